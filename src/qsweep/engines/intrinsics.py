@@ -1,0 +1,153 @@
+"""The low-level part: matrix tiles held in vector registers, and calls into BLAS.
+
+Tiles are written as portable LLVM vectors, which become AVX2, SSE2 or NEON instructions as
+the CPU allows. Nothing here checks bounds. In each function the first parameter is numba's
+own, and callers leave it out.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic, models, register_model
+
+LANES = 4
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf")]:
+    # Calling by symbol, not by address, keeps the compiled code cacheable.
+    _address = get_cython_function_address(f"scipy.linalg.cython_{_module}", _routine)
+    llvmlite.binding.add_symbol(f"qsweep_{_routine}", _address)
+
+
+class Tile(types.Type):
+    """rows × columns doubles. `columns` is a multiple of LANES, or 1 (repeated across lanes)."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        self.rows, self.columns, self.vectors = rows, columns, -(-columns // LANES)
+        self.places = [(r, v) for r in range(rows) for v in range(self.vectors)]
+        super().__init__(f"Tile({rows}, {columns})")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(_VECTOR, len(tile.places)))
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _part(builder: Any, kind: Any, value: Any, row: int, vector: int) -> Any:
+    """One vector of a tile or a scalar, broadcast as NumPy would."""
+    if not isinstance(kind, Tile):
+        return _splat(builder, value)
+    return builder.extract_value(value, row % kind.rows * kind.vectors + vector % kind.vectors)
+
+
+def _fused(builder: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    name = f"llvm.fmuladd.v{LANES}f64"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile) -> list[Any]:
+    """Addresses of the vectors of `tile` at args = (matrix, i, j, ...)."""
+    kind = signature.args[0]
+    matrix = context.make_array(kind)(context, builder, args[0])
+    i, j = (context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2))
+    indices = [[builder.add(i, i.type(r)), j] for r in range(tile.rows)]
+    rows = [cgutils.get_item_pointer(context, builder, kind, matrix, at) for at in indices]
+    return [builder.gep(rows[r], [j.type(LANES * v)]) for r, v in tile.places]
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, rows: Any, columns: Any) -> Any:
+    """A tile of zeros; its shape is a compile-time constant."""
+    tile = Tile(rows.literal_value, columns.literal_value)
+    return tile(rows, columns), lambda context, *_: context.get_value_type(tile)(None)
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, matrix: Any, i: Any, j: Any, rows: Any, columns: Any) -> Any:
+    """matrix[i : i + rows, j : j + columns]. Rows must be contiguous unless `columns` is 1."""
+    tile = Tile(rows.literal_value, columns.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [
+            _splat(builder, builder.load(at))
+            if tile.columns == 1
+            else builder.load(builder.bitcast(at, _VECTOR.as_pointer()), align=8)
+            for at in _pointers(context, builder, signature, args, tile)
+        ]
+        return cgutils.pack_array(builder, parts)
+
+    return tile(matrix, i, j, rows, columns), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
+    """Write `tile` into `matrix` with its corner at (i, j)."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for k, at in enumerate(_pointers(context, builder, signature, args, tile)):
+            part = builder.extract_value(args[3], k)
+            builder.store(part, builder.bitcast(at, _VECTOR.as_pointer()), align=8)
+
+    return types.none(matrix, i, j, tile), generate
+
+
+@intrinsic
+def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """x·y + z elementwise, over tiles and floats, with broadcasting."""
+    tiles = [kind for kind in (x, y, z) if isinstance(kind, Tile)]
+    tile = Tile(max(t.rows for t in tiles), max(t.columns for t in tiles))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = list(zip(signature.args, args, strict=True))
+        parts = [
+            _fused(builder, *(_part(builder, kind, value, *place) for kind, value in operands))
+            for place in tile.places
+        ]
+        return cgutils.pack_array(builder, parts)
+
+    return tile(x, y, z), generate
+
+
+@intrinsic
+def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
+    """row − (tile²).sum(axis=0)."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = [_part(builder, row, args[0], 0, v) for v in range(row.vectors)]
+        for r, v in tile.places:
+            part = _part(builder, tile, args[1], r, v)
+            sums[v] = _fused(builder, builder.fneg(part), part, sums[v])
+        return cgutils.pack_array(builder, sums)
+
+    return row(row, tile), generate
+
+
+@intrinsic(prefer_literal=True)
+def fortran(_: Any, routine: Any, arguments: Any) -> Any:
+    """Call a BLAS or LAPACK routine; return its last argument, which is LAPACK's `info`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointers = []
+        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, args[1]), strict=True):
+            if isinstance(kind, types.Array):
+                pointers.append(context.make_array(kind)(context, builder, value).data)
+            else:  # a letter travels in the low byte of an int
+                wanted = types.int32 if isinstance(kind, types.Integer) else types.float64
+                scalar = context.cast(builder, value, kind, wanted)
+                pointers.append(cgutils.alloca_once_value(builder, scalar))
+        declared = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
+        name = f"qsweep_{routine.literal_value}"
+        builder.call(cgutils.get_or_insert_function(builder.module, declared, name), pointers)
+        return builder.load(pointers[-1])
+
+    return types.int32(routine, arguments), generate

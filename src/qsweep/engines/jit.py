@@ -1,0 +1,83 @@
+"""How kernels are compiled, and where compiled code is kept.
+
+numba checks only a cached function's own file, and concurrent first compiles with different
+argument types can corrupt its index. So only entry points are cached, each with one explicit
+signature, in a folder named after all the kernel sources, the compiler and the CPU.
+"""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without the runtime (_nrt) a kernel cannot allocate. Full fastmath would drop the NaN checks
+# that detect divergence, so only reordered sums and fused multiply-adds are allowed.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_PRIVATE = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def _fingerprint() -> str:
+    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = numba.core.codegen.get_host_cpu_features()
+    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def cache_directory() -> Path:
+    """The first writable of $NUMBA_CACHE_DIR, the user's cache and a temporary folder."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    for base in filter(None, [numba.config.CACHE_DIR, home]):
+        directory = Path(base, "qsweep", _fingerprint())
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=directory).close()
+        except OSError:
+            continue
+        return directory
+    directory = Path(tempfile.mkdtemp(prefix="qsweep-kernels-"))
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    return directory
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(**_PRIVATE)(function))
+
+
+def inline(function: F) -> F:
+    """A helper that is merged into its callers, so that their constants reach its loops."""
+    return cast(F, numba.njit(forceinline=True, **_PRIVATE)(function))
+
+
+def entry_point(function: F, *arguments: Any) -> F:
+    """Compile `function` for Python to call with arguments of these numba types."""
+    build = numba.njit(arguments, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    directory, users = cache_directory(), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(directory)
+    try:
+        return cast(F, build(function))
+    except numba.core.errors.NumbaError:
+        raise
+    except Exception:
+        # A damaged cache fails in whatever way unpickling does, and a full disk on saving.
+        for path in directory.glob(f"*/*.{function.__name__}-*"):
+            path.unlink(missing_ok=True)
+        return cast(F, numba.njit(arguments, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = users

@@ -1,0 +1,209 @@
+"""Dense linear algebra for kernels: register tiles when small, BLAS and LAPACK when large.
+
+Every dimension of every matrix is a multiple of 4, padded with zeros where need be.
+"""
+
+from collections.abc import Callable
+
+from numba import float64, types
+
+from qsweep.engines.intrinsics import fortran, load, muladd, store, zeros
+from qsweep.engines.jit import helper, inline
+from qsweep.model.losses import Array
+
+# Past this many entries in the right factor, BLAS's packing repays its overhead.
+BLAS_ENTRIES = 128 * 128
+LAPACK_SIZE = 192
+_PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
+
+
+@inline
+def tile_width(remaining: int) -> int:
+    """12, 8 or 4 columns, avoiding a last tile of 4: too few sums to hide their latency."""
+    return 8 if remaining == 16 else min(remaining, 12)
+
+
+def _panel(width: int) -> Callable[..., None]:
+    @inline
+    def panel(
+        c: Array, a: Array, b: Array, j: int, rows: int, depth: int, alpha: float, beta: float
+    ) -> None:
+        for i in range(0, rows, 4):
+            tile = zeros(4, width)
+            for k in range(depth):
+                tile = muladd(load(a, i, k, 4, 1), load(b, k, j, 1, width), tile)
+            if alpha != 1.0:
+                tile = muladd(tile, alpha, 0.0)
+            if beta != 0.0:
+                tile = muladd(load(c, i, j, 4, width), beta, tile)
+            store(c, i, j, tile)
+
+    return panel
+
+
+_panel4, _panel8, _panel12 = _panel(4), _panel(8), _panel(12)
+
+
+@inline
+def tiled_matmul(
+    c: Array, a: Array, b: Array, rows: int, columns: int, depth: int, alpha: float, beta: float
+) -> None:
+    """`matmul` in registers, with the sizes spelt out so that callers can fix them."""
+    j = 0
+    while j < columns:
+        width = tile_width(columns - j)
+        if width == 12:
+            _panel12(c, a, b, j, rows, depth, alpha, beta)
+        elif width == 8:
+            _panel8(c, a, b, j, rows, depth, alpha, beta)
+        else:
+            _panel4(c, a, b, j, rows, depth, alpha, beta)
+        j += width
+
+
+@helper
+def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
+    """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
+    rows, columns, depth = c.shape[0], c.shape[1], b.shape[0]
+    if depth * columns <= BLAS_ENTRIES:
+        tiled_matmul(c, a, b, rows, columns, depth, alpha, beta)
+        return
+    # BLAS reads by columns, so it computes cᵀ = bᵀaᵀ.
+    form = _PLAIN if a.strides[1] == 8 else _TRANSPOSED
+    lda, ldb, ldc = max(a.strides[0], a.strides[1]) // 8, b.strides[0] // 8, c.strides[0] // 8
+    fortran("dgemm", (_PLAIN, form, columns, rows, depth, alpha, b, ldb, a, lda, beta, c, ldc))
+
+
+# One compiled version serves whole matrices, blocks and transposes alike.
+matmul.compile(types.none(float64[:, :], float64[:, :], float64[:, :], float64, float64))  # type: ignore[attr-defined]
+matmul.disable_compile()  # type: ignore[attr-defined]
+
+
+@inline
+def dot(x: Array, y: Array) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@helper
+def norm_squared(matrix: Array) -> float:
+    entries = matrix.reshape(matrix.size)
+    return dot(entries, entries)
+
+
+@inline
+def copy(target: Array, source: Array) -> None:
+    """Fill `target` from the first entries of `source`. Both are contiguous, of any shape."""
+    into, values = target.reshape(1, target.size), source.reshape(1, source.size)
+    for j in range(0, target.size, 4):
+        store(into, 0, j, load(values, 0, j, 1, 4))
+
+
+@inline
+def add(target: Array, factor: float, source: Array) -> None:
+    """target += factor·source, for arrays as in `copy`."""
+    into, values = target.reshape(1, target.size), source.reshape(1, source.size)
+    for j in range(0, target.size, 4):
+        store(into, 0, j, muladd(load(values, 0, j, 1, 4), factor, load(into, 0, j, 1, 4)))
+
+
+@helper
+def shifted(target: Array, shift: float, factor: float, source: Array) -> None:
+    """target ← shift·I + factor·source."""
+    for i in range(target.shape[0]):
+        for j in range(target.shape[1]):
+            target[i, j] = factor * source[i, j]
+        target[i, i] += shift
+
+
+@helper
+def invert(a: Array) -> int:
+    """Invert a symmetric matrix in place (Gauss–Jordan); count its negative eigenvalues."""
+    negative = 0
+    for k in range(len(a)):
+        negative += not a[k, k] > 0
+        reciprocal = 1 / a[k, k]
+        a[k, k] = 1.0
+        for j in range(len(a)):
+            a[k, j] *= reciprocal
+        for i in range(len(a)):
+            if i != k:
+                factor = a[i, k]
+                a[i, k] = 0.0
+                add(a[i], -factor, a[k])
+    return negative
+
+
+@helper
+def factor(a: Array, pivots: Array, definite: bool) -> int:
+    """Factor a symmetric matrix as Uᵀ·diag(w)·U; count its negative eigenvalues.
+
+    Reads and overwrites the upper triangle. `pivots` has 6 rows: it receives w and 1/diag(U),
+    and the rest is scratch. If the caller expects a `definite` matrix, the count is only
+    reliable as zero or not.
+    """
+    n = len(a)
+    if definite and n >= LAPACK_SIZE:
+        info = fortran("dpotrf", (_LOWER, n, a, a.strides[0] // 8, 0))
+        for k in range(n):
+            pivots[0, k], pivots[1, k] = 1.0, 1 / a[k, k]
+        return int(info != 0)
+    negative = 0
+    for top in range(0, n, 4):
+        for i in range(4):
+            for k in range(top):
+                pivots[2 + i, k] = a[k, top + i] * pivots[0, k]
+        if top:
+            matmul(a[top : top + 4, top:], pivots[2:, :top], a[:top, top:n], -1.0, 1.0)
+        for k in range(top, top + 4):
+            negative += not a[k, k] > 0
+            pivots[0, k] = pivots[1, k] = 1 / a[k, k]
+            for i in range(k + 1, top + 4):
+                add(a[i, top:], -a[k, i] * pivots[0, k], a[k, top:])
+    return negative
+
+
+@helper
+def solve(u: Array, pivots: Array, x: Array) -> None:
+    """Overwrite x with the solution of the system that `factor` has factored."""
+    n = len(u)
+    row = x.reshape(1, n)
+    for top in range(0, n, 4):
+        for k in range(top, top + 4):
+            x[k] *= pivots[1, k]
+            for i in range(k + 1, top + 4):
+                x[i] -= x[k] * u[k, i]
+        x0, x1, x2, x3 = -x[top], -x[top + 1], -x[top + 2], -x[top + 3]
+        for j in range(top + 4, n, 4):
+            tile = muladd(load(u, top, j, 1, 4), x0, load(row, 0, j, 1, 4))
+            tile = muladd(load(u, top + 1, j, 1, 4), x1, tile)
+            tile = muladd(load(u, top + 2, j, 1, 4), x2, tile)
+            store(row, 0, j, muladd(load(u, top + 3, j, 1, 4), x3, tile))
+    for k in range(n):
+        x[k] /= pivots[0, k]
+    sums = pivots[2:, :4]
+    for top in range(n - 4, -1, -4):
+        block = zeros(4, 4)
+        for j in range(n - 4, top, -4):
+            block = muladd(load(u, top, j, 4, 4), load(row, 0, j, 1, 4), block)
+        store(sums, 0, 0, block)
+        for k in range(top + 3, top - 1, -1):
+            r = k - top
+            value = x[k] - (sums[r, 0] + sums[r, 1] + sums[r, 2] + sums[r, 3])
+            for i in range(top + 3, k, -1):
+                value -= u[k, i] * x[i]
+            x[k] = value * pivots[1, k]
+
+
+@helper
+def orthonormalise(rows: Array, count: int) -> None:
+    """Gram–Schmidt, applied twice, on the first `count` rows. A zero row stays zero."""
+    for i in range(count):
+        for _ in range(2):
+            for k in range(i):
+                add(rows[i], -dot(rows[i], rows[k]), rows[k])
+            length = dot(rows[i], rows[i]) ** 0.5
+            for j in range(rows.shape[1]):
+                rows[i, j] = rows[i, j] / length if length > 0 else 0.0

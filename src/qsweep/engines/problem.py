@@ -1,0 +1,146 @@
+"""The arrays that kernels work on: the problem, a run's resumable state, and scratch space.
+
+The student is held as W = Bᵀ, with A = WᵀW and at most d rows. All sizes are padded with
+zeros to multiples of 4, which changes no result and spares the kernels their remainders.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep.engines.settings import MAX_STEPS, OUTCOMES, Training
+from qsweep.model import losses
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+# What a kernel returns: an outcome's index, or a reason to hand control to the driver.
+RECOVERED, OVERFIT, STALLED, OSCILLATING, DIVERGED, UNFINISHED = range(len(OUTCOMES))
+RUNNING, SMOOTH, SHARP, TOO_FAST = range(-1, -5, -1)
+
+# Loss curves are sampled at step 0 and at 8 steps a decade, the same for every run.
+SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, math.log10(MAX_STEPS) + 0.2, 1 / 8)]))
+
+PROGRESS = np.dtype(
+    [
+        ("time", "f8"),
+        ("steps", "i8"),  # exact descent's position, kept up to date while not leaping
+        ("samples", "i8"),  # rows of the curve filled so far
+        ("rough_steps", "i8"),  # steps spent oscillating, or held at the edge of stability
+        ("patience", "i8"),  # rough steps after which the run is `oscillating`
+        ("leaping", "i8"),
+        ("at_edge", "i8"),  # the last leap stopped because descent would turn unstable
+        ("cleared", "i8"),  # the driver found the end of the proposed leap stable
+        ("attempts", "i8"),  # Rosenbrock steps tried
+        ("step_size", "f8"),
+        ("clock_rate", "f8"),
+    ]
+)
+
+
+class Problem(NamedTuple):
+    n: int
+    d: int
+    m: int
+    inputs: Array  # X
+    columns: Array  # Xᵀ
+    step_inputs: Array  # (η/n)·X
+    labels: Array
+    noise: Array
+    teacher: Array
+    curvature: Array  # (2/n) Σ y·xxᵀ, from which the Hessian is bounded
+    loss_factor: float
+    diagonal_weight: float
+    scale: float  # the population loss of A = 0: the yardstick for rounding
+    blow_up: float  # a population loss beyond return
+    learning_rate: float
+    weight_decay: float
+    threshold: float
+    max_steps: int
+    may_leap: bool
+    continuous: bool  # the flow itself, which no learning rate constrains
+
+
+class State(NamedTuple):
+    """All that a run's future depends on."""
+
+    progress: Any  # one PROGRESS record
+    weights: Array
+    dual: Array  # the residuals as the stiff solver carries them; see `sensing`
+    curve: Array  # rows of (time, training loss, population loss)
+
+
+class Scratch(NamedTuple):
+    wide: Array  # d × n
+    residuals: Array
+    difference: Array  # A* − A
+    descent: Array  # G
+    squares: Array  # 2 of d × d
+    narrow: Array  # 4 of m × d
+    pivots: Array
+
+
+def padded(size: int) -> int:
+    return -(-size // 4) * 4
+
+
+def allocate(*shapes: tuple[int, ...]) -> list[Array]:
+    """Zeroed arrays, each starting on a cache line."""
+    sizes = [math.prod(shape) for shape in shapes]
+    block = np.zeros(sum(sizes) + 8 * (len(sizes) + 1))
+    start = -block.ctypes.data % 64 // 8
+    arrays = []
+    for shape, size in zip(shapes, sizes, strict=True):
+        arrays.append(block[start : start + size].reshape(shape))
+        start += -(-size // 8) * 8
+    return arrays
+
+
+def _initial_factor(weights: Array) -> Array:
+    """Independent rows W with WᵀW = A(0). A(t) depends on the weights only through A(0)."""
+    factor = weights[weights.any(axis=1)] / math.sqrt(len(weights))
+    if np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
+        return factor
+    rank = np.linalg.matrix_rank(factor)
+    if rank == len(factor):
+        return factor
+    _, values, directions = np.linalg.svd(factor, full_matrices=False)
+    return values[:rank, None] * directions[:rank]
+
+
+def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scratch]:
+    """Lay an instance out for the kernels, with the state at time 0."""
+    start = _initial_factor(instance.weights)
+    n, d, m = instance.n, instance.d, len(start)
+    rows, side, units = padded(n), padded(d), padded(m)
+    inputs, columns, step_inputs, labels, noise, teacher, curvature, weights, dual = allocate(
+        *[(rows, side), (side, rows), (rows, side), (rows,), (rows,)],
+        *[(side, side), (side, side), (units, side), (rows,)],
+    )
+    inputs[:n, :d] = instance.inputs
+    columns[:] = inputs.T
+    np.multiply(inputs, training.learning_rate / n, out=step_inputs)
+    labels[:n], noise[:n] = instance.labels, instance.noise
+    teacher[:d, :d] = instance.teacher
+    np.matmul(columns * (2 / n * labels), inputs, out=curvature)
+    weights[:m, :d] = start
+    scale = losses.population_loss(instance.teacher, instance.distribution)
+    initial = losses.population_loss(start.T @ start, instance.distribution)
+    problem = Problem(
+        *(n, d, m, inputs, columns, step_inputs, labels, noise, teacher, curvature),
+        *losses.population_weights(instance.distribution, d),
+        scale=scale or initial,
+        blow_up=1e16 * (scale + initial + float(noise @ noise)),
+        learning_rate=training.learning_rate,
+        weight_decay=training.weight_decay,
+        threshold=training.threshold,
+        max_steps=training.budget(d),
+        may_leap=training.engine != "gd-exact",
+        continuous=training.engine == "flow",
+    )
+    state = State(np.zeros(1, PROGRESS), weights, dual, np.zeros((len(SAMPLE_STEPS) + 1, 3)))
+    scratch = allocate(
+        *[(side, rows), (rows,), (side, side), (side, side)],
+        *[(2, side, side), (4, units, side), (6, side)],
+    )
+    return problem, state, Scratch(*scratch)

@@ -1,0 +1,53 @@
+"""The sharpness Λ of the loss, which decides the learning rates that descent can bear."""
+
+import math
+
+import numpy as np
+
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+# Advice stays this far below 2/Λ, since the path can be sharper than its end.
+_MARGIN = 0.8
+
+
+def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
+    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2.
+
+    At an exact fit this is the top eigenvalue of (2/n)(XXᵀ)∘(XAXᵀ).
+    """
+    from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import, and rarely needed
+
+    inputs, n = instance.inputs, instance.n
+    products = weights @ inputs.T
+    residuals = instance.labels - np.einsum("ik,ik->k", products, products)
+
+    def hessian(vector: Array) -> Array:
+        direction = vector.reshape(weights.shape)
+        moved = direction @ inputs.T
+        pull = 2 * products * np.einsum("ik,ik->k", products, moved) - moved * residuals
+        return (pull @ inputs / n + weight_decay * direction).ravel()
+
+    size = weights.size
+    if size <= 32:
+        return float(np.linalg.eigvalsh([hessian(unit) for unit in np.eye(size)])[-1])
+    start = np.random.default_rng(0).standard_normal(size)
+    if not hessian(start).any():  # no data to speak of; ARPACK cannot start from zero
+        return 0.0
+    operator = LinearOperator((size, size), hessian, dtype=float)
+    return float(eigsh(operator, 1, which="LA", v0=start, tol=1e-7, return_eigenvectors=False)[0])
+
+
+def teacher_sharpness(instance: Instance, weight_decay: float) -> float:
+    values, vectors = np.linalg.eigh(instance.teacher)
+    kept = values >= 1e-12 * values[-1]
+    return sharpness(instance, (vectors * np.sqrt(np.abs(values))).T[kept], weight_decay)
+
+
+def stable_rate(sharpest: float, learning_rate: float) -> float:
+    """A rate to try after `learning_rate` failed, rounded down to two digits."""
+    rate = _MARGIN * 2 / sharpest if sharpest > 0 else math.inf
+    if rate > _MARGIN * learning_rate:  # the trouble was at a point that was not examined
+        rate = learning_rate / 2
+    unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
+    return float(f"{math.floor(rate / unit) * unit:.2g}")

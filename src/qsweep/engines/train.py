@@ -1,0 +1,49 @@
+"""Training from Python."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from qsweep.engines.settings import Training
+from qsweep.engines.trainer import Run, Trainer
+from qsweep.errors import LearningRateWarning, QsweepError
+from qsweep.model.instance import Instance
+from qsweep.threads import blas_threads, is_big
+
+__all__ = ["Run", "train", "train_many"]
+
+
+def _train_all(instances: Iterable[Instance], settings: dict[str, Any]) -> list[Run]:
+    training = Training.parse(settings)
+    runs = []
+    for instance in instances:
+        if not isinstance(instance, Instance):
+            raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
+        with blas_threads(None if is_big(instance.n, instance.d) else 1):
+            trainer = Trainer(instance, training)
+            while (run := trainer.advance()) is None:
+                pass
+        runs.append(run)
+    rates = [run.stable_learning_rate for run in runs if run.stable_learning_rate]
+    if rates:
+        warnings.warn(
+            f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
+            f"{training.learning_rate:g}; {min(rates):g} should be stable",
+            LearningRateWarning,
+            stacklevel=3,
+        )
+    return runs
+
+
+def train(instance: Instance, engine: str = "gd", **training: Any) -> Run:
+    """Train a student on one instance.
+
+    Takes the config's `training` keys, with the same defaults: `engine`, `learning_rate`,
+    `threshold`, `max_steps` and `weight_decay`.
+    """
+    return _train_all([instance], {"engine": engine, **training})[0]
+
+
+def train_many(instances: Iterable[Instance], engine: str = "gd", **training: Any) -> list[Run]:
+    """`train` for each instance in turn; they may differ in size."""
+    return _train_all(instances, {"engine": engine, **training})

@@ -1,0 +1,9 @@
+"""What qsweep raises when the user, not the program, has something to fix."""
+
+
+class QsweepError(ValueError):
+    """Bad input or a bad environment. Commands print the message without a traceback."""
+
+
+class LearningRateWarning(UserWarning):
+    """Descent oscillated or diverged; the message names a rate that would be stable."""

@@ -1,0 +1,1 @@
+"""The teacher-student problem: its settings, its instances and its losses."""

@@ -1,0 +1,111 @@
+"""The settings that decide an instance, each declared once."""
+
+import math
+from decimal import Decimal
+from fractions import Fraction
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from qsweep.fields import Choice, Real, Section, Whole, to_list, to_real
+
+MAX_D = 4096
+MAX_WIDTH = 100_000
+MAX_SAMPLES = 10**7
+MAX_SEED = 2**63 - 1
+
+Distribution = Literal["gaussian", "rademacher", "sphere"]
+Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
+Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
+Samples = Annotated[Whole, Field(ge=1, le=MAX_SAMPLES)]
+Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
+
+
+def floor_times(factor: Decimal, size: int) -> int:
+    """floor(factor · size) without binary rounding: 2.3 × 100 is 230."""
+    return math.floor(Fraction(factor) * size)
+
+
+def _to_spectrum(value: object) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    eigenvalues = sorted(map(to_real, to_list(value)), reverse=True)
+    if eigenvalues[-1] < 0:
+        raise ValueError("has a negative eigenvalue, so the teacher is not positive semidefinite")
+    if not 1e-12 <= eigenvalues[-1] <= eigenvalues[0] <= 1e12:
+        raise ValueError("must list only the non-zero eigenvalues, each from 1e-12 to 1e12")
+    return tuple(eigenvalues)
+
+
+class Model(Section):
+    """How the teacher, the data and the initial student are drawn.
+
+    The store knows a run by the settings that differ from these defaults, so a default
+    can never change, and a new setting's default must leave every run as it was.
+    """
+
+    teacher: Annotated[Literal["gaussian", "orthonormal"], Choice] = Field(
+        default="gaussian",
+        description="`gaussian`: A* = (1/m*) Σ wwᵀ with w ~ N(0, I). "
+        "`orthonormal`: the projector on a random subspace of dimension min(m*, d)",
+    )
+    teacher_scale: Real = Field(default=1.0, ge=1e-12, le=1e12, description="Multiplies A*")
+    spectrum: Annotated[tuple[float, ...] | None, BeforeValidator(_to_spectrum)] = Field(
+        default=None,
+        description="The min(m*, d) non-zero eigenvalues of A*; a list of lists is an axis",
+    )
+    spectrum_exponent: Annotated[Real, Field(ge=0, le=10)] | None = Field(
+        default=None,
+        description="γ: the i-th eigenvalue of A* is proportional to i^−γ, and their sum is d "
+        "(`gaussian`) or min(m*, d) (`orthonormal`)",
+    )
+    inputs: Annotated[Distribution, Choice] = Field(
+        default="gaussian",
+        description="`gaussian`, `rademacher` (entries ±1) or `sphere` (uniform, radius √d)",
+    )
+    label_noise: Real = Field(
+        default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
+    )
+    m: Width | None = Field(default=None, description="Student width; d if left out")
+    init: Annotated[Literal["identity", "gaussian"], Choice] = Field(
+        default="identity",
+        description="`identity`: A(0) = I, or a rank-m projector if m < d. `gaussian`: w ~ N(0, I)",
+    )
+    init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
+
+    @model_validator(mode="after")
+    def _one_spectrum(self) -> Self:
+        if self.spectrum is not None and self.spectrum_exponent is not None:
+            raise ValueError("give spectrum or spectrum_exponent, not both")
+        return self
+
+
+class Ensemble(Model):
+    """A model at given sizes: with n and a seed, it decides an instance."""
+
+    d: Dimension
+    m_star: Width
+
+    @property
+    def rank(self) -> int:
+        return min(self.m_star, self.d)
+
+    @property
+    def width(self) -> int:
+        return self.d if self.m is None else self.m
+
+    @model_validator(mode="after")
+    def _spectrum_fits(self) -> Self:
+        if self.spectrum is not None and len(self.spectrum) != self.rank:
+            raise ValueError(
+                f"spectrum has {len(self.spectrum)} eigenvalues, but a teacher with "
+                f"d = {self.d} and m_star = {self.m_star} has {self.rank}"
+            )
+        return self
+
+
+class Draw(Section):
+    """Which instance of an ensemble."""
+
+    n: Samples
+    seed: Seed
