@@ -69,17 +69,23 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    @classmethod
+    def check_keys(cls, values: object, where: str = "", extra: Iterable[str] = ()) -> None:
+        """Refuse anything but a mapping with this section's keys, and those in `extra`."""
+        prefix = f"{where}: " if where else ""
+        if not isinstance(values, Mapping):
+            raise QsweepError(f"{prefix}must hold 'key: value' lines, not {reprlib.repr(values)}")
+        known = [*cls.model_fields, *extra]
+        for key in values:
+            if key not in known:
+                raise QsweepError(prefix + unknown_key(key, known))
+
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, values: object) -> object:
-        if values is None:
-            return {}
-        if not isinstance(values, Mapping | cls):
-            raise ValueError(f"must hold 'key: value' lines, not {reprlib.repr(values)}")
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown_key(key, cls.model_fields))
-        return values
+    def _known_keys(cls, values: object) -> object:
+        if values is not None and not isinstance(values, cls):
+            cls.check_keys(values)
+        return {} if values is None else values
 
     @classmethod
     def parse(cls, values: object, where: str = "") -> Self:
@@ -93,6 +99,6 @@ class Section(BaseModel):
             message = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
             if first["type"] == "missing":
                 message = "is required"
-            elif keys and not isinstance(first["input"], Mapping):
+            elif keys and not isinstance(first["input"], Mapping) and ", not " not in message:
                 message += f" (got {reprlib.repr(first['input'])})"
             raise QsweepError(f"{place}: {message}" if place else message) from None

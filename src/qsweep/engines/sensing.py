@@ -23,6 +23,8 @@ from qsweep.model.losses import Array
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
 BY_ENTRY_FROM = 1.15
+# With fewer samples than this, setting up costs more than it saves.
+BY_ENTRY_SAMPLES = 48
 _ROOT2 = math.sqrt(2)
 
 
@@ -57,7 +59,8 @@ def _by_entry(p: Problem) -> Sensing | None:
 
 
 def choose_sensing(p: Problem) -> Sensing:
-    compressed = _by_entry(p) if p.n >= BY_ENTRY_FROM * p.d * (p.d + 1) / 2 else None
+    pays = p.n >= max(BY_ENTRY_FROM * p.d * (p.d + 1) / 2, BY_ENTRY_SAMPLES)
+    compressed = _by_entry(p) if pays else None
     return compressed or Sensing(False, np.zeros((0, 0)), p.noise, 0.0)
 
 

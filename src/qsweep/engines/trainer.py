@@ -65,6 +65,13 @@ class Trainer:
         for name, array in self._state._asdict().items():
             array[:] = snapshot[name]
 
+    def position(self) -> str:
+        return f"n = {self._problem.n}, t = {self.time:.4g}"
+
+    def abandon(self) -> Run:
+        """End the run where it stands."""
+        return self._result("unfinished")
+
     def advance(self) -> Run | None:
         """Work for a fraction of a second, or one step if that is longer. A Run at the end."""
         p, progress = self._problem, self._progress

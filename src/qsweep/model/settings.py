@@ -79,6 +79,13 @@ class Model(Section):
             raise ValueError("give spectrum or spectrum_exponent, not both")
         return self
 
+    def why_no_certificate(self) -> str | None:
+        if self.label_noise:
+            return "with label noise the teacher does not fit the data"
+        if self.inputs == "rademacher":
+            return "Rademacher inputs see the diagonal of A only through its trace"
+        return None
+
 
 class Ensemble(Model):
     """A model at given sizes: with n and a seed, it decides an instance."""

@@ -1,0 +1,1 @@
+"""Tables in, tables out: medians, fits and the paper's claims."""

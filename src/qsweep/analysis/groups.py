@@ -1,0 +1,77 @@
+"""One row of `thresholds`, and its rows of `cells`, for each group of a study."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtr
+
+from qsweep.analysis.fit import fit_threshold
+from qsweep.analysis.settings import Fit
+from qsweep.engines.settings import Training
+from qsweep.model.losses import Array
+from qsweep.model.settings import Ensemble
+from qsweep.theory.thresholds import paper_samples, statistical_dimension
+
+NOT_TRAINED = "not trained"
+NO_THRESHOLD = "threshold is 0"
+RUN_COLUMNS = "group n alpha seed outcome time train_loss population_loss unique".split()  # noqa: SIM905
+
+
+def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
+    """Why uniqueness of the fit does not predict recovery, if it does not."""
+    if ensemble.width < ensemble.d:
+        return "a student narrower than d can be trapped even where the fit is unique"
+    if training.weight_decay:
+        return "weight decay moves the minimum away from the teacher"
+    return ensemble.why_no_certificate()
+
+
+def theory_lines(d: int, m_star: int) -> dict[str, float]:
+    return {
+        "alpha_paper": paper_samples(d, m_star) / d,
+        "alpha_statistical": statistical_dimension(d, m_star) / d,
+    }
+
+
+def median_interval(values: Array, confidence: float) -> tuple[float, float | None, float | None]:
+    """The median, and the order statistics that enclose it whatever the distribution."""
+    ordered, count = np.sort(values), len(values)
+    outside = int((2 * bdtr(np.arange(count // 2 + 1), count, 0.5) <= 1 - confidence).sum())
+    if not outside:
+        return float(np.median(ordered)), None, None
+    return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])
+
+
+def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
+    overfit = runs["population_loss"] > 1e9 * d * runs["train_loss"]  # the criterion of B.2
+    by_size = runs.assign(
+        not_overfit=(runs["outcome"] == "recovered")
+        | (~overfit & (runs["outcome"] == "unfinished")),
+        unique=runs["unique"].astype(float),
+        loss=runs["population_loss"].fillna(np.inf).clip(upper=1e300),
+    ).groupby("n")
+    cells = by_size[["not_overfit", "unique"]].mean()
+    for name, level in [("loss_q1", 0.25), ("loss_median", 0.5), ("loss_q3", 0.75)]:
+        cells[name] = by_size["loss"].quantile(level)
+    return cells.reset_index()
+
+
+def analyse_group(
+    ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """`n_unique` holds each certified seed's smallest unique n."""
+    fit = fit_threshold(runs, **settings.model_dump())
+    record = fit.record()
+    if runs.empty:
+        record["status"] = NOT_TRAINED
+    elif training.threshold == 0:
+        record["status"] = NO_THRESHOLD
+    record["note"] = why_no_theory(ensemble, training)
+    if record["note"] is None:
+        record |= theory_lines(ensemble.d, ensemble.m_star)
+    if len(n_unique):
+        names = ["alpha_unique", "alpha_unique_low", "alpha_unique_high"]
+        values = median_interval(n_unique / ensemble.d, settings.confidence)
+        record |= dict(zip(names, values, strict=True))
+    return record, pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)

@@ -1,0 +1,20 @@
+"""The settings of the fit."""
+
+from pydantic import Field
+
+from qsweep.fields import Real, Section, Whole
+
+
+class Fit(Section):
+    """How α_c is extrapolated. Changing these refits, and trains nothing."""
+
+    confidence: Real = Field(default=0.95, gt=0, lt=1, description="The level of all intervals")
+    min_recovered: Real = Field(
+        default=0.7,
+        ge=0.5,
+        le=1,
+        description="An α enters the fit if at least this share of its seeds recovered",
+    )
+    bootstrap: Whole = Field(
+        default=400, ge=0, le=100_000, description="Resamples of the seeds; 0 for no bootstrap"
+    )

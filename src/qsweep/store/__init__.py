@@ -1,0 +1,1 @@
+"""What is kept on disk: finished work, checkpoints and the tables made from them."""

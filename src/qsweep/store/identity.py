@@ -1,0 +1,60 @@
+"""What a stored result is a result of."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from qsweep.engines.settings import NUMERICS_VERSION, Training
+from qsweep.model.settings import Ensemble, Model
+
+SETTING_NAMES = ["d", "m_star", *Model.model_fields, *Training.model_fields]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The settings of some runs or, without `training`, of some certificates."""
+
+    ensemble: Ensemble
+    training: Training | None
+
+    @property
+    def kind(self) -> str:
+        return "certificates" if self.training is None else "runs"
+
+    def certifier(self) -> "Subject":
+        """Uniqueness depends only on the teacher's range and the inputs' directions, which
+        every model with certificates draws alike for a given (d, m*, seed)."""
+        return Subject(Ensemble(d=self.ensemble.d, m_star=self.ensemble.m_star), None)
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting, with those that depend on d worked out."""
+        values = self.ensemble.model_dump() | {"m": self.ensemble.width}
+        if self.training is not None:
+            values |= self.training.model_dump()
+            values["max_steps"] = self.training.budget(self.ensemble.d)
+        return {name: values[name] for name in SETTING_NAMES if name in values}
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        training = {k: v for k, v in settings.items() if k in Training.model_fields}
+        ensemble = Ensemble.parse({k: v for k, v in settings.items() if k not in training})
+        return cls(ensemble, Training.parse(training) if training else None)
+
+    def columns(self) -> dict[str, Any]:
+        """`settings` as table cells."""
+        values = self.settings()
+        if values["spectrum"] is not None:
+            values["spectrum"] = " ".join(map(repr, values["spectrum"]))
+        return values
+
+    @functools.cached_property
+    def key(self) -> str:
+        """A hash of the settings that differ from their defaults, so new settings move nothing."""
+        fields = Ensemble.model_fields | Training.model_fields
+        named = {k: v for k, v in self.settings().items() if v != fields[k].default}
+        text = json.dumps([NUMERICS_VERSION, named], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return f"d{self.ensemble.d}-m{self.ensemble.m_star}-{digest}"

@@ -1,0 +1,115 @@
+"""The columns of every Parquet file, and the metadata that each carries."""
+
+import functools
+import json
+import typing
+from importlib.metadata import version
+from typing import Any
+
+import pyarrow as pa
+
+from qsweep.engines.settings import NUMERICS_VERSION, Training
+from qsweep.model.settings import Ensemble
+from qsweep.store.identity import SETTING_NAMES
+
+FORMAT_VERSION = 1
+
+_REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
+
+
+def _fields(kind: Any, names: str) -> list[Any]:
+    return [pa.field(name, kind) for name in names.split()]
+
+
+def _setting_type(annotation: Any) -> Any:
+    """The first number type in an annotation; choices and lists are text."""
+    if annotation in (int, float):
+        return _WHOLE if annotation is int else _REAL
+    if typing.get_origin(annotation) in (typing.Literal, tuple):
+        return _TEXT
+    return _setting_type(typing.get_args(annotation)[0])
+
+
+_DECLARED = Ensemble.model_fields | Training.model_fields
+SETTINGS = [pa.field(name, _setting_type(_DECLARED[name].annotation)) for name in SETTING_NAMES]
+_GROUP = pa.field("group", _TEXT)
+_PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
+_RESULT = [
+    pa.field("outcome", _TEXT),
+    *_fields(_REAL, "time final_time train_loss population_loss late_slope"),
+    *_fields(_REAL, "stable_learning_rate cpu_seconds"),
+    pa.field("final_spectrum", pa.list_(_REAL)),
+]
+_BOUNDS = [*_fields(_WHOLE, "n_not_unique n_unique"), pa.field("cpu_seconds", _REAL)]
+CURVE_VALUES = ["time", "train_loss", "population_loss"]
+
+# What the store holds: results only, since a shelf's settings are in each file's metadata.
+SHARDS = {
+    "runs": pa.schema(
+        [
+            *_fields(_WHOLE, "seed n"),
+            *_RESULT,
+            *(pa.field(f"curve_{name}", pa.list_(_REAL)) for name in CURVE_VALUES),
+        ]
+    ),
+    "certificates": pa.schema([*_fields(_WHOLE, "seed n"), *_BOUNDS]),
+}
+
+RUNS = pa.schema(
+    [*SETTINGS[:2], *_PLACE, *SETTINGS[2:], *_RESULT, pa.field("unique", pa.bool_()), _GROUP]
+)
+CERTIFICATES = pa.schema([*_fields(_WHOLE, "d m_star seed"), *_BOUNDS])
+CELLS = pa.schema(
+    [
+        *SETTINGS[:2],
+        *_PLACE[:2],
+        *SETTINGS[2:],
+        pa.field("runs", _WHOLE),
+        *_fields(_REAL, "recovered not_overfit unique median_time loss_q1 loss_median loss_q3"),
+        pa.field("fitted", pa.bool_()),
+        _GROUP,
+    ]
+)
+THRESHOLDS = pa.schema(
+    [
+        *SETTINGS[:2],
+        pa.field("status", _TEXT),
+        *_fields(_REAL, "alpha_c ci_low ci_high bootstrap_low bootstrap_high"),
+        *_fields(_REAL, "window_low window_high theta amplitude"),
+        pa.field("points", _WHOLE),
+        *_fields(_REAL, "alpha_half alpha_paper alpha_statistical"),
+        *_fields(_REAL, "alpha_unique alpha_unique_low alpha_unique_high"),
+        pa.field("note", _TEXT),
+        *SETTINGS[2:],
+        _GROUP,
+    ]
+)
+
+
+def curves(axes: set[str]) -> Any:
+    """The curves' schema. To keep its many rows light, it omits settings that never vary."""
+    kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
+    values = [pa.field(name, _REAL) for name in CURVE_VALUES]
+    return pa.schema([*SETTINGS[:2], *_PLACE, *kept, *values, _GROUP])
+
+
+@functools.cache
+def _packages() -> dict[str, str]:
+    names = ["qsweep", "numpy", "scipy", "numba", "pyarrow", "pandas", "statsmodels"]
+    return {name: version(name) for name in names}
+
+
+def described(schema: Any, settings: Any) -> Any:
+    """`schema` with the format version, the resolved settings and the package versions."""
+    about = {
+        "format_version": FORMAT_VERSION,
+        "numerics_version": NUMERICS_VERSION,
+        "settings": settings,
+        "packages": _packages(),
+    }
+    return schema.with_metadata({"qsweep": json.dumps(about)})
+
+
+def description(schema: Any) -> dict[str, Any]:
+    about: dict[str, Any] = json.loads(schema.metadata[b"qsweep"])
+    return about

@@ -1,0 +1,180 @@
+"""The store: finished work, filed by its settings, whatever job computed it.
+
+A shelf is a folder of immutable shards for one Subject. A shard's name holds its range of
+seeds and a checksum of its bytes, so workers never collide and damage is always seen.
+"""
+
+import contextlib
+import hashlib
+import io
+import json
+import logging
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qsweep.errors import QsweepError
+from qsweep.store import files, schemas
+from qsweep.store.arrays import to_arrow
+from qsweep.store.identity import Subject
+
+log = logging.getLogger("qsweep")
+_SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def _refuse_newer(version: int, path: Path) -> None:
+    if version > schemas.FORMAT_VERSION:
+        raise QsweepError(
+            f"{path} is in format {version}, but this qsweep reads up to format "
+            f"{schemas.FORMAT_VERSION}. Upgrade qsweep, or choose another output."
+        )
+
+
+class Store:
+    """The store under a study's output. If `repair`, damaged files are moved aside when met."""
+
+    def __init__(self, output: Path, repair: bool = False) -> None:
+        self.root, self._repair = output / "store", repair
+        self.damaged: list[Path] = []
+        self._marker = self.root / "format.json"
+        self._marked = False
+        text = self.read(self._marker)
+        if text is not None:
+            try:
+                version = int(json.loads(text)["format_version"])
+            except (ValueError, KeyError, TypeError):
+                self.set_aside(self._marker)  # each shard states its format too
+            else:
+                _refuse_newer(version, self._marker)
+                self._marked = True
+
+    def mark(self) -> None:
+        """State the store's format, before anything is added to it."""
+        if not self._marked:
+            files.write(self._marker, json.dumps({"format_version": schemas.FORMAT_VERSION}) + "\n")
+            self._marked = True
+
+    @staticmethod
+    def read(path: Path) -> bytes | None:
+        try:
+            return path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise QsweepError(f"cannot read {path}: {error.strerror}") from None
+
+    def set_aside(self, path: Path) -> None:
+        if path in self.damaged:
+            return
+        self.damaged.append(path)
+        if not self._repair:
+            log.warning("%s is damaged; the workflow sets it aside and recomputes it", path)
+            return
+        target = self.root / "damaged" / f"{path.parent.name}-{uuid.uuid4().hex[:6]}-{path.name}"
+        try:
+            target.parent.mkdir(exist_ok=True)
+            path.rename(target)
+        except FileNotFoundError:
+            return  # another worker was first
+        except OSError as error:
+            raise QsweepError(f"cannot set the damaged {path} aside: {error.strerror}") from None
+        log.warning("%s is damaged; moved to %s", path, target)
+
+    def shelf(self, subject: Subject) -> "Shelf":
+        return Shelf(self, subject)
+
+
+class Shard(NamedTuple):
+    first_seed: int
+    last_seed: int
+    checksum: str
+    path: Path
+
+
+class Shelf:
+    """The results and checkpoints of one Subject."""
+
+    def __init__(self, store: Store, subject: Subject) -> None:
+        self._store, self._subject = store, subject
+        self._folder = store.root / subject.kind / subject.key
+
+    def shards(self) -> list[Shard]:
+        paths = self._folder.iterdir() if self._folder.is_dir() else []
+        named = [(_SHARD_NAME.fullmatch(path.name), path) for path in paths]
+        return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
+
+    def read(self, shard: Shard, columns: Sequence[str] | None = None) -> Any:
+        """The shard as an Arrow table, or None if it is damaged."""
+        data = self._store.read(shard.path)
+        if data is None:
+            return None
+        if _checksum(data) != shard.checksum:
+            self._store.set_aside(shard.path)
+            return None
+        file = pq.ParquetFile(pa.BufferReader(data))
+        _refuse_newer(schemas.description(file.schema_arrow)["format_version"], shard.path)
+        return file.read(columns, use_threads=False)
+
+    def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
+        """The sound shards that may hold seeds in this range."""
+        for shard in self.shards():
+            if shard.first_seed <= last_seed and shard.last_seed >= first_seed:
+                table = self.read(shard, columns)
+                if table is not None:
+                    yield table
+
+    def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Store finished rows as one shard, then drop their checkpoints."""
+        schema = schemas.described(schemas.SHARDS[self._subject.kind], self._subject.settings())
+        columns = [to_arrow([row[field.name] for row in rows], field.type) for field in schema]
+        buffer = io.BytesIO()
+        pq.write_table(
+            pa.Table.from_arrays(columns, schema=schema),
+            buffer,
+            use_dictionary=["outcome", "curve_time.list.element"],
+            write_statistics=False,
+        )
+        data, seeds = buffer.getvalue(), [row["seed"] for row in rows]
+        self._store.mark()
+        files.write(self._folder / f"{min(seeds)}-{max(seeds)}-{_checksum(data)}.parquet", data)
+        for seed, n in self.checkpoints() & {(row["seed"], row["n"]) for row in rows}:
+            with contextlib.suppress(OSError):
+                self._checkpoint(seed, n).unlink()
+
+    def _checkpoint(self, seed: int, n: int) -> Path:
+        return self._store.root / "checkpoints" / self._folder.name / f"{seed}-{n}.state"
+
+    def checkpoints(self) -> set[tuple[int, int]]:
+        """The (seed, n) that were saved midway."""
+        names = (path.name for path in self._checkpoint(0, 0).parent.glob("*.state"))
+        matches = (re.fullmatch(r"(\d+)-(\d+)\.state", name) for name in names)
+        return {(int(match[1]), int(match[2])) for match in matches if match}
+
+    def save_checkpoint(self, seed: int, n: int, arrays: Mapping[str, Any]) -> None:
+        """Two workers on one run follow the same path, so either one's state will do."""
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **arrays)
+        self._store.mark()
+        data = buffer.getvalue()
+        files.write(self._checkpoint(seed, n), data + _checksum(data).encode())
+
+    def load_checkpoint(self, seed: int, n: int) -> dict[str, Any] | None:
+        path = self._checkpoint(seed, n)
+        data = self._store.read(path)
+        if data is None:
+            return None
+        if _checksum(data[:-24]).encode() != data[-24:]:
+            self._store.set_aside(path)
+            return None
+        with np.load(io.BytesIO(data[:-24])) as saved:
+            return dict(saved)

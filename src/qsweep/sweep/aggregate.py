@@ -1,0 +1,123 @@
+"""From the store to tables of exactly the configured runs, a few thousand at a time."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from qsweep.errors import QsweepError
+from qsweep.store import files, schemas
+from qsweep.store.arrays import to_integers
+from qsweep.store.identity import Subject
+from qsweep.store.shelves import Shard, Store
+from qsweep.sweep.study import Grid, Group, Study
+
+WINDOW_ROWS = 10_000
+TABLES = ("runs", "curves", "certificates")
+
+
+def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Iterator[Any]:
+    """The stored rows of `grid`, each once, ordered by seed and n."""
+    shelf = store.shelf(subject)
+    shards = shelf.shards()
+    height = max(1, WINDOW_ROWS // max(1, len(grid.sizes)))
+    for top in range(0, len(grid.seeds), height):
+        window = Grid(grid.seeds[top : top + height], grid.sizes, grid.mask[top : top + height])
+        table = _gather(shelf, shards, window)
+        found = 0 if table is None else len(table)
+        if found < window.total and not partial:
+            raise QsweepError(
+                f"{window.total - found} {subject.kind} of {subject.key} are missing from "
+                f"{store.root}; run snakemake again to compute them"
+            )
+        if found:
+            yield table
+
+
+def _gather(shelf: Any, shards: list[Shard], window: Grid) -> Any:
+    tables, places = [], []
+    for shard in shards:
+        if shard.first_seed > window.seeds[-1] or shard.last_seed < window.seeds[0]:
+            continue
+        table = shelf.read(shard)
+        if table is not None:
+            found = window.locate(to_integers(table["seed"]), to_integers(table["n"]))
+            tables.append(table.filter(found >= 0))
+            places.append(found[found >= 0])
+    if not tables:
+        return None
+    return pa.concat_tables(tables).take(np.unique(np.concatenate(places), return_index=True)[1])
+
+
+def _table(schema: Any, constants: Mapping[str, Any], columns: Mapping[str, Any]) -> Any:
+    length = len(columns["seed"])
+    arrays = [
+        pa.repeat(pa.scalar(constants[f.name], f.type), length)
+        if f.name in constants
+        else columns[f.name]
+        for f in schema
+    ]
+    return pa.table(arrays, schema=schema)
+
+
+def _columns(table: Any) -> dict[str, Any]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _uniqueness(group: Group, bounds: Any) -> Any:
+    """The certified bounds of the seeds for which this group asked for them."""
+    seeds = pa.array(Grid.union(group.certified()).seeds)
+    return bounds.filter(pc.is_in(bounds["seed"], seeds))
+
+
+def _unique(runs: Any, bounds: Any) -> Any:
+    """On nested data, a witness at one n also settles every n beyond it."""
+    own = bounds.take(pc.index_in(runs["seed"], bounds["seed"]))
+    above = pc.fill_null(pc.greater_equal(runs["n"], own["n_unique"]), False)
+    below = pc.fill_null(pc.less_equal(runs["n"], own["n_not_unique"]), False)
+    return pc.if_else(pc.or_(above, below), above, None)
+
+
+def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
+    """Write runs.parquet, curves.parquet and certificates.parquet. `partial` allows gaps."""
+    about = {**json.loads(study.to_json()), "partial": partial}
+    settings = [group.subject.columns() for group in study.groups]
+    axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
+    layouts = [schemas.RUNS, schemas.curves(axes), schemas.CERTIFICATES]
+    with contextlib.ExitStack() as stack:
+        runs, curves, certificates = (
+            stack.enter_context(
+                pq.ParquetWriter(
+                    stack.enter_context(files.replacing(folder / f"{name}.parquet")),
+                    schemas.described(layout, about),
+                    use_dictionary=[n for n in layout.names if not n.endswith("_loss")],
+                )
+            )
+            for name, layout in zip(TABLES, layouts, strict=True)
+        )
+        empty = schemas.SHARDS["certificates"].empty_table()
+        bounds = {}
+        for subject, grid in study.certificates():
+            table = pa.concat_tables([empty, *_windows(store, subject, grid, partial)])
+            bounds[subject] = table
+            certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
+
+        for group, constants in zip(study.groups, settings, strict=True):
+            constants["group"] = group.key
+            certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
+            for table in _windows(store, group.subject, group.grid(), partial):
+                columns = _columns(table)
+                columns["alpha"] = pa.array(to_integers(table["n"]) / group.ensemble.d)
+                columns["unique"] = _unique(table, certified)
+                runs.write_table(_table(layouts[0], constants, columns))
+                owners = pc.list_parent_indices(table["curve_time"])
+                samples = {name: columns[name].take(owners) for name in ("n", "alpha", "seed")}
+                for name in schemas.CURVE_VALUES:
+                    samples[name] = pc.list_flatten(table[f"curve_{name}"])
+                curves.write_table(_table(layouts[1], constants, samples))

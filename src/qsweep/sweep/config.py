@@ -1,0 +1,131 @@
+"""The config: its sections, and loading it from files and overrides."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from qsweep.analysis.settings import Fit
+from qsweep.engines.settings import Training
+from qsweep.errors import QsweepError
+from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
+from qsweep.model.settings import Model
+from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
+
+DEFAULT_FILE = Path("config/config.yaml")
+DEFAULT_SWEEPS = [
+    {"d": [4, 8, 16, 32], "m_star": 1},
+    {"d": 8, "m_star": [1, 2, 3, 4, 5, 6, 7, 8, 10, 12]},
+    {"d": 16, "m_star": [1, 2, 4, 8, 16]},
+]
+
+
+def _to_output(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | Path) or not str(value).strip():
+        raise ValueError("must be the path of a folder")
+    text = str(value).strip()
+    if any(letter in "{}" or not letter.isprintable() for letter in text):
+        raise ValueError("must not contain braces, which Snakemake reserves, or control characters")
+    try:
+        return str(Path(text).expanduser())
+    except RuntimeError:
+        raise ValueError("starts with the home folder of an unknown user") from None
+
+
+def _to_automatic(value: object) -> object:
+    if to_choice(value) == "auto":
+        return "auto"
+    if to_real(value) <= 0:
+        raise ValueError("must be 'auto' or a positive number")
+    return to_real(value)
+
+
+Automatic = Annotated[float | Literal["auto"], BeforeValidator(_to_automatic)]
+
+
+class Jobs(Section):
+    """How the work is cut up. No result depends on these, but for `threads` in its last bits."""
+
+    minutes: Automatic = Field(
+        default="auto",
+        description="Target length of a job. `auto`: 1/300 of the work, from 20 s to 1 h",
+    )
+    max_minutes: Whole = Field(
+        default=1440, ge=1, le=10**6, description="The longest time limit to ask Slurm for"
+    )
+    max_memory_gb: Automatic = Field(
+        default="auto",
+        description="Runs that need more are refused. `auto`: this machine's memory, "
+        "or 1,000 where Slurm is installed",
+    )
+    threads: Whole = Field(
+        default=1, ge=1, le=1024, description="Cores for a job with big runs (n·d² ≥ 4·10⁶)"
+    )
+    checkpoint_seconds: Real = Field(
+        default=30.0, ge=0.01, le=60, description="How often a job saves its work"
+    )
+
+
+class Config(Section):
+    """A whole study. `model` and `training` supply what a sweep entry leaves out."""
+
+    output: Annotated[str, BeforeValidator(_to_output)] = Field(
+        default="results", description="The folder for everything that the study writes"
+    )
+    sweeps: Annotated[list[Any], BeforeValidator(to_list)] = Field(
+        default=DEFAULT_SWEEPS, description="The grids; if left out, those of the default study"
+    )
+    paper_figures: bool = Field(
+        default=False, description="Also draw the paper's figures; see `config/paper.yaml`"
+    )
+    # These two are checked grid by grid, where d is known and a list is an axis.
+    model: Any = None
+    training: Any = None
+    fit: Fit = Fit()
+    jobs: Jobs = Jobs()
+
+    def shared_settings(self) -> dict[str, Any]:
+        """The `model` and `training` sections, flattened."""
+        shared: dict[str, Any] = {}
+        for name, section in [("model", Model), ("training", Training)]:
+            values = getattr(self, name) or {}
+            section.check_keys(values, name)
+            shared |= values
+        return shared
+
+
+def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in update.items():
+        head, dot, rest = str(key).partition(".")  # training.engine is training: {engine: …}
+        if dot:
+            key, value = head, {rest: value}
+        if isinstance(value, Mapping):
+            value = _merge(merged[key] if isinstance(merged.get(key), dict) else {}, value)
+        merged[key] = value
+    return merged
+
+
+def parse_overrides(entries: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE texts, as Snakemake's --config takes them."""
+    overrides: dict[str, Any] = {}
+    for entry in entries:
+        key, equals, text = entry.partition("=")
+        if not equals:
+            raise QsweepError(f"--config takes KEY=VALUE (got {entry!r})")
+        value = text if key == "output" else parse_yaml(text, f"--config {key}")
+        overrides = _merge(overrides, {key: value})
+    return overrides
+
+
+def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Later files and `overrides` win, key by key. With no file, config/config.yaml if it exists."""
+    paths = list(files) or [path for path in [DEFAULT_FILE] if path.exists()]
+    values: dict[str, Any] = {}
+    for layer in [*map(read_yaml, paths), overrides or {}]:
+        values = _merge(values, layer)
+    for name, section in [("model", Model), ("training", Training)]:
+        for key in values.keys() & section.model_fields.keys():
+            raise QsweepError(f"'{key}' belongs under '{name}:', or in a sweep entry")
+    return Config.parse(values)

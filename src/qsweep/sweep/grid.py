@@ -1,0 +1,201 @@
+"""From the sweep entries of a config to the groups of runs that they describe."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from qsweep.engines.settings import Training
+from qsweep.errors import QsweepError
+from qsweep.fields import Section, to_choice, to_decimal, to_list, to_whole, unknown_key
+from qsweep.model.settings import MAX_SAMPLES, MAX_SEED, Dimension, Ensemble, Model, floor_times
+from qsweep.sweep.config import Config
+from qsweep.sweep.study import Block, Group, Study
+from qsweep.theory.thresholds import expected_samples
+
+MAX_GROUPS = 5000
+MAX_RANGE = 100_000
+MAX_RUNS = 20_000_000
+
+# `alpha: auto`, as multiples of the expected threshold. A narrow student needs more data.
+AUTO = (0.7, 0.8, 0.9, 0.95, 1.0, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.6, 1.8, 2.1, 2.5)
+AUTO_NARROW = (3.0, 3.5, 4.0, 5.0, 6.0, 8.0)
+
+
+def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
+    """start, start + step, … up to and including stop."""
+    keys = ["start", "stop", "step"]
+    for key in value.keys() - set(keys):
+        raise ValueError(unknown_key(key, keys))
+    if not value.keys() >= {"start", "stop"}:
+        raise ValueError("a range needs start and stop")
+    start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
+    if step <= 0 or stop < start:
+        raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
+    count = math.floor((stop - start) / step) + 1
+    if count > MAX_RANGE:
+        raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
+    return [start + k * step for k in range(count)]
+
+
+def _to_values(value: object) -> list[Any]:
+    return _to_range(value) if isinstance(value, Mapping) else to_list(value)
+
+
+def _to_ratios(value: object) -> list[Decimal] | None:
+    return None if value is None else sorted(set(map(to_decimal, _to_values(value))))
+
+
+def _to_alphas(value: object) -> object:
+    return "auto" if to_choice(value) == "auto" else _to_ratios(value)
+
+
+def _to_sizes(value: object) -> list[int] | None:
+    return None if value is None else list(map(to_whole, _to_values(value)))
+
+
+def _to_seeds(value: object) -> range | list[int]:
+    if not isinstance(value, list | tuple | Mapping):
+        if not 1 <= to_whole(value) <= MAX_RUNS:
+            raise ValueError(f"must be a count from 1 to {MAX_RUNS:,}, or a list of seeds")
+        return range(to_whole(value))
+    seeds = sorted(set(map(to_whole, _to_values(value))))
+    if seeds[0] < 0 or seeds[-1] > MAX_SEED:
+        raise ValueError("each seed must be from 0 to 2⁶³ − 1")
+    return seeds
+
+
+class Sweep(Section):
+    """One grid. Any `model` or `training` key may stand here too."""
+
+    d: Annotated[list[Dimension], BeforeValidator(_to_values)] = Field(
+        description="Input dimensions"
+    )
+    m_star: Annotated[list[Any], BeforeValidator(_to_values)] = Field(
+        default=[1], description="Teacher widths"
+    )
+    alpha: Annotated[list[Decimal] | Literal["auto"] | None, BeforeValidator(_to_alphas)] = Field(
+        default=None, description="n = ⌊α·d⌋. `auto`, if no sample sizes are given"
+    )
+    n: Annotated[list[int] | None, BeforeValidator(_to_sizes)] = Field(
+        default=None, description="Sample sizes, in place of `alpha`"
+    )
+    n_over_d2: Annotated[list[Decimal] | None, BeforeValidator(_to_ratios)] = Field(
+        default=None, description="n/d², in place of `alpha`"
+    )
+    seeds: Annotated[Any, BeforeValidator(_to_seeds)] = Field(
+        default=100, validate_default=True, description="A count, for seeds from 0 up, or a list"
+    )
+    train: bool = Field(default=True, description="`false` asks for certificates alone")
+    certify: bool = Field(default=True, description="`false` skips the certificates")
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if sum(sizes is not None for sizes in (self.alpha, self.n, self.n_over_d2)) > 1:
+            raise ValueError("give only one of alpha, n and n_over_d2")
+        if not (self.train or self.certify):
+            raise ValueError("train and certify are both false, which leaves nothing to do")
+        return self
+
+
+def width(value: object, d: int, key: str) -> object:
+    """A width written as a fraction of d, like 0.5d, as a whole number. Others are left alone."""
+    match = re.fullmatch(r"(.*?)\s*\*?\s*d", value.strip().lower()) if isinstance(value, str) else 0
+    if not match:
+        return value
+    try:
+        units = floor_times(to_decimal(match[1] or 1), d)
+    except ValueError:
+        raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
+    if units < 1:
+        raise QsweepError(f"{key}: {value} leaves no hidden unit at d = {d}")
+    return units
+
+
+def _automatic_sizes(ensemble: Ensemble) -> list[int]:
+    centre = expected_samples(ensemble.d, ensemble.m_star)
+    ratios = AUTO + AUTO_NARROW if ensemble.width < ensemble.d else AUTO
+    return sorted({max(1, round(ratio * centre)) for ratio in ratios})
+
+
+def _sizes(sweep: Sweep, ensemble: Ensemble, notes: set[str]) -> list[int]:
+    d = ensemble.d
+    if sweep.n is not None:
+        key, sources = "n", {Decimal(n): n for n in sweep.n}
+    elif sweep.n_over_d2 is not None:
+        key, sources = "n_over_d2", {x: floor_times(x, d * d) for x in sweep.n_over_d2}
+    elif isinstance(sweep.alpha, list):
+        key, sources = "alpha", {x: floor_times(x, d) for x in sweep.alpha}
+    else:
+        key, sources = "the automatic n", {Decimal(n): n for n in _automatic_sizes(ensemble)}
+    for n, pairs in itertools.groupby(sources.items(), key=lambda pair: pair[1]):
+        written = [f"{float(value):g}" for value, _ in pairs]
+        if not 1 <= n <= MAX_SAMPLES:
+            gives = "" if key == "n" else f" gives n = {float(n):g} at d = {d}"
+            raise QsweepError(f"{key} = {written[0]}{gives}; n must be from 1 to {MAX_SAMPLES:,}")
+        if len(written) > 1:
+            values = ", ".join(written) if len(written) < 5 else f"{written[0]} to {written[-1]}"
+            notes.add(f"{key} = {values} all give n = {n} at d = {d}: one run for each seed")
+    return sorted(set(sources.values()))
+
+
+def _axis(key: str, value: object) -> list[Any]:
+    """The values that a setting takes in a grid."""
+    try:
+        if key == "spectrum":
+            values = to_list(value)
+            return values if any(isinstance(item, list) for item in values) else [value]
+        return _to_values(value)
+    except ValueError as error:
+        raise QsweepError(f"{key}: {error}") from None
+
+
+def _expand(
+    entry: object, shared: Mapping[str, Any], notes: set[str]
+) -> Iterator[tuple[Ensemble, Training, Block]]:
+    Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields])
+    assert isinstance(entry, Mapping)
+    sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
+    settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
+    axes = {"d": sweep.d, "m_star": sweep.m_star}
+    axes |= {key: _axis(key, value) for key, value in settings.items()}
+    if math.prod(map(len, axes.values())) > MAX_GROUPS:
+        raise QsweepError(f"more than {MAX_GROUPS:,} combinations of d, m_star and settings")
+    for combination in itertools.product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        values |= {key: width(values[key], values["d"], key) for key in values.keys() & {"m", "m_star"}}
+        training = Training.parse({k: values.pop(k) for k in Training.model_fields if k in values})
+        ensemble = Ensemble.parse(values)
+        obstacle = ensemble.why_no_certificate()
+        if obstacle and not sweep.train:
+            raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
+        sizes = _sizes(sweep, ensemble, notes) if sweep.train else []
+        yield ensemble, training, Block(sizes, sweep.seeds, sweep.certify and not obstacle)
+
+
+def resolve(config: Config) -> tuple[Study, list[str]]:
+    """The study that a config describes, and notes for the user about it."""
+    shared = config.shared_settings()
+    groups: dict[str, Group] = {}
+    notes: set[str] = set()
+    runs = 0
+    for number, entry in enumerate(config.sweeps, 1):
+        try:
+            for ensemble, training, block in _expand(entry, shared, notes):
+                new = Group(ensemble, training, [])
+                group = groups.setdefault(new.key, new)
+                runs -= group.span()
+                group.blocks.append(block)
+                runs += group.span()
+                if runs > MAX_RUNS or len(groups) > MAX_GROUPS:
+                    raise QsweepError(
+                        f"the study exceeds {MAX_RUNS:,} runs or {MAX_GROUPS:,} groups of settings"
+                    )
+        except QsweepError as error:
+            raise QsweepError(f"sweep {number}: {error}") from None
+    ordered = sorted(groups.values(), key=Group.sort_key)
+    return Study(ordered), sorted(notes)

@@ -1,0 +1,117 @@
+"""Packing the work that is left into jobs of about equal cost, and the file that lists them."""
+
+import json
+import math
+import shutil
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qsweep.errors import QsweepError
+from qsweep.store.identity import Subject
+from qsweep.sweep import cost
+from qsweep.sweep.config import Jobs
+from qsweep.sweep.study import Grid, Study
+from qsweep.threads import is_big
+
+MAX_JOBS = 4000
+# Starting a worker takes about a second, so a shorter job than this is mostly overhead.
+SHORTEST_SECONDS = 2.0
+# Allowed for starting up, and for compiling on a node with a CPU of its own.
+START_SECONDS = 240.0
+
+
+@dataclass
+class Job:
+    """Parts are (settings, seeds, sizes), with one entry in the two lists for each result."""
+
+    parts: list[tuple[dict[str, Any], list[int], list[int]]] = field(default_factory=list)
+    seconds: float = 0.0
+    memory_bytes: float = 0.0
+    threads: int = 1
+    max_minutes: int = 1
+    checkpoint_seconds: float = 30.0
+
+    def minutes(self, attempt: int) -> int:
+        """The time limit to ask for: three times the estimate, doubled at each retry."""
+        wanted = (3 * self.seconds + START_SECONDS) / 60 * 2 ** (attempt - 1)
+        return math.ceil(min(wanted, self.max_minutes))
+
+    def megabytes(self, attempt: int) -> int:
+        """The memory to ask for, with room to compile, and half as much more at each retry."""
+        return math.ceil((1200 + 1.3 * self.memory_bytes / 1e6) * (1 + (attempt - 1) / 2))
+
+
+def check_memory(subject: Subject, n: int, limit_gb: float) -> None:
+    needed = (cost.memory_bytes(subject, n) + cost.WORKER_BYTES) / 1e9
+    if needed > limit_gb:
+        ensemble = subject.ensemble
+        what = f"a run with n = {n}" if subject.training else "a certificate"
+        remedy = "" if subject.training else "set certify: false, or "
+        raise QsweepError(
+            f"{what} at d = {ensemble.d}, m_star = {ensemble.m_star} needs about {needed:,.1f} GB "
+            f"of memory, over the limit of {limit_gb:,.1f} GB; {remedy}raise jobs.max_memory_gb "
+            "if the machine that runs it has more"
+        )
+
+
+def check_study_memory(study: Study, settings: Jobs) -> None:
+    limit = settings.max_memory_gb
+    if limit == "auto":
+        limit = 1000.0 if shutil.which("sbatch") else cost.machine_bytes() / 1e9
+    for subject, grid in study.work():
+        check_memory(subject, int(grid.sizes[-1]), limit)
+
+
+def _job_count(total: float, settings: Jobs, cores: int) -> int:
+    if settings.minutes != "auto":
+        return math.ceil(min(total / (60 * settings.minutes), MAX_JOBS))
+    count = math.ceil(min(total / min(max(total / 300, 20.0), 3600.0), MAX_JOBS))
+    whole_rounds = math.ceil(count / cores) * cores  # so that no core idles at the end
+    return max(count, min(whole_rounds, int(total / SHORTEST_SECONDS), MAX_JOBS))
+
+
+def pack(pending: Sequence[tuple[Subject, Grid]], settings: Jobs, cores: int) -> list[Job]:
+    """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
+    costs = [cost.seconds(subject, grid.sizes) for subject, grid in pending]
+    total = sum(float(g.mask.sum(axis=0) @ c) for (_, g), c in zip(pending, costs, strict=True))
+    count = max(1, _job_count(total, settings, cores))
+    jobs: dict[int, Job] = {}
+    before = 0.0
+    for (subject, grid), by_size in zip(pending, costs, strict=True):
+        rows, columns = np.nonzero(grid.mask)
+        each = by_size[columns]
+        middles = before + np.cumsum(each) - each / 2
+        before += each.sum()
+        numbers = np.minimum(middles / total * count, count - 1).astype(int)
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        for start, stop in zip(starts, [*starts[1:], len(numbers)], strict=True):
+            blank = Job(
+                max_minutes=settings.max_minutes, checkpoint_seconds=settings.checkpoint_seconds
+            )
+            job = jobs.setdefault(numbers[start], blank)
+            seeds, sizes = grid.seeds[rows[start:stop]], grid.sizes[columns[start:stop]]
+            largest = int(sizes.max())
+            job.parts.append((subject.settings(), seeds.tolist(), sizes.tolist()))
+            job.seconds += float(each[start:stop].sum())
+            job.memory_bytes = max(job.memory_bytes, cost.memory_bytes(subject, largest))
+            if is_big(largest, subject.ensemble.d):
+                job.threads = settings.threads
+    return list(jobs.values())
+
+
+def write_plan(path: Path, jobs: Sequence[Job]) -> None:
+    """A zip, so that a worker reads only its own job. Jobs are numbered from 1."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as plan:
+        for number, job in enumerate(jobs, 1):
+            plan.writestr(f"{number}.json", json.dumps(vars(job)))
+
+
+def read_job(path: Path, number: int) -> tuple[Job, int]:
+    """One job, and how many the plan has."""
+    with zipfile.ZipFile(path) as plan:
+        return Job(**json.loads(plan.read(f"{number}.json"))), len(plan.infolist())

@@ -1,0 +1,50 @@
+"""What the store already holds of a study, and what is left."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qsweep.store.arrays import to_integers
+from qsweep.store.identity import Subject
+from qsweep.store.shelves import Store
+from qsweep.sweep import cost
+from qsweep.sweep.study import Grid, Study
+
+
+@dataclass
+class Survey:
+    pending: list[tuple[Subject, Grid]] = field(default_factory=list)
+    wanted: Counter[str] = field(default_factory=Counter)  # by kind
+    done: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+    checkpoints: int = 0
+    spent_seconds: float = 0.0
+    estimated_seconds: float = 0.0  # what the cost model says of the work that is done
+
+
+def survey(study: Study, store: Store, details: bool = False) -> Survey:
+    """Check every shard that the study needs. With `details`, also count outcomes and time."""
+    result = Survey()
+    for subject, grid in study.work():
+        shelf, left = store.shelf(subject), grid.mask.copy()
+        extra = ["cpu_seconds", *(["outcome"] if subject.training else [])] if details else []
+        for table in shelf.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n", *extra]):
+            places = grid.locate(to_integers(table["seed"]), to_integers(table["n"]))
+            new = (places >= 0) & left.flat[places]
+            left.flat[places[new]] = False
+            if details:
+                result.spent_seconds += np.array(table["cpu_seconds"].to_pylist())[new].sum()
+            if details and subject.training:
+                result.outcomes.update(np.array(table["outcome"].to_pylist())[new].tolist())
+        pending = grid._replace(mask=left)
+        result.wanted[subject.kind] += grid.total
+        result.done[subject.kind] += grid.total - pending.total
+        if pending.total:
+            result.pending.append((subject, pending))
+        if details:
+            finished = (grid.mask & ~left).sum(axis=0)
+            result.estimated_seconds += float(finished @ cost.seconds(subject, grid.sizes))
+            midway = np.array(list(shelf.checkpoints()), np.int64).reshape(-1, 2)
+            result.checkpoints += int((pending.locate(*midway.T) >= 0).sum())
+    return result

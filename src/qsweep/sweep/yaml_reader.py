@@ -1,0 +1,75 @@
+"""YAML read strictly, with scalars left as text for the settings' own types to interpret."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from qsweep.errors import QsweepError
+from qsweep.text import decode, read_bytes
+
+MAX_BYTES = 10 * 2**20
+MAX_VALUES = 10**6  # after aliases are expanded
+MAX_DEPTH = 20
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self._name, self._values = name, 0
+
+    def _error(self, node: yaml.Node, message: str) -> QsweepError:
+        return QsweepError(f"{self._name}, line {node.start_mark.line + 1}: {message}")
+
+    def convert(self, node: yaml.Node, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            raise self._error(
+                node,
+                f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels; "
+                "check for aliases that multiply or refer to themselves",
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self.convert(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth + 1)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "a key must be a plain name")
+            content, name = self.convert(value, depth), key.value.strip()
+            if key.tag.endswith(":merge"):
+                for source in content if isinstance(content, list) else [content]:
+                    if not isinstance(source, dict):
+                        raise self._error(key, "'<<' must refer to a mapping")
+                    inherited = source | inherited
+            elif name in own:
+                raise self._error(key, f"duplicate key '{name}'")
+            else:
+                own[name] = content
+        return inherited | own
+
+
+def parse_yaml(text: str, name: str) -> Any:
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise QsweepError(f"{name}{line}: not valid YAML: {error.problem}{hint}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise QsweepError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+    return None if root is None else _Reader(name).convert(root)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    data = read_bytes(path, MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise QsweepError(f"{path} is larger than a config can be ({MAX_BYTES >> 20} MB)")
+    content = parse_yaml(decode(data, path), str(path))
+    if content is not None and not isinstance(content, dict):
+        raise QsweepError(f"{path} must hold 'key: value' lines")
+    return content or {}

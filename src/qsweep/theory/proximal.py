@@ -1,0 +1,37 @@
+"""The proximal scheme of Proposition A.1."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from qsweep.errors import QsweepError
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+
+def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
+    """A_p = B_pB_pᵀ for p = 0..steps, where B_p minimises |B − B_{p−1}|²/τ + E_n(BBᵀ).
+
+    A_p tends to the flow's A(pτ) with an error of first order in τ. With the coefficient
+    2/τ printed in (A.4), it tends to A(pτ/2).
+    """
+    if not (tau > 0 and steps >= 0):
+        raise QsweepError(f"need tau > 0 and steps ≥ 0 (got tau = {tau}, steps = {steps})")
+    inputs, labels = instance.inputs, instance.labels
+    factor = instance.weights.T / np.sqrt(len(instance.weights))
+
+    def objective(move: Array, last: Array) -> tuple[float, Array]:
+        """In the variable (B − B_{p−1})/√τ, which makes the Hessian close to 2I."""
+        products = inputs @ (last + np.sqrt(tau) * move.reshape(last.shape))
+        residuals = labels - (products**2).sum(axis=1)
+        pull = inputs.T @ (residuals[:, None] * products) / instance.n
+        return move @ move + np.mean(residuals**2) / 2, 2 * (move - np.sqrt(tau) * pull.ravel())
+
+    students = [factor @ factor.T]
+    for _ in range(steps):
+        options = {"ftol": 1e-15, "gtol": 1e-10}
+        best = minimize(
+            objective, np.zeros(factor.size), (factor,), "L-BFGS-B", jac=True, options=options
+        )
+        factor = factor + np.sqrt(tau) * best.x.reshape(factor.shape)
+        students.append(factor @ factor.T)
+    return np.array(students)

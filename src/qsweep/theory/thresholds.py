@@ -1,0 +1,62 @@
+"""How many samples make the teacher the only positive semidefinite fit."""
+
+import bisect
+import functools
+import math
+
+from qsweep.errors import QsweepError
+
+
+def _rank(d: int, m_star: float) -> float:
+    if not (d >= 1 and m_star > 0):
+        raise QsweepError(f"d and m_star must be positive (got d = {d}, m_star = {m_star})")
+    return min(m_star, d)
+
+
+def paper_samples(d: int, m_star: float) -> float:
+    """n_c = d(r + 1) − r(r + 1)/2 of (A.16), with r = min(m*, d)."""
+    r = _rank(d, m_star)
+    return d * (r + 1) - r * (r + 1) / 2
+
+
+def degrees_of_freedom(d: int, m_star: float) -> float:
+    """The dimension of the PSD matrices of rank r = min(m*, d). Fewer samples never suffice."""
+    r = _rank(d, m_star)
+    return d * r - r * (r - 1) / 2
+
+
+def _semicircle_tail(x: float) -> tuple[float, float]:
+    """E(λ − x)₊ and E(λ − x)₊² under the semicircle law on [−1, 1]."""
+    root, angle = math.sqrt(1 - x * x), math.acos(x)
+    mass = (angle - x * root) / math.pi
+    first = 2 * root**3 / (3 * math.pi)
+    second = (angle - x * (2 * x * x - 1) * root) / (4 * math.pi)
+    return first - x * mass, second - 2 * x * first + x * x * mass
+
+
+@functools.cache
+def statistical_dimension(d: int, m_star: float) -> float:
+    """dr − r(r − 1)/2 + min over τ ≥ 0 of [rτ² + p·E(λ − τ)₊²], with r = min(m*, d), p = d − r.
+
+    λ follows the semicircle law of radius 2·√((p + 1)/2). This is the threshold of trace
+    minimisation from Gaussian measurements, and an approximation for ours.
+    """
+    r = _rank(d, m_star)
+    p = d - r
+    if p == 0:
+        return degrees_of_freedom(d, r)
+    # The best τ, in radii, is the root of a rising function. Bisecting a range finds it to
+    # 1e-9 and spares every worker and every DAG the import of scipy.optimize.
+    x = 1e-9 * bisect.bisect(
+        range(10**9), 0, key=lambda k: r * 1e-9 * k - p * _semicircle_tail(1e-9 * k)[0]
+    )
+    return degrees_of_freedom(d, r) + 2 * (p + 1) * (r * x * x + p * _semicircle_tail(x)[1])
+
+
+def expected_samples(d: int, m_star: int) -> float:
+    """A guess at the median smallest unique n, for placing grids and starting searches.
+
+    The statistical dimension runs about 10% low at rank 1, and less so as the rank grows.
+    """
+    corrected = statistical_dimension(d, m_star) * (1 + 0.09 * _rank(d, m_star) ** -1.4)
+    return min(corrected, d * (d + 1) / 2)
