@@ -52,7 +52,10 @@ def fit_power_laws(alpha: Array, times: Array, used: NDArray[np.bool_]) -> Power
         slope = np.einsum("rgp,rp->rg", x, weights * centred) / variance
         misfit = centred[:, None, :] - slope[:, :, None] * x
         best = np.einsum("rgp,rgp,rp->rg", misfit, misfit, weights).argmin(axis=1)
-        low, high = grid[rows, np.maximum(best - 1, 0)], grid[rows, np.minimum(best + 1, points - 1)]
+        low, high = (
+            grid[rows, np.maximum(best - 1, 0)],
+            grid[rows, np.minimum(best + 1, points - 1)],
+        )
 
     gap, theta = grid[rows, best], -slope[rows, best]
     growth = np.where(used, logs, -np.inf).max(axis=1) - np.where(used, logs, np.inf).min(axis=1)

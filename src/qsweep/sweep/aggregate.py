@@ -1,7 +1,6 @@
 """From the store to tables of exactly the configured runs, a few thousand at a time."""
 
 import contextlib
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -86,7 +85,7 @@ def _unique(runs: Any, bounds: Any) -> Any:
 
 def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
     """Write runs.parquet, curves.parquet and certificates.parquet. `partial` allows gaps."""
-    about = {**json.loads(study.to_json()), "partial": partial}
+    about = {**study.to_dict(), "partial": partial}
     settings = [group.subject.columns() for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
     layouts = [schemas.RUNS, schemas.curves(axes), schemas.CERTIFICATES]

@@ -167,7 +167,9 @@ def _expand(
         raise QsweepError(f"more than {MAX_GROUPS:,} combinations of d, m_star and settings")
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        values |= {key: width(values[key], values["d"], key) for key in values.keys() & {"m", "m_star"}}
+        values |= {
+            key: width(values[key], values["d"], key) for key in values.keys() & {"m", "m_star"}
+        }
         training = Training.parse({k: values.pop(k) for k in Training.model_fields if k in values})
         ensemble = Ensemble.parse(values)
         obstacle = ensemble.why_no_certificate()

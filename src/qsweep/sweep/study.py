@@ -1,8 +1,7 @@
 """A resolved study: exactly which runs and certificates it consists of."""
 
 import functools
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -79,7 +78,7 @@ class Group:
         sizes = {n for block in self.blocks for n in block.sizes}
         counted = max((len(b.seeds) for b in self.blocks if isinstance(b.seeds, range)), default=0)
         listed = {s for b in self.blocks if isinstance(b.seeds, list) for s in b.seeds}
-        return max(len(sizes), 1) * (counted + sum(seed >= counted for seed in listed)) 
+        return max(len(sizes), 1) * (counted + sum(seed >= counted for seed in listed))
 
     def grid(self) -> Grid:
         return Grid.union([block for block in self.blocks if block.sizes])
@@ -108,14 +107,16 @@ class Study:
         runs = [(group.subject, group.grid()) for group in self.groups]
         return [(subject, grid) for subject, grid in runs if grid.total] + self.certificates()
 
-    def to_json(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
         groups = [
             {
                 "settings": group.subject.settings(),
                 "blocks": [
                     {
                         "n": block.sizes,
-                        "seeds": len(block.seeds) if isinstance(block.seeds, range) else block.seeds,
+                        "seeds": len(block.seeds)
+                        if isinstance(block.seeds, range)
+                        else block.seeds,
                         "certify": block.certify,
                     }
                     for block in group.blocks
@@ -124,12 +125,12 @@ class Study:
             }
             for group in self.groups
         ]
-        return json.dumps({"qsweep": __version__, "groups": groups})
+        return {"qsweep": __version__, "groups": groups}
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
+    def from_dict(cls, description: Mapping[str, Any]) -> Self:
         groups = []
-        for saved in json.loads(text)["groups"]:
+        for saved in description["groups"]:
             subject = Subject.from_settings(saved["settings"])
             assert subject.training is not None
             blocks = [

@@ -6,7 +6,7 @@ The public modules are `thresholds`, `cones`, `population`, `lotka_volterra` and
 from importlib import import_module
 from types import ModuleType
 
-__all__ = ["cones", "lotka_volterra", "population", "proximal", "thresholds"]  # noqa: F822
+__all__ = ["cones", "lotka_volterra", "population", "proximal", "thresholds"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -194,7 +194,11 @@ class _Search:
         miss = np.linalg.norm(quadratic_forms(self.points, direction)) + 1e-15
         if miss > _RESIDUAL:
             return Certificate(None)
-        inside, cross, block = direction[:rank, :rank], direction[rank:, :rank], direction[rank:, rank:]
+        inside, cross, block = (
+            direction[:rank, :rank],
+            direction[rank:, :rank],
+            direction[rank:, rank:],
+        )
         step = self.spectrum[0] if rank else 1.0
         if rank and not semidefinite:
             if block.any():

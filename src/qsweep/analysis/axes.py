@@ -1,0 +1,40 @@
+"""Which settings a study varies, and how to name its groups by them."""
+
+from typing import Any
+
+import pandas as pd
+
+from qsweep.engines.settings import Training, paper_budget
+from qsweep.model.settings import Model
+
+SETTINGS = [*Model.model_fields, *Training.model_fields]
+
+
+def show(value: Any) -> str:
+    if pd.isna(value):
+        return "none"
+    return (
+        f"{value:g}"
+        if isinstance(value, float) or (isinstance(value, int) and value > 1e5)
+        else str(value)
+    )
+
+
+def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
+    """Text columns that tell the groups apart: d, m_star and each axis.
+
+    An axis is a setting that takes two values at one d. Widths and budgets that follow d are
+    written in terms of it, so that m = d or `max_steps: paper` counts as one value.
+    """
+    names = [name for name in ["d", "m_star", *SETTINGS] if name in groups]
+    table = pd.DataFrame({name: groups[name].astype(object).map(show) for name in names})
+    for name in {"m", "m_star"} & set(names) if "d" in names else ():
+        relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
+        if relative.nunique() < table[name].nunique():
+            table[name] = relative
+    if "max_steps" in names:
+        on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
+        table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
+    settings = [name for name in SETTINGS if name in names]
+    fixed = [name for name in settings if table.groupby("d")[name].nunique().max() < 2]
+    return table.drop(columns=fixed)

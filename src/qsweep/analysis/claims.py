@@ -1,0 +1,107 @@
+"""The paper's claims that a study tests, each beside our measurement."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from qsweep.model.settings import Model
+
+# Section B.3 of the paper, at m* = 1: d → (α_c, and its 95% interval).
+PAPER_ESTIMATES = {4: (1.6, 1.3, 1.9), 8: (1.8, 1.4, 2.2), 16: (2.2, 2.0, 2.5), 32: (2.4, 2.0, 2.8)}
+RUN_COLUMNS = [
+    *["group", "d", "m_star", "n", "seed", "outcome", "unique", "late_slope"],
+    *["train_loss", "population_loss", "stable_learning_rate", "cpu_seconds"],
+]
+
+
+class Claim(NamedTuple):
+    claim: str
+    paper: str
+    ours: str
+    agrees: bool
+
+
+def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
+    """The groups with either of the paper's teachers, and no other change to its model."""
+    same = groups["note"].isna()
+    for name, field in Model.model_fields.items():
+        if name not in ("teacher", "m"):
+            same &= groups[name].isna() if field.default is None else groups[name] == field.default
+    return groups[same]
+
+
+def _estimates(groups: pd.DataFrame) -> Iterator[Claim]:
+    chosen = groups.query("m_star == 1 and teacher == 'gaussian' and alpha_c.notna()")
+    for row in chosen[chosen["d"].isin(PAPER_ESTIMATES)].itertuples():
+        value, low, high = PAPER_ESTIMATES[row.d]
+        own = (row.bootstrap_low, row.bootstrap_high)
+        ours = own if pd.notna(row.bootstrap_low) else (row.ci_low, row.ci_high)
+        yield Claim(
+            f"α_c at d = {row.d}, m* = 1 (B.3): the intervals overlap",
+            f"{value} ({low}, {high})",
+            f"{row.alpha_c:.2f} ({ours[0]:.2f}, {ours[1]:.2f})",
+            ours[0] <= high and ours[1] >= low,
+        )
+
+
+def _heuristic(groups: pd.DataFrame) -> Iterator[Claim]:
+    certified = groups.dropna(subset="alpha_unique_low").drop_duplicates(["d", "m_star"])
+    for d, rows in certified.groupby("d"):
+        paper = rows["alpha_paper"]
+        miss = pd.concat([rows["alpha_unique_low"] - paper, paper - rows["alpha_unique_high"]])
+        worst = rows.loc[(rows["alpha_unique"] - paper).abs().idxmax()]
+        yield Claim(
+            f"(A.16) is within one sample of the certified interval at d = {d}, "
+            f"m* = {', '.join(map(str, rows['m_star']))}",
+            f"{worst['alpha_paper']:.2f} at m* = {worst['m_star']}, the widest gap",
+            f"{worst['alpha_unique']:.2f} "
+            f"({worst['alpha_unique_low']:.2f}, {worst['alpha_unique_high']:.2f})",
+            miss.max() <= 1 / d + 1e-9,
+        )
+
+
+def _rates(runs: pd.DataFrame) -> Iterator[Claim]:
+    converged = runs[runs["population_loss"].between(1e-15, 1e-5) & (runs["outcome"] != "overfit")]
+    for low_rank, rows in converged.groupby(converged["m_star"] < converged["d"]):
+        slopes = rows.groupby("group")["late_slope"].median().dropna()
+        if slopes.empty:
+            continue
+        ours = f"median slope {slopes.min():.2f} to {slopes.max():.2f} over {len(slopes)} groups"
+        if low_rank:
+            agrees = (slopes + 2).abs().max() <= 0.1
+            yield Claim("E ~ 1/t² for m* < d (B.1)", "log-log slope −2", ours, agrees)
+        else:
+            agrees = slopes.max() < -3
+            yield Claim("E falls exponentially for m* ≥ d (B.1)", "far below −2", ours, agrees)
+
+
+def _endings(runs: pd.DataFrame) -> Iterator[Claim]:
+    ended = runs[runs["outcome"].isin(["recovered", "overfit", "stalled"])]
+    if len(ended):
+        stalled = (ended["outcome"] == "stalled").sum()
+        yield Claim(
+            "Descent is never trapped when m ≥ d (Theorem 4.1)",
+            "no run stalls",
+            f"{stalled} of {len(ended):,} runs that ended",
+            stalled == 0,
+        )
+    judged = runs[runs["outcome"].isin(["recovered", "overfit", "unfinished"])].dropna(
+        subset="unique"
+    )
+    if len(judged):
+        failed = judged["population_loss"] > 1e9 * judged["d"] * judged["train_loss"]
+        failed &= judged["population_loss"] >= 1e-5
+        share = (failed != judged["unique"].astype(bool)).mean()
+        yield Claim(
+            "E/E_n > 10⁹·d tells failure from slow success (B.2), in 95% of runs or more",
+            "a valid criterion",
+            f"matches the certificate in {share:.2%} of {len(judged):,} runs",
+            share >= 0.95,
+        )
+
+
+def tested_claims(thresholds: pd.DataFrame, runs: pd.DataFrame) -> list[Claim]:
+    groups = in_papers_model(thresholds)
+    runs = runs[runs["group"].isin(groups["group"])]
+    return [*_estimates(groups), *_heuristic(groups), *_rates(runs), *_endings(runs)]

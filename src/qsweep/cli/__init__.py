@@ -1,0 +1,35 @@
+"""The `qsweep` command. Each subcommand imports what it needs, so that all start quickly."""
+
+import logging
+from typing import Any
+
+import click
+
+from qsweep import __version__
+from qsweep.cli import single, stages, studies
+from qsweep.errors import QsweepError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except QsweepError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *[studies.init, studies.plan, studies.status, studies.preview],
+        *[single.train, single.fit, stages.stage],
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """How much data gradient descent needs to find the teacher of a quadratic network.
+
+    Sweeps are run by Snakemake: `snakemake --cores 8`, or `snakemake --profile slurm`.
+    """
+    logging.basicConfig(format="%(message)s")

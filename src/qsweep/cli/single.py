@@ -1,0 +1,139 @@
+"""Commands that need no study: one run, and one table's fit."""
+
+import json
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+import qsweep
+from qsweep.analysis.settings import Fit
+from qsweep.engines.settings import Training
+from qsweep.errors import QsweepError
+from qsweep.fields import Section
+from qsweep.model.settings import Model
+
+_COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
+
+
+def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
+    def decorate(command: Any) -> Any:
+        for name, text in reversed(list(helps.items())):
+            command = click.option(f"--{name.replace('_', '-')}", help=text)(command)
+        return command
+
+    return decorate
+
+
+def _helps(section: type[Section]) -> dict[str, str]:
+    return {
+        name: f"{field.description}." + ("" if field.default is None else f" [{field.default}]")
+        for name, field in section.model_fields.items()
+    }
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _format(*choices: str) -> Callable[[Any], Any]:
+    kind = click.Choice(["text", *choices], case_sensitive=False)
+    return click.option("--format", "style", type=kind, default="text", show_default=True)
+
+
+@click.command()
+@click.option("--d", required=True, help="Input dimension.")
+@click.option("--m-star", default="1", show_default=True, help="Teacher width.")
+@click.option("--alpha", help="n = ⌊α·d⌋.")
+@click.option("--n", help="Sample size, in place of --alpha.")
+@click.option("--n-over-d2", help="n/d², in place of --alpha.")
+@click.option("--seed", default="0", show_default=True)
+@click.option("--certify/--no-certify", default=True, help="Also decide if the fit is unique.")
+@_options(_helps(Model) | _helps(Training))
+@_format("json")
+def train(seed: str, style: str, **options: Any) -> None:
+    """Train one student. The result is that row of any sweep."""
+    from qsweep.sweep.config import Config
+    from qsweep.sweep.launch import checked_study
+
+    entry = {**_given(options), "seeds": [seed]}
+    if "spectrum" in entry:
+        entry["spectrum"] = entry["spectrum"].strip("[]").replace(",", " ").split()
+    try:
+        (group,) = checked_study(Config.parse({"sweeps": entry})).groups
+    except QsweepError as error:
+        raise QsweepError(str(error).removeprefix("sweep 1: ")) from None
+    (block,) = group.blocks
+    if len(block.sizes) > 1:
+        raise QsweepError("give the sample size, with --alpha, --n or --n-over-d2")
+    place = {"n": block.sizes[0], "seed": block.seeds[0]}
+    instance = qsweep.Instance.draw(**place, **group.ensemble.model_dump())
+    with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
+        run = qsweep.train(instance, **group.training.model_dump())
+    row = {name: value for name, value in vars(run).items() if name not in ("student", "curve")}
+    row["unique"] = qsweep.certify(instance).unique if block.certify else None
+    place = {"d": instance.d, "m_star": group.ensemble.m_star, **place}
+    row = {**place, "alpha": instance.n / instance.d, **row}
+    if style == "json":
+        row = {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+        }
+        click.echo(json.dumps(group.subject.columns() | row, indent=2))
+        return
+    for name, value in _given(row).items():
+        click.echo(f"{name + ':':<22}{f'{value:.6g}' if isinstance(value, float) else value}")
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@_options({f"{role}_column": f"The column that holds {role}." for role in _COLUMNS})
+@click.option("--by", multiple=True, help="Another column to fit apart by. May be repeated.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt.")
+@_options(_helps(Fit))
+@click.option("--plot", type=click.Path(path_type=Path), help="Draw the fits to this PDF.")
+@_format("json", "csv")
+def fit(
+    file: Path,
+    by: tuple[str, ...],
+    decimal: str | None,
+    plot: Path | None,
+    style: str,
+    **options: Any,
+) -> None:
+    """Extrapolate α_c from a CSV, TSV or Parquet table of convergence times.
+
+    The table has `alpha` (or `n` and `d`) and `time`, and may have `seed`, `d` and `m_star`.
+    A time that is empty, NaN or inf marks a run that never recovered.
+    """
+    from qsweep.analysis import axes, external, summary
+    from qsweep.store.foreign import read_times
+    from qsweep.store.results import to_csv
+
+    names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
+    settings = Fit.parse(_given(options))
+    if plot is not None and plot.suffix.lower() != ".pdf":
+        raise QsweepError(f"--plot writes a PDF, so the name must end in .pdf (got {plot})")
+    table = read_times(file, names, by, decimal)
+    thresholds, cells = external.fit_groups(table, **settings.model_dump())
+    labels = thresholds[external.grouping(table)].astype(object).map(axes.show)
+    if (
+        len(labels.columns) > 1
+        and not labels.drop(columns="group", errors="ignore").duplicated().any()
+    ):
+        labels = labels.drop(columns="group", errors="ignore")
+    if plot is not None:
+        from qsweep.figures import against_alpha, panels
+        from qsweep.figures.style import save
+
+        dealt = panels.deal(thresholds.assign(group=thresholds.index), labels=labels)
+        save(plot, against_alpha.extrapolation(dealt, cells))
+    if style == "json":
+        records = thresholds.astype(object).where(thresholds.notna(), None).to_dict("records")
+        click.echo(json.dumps(records, indent=2))
+    elif style == "csv":
+        click.echo(to_csv(thresholds), nl=False)
+    else:
+        click.echo(summary.threshold_table(thresholds, labels))

@@ -1,0 +1,76 @@
+"""Commands about a whole study."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from qsweep.sweep.config import Config, load_config, parse_overrides
+
+
+def _takes_config(command: Callable[[Config], None]) -> click.Command:
+    @click.command()
+    @click.argument("file", metavar="[CONFIG]", required=False, type=click.Path(path_type=Path))
+    @click.option(
+        "--config",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Override a key, as with Snakemake's --config. May be repeated.",
+    )
+    @functools.wraps(command)
+    def loaded(file: Path | None, overrides: tuple[str, ...]) -> None:
+        command(load_config([file] if file else [], parse_overrides(overrides)))
+
+    return loaded
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+def init(folder: Path) -> None:
+    """Make a study folder, in which both snakemake commands work."""
+    from qsweep.sweep import scaffold
+
+    for path in scaffold.init(folder):
+        click.echo(f"Wrote {path}")
+    click.echo("Edit the config, then run `snakemake --cores all` in that folder.")
+
+
+@_takes_config
+def plan(config: Config) -> None:
+    """Check a config, and estimate what is left to compute."""
+    from qsweep.sweep import overview
+
+    click.echo(overview.plan(config))
+
+
+@_takes_config
+def status(config: Config) -> None:
+    """Show how far a sweep has come. Safe while it runs."""
+    from qsweep.sweep import overview
+
+    click.echo(overview.status(config))
+
+
+@_takes_config
+def preview(config: Config) -> None:
+    """Draw what has finished so far into OUTPUT/partial. Safe while a sweep runs."""
+    from qsweep.store.shelves import Store
+    from qsweep.sweep import reports
+    from qsweep.sweep.aggregate import aggregate
+    from qsweep.sweep.launch import checked_study
+
+    study, output = checked_study(config), Path(config.output)
+    store, folder = Store(output), output / "partial"
+    if not store.root.is_dir():
+        raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
+    aggregate(study, store, folder, partial=True)
+    reports.fit(folder, config.fit)
+    reports.phase_diagram(folder)
+    reports.figures(folder)
+    if config.paper_figures:
+        reports.paper_figures(folder)
+    click.echo(
+        f"{reports.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
+    )

@@ -1,0 +1,92 @@
+"""Dealing a study's groups into panels, in each of which one thing varies."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from qsweep.analysis.axes import coordinates
+from qsweep.figures import style
+
+PER_PAGE, MOST_PANELS = 6, 60
+
+
+class Panel(NamedTuple):
+    title: str
+    variable: str | None  # None for a lone group
+    groups: pd.DataFrame  # rows of `thresholds`, in order, with the variable's `label`
+
+    def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, dict[str, Any]]]:
+        """Each group with its cells, and the colour and marker that stand for it."""
+        colours = style.ordered_colours(len(self.groups))
+        for k, group in enumerate(self.groups.itertuples()):
+            look = {"color": colours[k], "marker": style.MARKERS[k % len(style.MARKERS)]}
+            yield group, cells[cells["group"] == group.group], look
+
+    def legend(self, axes: Any, handles: Sequence[Any], title: str = "") -> None:
+        """Name the series, beside the panel."""
+        if title or self.variable:
+            axes.legend(
+                handles=handles,
+                title=title or name(str(self.variable)),
+                loc="upper left",
+                bbox_to_anchor=(1, 1),
+                ncols=1 + len(handles) // 17,
+                borderaxespad=0.2,
+                handletextpad=0.4,
+            )
+
+
+def name(variable: str) -> str:
+    return {"d": "$d$", "m_star": "$m^*$", "m": "$m$"}.get(variable, style.literal(variable))
+
+
+def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -> list[Panel]:
+    """Panels that between them show every group: across each axis, then m*, then d.
+
+    `widths_first` puts m* before the axes. `labels` replaces the groups' own coordinates.
+    """
+    if groups.empty:
+        return []
+    labels = coordinates(groups) if labels is None else labels
+    axes = [column for column in labels if column not in ("d", "m_star")]
+    order = ["m_star", *axes, "d"] if widths_first else [*axes, "m_star", "d"]
+    panels: list[Panel] = []
+    shown: set[int] = set()
+    for variable in [*(column for column in order if column in labels), None]:
+        others = [column for column in labels if column != variable]
+        for values, rows in labels.groupby(others, sort=False) if others else [((), labels)]:
+            if (len(rows) > 1 or variable is None) and not shown.issuperset(rows.index):
+                shown.update(rows.index)
+                title = ", ".join(
+                    f"{name(column)}\xa0=\xa0{style.literal(value)}"
+                    for column, value in zip(others, values, strict=True)
+                )
+                label = rows[variable].map(style.literal) if variable else ""
+                members = groups.loc[rows.index].assign(label=label)
+                panels.append(Panel(textwrap.fill(title, 56), variable, members))
+    return panels
+
+
+def pages(
+    panels: Sequence[Panel],
+    draw: Callable[[Any, Panel], Sequence[Any]],
+    finish: Callable[[Figure, list[Any]], None] | None = None,
+    width: float = 3.9,
+) -> Iterator[Figure]:
+    """`draw` fills one panel's axes and returns legend entries for its kinds of mark."""
+    for start in range(0, min(len(panels), MOST_PANELS), PER_PAGE):
+        chunk = panels[start : start + PER_PAGE]
+        figure, cells = style.grid(len(chunk), width)
+        handles: list[Any] = []
+        for axes, panel in zip(cells, chunk, strict=True):
+            axes.set_title(panel.title)
+            handles += draw(axes, panel)
+        if finish:
+            finish(figure, cells)
+        style.explain(figure, handles)
+        yield figure
+    if len(panels) > MOST_PANELS:
+        yield style.notice(f"{len(panels) - MOST_PANELS} more panels are left out; see the tables.")

@@ -1,0 +1,128 @@
+"""The paper's figures of runs, each drawn from the groups of a study that match it."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from qsweep.analysis.claims import PAPER_ESTIMATES, in_papers_model
+from qsweep.figures import against_alpha, panels, phase, population, style
+from qsweep.store.results import Results
+
+_FLOOR = 1e-16  # where B.1 stops showing a loss
+
+
+def _mean_log_curve(curves: pd.DataFrame) -> tuple[pd.Index, pd.Series]:
+    """exp(mean log E) over seeds. A run that has ended keeps its last loss."""
+    table = curves.pivot(index="time", columns="seed", values="population_loss")
+    logs = np.log(table.clip(lower=_FLOOR / 100))
+    logs.index = np.log(logs.index)
+    return table.index, np.exp(logs.interpolate("index").mean(axis=1))
+
+
+def loss_curves(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
+    """B.1, from the groups with m* = 4 that never stop at a threshold."""
+    groups = groups.query("m_star == 4 and threshold == 0").head(panels.PER_PAGE)
+    if groups.empty:
+        return
+    figure, cells = style.grid(len(groups), width=4.3)
+    for axes, group in zip(cells, groups.itertuples(), strict=True):
+        wanted = [("group", "==", group.group), ("time", ">", 0)]
+        curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
+        colours = style.ordered_colours(curves["alpha"].nunique())
+        for colour, (alpha, rows) in zip(colours, curves.groupby("alpha"), strict=True):
+            runs = [run[["time", "population_loss"]].to_numpy() for _, run in rows.groupby("seed")]
+            axes.add_collection(LineCollection(runs, color=colour, lw=0.3, alpha=0.12))
+            axes.loglog(*_mean_log_curve(rows), color=colour, lw=1.8, label=f"{alpha:g}", zorder=3)
+        end = group.max_steps * group.learning_rate
+        guide = np.array([1.0, end])
+        axes.plot(guide, 0.05 / guide**2, "k:", zorder=4)
+        axes.legend(title=r"$\alpha$", loc="lower left")
+        axes.set(xlim=(group.learning_rate, end), ylim=(1e-12, 1e3), xlabel="time, $t$")
+        axes.set(ylabel="population loss, $E$", title=f"$d$ = {group.d}, $m^*$ = 4")
+    keys = [style.key(r"mean of $\log E$", lw=1.8), style.key("one run", lw=0.3, alpha=0.5)]
+    style.explain(figure, [*keys, style.key("$1/t^2$", ls=":")])
+    yield figure
+
+
+def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Iterator[Figure]:
+    """B.2."""
+    titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
+    for panel in dealt:
+        figure, pair = style.grid(2, width=4.3)
+        for axes, (column, title) in zip(pair, titles.items(), strict=True):
+            against_alpha.draw_share(axes, panel, cells, column)
+            line = axes.axvline(
+                2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)"
+            )
+            axes.set_title(f"{panel.title}: {title}")
+        style.explain(figure, [line])
+        yield figure
+
+
+def sorted_losses(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
+    """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
+    groups = groups.query("d == 4 and m_star == 1 and threshold == 0").head(panels.PER_PAGE)
+    if groups.empty:
+        return
+    figure, cells = style.grid(len(groups))
+    for axes, group in zip(cells, groups.itertuples(), strict=True):
+        wanted = [("group", "==", group.group), ("n", "==", 7)]
+        runs = results.read("runs", ["train_loss", "population_loss"], wanted)
+        runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-32)
+        dots = {"ls": "none", "ms": 2, "mew": 0}
+        handles = [
+            *axes.plot(runs["population_loss"], "o", c=style.BLUE, label="population, $E$", **dots),
+            *axes.plot(runs["train_loss"], "s", c=style.ORANGE, label="training, $E_n$", **dots),
+            *axes.plot(runs["population_loss"] / 4e9, "k:", label="$E/(10^9 d)$, the test of B.2"),
+        ]
+        axes.set(yscale="log", ylim=(1e-33, 1e3), xlabel="runs, in order of $E$")
+        axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, markerscale=2.5)
+    yield figure
+
+
+def threshold_against_d(groups: pd.DataFrame) -> Iterator[Figure]:
+    if groups.empty:
+        return
+    figure, (axes,) = style.grid(1, height=3.6)
+    d = groups["d"].to_numpy(float)
+    fine = np.geomspace(d.min() / 1.15 if d.min() > 1 else 1, d.max() * 1.15, 100)
+    handles = [
+        axes.plot(fine, [samples(x, 1) / x for x in fine], lw=1, **look)[0]
+        for samples, look in phase.THEORY
+    ]
+    theirs = pd.DataFrame(PAPER_ESTIMATES, index=["alpha_c", "ci_low", "ci_high"]).T
+    look = {"label": "the paper's fit, with its interval", "c": style.BLUE, "marker": "s", "ls": ""}
+    handles += phase.mark(axes, theirs.index.to_numpy() / 1.07, theirs, "alpha_c", "ci", look)
+    handles += phase.mark(axes, d * 1.07, groups, "alpha_c", "ci", phase.FITTED)
+    handles += phase.mark(axes, d, groups, "alpha_unique", "alpha_unique", phase.CERTIFIED)
+    axes.set(xscale="log", xlabel="input dimension, $d$", ylabel=r"threshold in $\alpha = n/d$")
+    axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
+    axes.set_xticks(d, [f"{x:g}" for x in d])
+    axes.xaxis.set_minor_locator(NullLocator())
+    style.explain(figure, handles)
+    yield figure
+
+
+def paper_figures(results: Results) -> dict[str, Iterable[Figure]]:
+    """Pages by figure name. A figure that the study has no runs for has no pages."""
+    groups, cells = in_papers_model(results.thresholds), results.cells
+    trained = groups["group"].isin(cells["group"])
+    gaussian, stopping = groups["teacher"] == "gaussian", groups["threshold"] > 0
+    single = gaussian & stopping & (groups["m_star"] == 1)
+    by_d = panels.deal(groups[single & trained])
+    return {
+        "figure_1": phase.phase_diagram(groups[gaussian & stopping & trained], cells),
+        "figure_b1": loss_curves(results, groups[gaussian & trained]),
+        "figure_b2": success_criteria(cells, by_d),
+        "figure_b3": sorted_losses(results, groups[gaussian & trained]),
+        "figure_b4": against_alpha.extrapolation(by_d, cells),
+        "figure_b5": phase.phase_diagram(groups[~gaussian & stopping], cells),
+        "figure_b6": [population.phase_portrait()],
+        "figure_b7": [population.eigenvalues()],
+        "threshold_against_d": threshold_against_d(groups[single].drop_duplicates("d")),
+    }

@@ -1,0 +1,64 @@
+"""A study's tables, as its figures and its summary read them."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qsweep.errors import QsweepError
+from qsweep.store import files, schemas
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def _open(self, reader: Any, name: str, **options: Any) -> Any:
+        path = self.folder / f"{name}.parquet"
+        try:
+            return reader(path, **options)
+        except (OSError, pa.ArrowException) as error:
+            raise QsweepError(
+                f"cannot read {path} ({error}); delete it and run snakemake to remake it"
+            ) from None
+
+    def about(self, name: str) -> dict[str, Any]:
+        """A table's metadata."""
+        return schemas.description(self._open(pq.read_schema, name))
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.about("runs")["settings"]["partial"])
+
+    def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
+        """A table as a DataFrame. `where` is a list of pyarrow filters."""
+        return self._open(pq.read_table, name, columns=columns, filters=where).to_pandas()
+
+    @functools.cached_property
+    def thresholds(self) -> pd.DataFrame:
+        return self.read("thresholds")
+
+    @functools.cached_property
+    def cells(self) -> pd.DataFrame:
+        return self.read("cells")
+
+    def write(self, name: str, schema: Any, rows: list[dict[str, Any]], settings: Any) -> Any:
+        table = pa.Table.from_pylist(rows, schemas.described(schema, settings))
+        with files.replacing(self.folder / f"{name}.parquet") as temporary:
+            pq.write_table(table, temporary)
+        return table
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV in which no text can pass for a spreadsheet formula."""
+
+    def as_text(cell: object) -> object:
+        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if formula else cell
+
+    safe = table.astype(object).map(as_text).rename(columns=as_text)
+    return str(safe.to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,40 @@
+"""Study folders that need no checkout."""
+
+from pathlib import Path
+
+from qsweep.errors import QsweepError
+from qsweep.store import files
+
+_SNAKEFILE = """\
+from qsweep.sweep.scaffold import shipped
+
+
+include: shipped("workflow/Snakefile")
+
+
+rule all:
+    default_target: True
+    input:
+        TARGETS,
+"""
+
+
+def shipped(name: str) -> Path:
+    """A file that comes with qsweep: inside an installed package, or at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    root = package / "shipped"
+    return (root if root.is_dir() else package.parents[1]) / name
+
+
+def init(folder: Path) -> list[Path]:
+    """Write a Snakefile, a config and the Slurm profile. Nothing is ever overwritten."""
+    contents = {folder / "Snakefile": _SNAKEFILE.encode()}
+    for name in ("config/config.yaml", "slurm/config.yaml"):
+        contents[folder / name] = shipped(name).read_bytes()
+    files.check_writable(folder)
+    for path in contents:
+        if path.exists():
+            raise QsweepError(f"{path} already exists; choose a folder without a study in it")
+    for path, data in contents.items():
+        files.write(path, data)
+    return list(contents)
