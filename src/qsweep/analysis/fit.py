@@ -9,12 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from statsmodels.regression.linear_model import OLS
 
-from qsweep.analysis.power_law import OK, TOO_FEW, fit_power_laws
+from qsweep.analysis.power_law import OK, TOO_FEW, ZERO_TIME, fit_power_laws
 from qsweep.analysis.settings import Fit
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
 
-ZERO_TIME = "recovered at time 0"
 _BATCH_ENTRIES = 2_000_000  # bounds the bootstrap's memory
 
 

@@ -15,6 +15,7 @@ OK = "ok"
 TOO_FEW = "too few points"
 NO_DIVERGENCE = "no divergence"
 AT_BOUND = "optimum at a bound"
+ZERO_TIME = "recovered at time 0"
 
 
 class PowerLaws(NamedTuple):

@@ -91,7 +91,11 @@ def _agreement(
     open_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
     predicted = runs[runs["group"].isin(thresholds.loc[thresholds["note"].isna(), "group"])]
     ended = predicted[predicted["outcome"].isin(["recovered", "overfit"])].dropna(subset="unique")
+    untrained = ended["final_time"] == 0
+    ended = ended[~untrained]
     odd = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
+    if untrained.any():
+        notes.append(f"It leaves out {untrained.sum():,} runs that start within the threshold.")
     parts = [
         f"Rounding left the smallest unique n open for {open_seeds} of {len(certificates):,} "
         f"certified seeds. Of {len(ended):,} runs that recovered or overfit and have a verdict, "
@@ -101,10 +105,10 @@ def _agreement(
         listed = odd.head(_MOST_LISTED).merge(certificates, on=["d", "m_star", "seed"])
         names = ["d", "m_star", "n", "seed", "outcome", "population_loss", "n_unique", "group"]
         parts += [
-            "A run is `recovered` without being unique if it passes within the threshold of the "
-            "teacher: it starts there, or the rival that it tends to is that close. It is `overfit` "
-            "though unique if a wrong matrix fits almost to rounding, so that leaving it would "
-            "take longer than the overfit test waits. Lower `threshold` to tell the first apart."
+            "A run is `recovered` without being unique if it tends to a "
+            "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
+            "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
+            "rounding, so that leaving it would take longer than the overfit test waits."
             + (f" The first {_MOST_LISTED} follow." if len(odd) > _MOST_LISTED else ""),
             markdown(names, listed[names].astype(object).map(show).to_numpy()),
         ]

@@ -4,12 +4,15 @@ The student is held as W = Bᵀ, with A = WᵀW and at most d rows. All sizes ar
 zeros to multiples of 4, which changes no result and spares the kernels their remainders.
 """
 
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep.engines.settings import MAX_STEPS, OUTCOMES, Training
+from qsweep.machine import require_memory
 from qsweep.model import losses
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
@@ -84,16 +87,18 @@ def padded(size: int) -> int:
     return -(-size // 4) * 4
 
 
+@functools.lru_cache(maxsize=256)
+def _layout(shapes: tuple[tuple[int, ...], ...]) -> list[int]:
+    return [0, *itertools.accumulate(-(-8 * math.prod(shape) // 64) * 64 for shape in shapes)]
+
+
 def allocate(*shapes: tuple[int, ...]) -> list[Array]:
     """Zeroed arrays, each starting on a cache line."""
-    sizes = [math.prod(shape) for shape in shapes]
-    block = np.zeros(sum(sizes) + 8 * (len(sizes) + 1))
-    start = -block.ctypes.data % 64 // 8
-    arrays = []
-    for shape, size in zip(shapes, sizes, strict=True):
-        arrays.append(block[start : start + size].reshape(shape))
-        start += -(-size // 8) * 8
-    return arrays
+    offsets = _layout(shapes)
+    require_memory(offsets[-1], "this run")
+    block = np.zeros(offsets[-1] + 64, np.uint8)
+    start = -block.ctypes.data % 64
+    return [np.ndarray(s, float, block, start + at) for s, at in zip(shapes, offsets, strict=False)]
 
 
 def _initial_factor(weights: Array) -> Array:

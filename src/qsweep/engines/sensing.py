@@ -19,6 +19,7 @@ from qsweep.engines import linalg, monitor
 from qsweep.engines.jit import helper
 from qsweep.engines.linalg import matmul
 from qsweep.engines.problem import Problem, Scratch, allocate, padded
+from qsweep.machine import require_memory
 from qsweep.model.losses import Array
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
@@ -36,6 +37,7 @@ class Sensing(NamedTuple):
 
 
 def _by_entry(p: Problem) -> Sensing | None:
+    require_memory(8 * 4 * (p.d * (p.d + 1) / 2) ** 2, "this run")
     rows, columns = np.tril_indices(p.d)
     size = len(rows)
     weights = np.where(rows == columns, 1.0, _ROOT2)

@@ -7,8 +7,8 @@ from typing import Any
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Run, Trainer
 from qsweep.errors import LearningRateWarning, QsweepError
+from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
-from qsweep.threads import blas_threads, is_big
 
 __all__ = ["Run", "train", "train_many"]
 

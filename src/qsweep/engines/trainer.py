@@ -41,7 +41,7 @@ class Run:
         """The final student's eigenvalues, largest first."""
         if not np.isfinite(self.student).all():
             return np.full(len(self.student), np.nan)
-        return np.linalg.eigvalsh(self.student)[::-1]
+        return np.linalg.eigvalsh(self.student)[::-1].astype(float)
 
 
 class Trainer:

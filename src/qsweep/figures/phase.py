@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from qsweep.analysis.power_law import ZERO_TIME
 from qsweep.figures import panels, style
 from qsweep.figures.panels import Panel
 from qsweep.model.losses import Array
@@ -20,7 +22,10 @@ from qsweep.theory.thresholds import paper_samples, statistical_dimension
 SHARE = ScalarMappable(Normalize(0, 1), sns.blend_palette(["white", "#5b9fd0"], as_cmap=True))
 _FAILED, _ALGEBRAIC, _EXPONENTIAL = "#ececec", "#fdf6dc", "#e0f1e8"
 
-THEORY = [
+# Estimates of the boundary between the phases, the most direct first.
+_MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_statistical"]
+
+THEORY: list[tuple[Any, dict[str, Any]]] = [
     (paper_samples, {"label": "the paper's threshold (A.16)", "color": style.INK, "ls": "-"}),
     (statistical_dimension, {"label": "statistical dimension", "color": style.INK, "ls": ":"}),
 ]
@@ -48,39 +53,51 @@ def mark(
     return [axes.errorbar(x, rows[value], errors, elinewidth=0.9, capsize=1.5, **look)]
 
 
-def _strip(axes: Any, x: float, width: float, cells: pd.DataFrame, d: int) -> None:
+def _strip(axes: Any, x: float, width: float, cells: pd.DataFrame, d: int, ceiling: float) -> None:
     """A column of cells, coloured by the share of seeds that recovered."""
     if cells.empty:
         return
     alpha = cells["alpha"].to_numpy()
-    edges = [alpha[0] - 0.5 / d, *(alpha[1:] + alpha[:-1]) / 2, alpha[-1] + 0.5 / d]
-    sides = [x - width / 2, x + width / 2]
-    axes.pcolormesh(sides, edges, cells[["recovered"]], cmap=SHARE.cmap, norm=SHARE.norm, zorder=2)
+    edges = np.array([alpha[0] - 0.5 / d, *(alpha[1:] + alpha[:-1]) / 2, alpha[-1] + 0.5 / d])
+    edges, sides = np.minimum(edges, ceiling), [x - width / 2, x + width / 2]
+    look = {"cmap": SHARE.cmap, "norm": SHARE.norm, "edgecolors": "face", "lw": 0.3, "zorder": 2}
+    axes.pcolormesh(sides, edges, cells[["recovered"]], **look)
     outline = {"fill": False, "ec": "0.6", "lw": 0.3, "zorder": 2}
     axes.bar(x, edges[-1] - edges[0], width, edges[0], **outline)
 
 
-def _label(axes: Any, x: float, y: float, text: str, colour: str, **options: Any) -> None:
-    box = {"fc": colour, "ec": "none", "alpha": 0.9, "pad": 1.5}
-    place = {"ha": "center", "va": "center", "transform": axes.transAxes} | options
-    axes.text(x, y, text, fontsize=8, bbox=box, zorder=6, **place)
+def _label(axes: Any, x: float, y: float, text: str, ha: str = "center") -> None:
+    axes.text(x, y, text, fontsize=8, ha=ha, va="center", transform=axes.transAxes, zorder=6)
 
 
-def _phases(axes: Any, x: Array, boundary: Array, exponential_from: float) -> None:
+def _phases(axes: Any, panel: Panel, x: Array) -> None:
     """Shade and name the phases, either side of the measured boundary."""
+    groups = panel.groups
+    boundary = groups[_MEASURES].astype(float).bfill(axis=1).iloc[:, 0].to_numpy()
     (left, right), top = axes.get_xlim(), axes.get_ylim()[1]
-    split = min(max(exponential_from, left), right)
+    full_rank = (groups["m_star"] >= groups["d"]).to_numpy()
+    if panel.variable == "m_star":
+        split = np.clip(groups["d"].iloc[0], left, right)
+    elif full_rank.all() or not full_rank.any():
+        split = left if full_rank.all() else right
+    else:
+        return
     edge = np.unique([left, split, right, *x])
     height = np.interp(edge, x, boundary)
-    axes.fill_between(edge, 0, height, color=_FAILED, lw=0)
-    axes.fill_between(edge, height, top, edge <= split, color=_ALGEBRAIC, lw=0)
-    axes.fill_between(edge, height, top, edge >= split, color=_EXPONENTIAL, lw=0)
     share = (split - left) / (right - left)
-    _label(axes, 0.7, 0.07, "no recovery", _FAILED)
+    # An orthonormal teacher of full rank is where the student starts.
+    trivial = (groups["status"] == ZERO_TIME).any()
+    end = split if trivial else right
+    axes.fill_between(edge, 0, height, edge <= end, color=_FAILED, lw=0)
+    axes.fill_between(edge, height, top, edge <= split, color=_ALGEBRAIC, lw=0)
+    axes.fill_between(edge, 0 if trivial else height, top, edge >= split, fc=_EXPONENTIAL, lw=0)
+    if end > left:
+        _label(axes, 0.6 * (end - left) / (right - left), 0.07, "no recovery")
     if share > 0:
-        _label(axes, share / 2, 0.93, r"recovery, $E \sim 1/t^2$", _ALGEBRAIC)
+        _label(axes, share / 2, 0.935, r"recovery, $E \sim 1/t^2$")
     if share < 1:
-        _label(axes, (1 + share) / 2, 0.93, "exponential\nrecovery", _EXPONENTIAL)
+        words = "$A(0) = A^*$:\nno training" if trivial else "exponential\nrecovery"
+        _label(axes, (1 + share) / 2, 0.935, words)
 
 
 def _positions(axes: Any, panel: Panel) -> tuple[Array, float]:
@@ -145,7 +162,7 @@ def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
             errors = np.nan_to_num(np.abs(ends - group[value]))[:, None]
             handles.append(axes.errorbar(group[value], y, xerr=errors, capsize=1.5, **look))
     if pd.isna(group["alpha_c"]):
-        _label(axes, 0.98, 0.2, rf"no fitted $\alpha_c$: {group['status']}", "white", ha="right")
+        _label(axes, 0.98, 0.2, rf"no fitted $\alpha_c$: {group['status']}", ha="right")
     axes.set(xlabel=style.ALPHA, ylabel="share of seeds that recover", ylim=(-0.03, 1.03))
     return handles
 
@@ -156,45 +173,26 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     groups = panel.groups
     x, width = _positions(axes, panel)
     own = cells[cells["group"].isin(groups["group"])]
-    limits = axes.get_xlim()
+    ceiling = 1.4 * groups[_MEASURES].max().max()
+    if groups[_MEASURES].isna().all(axis=1).any():  # nothing says where to look, so show all
+        ceiling = np.fmax(ceiling, 1.05 * own["alpha"].max())
+    # The strips stop short of the top, to leave room for the names of the phases.
+    axes.set(ylim=(0, np.nan_to_num(ceiling, nan=1.0) / 0.87), ylabel=style.ALPHA)
     for place, group in zip(x, groups.itertuples(), strict=True):
-        _strip(axes, place, width, own[own["group"] == group.group], group.d)
+        _strip(axes, place, width, own[own["group"] == group.group], group.d, ceiling)
     handles = _theory(axes, panel, x)
     handles += mark(axes, x, groups, "alpha_c", "ci", FITTED)
     handles += mark(axes, x, groups, "alpha_unique", "alpha_unique", CERTIFIED | {"zorder": 4})
     beyond_theory = groups["alpha_paper"].isna()
     if (beyond_theory | groups["alpha_c"].isna()).any():
         handles += mark(axes, x, groups, "alpha_half", "", HALF | {"zorder": 6})
-
-    measures = ["alpha_half", "alpha_c", "alpha_unique", "alpha_statistical"]
-    highest = groups[measures].max().max()
-    unresolved = groups[measures].isna().all(axis=1).any()
-    top = max(own["alpha"].max(), np.nan_to_num(highest)) * 1.1 if unresolved else 1.55 * highest
-    axes.set(xlim=limits, ylim=(0, top if top > 0 else 1), ylabel=style.ALPHA)
     if not beyond_theory.any():
-        boundary = groups[measures].bfill(axis=1).iloc[:, 0].to_numpy(float)
-        trivial = groups["status"].str.contains("time 0").to_numpy()
-        full_rank = (groups["m_star"] >= groups["d"]).to_numpy()
-        split = np.inf if not full_rank.any() else -np.inf
-        if panel.variable == "m_star":
-            split = groups["d"].iloc[0]
-        if panel.variable == "m_star" or full_rank.all() or not full_rank.any():
-            _phases(axes, x, boundary, split)
-        if trivial.any():
-            start = x[trivial][0] if panel.variable == "m_star" else x[trivial][0] - 0.5
-            end = limits[1] if trivial[-1] else x[trivial][-1] + 0.5
-            look = {"fc": "white", "ec": "0.75", "hatch": "///", "lw": 0, "zorder": 1.5}
-            handles.append(axes.axvspan(start, end, label="$A(0) = A^*$: nothing to learn", **look))
-            for text in list(axes.texts):
-                if text.get_text().startswith("exponential"):
-                    text.remove()
-                elif text.get_text() == "no recovery":
-                    text.set_x(0.4)
+        _phases(axes, panel, x)
     return handles
 
 
 def _colour_bar(figure: Figure, axes: list[Any]) -> None:
-    if any(type(item).__name__ == "QuadMesh" for one in axes for item in one.collections):
+    if any(isinstance(item, QuadMesh) for one in axes for item in one.collections):
         bar = figure.colorbar(SHARE, ax=axes, shrink=0.8, aspect=30, pad=0.015)
         bar.set_label("strips: share of seeds that recover")
         assert bar.solids is not None

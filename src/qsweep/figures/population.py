@@ -1,5 +1,7 @@
 """The paper's figures of the population flow, which need no runs: B.6 and B.7."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -23,7 +25,8 @@ def phase_portrait(d: int = 16, m_star: int = 1) -> Figure:
     logarithmic.set(xlabel=r"$\log_{10}\lambda$", ylabel=r"$\log_{10}\epsilon$")
     logarithmic.set(xlim=(-1.5, 0.2), ylim=(-3, 0.1))
 
-    for axes, scale in [(linear, np.asarray), (logarithmic, np.log10)]:
+    views: list[tuple[Any, Any]] = [(linear, np.asarray), (logarithmic, np.log10)]
+    for axes, scale in views:
         first, second = scale(system.nullclines(signal))
         handles = [
             *axes.plot(*scale(path.T), color=style.BLUE, lw=2, label="solution from (1, 1)"),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qsweep.errors import QsweepError
+from qsweep.machine import require_memory
 from qsweep.model import losses, sampling
 from qsweep.model.losses import Array
 from qsweep.model.settings import Distribution, Draw, Ensemble
@@ -94,6 +95,7 @@ class Instance:
 
     @classmethod
     def _from(cls, ensemble: Ensemble, n: int, seed: int) -> Self:
+        require_memory(8 * (n + ensemble.m_star + ensemble.width) * ensemble.d, "the instance")
         self = cls.__new__(cls)  # drawn arrays need no checks
         self.inputs = sampling.draw_inputs(ensemble, seed, n)
         self.teacher = sampling.draw_teacher(ensemble, seed)

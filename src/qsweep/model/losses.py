@@ -29,6 +29,6 @@ def population_weights(distribution: str, d: int) -> tuple[float, float]:
 def population_loss(difference: Array, distribution: str = "gaussian") -> float:
     """E = ½·E(xᵀDx)² for D = A − A*. Label noise is not part of it."""
     overall, diagonal = population_weights(distribution, len(difference))
-    squares = difference**2
-    squares[np.diag_indices_from(squares)] *= diagonal
-    return float(overall * (squares.sum() + np.trace(difference) ** 2 / 2))
+    entries = difference.diagonal()
+    squares = np.vdot(difference, difference) - (1 - diagonal) * (entries @ entries)
+    return float(overall * (max(squares, 0.0) + entries.sum() ** 2 / 2))

@@ -13,6 +13,7 @@ from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.model.settings import Model
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
+_SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}
 DEFAULT_FILE = Path("config/config.yaml")
 DEFAULT_SWEEPS = [
     {"d": [4, 8, 16, 32], "m_star": 1},
@@ -88,7 +89,7 @@ class Config(Section):
     def shared_settings(self) -> dict[str, Any]:
         """The `model` and `training` sections, flattened."""
         shared: dict[str, Any] = {}
-        for name, section in [("model", Model), ("training", Training)]:
+        for name, section in _SHARED.items():
             values = getattr(self, name) or {}
             section.check_keys(values, name)
             shared |= values
@@ -120,12 +121,12 @@ def parse_overrides(entries: Iterable[str]) -> dict[str, Any]:
 
 
 def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Later files and `overrides` win, key by key. With no file, config/config.yaml if it exists."""
+    """Later files and `overrides` win, key by key. With no file, the default one, if any."""
     paths = list(files) or [path for path in [DEFAULT_FILE] if path.exists()]
     values: dict[str, Any] = {}
     for layer in [*map(read_yaml, paths), overrides or {}]:
         values = _merge(values, layer)
-    for name, section in [("model", Model), ("training", Training)]:
+    for name, section in _SHARED.items():
         for key in values.keys() & section.model_fields.keys():
             raise QsweepError(f"'{key}' belongs under '{name}:', or in a sweep entry")
     return Config.parse(values)

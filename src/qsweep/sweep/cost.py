@@ -1,6 +1,5 @@
 """What a run or a certificate is expected to cost, on one core of about 45 GFLOP/s."""
 
-import os
 from statistics import NormalDist
 
 import numpy as np
@@ -29,7 +28,7 @@ def _descent_steps(subject: Subject, n: Array) -> Array:
     spread = 0.65 * np.sqrt(centre * (1 - fill)) + 0.5
     excess = n[:, None] / np.maximum(centre + spread * _QUANTILES, 1) - 1
     tail = 3000 * min(1e-5 / training.threshold, 1e30) ** 0.5
-    above = np.where(fill < 1, tail * (1 + 0.1 * excess**2), 100.0)
+    above = np.where(fill < 1, tail * ((1 - fill) ** 1.5 + 0.03), 100.0)
     times = np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6)
     return np.minimum(times / training.learning_rate, budget).mean(axis=1)
 
@@ -49,11 +48,11 @@ def seconds(subject: Subject, sizes: ArrayLike) -> Array:
     training = subject.training
     step = 3e-8 + 4 * n * d * max(min(subject.ensemble.width, d), 4) / 40e9
     if training.engine == "gd-exact":
-        return 5e-4 + step * _descent_steps(subject, n)
+        return 6e-4 + step * _descent_steps(subject, n)
     k = _unknowns(subject, n)
     flops = k**3 / 3 + 24 * k * k + 72 * d**3 + np.where(k == n, 2 * k * k * d + 24 * n * d * d, 0)
-    leaps = 45 * (6e-6 + flops / np.where(k < 200, 22e9, 28e9))
-    setup = 3e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0)
+    leaps = 45 * (6e-6 + flops / np.where(k < 200, 32e9, 30e9))
+    setup = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0)
     transient = min(1500, training.budget(d)) if training.engine == "gd" else 0
     return setup + leaps + transient * step
 
@@ -74,7 +73,3 @@ def memory_bytes(subject: Subject, n: int) -> float:
 def disk_bytes(subject: Subject) -> float:
     """One result's share of the store and the tables."""
     return 100.0 if subject.training is None else 2300.0 + 16 * subject.ensemble.d
-
-
-def machine_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

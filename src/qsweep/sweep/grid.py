@@ -104,7 +104,7 @@ class Sweep(Section):
 
 def width(value: object, d: int, key: str) -> object:
     """A width written as a fraction of d, like 0.5d, as a whole number. Others are left alone."""
-    match = re.fullmatch(r"(.*?)\s*\*?\s*d", value.strip().lower()) if isinstance(value, str) else 0
+    match = re.fullmatch(r"([^a-df-z]*?)[ *]*d", str(value).strip().lower())
     if not match:
         return value
     try:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from qsweep.errors import QsweepError
+from qsweep.machine import is_big, total_memory
 from qsweep.store.identity import Subject
 from qsweep.sweep import cost
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.study import Grid, Study
-from qsweep.threads import is_big
 
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
@@ -62,7 +62,7 @@ def check_memory(subject: Subject, n: int, limit_gb: float) -> None:
 def check_study_memory(study: Study, settings: Jobs) -> None:
     limit = settings.max_memory_gb
     if limit == "auto":
-        limit = 1000.0 if shutil.which("sbatch") else cost.machine_bytes() / 1e9
+        limit = 1000.0 if shutil.which("sbatch") else total_memory() / 1e9
     for subject, grid in study.work():
         check_memory(subject, int(grid.sizes[-1]), limit)
 

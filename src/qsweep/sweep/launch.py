@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.errors import QsweepError
+from qsweep.machine import available_cores
 from qsweep.store import files
 from qsweep.store.shelves import Store
 from qsweep.sweep import jobs
@@ -31,10 +32,6 @@ log = logging.getLogger("qsweep")
 
 FIGURES = ("extrapolation", "recovery", "final_loss")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def checked_study(config: Config) -> Study:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qsweep.engines.settings import OUTCOMES
+from qsweep.machine import available_cores
 from qsweep.store.shelves import Store
 from qsweep.sweep import cost, jobs
 from qsweep.sweep.config import Config
-from qsweep.sweep.launch import available_cores, checked_study
+from qsweep.sweep.launch import checked_study
 from qsweep.sweep.survey import survey
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.errors import QsweepError
+from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.store.arrays import to_integers
@@ -19,7 +20,6 @@ from qsweep.store.schemas import CURVE_VALUES
 from qsweep.store.shelves import Store
 from qsweep.sweep.jobs import Job
 from qsweep.theory.boundary import Boundary, BoundarySearch
-from qsweep.threads import blas_threads
 
 log = logging.getLogger("qsweep")
 
@@ -82,9 +82,10 @@ class Worker:
                 if (seed, n) in self._stored:
                     self.counts["already stored"] += 1
                 else:
-                    self._rows.append({"seed": seed, "n": n, **self._compute(seed, n)})
+                    row = {"seed": seed, "n": n, **self._compute(seed, n)}
+                    self._rows.append(row)
                     self._seeds_held.add(seed)
-                    self.counts[self._rows[-1].get("outcome", "certified seeds")] += 1
+                    self.counts[row.get("outcome", "certified seeds")] += 1
                 self._left -= 1
                 if self._due():
                     self._save("")

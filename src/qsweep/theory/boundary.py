@@ -1,5 +1,6 @@
 """A seed's smallest unique n. On nested data uniqueness is monotone in n, so it can be bisected."""
 
+import bisect
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -60,6 +61,6 @@ class BoundarySearch:
             aim = low + stride
         else:
             aim = max((low + high) / 2, high - stride) if low == 0 else (low + high) / 2
-        n = untried[min(np.searchsorted(untried, aim), len(untried) - 1)]
+        n = untried[min(bisect.bisect_left(untried, aim), len(untried) - 1)]
         verdicts[n] = certify(Instance._from(self._ensemble, n, self._seed)).unique
         return None

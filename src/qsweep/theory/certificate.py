@@ -15,13 +15,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 from scipy.linalg import lapack
 
 from qsweep.errors import QsweepError
+from qsweep.machine import blas_threads, require_memory
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array, quadratic_forms
-from qsweep.threads import blas_threads
 
 _RANK_CUT = 1e-12  # singular values below this share of the largest count as zero
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
@@ -174,7 +175,9 @@ class _Search:
                 return verdict
         return Certificate(None)
 
-    def _multipliers(self, chosen: Array, multipliers: Array, leverage: float) -> Certificate:
+    def _multipliers(
+        self, chosen: NDArray[np.intp], multipliers: Array, leverage: float
+    ) -> Certificate:
         """Check the multipliers, and restate them for the inputs as given."""
         points, rank = self.points[chosen], self.rank
         multipliers = multipliers / np.abs(multipliers).max()
@@ -221,5 +224,6 @@ def certify(instance: Instance) -> Certificate:
         raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
     if instance.noise.any():
         raise QsweepError("a certificate needs noise-free labels: the teacher does not fit these")
+    require_memory(8 * 4 * instance.n * min(instance.n, instance.d**2), "this certificate")
     with blas_threads(None if instance.n >= _THREADS_FROM else 1):
         return _Search(instance).decide()

@@ -48,7 +48,7 @@ def statistical_dimension(d: int, m_star: float) -> float:
     # The best τ, in radii, is the root of a rising function. Bisecting a range finds it to
     # 1e-9 and spares every worker and every DAG the import of scipy.optimize.
     x = 1e-9 * bisect.bisect(
-        range(10**9), 0, key=lambda k: r * 1e-9 * k - p * _semicircle_tail(1e-9 * k)[0]
+        range(10**9), 0.0, key=lambda k: r * 1e-9 * k - p * _semicircle_tail(1e-9 * k)[0]
     )
     return degrees_of_freedom(d, r) + 2 * (p + 1) * (r * x * x + p * _semicircle_tail(x)[1])
 

@@ -1,0 +1,47 @@
+"""This machine's cores and memory, and how many threads BLAS may use."""
+
+import contextlib
+import functools
+import os
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from qsweep.errors import QsweepError
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def total_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def require_memory(size: float, what: str) -> None:
+    if size > total_memory():
+        raise QsweepError(
+            f"{what} needs {size / 1e9:,.0f} GB of memory; "
+            f"this machine has {total_memory() / 1e9:,.0f} GB"
+        )
+
+
+def is_big(n: int, d: int) -> bool:
+    """Whether a run's matrix products are large enough to share between cores.
+
+    Smaller runs use one thread: more would be slower, and could change their last bits.
+    """
+    return n * d * d >= 4_000_000
+
+
+@functools.cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads(count: int | None) -> contextlib.AbstractContextManager[Any]:
+    """Limit BLAS to `count` threads; None leaves the user's own setting."""
+    return contextlib.nullcontext() if count is None else _controller().limit(limits=count)

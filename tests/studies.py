@@ -1,0 +1,90 @@
+"""Running studies in tests: in this process, or through the real commands."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from qsweep.store.shelves import Store
+from qsweep.sweep import jobs
+from qsweep.sweep.aggregate import aggregate
+from qsweep.sweep.config import Config
+from qsweep.sweep.grid import resolve
+from qsweep.sweep.survey import survey
+from qsweep.sweep.worker import Worker
+
+ROOT = Path(__file__).parents[1]
+SNAKEMAKE = [sys.executable, "-m", "snakemake"]
+
+
+def study_of(sweeps, **sections):
+    return resolve(Config.parse({"sweeps": sweeps, **sections}))[0]
+
+
+def pending_jobs(output, sweeps, **sections):
+    config = Config.parse({"sweeps": sweeps, **sections})
+    pending = survey(resolve(config)[0], Store(output)).pending
+    return jobs.pack(pending, config.jobs, 1) if pending else []
+
+
+def sweep(output, sweeps, **sections):
+    """Compute what is missing and write the tables. Returns how many runs were trained."""
+    counts = Counter()
+    for job in pending_jobs(output, sweeps, **sections):
+        worker = Worker(output, job)
+        worker.run()
+        counts += worker.counts
+    aggregate(study_of(sweeps, **sections), Store(output, repair=True), output)
+    return counts.total() - counts["certified seeds"] - counts["already stored"]
+
+
+def table(output, name="runs"):
+    frame = pd.read_parquet(Path(output) / f"{name}.parquet")
+    return frame.drop(columns="cpu_seconds", errors="ignore")
+
+
+def assert_same_tables(one, other, names=("runs", "curves", "certificates")):
+    for name in names:
+        pd.testing.assert_frame_equal(table(one, name), table(other, name), check_exact=True)
+
+
+def stored_keys(output):
+    """How often each run is in the store."""
+    keys = Counter()
+    for path in Path(output).glob("store/runs/*/*.parquet"):
+        rows = pd.read_parquet(path, columns=["seed", "n"])
+        keys.update((path.parent.name, *row) for row in rows.itertuples(index=False))
+    return keys
+
+
+def checkout(folder, config):
+    """A folder laid out like the repository's root, with `config` as its default."""
+    (folder / "config").mkdir(parents=True, exist_ok=True)
+    for name in ("Snakefile", "workflow", "slurm"):
+        if not (folder / name).exists():
+            (folder / name).symlink_to(ROOT / name)
+    (folder / "config/config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    return folder
+
+
+def run(command, folder, ok=True, env=None, timeout=600):
+    """The command's output, both streams together."""
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=timeout,
+    )
+    assert (done.returncode == 0) == ok, done.stdout[-6000:]
+    return done.stdout
+
+
+def snakemake(folder, *arguments, **options):
+    return run([*SNAKEMAKE, *arguments], folder, **options)

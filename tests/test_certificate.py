@@ -1,0 +1,131 @@
+import warnings
+
+import cvxpy
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qsweep import Instance, QsweepError, certify
+from qsweep.model.settings import Ensemble
+from qsweep.theory.boundary import BoundarySearch
+
+
+def complement(teacher):
+    values, vectors = np.linalg.eigh(teacher)
+    return vectors[:, values <= 1e-10 * values[-1]]
+
+
+def checked_verdict(instance):
+    """The verdict, after checking its witness as a user would."""
+    proof, x, teacher = certify(instance), instance.inputs, instance.teacher
+    if proof.unique is False:
+        change = proof.rival - teacher
+        assert (
+            np.abs(((x @ change) * x).sum(axis=1)).max()
+            <= 1e-8 * np.abs(change).max() * (x**2).sum(axis=1).max()
+        )
+        assert np.linalg.eigvalsh(proof.rival)[0] >= -1e-12 * np.abs(proof.rival).max()
+        assert np.abs(change).max() > 1e-9 * np.abs(teacher).max()
+    elif proof.multipliers is not None:
+        dual, v = x.T @ (proof.multipliers[:, None] * x), complement(teacher)
+        assert np.abs(dual @ teacher).max() <= 1e-9 * np.abs(dual).max() * np.abs(teacher).max()
+        assert np.linalg.eigvalsh(v.T @ dual @ v)[0] > 0
+    elif proof.unique:
+        lifted = np.array([np.outer(row, row).ravel() for row in x])
+        assert np.linalg.matrix_rank(lifted) == instance.d * (instance.d + 1) // 2
+    return proof.unique
+
+
+def cvxpy_verdict(instance):
+    """By the most trace that a fit can put outside the teacher's range. None if unclear."""
+    x, v = instance.inputs, complement(instance.teacher)
+    fit = cvxpy.Variable((instance.d, instance.d), PSD=True)
+    fits = cvxpy.sum(cvxpy.multiply(x @ fit, x), axis=1) == instance.labels
+    problem = cvxpy.Problem(cvxpy.Maximize(cvxpy.trace(v.T @ fit @ v)), [fits])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            problem.solve("CLARABEL")
+    except cvxpy.SolverError:
+        return None
+    return None if 3e-4 < problem.value < 3e-3 else bool(problem.value < 1e-3)
+
+
+def test_verdicts_agree_with_cvxpy():
+    cells = [
+        (4, 1, 6),
+        (6, 2, 14),
+        (8, 1, 13),
+        (8, 1, 16),
+        (8, 4, 30),
+        (12, 1, 23),
+        (16, 1, 33),
+        (16, 2, 51),
+    ]
+    instances = [Instance.draw(*cell, seed) for cell in cells for seed in range(30)]
+    pairs = [(checked_verdict(instance), cvxpy_verdict(instance)) for instance in instances]
+    clear = [pair for pair in pairs if pair[1] is not None]
+    assert len(clear) >= 200
+    assert 60 < sum(ours for ours, _ in clear) < len(clear) - 60
+    assert all(ours == theirs for ours, theirs in clear)
+
+
+@settings(max_examples=200)
+@given(st.integers(1, 9), st.integers(1, 11), st.integers(1, 50), st.integers(0, 999))
+def test_every_generic_instance_gets_a_valid_witness(d, m_star, n, seed):
+    verdict, rank = checked_verdict(Instance.draw(d, m_star, n, seed)), min(d, m_star)
+    assert verdict is not None
+    if n >= d * (d + 1) // 2:
+        assert verdict
+    elif n <= d * rank - rank * (rank - 1) // 2:
+        assert not verdict
+
+
+@pytest.mark.parametrize("n", [3, 8, 12, 16])
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_add_nothing_change_nothing(n, seed):
+    plain = Instance.draw(6, 1, n, seed)
+    x = plain.inputs
+    padded = np.vstack(
+        [np.zeros((2, 6)), x, -3 * x[:2], x, x * 10.0 ** np.linspace(-3, 3, n)[:, None]]
+    )
+    assert checked_verdict(Instance(padded, plain.teacher)) is checked_verdict(plain)
+
+
+def test_degenerate_data():
+    x = np.random.default_rng(0).normal(size=(30, 4))
+    rank_one = np.diag([1.0, 0, 0, 0])
+    assert checked_verdict(Instance(np.zeros((3, 4)), rank_one)) is False
+    assert checked_verdict(Instance(np.zeros((3, 4)), np.eye(4))) is False
+    assert checked_verdict(Instance(x * [1, 1, 1, 0], rank_one)) is False
+    assert checked_verdict(Instance(np.sign(x), np.eye(4))) is False
+    assert checked_verdict(Instance(np.eye(4), rank_one)) is True
+    assert checked_verdict(Instance(np.eye(4), np.diag([1.0, 1, 0, 0]))) is False
+    assert checked_verdict(Instance(x[:4], np.zeros((4, 4)))) is True
+    assert checked_verdict(Instance(x[:3], np.zeros((4, 4)))) is False
+
+
+def test_noise_is_refused():
+    with pytest.raises(QsweepError, match="noise-free"):
+        certify(Instance.draw(3, 1, 9, label_noise=0.1))
+
+
+@pytest.mark.parametrize(("d", "m_star"), [(1, 1), (5, 1), (7, 3), (4, 6)])
+def test_bisection_finds_the_smallest_unique_n_even_if_resumed(d, m_star):
+    for seed in range(8):
+        search = BoundarySearch(Ensemble(d=d, m_star=m_star), seed)
+        while (boundary := search.advance()) is None:
+            saved, search = search.snapshot(), BoundarySearch(Ensemble(d=d, m_star=m_star), seed)
+            search.restore(saved)
+        verdicts = [certify(Instance.draw(d, m_star, n, seed)).unique for n in range(1, 30)]
+        assert verdicts == sorted(verdicts)
+        assert boundary == (verdicts.index(True), verdicts.index(True) + 1)
+
+
+@pytest.mark.parametrize(
+    "model", [{"teacher": "orthonormal"}, {"inputs": "sphere"}, {"spectrum": [5, 1]}]
+)
+def test_models_that_share_certificates_have_equal_verdicts(model):
+    for seed in range(20):
+        plain, varied = Instance.draw(6, 2, 14, seed), Instance.draw(6, 2, 14, seed, **model)
+        assert certify(plain).unique == certify(varied).unique
