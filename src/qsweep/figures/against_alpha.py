@@ -59,6 +59,9 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         for axis in (inset.xaxis, inset.yaxis):
             axis.set_minor_locator(NullLocator())
             axis.set_major_locator(LogLocator(numticks=4))
+        low, high = inset.get_xlim()
+        inset.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,)))
+        inset.xaxis.set_major_formatter("{x:g}")
     return [
         style.key("median over all seeds", marker="o", ls="none"),
         style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"),

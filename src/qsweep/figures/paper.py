@@ -15,9 +15,10 @@ from qsweep.store.results import Results
 _FLOOR = 1e-16  # where B.1 stops showing a loss
 
 
-def _mean_log_curve(curves: pd.DataFrame) -> tuple[pd.Index, pd.Series]:
+def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Series]:
     """exp(mean log E) over seeds. A run that has ended keeps its last loss."""
     table = curves.pivot(index="time", columns="seed", values="population_loss")
+    table = table.reindex(table.index.union([end]))
     logs = np.log(table.clip(lower=_FLOOR / 100))
     logs.index = np.log(logs.index)
     return table.index, np.exp(logs.interpolate("index").mean(axis=1))
@@ -32,12 +33,13 @@ def loss_curves(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
     for axes, group in zip(cells, groups.itertuples(), strict=True):
         wanted = [("group", "==", group.group), ("time", ">", 0)]
         curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
+        end = group.max_steps * group.learning_rate
         colours = style.ordered_colours(curves["alpha"].nunique())
         for colour, (alpha, rows) in zip(colours, curves.groupby("alpha"), strict=True):
             runs = [run[["time", "population_loss"]].to_numpy() for _, run in rows.groupby("seed")]
             axes.add_collection(LineCollection(runs, color=colour, lw=0.3, alpha=0.12))
-            axes.loglog(*_mean_log_curve(rows), color=colour, lw=1.8, label=f"{alpha:g}", zorder=3)
-        end = group.max_steps * group.learning_rate
+            mean = _mean_log_curve(rows, end)
+            axes.loglog(*mean, color=colour, lw=1.8, label=f"{alpha:g}", zorder=3)
         guide = np.array([1.0, end])
         axes.plot(guide, 0.05 / guide**2, "k:", zorder=4)
         axes.legend(title=r"$\alpha$", loc="lower left")
@@ -72,14 +74,14 @@ def sorted_losses(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
     for axes, group in zip(cells, groups.itertuples(), strict=True):
         wanted = [("group", "==", group.group), ("n", "==", 7)]
         runs = results.read("runs", ["train_loss", "population_loss"], wanted)
-        runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-32)
+        runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-24)
         dots = {"ls": "none", "ms": 2, "mew": 0}
         handles = [
             *axes.plot(runs["population_loss"], "o", c=style.BLUE, label="population, $E$", **dots),
             *axes.plot(runs["train_loss"], "s", c=style.ORANGE, label="training, $E_n$", **dots),
             *axes.plot(runs["population_loss"] / 4e9, "k:", label="$E/(10^9 d)$, the test of B.2"),
         ]
-        axes.set(yscale="log", ylim=(1e-33, 1e3), xlabel="runs, in order of $E$")
+        axes.set(yscale="log", ylim=(1e-25, 1e3), xlabel="runs, in order of $E$")
         axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
     figure.legend(handles=handles, loc="outside lower center", ncols=3, markerscale=2.5)
     yield figure

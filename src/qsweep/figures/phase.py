@@ -11,6 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from qsweep.analysis.power_law import ZERO_TIME
@@ -184,10 +185,13 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     handles += mark(axes, x, groups, "alpha_c", "ci", FITTED)
     handles += mark(axes, x, groups, "alpha_unique", "alpha_unique", CERTIFIED | {"zorder": 4})
     beyond_theory = groups["alpha_paper"].isna()
-    if (beyond_theory | groups["alpha_c"].isna()).any():
+    unfitted = groups["alpha_c"].isna() & (groups["status"] != ZERO_TIME)
+    if (beyond_theory | unfitted).any():
         handles += mark(axes, x, groups, "alpha_half", "", HALF | {"zorder": 6})
     if not beyond_theory.any():
         _phases(axes, panel, x)
+        if groups["alpha_half"].notna().any():
+            handles.append(Patch(fc=_FAILED, label="fewer than half of the seeds recover"))
     return handles
 
 

@@ -63,6 +63,7 @@ class Worker:
             self._stopping = True
 
         previous = {s: signal.signal(s, stop) for s in (signal.SIGTERM, signal.SIGINT)}
+        log.info("started, with %d to do in about %.0f s", self._left, self._job.seconds)
         try:
             with blas_threads(threads):
                 for settings, seeds, sizes in self._job.parts:

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv/.has-run
+	$(BIN)/snakemake --cores $(CORES)
+
+test: .venv/.has-test
+	$(BIN)/python -m pytest
+
+lint: .venv/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/.has-%
+.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.$(if $(filter run,$*),,[$*])'
+	touch $@

@@ -1,0 +1,1 @@
+"""qsweep beside its peers. Run `make bench`, or `python -m benchmarks SECTION…`."""

@@ -1,0 +1,44 @@
+"""Run each section in a process of its own, on one thread, and print Markdown."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+SECTIONS = ["exact", "stiff", "leaping", "certificate", "large", "study", "scale"]
+WHOLE_MACHINE = {"study", "scale"}
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JAX_ENABLE_X64": "1",
+    "JAX_PLATFORMS": "cpu",
+    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
+}
+
+
+def pin():
+    """JAX has no switch that makes it keep to one thread, so confine the process to one core."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def main(names):
+    if unknown := set(names) - set(SECTIONS):
+        sys.exit(f"unknown section {unknown.pop()!r}; the sections are {', '.join(SECTIONS)}")
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    models = [line.split(": ")[1] for line in lines if line.startswith("model name")]
+    print(f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores", flush=True)
+    subprocess.run([sys.executable, "-c", "import qsweep.engines.kernels"], check=True)
+    for name in names or SECTIONS:
+        subprocess.run(
+            [sys.executable, "-u", "-m", f"benchmarks.{name}"],
+            env=os.environ | ONE_THREAD,
+            preexec_fn=None if name in WHOLE_MACHINE else pin,
+            check=True,
+        )
+
+
+main(sys.argv[1:])

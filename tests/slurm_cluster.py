@@ -1,0 +1,127 @@
+"""A one-node Slurm for tests: private files, and daemons that listen on loopback only."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+PATH = f"{os.environ['PATH']}:/usr/sbin"
+
+
+def why_unavailable():
+    for program in ("slurmctld", "slurmd", "sbatch", "munged"):
+        if not shutil.which(program, path=PATH):
+            return f"{program} is not installed"
+    if os.geteuid() != 0:
+        return "slurmd must run as root"
+    # Slurm binds to the address of the host's name.
+    entries = [line.split("#")[0].split() for line in Path("/etc/hosts").read_text().splitlines()]
+    addresses = [entry[0] for entry in entries if socket.gethostname() in entry[1:]]
+    if addresses[:1] != ["127.0.0.1"]:
+        return "/etc/hosts does not map this host's name to 127.0.0.1"
+    return None
+
+
+def _free_ports():
+    with socket.socket() as first, socket.socket() as second:
+        for listener in (first, second):
+            listener.bind(("127.0.0.1", 0))
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+def wait_for(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+    return result
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder / 'bin'}:{PATH}"}
+
+    def ask(self, *command):
+        """The words that a Slurm command prints."""
+        done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
+        return done.stdout.split()
+
+    def configure(self):
+        folder, host = self.folder, socket.gethostname().split(".")[0]
+        controller, node = _free_ports()
+        settings = {
+            "ClusterName": "test",
+            "SlurmUser": "root",
+            "SlurmctldHost": f"{host}(127.0.0.1)",
+            "SlurmctldPort": controller,
+            "SlurmdPort": node,
+            "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
+            "AuthInfo": f"socket={folder / 'munge.socket'}",
+            "StateSaveLocation": folder / "state",
+            "SlurmdSpoolDir": folder / "spool",
+            "SlurmctldPidFile": folder / "slurmctld.pid",
+            "SlurmdPidFile": folder / "slurmd.pid",
+            "ProctrackType": "proctrack/linuxproc",
+            "SelectType": "select/cons_tres",
+            "SelectTypeParameters": "CR_CPU",
+            "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
+            "SlurmdParameters": "config_overrides",
+            "MailProg": "/bin/true",
+            "MinJobAge": 3600,
+            "KillWait": 10,
+            "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000",
+            "PartitionName": "test Nodes=ALL Default=YES State=UP",
+        }
+        (folder / "slurm.conf").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        for name in ("state", "spool", "bin"):
+            (folder / name).mkdir()
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        (folder / "munge.key").chmod(0o600)
+        # Snakemake calls srun without SLURM_CONF, which a real cluster does not need.
+        restore = f"export SLURM_CONF={shlex.quote(self.env['SLURM_CONF'])}"
+        (folder / "bin/srun").write_text(
+            f'#!/bin/sh\n{restore}\nexec {shutil.which("srun")} "$@"\n'
+        )
+        (folder / "bin/srun").chmod(0o755)
+
+    @contextlib.contextmanager
+    def daemon(self, *command):
+        with (self.folder / f"{command[0]}.log").open("w") as log:
+            process = subprocess.Popen(command, env=os.environ | self.env, stdout=log, stderr=log)
+        try:
+            yield
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+@contextlib.contextmanager
+def running_cluster():
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
+        folder.chmod(0o755)
+        cluster = Cluster(folder)
+        cluster.configure()
+        files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
+        munge = ["munged", "-F", "--origin=127.0.0.1", f"--socket={folder}/munge.socket", *files]
+        stack.enter_context(cluster.daemon(*munge))
+        wait_for((folder / "munge.socket").exists, "munged")
+        stack.enter_context(cluster.daemon("slurmctld", "-D"))
+        wait_for(lambda: "UP" in cluster.ask("scontrol", "ping"), "slurmctld")
+        stack.enter_context(cluster.daemon("slurmd", "-D"))
+        wait_for(lambda: cluster.ask("sinfo", "-h", "-o", "%T") == ["idle"], "an idle node")
+        try:
+            yield cluster
+        finally:
+            for job in cluster.ask("squeue", "-h", "-o", "%A"):
+                cluster.ask("scancel", job)
+            wait_for(lambda: not cluster.ask("squeue", "-h"), "the queue to empty")

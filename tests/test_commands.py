@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from studies import sweep, table
+
+from qsweep.store.results import Results
+
+GRID = {"d": 4, "m_star": [1, 2], "seeds": 10}
+
+
+def test_train_gives_that_row_of_a_sweep(command):
+    sweep(Path("out"), {"d": 8, "alpha": [2, 3], "seeds": 2, "m": "0.5d"})
+    row = table("out").query("n == 24 and seed == 1").iloc[0]
+    flags = ["--d", 8, "--m-star", 1, "--alpha", 3, "--seed", 1, "--m", "0.5d"]
+    single = json.loads(command("train", *flags, "--format", "json"))
+    for name in ("outcome", "time", "train_loss", "population_loss", "unique", "m", "max_steps"):
+        assert single[name] == row[name]
+    assert "stable_learning_rate" in command("train", *flags, "--learning-rate", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["train", "--d", "4.5", "--n", 3], "d: must be a whole number"),
+        (["train", "--d", 4], "give the sample size"),
+        (["train", "--d", 4, "--n", 9, "--seed", -1], "seed"),
+        (["plan", "nowhere.yaml"], "cannot read nowhere.yaml"),
+        (["status", "--config", "jobs.minuts=3"], "did you mean 'minutes'"),
+        (["preview"], "nothing has finished"),
+        (["fit", "nowhere.csv"], "cannot read"),
+        (["fit", "t.csv", "--confidence", 95], "confidence: must be less than 1"),
+    ],
+)
+def test_mistakes_are_short_messages(command, arguments, words):
+    assert words in command(*arguments, ok=False)
+    assert not list(Path().iterdir())
+
+
+def test_plan_status_and_preview_of_a_half_done_sweep(command):
+    Path("s.yaml").write_text(yaml.safe_dump({"sweeps": [GRID | {"seeds": 20}, {"d": 5}]}))
+    assert "(0 stored)" in command("plan", "s.yaml")
+    done = sweep(Path("results"), GRID)
+    assert f"({done} stored)" in command("plan", "s.yaml")
+    status = command("status", "s.yaml")
+    assert f"{done} done" in status
+    assert f"{(table('results')['outcome'] == 'recovered').sum()} recovered" in status
+
+    command("preview", "s.yaml")
+    assert len(table("results/partial")) == done
+    assert Results(Path("results/partial")).partial
+    assert "PARTIAL" in Path("results/partial/summary.md").read_text()
+    assert Path("results/partial/phase_diagram.pdf").exists()
+
+
+def test_fit_reads_a_studys_own_runs(command):
+    sweep(Path("results"), GRID | {"engine": ["gd", "flow"]})
+    records = json.loads(command("fit", "results/runs.parquet", "--format", "json"))
+    assert [(r["m_star"], r["status"]) for r in records] == [(1, "ok")] * 2 + [(2, "ok")] * 2
+
+
+def test_init_overwrites_nothing(command):
+    command("init", "s")
+    Path("s/config/config.yaml").write_text("mine")
+    assert "already exists" in command("init", "s", ok=False)
+    assert Path("s/config/config.yaml").read_text() == "mine"

@@ -1,0 +1,21 @@
+"""The built wheel, used away from the checkout."""
+
+import sys
+
+from studies import ROOT, run, snakemake
+
+
+def test_a_wheel_makes_a_study_that_needs_no_checkout(tmp_path):
+    python = [sys.executable, "-m"]
+    run([*python, "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], tmp_path)
+    (wheel,) = tmp_path.glob("*.whl")
+    run([*python, "pip", "install", "--no-deps", "--no-index", "--target", "site", wheel], tmp_path)
+    env = {"PYTHONPATH": str(tmp_path / "site")}
+    where = "from qsweep.sweep.scaffold import shipped; print(shipped('workflow'))"
+    assert run([sys.executable, "-c", where], tmp_path, env=env).startswith(str(tmp_path))
+
+    run([tmp_path / "site/bin/qsweep", "init", "s"], tmp_path, env=env)
+    assert (tmp_path / "s/slurm/config.yaml").exists()
+    small = "sweeps={d: 3, m_star: [1, 2], seeds: 10}"
+    snakemake(tmp_path / "s", "--cores", "2", "--config", small, env=env)
+    assert (tmp_path / "s/results/phase_diagram.pdf").read_bytes().startswith(b"%PDF")

@@ -1,0 +1,265 @@
+"""Incremental sweeps, checkpoints and faults, without Snakemake."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from studies import ROOT, assert_same_tables, pending_jobs, stored_keys, study_of, sweep, table
+
+import qsweep
+from qsweep import QsweepError
+from qsweep.store import schemas
+from qsweep.store.shelves import Store
+from qsweep.sweep import aggregate, jobs
+from qsweep.sweep.config import load_config
+from qsweep.sweep.worker import Worker
+
+SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
+# One run of about a second, which only a checkpoint can split.
+LONG = {"d": 8, "n": 24, "seeds": 1, "engine": "gd-exact", "threshold": 0, "max_steps": 6e6}
+OFTEN = {"jobs": {"checkpoint_seconds": 0.05}}
+
+
+@pytest.mark.parametrize(
+    ("more", "new"),
+    [({"seeds": 5}, 4), ({"n": [6, 9, 12]}, 3), ({"d": [4, 5]}, 6), ({"m_star": [1, 2]}, 6)],
+)
+def test_growing_a_grid_computes_only_the_new_runs(tmp_path, more, new):
+    assert sweep(tmp_path / "a", SMALL) == 6
+    assert sweep(tmp_path / "a", SMALL | more) == new
+    assert sweep(tmp_path / "b", SMALL | more) == 6 + new
+    assert_same_tables(tmp_path / "a", tmp_path / "b")
+    assert sweep(tmp_path / "a", SMALL) == 0
+    assert sorted(zip(table(tmp_path / "a")["seed"], table(tmp_path / "a")["n"], strict=True)) == [
+        (seed, n) for seed in range(3) for n in (6, 12)
+    ]
+
+
+CHANGES = {
+    "teacher": "orthonormal", "teacher_scale": 2, "spectrum": [2], "spectrum_exponent": 1,
+    "inputs": "sphere", "label_noise": 0.1, "m": 2, "init": "gaussian", "init_scale": 0.1,
+    "engine": "flow", "learning_rate": 0.002, "threshold": 1e-4, "max_steps": 1000,
+    "weight_decay": 0.1,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [field.name for field in schemas.SETTINGS[2:]])
+def test_a_changed_setting_never_serves_old_runs_and_changing_back_finds_them(tmp_path, name):
+    sweep(tmp_path, SMALL)
+    before = table(tmp_path)
+    assert sweep(tmp_path, SMALL | {name: CHANGES[name]}) == 6
+    after = table(tmp_path)
+    assert not after[name].equals(before[name])
+    assert not after["population_loss"].equals(before["population_loss"])
+    assert sweep(tmp_path, SMALL) == 0
+    pd.testing.assert_frame_equal(table(tmp_path), before)
+
+
+def test_rows_equal_the_python_interface_however_they_are_packed(tmp_path, monkeypatch):
+    grid = {"d": 5, "m_star": 2, "n": [9, 12, 20], "seeds": [0, 3, 2**62]}
+    sweep(tmp_path / "one", grid)
+    monkeypatch.setattr(aggregate, "WINDOW_ROWS", 4)
+    sweep(tmp_path / "many", grid, jobs={"minutes": 1e-5})
+    assert len(list((tmp_path / "many").glob("store/runs/*/*"))) > 4
+    assert_same_tables(tmp_path / "one", tmp_path / "many")
+    curves = table(tmp_path / "one", "curves")
+    for row in table(tmp_path / "one").itertuples():
+        instance = qsweep.Instance.draw(5, 2, row.n, row.seed)
+        run = qsweep.train(instance)
+        assert (row.outcome, row.final_time, row.train_loss) == (
+            run.outcome,
+            run.final_time,
+            run.train_loss,
+        )
+        assert np.isnan(row.time) == (run.time is None)
+        assert row.unique == qsweep.certify(instance).unique
+        assert np.array_equal(row.final_spectrum, run.spectrum)
+        own = curves[(curves["n"] == row.n) & (curves["seed"] == row.seed)]
+        assert np.array_equal(own[schemas.CURVE_VALUES], run.curve)
+
+
+def test_certificates_alone_and_none_at_all(tmp_path):
+    grids = [
+        {"d": 6, "train": False, "seeds": 4},
+        SMALL | {"certify": False},
+        SMALL | {"label_noise": 1},
+    ]
+    assert sweep(tmp_path, grids) == 12
+    assert table(tmp_path, "certificates")["d"].tolist() == [6] * 4
+    assert table(tmp_path)["unique"].isna().all()
+
+
+def test_tables_describe_themselves(tmp_path):
+    sweep(tmp_path, SMALL)
+    for path in [*tmp_path.glob("*.parquet"), *tmp_path.glob("store/*/*/*.parquet")]:
+        about = json.loads(pq.read_schema(path).metadata[b"qsweep"])
+        assert about["format_version"] == 1
+        assert about["packages"]["numpy"] == np.__version__
+        assert '"m_star": 1' in json.dumps(about["settings"])
+
+
+def test_one_bad_run_does_not_fail_its_job(tmp_path, monkeypatch):
+    from qsweep.engines.trainer import Trainer
+
+    advance = Trainer.advance
+
+    def fragile(self):
+        if "n = 6," in self.position():
+            raise np.linalg.LinAlgError("no convergence")
+        return advance(self)
+
+    monkeypatch.setattr(Trainer, "advance", fragile)
+    sweep(tmp_path, SMALL)
+    assert table(tmp_path)["outcome"].tolist() == ["unfinished", "recovered"] * 3
+
+
+def interrupt(output):
+    """Start the LONG run and send this process SIGTERM once it has a checkpoint."""
+
+    def watch():
+        while not list(output.glob("store/checkpoints/*/*.state")):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    (job,) = pending_jobs(output, LONG, **OFTEN)
+    threading.Thread(target=watch, daemon=True).start()
+    with pytest.raises(QsweepError, match="saved"):
+        Worker(output, job).run()
+    return next(output.glob("store/checkpoints/*/*.state"))
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    output = tmp_path_factory.mktemp("undisturbed")
+    sweep(output, LONG)
+    return output
+
+
+def test_a_run_stopped_by_sigterm_resumes_bit_for_bit(tmp_path, undisturbed, caplog):
+    caplog.set_level("INFO", "qsweep")
+    checkpoint = interrupt(tmp_path)
+    sweep(tmp_path, LONG, **OFTEN)
+    assert "resuming seed 0" in caplog.text
+    assert "seed 0 is at n = 24, t = " in caplog.text
+    assert not checkpoint.exists()
+    assert_same_tables(tmp_path, undisturbed)
+
+
+def test_a_damaged_checkpoint_is_set_aside(tmp_path, undisturbed, caplog):
+    checkpoint = interrupt(tmp_path)
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
+    sweep(tmp_path, LONG)
+    assert f"{checkpoint} is damaged" in caplog.text
+    assert_same_tables(tmp_path, undisturbed)
+
+
+def test_two_workers_on_one_job(tmp_path, undisturbed):
+    jobs.write_plan(tmp_path / "plan.zip", pending_jobs(tmp_path, LONG, **OFTEN))
+    command = [
+        sys.executable,
+        "-m",
+        "qsweep",
+        "stage",
+        "--log",
+        "log",
+        "train",
+        ".",
+        "plan.zip",
+        "1",
+        "1",
+    ]
+    workers = [subprocess.Popen(command, cwd=tmp_path) for _ in range(2)]
+    assert [worker.wait(300) for worker in workers] == [0, 0]
+    assert sweep(tmp_path, LONG) == 0
+    assert_same_tables(tmp_path, undisturbed)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:500] + bytes([b[500] ^ 1]) + b[501:]],
+    ids=["truncated", "empty", "one bit"],
+)
+def test_a_damaged_shard_is_named_set_aside_and_recomputed(tmp_path, damage, caplog):
+    grid = SMALL | {"m_star": [1, 2]}
+    sweep(tmp_path, grid)
+    before, shard = table(tmp_path), next(tmp_path.glob("store/runs/*/*.parquet"))
+    shard.write_bytes(damaged := damage(shard.read_bytes()))
+    assert sweep(tmp_path, grid) == 6
+    assert f"{shard} is damaged" in caplog.text
+    assert [path.read_bytes() for path in tmp_path.glob("store/damaged/*")] == [damaged]
+    pd.testing.assert_frame_equal(table(tmp_path), before)
+
+
+def test_a_damaged_format_marker_is_replaced(tmp_path):
+    sweep(tmp_path, SMALL)
+    (tmp_path / "store/format.json").write_text('{"form')
+    assert sweep(tmp_path, SMALL | {"seeds": 4}) == 2
+    assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 1}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+@pytest.mark.parametrize("grid", [SMALL, SMALL | {"seeds": 4}], ids=["tables", "store"])
+def test_a_failed_write_is_a_clear_error_and_harms_nothing(tmp_path, monkeypatch, code, grid):
+    def fail(_):
+        raise OSError(code, os.strerror(code))
+
+    sweep(tmp_path, SMALL)
+    before = contents(tmp_path)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(QsweepError, match=f"cannot write .*{os.strerror(code)}"):
+        sweep(tmp_path, grid)
+    assert contents(tmp_path) == before
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(schemas, "FORMAT_VERSION", 2)
+        sweep(tmp_path, SMALL)
+    before = contents(tmp_path)
+    with pytest.raises(QsweepError, match=r"format 2.*Upgrade"):
+        Store(tmp_path)
+    assert contents(tmp_path) == before
+    (tmp_path / "store/format.json").unlink()
+    with pytest.raises(QsweepError, match="format 2"):
+        sweep(tmp_path, SMALL)
+
+
+def test_missing_runs_are_not_passed_over(tmp_path):
+    sweep(tmp_path, SMALL)
+    with pytest.raises(QsweepError, match="missing"):
+        aggregate.aggregate(study_of(SMALL | {"seeds": 4}), Store(tmp_path), tmp_path)
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    fixture = ROOT / "tests/data/format-1"
+    shutil.copytree(fixture / "store", tmp_path / "store")
+    sweeps = load_config([fixture / "config.yaml"]).sweeps
+    expected = pd.read_csv(fixture / "runs.csv")
+    assert sweep(tmp_path, sweeps[:-1]) == 0
+    assert sum(stored_keys(tmp_path).values()) == len(expected)
+    pd.testing.assert_frame_equal(
+        table(tmp_path)[list(expected)], expected, check_dtype=False, rtol=1e-12
+    )
+
+    # Its last run was stopped midway; and today's engines still give the stored answers.
+    assert Store(tmp_path).shelf(study_of(sweeps[-1]).groups[0].subject).load_checkpoint(0, 24)
+    assert sweep(tmp_path, sweeps) == 1
+    sweep(tmp_path / "fresh", sweeps)
+    columns = ["outcome", "time", "population_loss"]
+    pd.testing.assert_frame_equal(
+        table(tmp_path)[columns], table(tmp_path / "fresh")[columns], rtol=1e-3
+    )
