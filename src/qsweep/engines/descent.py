@@ -38,7 +38,7 @@ def _first_exit(p: Problem, state: State, w: Scratch, count: int) -> int:
     while True:
         middle = max((inside + outside) // 2, inside + 1)
         linalg.copy(weights, before)
-        take_steps(p, state.weights, w.wide, w.residuals, middle - inside)
+        take_steps(p, state.weights, w, middle - inside)
         if middle == outside:
             return outside
         if _between(p, monitor.population_loss(p, state.weights, w.difference)):
@@ -74,7 +74,7 @@ def descend(p: Problem, state: State, w: Scratch) -> int:
         sample = int(SAMPLE_STEPS[progress.samples])
         count = max(0, min(sample, p.max_steps, progress.steps + longest) - progress.steps)
         linalg.copy(w.narrow[0], state.weights)
-        take_steps(p, state.weights, w.wide, w.residuals, count)
+        take_steps(p, state.weights, w, count)
         spent += count * flops
         train, population = monitor.observe(p, state.weights, w)
         if not _between(p, population):

@@ -65,6 +65,22 @@ def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile)
     return [builder.gep(rows[r], [j.type(LANES * v)]) for r, v in tile.places]
 
 
+@intrinsic
+def as_matrix(_: Any, array: Any, rows: Any, columns: Any) -> Any:
+    """A contiguous array's first entries, as a matrix. numba's `reshape` costs a call into C."""
+    assert array.layout == "C"
+    kind = array.copy(ndim=2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source = context.make_array(array)(context, builder, args[0])
+        view, size = context.make_array(kind)(context, builder), source.itemsize.type(8)
+        layout = {"shape": list(args[1:]), "strides": [builder.mul(args[2], size), size]}
+        context.populate_array(view, data=source.data, itemsize=size, meminfo=None, **layout)
+        return view._getvalue()
+
+    return kind(array, types.intp, types.intp), generate
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, rows: Any, columns: Any) -> Any:
     """A tile of zeros; its shape is a compile-time constant."""

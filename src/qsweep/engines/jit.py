@@ -57,7 +57,7 @@ def cache_directory() -> Path:
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(**_PRIVATE)(function))
+    return cast(F, numba.njit(forceinline=False, **_PRIVATE)(function))  # else it is inherited
 
 
 def inline(function: F) -> F:

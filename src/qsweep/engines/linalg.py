@@ -5,14 +5,11 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 
 from collections.abc import Callable
 
-from numba import float64, types
-
-from qsweep.engines.intrinsics import fortran, load, muladd, store, zeros
+from qsweep.engines.intrinsics import as_matrix, fortran, load, muladd, store, zeros
 from qsweep.engines.jit import helper, inline
+from qsweep.engines.problem import BLAS_ENTRIES
 from qsweep.model.losses import Array
 
-# Past this many entries in the right factor, BLAS's packing repays its overhead.
-BLAS_ENTRIES = 128 * 128
 LAPACK_SIZE = 192
 _PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
 
@@ -26,14 +23,14 @@ def tile_width(remaining: int) -> int:
 def _panel(width: int) -> Callable[..., None]:
     @inline
     def panel(
-        c: Array, a: Array, b: Array, j: int, rows: int, depth: int, alpha: float, beta: float
+        c: Array, a: Array, b: Array, j: int, rows: int, span: range, alpha: float, beta: float
     ) -> None:
         for i in range(0, rows, 4):
             tile = zeros(4, width)
-            for k in range(depth):
+            for k in span:
                 tile = muladd(load(a, i, k, 4, 1), load(b, k, j, 1, width), tile)
             if alpha != 1.0:
-                tile = muladd(tile, alpha, 0.0)
+                tile = muladd(tile, alpha, -0.0)
             if beta != 0.0:
                 tile = muladd(load(c, i, j, 4, width), beta, tile)
             store(c, i, j, tile)
@@ -46,27 +43,34 @@ _panel4, _panel8, _panel12 = _panel(4), _panel(8), _panel(12)
 
 @inline
 def tiled_matmul(
-    c: Array, a: Array, b: Array, rows: int, columns: int, depth: int, alpha: float, beta: float
+    c: Array,
+    a: Array,
+    b: Array,
+    sizes: tuple[int, int, int],
+    alpha: float,
+    beta: float,
+    lower: bool,
 ) -> None:
-    """`matmul` in registers, with the sizes spelt out so that callers can fix them."""
+    """`matmul` in registers. `sizes` is (rows, columns, depth), spelt out so that callers can
+    make them constants. If `b` is `lower` triangular, the zeros above each panel are skipped."""
+    rows, columns, depth = sizes
     j = 0
     while j < columns:
-        width = tile_width(columns - j)
+        width, span = tile_width(columns - j), range(j if lower else 0, depth)
         if width == 12:
-            _panel12(c, a, b, j, rows, depth, alpha, beta)
+            _panel12(c, a, b, j, rows, span, alpha, beta)
         elif width == 8:
-            _panel8(c, a, b, j, rows, depth, alpha, beta)
+            _panel8(c, a, b, j, rows, span, alpha, beta)
         else:
-            _panel4(c, a, b, j, rows, depth, alpha, beta)
+            _panel4(c, a, b, j, rows, span, alpha, beta)
         j += width
 
 
 @helper
-def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
-    """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
+def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     rows, columns, depth = c.shape[0], c.shape[1], b.shape[0]
     if depth * columns <= BLAS_ENTRIES:
-        tiled_matmul(c, a, b, rows, columns, depth, alpha, beta)
+        tiled_matmul(c, a, b, (rows, columns, depth), alpha, beta, False)
         return
     # BLAS reads by columns, so it computes cᵀ = bᵀaᵀ.
     form = _PLAIN if a.strides[1] == 8 else _TRANSPOSED
@@ -74,9 +78,11 @@ def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     fortran("dgemm", (_PLAIN, form, columns, rows, depth, alpha, b, ldb, a, lda, beta, c, ldc))
 
 
-# One compiled version serves whole matrices, blocks and transposes alike.
-matmul.compile(types.none(float64[:, :], float64[:, :], float64[:, :], float64, float64))  # type: ignore[attr-defined]
-matmul.disable_compile()  # type: ignore[attr-defined]
+@inline
+def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
+    """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
+    # Stepped slices have one type whatever the layout, so _matmul is compiled only once.
+    _matmul(c[::1, ::1], a[::1, ::1], b[::1, ::1], alpha, beta)
 
 
 @inline
@@ -89,14 +95,14 @@ def dot(x: Array, y: Array) -> float:
 
 @helper
 def norm_squared(matrix: Array) -> float:
-    entries = matrix.reshape(matrix.size)
+    entries = as_matrix(matrix, 1, matrix.size)[0]
     return dot(entries, entries)
 
 
 @inline
 def copy(target: Array, source: Array) -> None:
     """Fill `target` from the first entries of `source`. Both are contiguous, of any shape."""
-    into, values = target.reshape(1, target.size), source.reshape(1, source.size)
+    into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(0, target.size, 4):
         store(into, 0, j, load(values, 0, j, 1, 4))
 
@@ -104,7 +110,7 @@ def copy(target: Array, source: Array) -> None:
 @inline
 def add(target: Array, factor: float, source: Array) -> None:
     """target += factor·source, for arrays as in `copy`."""
-    into, values = target.reshape(1, target.size), source.reshape(1, source.size)
+    into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(0, target.size, 4):
         store(into, 0, j, muladd(load(values, 0, j, 1, 4), factor, load(into, 0, j, 1, 4)))
 
@@ -169,7 +175,7 @@ def factor(a: Array, pivots: Array, definite: bool) -> int:
 def solve(u: Array, pivots: Array, x: Array) -> None:
     """Overwrite x with the solution of the system that `factor` has factored."""
     n = len(u)
-    row = x.reshape(1, n)
+    row = as_matrix(x, 1, n)
     for top in range(0, n, 4):
         for k in range(top, top + 4):
             x[k] *= pivots[1, k]

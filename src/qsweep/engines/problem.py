@@ -24,6 +24,11 @@ RUNNING, SMOOTH, SHARP, TOO_FAST = range(-1, -5, -1)
 # Loss curves are sampled at step 0 and at 8 steps a decade, the same for every run.
 SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, math.log10(MAX_STEPS) + 0.2, 1 / 8)]))
 
+# Past this many entries in a product's right factor, BLAS's packing repays its overhead.
+BLAS_ENTRIES = 128 * 128
+# From this d on, exact steps gain from triangular inputs.
+ROTATE_FROM = 16
+
 PROGRESS = np.dtype(
     [
         ("time", "f8"),
@@ -47,7 +52,9 @@ class Problem(NamedTuple):
     m: int
     inputs: Array  # X
     columns: Array  # Xᵀ
-    step_inputs: Array  # (η/n)·X
+    rotation: Array  # Q and Qᵀ, which make XQ lower triangular; empty, for Q = I
+    step_columns: Array  # (XQ)ᵀ
+    step_inputs: Array  # (η/n)·XQ
     labels: Array
     noise: Array
     teacher: Array
@@ -124,7 +131,12 @@ def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scr
     )
     inputs[:n, :d] = instance.inputs
     columns[:] = inputs.T
-    np.multiply(inputs, training.learning_rate / n, out=step_inputs)
+    rotation, step_columns = np.zeros((0, 0, 0)), columns
+    if training.engine != "flow" and side >= ROTATE_FROM and inputs.size <= BLAS_ENTRIES:
+        rotation, step_columns = allocate((2, side, side), (side, rows))
+        rotation[0], step_columns[:] = np.linalg.qr(columns, mode="complete")
+        rotation[1] = rotation[0].T
+    np.multiply(step_columns.T, training.learning_rate / n, out=step_inputs)
     labels[:n], noise[:n] = instance.labels, instance.noise
     teacher[:d, :d] = instance.teacher
     np.matmul(columns * (2 / n * labels), inputs, out=curvature)
@@ -132,7 +144,8 @@ def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scr
     scale = losses.population_loss(instance.teacher, instance.distribution)
     initial = losses.population_loss(start.T @ start, instance.distribution)
     problem = Problem(
-        *(n, d, m, inputs, columns, step_inputs, labels, noise, teacher, curvature),
+        *(n, d, m, inputs, columns, rotation, step_columns, step_inputs),
+        *(labels, noise, teacher, curvature),
         *losses.population_weights(instance.distribution, d),
         scale=scale or initial,
         blow_up=1e16 * (scale + initial + float(noise @ noise)),

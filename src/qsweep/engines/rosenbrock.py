@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.engines import linalg, monitor, sensing
+from qsweep.engines.intrinsics import as_matrix
 from qsweep.engines.jit import helper, inline
 from qsweep.engines.linalg import matmul
 from qsweep.engines.problem import Problem, Scratch, State, allocate
@@ -96,7 +97,7 @@ def unpack(point: Array, like: Array) -> tuple[Array, Array, Array]:
     """Views of W, G and u in a point, for weights shaped `like`."""
     m, d = like.shape
     split = m * d + d * d
-    return point[: m * d].reshape(m, d), point[m * d : split].reshape(d, d), point[split:]
+    return as_matrix(point, m, d), as_matrix(point[m * d :], d, d), point[split:]
 
 
 @helper

@@ -2,14 +2,16 @@
 
 With W = Bᵀ, a step is P = WXᵀ, a scaling of P's columns by the residuals y − Σ P², and
 W ← (1 − ηλ)W + (η/n)PX. Samples run along the vector lanes, so no sum crosses lanes.
+Descent commutes with rotations of the inputs, and at middling d the steps are taken in a
+basis where X is lower triangular, which saves a tenth of the work at n = 3d.
 """
 
 from collections.abc import Callable
 
-from qsweep.engines.intrinsics import load, muladd, store, subtract_squares, zeros
+from qsweep.engines.intrinsics import as_matrix, load, muladd, store, subtract_squares, zeros
 from qsweep.engines.jit import helper, inline
-from qsweep.engines.linalg import BLAS_ENTRIES, matmul, tile_width, tiled_matmul
-from qsweep.engines.problem import Problem
+from qsweep.engines.linalg import matmul, tile_width, tiled_matmul
+from qsweep.engines.problem import BLAS_ENTRIES, Problem, Scratch
 from qsweep.model.losses import Array
 
 
@@ -39,22 +41,40 @@ _project4, _project8, _project12 = _project(4), _project(8), _project(12)
 
 
 @inline
-def _tiled_steps(p: Problem, weights: Array, scratch: Array, count: int, m: int, d: int) -> None:
+def _tiled_steps(
+    p: Problem, weights: Array, scratch: Array, count: int, m: int, d: int, lower: bool
+) -> None:
     padded = len(p.inputs)
-    labels = p.labels.reshape(1, padded)
+    # Restating the shapes makes the strides constants too.
+    weights, inputs = as_matrix(weights, m, d), as_matrix(p.step_inputs, padded, d)
+    labels = as_matrix(p.labels, 1, padded)
     keep = 1 - p.learning_rate * p.weight_decay
     for _ in range(count):
         j = 0
         while j < padded:
-            width = tile_width(padded - j)
+            # Unrolled at d = 8, tiles of 12 would spill out of the registers.
+            width = min(8, padded - j) if d == 8 else tile_width(padded - j)
+            depth = min(d, j + width) if lower else d
             if width == 12:
-                _project12(scratch, weights, p.columns, labels, j, m, d)
+                _project12(scratch, weights, p.step_columns, labels, j, m, depth)
             elif width == 8:
-                _project8(scratch, weights, p.columns, labels, j, m, d)
+                _project8(scratch, weights, p.step_columns, labels, j, m, depth)
             else:
-                _project4(scratch, weights, p.columns, labels, j, m, d)
+                _project4(scratch, weights, p.step_columns, labels, j, m, depth)
             j += width
-        tiled_matmul(weights, scratch, p.step_inputs, m, d, p.n, 1.0, keep)
+        tiled_matmul(weights, scratch, inputs, (m, d, p.n), 1.0, keep, lower)
+
+
+def _square_steps(size: int) -> Callable[..., None]:
+    @helper
+    def steps(p: Problem, weights: Array, scratch: Array, count: int) -> None:
+        _tiled_steps(p, weights, scratch, count, size, size, False)
+
+    return steps
+
+
+# Constant sizes let the compiler unroll loops this short.
+_steps4, _steps8 = _square_steps(4), _square_steps(8)
 
 
 @helper
@@ -74,14 +94,19 @@ def _blas_steps(p: Problem, weights: Array, scratch: Array, residuals: Array, co
 
 
 @helper
-def take_steps(p: Problem, weights: Array, scratch: Array, residuals: Array, count: int) -> None:
+def take_steps(p: Problem, weights: Array, w: Scratch, count: int) -> None:
     """Advance `weights` by `count` steps."""
     m, d = weights.shape
     if p.inputs.size > BLAS_ENTRIES:
-        _blas_steps(p, weights, scratch, residuals, count)
-    elif m == d == 4:  # constant sizes let the compiler unroll loops this short
-        _tiled_steps(p, weights, scratch, count, 4, 4)
+        _blas_steps(p, weights, w.wide, w.residuals, count)
+    elif m == d == 4:
+        _steps4(p, weights, w.wide, count)
     elif m == d == 8:
-        _tiled_steps(p, weights, scratch, count, 8, 8)
-    else:
-        _tiled_steps(p, weights, scratch, count, m, d)
+        _steps8(p, weights, w.wide, count)
+    elif not p.rotation.size:
+        _tiled_steps(p, weights, w.wide, count, m, d, False)
+    elif count:
+        turned = w.narrow[3]
+        matmul(turned, weights, p.rotation[0], 1.0, 0.0)
+        _tiled_steps(p, turned, w.wide, count, m, d, True)
+        matmul(weights, turned, p.rotation[1], 1.0, 0.0)
