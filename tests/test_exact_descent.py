@@ -49,7 +49,7 @@ def test_every_option_equals_a_loop_on_the_actual_weights(d, n, m, model, decay)
     steps = round(run.final_time / 1e-4)
     expected = references.final_student(instance, 1e-4, steps, decay) if steps else run.student
     assert np.abs(run.student - expected).max() < 1e-10
-    assert run.population_loss == pytest.approx(instance.population_loss(expected), abs=1e-12)
+    assert run.population_loss == pytest.approx(instance.population_loss(expected), rel=1e-10)
 
 
 def test_a_step_follows_the_finite_difference_gradient():

@@ -83,6 +83,14 @@ def test_a_damaged_file_is_repaired_but_not_by_a_dry_run(folder, finished):
     assert set(stored_keys(folder / OUTPUT).values()) == {1}
 
 
+def test_a_damaged_table_is_remade(folder, finished):
+    (folder / OUTPUT / "curves.parquet").write_bytes(b"PAR1")
+    assert "curves.parquet is damaged" in snakemake(
+        folder, f"{OUTPUT}/runs.parquet", "--cores", "2"
+    )
+    assert_same_tables(folder / OUTPUT, finished[0] / OUTPUT)
+
+
 def test_a_configfile_inherits_nothing_and_mistakes_write_nothing(tmp_path):
     checkout(tmp_path, {"sweps": 1})
     log = snakemake(tmp_path, "--cores", "1", ok=False)

@@ -1,5 +1,7 @@
 """The commands that the workflow's rules run. They are not part of the public interface."""
 
+import atexit
+import gc
 import json
 import logging
 import time
@@ -16,6 +18,8 @@ _PATH = click.Path(path_type=Path)
 @click.option("--log", type=_PATH, required=True)
 def stage(log: Path) -> None:
     """Run one stage. Progress goes to the log, and problems to the terminal too."""
+    gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
+    atexit.register(gc.freeze)  # and much of the time to exit
     handler = logging.FileHandler(log, encoding="utf-8", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     for terminal in logging.getLogger().handlers:

@@ -10,6 +10,7 @@ import functools
 import json
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -17,6 +18,9 @@ import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
@@ -30,6 +34,7 @@ from qsweep.sweep.survey import survey
 
 log = logging.getLogger("qsweep")
 
+TABLES = ("runs", "curves", "certificates", "thresholds", "cells")
 FIGURES = ("extrapolation", "recovery", "final_loss")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
 
@@ -66,6 +71,7 @@ class Launch:
             self.jobs = jobs.pack(pending, config.jobs, min(cores, available_cores()))
             self.trains = any(subject.training for subject, _ in pending)
             jobs.write_plan(self._draft("plan"), self.jobs)
+        self._check_tables()
         for name, settings, forced in [
             ("study", study.to_dict(), bool(pending or self._store.damaged)),
             ("fit", config.fit.model_dump(), False),
@@ -75,6 +81,15 @@ class Launch:
                 files.write(self._draft(name), text)
         if self.drafts:
             files.check_writable(self.output)
+
+    def _check_tables(self) -> None:
+        for name in TABLES:
+            path = self.output / f"{name}.parquet"
+            try:
+                if path.exists():
+                    pq.read_metadata(path)
+            except (OSError, pa.ArrowException):
+                self._store.set_aside(path)
 
     @functools.cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
@@ -97,10 +112,14 @@ class Launch:
             for path in self._store.damaged:
                 store.set_aside(path)
 
-    def closing_words(self) -> str:
-        table = Store.read(self.work / "closing.txt") or b""
-        diagram = self.output / "phase_diagram.pdf"
-        return f"\n{table.decode()}\nPhase diagram: {diagram}" if diagram.exists() else ""
+    def finish(self) -> None:
+        """Tidy up and, if the whole study is up to date, show its thresholds."""
+        shutil.rmtree(self.work / self.name, ignore_errors=True)
+        closing, diagram = self.work / "closing.txt", self.output / "phase_diagram.pdf"
+        paths = [closing, diagram, self.work / "study.json", self.work / "fit.json"]
+        times = [path.stat().st_mtime for path in paths if path.exists()]
+        if len(times) == len(paths) and min(times[:2]) >= max(times[2:]):
+            print(f"\n{closing.read_text(encoding='utf-8')}\nPhase diagram: {diagram}", flush=True)
 
 
 def launch(

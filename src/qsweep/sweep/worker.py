@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from qsweep.errors import QsweepError
-from qsweep.machine import blas_threads
+from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.store.arrays import to_integers
@@ -62,10 +62,11 @@ class Worker:
         def stop(*_: object) -> None:
             self._stopping = True
 
+        self._threads = threads
         previous = {s: signal.signal(s, stop) for s in (signal.SIGTERM, signal.SIGINT)}
         log.info("started, with %d to do in about %.0f s", self._left, self._job.seconds)
         try:
-            with blas_threads(threads):
+            with blas_threads(1):
                 for settings, seeds, sizes in self._job.parts:
                     self._run_part(Subject.from_settings(settings), seeds, sizes)
         finally:
@@ -83,7 +84,9 @@ class Worker:
                 if (seed, n) in self._stored:
                     self.counts["already stored"] += 1
                 else:
-                    row = {"seed": seed, "n": n, **self._compute(seed, n)}
+                    shared = self._threads > 1 and is_big(n, subject.ensemble.d)
+                    with blas_threads(self._threads if shared else None):
+                        row = {"seed": seed, "n": n, **self._compute(seed, n)}
                     self._rows.append(row)
                     self._seeds_held.add(seed)
                     self.counts[row.get("outcome", "certified seeds")] += 1
