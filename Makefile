@@ -8,7 +8,7 @@ run: .venv/.has-run
 	$(BIN)/snakemake --cores $(CORES)
 
 test: .venv/.has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

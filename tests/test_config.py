@@ -55,6 +55,7 @@ def load(tmp_path):
         ("alpha: [2, 3]", "n: [16, 24]"),
         ("alpha: [2, 3]", "n_over_d2: [0.25, 0.375]"),
         ("  - d", "    d"),
+        ("  engine: ", "\xa0\xa0engine:\xa0"),
         ("orthonormal", "OrthoNormal"),
         ("gd-exact", "GD_Exact"),
         ("model:", "fit:\nmodel:\n  m: d"),

@@ -23,18 +23,19 @@ def show(value: Any) -> str:
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     """Text columns that tell the groups apart: d, m_star and each axis.
 
-    An axis is a setting that takes two values at one d. Widths and budgets that follow d are
-    written in terms of it, so that m = d or `max_steps: paper` counts as one value.
+    An axis is a setting with several values. Widths and budgets that follow d are written in
+    terms of it, so that m = d or `max_steps: paper` is one value. So is a learning rate that
+    changes only with d, as it must for stability.
     """
-    names = [name for name in ["d", "m_star", *SETTINGS] if name in groups]
+    names = ["d", "m_star", *SETTINGS]
     table = pd.DataFrame({name: groups[name].astype(object).map(show) for name in names})
-    for name in {"m", "m_star"} & set(names) if "d" in names else ():
+    for name in ("m", "m_star"):
         relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
         if relative.nunique() < table[name].nunique():
             table[name] = relative
-    if "max_steps" in names:
-        on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
-        table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
-    settings = [name for name in SETTINGS if name in names]
-    fixed = [name for name in settings if table.groupby("d")[name].nunique().max() < 2]
-    return table.drop(columns=fixed)
+    on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
+    table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
+    fixed = {name for name in SETTINGS if table[name].nunique() < 2}
+    if table.groupby("d")["learning_rate"].nunique().max() < 2:
+        fixed.add("learning_rate")
+    return table.drop(columns=list(fixed))

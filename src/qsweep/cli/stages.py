@@ -20,6 +20,7 @@ def stage(log: Path) -> None:
     """Run one stage. Progress goes to the log, and problems to the terminal too."""
     gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
     atexit.register(gc.freeze)  # and much of the time to exit
+    logging.raiseExceptions = False  # on a full disk, the store's own error says enough
     handler = logging.FileHandler(log, encoding="utf-8", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     for terminal in logging.getLogger().handlers:

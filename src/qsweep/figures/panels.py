@@ -66,7 +66,7 @@ def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -
                 )
                 label = rows[variable].map(style.literal) if variable else ""
                 members = groups.loc[rows.index].assign(label=label)
-                panels.append(Panel(textwrap.fill(title, 56), variable, members))
+                panels.append(Panel(textwrap.fill(title, 46), variable, members))
     return panels
 
 

@@ -38,7 +38,7 @@ CERTIFIED = {
     "label": "certified median, with its interval",
     **{"color": "black", "marker": "D", "ms": 6, "mfc": "none", "mew": 0.8, "ls": "none"},
 }
-HALF = {"label": "half of the seeds recover", "color": style.BLUE, "marker": "x", "ls": "none"}
+HALF = {"label": "half of the seeds recover", "color": "black", "marker": "x", "ls": "none"}
 
 
 def mark(

@@ -64,7 +64,7 @@ def explain(figure: Figure, handles: Sequence[Any]) -> None:
     """A legend below the panels, with each label once."""
     unique = list({handle.get_label(): handle for handle in handles}.values())
     if unique:
-        columns = max(1, int(figure.get_figwidth() / 2.7))
+        columns = max(1, int(figure.get_figwidth() / 2.3))
         figure.legend(handles=unique, loc="outside lower center", ncols=columns)
 
 

@@ -69,7 +69,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     data = read_bytes(path, MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise QsweepError(f"{path} is larger than a config can be ({MAX_BYTES >> 20} MB)")
-    content = parse_yaml(decode(data, path), str(path))
+    text = decode(data, path).replace("\xa0", " ")  # no-break spaces come with pasted text
+    content = parse_yaml(text, str(path))
     if content is not None and not isinstance(content, dict):
         raise QsweepError(f"{path} must hold 'key: value' lines")
     return content or {}
