@@ -12,7 +12,7 @@ from studies import SNAKEMAKE, assert_same_tables, checkout, snakemake, stored_k
 
 SWEEPS = [
     {"d": 8, "m_star": [1, 3], "seeds": 40},
-    {"d": 8, "n": 24, "seeds": 2, "engine": "gd-exact", "threshold": 0, "max_steps": 8e6},
+    {"d": 8, "n": 24, "seeds": 2, "engine": "gd-exact", "threshold": 0, "max_steps": 1.6e7},
 ]
 CONFIG = {"sweeps": SWEEPS, "jobs": {"minutes": 0.025, "checkpoint_seconds": 0.2}}
 ARGUMENTS = ["results/runs.parquet", "--cores", "2", "--rerun-incomplete"]
@@ -26,12 +26,14 @@ def undisturbed(tmp_path_factory):
 
 
 def kill_midway(folder, victims, delay):
-    """Start Snakemake, and kill processes of its own tree `delay` seconds after the first save."""
+    """Start Snakemake, and kill processes of its own tree `delay` seconds into the first job."""
     saved = len(list(folder.glob("results/logs/*/job-*.log")))
     main = psutil.Popen([*SNAKEMAKE, *ARGUMENTS], cwd=folder, stderr=subprocess.DEVNULL)
     while main.poll() is None and len(list(folder.glob("results/logs/*/job-*.log"))) == saved:
         time.sleep(0.02)
     time.sleep(delay)
+    while main.poll() is None and not main.children():
+        time.sleep(0.01)
     children = []
     with contextlib.suppress(psutil.NoSuchProcess):
         main.suspend()  # so that it starts no job that the list would miss

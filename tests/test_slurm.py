@@ -42,7 +42,7 @@ def test_the_profile_gives_the_numbers_of_a_local_run(cluster, tmp_path):
 def test_jobs_survive_scancel_and_their_time_limit(cluster, tmp_path):
     # With checkpoints a minute apart, only the save on SIGTERM can keep this run's progress.
     sweeps = [
-        {"d": 16, "n": 48, "seeds": 1, "engine": "gd-exact", "threshold": 0, "max_steps": 4e7}
+        {"d": 16, "n": 48, "seeds": 1, "engine": "gd-exact", "threshold": 0, "max_steps": 7e7}
     ]
     folder = checkout(
         tmp_path / "study", {"sweeps": sweeps, "jobs": {"checkpoint_seconds": 60, "minutes": 60}}
