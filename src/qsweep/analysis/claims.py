@@ -22,6 +22,11 @@ class Claim(NamedTuple):
     agrees: bool
 
 
+def fails_ratio_test(runs: pd.DataFrame, d: int | pd.Series) -> pd.Series:
+    """The paper's sign of failure (B.2): E/E_n > 10⁹·d."""
+    return runs["population_loss"] > 1e9 * d * runs["train_loss"]
+
+
 def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
     """The groups with either of the paper's teachers, and no other change to its model."""
     same = groups["note"].isna()
@@ -91,7 +96,7 @@ def _endings(runs: pd.DataFrame) -> Iterator[Claim]:
         subset="unique"
     )
     if len(judged):
-        failed = judged["population_loss"] > 1e9 * judged["d"] * judged["train_loss"]
+        failed = fails_ratio_test(judged, judged["d"])
         failed &= judged["population_loss"] >= 1e-5
         share = (failed != judged["unique"].astype(bool)).mean()
         yield Claim(

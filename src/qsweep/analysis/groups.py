@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from qsweep.analysis.claims import fails_ratio_test
 from qsweep.analysis.fit import fit_threshold
 from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import Training
@@ -44,7 +45,7 @@ def median_interval(values: Array, confidence: float) -> tuple[float, float | No
 
 
 def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
-    overfit = runs["population_loss"] > 1e9 * d * runs["train_loss"]  # the criterion of B.2
+    overfit = fails_ratio_test(runs, d)
     by_size = runs.assign(
         not_overfit=(runs["outcome"] == "recovered")
         | (~overfit & (runs["outcome"] == "unfinished")),

@@ -110,7 +110,7 @@ def fit(
     """
     from qsweep.analysis import axes, external, summary
     from qsweep.store.foreign import read_times
-    from qsweep.store.results import to_csv
+    from qsweep.store.results import to_csv, to_records
 
     names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
     settings = Fit.parse(_given(options))
@@ -131,8 +131,7 @@ def fit(
         dealt = panels.deal(thresholds.assign(group=thresholds.index), labels=labels)
         save(plot, against_alpha.extrapolation(dealt, cells))
     if style == "json":
-        records = thresholds.astype(object).where(thresholds.notna(), None).to_dict("records")
-        click.echo(json.dumps(records, indent=2))
+        click.echo(json.dumps(to_records(thresholds), indent=2))
     elif style == "csv":
         click.echo(to_csv(thresholds), nl=False)
     else:

@@ -53,6 +53,11 @@ class Results:
         return table
 
 
+def to_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows as dictionaries, with None for what is missing."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
+
+
 def to_csv(table: pd.DataFrame) -> str:
     """CSV in which no text can pass for a spreadsheet formula."""
 

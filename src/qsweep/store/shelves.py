@@ -100,6 +100,9 @@ class Shard(NamedTuple):
     checksum: str
     path: Path
 
+    def overlaps(self, first_seed: int, last_seed: int) -> bool:
+        return self.first_seed <= last_seed and self.last_seed >= first_seed
+
 
 class Shelf:
     """The results and checkpoints of one Subject."""
@@ -128,7 +131,7 @@ class Shelf:
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
         """The sound shards that may hold seeds in this range."""
         for shard in self.shards():
-            if shard.first_seed <= last_seed and shard.last_seed >= first_seed:
+            if shard.overlaps(first_seed, last_seed):
                 table = self.read(shard, columns)
                 if table is not None:
                     yield table

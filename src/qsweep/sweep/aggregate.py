@@ -14,7 +14,7 @@ from qsweep.errors import QsweepError
 from qsweep.store import files, schemas
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
-from qsweep.store.shelves import Shard, Store
+from qsweep.store.shelves import Shard, Shelf, Store
 from qsweep.sweep.study import Grid, Group, Study
 
 WINDOW_ROWS = 10_000
@@ -39,10 +39,10 @@ def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Itera
             yield table
 
 
-def _gather(shelf: Any, shards: list[Shard], window: Grid) -> Any:
+def _gather(shelf: Shelf, shards: list[Shard], window: Grid) -> Any:
     tables, places = [], []
     for shard in shards:
-        if shard.first_seed > window.seeds[-1] or shard.last_seed < window.seeds[0]:
+        if not shard.overlaps(window.seeds[0], window.seeds[-1]):
             continue
         table = shelf.read(shard)
         if table is not None:

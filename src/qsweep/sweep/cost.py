@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from qsweep.model.losses import Array
 from qsweep.store.identity import Subject
+from qsweep.sweep.study import Grid
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
@@ -55,6 +56,10 @@ def seconds(subject: Subject, sizes: ArrayLike) -> Array:
     setup = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0)
     transient = min(1500, training.budget(d)) if training.engine == "gd" else 0
     return setup + leaps + transient * step
+
+
+def total_seconds(subject: Subject, grid: Grid) -> float:
+    return float(grid.mask.sum(axis=0) @ seconds(subject, grid.sizes))
 
 
 def memory_bytes(subject: Subject, n: int) -> float:

@@ -53,7 +53,7 @@ def plan(config: Config) -> str:
 
 def status(config: Config) -> str:
     found = survey(checked_study(config), Store(Path(config.output)), details=True)
-    left = sum(float(g.mask.sum(axis=0) @ cost.seconds(s, g.sizes)) for s, g in found.pending)
+    left = sum(cost.total_seconds(subject, grid) for subject, grid in found.pending)
     if found.estimated_seconds > 1:  # correct the model by how it has done so far
         left *= found.spent_seconds / found.estimated_seconds
     counts = {

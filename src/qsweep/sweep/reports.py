@@ -6,7 +6,7 @@ import pandas as pd
 
 from qsweep.analysis.settings import Fit
 from qsweep.store import files, schemas
-from qsweep.store.results import Results, to_csv
+from qsweep.store.results import Results, to_csv, to_records
 from qsweep.sweep.study import Grid, Study
 
 # Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
@@ -37,8 +37,7 @@ def fit(folder: Path, settings: Fit) -> None:
         )
         constants = group.subject.columns() | {"group": group.key}
         thresholds.append(constants | record)
-        present = table.astype(object).where(table.notna(), None)
-        cells += [constants | row for row in present.to_dict("records")]
+        cells += [constants | row for row in to_records(table)]
     about = {**about, "fit": settings.model_dump()}
     results.write("cells", schemas.CELLS, cells, about)
     written = results.write("thresholds", schemas.THRESHOLDS, thresholds, about)

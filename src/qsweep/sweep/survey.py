@@ -43,8 +43,8 @@ def survey(study: Study, store: Store, details: bool = False) -> Survey:
         if pending.total:
             result.pending.append((subject, pending))
         if details:
-            finished = (grid.mask & ~left).sum(axis=0)
-            result.estimated_seconds += float(finished @ cost.seconds(subject, grid.sizes))
+            finished = grid._replace(mask=grid.mask & ~left)
+            result.estimated_seconds += cost.total_seconds(subject, finished)
             midway = np.array(list(shelf.checkpoints()), np.int64).reshape(-1, 2)
             result.checkpoints += int((pending.locate(*midway.T) >= 0).sum())
     return result
