@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qsweep import Instance, QsweepError, certify
+from qsweep import Instance, QsweepError, certify, unique_threshold
 from qsweep.model.settings import Ensemble
+from qsweep.theory import separation
 from qsweep.theory.boundary import BoundarySearch
+from qsweep.theory.certificate import Certifier
 
 
 def complement(teacher):
@@ -16,9 +18,9 @@ def complement(teacher):
     return vectors[:, values <= 1e-10 * values[-1]]
 
 
-def checked_verdict(instance):
+def checked_verdict(instance, proof=None):
     """The verdict, after checking its witness as a user would."""
-    proof, x, teacher = certify(instance), instance.inputs, instance.teacher
+    proof, x, teacher = proof or certify(instance), instance.inputs, instance.teacher
     if proof.unique is False:
         change = proof.rival - teacher
         assert (
@@ -105,17 +107,21 @@ def test_degenerate_data():
     assert checked_verdict(Instance(x[:3], np.zeros((4, 4)))) is False
 
 
-def test_noise_is_refused():
+@pytest.mark.parametrize("function", [certify, unique_threshold])
+def test_noise_is_refused(function):
     with pytest.raises(QsweepError, match="noise-free"):
-        certify(Instance.draw(3, 1, 9, label_noise=0.1))
+        function(Instance.draw(3, 1, 9, label_noise=0.1))
 
 
 @pytest.mark.parametrize(("d", "m_star"), [(1, 1), (5, 1), (7, 3), (4, 6)])
 def test_bisection_finds_the_smallest_unique_n_even_if_resumed(d, m_star):
     for seed in range(8):
-        search = BoundarySearch(Ensemble(d=d, m_star=m_star), seed)
+        search = BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed)
         while (boundary := search.advance()) is None:
-            saved, search = search.snapshot(), BoundarySearch(Ensemble(d=d, m_star=m_star), seed)
+            saved, search = (
+                search.snapshot(),
+                BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed),
+            )
             search.restore(saved)
         verdicts = [certify(Instance.draw(d, m_star, n, seed)).unique for n in range(1, 30)]
         assert verdicts == sorted(verdicts)
@@ -129,3 +135,45 @@ def test_models_that_share_certificates_have_equal_verdicts(model):
     for seed in range(20):
         plain, varied = Instance.draw(6, 2, 14, seed), Instance.draw(6, 2, 14, seed, **model)
         assert certify(plain).unique == certify(varied).unique
+
+
+@pytest.mark.parametrize(("d", "m_star"), [(24, 1), (48, 1), (20, 3), (12, 9)])
+def test_every_verdict_of_a_search_has_a_witness_and_equals_a_fresh_one(d, m_star, monkeypatch):
+    seen, original = [], Certifier.certify
+
+    def watched(self, inputs):
+        seen.append((inputs, original(self, inputs)))
+        return seen[-1][1]
+
+    for seed in range(4):
+        instance = Instance.draw(d, m_star, 10 * d, seed)
+        with monkeypatch.context() as patch:
+            patch.setattr(Certifier, "certify", watched)
+            n = unique_threshold(instance)
+        assert {n - 1, n} <= {len(inputs) for inputs, _ in seen}
+        while seen:
+            inputs, proof = seen.pop()
+            part = Instance(inputs, instance.teacher)
+            assert checked_verdict(part, proof) is checked_verdict(part) is (len(inputs) >= n)
+
+
+def test_a_search_carries_work_from_one_n_to_the_next(monkeypatch):
+    factor, rounds = separation._Newton.factor, []
+    monkeypatch.setattr(separation._Newton, "factor", lambda s: rounds.append(1) or factor(s))
+    instances = [Instance.draw(48, 1, 200, seed) for seed in range(6)]
+    warm, warm_rounds = list(map(unique_threshold, instances)), len(rounds)
+    monkeypatch.setattr(Certifier, "start", property(lambda _: None, lambda *_: None), False)
+    assert list(map(unique_threshold, instances)) == warm
+    assert warm_rounds < 0.8 * (len(rounds) - warm_rounds)
+
+
+def test_the_threshold_of_a_users_own_rows():
+    plain = Instance.draw(6, 1, 40, 3)
+    n, x = unique_threshold(plain), plain.inputs
+    assert unique_threshold(Instance(x[:n], plain.teacher)) == n
+    assert unique_threshold(Instance(x[: n - 1], plain.teacher)) is None
+    assert unique_threshold(Instance(x[:1], plain.teacher)) is None
+    assert unique_threshold(Instance(np.repeat(x, 50, axis=0), plain.teacher)) == 50 * (n - 1) + 1
+    assert unique_threshold(Instance(np.vstack([np.zeros((7, 6)), x]), plain.teacher)) == n + 7
+    assert unique_threshold(Instance(x, np.zeros((6, 6)))) == 6
+    assert unique_threshold(Instance(x, np.eye(6))) == 21

@@ -1,16 +1,20 @@
 """A seed's smallest unique n. On nested data uniqueness is monotone in n, so it can be bisected."""
 
-import bisect
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from qsweep.model import sampling
 from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
-from qsweep.theory.certificate import certify
-from qsweep.theory.thresholds import expected_samples
+from qsweep.theory.certificate import Certifier, require_certifiable
+from qsweep.theory.separation import Point
+from qsweep.theory.thresholds import predicted_samples
+
+_MOST_UNDECIDED = 8
 
 
 class Boundary(NamedTuple):
@@ -21,20 +25,39 @@ class Boundary(NamedTuple):
 
 
 class BoundarySearch:
-    """Gallop out from a guess, then bisect, with one certificate for each `advance`."""
+    """Bisect, with one certificate for each `advance`. `rows(n)` gives the first n inputs.
 
-    def __init__(self, ensemble: Ensemble, seed: int) -> None:
-        self._ensemble, self._seed = ensemble, seed
-        self._guess = round(expected_samples(ensemble.d, ensemble.m_star))
+    What is halved is the probability under a Cauchy law about the predicted threshold. Near the
+    prediction that wastes no steps, and far from it the strides double.
+    """
+
+    def __init__(self, teacher: Array, rows: Callable[[int], Array], most: int) -> None:
+        self._certifier, self._rows, self._most = Certifier(teacher), rows, most
+        d, rank = len(teacher), self._certifier.rank
+        self._guess = predicted_samples(d, rank) if rank else d
+        self._spread = 0.5 + 0.6 * math.sqrt(self._guess * (1 - rank / d))
         self._verdicts: dict[int, bool | None] = {}
+
+    @classmethod
+    def of_seed(cls, ensemble: Ensemble, seed: int) -> Self:
+        # Generic data are unique at d(d+1)/2; a few more allow for rounding at that n.
+        return cls(
+            sampling.draw_teacher(ensemble, seed),
+            lambda n: sampling.draw_inputs(ensemble, seed, n),
+            most=ensemble.d * (ensemble.d + 1) // 2 + 2,
+        )
 
     def snapshot(self) -> dict[str, Any]:
         rows = [(n, -1 if unique is None else unique) for n, unique in self._verdicts.items()]
-        return {"verdicts": np.array(rows, dtype=np.int64).reshape(-1, 2)}
+        start = self._certifier.start
+        verdicts = np.array(rows, dtype=np.int64).reshape(-1, 2)
+        return {"verdicts": verdicts, **(start._asdict() if start else {})}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         rows = snapshot["verdicts"].tolist()
         self._verdicts = {n: None if unique < 0 else bool(unique) for n, unique in rows}
+        if "stretch" in snapshot:
+            self._certifier.start = Point(*(snapshot[name] for name in Point._fields))
 
     def position(self) -> str:
         return f"certificate {len(self._verdicts) + 1}"
@@ -47,20 +70,27 @@ class BoundarySearch:
 
     def advance(self) -> Boundary | None:
         """Try one more n. The Boundary at the end."""
-        d, verdicts = self._ensemble.d, self._verdicts
-        low, high = self.abandon()
-        # Generic data are unique at d(d+1)/2; a few more allow for rounding at that n.
-        untried = [n for n in range(low + 1, high or d * (d + 1) // 2 + 3) if n not in verdicts]
-        if not untried or list(verdicts.values()).count(None) > 8:
+        verdicts, (low, high) = self._verdicts, self.abandon()
+        last = high - 1 if high else self._most
+        # The threshold is one of low + 1 to last + 1.
+        ends = [math.atan((n - self._guess) / self._spread) for n in (low + 0.5, last + 1.5)]
+        aim = min(max(self._guess + self._spread * math.tan(sum(ends) / 2) - 0.5, low + 1), last)
+        near = range(round(aim) - _MOST_UNDECIDED - 1, round(aim) + _MOST_UNDECIDED + 2)
+        untried = [n for n in near if low < n <= last and n not in verdicts]
+        if not untried or list(verdicts.values()).count(None) > _MOST_UNDECIDED:
             return Boundary(low, high)
-        spread = 1 if self._ensemble.rank == d else math.sqrt(self._guess) / 2
-        stride = spread * 2 ** (len(verdicts) - 1)
-        if not verdicts:
-            aim: float = self._guess
-        elif high is None:
-            aim = low + stride
-        else:
-            aim = max((low + high) / 2, high - stride) if low == 0 else (low + high) / 2
-        n = untried[min(bisect.bisect_left(untried, aim), len(untried) - 1)]
-        verdicts[n] = certify(Instance._from(self._ensemble, n, self._seed)).unique
+        n = min(untried, key=lambda n: abs(n - aim))
+        verdicts[n] = self._certifier.certify(self._rows(n)).unique
         return None
+
+
+def unique_threshold(instance: Instance) -> int | None:
+    """The fewest leading rows of the inputs that are certified to make the teacher the only fit.
+
+    None if all the rows together are not.
+    """
+    require_certifiable(instance)
+    search = BoundarySearch(instance.teacher, lambda n: instance.inputs[:n], instance.n)
+    while (boundary := search.advance()) is None:
+        pass
+    return boundary.smallest_unique

@@ -7,26 +7,27 @@ Let U span the teacher's range and V its complement. One of two witnesses settle
 - a symmetric C with xᵀCx = 0 for all x and VᵀCV ≻ 0, which makes A* + εC a rival.
 
 The matrices VᵀYV form a subspace and the VᵀCV its orthogonal complement, so at most one of
-them meets the positive definite cone. Projection and rescaling finds out which.
+them meets the positive definite cone. `separation` finds out which, and its candidates are
+checked here.
 """
 
-import math
-from collections.abc import Iterator
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, require_memory
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array, quadratic_forms
+from qsweep.theory.separation import Point, Subspace, follow
 
 _RANK_CUT = 1e-12  # singular values below this share of the largest count as zero
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
-_MAX_ROUNDS = 60
+_ROUNDS_BACK = 2  # a path's last points are too close to the edge of the cone to start from
 _THREADS_FROM = 2000  # samples
 
 
@@ -75,63 +76,33 @@ def _blind_direction(features: Array) -> Array | None:
     return vector / np.linalg.norm(vector)
 
 
-def _step_length(values: Array, toll: float) -> float:
-    """The s that about maximises Σ log(1 + s·values) − s·toll, by damped Newton steps."""
-    s = 0.0
-    for _ in range(30):
-        ratios = values / (1 + s * values)
-        slope, curvature = ratios.sum() - toll, ratios @ ratios + 1e-300
-        decrement = abs(slope) / math.sqrt(curvature)
-        s += slope / curvature / (1 + decrement)
-        if decrement < 0.1:
-            break
-    return s
+class Certifier:
+    """Verdicts for one teacher. Each search starts from where the last one went."""
 
+    def __init__(self, teacher: Array) -> None:
+        values, vectors = np.linalg.eigh(teacher)
+        self.teacher, self.spectrum, self.basis = teacher, values[::-1], vectors[:, ::-1]
+        self.rank = int((values > _RANK_CUT * values[-1]).sum())
+        self.start: Point | None = None
+        self.independent = 0  # this many leading inputs are known each to add an equation
 
-def _candidates(outside: Array, null: Array) -> Iterator[tuple[bool, Array]]:
-    """Yield (True, y) with VᵀYV ≻ 0, or (False, VᵀCV) with that ≻ 0, as they are found.
-
-    `outside` holds the Vᵀx, and `null` spans the y with YU = 0. Each round projects I on
-    the VᵀYV, in coordinates stretched by R, and tests both parts. R then takes a Newton step
-    to maximise log det S − μ·tr S, where S = RRᵀ ranges over I + VᵀCV. Lowering μ only once S
-    is central keeps the witnesses far better conditioned than μ = 0 does.
-    """
-    identity = stretch = np.eye(outside.shape[1])
-    mu = 0.01
-    for _ in range(_MAX_ROUNDS):
-        z, metric = outside @ stretch, stretch.T @ stretch
-        gram = z @ z.T
-        targets = np.array([gram.diagonal(), quadratic_forms(z, metric)])
-        _, solution, failed = lapack.dposv(null.T @ gram**2 @ null, (targets @ null).T)
-        if failed:
-            return
-        multipliers, of_metric = (null @ solution).T
-        projection = (z.T * multipliers) @ z
-        remainder = identity - projection
-        if not lapack.dpotrf(projection)[1]:
-            yield True, multipliers
-        elif not lapack.dpotrf(remainder)[1]:
-            yield False, stretch @ remainder @ stretch.T
-        newton = remainder - mu * (metric - (z.T * of_metric) @ z)
-        values, vectors = np.linalg.eigh(newton)
-        length = _step_length(values, mu * float(np.vdot(metric, newton)))
-        stretch = stretch @ (vectors * np.sqrt(1 + length * values))
-        if values @ values < 1.5:
-            mu /= 10
+    def certify(self, inputs: Array) -> Certificate:
+        """The inputs of all calls are leading rows of one matrix."""
+        n, d = inputs.shape
+        require_memory(8 * 4 * n * min(n, d**2), "this certificate")
+        with blas_threads(None if n >= _THREADS_FROM else 1):
+            return _Search(self, inputs).decide()
 
 
 class _Search:
     """The problem in the teacher's eigenbasis, range first, with inputs of unit length."""
 
-    def __init__(self, instance: Instance) -> None:
-        self.instance = instance
-        values, vectors = np.linalg.eigh(instance.teacher)
-        self.spectrum, self.basis = values[::-1], vectors[:, ::-1]
-        self.rank = int((values > _RANK_CUT * values[-1]).sum())
-        lengths = np.linalg.norm(instance.inputs, axis=1)
+    def __init__(self, owner: Certifier, inputs: Array) -> None:
+        self.owner, self.rank, self.n = owner, owner.rank, len(inputs)
+        lengths = np.linalg.norm(inputs, axis=1)
         self.rows = np.flatnonzero(lengths)
         self.lengths = lengths[self.rows]
-        self.points = instance.inputs[self.rows] / self.lengths[:, None] @ self.basis
+        self.points = inputs[self.rows] / self.lengths[:, None] @ owner.basis
 
     def decide(self) -> Certificate:
         (n, d), rank = self.points.shape, self.rank
@@ -141,39 +112,63 @@ class _Search:
                 return Certificate(True)
             if rank == d:
                 return self._rival(_matrix(blind, d, d))
-        unseen = _blind_direction(self.points)
-        if unseen is not None:
-            return self._rival(np.outer(unseen, unseen), semidefinite=True)
+        if (n < d or not rank) and (rival := self._unseen()):
+            return rival
 
-        # Repeated samples, and others that add no equation, keep the multiplier 0.
-        _, order, count, _ = lapack.dpstrf((self.points @ self.points.T) ** 2, tol=1e-13)
-        chosen = np.sort(order[:count] - 1)
+        chosen = self._independent()
+        # YU = 0 binds `seen` multipliers to the others. Pivoting picks well-conditioned ones.
         tangent = _features(self.points[chosen], rank)
-        q, triangle, order = linalg.qr(tangent, pivoting=True, check_finite=False)
-        seen = _rank(triangle)
+        q, triangle, order = linalg.qr(tangent.T, mode="economic", pivoting=True)
+        chosen, seen = chosen[order], _rank(triangle)
         if seen < tangent.shape[1]:
+            if rival := self._unseen():
+                return rival
             blind = _blind_direction(_features(self.points[:, :rank], rank))
             if blind is not None:
                 return self._rival(np.pad(_matrix(blind, rank, rank), (0, d - rank)))
+        bound = triangle[:seen, :seen]
         # An equation missed by δ can be met by a change of about δ times this.
-        leverage = 10 / abs(triangle[seen - 1, seen - 1]) if seen else 0.0
+        leverage = 10 / abs(bound[-1, -1]) if seen else 0.0
 
         def complete(block: Array) -> Certificate:
             """The rival whose VᵀCV is `block`."""
-            wanted = -quadratic_forms(self.points[chosen, rank:], block) @ q[:, :seen]
-            coordinates = np.zeros(tangent.shape[1])
-            coordinates[order[:seen]] = linalg.solve_triangular(triangle[:seen, :seen], wanted)
+            wanted = -quadratic_forms(self.points[chosen[:seen], rank:], block)
+            coordinates = q[:, :seen] @ linalg.solve_triangular(bound, wanted, trans="T")
             direction = _matrix(coordinates, rank, d)
             direction[rank:, rank:] = block
             return self._rival(direction)
 
-        if seen == count:
+        if seen == len(chosen):
             return complete(np.eye(d - rank))
-        for unique, witness in _candidates(self.points[chosen, rank:], q[:, seen:]):
-            verdict = self._multipliers(chosen, witness, leverage) if unique else complete(witness)
-            if verdict.unique is not None:
-                return verdict
+        coupling = linalg.solve_triangular(bound, triangle[:seen, seen:])
+        space = Subspace(self.points[:, rank:], chosen, coupling)
+        for start in filter(None, [self.owner.start, Point.cold(d - rank)]):
+            path: deque[Point] = deque(maxlen=_ROUNDS_BACK + 1)
+            for point, multipliers, block in follow(space, start):
+                path.append(point)
+                if multipliers is not None:
+                    verdict = self._multipliers(chosen, multipliers, leverage)
+                else:
+                    verdict = Certificate(None) if block is None else complete(block)
+                if verdict.unique is not None:
+                    self.owner.start = path[0]
+                    return verdict
         return Certificate(None)
+
+    def _independent(self) -> NDArray[np.intp]:
+        """Repeated samples, and others that add no equation, keep the multiplier 0."""
+        n = len(self.points)
+        if n <= self.owner.independent:
+            return np.arange(n)
+        gram = blas.dsyrk(1.0, self.points.T, trans=1)
+        _, order, count, _ = lapack.dpstrf(np.square(gram, out=gram), tol=1e-13, overwrite_a=1)
+        self.owner.independent = n if count == n else self.owner.independent
+        return np.sort(order[:count] - 1).astype(np.intp)
+
+    def _unseen(self) -> Certificate | None:
+        """The rival along a direction that no input has a part in, if there is one."""
+        unseen = _blind_direction(self.points)
+        return None if unseen is None else self._rival(np.outer(unseen, unseen), semidefinite=True)
 
     def _multipliers(
         self, chosen: NDArray[np.intp], multipliers: Array, leverage: float
@@ -186,13 +181,14 @@ class _Search:
         lowest = np.linalg.eigvalsh(dual[rank:, rank:])[0]
         if miss > _RESIDUAL or lowest <= miss * max(leverage, 10):
             return Certificate(None)
-        full = np.zeros(self.instance.n)
+        full = np.zeros(self.n)
         full[self.rows[chosen]] = multipliers / self.lengths[chosen] ** 2
         return Certificate(True, multipliers=full)
 
     def _rival(self, direction: Array, semidefinite: bool = False) -> Certificate:
         """Check C = `direction`, and step along it as far as is safely PSD."""
-        rank = self.rank
+        rank, teacher = self.rank, self.owner.teacher
+        spectrum, basis = self.owner.spectrum, self.owner.basis
         direction = direction / np.linalg.norm(direction)
         miss = np.linalg.norm(quadratic_forms(self.points, direction)) + 1e-15
         if miss > _RESIDUAL:
@@ -202,28 +198,30 @@ class _Search:
             direction[rank:, :rank],
             direction[rank:, rank:],
         )
-        step = self.spectrum[0] if rank else 1.0
+        step = spectrum[0] if rank else 1.0
         if rank and not semidefinite:
             if block.any():
                 if np.linalg.eigvalsh(block)[0] <= 10 * miss:
                     return Certificate(None)
                 inside = inside - cross.T @ np.linalg.solve(block, cross)  # Schur complement
-            root = np.sqrt(self.spectrum[:rank])
+            root = np.sqrt(spectrum[:rank])
             step = 0.9 / max(-np.linalg.eigvalsh(inside / np.outer(root, root))[0], 1 / step)
-        change = step * self.basis @ direction @ self.basis.T
-        rival = self.instance.teacher + (change + change.T) / 2
-        slack = max(-self.spectrum[-1], 0.0) + 1e-13 * np.abs(rival).max()
-        if np.linalg.eigvalsh(rival)[0] < -slack or np.array_equal(rival, self.instance.teacher):
+        change = step * basis @ direction @ basis.T
+        rival = teacher + (change + change.T) / 2
+        slack = max(-spectrum[-1], 0.0) + 1e-13 * np.abs(rival).max()
+        if np.linalg.eigvalsh(rival)[0] < -slack or np.array_equal(rival, teacher):
             return Certificate(None)
         return Certificate(False, rival=rival)
 
 
-def certify(instance: Instance) -> Certificate:
-    """Decide whether the teacher is the only PSD matrix that fits, and return a checked witness."""
+def require_certifiable(instance: object) -> None:
     if not isinstance(instance, Instance):
         raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
     if instance.noise.any():
         raise QsweepError("a certificate needs noise-free labels: the teacher does not fit these")
-    require_memory(8 * 4 * instance.n * min(instance.n, instance.d**2), "this certificate")
-    with blas_threads(None if instance.n >= _THREADS_FROM else 1):
-        return _Search(instance).decide()
+
+
+def certify(instance: Instance) -> Certificate:
+    """Decide whether the teacher is the only PSD matrix that fits, and return a checked witness."""
+    require_certifiable(instance)
+    return Certifier(instance.teacher).certify(instance.inputs)

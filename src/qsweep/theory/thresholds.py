@@ -3,8 +3,10 @@
 import bisect
 import functools
 import math
+import numbers
 
 from qsweep.errors import QsweepError
+from qsweep.theory.conjecture import solve_limit
 
 
 def _rank(d: int, m_star: float) -> float:
@@ -53,8 +55,28 @@ def statistical_dimension(d: int, m_star: float) -> float:
     return degrees_of_freedom(d, r) + 2 * (p + 1) * (r * x * x + p * _semicircle_tail(x)[1])
 
 
+def limit(m_star: float) -> float:
+    """Our **conjecture** for the threshold in α as d → ∞ at a fixed teacher width.
+
+    It is 3.3077 at m* = 1 and tends to 3·m* from above. The derivation, in `conjecture`, is a
+    heuristic and not a proof.
+    """
+    if not (isinstance(m_star, numbers.Real) and 1 <= float(m_star) <= 1e6):
+        raise QsweepError(f"m_star must be a number from 1 to 1e6 (got {m_star!r})")
+    return solve_limit(float(m_star))
+
+
+def predicted_samples(d: int, m_star: float) -> float:
+    """The threshold in n that follows from the conjecture, with nothing fitted.
+
+    It is the statistical dimension times limit(r)/(3r), with r = min(m*, d), up to d(d+1)/2.
+    """
+    r = _rank(d, m_star)
+    return min(statistical_dimension(d, r) * limit(r) / (3 * r), d * (d + 1) / 2)
+
+
 def expected_samples(d: int, m_star: int) -> float:
-    """A guess at the median smallest unique n, for placing grids and starting searches.
+    """The centre of the `auto` grid. Stored studies depend on it, so it can never change.
 
     The statistical dimension runs about 10% low at rank 1, and less so as the rank grows.
     """
