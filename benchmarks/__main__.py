@@ -6,8 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-SECTIONS = ["exact", "stiff", "leaping", "certificate", "large", "study", "scale"]
-WHOLE_MACHINE = {"study", "scale"}
+SECTIONS = [
+    "exact",
+    "stiff",
+    "leaping",
+    "certificate",
+    "boundary",
+    "large",
+    "coverage",
+    "study",
+    "scale",
+]
+WHOLE_MACHINE = {"coverage", "study", "scale"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

@@ -19,7 +19,7 @@ model:
 
 training:
   engine: gd                 # or gd-exact, flow
-  learning_rate: 0.003
+  learning_rate: auto        # stable for each instance; or a number, like the paper's 0.003
   threshold: 1e-5            # on the population loss
   # weight_decay: 0.01
 

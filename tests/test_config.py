@@ -111,6 +111,11 @@ def test_the_automatic_grid_brackets_the_threshold(d, m_star):
     assert ((sizes > 1) & (sizes <= 1.5)).sum() > ((sizes > 2) & (sizes <= 2.5)).sum()
 
 
+def test_the_automatic_grid_never_moves():
+    sizes = [22, 26, 29, 31, 32, 33, 34, 35, 37, 39, 42, 45, 51, 58, 67, 80]
+    assert study_of({"d": 16}).groups[0].grid().sizes.tolist() == sizes
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{k}: &a{k} [{', '.join([f'*a{k - 1}'] * 10)}]\n" for k in range(1, 12)
 )
@@ -193,9 +198,12 @@ def test_any_config_resolves_or_gives_a_clear_error(tmp_path_factory, entry, res
         assert [group.key for group in again.groups] == [group.key for group in study.groups]
 
 
-def test_the_shipped_configs_resolve_and_the_default_one_states_the_defaults():
+def test_the_shipped_configs_resolve_and_the_default_one_changes_only_the_rate():
     studies = {
         path.stem: resolve(load_config([path]))[0] for path in (ROOT / "config").glob("*.yaml")
     }
     assert len(studies) >= 4
-    assert studies["config"].to_dict() == resolve(Config())[0].to_dict()
+    assert (
+        studies["config"].to_dict()
+        == resolve(Config(training={"learning_rate": "auto"}))[0].to_dict()
+    )

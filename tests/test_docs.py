@@ -54,7 +54,7 @@ def test_the_config_reference_is_current():
 
 def test_every_column_and_outcome_is_documented():
     page = (ROOT / "docs/tables.md").read_text()
-    tables = [schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.CERTIFICATES]
+    tables = [schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.CERTIFICATES, schemas.LIMITS]
     names = {name for schema in tables for name in schema.names} - set(SETTING_NAMES)
     assert [name for name in [*names, *OUTCOMES] if f"`{name}`" not in page] == []
 

@@ -7,7 +7,7 @@ import references
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qsweep import Instance, LearningRateWarning, QsweepError, certify, train
+from qsweep import Instance, LearningRateWarning, QsweepError, certify, train, train_many
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.engines.trainer import Trainer
 
@@ -51,6 +51,40 @@ def test_an_unstable_rate_never_recovers_and_the_advice_works(excess, seed):
         assert run.time is None
         assert run.final_time / rate < 2e6
         assert train(instance, learning_rate=run.stable_learning_rate).outcome == "recovered"
+
+
+@settings(max_examples=150)
+@given(
+    sizes=st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 60), st.integers(0, 99)),
+    model=st.fixed_dictionaries(
+        {},
+        optional={
+            "m": st.integers(1, 12),
+            "init": st.just("gaussian"),
+            "init_scale": st.sampled_from([1e-6, 30]),
+            "teacher_scale": st.sampled_from([0.01, 100]),
+            "label_noise": st.sampled_from([0.1, 100]),
+            "inputs": st.sampled_from(["rademacher", "sphere"]),
+        },
+    ),
+    decay=st.sampled_from([0, 0, 0.1, 50]),
+)
+def test_the_automatic_rate_is_stable_and_is_the_one_recorded(sizes, model, decay):
+    instance = Instance.draw(*sizes, **model)
+    run = train(instance, learning_rate="auto", weight_decay=decay)
+    assert run.outcome in ("recovered", "overfit", "stalled")
+    assert run.learning_rate * references.sharpness(instance, instance.teacher) < 2
+    again = train(instance, learning_rate=run.learning_rate, weight_decay=decay)
+    assert np.array_equal(again.curve, run.curve)
+
+
+def test_the_automatic_rate_removes_the_bias_of_the_papers():
+    instances = [Instance.draw(48, 1, 150, seed) for seed in range(8)]
+    with pytest.warns(LearningRateWarning):
+        train_many(instances, learning_rate=0.003)
+    for instance, run in zip(instances, train_many(instances, learning_rate="auto"), strict=True):
+        assert run.time == pytest.approx(train(instance, "flow").time, rel=0.01)
+        assert 0.9 < run.learning_rate * references.sharpness(instance, instance.teacher) <= 1
 
 
 def test_blowing_up_is_called_diverged():

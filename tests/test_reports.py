@@ -1,6 +1,9 @@
 """The fit, figures and summary of studies of every shape."""
 
+import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.contour import ContourSet
 from matplotlib.text import Text
 from studies import sweep, table
 
@@ -13,7 +16,7 @@ from qsweep.sweep import launch, reports
 SHAPES = {
     "widths": (
         {"d": 3, "m_star": [1, 2, 4]},
-        ["no recovery", "1/t^2", "exponential", "(A.16)", "statistical", "certified"],
+        ["no recovery", "1/t^2", "exponential", "(A.16)", "conjecture", "certified"],
         "E ~ 1/t²",
     ),
     "one width": ({"d": [3, 5]}, ["input dimension"], "(A.16) is within"),
@@ -28,6 +31,9 @@ SHAPES = {
     "noise": ({"d": 3, "n": [9, 30], "label_noise": [0.1, 1]}, ["label_noise"], "no certificates"),
     "rademacher": ({"d": 4, "inputs": "rademacher"}, ["measured"], "only through its trace"),
     "diverged": ({"d": [3, 4], "learning_rate": 100}, ["(A.16)"], "should be stable"),
+    "unstable": ({"d": [3, 4], "learning_rate": 0.07}, ["unstable runs may"], "may have raised"),
+    "rates": ({"d": 3, "learning_rate": ["auto", 0.003]}, ["auto", "0.003"], "| auto "),
+    "limit": ({"d": [4, 5, 6, 7]}, ["conjecture"], "α as d → ∞"),
     "no threshold": ({"d": 3, "threshold": 0}, ["threshold is 0"], "threshold is 0"),
 }
 
@@ -49,6 +55,23 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     assert [word for word in drawn if word not in text] == []
     assert written in (tmp_path / "summary.md").read_text()
     assert {path.stem for path in (tmp_path / "figures").iterdir()} == set(launch.FIGURES)
+
+
+def test_the_map_shades_only_what_was_measured(tmp_path):
+    grids = [{"d": [4, 8], "alpha": [1.5, 2, 2.5]}, {"d": 16, "train": False}]
+    sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
+    reports.fit(tmp_path, Fit())
+    results = Results(tmp_path)
+    (figure,) = phase.phase_diagram(results.thresholds, results.cells)
+    (shading,) = figure.findobj(ContourSet)
+    corners = np.concatenate([path.vertices for path in shading.get_paths()])
+    assert [*corners.min(axis=0), *corners.max(axis=0)] == pytest.approx([2, 1.5, 3, 2.5])
+
+
+def test_ten_curves_are_parted_into_readable_panels():
+    groups = pd.DataFrame({"m_star": range(1, 11)})
+    parts = panels.Panel("", "m_star", groups).thinned(4)
+    assert [list(part.groups["m_star"]) for part in parts] == [[1, 4, 7, 10], [2, 5, 8], [3, 6, 9]]
 
 
 def test_theory_is_left_out_where_it_does_not_apply(tmp_path):

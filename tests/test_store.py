@@ -18,7 +18,7 @@ from studies import ROOT, assert_same_tables, pending_jobs, stored_keys, study_o
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.store import schemas
+from qsweep.store import formats, schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import aggregate, jobs
 from qsweep.sweep.config import load_config
@@ -88,6 +88,17 @@ def test_rows_equal_the_python_interface_however_they_are_packed(tmp_path, monke
         assert np.array_equal(own[schemas.CURVE_VALUES], run.curve)
 
 
+def test_an_automatic_rate_is_recorded_for_each_run(tmp_path):
+    assert sweep(tmp_path, SMALL | {"learning_rate": ["auto", 0.003]}) == 12
+    runs, curves = table(tmp_path), table(tmp_path, "curves")
+    instances = [qsweep.Instance.draw(4, 1, row.n, row.seed) for row in runs[:6].itertuples()]
+    chosen = [run.learning_rate for run in qsweep.train_many(instances, learning_rate="auto")]
+    assert runs["learning_rate"].tolist() == [*chosen, *[0.003] * 6]
+    assert len(set(chosen)) > 3
+    by_run = curves.groupby(["group", "seed", "n"], sort=False)["learning_rate"]
+    assert by_run.min().tolist() == by_run.max().tolist() == runs["learning_rate"].tolist()
+
+
 def test_certificates_alone_and_none_at_all(tmp_path):
     grids = [
         {"d": 6, "train": False, "seeds": 4},
@@ -103,7 +114,7 @@ def test_tables_describe_themselves(tmp_path):
     sweep(tmp_path, SMALL)
     for path in [*tmp_path.glob("*.parquet"), *tmp_path.glob("store/*/*/*.parquet")]:
         about = json.loads(pq.read_schema(path).metadata[b"qsweep"])
-        assert about["format_version"] == 1
+        assert about["format_version"] == 2
         assert about["packages"]["numpy"] == np.__version__
         assert '"m_star": 1' in json.dumps(about["settings"])
 
@@ -204,7 +215,7 @@ def test_a_damaged_format_marker_is_replaced(tmp_path):
     sweep(tmp_path, SMALL)
     (tmp_path / "store/format.json").write_text('{"form')
     assert sweep(tmp_path, SMALL | {"seeds": 4}) == 2
-    assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 1}
+    assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 2}
 
 
 def contents(folder):
@@ -227,14 +238,14 @@ def test_a_failed_write_is_a_clear_error_and_harms_nothing(tmp_path, monkeypatch
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(schemas, "FORMAT_VERSION", 2)
+        patch.setattr(formats, "MIGRATIONS", [*formats.MIGRATIONS, formats.Migration()])
         sweep(tmp_path, SMALL)
     before = contents(tmp_path)
-    with pytest.raises(QsweepError, match=r"format 2.*Upgrade"):
+    with pytest.raises(QsweepError, match=r"format 3.*Upgrade"):
         Store(tmp_path)
     assert contents(tmp_path) == before
     (tmp_path / "store/format.json").unlink()
-    with pytest.raises(QsweepError, match="format 2"):
+    with pytest.raises(QsweepError, match="format 3"):
         sweep(tmp_path, SMALL)
 
 

@@ -44,7 +44,10 @@ def test_the_main_job(finished):
     assert thresholds["alpha_c"].tolist() == pytest.approx([1.6, 2.5], abs=0.3)
     assert thresholds["alpha_unique"][1] == thresholds["alpha_paper"][1] == 2.5
     assert list(pd.read_csv(folder / OUTPUT / "thresholds.csv")) == list(thresholds)
-    assert "α_c at d = 4, m* = 1 (B.3)" in (folder / OUTPUT / "summary.md").read_text()
+    assert (
+        "α_c at d = 4, m* = 1 (B.3), by the paper's recipe"
+        in (folder / OUTPUT / "summary.md").read_text()
+    )
     assert "Nothing to be done" in snakemake(folder, "--cores", "1")
 
 

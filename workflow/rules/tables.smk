@@ -27,6 +27,7 @@ rule fit:
     output:
         OUTPUT / "thresholds.parquet",
         OUTPUT / "cells.parquet",
+        OUTPUT / "limits.parquet",
         report(OUTPUT / "thresholds.csv", "../report/thresholds.rst", category="Tables"),
     log:
         LOGS / "fit.log",

@@ -20,6 +20,12 @@ def show(value: Any) -> str:
     )
 
 
+def shown(groups: pd.DataFrame, name: str) -> pd.Series:
+    """A setting's values as text. A group has no learning rate of its own if that is `auto`."""
+    text = groups[name].astype(object).map(show)
+    return text.replace("none", "auto") if name == "learning_rate" else text
+
+
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     """Text columns that tell the groups apart: d, m_star and each axis.
 
@@ -28,7 +34,7 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     changes only with d, as it must for stability.
     """
     names = ["d", "m_star", *SETTINGS]
-    table = pd.DataFrame({name: groups[name].astype(object).map(show) for name in names})
+    table = pd.DataFrame({name: shown(groups, name) for name in names})
     for name in ("m", "m_star"):
         relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
         if relative.nunique() < table[name].nunique():

@@ -37,16 +37,15 @@ def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
 
 
 def _estimates(groups: pd.DataFrame) -> Iterator[Claim]:
-    chosen = groups.query("m_star == 1 and teacher == 'gaussian' and alpha_c.notna()")
+    """Like for like: by the paper's own recipe."""
+    chosen = groups.query("m_star == 1 and teacher == 'gaussian' and alpha_c_plain.notna()")
     for row in chosen[chosen["d"].isin(PAPER_ESTIMATES)].itertuples():
         value, low, high = PAPER_ESTIMATES[row.d]
-        own = (row.bootstrap_low, row.bootstrap_high)
-        ours = own if pd.notna(row.bootstrap_low) else (row.ci_low, row.ci_high)
         yield Claim(
-            f"α_c at d = {row.d}, m* = 1 (B.3): the intervals overlap",
+            f"α_c at d = {row.d}, m* = 1 (B.3), by the paper's recipe: the intervals overlap",
             f"{value} ({low}, {high})",
-            f"{row.alpha_c:.2f} ({ours[0]:.2f}, {ours[1]:.2f})",
-            ours[0] <= high and ours[1] >= low,
+            f"{row.alpha_c_plain:.2f} ({row.ci_plain_low:.2f}, {row.ci_plain_high:.2f})",
+            row.ci_plain_low <= high and row.ci_plain_high >= low,
         )
 
 

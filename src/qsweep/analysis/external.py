@@ -7,6 +7,8 @@ import pandas as pd
 from qsweep.analysis.fit import fit_threshold
 from qsweep.analysis.groups import theory_lines
 
+_UNFITTED = ["alpha_paper", "alpha_statistical", "alpha_predicted", "alpha_unique"]
+
 
 def grouping(table: pd.DataFrame) -> list[str]:
     return [name for name in table if name not in ("alpha", "time", "seed")]
@@ -22,7 +24,7 @@ def fit_groups(table: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, pd.D
     for number, (values, rows) in enumerate(table.groupby(keys) if keys else [((), table)]):
         fit = fit_threshold(rows, **settings)
         record = {"d": None, "m_star": None, **dict(zip(keys, values, strict=True))}
-        record |= fit.record() | dict.fromkeys(["alpha_paper", "alpha_statistical", "alpha_unique"])
+        record |= fit.record() | dict.fromkeys(_UNFITTED)
         if record["d"] and record["m_star"]:
             record |= theory_lines(int(record["d"]), int(record["m_star"]))
         records.append(record)

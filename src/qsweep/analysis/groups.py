@@ -12,7 +12,7 @@ from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
-from qsweep.theory.thresholds import paper_samples, statistical_dimension
+from qsweep.theory.thresholds import paper_samples, predicted_samples, statistical_dimension
 
 NOT_TRAINED = "not trained"
 NO_THRESHOLD = "threshold is 0"
@@ -32,6 +32,7 @@ def theory_lines(d: int, m_star: int) -> dict[str, float]:
     return {
         "alpha_paper": paper_samples(d, m_star) / d,
         "alpha_statistical": statistical_dimension(d, m_star) / d,
+        "alpha_predicted": predicted_samples(d, m_star) / d,
     }
 
 

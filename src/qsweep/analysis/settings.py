@@ -13,8 +13,12 @@ class Fit(Section):
         default=0.7,
         ge=0.5,
         le=1,
-        description="An α enters the fit if at least this share of its seeds recovered",
+        description="An α enters the paper's fit if at least this share of its seeds recovered. "
+        "Above 0.7, this holds for the calibrated fit too",
     )
     bootstrap: Whole = Field(
-        default=400, ge=0, le=100_000, description="Resamples of the seeds; 0 for no bootstrap"
+        default=400,
+        ge=0,
+        le=100_000,
+        description="Resamples for the percentile interval; 0 for none",
     )

@@ -5,11 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from qsweep.analysis.axes import SETTINGS, coordinates, show
+from qsweep.analysis.axes import SETTINGS, coordinates, show, shown
 from qsweep.analysis.claims import tested_claims
+from qsweep.analysis.families import NO_LIMITS
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
 
 _MOST_LISTED = 200
+_UNSTABLE_FIT = (
+    "Unstable runs, which oscillated or diverged, count as not recovered and may have raised this "
+    "fit. learning_rate: auto avoids them."
+)
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -29,24 +34,52 @@ def _interval(row: Any, name: str) -> str:
     return "" if pd.isna(low) else f"{low:.2f} to {high:.2f}"
 
 
+def _filled(rows: Sequence[Mapping[str, str]]) -> str:
+    """A table without the columns that have nothing in them."""
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return markdown(header, ([row[name] for name in header] for row in rows))
+
+
 def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
-    """The fits, each named by its row of `labels`. Columns with nothing in them are left out."""
+    """The fits, each named by its row of `labels`."""
     rows = [
         {
             **labels.loc[index],
-            "α_c": _number(row["alpha_c"]) or row["status"],
+            "α_c": (_number(row["alpha_c"]) or row["status"]) + "†" * pd.notna(row["warning"]),
             "t interval": _interval(row, "ci"),
-            "bootstrap": _interval(row, "bootstrap"),
-            "fit window": _interval(row, "window"),
             "θ": _number(row["theta"]),
+            "paper's recipe": _number(row["alpha_c_plain"]),
             "half recover": _number(row["alpha_half"]),
             "certified": _number(row.get("alpha_unique")),
             "(A.16)": _number(row.get("alpha_paper")),
+            "conjecture": _number(row.get("alpha_predicted")),
         }
         for index, row in thresholds.iterrows()
     ]
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return markdown(header, ([row[name] for name in header] for row in rows))
+    warned = thresholds["warning"].notna().any()
+    return _filled(rows) + f"\n\n† {_UNSTABLE_FIT}" * int(warned)
+
+
+def limit_table(limits: pd.DataFrame) -> str:
+    """The limits that could be taken, or why there are none."""
+    limits = limits[limits["alpha_limit"].notna()]
+    if limits.empty:
+        return NO_LIMITS
+    named = ["m_star", *(name for name in SETTINGS if limits[name].nunique(dropna=False) > 1)]
+    labels = pd.DataFrame({name: shown(limits, name) for name in named})
+    return _filled(
+        [
+            {
+                **labels.loc[index],
+                "from": row["source"],
+                "α as d → ∞": _number(row["alpha_limit"]),
+                "sampling interval": _interval(row, "ci"),
+                "over forms": _interval(row, "form"),
+                "conjecture": _number(row["alpha_conjectured"]),
+            }
+            for index, row in limits.iterrows()
+        ]
+    )
 
 
 def rate_advice(runs: pd.DataFrame) -> list[str]:
@@ -59,13 +92,13 @@ def rate_advice(runs: pd.DataFrame) -> list[str]:
 
 
 def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, Any]) -> str:
-    def listed(column: pd.Series) -> str:
-        values = [show(value) for value in column.drop_duplicates().sort_values().tolist()]
+    def listed(table: pd.DataFrame, name: str) -> str:
+        values = shown(table.drop_duplicates(name).sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
 
-    rows = [(name, listed(thresholds[name])) for name in ["d", "m_star", *SETTINGS]]
+    rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *SETTINGS]]
     if len(cells):
-        rows += [("alpha", listed(cells["alpha"])), ("seeds", listed(cells["runs"]))]
+        rows += [("alpha", listed(cells, "alpha")), ("seeds", listed(cells, "runs"))]
     return markdown(["Setting", "Values"], rows + [(f"fit.{k}", show(v)) for k, v in fit.items()])
 
 
@@ -116,7 +149,9 @@ def _agreement(
 
 
 def summarise(
+    *,
     thresholds: pd.DataFrame,
+    limits: pd.DataFrame,
     cells: pd.DataFrame,
     runs: pd.DataFrame,
     certificates: pd.DataFrame,
@@ -135,9 +170,12 @@ def summarise(
         _outcomes(runs),
         *rate_advice(runs),
         "## Thresholds",
-        "α_c is extrapolated from the convergence times. `certified` is the median of each "
-        "seed's smallest unique n, divided by d.",
+        "α_c is extrapolated from the convergence times, and is the α at which half of the seeds "
+        "recover. `certified` is the median of each seed's smallest unique n, divided by d; as n "
+        "is whole, it lies about 1/(2d) higher. `conjecture` is qsweep's own, and unproven.",
         threshold_table(thresholds, coordinates(thresholds)),
+        "## The limit of large d",
+        limit_table(limits),
         "## Agreement with the certificates",
         *_agreement(thresholds, runs, certificates),
         "## The paper's claims",

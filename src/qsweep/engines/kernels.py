@@ -18,7 +18,7 @@ def _finish(p: Problem, state: State, w: Scratch) -> None:
     monitor.record(state, state.progress[0].time, train, population)
 
 
-_p, _state, _w = prepare(Instance(np.ones((1, 1)), np.ones((1, 1))), Training())
+_p, _state, _w = prepare(Instance(np.ones((1, 1)), np.ones((1, 1))), Training(), 1.0)
 _s = choose_sensing(_p)
 _PROBLEM, _SENSING, _STATE, _SOLVER, _SCRATCH = map(
     numba.typeof, (_p, _s, _state, make_solver(_s, _state), _w)

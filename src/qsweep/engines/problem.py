@@ -120,7 +120,7 @@ def _initial_factor(weights: Array) -> Array:
     return values[:rank, None] * directions[:rank]
 
 
-def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scratch]:
+def prepare(instance: Instance, training: Training, rate: float) -> tuple[Problem, State, Scratch]:
     """Lay an instance out for the kernels, with the state at time 0."""
     start = _initial_factor(instance.weights)
     n, d, m = instance.n, instance.d, len(start)
@@ -136,7 +136,7 @@ def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scr
         rotation, step_columns = allocate((2, side, side), (side, rows))
         rotation[0], step_columns[:] = np.linalg.qr(columns, mode="complete")
         rotation[1] = rotation[0].T
-    np.multiply(step_columns.T, training.learning_rate / n, out=step_inputs)
+    np.multiply(step_columns.T, rate / n, out=step_inputs)
     labels[:n], noise[:n] = instance.labels, instance.noise
     teacher[:d, :d] = instance.teacher
     np.matmul(columns * (2 / n * labels), inputs, out=curvature)
@@ -149,7 +149,7 @@ def prepare(instance: Instance, training: Training) -> tuple[Problem, State, Scr
         *losses.population_weights(instance.distribution, d),
         scale=scale or initial,
         blow_up=1e16 * (scale + initial + float(noise @ noise)),
-        learning_rate=training.learning_rate,
+        learning_rate=rate,
         weight_decay=training.weight_decay,
         threshold=training.threshold,
         max_steps=training.budget(d),

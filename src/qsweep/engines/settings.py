@@ -5,12 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from qsweep.fields import Choice, Real, Section, to_choice, to_whole
+from qsweep.fields import Choice, Real, Section, to_choice, to_real, to_whole
 
-# Part of every stored run's identity. Raise it when a change alters results beyond rounding.
-NUMERICS_VERSION = 1
-
-MAX_STEPS = 10**18
+AUTO = "auto"
+MAX_STEPS, MAX_RATE = 10**18, 1e12
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
 
@@ -32,6 +30,18 @@ def _to_budget(value: object) -> object:
     return steps
 
 
+def _to_rate(value: object) -> object:
+    if to_choice(value) == AUTO:
+        return AUTO
+    try:
+        rate = to_real(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or 'auto'") from None
+    if not 0 < rate <= MAX_RATE:
+        raise ValueError("must be greater than 0 and at most 1e12, or 'auto'")
+    return rate
+
+
 class Training(Section):
     """How a student is trained. As with `Model`, these defaults can never change."""
 
@@ -40,7 +50,10 @@ class Training(Section):
         description="`gd`: descent, leaping where that gives the same answer. "
         "`gd-exact`: every step. `flow`: the limit η → 0",
     )
-    learning_rate: Real = Field(default=0.003, gt=0, le=1e12, description="η; time is η × steps")
+    learning_rate: Annotated[float | Literal["auto"], BeforeValidator(_to_rate)] = Field(
+        default=0.003,
+        description="η; time is η × steps. `auto`: a rate that is stable for each instance",
+    )
     threshold: Real = Field(
         default=1e-5,
         ge=0,

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from qsweep.engines.settings import MAX_RATE
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
@@ -49,5 +50,23 @@ def stable_rate(sharpest: float, learning_rate: float) -> float:
     rate = _MARGIN * 2 / sharpest if sharpest > 0 else math.inf
     if rate > _MARGIN * learning_rate:  # the trouble was at a point that was not examined
         rate = learning_rate / 2
+    return _two_digits(rate)
+
+
+def automatic_rate(instance: Instance, weight_decay: float) -> float:
+    """1/Λ, rounded down to two digits, for a bound Λ on the sharpness at the start and at any fit.
+
+    By Cauchy–Schwarz the sharpness at A is at most λ plus the top eigenvalue of
+    (1/n) Σ (3·xᵀAx − y)·xxᵀ, and every fit has xᵀAx = y. Descent would bear twice this rate,
+    which leaves room for the path between them.
+    """
+    inputs, labels = instance.inputs, instance.labels
+    start = np.square(inputs @ instance.weights.T).mean(axis=1)
+    loads = np.array([2 * np.abs(labels), 3 * start - labels])
+    bound = np.linalg.eigvalsh((inputs.T * loads[:, None, :]) @ inputs).max() / instance.n
+    return _two_digits(1 / max(bound + weight_decay, 1 / MAX_RATE))
+
+
+def _two_digits(rate: float) -> float:
     unit = 10.0 ** (math.floor(math.log10(rate)) - 1)
     return float(f"{math.floor(rate / unit) * unit:.2g}")

@@ -28,7 +28,7 @@ def _train_all(instances: Iterable[Instance], settings: dict[str, Any]) -> list[
     if rates:
         warnings.warn(
             f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
-            f"{training.learning_rate:g}; {min(rates):g} should be stable",
+            f"{training.learning_rate}; {min(rates):g} should be stable",
             LearningRateWarning,
             stacklevel=3,
         )

@@ -35,6 +35,7 @@ class Run:
     stable_learning_rate: float | None  # advice, if oscillating or diverged
     student: Array = field(repr=False)  # the final A
     curve: Array = field(repr=False)  # log-spaced rows of (time, train_loss, population_loss)
+    learning_rate: float = field(default=0.003, repr=False)  # what `auto` chose, if it was that
 
     @property
     def spectrum(self) -> Array:
@@ -49,7 +50,10 @@ class Trainer:
 
     def __init__(self, instance: Instance, training: Training) -> None:
         self._instance = instance
-        self._problem, self._state, self._scratch = prepare(instance, training)
+        rate = training.learning_rate
+        if isinstance(rate, str):
+            rate = stability.automatic_rate(instance, training.weight_decay)
+        self._problem, self._state, self._scratch = prepare(instance, training, rate)
         self._progress = self._state.progress[0]
         self._progress["patience"] = SHORT_PATIENCE
         self._start = self._unpadded(self._state.weights).copy()
@@ -149,4 +153,5 @@ class Trainer:
             stable_learning_rate=advice,
             student=student,
             curve=curve,
+            learning_rate=self._problem.learning_rate,
         )

@@ -10,8 +10,10 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from qsweep.figures import panels, style
+from qsweep.figures import marks, panels, style
 from qsweep.figures.panels import Panel
+
+_MOST_CURVES = 4  # in a panel of convergence times
 
 
 def _lines(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
@@ -26,23 +28,30 @@ def _lines(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
 def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     fitted = panel.groups["alpha_c"].notna().any()
     inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
-    handles, times = [], []
+    handles: list[Any] = []
+    times, left_out = [], 0
     for group, own, look in panel.series(cells):
         own = own[(own["median_time"] > 0) & np.isfinite(own["median_time"])]
         used, unused = own[own["fitted"]], own[~own["fitted"]]
+        left_out += len(unused)
         times += own["median_time"].tolist()
         axes.plot(used["alpha"], used["median_time"], ls="none", ms=3.5, **look)
         axes.plot(unused["alpha"], unused["median_time"], ls="none", ms=3.5, mfc="none", **look)
         estimate = group.status
         if inset is not None and pd.notna(group.alpha_c):
-            estimate, colour = f"{group.alpha_c:.2f}", look["color"]
-            gaps = used["alpha"] - group.alpha_c
+            estimate = f"{group.alpha_c:.2f} ± {group.ci_high - group.alpha_c:.2f}"
+            colour, gaps = look["color"], used["alpha"] - group.alpha_c
             fine = np.geomspace(gaps.min() * 0.7, gaps.max(), 80)
             law = group.amplitude * fine**-group.theta
+            law *= (1 + fine / group.alpha_c) ** group.correction
             axes.plot(group.alpha_c + fine, law, color=colour, lw=0.9)
-            axes.axvline(group.alpha_c, 0, 0.06, color=colour, lw=1.4)
+            height = 0.02 + 0.025 * len(handles)
+            foot = {"color": colour, "transform": axes.get_xaxis_transform()}
+            axes.plot([group.ci_low, group.ci_high], [height, height], lw=1.2, **foot)
+            axes.plot(group.alpha_c, height, marker="|", ms=5, mew=1.2, **foot)
             inset.loglog(gaps, used["median_time"], ls="none", ms=1.8, **look)
             inset.loglog(fine, law, color=colour, lw=0.6)
+        estimate += " †" * pd.notna(group.warning)
         handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **look))
     title = f"{panels.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, handles, title + r"$\alpha_c$")
@@ -50,8 +59,9 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     if not times:
         axes.text(0.5, 0.5, "no finite, positive times", ha="center", transform=axes.transAxes)
         return []
-    # Headroom keeps the inset clear of the data.
-    axes.set(yscale="log", ylim=(min(times) / 2, max(times) * 2 * (max(times) / min(times)) ** 0.3))
+    # Room above and below keeps the inset and the intervals clear of the data.
+    spread = max(times) / min(times)
+    axes.set(yscale="log", ylim=(min(times) / 2 / spread**0.12, max(times) * 2 * spread**0.35))
     if inset is not None:
         inset.set_xlabel(r"$\alpha - \alpha_c$", fontsize=7, labelpad=0)
         inset.set_ylabel("$T$", fontsize=7, labelpad=0)
@@ -62,12 +72,16 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         low, high = inset.get_xlim()
         inset.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,)))
         inset.xaxis.set_major_formatter("{x:g}")
-    return [
+    keys = [
         style.key("median over all seeds", marker="o", ls="none"),
-        style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"),
-        style.key(r"fit, $T \propto (\alpha - \alpha_c)^{-\theta}$", lw=0.9),
-        style.key(r"$\alpha_c$", marker="|", ms=8, mew=1.4, ls="none"),
+        style.key("fitted power law", lw=0.9),
+        style.key(r"$\alpha_c$, with its $t$ interval", marker="|", ms=5, mew=1.2, lw=1.2),
     ]
+    if left_out:
+        keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
+    if panel.groups["warning"].notna().any():
+        keys.append(style.key(f"† {marks.UNSTABLE['label']}", ls="none"))
+    return keys
 
 
 def _draw_recovery(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
@@ -104,6 +118,7 @@ def draw_share(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> Non
 
 
 def extrapolation(dealt: Sequence[Panel], cells: pd.DataFrame) -> Iterator[Figure]:
+    dealt = [part for panel in dealt for part in panel.thinned(_MOST_CURVES)]
     return panels.pages(dealt, functools.partial(_draw_times, cells=cells), width=5.0)
 
 

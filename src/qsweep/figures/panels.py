@@ -1,7 +1,7 @@
 """Dealing a study's groups into panels, in each of which one thing varies."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -25,6 +25,11 @@ class Panel(NamedTuple):
             look = {"color": colours[k], "marker": style.MARKERS[k % len(style.MARKERS)]}
             yield group, cells[cells["group"] == group.group], look
 
+    def thinned(self, most: int) -> list["Panel"]:
+        """Panels of at most `most` groups. Neighbours, whose curves lie close, are parted."""
+        count = -(-len(self.groups) // most)
+        return [self._replace(groups=self.groups.iloc[k::count]) for k in range(count)]
+
     def legend(self, axes: Any, handles: Sequence[Any], title: str = "") -> None:
         """Name the series, beside the panel."""
         if title or self.variable:
@@ -41,6 +46,11 @@ class Panel(NamedTuple):
 
 def name(variable: str) -> str:
     return {"d": "$d$", "m_star": "$m^*$", "m": "$m$"}.get(variable, style.literal(variable))
+
+
+def title(settings: Iterable[tuple[str, object]]) -> str:
+    parts = (f"{name(column)}\xa0=\xa0{style.literal(value)}" for column, value in settings)
+    return textwrap.fill(", ".join(parts), 46)
 
 
 def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -> list[Panel]:
@@ -60,32 +70,30 @@ def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -
         for values, rows in labels.groupby(others, sort=False) if others else [((), labels)]:
             if (len(rows) > 1 or variable is None) and not shown.issuperset(rows.index):
                 shown.update(rows.index)
-                title = ", ".join(
-                    f"{name(column)}\xa0=\xa0{style.literal(value)}"
-                    for column, value in zip(others, values, strict=True)
-                )
                 label = rows[variable].map(style.literal) if variable else ""
                 members = groups.loc[rows.index].assign(label=label)
-                panels.append(Panel(textwrap.fill(title, 46), variable, members))
+                panels.append(Panel(title(zip(others, values, strict=True)), variable, members))
     return panels
 
 
 def pages(
     panels: Sequence[Panel],
     draw: Callable[[Any, Panel], Sequence[Any]],
-    finish: Callable[[Figure, list[Any]], None] | None = None,
+    *,
+    finish: Callable[[Figure], None] | None = None,
     width: float = 3.9,
+    height: float = 3.3,
 ) -> Iterator[Figure]:
     """`draw` fills one panel's axes and returns legend entries for its kinds of mark."""
     for start in range(0, min(len(panels), MOST_PANELS), PER_PAGE):
         chunk = panels[start : start + PER_PAGE]
-        figure, cells = style.grid(len(chunk), width)
+        figure, cells = style.grid(len(chunk), width, height)
         handles: list[Any] = []
         for axes, panel in zip(cells, chunk, strict=True):
             axes.set_title(panel.title)
             handles += draw(axes, panel)
         if finish:
-            finish(figure, cells)
+            finish(figure)
         style.explain(figure, handles)
         yield figure
     if len(panels) > MOST_PANELS:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from qsweep.analysis.claims import PAPER_ESTIMATES, in_papers_model
-from qsweep.figures import against_alpha, panels, phase, population, style
+from qsweep.analysis.power_law import OK
+from qsweep.figures import against_alpha, marks, panels, phase, population, style
 from qsweep.store.results import Results
 
 _FLOOR = 1e-16  # where B.1 stops showing a loss
@@ -92,22 +93,44 @@ def threshold_against_d(groups: pd.DataFrame) -> Iterator[Figure]:
         return
     figure, (axes,) = style.grid(1, height=3.6)
     d = groups["d"].to_numpy(float)
-    fine = np.geomspace(d.min() / 1.15 if d.min() > 1 else 1, d.max() * 1.15, 100)
+    fine = np.geomspace(max(d.min() / 1.2, 1), d.max() * 1.15, 100)
     handles = [
-        axes.plot(fine, [samples(x, 1) / x for x in fine], lw=1, **look)[0]
-        for samples, look in phase.THEORY
+        axes.plot(fine, [theory.samples(x, 1) / x for x in fine], **theory.look)[0]
+        for theory in marks.THEORY
     ]
     theirs = pd.DataFrame(PAPER_ESTIMATES, index=["alpha_c", "ci_low", "ci_high"]).T
-    look = {"label": "the paper's fit, with its interval", "c": style.BLUE, "marker": "s", "ls": ""}
-    handles += phase.mark(axes, theirs.index.to_numpy() / 1.07, theirs, "alpha_c", "ci", look)
-    handles += phase.mark(axes, d * 1.07, groups, "alpha_c", "ci", phase.FITTED)
-    handles += phase.mark(axes, d, groups, "alpha_unique", "alpha_unique", phase.CERTIFIED)
+    square = {"marker": "s", "ms": 3, "ls": "none"}
+    published = square | {"label": "the paper's fit, with its interval", "color": style.BLUE}
+    plain = square | {"label": "ours, by the paper's recipe", "color": style.GREEN}
+    calibrated = marks.FITTED | {"label": "ours, calibrated"}
+    for x, rows, value, interval, look in [
+        (theirs.index.to_numpy() / 1.14, theirs, "alpha_c", "ci", published),
+        (d / 1.07, groups, "alpha_c_plain", "ci_plain", plain),
+        (d * 1.07, groups, "alpha_c", "ci", calibrated),
+        (d, groups, "alpha_unique", "alpha_unique", marks.CERTIFIED),
+    ]:
+        handles += marks.mark(axes, x, rows, value, interval=interval, look=look)
     axes.set(xscale="log", xlabel="input dimension, $d$", ylabel=r"threshold in $\alpha = n/d$")
     axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
     axes.set_xticks(d, [f"{x:g}" for x in d])
     axes.xaxis.set_minor_locator(NullLocator())
     style.explain(figure, handles)
     yield figure
+
+
+def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Iterator[Figure]:
+    """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
+    finite = cells["median_time"].between(0, np.inf, inclusive="neither")
+    cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
+    plain = {"alpha_c": "alpha_c_plain", "ci_low": "ci_plain_low", "ci_high": "ci_plain_high"}
+    groups = groups.assign(correction=0.0, **{name: groups[own] for name, own in plain.items()})
+    groups["status"] = groups["status"].replace(OK, "no estimate")
+    for index, group in groups.dropna(subset="alpha_c").iterrows():
+        used = cells[cells["fitted"] & (cells["group"] == group["group"])]
+        gaps = used["alpha"] - group["alpha_c"]
+        slope, intercept = np.polyfit(np.log(gaps), np.log(used["median_time"]), 1)
+        groups.loc[index, ["theta", "amplitude"]] = -slope, np.exp(intercept)
+    return against_alpha.extrapolation(panels.deal(groups), cells)
 
 
 def paper_figures(results: Results) -> dict[str, Iterable[Figure]]:
@@ -122,7 +145,9 @@ def paper_figures(results: Results) -> dict[str, Iterable[Figure]]:
         "figure_b1": loss_curves(results, groups[gaussian & trained]),
         "figure_b2": success_criteria(cells, by_d),
         "figure_b3": sorted_losses(results, groups[gaussian & trained]),
-        "figure_b4": against_alpha.extrapolation(by_d, cells),
+        "figure_b4": extrapolation(
+            groups[single & trained], cells, results.fit_settings["min_recovered"]
+        ),
         "figure_b5": phase.phase_diagram(groups[~gaussian & stopping], cells),
         "figure_b6": [population.phase_portrait()],
         "figure_b7": [population.eigenvalues()],

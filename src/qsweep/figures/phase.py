@@ -1,169 +1,172 @@
 """The phase diagram: where descent finds the teacher."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import QuadMesh
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.figures import panels, style
+from qsweep.figures import marks, panels, share_map, style
+from qsweep.figures.marks import mark
 from qsweep.figures.panels import Panel
+from qsweep.figures.share_map import Column
 from qsweep.model.losses import Array
-from qsweep.theory.thresholds import paper_samples, statistical_dimension
-
-SHARE = ScalarMappable(Normalize(0, 1), sns.blend_palette(["white", "#5b9fd0"], as_cmap=True))
-_FAILED, _ALGEBRAIC, _EXPONENTIAL = "#ececec", "#fdf6dc", "#e0f1e8"
 
 # Estimates of the boundary between the phases, the most direct first.
-_MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_statistical"]
-
-THEORY: list[tuple[Any, dict[str, Any]]] = [
-    (paper_samples, {"label": "the paper's threshold (A.16)", "color": style.INK, "ls": "-"}),
-    (statistical_dimension, {"label": "statistical dimension", "color": style.INK, "ls": ":"}),
-]
-FITTED = {
-    "label": r"fitted $\alpha_c$, with its $t$ interval",
-    **{"color": style.VERMILION, "marker": "o", "ms": 4, "ls": "none", "zorder": 5},
-}
-CERTIFIED = {
-    "label": "certified median, with its interval",
-    **{"color": "black", "marker": "D", "ms": 6, "mfc": "none", "mew": 0.8, "ls": "none"},
-}
-HALF = {"label": "half of the seeds recover", "color": "black", "marker": "x", "ls": "none"}
+_MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]
+_ESTIMATES = [*_MEASURES[:-1], "ci_low", "ci_high", "alpha_unique_low", "alpha_unique_high"]
+# Variables with values in between the measured ones, so that the map may join its columns.
+_CONTINUOUS = ("m_star", "d")
+_WORDS = {"fontsize": 8, "ha": "center", "va": "center"}
+_NAMES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
 
 
-def mark(
-    axes: Any, x: Array, rows: pd.DataFrame, value: str, interval: str, look: Any
-) -> list[Any]:
-    """Draw a column of estimates with their intervals. The legend entry, if there were any."""
-    if rows[value].isna().all():
-        return []
-    errors = None
-    if interval:
-        ends = rows[[f"{interval}_low", f"{interval}_high"]].to_numpy(float).T
-        errors = np.nan_to_num(np.abs(ends - rows[value].to_numpy(float)))
-    return [axes.errorbar(x, rows[value], errors, elinewidth=0.9, capsize=1.5, **look)]
+def _boundary(groups: pd.DataFrame) -> pd.Series:
+    return groups[_MEASURES].astype(float).bfill(axis=1).iloc[:, 0]
 
 
-def _strip(axes: Any, x: float, width: float, cells: pd.DataFrame, d: int, ceiling: float) -> None:
-    """A column of cells, coloured by the share of seeds that recovered."""
-    if cells.empty:
-        return
-    alpha = cells["alpha"].to_numpy()
-    edges = np.array([alpha[0] - 0.5 / d, *(alpha[1:] + alpha[:-1]) / 2, alpha[-1] + 0.5 / d])
-    edges, sides = np.minimum(edges, ceiling), [x - width / 2, x + width / 2]
-    look = {"cmap": SHARE.cmap, "norm": SHARE.norm, "edgecolors": "face", "lw": 0.3, "zorder": 2}
-    axes.pcolormesh(sides, edges, cells[["recovered"]], **look)
-    outline = {"fill": False, "ec": "0.6", "lw": 0.3, "zorder": 2}
-    axes.bar(x, edges[-1] - edges[0], width, edges[0], **outline)
-
-
-def _label(axes: Any, x: float, y: float, text: str, ha: str = "center") -> None:
-    axes.text(x, y, text, fontsize=8, ha=ha, va="center", transform=axes.transAxes, zorder=6)
-
-
-def _phases(axes: Any, panel: Panel, x: Array) -> None:
-    """Shade and name the phases, either side of the measured boundary."""
-    groups = panel.groups
-    boundary = groups[_MEASURES].astype(float).bfill(axis=1).iloc[:, 0].to_numpy()
-    (left, right), top = axes.get_xlim(), axes.get_ylim()[1]
-    full_rank = (groups["m_star"] >= groups["d"]).to_numpy()
-    if panel.variable == "m_star":
-        split = np.clip(groups["d"].iloc[0], left, right)
-    elif full_rank.all() or not full_rank.any():
-        split = left if full_rank.all() else right
-    else:
-        return
-    edge = np.unique([left, split, right, *x])
-    height = np.interp(edge, x, boundary)
-    share = (split - left) / (right - left)
-    # An orthonormal teacher of full rank is where the student starts.
-    trivial = (groups["status"] == ZERO_TIME).any()
-    end = split if trivial else right
-    axes.fill_between(edge, 0, height, edge <= end, color=_FAILED, lw=0)
-    axes.fill_between(edge, height, top, edge <= split, color=_ALGEBRAIC, lw=0)
-    axes.fill_between(edge, 0 if trivial else height, top, edge >= split, fc=_EXPONENTIAL, lw=0)
-    if end > left:
-        _label(axes, 0.6 * (end - left) / (right - left), 0.07, "no recovery")
-    if share > 0:
-        _label(axes, share / 2, 0.935, r"recovery, $E \sim 1/t^2$")
-    if share < 1:
-        words = "$A(0) = A^*$:\nno training" if trivial else "exponential\nrecovery"
-        _label(axes, (1 + share) / 2, 0.935, words)
-
-
-def _positions(axes: Any, panel: Panel) -> tuple[Array, float]:
-    """Set up the horizontal axis. The groups' places on it, and the width of their strips."""
-    groups = panel.groups
-    if panel.variable == "m_star":
-        x, d = groups["m_star"].to_numpy(float), groups["d"].iloc[0]
-        right = max(x[-1] + 0.7, 1.35 * d if x[-1] >= d / 2 else 0)
-        axes.set(xlim=(max(0, x[0] - 0.06 * right - 0.3), right), xlabel="teacher width, $m^*$")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        return x, min(0.5 * np.diff(x).min(), right / 25)
+def _positions(axes: Any, panel: Panel) -> Array:
+    """Set up the horizontal axis. The groups' places on it."""
+    groups, variable = panel.groups, str(panel.variable)
     x = np.arange(len(groups), dtype=float)
-    if panel.variable == "d":
-        x = np.log2(groups["d"].to_numpy(float))
-    gap = np.diff(x).min()
-    names = {"d": "input dimension, $d$", "m": "student width, $m$"}
-    axes.set(xlim=(x[0] - gap / 2, x[-1] + gap / 2))
-    axes.set_xlabel(names.get(str(panel.variable), panels.name(str(panel.variable))))
-    crowded = groups["label"].str.len().sum() > 36
-    axes.set_xticks(x, groups["label"], **({"rotation": 35, "ha": "right"} if crowded else {}))
-    return x, min(0.5 * gap, (np.ptp(x) + gap) / 20)
+    if variable == "m_star":
+        x = groups["m_star"].to_numpy(float)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        x = np.log2(groups["d"].to_numpy(float)) if variable == "d" else x
+        crowded = groups["label"].str.len().sum() > 36
+        axes.set_xticks(x, groups["label"], **({"rotation": 35, "ha": "right"} if crowded else {}))
+    margin = 0.035 * np.ptp(x) if variable in _CONTINUOUS else 0.5
+    axes.set(xlim=(x[0] - margin, x[-1] + margin))
+    axes.set_xlabel(_NAMES.get(variable, panels.name(variable)))
+    return x
 
 
-def _theory(axes: Any, panel: Panel, x: Array) -> list[Any]:
+def _stretches(panel: Panel, x: Array, cells: pd.DataFrame) -> Iterator[list[Column]]:
+    """The trained groups, in runs that the map may join."""
+    groups, kinds, columns = panel.groups, [], []
+    for place, pivot, group in zip(x, _boundary(groups), groups.itertuples(), strict=True):
+        alpha, share = cells.loc[cells["group"] == group.group, ["alpha", "recovered"]].to_numpy().T
+        columns.append(Column(place, alpha, share, pivot, step=1 / group.d))
+        # A student that starts at the teacher has no boundary to blend with its neighbour's.
+        joined = panel.variable in _CONTINUOUS
+        kinds.append((len(alpha) > 0, group.status == ZERO_TIME if joined else place))
+    for (trained, _), pairs in itertools.groupby(zip(kinds, columns, strict=True), lambda p: p[0]):
+        if trained:
+            yield [column for _, column in pairs]
+
+
+def _name_phases(axes: Any, panel: Panel, x: Array, columns: list[Column]) -> None:
+    """Write each phase's name where the map has room for it."""
+    own = panel.groups[np.isin(x, [column.x for column in columns])]
+    at, full_rank = np.array([c.x for c in columns]), (own["m_star"] >= own["d"]).to_numpy()
+    low, boundary, high = np.array([column.knots() for column in columns]).T
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+
+    def write(text: str, start: float, end: float, lower: Array, upper: Array) -> None:
+        if end - start < 0.15 * (right - left):
+            return
+        middle = (start + end) / 2
+        under, over = np.interp(middle, at, lower), min(np.interp(middle, at, upper), top)
+        if over - under > 0.06 * (top - bottom):
+            axes.text(middle, (under + over) / 2, text, **_WORDS)
+
+    if (own["status"] == ZERO_TIME).all():
+        narrow = np.ptp(at) < 0.15 * (right - left)
+        words = "$A(0) = A^*$:" + (" " if narrow else "\n") + "no training"
+        place = (at[0] + at[-1]) / 2, (low.max() + min(high.min(), top)) / 2
+        axes.text(*place, words, rotation=90 * narrow, **_WORDS)
+    elif own["alpha_half"].notna().all() and own["alpha_paper"].notna().all():
+        write("no recovery", at[0] + 0.4 * np.ptp(at), at[-1], low, (low + 3 * boundary) / 4)
+        split = np.clip(own["d"].iloc[0], at[0], at[-1]) if panel.variable == "m_star" else at[-1]
+        if panel.variable == "m_star" or not full_rank.any():
+            write(
+                "recovery,\n$E \\sim 1/t^2$", at[0] + 0.1 * (split - at[0]), split, boundary, high
+            )
+        if panel.variable == "m_star" and split < at[-1]:
+            write("exponential\nrecovery", split, at[-1], boundary, high)
+            ends = np.interp(split, at, boundary), np.interp(split, at, high)
+            axes.plot([split, split], ends, color="white", lw=0.8)
+
+
+def _curve(theory: marks.Theory, panel: Panel, x: Array) -> tuple[Array, Array]:
+    """A theory's α along the panel, and NaN where it does not apply."""
     groups = panel.groups
-    valid = groups["alpha_paper"].notna().to_numpy()
-    if not valid.any():
-        return []
-    lines = []
-    for samples, look in THEORY:
-        if panel.variable == "m_star" and valid.all():
-            d = groups["d"].iloc[0]
-            at = np.linspace(max(axes.get_xlim()[0], 1), axes.get_xlim()[1], 100)
-            values = [samples(d, m_star) / d for m_star in at]
-        else:
-            values = [samples(g.d, g.m_star) / g.d for g in groups.itertuples()]
-            at, values = x, np.where(valid, values, np.nan).tolist()
-            if panel.variable != "d":  # a short level stroke for each value of an axis
-                at = np.add.outer(x, [-0.5, 0.5]).ravel()
-                values = np.repeat(values, 2).tolist()
-        lines += axes.plot(at, values, lw=1, zorder=3, **look)
-    return lines
+    if panel.variable == "m_star" and groups[theory.column].notna().all():
+        d, at = groups["d"].iloc[0], np.union1d(x, np.linspace(x[0], x[-1], 31))
+        return at, np.array([theory.samples(d, m_star) / d for m_star in at])
+    values = groups[theory.column].to_numpy(float)
+    if panel.variable in _CONTINUOUS:
+        return x, values
+    gaps = np.outer(values, [1, 1, np.nan])  # a level stroke for each value of an axis
+    return np.add.outer(x, [-0.4, 0.4, 0.5]).ravel(), gaps.ravel()
+
+
+def _thresholds(axes: Any, panel: Panel, x: Array, less_conjecture: bool = False) -> list[Any]:
+    """The theory lines, the fitted boundary and the certified points."""
+    groups, handles = panel.groups.copy(), []
+    if less_conjecture:
+        groups[_ESTIMATES] = groups[_ESTIMATES].sub(groups["alpha_predicted"], axis=0)
+        groups["warning"] = None
+    for theory in marks.THEORY if groups["alpha_paper"].notna().any() else []:
+        at, values = _curve(theory, panel, x)
+        zero = _curve(marks.CONJECTURE, panel, x)[1] if less_conjecture else 0
+        handles += axes.plot(at, values - zero, **theory.look)
+    if panel.variable in _CONTINUOUS:
+        low, middle, high = groups[["ci_low", "alpha_c", "ci_high"]].to_numpy(float).T
+        axes.fill_between(x, low, high, color=style.VERMILION, alpha=0.3, lw=0, zorder=2)
+        axes.plot(x, middle, color=style.VERMILION, lw=0.7, zorder=4)
+    handles += mark(axes, x, groups, "alpha_c", interval="ci", look=marks.FITTED)
+    warned = groups.assign(boundary=_boundary(groups).where(groups["warning"].notna()))
+    handles += mark(axes, x, warned, "boundary", look=marks.UNSTABLE)
+    # Where the boundary is steep, a sideways shift would look like a disagreement.
+    shift = 0.018 * np.ptp(axes.get_xlim()) if less_conjecture or panel.variable != "m_star" else 0
+    beside = x + shift * groups["alpha_c"].notna().to_numpy()
+    look = marks.CERTIFIED
+    return handles + mark(axes, beside, groups, "alpha_unique", interval="alpha_unique", look=look)
+
+
+def _close_up(axes: Any, panel: Panel, x: Array) -> None:
+    """A strip below the map, on whose scale the intervals can be read."""
+    rows = axes.get_subplotspec().subgridspec(2, 1, height_ratios=[2.7, 1], hspace=0)
+    axes.set_subplotspec(rows[0])
+    strip = axes.figure.add_subplot(rows[1])
+    axes.figure.align_ylabels([axes, strip])
+    _positions(strip, panel)
+    _thresholds(strip, panel, x, less_conjecture=True)
+    strip.set_ylabel("$\\alpha$ − conjecture")
+    strip.yaxis.set_major_locator(MaxNLocator(4))
+    axes.set_xlabel("")
+    axes.tick_params(labelbottom=False)
 
 
 def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     """One group: the share that recovers against α, with each threshold beside it."""
-    group = panel.groups.iloc[0]
+    rows = panel.groups
+    group, handles = rows.iloc[0], []
     own = cells[cells["group"] == group["group"]]
-    handles = []
     if len(own):
         look = {"color": style.BLUE, "marker": "o", "label": "measured", "clip_on": False}
         handles += axes.plot(own["alpha"], own["recovered"], **look)
-    for (_, look), column in zip(THEORY, ["alpha_paper", "alpha_statistical"], strict=True):
-        if pd.notna(group[column]):
-            handles.append(axes.axvline(group[column], lw=1, **look))
+    for theory in marks.THEORY if pd.notna(group["alpha_paper"]) else []:
+        handles.append(axes.axvline(group[theory.column], **theory.look))
     for y, value, interval, look in [
-        (0.5, "alpha_c", "ci", FITTED),
-        (0.4, "alpha_unique", "alpha_unique", CERTIFIED),
+        (0.5, "alpha_c", "ci", marks.FITTED),
+        (0.4, "alpha_unique", "alpha_unique", marks.CERTIFIED),
     ]:
         if pd.notna(group[value]):
-            ends = group[[f"{interval}_low", f"{interval}_high"]].to_numpy(float)
-            errors = np.nan_to_num(np.abs(ends - group[value]))[:, None]
-            handles.append(axes.errorbar(group[value], y, xerr=errors, capsize=1.5, **look))
+            spans = marks.errors(rows, value, interval)
+            handles.append(axes.errorbar(group[value], y, xerr=spans, capsize=1.8, **look))
     if pd.isna(group["alpha_c"]):
-        _label(axes, 0.98, 0.2, rf"no fitted $\alpha_c$: {group['status']}", ha="right")
+        words = rf"no fitted $\alpha_c$: {group['status']}"
+        axes.text(0.98, 0.2, words, fontsize=8, ha="right", transform=axes.transAxes)
+    elif pd.notna(group["warning"]):
+        handles += axes.plot(group["alpha_c"], 0.5, **marks.UNSTABLE)
     axes.set(xlabel=style.ALPHA, ylabel="share of seeds that recover", ylim=(-0.03, 1.03))
     return handles
 
@@ -171,38 +174,35 @@ def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
 def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     if panel.variable is None:
         return _draw_lone(axes, panel, cells)
-    groups = panel.groups
-    x, width = _positions(axes, panel)
-    own = cells[cells["group"].isin(groups["group"])]
-    ceiling = 1.4 * groups[_MEASURES].max().max()
-    if groups[_MEASURES].isna().all(axis=1).any():  # nothing says where to look, so show all
-        ceiling = np.fmax(ceiling, 1.05 * own["alpha"].max())
-    # The strips stop short of the top, to leave room for the names of the phases.
-    axes.set(ylim=(0, np.nan_to_num(ceiling, nan=1.0) / 0.87), ylabel=style.ALPHA)
-    for place, group in zip(x, groups.itertuples(), strict=True):
-        _strip(axes, place, width, own[own["group"] == group.group], group.d, ceiling)
-    handles = _theory(axes, panel, x)
-    handles += mark(axes, x, groups, "alpha_c", "ci", FITTED)
-    handles += mark(axes, x, groups, "alpha_unique", "alpha_unique", CERTIFIED | {"zorder": 4})
-    beyond_theory = groups["alpha_paper"].isna()
+    groups, x = panel.groups, _positions(axes, panel)
+    stretches = list(_stretches(panel, x, cells))
+    width = 0.05 * np.ptp(x) if panel.variable in _CONTINUOUS else 0.8
+    handles = [key for columns in stretches for key in share_map.fill(axes, columns, width)]
+    handles += _thresholds(axes, panel, x)
     unfitted = groups["alpha_c"].isna() & (groups["status"] != ZERO_TIME)
-    if (beyond_theory | unfitted).any():
-        handles += mark(axes, x, groups, "alpha_half", "", HALF | {"zorder": 6})
-    if not beyond_theory.any():
-        _phases(axes, panel, x)
-        if groups["alpha_half"].notna().any():
-            handles.append(Patch(fc=_FAILED, label="fewer than half of the seeds recover"))
+    if (groups["alpha_paper"].isna() | unfitted).any():
+        handles += mark(axes, x, groups, "alpha_half", look=marks.HALF | {"zorder": 6})
+
+    # Far above every boundary the map is one colour, so it is cut off there.
+    axes.use_sticky_edges = False
+    axes.margins(y=0.02)
+    bottom, top = axes.get_ylim()
+    if groups[_MEASURES].notna().any(axis=1).all():
+        top = min(top, max(1.35 * groups[_MEASURES].max().max(), 1.5 * bottom))
+    axes.set(ylim=(max(bottom, 0), top), ylabel=style.ALPHA)
+    if panel.variable in _CONTINUOUS:
+        for columns in stretches:
+            _name_phases(axes, panel, x, columns)
+        if (
+            stretches
+            and groups["alpha_predicted"].notna().all()
+            and groups["alpha_c"].notna().any()
+        ):
+            _close_up(axes, panel, x)
     return handles
-
-
-def _colour_bar(figure: Figure, axes: list[Any]) -> None:
-    if any(isinstance(item, QuadMesh) for one in axes for item in one.collections):
-        bar = figure.colorbar(SHARE, ax=axes, shrink=0.8, aspect=30, pad=0.015)
-        bar.set_label("strips: share of seeds that recover")
-        assert bar.solids is not None
-        bar.solids.set(rasterized=False, edgecolor="face")
 
 
 def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Figure]:
     dealt = panels.deal(groups, widths_first=True)
-    return panels.pages(dealt, functools.partial(_draw, cells=cells), _colour_bar)
+    draw = functools.partial(_draw, cells=cells)
+    return panels.pages(dealt, draw, finish=share_map.colour_bar, height=4.3)

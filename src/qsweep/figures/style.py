@@ -64,13 +64,13 @@ def explain(figure: Figure, handles: Sequence[Any]) -> None:
     """A legend below the panels, with each label once."""
     unique = list({handle.get_label(): handle for handle in handles}.values())
     if unique:
-        columns = max(1, int(figure.get_figwidth() / 2.3))
+        columns = max(1, int(figure.get_figwidth() / 1.9))
         figure.legend(handles=unique, loc="outside lower center", ncols=columns)
 
 
 def notice(text: str) -> Figure:
     figure = Figure(figsize=(6, 1.5))
-    figure.text(0.5, 0.5, text, ha="center", va="center")
+    figure.text(0.5, 0.5, text, ha="center", va="center", wrap=True)
     return figure
 
 

@@ -35,5 +35,9 @@ def to_arrow(values: Any, kind: Any) -> Any:
 
 def to_integers(column: Any) -> NDArray[np.int64]:
     """An int64 column without nulls."""
-    chunks = [np.frombuffer(c.buffers()[1], np.int64, len(c), 8 * c.offset) for c in column.chunks]
-    return np.concatenate(chunks)
+    chunks = [
+        np.frombuffer(c.buffers()[1], np.int64, len(c), 8 * c.offset)
+        for c in column.chunks
+        if len(c)
+    ]
+    return np.concatenate([np.zeros(0, np.int64), *chunks])

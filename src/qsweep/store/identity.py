@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from qsweep.engines.settings import NUMERICS_VERSION, Training
+from qsweep.engines.settings import AUTO, Training
 from qsweep.model.settings import Ensemble, Model
 
 SETTING_NAMES = ["d", "m_star", *Model.model_fields, *Training.model_fields]
@@ -48,6 +48,8 @@ class Subject:
         values = self.settings()
         if values["spectrum"] is not None:
             values["spectrum"] = " ".join(map(repr, values["spectrum"]))
+        if values.get("learning_rate") == AUTO:  # each run has its own
+            values["learning_rate"] = None
         return values
 
     @functools.cached_property
@@ -55,6 +57,6 @@ class Subject:
         """A hash of the settings that differ from their defaults, so new settings move nothing."""
         fields = Ensemble.model_fields | Training.model_fields
         named = {k: v for k, v in self.settings().items() if v != fields[k].default}
-        text = json.dumps([NUMERICS_VERSION, named], sort_keys=True)
+        text = json.dumps([1, named], sort_keys=True)  # the 1 is in every stored folder's hash
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         return f"d{self.ensemble.d}-m{self.ensemble.m_star}-{digest}"

@@ -34,6 +34,10 @@ class Results:
     def partial(self) -> bool:
         return bool(self.about("runs")["settings"]["partial"])
 
+    @property
+    def fit_settings(self) -> dict[str, Any]:
+        return dict(self.about("thresholds")["settings"]["fit"])
+
     def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
         """A table as a DataFrame. `where` is a list of pyarrow filters."""
         return self._open(pq.read_table, name, columns=columns, filters=where).to_pandas()

@@ -8,11 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from qsweep.engines.settings import NUMERICS_VERSION, Training
+from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
+from qsweep.store import corrections, formats
 from qsweep.store.identity import SETTING_NAMES
-
-FORMAT_VERSION = 1
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
@@ -49,6 +48,7 @@ SHARDS = {
         [
             *_fields(_WHOLE, "seed n"),
             *_RESULT,
+            pa.field("learning_rate", _REAL),
             *(pa.field(f"curve_{name}", pa.list_(_REAL)) for name in CURVE_VALUES),
         ]
     ),
@@ -82,6 +82,18 @@ THRESHOLDS = pa.schema(
         pa.field("note", _TEXT),
         *SETTINGS[2:],
         _GROUP,
+        # New columns go last, so that a column's place in the CSV never changes.
+        *_fields(_REAL, "correction alpha_c_plain ci_plain_low ci_plain_high alpha_predicted"),
+        pa.field("warning", _TEXT),
+    ]
+)
+LIMITS = pa.schema(
+    [
+        SETTINGS[1],
+        *_fields(_TEXT, "source status"),
+        *_fields(_REAL, "alpha_limit ci_low ci_high form_low form_high alpha_conjectured"),
+        pa.field("points", _WHOLE),
+        *SETTINGS[2:],
     ]
 )
 
@@ -102,8 +114,8 @@ def _packages() -> dict[str, str]:
 def described(schema: Any, settings: Any) -> Any:
     """`schema` with the format version, the resolved settings and the package versions."""
     about = {
-        "format_version": FORMAT_VERSION,
-        "numerics_version": NUMERICS_VERSION,
+        "format_version": formats.current(),
+        "numerics_version": corrections.current(),
         "settings": settings,
         "packages": _packages(),
     }

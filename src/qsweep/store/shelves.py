@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep.errors import QsweepError
-from qsweep.store import files, schemas
+from qsweep.store import corrections, files, formats, schemas
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
 
@@ -30,14 +30,6 @@ _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
 
 def _checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]
-
-
-def _refuse_newer(version: int, path: Path) -> None:
-    if version > schemas.FORMAT_VERSION:
-        raise QsweepError(
-            f"{path} is in format {version}, but this qsweep reads up to format "
-            f"{schemas.FORMAT_VERSION}. Upgrade qsweep, or choose another output."
-        )
 
 
 class Store:
@@ -55,13 +47,13 @@ class Store:
             except (ValueError, KeyError, TypeError):
                 self.set_aside(self._marker)  # each shard states its format too
             else:
-                _refuse_newer(version, self._marker)
-                self._marked = True
+                formats.refuse_newer(version, self._marker)
+                self._marked = version == formats.current()
 
     def mark(self) -> None:
-        """State the store's format, before anything is added to it."""
+        """Raise the store's format to ours, before anything is added to it."""
         if not self._marked:
-            files.write(self._marker, json.dumps({"format_version": schemas.FORMAT_VERSION}) + "\n")
+            files.write(self._marker, json.dumps({"format_version": formats.current()}) + "\n")
             self._marked = True
 
     @staticmethod
@@ -117,7 +109,7 @@ class Shelf:
         return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
 
     def read(self, shard: Shard, columns: Sequence[str] | None = None) -> Any:
-        """The shard as an Arrow table, or None if it is damaged."""
+        """The shard's valid rows as an Arrow table of today's format. None if it is damaged."""
         data = self._store.read(shard.path)
         if data is None:
             return None
@@ -125,8 +117,17 @@ class Shelf:
             self._store.set_aside(shard.path)
             return None
         file = pq.ParquetFile(pa.BufferReader(data))
-        _refuse_newer(schemas.description(file.schema_arrow)["format_version"], shard.path)
-        return file.read(columns, use_threads=False)
+        about, subject = schemas.description(file.schema_arrow), self._subject
+        formats.refuse_newer(about["format_version"], shard.path)
+        later = corrections.since(about["numerics_version"], subject)
+        schema = schemas.SHARDS[subject.kind]
+        recent = about["format_version"] == formats.current() and not later
+        if recent and file.schema_arrow.names == schema.names:
+            return file.read(columns, use_threads=False).replace_schema_metadata()
+        table = formats.upgrade_shard(file.read(use_threads=False), subject.kind, about)
+        table = formats.conform(table, schema)
+        table = corrections.still_valid(table, subject, later) if later else table
+        return table.select(columns or schema.names)
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
         """The sound shards that may hold seeds in this range."""
@@ -166,7 +167,8 @@ class Shelf:
     def save_checkpoint(self, seed: int, n: int, arrays: Mapping[str, Any]) -> None:
         """Two workers on one run follow the same path, so either one's state will do."""
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
+        versions = {"format_version": formats.current(), "numerics_version": corrections.current()}
+        np.savez(buffer, allow_pickle=False, **arrays, **versions)
         self._store.mark()
         data = buffer.getvalue()
         files.write(self._checkpoint(seed, n), data + _checksum(data).encode())
@@ -180,4 +182,9 @@ class Shelf:
             self._store.set_aside(path)
             return None
         with np.load(io.BytesIO(data[:-24])) as saved:
-            return dict(saved)
+            arrays = dict(saved)
+        version = int(arrays.pop("format_version", 1))
+        formats.refuse_newer(version, path)
+        if corrections.since(int(arrays.pop("numerics_version", 1)), self._subject):
+            return None
+        return formats.upgrade_checkpoint(arrays, version)

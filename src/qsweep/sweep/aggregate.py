@@ -19,6 +19,7 @@ from qsweep.sweep.study import Grid, Group, Study
 
 WINDOW_ROWS = 10_000
 TABLES = ("runs", "curves", "certificates")
+_CURVE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
 def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Iterator[Any]:
@@ -109,6 +110,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
 
         for group, constants in zip(study.groups, settings, strict=True):
             constants["group"] = group.key
+            del constants["learning_rate"]  # each run states its own
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
             for table in _windows(store, group.subject, group.grid(), partial):
                 columns = _columns(table)
@@ -116,7 +118,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 columns["unique"] = _unique(table, certified)
                 runs.write_table(_table(layouts[0], constants, columns))
                 owners = pc.list_parent_indices(table["curve_time"])
-                samples = {name: columns[name].take(owners) for name in ("n", "alpha", "seed")}
+                samples = {name: columns[name].take(owners) for name in _CURVE_KEYS}
                 for name in schemas.CURVE_VALUES:
                     samples[name] = pc.list_flatten(table[f"curve_{name}"])
                 curves.write_table(_table(layouts[1], constants, samples))

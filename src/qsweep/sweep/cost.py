@@ -31,7 +31,10 @@ def _descent_steps(subject: Subject, n: Array) -> Array:
     tail = 3000 * min(1e-5 / training.threshold, 1e30) ** 0.5
     above = np.where(fill < 1, tail * ((1 - fill) ** 1.5 + 0.03), 100.0)
     times = np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6)
-    return np.minimum(times / training.learning_rate, budget).mean(axis=1)
+    rate = training.learning_rate
+    if isinstance(rate, str):  # about what `auto` chooses
+        rate = 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
+    return np.minimum(times / rate, budget).mean(axis=1)
 
 
 def _unknowns(subject: Subject, n: Array) -> Array:
@@ -45,7 +48,7 @@ def seconds(subject: Subject, sizes: ArrayLike) -> Array:
     n, d = np.asarray(sizes, dtype=float), subject.ensemble.d
     if subject.training is None:
         size = expected_samples(d, subject.ensemble.m_star)
-        return np.full(len(n), 2e-3 + 1.2e-4 * d + 3e-9 * size**3 + 9e-8 * size * d * d)
+        return np.full(len(n), 2e-3 + 2e-4 * d + 8e-10 * size**3 + 2.5e-8 * size * d * d)
     training = subject.training
     step = 3e-8 + 4 * n * d * max(min(subject.ensemble.width, d), 4) / 40e9
     if training.engine == "gd-exact":

@@ -34,8 +34,8 @@ from qsweep.sweep.survey import survey
 
 log = logging.getLogger("qsweep")
 
-TABLES = ("runs", "curves", "certificates", "thresholds", "cells")
-FIGURES = ("extrapolation", "recovery", "final_loss")
+TABLES = ("runs", "curves", "certificates", "thresholds", "cells", "limits")
+FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
 
 

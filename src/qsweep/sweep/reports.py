@@ -13,7 +13,8 @@ from qsweep.sweep.study import Grid, Study
 
 
 def fit(folder: Path, settings: Fit) -> None:
-    """Write thresholds.parquet, thresholds.csv and cells.parquet."""
+    """Write the tables of cells, thresholds and limits."""
+    from qsweep.analysis.families import families
     from qsweep.analysis.groups import RUN_COLUMNS, analyse_group
 
     results = Results(folder)
@@ -42,6 +43,9 @@ def fit(folder: Path, settings: Fit) -> None:
     results.write("cells", schemas.CELLS, cells, about)
     written = results.write("thresholds", schemas.THRESHOLDS, thresholds, about)
     files.write(folder / "thresholds.csv", to_csv(written.to_pandas()))
+    found = families(results.thresholds, results.cells, certificates, settings.confidence)
+    limits = [record for family in found for record in family.records(settings.confidence)]
+    results.write("limits", schemas.LIMITS, limits, about)
 
 
 def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
@@ -59,13 +63,17 @@ def phase_diagram(folder: Path) -> None:
 
 
 def figures(folder: Path) -> None:
-    from qsweep.figures import against_alpha, panels, style
+    from qsweep.analysis.families import families
+    from qsweep.figures import against_alpha, limit, panels, style
 
     results = Results(folder)
     cells = results.cells
     trained = results.thresholds[results.thresholds["group"].isin(cells["group"])]
     stopping = panels.deal(_stopping(trained))
+    confidence = results.fit_settings["confidence"]
+    found = families(results.thresholds, cells, results.read("certificates"), confidence)
     for name, pages in {
+        "limit": limit.limit(found, confidence),
         "extrapolation": against_alpha.extrapolation(stopping, cells),
         "recovery": against_alpha.recovery(stopping, cells),
         "final_loss": against_alpha.final_loss(panels.deal(trained), cells),
@@ -84,13 +92,20 @@ def paper_figures(folder: Path) -> None:
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import axes, claims
-    from qsweep.analysis.summary import rate_advice, summarise, threshold_table
+    from qsweep.analysis.summary import limit_table, rate_advice, summarise, threshold_table
 
     results = Results(folder)
-    thresholds, runs = results.thresholds, results.read("runs", claims.RUN_COLUMNS)
-    settings = results.about("thresholds")["settings"]["fit"]
-    certificates = results.read("certificates")
-    text = summarise(thresholds, results.cells, runs, certificates, settings, results.partial)
+    thresholds, limits = results.thresholds, results.read("limits")
+    runs = results.read("runs", claims.RUN_COLUMNS)
+    text = summarise(
+        thresholds=thresholds,
+        limits=limits,
+        cells=results.cells,
+        runs=runs,
+        certificates=results.read("certificates"),
+        fit=results.fit_settings,
+        partial=results.partial,
+    )
     files.write(folder / "summary.md", text)
-    table = threshold_table(thresholds, axes.coordinates(thresholds))
-    return "\n\n".join([table, *rate_advice(runs)])
+    parts = [threshold_table(thresholds, axes.coordinates(thresholds)), *rate_advice(runs)]
+    return "\n\n".join(parts + [limit_table(limits)] * int(limits["alpha_limit"].notna().any()))

@@ -43,6 +43,7 @@ def _cells(result: Any) -> dict[str, Any]:
     return {
         **{name: getattr(result, name) for name in names},
         **{f"curve_{name}": result.curve[:, k] for k, name in enumerate(CURVE_VALUES)},
+        "learning_rate": result.learning_rate,
         "late_slope": late_slope(result.curve),
         "final_spectrum": result.spectrum,
     }
@@ -110,7 +111,7 @@ class Worker:
         """A Trainer or a BoundarySearch: both have advance, snapshot and restore."""
         ensemble, training = self._subject.ensemble, self._subject.training
         if training is None:
-            return BoundarySearch(ensemble, seed)
+            return BoundarySearch.of_seed(ensemble, seed)
         from qsweep.engines.trainer import Trainer  # certificates alone need no kernels
 
         self._began = time.process_time()

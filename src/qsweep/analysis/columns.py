@@ -1,0 +1,43 @@
+"""Checked columns of a table that comes from Python."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from qsweep.errors import QsweepError
+from qsweep.model.losses import Array
+
+
+def as_table(source: Any) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(source)
+    except (TypeError, ValueError) as error:
+        raise QsweepError(f"expected a table with columns of equal length: {error}") from None
+
+
+def numbers(table: pd.DataFrame, name: str) -> Array:
+    """A column as floats, with NaN for what is missing. Durations count in seconds."""
+    count = list(table.columns).count(name)
+    if count != 1:
+        wanted = "one" if count else "a"
+        raise QsweepError(f"the table needs {wanted} column '{name}'; it has {list(table.columns)}")
+    column = table[name].infer_objects()
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    try:
+        if column.dtype.kind in "Mcb":
+            raise TypeError(f"its type is {column.dtype}")
+        values: Array = pd.to_numeric(column).to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise QsweepError(f"column '{name}' must hold numbers: {error}") from None
+    return values
+
+
+def require(table: pd.DataFrame, name: str, good: NDArray[np.bool_], rule: str) -> None:
+    if not good.all():
+        k = good.argmin()
+        raise QsweepError(
+            f"{name} must be {rule} (got {table[name].iloc[k]} in row {table.index[k]})"
+        )

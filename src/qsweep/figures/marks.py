@@ -1,0 +1,61 @@
+"""The marks and lines that stand for each kind of threshold, in every figure alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qsweep.figures import style
+from qsweep.model.losses import Array
+from qsweep.theory.thresholds import paper_samples, predicted_samples, statistical_dimension
+
+
+class Theory(NamedTuple):
+    column: str  # of `thresholds`
+    samples: Callable[[Any, Any], float]  # n at (d, m*)
+    look: dict[str, Any]
+
+
+_LINE = {"color": style.INK, "lw": 0.9, "zorder": 3}
+PAPER = Theory("alpha_paper", paper_samples, _LINE | {"label": "the paper's (A.16)", "ls": "--"})
+CONJECTURE = Theory("alpha_predicted", predicted_samples, _LINE | {"label": "our conjecture"})
+STATISTICAL = Theory(
+    "alpha_statistical",
+    statistical_dimension,
+    _LINE | {"label": "statistical dimension", "ls": ":"},
+)
+THEORY = [PAPER, CONJECTURE, STATISTICAL]
+
+# Markers are small or open, so that they hide no interval.
+FITTED = {
+    "label": r"fitted $\alpha_c$, with its $t$ interval",
+    **{"color": style.VERMILION, "marker": "o", "ms": 2.2, "ls": "none", "zorder": 6},
+}
+CERTIFIED = {
+    "label": "certified median, with its interval",
+    **{"color": "black", "marker": "D", "ms": 3.6, "mfc": "white", "mew": 0.7, "ls": "none"},
+    "zorder": 5,
+}
+HALF = {"label": "half of the seeds recover", "color": "black", "marker": "x", "ls": "none"}
+UNSTABLE = {
+    "label": "unstable runs may have raised this fit",
+    **{"color": style.VERMILION, "marker": "^", "ms": 9, "mfc": "none", "mew": 0.8, "ls": "none"},
+    "zorder": 6,
+}
+
+
+def errors(rows: pd.DataFrame, value: str, interval: str) -> Array:
+    """How far the interval reaches below and above each value."""
+    ends = rows[[f"{interval}_low", f"{interval}_high"]].to_numpy(float).T
+    return np.nan_to_num(np.abs(ends - rows[value].to_numpy(float)))
+
+
+def mark(
+    axes: Any, x: Array, rows: pd.DataFrame, value: str, *, interval: str = "", look: Any
+) -> list[Any]:
+    """Draw a column of estimates with their intervals. The legend entry, if there were any."""
+    if rows[value].isna().all():
+        return []
+    spans = errors(rows, value, interval) if interval else None
+    return [axes.errorbar(x, rows[value].astype(float), spans, elinewidth=0.9, capsize=1.8, **look)]

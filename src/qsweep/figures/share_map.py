@@ -1,0 +1,67 @@
+"""A filled map of the share of seeds that recover, over just the region that was measured."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import seaborn as sns
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm
+from matplotlib.contour import ContourSet
+from matplotlib.figure import Figure
+
+from qsweep.model.losses import Array
+
+_LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)
+_COLOURS = sns.blend_palette(["#e6ddd0", "#d5e3ea", "#79b0d9"], as_cmap=True)
+_SHARE = ScalarMappable(BoundaryNorm(_LEVELS, _COLOURS.N), _COLOURS)
+_DOT = {"color": "0.35", "marker": ".", "ms": 2.2, "mew": 0, "ls": "none", "zorder": 2}
+
+
+class Column(NamedTuple):
+    """One group's cells, at its place on the horizontal axis."""
+
+    x: float
+    alpha: Array
+    share: Array
+    pivot: float  # its boundary, or NaN
+    step: float  # of α, from one n to the next
+
+    def knots(self) -> Array:
+        """The lowest α, the boundary and the highest. A lone cell is one n tall."""
+        low, high = self.alpha[[0, -1]] + self.step / 2 * (len(self.alpha) == 1) * np.array([-1, 1])
+        return np.array([low, self.pivot if low < self.pivot < high else (low + high) / 2, high])
+
+
+def fill(axes: Any, columns: Sequence[Column], width: float) -> list[Any]:
+    """Shade from the first column to the last, or `width` about a lone one.
+
+    Neighbours are blended at equal distances from their boundaries. Blending at equal α would
+    draw a staircase where the boundary slopes.
+    """
+    for column in columns:
+        dots = axes.plot(np.full(len(column.alpha), column.x), column.alpha, **_DOT)
+    if len(columns) == 1:
+        columns = [columns[0]._replace(x=columns[0].x + side * width / 2) for side in (-1, 1)]
+    places = [np.interp(c.alpha, c.knots(), [0, 1, 2]) for c in columns]
+    mesh = np.unique(np.concatenate([[0, 1, 2], *places]))
+    alpha = np.array([np.interp(mesh, [0, 1, 2], c.knots()) for c in columns])
+    share = np.array([np.interp(a, c.alpha, c.share) for a, c in zip(alpha, columns, strict=True)])
+    x = np.outer([c.x for c in columns], np.ones(len(mesh)))
+    shading = axes.contourf(x, alpha, share, _LEVELS, cmap=_SHARE.cmap, norm=_SHARE.norm, zorder=1)
+    shading.set(edgecolor="face", linewidth=0.2)  # or a viewer shows seams between the levels
+    dots[0].set_label("measured cell")
+    return list(dots)
+
+
+def colour_bar(figure: Figure) -> None:
+    if any(isinstance(item, ContourSet) for axes in figure.axes for item in axes.collections):
+        # The bar gets a margin of its own: the layout cannot place one beside nested axes.
+        inch = 1 / figure.get_figwidth()
+        figure.set_layout_engine("constrained", rect=(0, 0, 1 - 0.75 * inch, 1))
+        place = figure.add_axes((1 - 0.68 * inch, 0.4, 0.1 * inch, 0.5))
+        bar = figure.colorbar(_SHARE, cax=place, ticks=np.linspace(0, 1, 6))
+        bar.set_label("share of seeds that recover")
+        bar.minorticks_off()
+        assert bar.solids is not None
+        bar.solids.set(rasterized=False, edgecolor="face")

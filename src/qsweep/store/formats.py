@@ -1,0 +1,62 @@
+"""Versions of what is stored, and bringing older shards and checkpoints up to today's.
+
+Stored files are never rewritten: each states its versions, and is upgraded as it is read.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from qsweep.errors import QsweepError
+from qsweep.store.arrays import to_arrow
+
+Arrays = dict[str, Any]
+
+
+class Migration(NamedTuple):
+    """From one format to the next. A new column that may be null needs no code here."""
+
+    runs: Callable[[Any, Mapping[str, Any]], Any] = lambda table, settings: table
+    checkpoint: Callable[[Arrays], Arrays] = lambda arrays: arrays
+
+
+def _add_learning_rate(table: Any, settings: Mapping[str, Any]) -> Any:
+    rates = to_arrow([settings["learning_rate"]] * len(table), pa.float64())
+    return table.append_column("learning_rate", rates)
+
+
+# The first entry leads from format 1 to 2.
+MIGRATIONS = [Migration(runs=_add_learning_rate)]
+
+
+def current() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def refuse_newer(version: int, path: Path) -> None:
+    if version > current():
+        raise QsweepError(
+            f"{path} is in format {version}, but this qsweep reads up to format {current()}. "
+            "Upgrade qsweep, or choose another output."
+        )
+
+
+def upgrade_shard(table: Any, kind: str, about: Mapping[str, Any]) -> Any:
+    for migration in MIGRATIONS[about["format_version"] - 1 :] if kind == "runs" else []:
+        table = migration.runs(table, about["settings"])
+    return table
+
+
+def upgrade_checkpoint(arrays: Arrays, version: int) -> Arrays:
+    for migration in MIGRATIONS[version - 1 :]:
+        arrays = migration.checkpoint(arrays)
+    return arrays
+
+
+def conform(table: Any, schema: Any) -> Any:
+    """The schema's columns, in its order, with nulls for those that the table lacks."""
+    present = set(table.column_names)
+    columns = [table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
