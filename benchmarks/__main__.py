@@ -41,7 +41,8 @@ def main(names):
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.split(": ")[1] for line in lines if line.startswith("model name")]
     print(f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores", flush=True)
-    subprocess.run([sys.executable, "-c", "import qsweep.engines.kernels"], check=True)
+    warm = "from qsweep.engines.trainer import load_kernels; load_kernels('gd')"
+    subprocess.run([sys.executable, "-c", warm], check=True)
     for name in names or SECTIONS:
         subprocess.run(
             [sys.executable, "-u", "-m", f"benchmarks.{name}"],

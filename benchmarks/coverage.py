@@ -8,7 +8,7 @@ import pandas as pd
 
 import qsweep
 from benchmarks.timing import report
-from qsweep.engines.settings import paper_budget
+from qsweep.engines.registry import paper_budget
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
 

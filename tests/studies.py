@@ -61,6 +61,20 @@ def stored_keys(output):
     return keys
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def poison_checkpoint(output, entry):
+    """Put a loss of −1 at the start of each saved curve. Only a run that resumes will have it."""
+    shelf = Store(output).shelf(study_of(entry).groups[0].subject)
+    for seed, n in shelf.checkpoints():
+        saved = shelf.load_checkpoint(seed, n)
+        saved["curve"][0, 1] = -1
+        shelf.save_checkpoint(seed, n, saved)
+    return shelf.checkpoints()
+
+
 def checkout(folder, config):
     """A folder laid out like the repository's root, with `config` as its default."""
     (folder / "config").mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from studies import sweep, table
 from qsweep.store.results import Results
 
 GRID = {"d": 4, "m_star": [1, 2], "seeds": 10}
+SOME = ["--config", "sweeps={d: 4}"]
 
 
 def test_train_gives_that_row_of_a_sweep(command):
@@ -27,8 +28,8 @@ def test_train_gives_that_row_of_a_sweep(command):
         (["train", "--d", 4], "give the sample size"),
         (["train", "--d", 4, "--n", 9, "--seed", -1], "seed"),
         (["plan", "nowhere.yaml"], "cannot read nowhere.yaml"),
-        (["status", "--config", "jobs.minuts=3"], "did you mean 'minutes'"),
-        (["preview"], "nothing has finished"),
+        (["status", *SOME, "--config", "jobs.minuts=3"], "did you mean 'minutes'"),
+        (["preview", *SOME], "nothing has finished"),
         (["fit", "nowhere.csv"], "cannot read"),
         (["fit", "t.csv", "--confidence", 95], "confidence: must be less than 1"),
     ],
@@ -55,9 +56,36 @@ def test_plan_status_and_preview_of_a_half_done_sweep(command):
 
 
 def test_fit_reads_a_studys_own_runs(command):
-    sweep(Path("results"), GRID | {"engine": ["gd", "flow"]})
-    records = json.loads(command("fit", "results/runs.parquet", "--format", "json"))
-    assert [(r["m_star"], r["status"]) for r in records] == [(1, "ok")] * 2 + [(2, "ok")] * 2
+    sweep(Path("results"), GRID | {"m": [2, 4], "learning_rate": "auto"})
+    table("results").to_csv("runs.csv")
+    for file in ("results/runs.parquet", "runs.csv"):
+        records = json.loads(command("fit", file, "--format", "json"))
+        assert [(r["m_star"], r["m"], r["alpha_paper"]) for r in records] == [
+            (1, 2, None),
+            (1, 4, 1.75),
+            (2, 2, None),
+            (2, 4, 2.25),
+        ]
+        assert [r["status"] for r in records if r["m"] == 4] == ["ok", "ok"]
+        assert command("fit", file).replace(" ", "").startswith("|d|m_star|m|α_c|")
+
+
+def test_a_command_finds_the_users_config_or_says_why_not(command, monkeypatch):
+    assert "there is no config/config.yaml" in command("plan", ok=False)
+    assert "Groups:          1\n" in command("plan", "--config", "sweeps={d: 3}")
+    Path("config").mkdir()
+    Path("config/config.yaml.txt").write_text("sweeps: {d: 3, n: 5, seeds: 7}")
+    assert "if you mean config/config.yaml.txt" in command("plan", ok=False)
+    Path("config/config.yaml.txt").rename("config/config.yml")
+    assert "Runs:            7 " in command("plan")
+    Path("config/config.yaml").write_text("# nothing yet\n")
+    assert "both config/config.yaml and config/config.yml" in command("plan", ok=False)
+    Path("config/config.yml").unlink()
+    assert "config/config.yaml is empty" in command("plan", ok=False)
+    study = Path.cwd()
+    Path("results").mkdir()
+    monkeypatch.chdir("results")
+    assert f"run this in {study}," in command("status", ok=False)
 
 
 def test_init_overwrites_nothing(command):

@@ -46,8 +46,8 @@ def test_equals_a_numpy_loop(d, n):
 def test_every_option_equals_a_loop_on_the_actual_weights(d, n, m, model, decay):
     instance = Instance.draw(d, 3, n, m=m, **model)
     run = exact(instance, 60, 1e-4, weight_decay=decay)
-    steps = round(run.final_time / 1e-4)
-    expected = references.final_student(instance, 1e-4, steps, decay) if steps else run.student
+    expected = references.final_student(instance, 1e-4, 60, decay)
+    assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(60e-4))
     assert np.abs(run.student - expected).max() < 1e-10
     assert run.population_loss == pytest.approx(instance.population_loss(expected), rel=1e-10)
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qsweep import Instance, LearningRateWarning, QsweepError, certify, train, train_many
-from qsweep.engines.settings import OUTCOMES, Training
+from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 
 ENGINES = ["gd", "gd-exact", "flow"]
@@ -178,13 +178,31 @@ def test_a_saddle_is_not_a_stall(engine):
         },
     ),
 )
-def test_any_run_ends_with_a_named_outcome(sizes, model, training):
-    run = train(Instance.draw(*sizes, **model), **training)
-    assert run.outcome in OUTCOMES
+def test_any_runs_outcome_is_true_of_its_final_student(sizes, model, training):
+    instance, settings = Instance.draw(*sizes, **model), Training(**training)
+    run = train(instance, **training)
     assert (run.time is not None) == (run.outcome == "recovered")
     assert np.all(np.diff(run.curve[:, 0]) > 0)
-    if run.outcome == "recovered":
-        assert run.population_loss < training.get("threshold", 1e-5)
+    rate, decay, x = settings.learning_rate, settings.weight_decay, instance.inputs
+    if run.outcome == "diverged":
+        assert not run.population_loss < 1e15 * run.curve[0, 2]
+        return
+    residuals = references.labels(instance) - np.einsum("ki,ij,kj->k", x, run.student, x)
+    force, loss = np.sqrt(np.mean(residuals**2)), instance.population_loss(run.student)
+    descent = x.T @ (residuals[:, None] * x) / len(x) - decay * np.eye(instance.d)
+    size = np.abs(instance.teacher).max() + np.abs(run.student).max()
+    pull = np.abs(descent @ run.student).max()
+    truths = {
+        "recovered": loss < settings.threshold * (1 + 1e-6),
+        "overfit": decay == 0 and force < 1e-6 * np.sqrt(loss),
+        "stalled": pull < 1e-6 * (force + decay + 1e-6 * size) * size,
+        "oscillating": settings.engine == "gd"
+        and run.stable_learning_rate is not None
+        and rate * (references.sharpness(instance, run.student) + np.linalg.norm(descent, 2)) > 1,
+        "unfinished": run.final_time == pytest.approx(1e15 * rate),
+    }
+    assert truths[run.outcome]
+    assert run.outcome == "recovered" or loss >= settings.threshold * (1 - 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import sys
 import pytest
 from studies import ROOT, run
 
-HELPER = "from .jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
+HELPER = "from .native.jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
 MAIN = """\
 from numba import float64, int64
-from toy import jit
 from toy.helpers import scaled
+from toy.native import jit
 
 def whole(x):
     return scaled(x)
@@ -29,8 +29,8 @@ COMMAND = [sys.executable, "-B", "-m", "toy.main"]
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    (tmp_path / "toy").mkdir()
-    shutil.copy(ROOT / "src/qsweep/engines/jit.py", tmp_path / "toy")
+    (tmp_path / "toy/native").mkdir(parents=True)
+    shutil.copy(ROOT / "src/qsweep/engines/native/jit.py", tmp_path / "toy/native")
     (tmp_path / "toy/helpers.py").write_text(HELPER.format(3))
     (tmp_path / "toy/main.py").write_text(MAIN)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -48,6 +48,14 @@ def test_an_edit_in_another_file_recompiles(toy, tmp_path):
     toy()
     (tmp_path / "toy/helpers.py").write_text(HELPER.format(4))
     assert toy() == ["28", "2.0", "0"]
+
+
+def test_an_edit_in_a_subfolder_recompiles(toy, tmp_path):
+    (tmp_path / "toy/methods").mkdir()
+    (tmp_path / "toy/helpers.py").write_text("from .methods.deep import scaled\n")
+    for factor in (3, 4):
+        (tmp_path / "toy/methods/deep.py").write_text(HELPER.format(factor).replace(" .", " .."))
+        assert toy()[0] == str(7 * factor)
 
 
 def test_each_cpu_has_its_own_code(toy):
@@ -86,8 +94,11 @@ def test_the_real_kernels_are_right_without_avx():
 
 def test_no_size_compiles_anything_new():
     from qsweep import Instance, train
-    from qsweep.engines import kernels
+    from qsweep.engines.course import review
+    from qsweep.engines.methods.exact import descend
+    from qsweep.engines.methods.flow import leap
+    from qsweep.engines.sensing.rank_one import RankOne
 
     for d, n in [(3, 5), (9, 31), (4, 200)]:
         train(Instance.draw(d, 1, n))
-    assert [len(k.signatures) for k in (kernels.descend, kernels.leap, kernels.finish)] == [1] * 3
+    assert [len(k.compiled[RankOne].signatures) for k in (descend, leap, review)] == [1] * 3

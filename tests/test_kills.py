@@ -8,14 +8,21 @@ import time
 
 import psutil
 import pytest
-from studies import SNAKEMAKE, assert_same_tables, checkout, snakemake, stored_keys, sweep
+from studies import (
+    SNAKEMAKE,
+    assert_same_tables,
+    checkout,
+    poison_checkpoint,
+    snakemake,
+    stored_keys,
+    sweep,
+    table,
+)
 
-SWEEPS = [
-    {"d": 8, "m_star": [1, 3], "seeds": 40},
-    {"d": 8, "n": 24, "seeds": 2, "engine": "gd-exact", "threshold": 0, "max_steps": 1.6e7},
-]
+LONG = {"d": 8, "n": 24, "seeds": 2, "engine": "gd-exact", "threshold": 0, "max_steps": 2.5e7}
+SWEEPS = [{"d": 8, "m_star": [1, 3], "seeds": 40}, LONG]
 CONFIG = {"sweeps": SWEEPS, "jobs": {"minutes": 0.025, "checkpoint_seconds": 0.2}}
-ARGUMENTS = ["results/runs.parquet", "--cores", "2", "--rerun-incomplete"]
+ARGUMENTS = ["results/runs.parquet", "--cores", "2"]
 
 
 @pytest.fixture(scope="module")
@@ -25,11 +32,13 @@ def undisturbed(tmp_path_factory):
     return output
 
 
-def kill_midway(folder, victims, delay):
-    """Start Snakemake, and kill processes of its own tree `delay` seconds into the first job."""
-    saved = len(list(folder.glob("results/logs/*/job-*.log")))
+def kill_midway(folder, victims, sign, delay=0):
+    """Start Snakemake, and kill processes of its own tree `delay` seconds after a file appears.
+
+    Returns those of its workers that it did not kill.
+    """
     main = psutil.Popen([*SNAKEMAKE, *ARGUMENTS], cwd=folder, stderr=subprocess.DEVNULL)
-    while main.poll() is None and len(list(folder.glob("results/logs/*/job-*.log"))) == saved:
+    while main.poll() is None and not list(folder.glob(sign)):
         time.sleep(0.02)
     time.sleep(delay)
     while main.poll() is None and not main.children():
@@ -44,22 +53,37 @@ def kill_midway(folder, victims, delay):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         main.resume()
-    main.wait(300)
-    for child in children:  # orphans finish their jobs
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while child.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.05)
-    return main.returncode
+    assert main.wait(300) != 0
+    return children
 
 
 @pytest.mark.parametrize("trial", range(int(os.environ.get("QSWEEP_KILLS", "3"))))
-def test_no_saved_work_is_lost_or_repeated(tmp_path, undisturbed, trial):
+def test_no_saved_work_is_lost(tmp_path, undisturbed, trial):
     checkout(tmp_path, CONFIG)
-    victims = ["all", "workers", "snakemake"][trial % 3]
-    assert kill_midway(tmp_path, victims, random.Random(trial).uniform(0, 3)) != 0
-    saved = set(tmp_path.glob("results/store/runs/*/*.parquet"))
+    victims, delay = ["all", "workers", "snakemake"][trial % 3], random.Random(trial).uniform(0, 3)
+    orphans = kill_midway(tmp_path, victims, "results/logs/*/job-*.log", delay)
+    try:
+        saved = stored_keys(tmp_path / "results")
+        snakemake(tmp_path, "--unlock")
+        snakemake(tmp_path, *ARGUMENTS)  # while any orphans are still at work
+    finally:
+        for orphan in orphans:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                orphan.kill()
+    assert_same_tables(tmp_path / "results", undisturbed)
+    stored = stored_keys(tmp_path / "results")
+    assert {stored[key] for key in saved} <= {1}
+    assert victims == "snakemake" or set(stored.values()) == {1}
+    assert list(tmp_path.glob("results/.work/*/")) == []
+
+
+def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path, undisturbed):
+    checkout(tmp_path, CONFIG | {"sweeps": [LONG]})
+    psutil.wait_procs(kill_midway(tmp_path, "all", "results/store/checkpoints/*/*.state"), 1)
+    midway = poison_checkpoint(tmp_path / "results", LONG)
     snakemake(tmp_path, "--unlock")
     snakemake(tmp_path, *ARGUMENTS)
-    assert_same_tables(tmp_path / "results", undisturbed)
-    assert all(path.exists() for path in saved)
-    assert set(stored_keys(tmp_path / "results").values()) == {1}
+    curves = table(tmp_path / "results", "curves")
+    assert set(curves.query("train_loss == -1")["seed"]) == {seed for seed, _ in midway} != set()
+    expected = table(undisturbed).query("engine == 'gd-exact'")["population_loss"]
+    assert table(tmp_path / "results")["population_loss"].tolist() == expected.tolist()

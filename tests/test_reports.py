@@ -10,7 +10,7 @@ from studies import sweep, table
 from qsweep.analysis.settings import Fit
 from qsweep.figures import panels, paper, phase
 from qsweep.store.results import Results
-from qsweep.sweep import launch, reports
+from qsweep.sweep import outputs, reports
 
 # name: (sweeps, words on the phase diagram, words in the summary)
 SHAPES = {
@@ -54,7 +54,7 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     text = words(phase.phase_diagram(results.thresholds, results.cells))
     assert [word for word in drawn if word not in text] == []
     assert written in (tmp_path / "summary.md").read_text()
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == set(launch.FIGURES)
+    assert {path.stem for path in (tmp_path / "figures").iterdir()} == set(outputs.FIGURES)
 
 
 def test_the_map_shades_only_what_was_measured(tmp_path):
@@ -95,6 +95,6 @@ def test_the_papers_figures(tmp_path):
     pages = {
         name: list(figures) for name, figures in paper.paper_figures(Results(tmp_path)).items()
     }
-    assert tuple(pages) == launch.PAPER_FIGURES
+    assert tuple(pages) == outputs.PAPER_FIGURES
     assert all(pages.values())
     assert "10,000 steps" in words(pages["figure_b3"])

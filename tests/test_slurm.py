@@ -3,12 +3,14 @@
 With QSWEEP_REQUIRE_SLURM set, these fail instead of being skipped where there is none.
 """
 
+import json
 import os
+import shutil
 import subprocess
 
 import pytest
 from slurm_cluster import running_cluster, wait_for, why_unavailable
-from studies import SNAKEMAKE, assert_same_tables, checkout, snakemake, stored_keys, sweep
+from studies import ROOT, SNAKEMAKE, assert_same_tables, checkout, snakemake, stored_keys, sweep
 
 PROFILE = [
     "--profile",
@@ -29,9 +31,11 @@ def cluster():
         yield running
 
 
-def test_the_profile_gives_the_numbers_of_a_local_run(cluster, tmp_path):
+def test_the_first_releases_profile_gives_the_numbers_of_a_local_run(cluster, tmp_path):
     sweeps = [{"d": 4, "m_star": [1, 2], "seeds": 20}]
-    folder = checkout(tmp_path / "a study", {"sweeps": sweeps, "jobs": {"minutes": 0.005}})
+    folder = shutil.copytree(ROOT / "tests/data/init-1", tmp_path / "a study")
+    config = {"sweeps": sweeps, "jobs": {"minutes": 0.005}}
+    (folder / "config/config.yaml").write_text(json.dumps(config))
     sweep(tmp_path / "local", sweeps)
     log = snakemake(folder, *PROFILE, "--config", "output=my résultats", env=cluster.env)
     assert log.count("has been submitted") == log.count("Starting job") > 1

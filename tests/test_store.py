@@ -14,14 +14,22 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from studies import ROOT, assert_same_tables, pending_jobs, stored_keys, study_of, sweep, table
+from studies import (
+    assert_same_tables,
+    contents,
+    pending_jobs,
+    poison_checkpoint,
+    study_of,
+    sweep,
+    table,
+)
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.store import formats, schemas
+from qsweep.model.settings import Model
+from qsweep.store import schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import aggregate, jobs
-from qsweep.sweep.config import load_config
 from qsweep.sweep.worker import Worker
 
 SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
@@ -159,11 +167,15 @@ def undisturbed(tmp_path_factory):
 def test_a_run_stopped_by_sigterm_resumes_bit_for_bit(tmp_path, undisturbed, caplog):
     caplog.set_level("INFO", "qsweep")
     checkpoint = interrupt(tmp_path)
+    poison_checkpoint(tmp_path, LONG)
     sweep(tmp_path, LONG, **OFTEN)
     assert "resuming seed 0" in caplog.text
     assert "seed 0 is at n = 24, t = " in caplog.text
     assert not checkpoint.exists()
-    assert_same_tables(tmp_path, undisturbed)
+    assert_same_tables(tmp_path, undisturbed, ["runs"])
+    curves = table(tmp_path, "curves")
+    assert curves["train_loss"][0] == -1
+    pd.testing.assert_frame_equal(curves[1:], table(undisturbed, "curves")[1:], check_exact=True)
 
 
 def test_a_damaged_checkpoint_is_set_aside(tmp_path, undisturbed, caplog):
@@ -218,10 +230,6 @@ def test_a_damaged_format_marker_is_replaced(tmp_path):
     assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 2}
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 @pytest.mark.parametrize("grid", [SMALL, SMALL | {"seeds": 4}], ids=["tables", "store"])
 def test_a_failed_write_is_a_clear_error_and_harms_nothing(tmp_path, monkeypatch, code, grid):
@@ -236,41 +244,39 @@ def test_a_failed_write_is_a_clear_error_and_harms_nothing(tmp_path, monkeypatch
     assert contents(tmp_path) == before
 
 
-def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(formats, "MIGRATIONS", [*formats.MIGRATIONS, formats.Migration()])
-        sweep(tmp_path, SMALL)
-    before = contents(tmp_path)
-    with pytest.raises(QsweepError, match=r"format 3.*Upgrade"):
-        Store(tmp_path)
-    assert contents(tmp_path) == before
-    (tmp_path / "store/format.json").unlink()
-    with pytest.raises(QsweepError, match="format 3"):
-        sweep(tmp_path, SMALL)
-
-
 def test_missing_runs_are_not_passed_over(tmp_path):
     sweep(tmp_path, SMALL)
     with pytest.raises(QsweepError, match="missing"):
         aggregate.aggregate(study_of(SMALL | {"seeds": 4}), Store(tmp_path), tmp_path)
 
 
-def test_a_store_of_format_1_opens_whole(tmp_path):
-    fixture = ROOT / "tests/data/format-1"
-    shutil.copytree(fixture / "store", tmp_path / "store")
-    sweeps = load_config([fixture / "config.yaml"]).sweeps
-    expected = pd.read_csv(fixture / "runs.csv")
-    assert sweep(tmp_path, sweeps[:-1]) == 0
-    assert sum(stored_keys(tmp_path).values()) == len(expected)
-    pd.testing.assert_frame_equal(
-        table(tmp_path)[list(expected)], expected, check_dtype=False, rtol=1e-12
-    )
+def test_files_in_another_groups_folder_are_set_aside_and_named(tmp_path, caplog):
+    sweep(tmp_path, SMALL | {"m_star": [1, 2]})
+    before = table(tmp_path)
+    for kind in ("runs", "certificates"):
+        own, other = sorted(tmp_path.glob(f"store/{kind}/*/*.parquet"))
+        own.unlink()
+        shutil.copy(other, own.parent)
+    assert sweep(tmp_path, SMALL | {"m_star": [1, 2]}) == 6
+    assert f"{own.parent / other.name} belongs to other settings; moved to" in caplog.text
+    assert len(list(tmp_path.glob("store/damaged/*"))) == 2
+    pd.testing.assert_frame_equal(table(tmp_path), before)
 
-    # Its last run was stopped midway; and today's engines still give the stored answers.
-    assert Store(tmp_path).shelf(study_of(sweeps[-1]).groups[0].subject).load_checkpoint(0, 24)
-    assert sweep(tmp_path, sweeps) == 1
-    sweep(tmp_path / "fresh", sweeps)
-    columns = ["outcome", "time", "population_loss"]
-    pd.testing.assert_frame_equal(
-        table(tmp_path)[columns], table(tmp_path / "fresh")[columns], rtol=1e-3
-    )
+
+def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
+    checkpoint = interrupt(tmp_path)
+    moved = checkpoint.rename(checkpoint.with_name("1-24.state"))
+    assert Store(tmp_path).shelf(study_of(LONG).groups[0].subject).load_checkpoint(1, 24) is None
+    assert f"{moved} belongs to other settings" in caplog.text
+
+
+def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_path):
+    sweep(tmp_path, SMALL)
+    for name in Model.model_fields.keys() - {"label_noise"}:
+        assert all(
+            part[0].get("engine")
+            for job in pending_jobs(tmp_path, SMALL | {name: CHANGES[name]})
+            for part in job.parts
+        )
+        changed = qsweep.Instance.draw(4, 1, 12, **{name: CHANGES[name]})
+        assert qsweep.unique_threshold(changed) == table(tmp_path, "certificates")["n_unique"][0]

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import sys
+import time
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, table
+from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, sweep, table
 
-from qsweep.sweep import launch
+from qsweep.sweep import launch, outputs
 
 OUTPUT = "my résultats/$(touch x); 'a'"
 CONFIG = {
@@ -30,6 +33,11 @@ def folder(finished, tmp_path):
     """A copy of the finished study, without Snakemake's own records."""
     ignored = shutil.ignore_patterns(".snakemake")
     return shutil.copytree(finished[0], tmp_path / "copy", symlinks=True, ignore=ignored)
+
+
+def launched(**overrides):
+    given = SimpleNamespace(configfiles=[], config=overrides, config_args=[])
+    return launch.launch(given, True, 1)
 
 
 def test_the_main_job(finished):
@@ -86,12 +94,112 @@ def test_a_damaged_file_is_repaired_but_not_by_a_dry_run(folder, finished):
     assert set(stored_keys(folder / OUTPUT).values()) == {1}
 
 
-def test_a_damaged_table_is_remade(folder, finished):
-    (folder / OUTPUT / "curves.parquet").write_bytes(b"PAR1")
-    assert "curves.parquet is damaged" in snakemake(
-        folder, f"{OUTPUT}/runs.parquet", "--cores", "2"
-    )
-    assert_same_tables(folder / OUTPUT, finished[0] / OUTPUT)
+def rules_to_run(folder, *arguments):
+    log = snakemake(folder, "-n", *arguments)
+    return set(re.findall(r"^(\w+) +\d+$", log, re.MULTILINE)) - {"all", "total"}
+
+
+def set_dates(paths, days):
+    for path in paths:
+        os.utime(path, (time.time() + days * 86400,) * 2)
+
+
+DRAWN = {"summary", "phase_diagram", "figures"}
+
+
+def test_dates_and_snakemakes_records_make_nothing_stale(folder):
+    set_dates((folder / OUTPUT).rglob("*.pdf"), -900)
+    set_dates([folder / OUTPUT / "runs.parquet", folder / OUTPUT / "cells.parquet"], 900)
+    assert rules_to_run(folder) == set()
+    (folder / OUTPUT / "phase_diagram.pdf").write_bytes(b"")
+    log = snakemake(folder, "--cores", "2")
+    assert "Drawing the phase" in log
+    assert "Fitting" not in log
+    assert (folder / OUTPUT / "phase_diagram.pdf").read_bytes().startswith(b"%PDF")
+    assert "| α_c " in log
+
+
+@pytest.mark.parametrize(
+    ("name", "stale"),
+    [
+        ("curves.parquet", {"aggregate", "fit", *DRAWN}),
+        ("limits.parquet", {"fit", *DRAWN}),
+        ("thresholds.csv", {"fit", *DRAWN}),
+        ("summary.md", {"summary"}),
+        ("figures/recovery.pdf", {"figures"}),
+    ],
+)
+def test_an_output_is_judged_by_its_content(folder, monkeypatch, name, stale):
+    monkeypatch.chdir(folder)
+    path = folder / OUTPUT / name
+    whole, other = path.read_bytes(), folder / OUTPUT / f"cells{path.suffix}"
+    other = other if other.exists() else folder / OUTPUT / "phase_diagram.pdf"
+    for content, rules in [(whole[:-9], stale), (other.read_bytes(), stale), (whole, set())]:
+        path.write_bytes(content)
+        assert launched().stale - {"paper_figures"} == rules
+
+
+def test_another_studys_tables_are_replaced_whatever_their_dates(folder, finished, tmp_path):
+    sweep(tmp_path / "other", {"d": 3, "n": 9, "seeds": 2})
+    copies = [shutil.copy(path, folder / OUTPUT) for path in tmp_path.glob("other/*.parquet")]
+    set_dates([*copies, *(folder / OUTPUT).rglob("*.pdf")], 900)
+    assert rules_to_run(folder) == {"aggregate", "fit", *DRAWN}
+    snakemake(folder, "--cores", "2")
+    assert_same_tables(folder / OUTPUT, finished[0] / OUTPUT, ["runs", "curves", "thresholds"])
+    for name in ("phase_diagram.pdf", "figures/recovery.pdf"):
+        assert (folder / OUTPUT / name).read_bytes() == (finished[0] / OUTPUT / name).read_bytes()
+
+
+def test_the_rule_graph_and_the_report_of_a_finished_study(folder):
+    graph = snakemake(folder, "--rulegraph")
+    rules = {"all", "compile", "train", "aggregate", "fit", *DRAWN}
+    assert set(re.findall(r'label = "(\w+)"', graph)) == rules
+    assert "paper_figures" in snakemake(folder, "--list-rules")
+    snakemake(folder, "--report", "report.html")
+    assert "phase_diagram.pdf" in (folder / "report.html").read_text()
+
+
+def test_old_launches_are_cleaned_up(folder):
+    output = folder / OUTPUT
+    for name in [*(f"202001{day:02}-120000-abcd" for day in range(1, 15)), "mine"]:
+        for parent in (".work", "logs"):
+            (output / parent / name).mkdir()
+    shutil.copy(output / "phase_diagram.pdf", output / "figures/figure_b1.pdf")
+    (output / "figures/figure_b2.pdf").write_text("mine")
+    snakemake(folder, "--cores", "2", "--forcerun", "summary")
+    assert [path.name for path in output.glob(".work/*/")] == ["mine"]
+    assert len(list(output.glob("logs/2*"))) <= launch.KEPT_LOGS
+    assert (output / "logs/20200114-120000-abcd").exists()
+    assert [path.name for path in output.glob("figures/figure_*")] == ["figure_b2.pdf"]
+
+
+def test_a_folder_and_a_store_of_the_first_release_go_on(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/init-1", tmp_path / "study")
+    assert rules_to_run(folder, "--profile", "slurm") == {
+        "compile",
+        "train",
+        "aggregate",
+        "fit",
+        *DRAWN,
+    }
+    shutil.copytree(ROOT / "tests/data/format-1/store", folder / "results/store")
+    shutil.copy(ROOT / "tests/data/format-1/config.yaml", folder / "config")
+    log = snakemake(folder, "--cores", "2")
+    assert re.findall(r"finished in \d+ s: (.*)", log) == ["1 recovered"]
+    assert "resuming seed 0" in next(folder.glob("results/logs/*/job-1.log")).read_text()
+    assert (folder / "results/phase_diagram.pdf").exists()
+
+
+def test_the_output_is_taken_as_typed_and_hooks_are_not_needed(tmp_path):
+    checkout(tmp_path, {"sweeps": {"d": 2, "train": False, "seeds": 2}})
+    target = "2024_01/certificates.parquet"
+    snakemake(tmp_path, target, "--cores", "1", "--no-hooks", "--config", "output=2024_01")
+    assert len(table(tmp_path / "2024_01", "certificates")) == 2
+
+
+def test_another_directory_does_not_get_the_default_study(tmp_path):
+    log = snakemake(checkout(tmp_path / "a", CONFIG), "-n", "--directory", "../b", ok=False)
+    assert f"there is no config/config.yaml in {tmp_path / 'b'}" in log
 
 
 def test_a_configfile_inherits_nothing_and_mistakes_write_nothing(tmp_path):
@@ -108,23 +216,33 @@ def test_a_read_only_output_is_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(SystemExit, match=r"cannot write to results: .* is read-only"):
-        launch.launch([], {"sweeps": {"d": 2}}, True, 1)
+        launched(sweeps={"d": 2})
 
 
-def test_lint_is_clean(tmp_path):
-    log = snakemake(checkout(tmp_path, {"paper_figures": True}), "--lint")
-    assert "good condition" in log
+def test_lint_asks_only_for_environments(tmp_path):
+    log = snakemake(checkout(tmp_path, {"paper_figures": True}), "--lint", ok=False)
+    assert set(re.findall(r"^ +\* (.*):$", log, re.MULTILINE)) == {
+        "Specify a conda environment or container for each rule."
+    }
 
 
 def test_every_figure_has_a_caption():
-    for name in ["phase_diagram", *launch.FIGURES, *launch.PAPER_FIGURES]:
+    for name in ["phase_diagram", *outputs.FIGURES, *outputs.PAPER_FIGURES]:
         assert len((ROOT / "workflow/report" / f"{name}.rst").read_text()) > 40
 
 
-def test_building_the_dag_imports_nothing_heavy(folder):
-    code = (
-        "import json, sys; from qsweep.sweep.launch import launch; launch([], {}, True, 1); "
-        "print(json.dumps(list(sys.modules)))"
+def test_planning_imports_nothing_heavy(folder):
+    """With runs both stored and left, of every engine, and a store of the first format too."""
+    shutil.copytree(
+        ROOT / "tests/data/format-1/store", folder / OUTPUT / "store", dirs_exist_ok=True
     )
-    loaded = set(json.loads(run([sys.executable, "-c", code], folder)))
-    assert not loaded & {"numba", "seaborn", "statsmodels", "pandas", "matplotlib"}
+    more = {"d": 4, "m_star": [1, 2], "seeds": 21, "engine": ["gd", "gd-exact", "flow"]}
+    checkout(folder, CONFIG | {"sweeps": more})
+    code = (
+        "import json, sys, types; from qsweep.sweep.launch import launch; "
+        "given = types.SimpleNamespace(configfiles=[], config={}, config_args=[]); "
+        "print(json.dumps([len(launch(given, True, 1).jobs), *sys.modules]))"
+    )
+    jobs, *loaded = json.loads(run([sys.executable, "-c", code], folder))
+    assert jobs > 1
+    assert not set(loaded) & {"numba", "seaborn", "statsmodels", "pandas", "matplotlib"}

@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
-import os
 from typing import Any
 
+import loky
+import psutil
 from threadpoolctl import ThreadpoolController
 
 from qsweep.errors import QsweepError
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within this process's affinity and its cgroup's quota."""
+    return int(loky.cpu_count())
 
 
 @functools.cache
 def total_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return psutil.virtual_memory().total
 
 
 def require_memory(size: float, what: str) -> None:

@@ -1,72 +1,49 @@
 rule phase_diagram:
     input:
-        rules.fit.output,
+        inputs_of("phase_diagram", "fit"),
     output:
-        report(OUTPUT / "phase_diagram.pdf", "../report/phase_diagram.rst", category="Figures"),
+        outputs_of("phase_diagram", "Figures"),
     log:
         LOGS / "phase_diagram.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
     message:
         "Drawing the phase diagram"
     shell:
-        "{params.stage} --log {log:q} draw -- {params.folder:q} phase_diagram"
+        "{params.stage} --log {log:q} report -- {params.folder:q} phase_diagram"
 
 
 rule figures:
     input:
-        rules.fit.output,
+        inputs_of("figures", "fit"),
     output:
-        [
-            report(
-                OUTPUT / "figures" / f"{name}.pdf",
-                f"../report/{name}.rst",
-                category="Figures",
-            )
-            for name in FIGURES
-        ],
+        outputs_of("figures", "Figures"),
     log:
         LOGS / "figures.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
     message:
         "Drawing the other figures"
     shell:
-        "{params.stage} --log {log:q} draw -- {params.folder:q} figures"
+        "{params.stage} --log {log:q} report -- {params.folder:q} figures"
 
 
-if LAUNCH.paper_figures:
-
-    rule paper_figures:
-        input:
-            rules.fit.output,
-            rules.aggregate.output,
-        output:
-            [
-                report(
-                    OUTPUT / "figures" / f"{name}.pdf",
-                    f"../report/{name}.rst",
-                    category="The paper",
-                )
-                for name in LAUNCH.paper_figures
-            ],
-        log:
-            LOGS / "paper_figures.log",
-        localrule: True
-        conda:
-            "../envs/qsweep.yaml"
-        params:
-            stage=STAGE,
-            folder=lambda wildcards: OUTPUT,
-        message:
-            "Drawing the paper's figures"
-        shell:
-            "{params.stage} --log {log:q} draw -- {params.folder:q} paper_figures"
+rule paper_figures:
+    input:
+        inputs_of("paper_figures", "aggregate", "fit"),
+    output:
+        outputs_of("paper_figures", "The paper"),
+    log:
+        LOGS / "paper_figures.log",
+    localrule: True
+    params:
+        stage=STAGE,
+        folder=lambda wildcards: OUTPUT,
+    message:
+        "Drawing the paper's figures"
+    shell:
+        "{params.stage} --log {log:q} report -- {params.folder:q} paper_figures"

@@ -1,65 +1,51 @@
 rule aggregate:
     input:
-        WORK / "study.json",
+        lambda wildcards: LAUNCH.take_charge(workflow),
     output:
-        OUTPUT / "runs.parquet",
-        OUTPUT / "curves.parquet",
-        OUTPUT / "certificates.parquet",
+        outputs_of("aggregate"),
     log:
         LOGS / "aggregate.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
+        study=lambda wildcards: LAUNCH.folder / "study.json",
     message:
         "Gathering the runs into tables"
     shell:
-        "{params.stage} --log {log:q} aggregate -- {params.folder:q} {input:q}"
+        "{params.stage} --log {log:q} aggregate -- {params.folder:q} {params.study:q}"
 
 
 rule fit:
     input:
-        OUTPUT / "runs.parquet",
-        OUTPUT / "certificates.parquet",
-        settings=WORK / "fit.json",
+        inputs_of("fit", "aggregate"),
     output:
-        OUTPUT / "thresholds.parquet",
-        OUTPUT / "cells.parquet",
-        OUTPUT / "limits.parquet",
-        report(OUTPUT / "thresholds.csv", "../report/thresholds.rst", category="Tables"),
+        outputs_of("fit", "Tables"),
     log:
         LOGS / "fit.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
+        settings=lambda wildcards: LAUNCH.folder / "fit.json",
     message:
         "Fitting the thresholds"
     shell:
-        "{params.stage} --log {log:q} fit -- {params.folder:q} {input.settings:q}"
+        "{params.stage} --log {log:q} fit -- {params.folder:q} {params.settings:q}"
 
 
 rule summary:
     input:
-        rules.fit.output,
-        OUTPUT / "runs.parquet",
-        OUTPUT / "certificates.parquet",
+        inputs_of("summary", "aggregate", "fit"),
     output:
-        report(OUTPUT / "summary.md", "../report/summary.rst", category="Tables"),
-        closing=WORK / "closing.txt",
+        outputs_of("summary", "Tables"),
     log:
         LOGS / "summary.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
     message:
         "Writing the summary"
     shell:
-        "{params.stage} --log {log:q} summary -- {params.folder:q} {output.closing:q}"
+        "{params.stage} --log {log:q} report -- {params.folder:q} summary"

@@ -2,33 +2,27 @@
 
 
 rule compile:
-    input:
-        WORK / "{launch}" / "plan.zip",
     output:
         touch(WORK / "{launch}" / "compiled"),
     log:
         LOGS / "{launch}" / "compile.log",
     localrule: True
-    conda:
-        "../envs/qsweep.yaml"
     params:
         stage=STAGE,
+        engines=LAUNCH.engines,
     message:
         "Loading the kernels; compiling them takes about a minute, the first time only"
     shell:
-        "{params.stage} --log {log:q} compile"
+        "{params.stage} --log {log:q} compile {params.engines:q}"
 
 
 rule train:
     input:
-        plan=WORK / "{launch}" / "plan.zip",
-        kernels=[WORK / "{launch}" / "compiled"] if LAUNCH.trains else [],
+        rules.compile.output,
     output:
         touch(WORK / "{launch}" / "{job,[0-9]+}.done"),
     log:
         LOGS / "{launch}" / "job-{job}.log",
-    conda:
-        "../envs/qsweep.yaml"
     threads: lambda wildcards: LAUNCH.job(wildcards).threads
     resources:
         mem_mb=lambda wildcards, attempt: LAUNCH.job(wildcards).megabytes(attempt),
@@ -36,8 +30,9 @@ rule train:
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
+        plan=lambda wildcards: WORK / wildcards.launch / "plan.zip",
     message:
         "Starting job {wildcards.job}"
     shell:
-        "exec {params.stage} --log {log:q} train -- {params.folder:q} {input.plan:q} "
+        "exec {params.stage} --log {log:q} train -- {params.folder:q} {params.plan:q} "
         "{wildcards.job} {threads}"

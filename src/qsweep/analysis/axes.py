@@ -4,7 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from qsweep.engines.settings import Training, paper_budget
+from qsweep.engines.registry import paper_budget
+from qsweep.engines.settings import Training
 from qsweep.model.settings import Model
 
 SETTINGS = [*Model.model_fields, *Training.model_fields]

@@ -1,9 +1,10 @@
 """A study's summary, in Markdown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
 from qsweep.analysis.axes import SETTINGS, coordinates, show, shown
 from qsweep.analysis.claims import tested_claims
@@ -19,10 +20,12 @@ _UNSTABLE_FIT = (
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A table that lines up as plain text too."""
-    cells = [[str(cell).replace("|", "\\|") for cell in row] for row in [header, *rows]]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+    names, *cells = ([_escaped(cell) for cell in row] for row in [header, *rows])
+    return tabulate(cells, names, tablefmt="github", disable_numparse=True)
+
+
+def _escaped(cell: object) -> str:
+    return " ".join(str(cell).splitlines()).replace("|", "\\|")
 
 
 def _number(value: Any) -> str:
@@ -40,20 +43,23 @@ def _filled(rows: Sequence[Mapping[str, str]]) -> str:
     return markdown(header, ([row[name] for name in header] for row in rows))
 
 
+_THRESHOLD_CELLS: dict[str, Callable[[Any], str]] = {
+    "α_c": lambda row: (_number(row["alpha_c"]) or row["status"]) + "†" * pd.notna(row["warning"]),
+    "t interval": lambda row: _interval(row, "ci"),
+    "θ": lambda row: _number(row["theta"]),
+    "paper's recipe": lambda row: _number(row["alpha_c_plain"]),
+    "half recover": lambda row: _number(row["alpha_half"]),
+    "certified": lambda row: _number(row.get("alpha_unique")),
+    "(A.16)": lambda row: _number(row.get("alpha_paper")),
+    "conjecture": lambda row: _number(row.get("alpha_predicted")),
+}
+THRESHOLD_HEADINGS = list(_THRESHOLD_CELLS)
+
+
 def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
     """The fits, each named by its row of `labels`."""
     rows = [
-        {
-            **labels.loc[index],
-            "α_c": (_number(row["alpha_c"]) or row["status"]) + "†" * pd.notna(row["warning"]),
-            "t interval": _interval(row, "ci"),
-            "θ": _number(row["theta"]),
-            "paper's recipe": _number(row["alpha_c_plain"]),
-            "half recover": _number(row["alpha_half"]),
-            "certified": _number(row.get("alpha_unique")),
-            "(A.16)": _number(row.get("alpha_paper")),
-            "conjecture": _number(row.get("alpha_predicted")),
-        }
+        {**labels.loc[index], **{name: cell(row) for name, cell in _THRESHOLD_CELLS.items()}}
         for index, row in thresholds.iterrows()
     ]
     warned = thresholds["warning"].notna().any()

@@ -92,6 +92,7 @@ def train(seed: str, style: str, **options: Any) -> None:
 @_options({f"{role}_column": f"The column that holds {role}." for role in _COLUMNS})
 @click.option("--by", multiple=True, help="Another column to fit apart by. May be repeated.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt.")
+@click.option("--sheet", help="The sheet of a workbook, if several hold a table.")
 @_options(_helps(Fit))
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the fits to this PDF.")
 @_format("json", "csv")
@@ -99,31 +100,27 @@ def fit(
     file: Path,
     by: tuple[str, ...],
     decimal: str | None,
+    sheet: str | None,
     plot: Path | None,
     style: str,
     **options: Any,
 ) -> None:
-    """Extrapolate α_c from a CSV, TSV or Parquet table of convergence times.
+    """Extrapolate α_c from a table of convergence times: text, a workbook or Parquet.
 
     The table has `alpha` (or `n` and `d`) and `time`, and may have `seed`, `d` and `m_star`.
     A time that is empty, NaN or inf marks a run that never recovered.
     """
-    from qsweep.analysis import axes, external, summary
-    from qsweep.store.foreign import read_times
+    from qsweep.analysis import summary
+    from qsweep.foreign.fits import fit_groups
+    from qsweep.foreign.times import read_times
     from qsweep.store.results import to_csv, to_records
 
     names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
     settings = Fit.parse(_given(options))
     if plot is not None and plot.suffix.lower() != ".pdf":
         raise QsweepError(f"--plot writes a PDF, so the name must end in .pdf (got {plot})")
-    table = read_times(file, names, by, decimal)
-    thresholds, cells = external.fit_groups(table, **settings.model_dump())
-    labels = thresholds[external.grouping(table)].astype(object).map(axes.show)
-    if (
-        len(labels.columns) > 1
-        and not labels.drop(columns="group", errors="ignore").duplicated().any()
-    ):
-        labels = labels.drop(columns="group", errors="ignore")
+    table = read_times(file, names=names, by=by, decimal=decimal, sheet=sheet)
+    thresholds, cells, labels = fit_groups(table, settings)
     if plot is not None:
         from qsweep.figures import against_alpha, panels
         from qsweep.figures.style import save

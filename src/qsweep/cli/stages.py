@@ -9,8 +9,6 @@ from pathlib import Path
 
 import click
 
-from qsweep.store import files
-
 _PATH = click.Path(path_type=Path)
 
 
@@ -30,8 +28,12 @@ def stage(log: Path) -> None:
 
 
 @stage.command("compile")
-def compile_kernels() -> None:
-    import qsweep.engines.kernels  # noqa: F401
+@click.argument("engines", nargs=-1)
+def compile_kernels(engines: tuple[str, ...]) -> None:
+    for engine in engines:
+        from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
+
+        load_kernels(engine)
 
 
 @stage.command()
@@ -62,7 +64,6 @@ def aggregate(output: Path, study: Path) -> None:
     from qsweep.sweep.study import Study
 
     store = Store(output, repair=True)
-    store.mark()
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
 
 
@@ -78,17 +79,8 @@ def fit(output: Path, settings: Path) -> None:
 
 @stage.command()
 @click.argument("output", type=_PATH)
-@click.argument("which", type=click.Choice(["phase_diagram", "figures", "paper_figures"]))
-def draw(output: Path, which: str) -> None:
+@click.argument("rule", type=click.Choice(["summary", "phase_diagram", "figures", "paper_figures"]))
+def report(output: Path, rule: str) -> None:
     from qsweep.sweep import reports
 
-    getattr(reports, which)(output)
-
-
-@stage.command()
-@click.argument("output", type=_PATH)
-@click.argument("closing", type=_PATH)
-def summary(output: Path, closing: Path) -> None:
-    from qsweep.sweep import reports
-
-    files.write(closing, reports.summary(output) + "\n")
+    getattr(reports, rule)(output)

@@ -1,21 +1,25 @@
 """The settings of training, and the ways a run can end."""
 
-import math
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from qsweep.fields import Choice, Real, Section, to_choice, to_real, to_whole
+from qsweep.engines.registry import ENGINES, paper_budget
+from qsweep.fields import Real, Section, to_choice, to_real, to_whole
 
 AUTO = "auto"
 MAX_STEPS, MAX_RATE = 10**18, 1e12
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
+CURVE_VALUES = ["time", "train_loss", "population_loss"]
 
 
-def paper_budget(d: int) -> int:
-    """2·log₂(d)·10⁷ steps (B.2), with d = 1 given the budget of d = 2."""
-    return round(2e7 * math.log2(max(d, 2)))
+def _to_engine(value: object) -> object:
+    name = to_choice(value)
+    if not isinstance(name, str) or name not in ENGINES:
+        *others, last = map(repr, ENGINES)
+        raise ValueError(f"must be {', '.join(others)} or {last}")
+    return name
 
 
 def _to_budget(value: object) -> object:
@@ -45,10 +49,9 @@ def _to_rate(value: object) -> object:
 class Training(Section):
     """How a student is trained. As with `Model`, these defaults can never change."""
 
-    engine: Annotated[Literal["gd", "gd-exact", "flow"], Choice] = Field(
+    engine: Annotated[str, BeforeValidator(_to_engine)] = Field(
         default="gd",
-        description="`gd`: descent, leaping where that gives the same answer. "
-        "`gd-exact`: every step. `flow`: the limit η → 0",
+        description=". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
     )
     learning_rate: Annotated[float | Literal["auto"], BeforeValidator(_to_rate)] = Field(
         default=0.003,
@@ -72,5 +75,4 @@ class Training(Section):
         """`max_steps` as a number."""
         if isinstance(self.max_steps, int):
             return self.max_steps
-        on_paper = self.max_steps == "paper" or self.engine == "gd-exact"
-        return paper_budget(d) if on_paper else 10**15
+        return paper_budget(d) if self.max_steps == "paper" else ENGINES[self.engine].budget(d)

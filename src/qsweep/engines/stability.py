@@ -13,21 +13,16 @@ _MARGIN = 0.8
 
 
 def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
-    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2.
-
-    At an exact fit this is the top eigenvalue of (2/n)(XXᵀ)∘(XAXᵀ).
-    """
+    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2."""
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import, and rarely needed
 
-    inputs, n = instance.inputs, instance.n
-    products = weights @ inputs.T
-    residuals = instance.labels - np.einsum("ik,ik->k", products, products)
+    sensing = instance.operator
+    descent = sensing.adjoint(instance.labels - sensing.measure(weights.T @ weights))
 
     def hessian(vector: Array) -> Array:
         direction = vector.reshape(weights.shape)
-        moved = direction @ inputs.T
-        pull = 2 * products * np.einsum("ik,ik->k", products, moved) - moved * residuals
-        return (pull @ inputs / n + weight_decay * direction).ravel()
+        pull = 2 * weights @ sensing.adjoint(sensing.measure(weights.T @ direction))
+        return (pull - direction @ descent + weight_decay * direction).ravel()
 
     size = weights.size
     if size <= 32:
@@ -56,14 +51,18 @@ def stable_rate(sharpest: float, learning_rate: float) -> float:
 def automatic_rate(instance: Instance, weight_decay: float) -> float:
     """1/Λ, rounded down to two digits, for a bound Λ on the sharpness at the start and at any fit.
 
-    By Cauchy–Schwarz the sharpness at A is at most λ plus the top eigenvalue of
-    (1/n) Σ (3·xᵀAx − y)·xxᵀ, and every fit has xᵀAx = y. Descent would bear twice this rate,
-    which leaves room for the path between them.
+    The sharpness is at most λ plus the top eigenvalue of the operator's curvature less G. Every
+    fit measures the labels, and has G = 0. Descent would bear twice this rate, which leaves room
+    for the path between them.
     """
-    inputs, labels = instance.inputs, instance.labels
-    start = np.square(inputs @ instance.weights.T).mean(axis=1)
-    loads = np.array([2 * np.abs(labels), 3 * start - labels])
-    bound = np.linalg.eigvalsh((inputs.T * loads[:, None, :]) @ inputs).max() / instance.n
+    sensing, labels = instance.operator, instance.labels
+    weights = instance.weights / math.sqrt(len(instance.weights))
+    measured = sensing.measure(weights.T @ weights)
+    at_fit, at_start = sensing.curvature(np.abs(labels)), sensing.curvature(measured)
+    if at_fit is None or at_start is None:  # with no bound, twice what can be seen
+        bound = 2 * max(teacher_sharpness(instance, 0), sharpness(instance, weights, 0))
+    else:
+        bound = np.linalg.eigvalsh([at_fit, at_start - sensing.adjoint(labels - measured)]).max()
     return _two_digits(1 / max(bound + weight_decay, 1 / MAX_RATE))
 
 

@@ -1,4 +1,4 @@
-"""Driving one run through the kernels, in slices between which it can be saved."""
+"""Driving one run with any method, in slices between which it can be saved."""
 
 import functools
 from collections.abc import Mapping
@@ -7,20 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.engines import kernels, stability
-from qsweep.engines.flow import SHORTEST_LEAP
-from qsweep.engines.problem import OSCILLATING, SHARP, SMOOTH, TOO_FAST, prepare
-from qsweep.engines.rosenbrock import Solver, make_solver
-from qsweep.engines.sensing import Sensing, choose_sensing
-from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
+from qsweep.engines import stability
+from qsweep.engines.course import Method, Setting
+from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import UNSTABLE, Training
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
-
-# Steps of oscillation that are borne if the teacher itself is too sharp for the learning rate,
-# and if it is not, so that descent may yet settle there.
-SHORT_PATIENCE, LONG_PATIENCE = 10_000, 1_000_000
-# The edge of stability is located to this share of the time so far.
-EDGE_PRECISION = 0.005
+from qsweep.plugins import load
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,28 +42,21 @@ class Trainer:
     """One run in progress. Where it is paused, saved or restored does not affect a bit of it."""
 
     def __init__(self, instance: Instance, training: Training) -> None:
-        self._instance = instance
-        rate = training.learning_rate
-        if isinstance(rate, str):
-            rate = stability.automatic_rate(instance, training.weight_decay)
-        self._problem, self._state, self._scratch = prepare(instance, training, rate)
-        self._progress = self._state.progress[0]
-        self._progress["patience"] = SHORT_PATIENCE
-        self._start = self._unpadded(self._state.weights).copy()
+        self._setting = Setting(instance, training)
+        self._method: Method = load(ENGINES[training.engine].method)(self._setting)
 
-    @property
-    def time(self) -> float:
-        return float(self._progress["time"])
+    def _state(self) -> dict[str, Any]:
+        return self._setting.state() | self._method.state()
 
     def snapshot(self) -> dict[str, Any]:
-        return {name: array.copy() for name, array in self._state._asdict().items()}
+        return {name: array.copy() for name, array in self._state().items()}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
-        for name, array in self._state._asdict().items():
+        for name, array in self._state().items():
             array[:] = snapshot[name]
 
     def position(self) -> str:
-        return f"n = {self._problem.n}, t = {self.time:.4g}"
+        return f"n = {self._setting.instance.n}, t = {self._setting.time:.4g}"
 
     def abandon(self) -> Run:
         """End the run where it stands."""
@@ -78,80 +64,39 @@ class Trainer:
 
     def advance(self) -> Run | None:
         """Work for a fraction of a second, or one step if that is longer. A Run at the end."""
-        p, progress = self._problem, self._progress
-        if p.continuous or progress["leaping"]:
-            event = self._leap()
-        else:
-            event = kernels.descend(p, self._state, self._scratch)
-            if event == SMOOTH:
-                event = self._leap()
-        if event == SHARP:
-            self._examine_leap()
-        elif event == TOO_FAST:
-            progress["steps"] = round(self.time / p.learning_rate)
-        elif event == OSCILLATING and self._may_yet_settle():
-            progress["patience"] = LONG_PATIENCE
-        elif event >= 0:
-            return self._result(OUTCOMES[event])
-        return None
+        outcome = self._method.advance()
+        return None if outcome is None else self._result(outcome)
 
-    @functools.cached_property
-    def _solver(self) -> tuple[Sensing, Solver]:
-        sensing = choose_sensing(self._problem)
-        return sensing, make_solver(sensing, self._state)
-
-    def _leap(self) -> int:
-        sensing, solver = self._solver
-        state = self._state._replace(dual=self._state.dual[: len(sensing.offset)])
-        return kernels.leap(self._problem, sensing, state, solver, self._scratch)
-
-    def _unpadded(self, weights: Array) -> Array:
-        return weights[: self._problem.m, : self._problem.d]
-
-    def _sharpness(self, weights: Array) -> float:
-        return stability.sharpness(self._instance, weights, self._problem.weight_decay)
-
-    @functools.cached_property
-    def _teacher_sharpness(self) -> float:
-        return stability.teacher_sharpness(self._instance, self._problem.weight_decay)
-
-    def _examine_leap(self) -> None:
-        """Allow the proposed leap if descent is stable at its end; else shorten or forbid it."""
-        progress, weights = self._progress, self._state.weights
-        proposed = self._solver[1].point[: weights.size].reshape(weights.shape)
-        if self._problem.learning_rate * self._sharpness(self._unpadded(proposed)) < 2:
-            progress["cleared"] = 1
-            return
-        near = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * self.time
-        progress["step_size"] = 0.0 if near else progress["step_size"] / 4
-        if progress["step_size"] < SHORTEST_LEAP * self._problem.learning_rate:
-            progress["at_edge"] = 1
-
-    def _may_yet_settle(self) -> bool:
-        return (
-            self._progress["patience"] < LONG_PATIENCE
-            and self._problem.learning_rate * self._teacher_sharpness < 2
-        )
+    def _advice(self, outcome: str) -> float:
+        setting = self._setting
+        points = [setting.start, setting.weights] if outcome == "oscillating" else [setting.start]
+        sharpest = max(setting.teacher_sharpness, *map(setting.sharpness, points))
+        return stability.stable_rate(sharpest, setting.rate)
 
     def _result(self, outcome: str) -> Run:
-        kernels.finish(self._problem, self._state, self._scratch)
-        curve = self._state.curve[: self._progress["samples"]].copy()
-        weights = self._unpadded(self._state.weights)
-        advice = None
-        if outcome in UNSTABLE:
-            points = [self._start, weights] if outcome == "oscillating" else [self._start]
-            sharpest = max(self._teacher_sharpness, *map(self._sharpness, points))
-            advice = stability.stable_rate(sharpest, self._problem.learning_rate)
+        setting = self._setting
+        setting.review()  # the curve ends with the losses of the final weights
+        rows, filled = setting.course.curve
+        curve = rows[: filled[0]].copy()
         with np.errstate(all="ignore"):  # diverged weights may overflow
-            student = weights.T @ weights
+            student = setting.weights.T @ setting.weights
         return Run(
             outcome=outcome,
-            time=self.time if outcome == "recovered" else None,
-            final_time=self.time,
+            time=setting.time if outcome == "recovered" else None,
+            final_time=setting.time,
             train_loss=float(curve[-1, 1]),
             population_loss=float(curve[-1, 2]),
-            stable_learning_rate=advice,
+            stable_learning_rate=self._advice(outcome) if outcome in UNSTABLE else None,
             student=student,
             curve=curve,
-            learning_rate=self._problem.learning_rate,
+            learning_rate=setting.rate,
         )
+
+
+@functools.cache
+def load_kernels(engine: str) -> None:
+    """Compile an engine's kernels, or load them from the cache, by a run that uses them all."""
+    training = Training(engine=engine, learning_rate=1e-4, max_steps=1000)
+    trainer = Trainer(Instance([[1.0]], [[2.0]]), training)
+    while trainer.advance() is None:
+        pass

@@ -74,11 +74,11 @@ def notice(text: str) -> Figure:
     return figure
 
 
-def save(path: Path, pages: Iterable[Figure], partial: bool = False) -> None:
+def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: str = "") -> None:
     """Write the pages, or one that says why there are none."""
     pages = iter(pages)
     first = next(pages, None) or notice("This study has no runs for this figure.")
-    metadata = {"CreationDate": None}  # the same tables give the same bytes
+    metadata = {"CreationDate": None, "Keywords": keywords}  # the same tables give the same bytes
     with files.replacing(path) as temporary, PdfPages(temporary, metadata=metadata) as pdf:
         for figure in itertools.chain([first], pages):
             if partial:

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from qsweep.errors import QsweepError
 from qsweep.machine import require_memory
-from qsweep.model import losses, sampling
+from qsweep.model import sampling
 from qsweep.model.losses import Array
+from qsweep.model.sensing import RANK_ONE, Sensing, operator
 from qsweep.model.settings import Distribution, Draw, Ensemble
 
 _LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow
@@ -55,7 +56,7 @@ class Instance:
 
     `noise` (n) is added to the labels. `weights` (m × d) holds the student's initial hidden
     units, with A(0) = (1/m) Σ wwᵀ; left out, A(0) = I. `distribution` names the law of the
-    inputs under which the population loss is taken.
+    inputs under which the population loss is taken. `sensing` is how a sample measures a matrix.
     """
 
     inputs: Array
@@ -63,6 +64,7 @@ class Instance:
     noise: Array
     weights: Array
     distribution: str
+    sensing: str = RANK_ONE
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class Instance:
         noise: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         distribution: str = "gaussian",
+        sensing: str = RANK_ONE,
     ) -> None:
         self.inputs = _checked("inputs", inputs, "n", "d")
         n, d = self.inputs.shape
@@ -86,6 +89,8 @@ class Instance:
             choices = ", ".join(get_args(Distribution))
             raise QsweepError(f"distribution must be one of {choices} (got {distribution!r})")
         self.distribution = distribution
+        operator(sensing)
+        self.sensing = sensing
 
     @classmethod
     def draw(cls, d: int, m_star: int, n: int, seed: int = 0, **model: Any) -> Self:
@@ -113,16 +118,22 @@ class Instance:
         return self.inputs.shape[1]
 
     @property
+    def operator(self) -> Sensing:
+        return operator(self.sensing)(self.inputs, self.distribution)
+
+    @property
     def labels(self) -> Array:
-        return losses.quadratic_forms(self.inputs, self.teacher) + self.noise
+        return self.operator.measure(self.teacher) + self.noise
 
     def train_loss(self, student: ArrayLike) -> float:
         """E_n of the d × d matrix `student`."""
-        return losses.train_loss(self.inputs, self.labels, self._student(student))
+        return float(
+            np.mean((self.labels - self.operator.measure(self._student(student))) ** 2) / 2
+        )
 
     def population_loss(self, student: ArrayLike) -> float:
         """E of the d × d matrix `student`."""
-        return losses.population_loss(self._student(student) - self.teacher, self.distribution)
+        return self.operator.population_loss(self._student(student) - self.teacher)
 
     def _student(self, student: ArrayLike) -> Array:
         return _checked("student", student, self.d, self.d)

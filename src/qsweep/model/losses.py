@@ -1,4 +1,4 @@
-"""The training loss and the exact population loss."""
+"""Quadratic forms, and their exact population loss."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +9,6 @@ Array = NDArray[np.float64]
 def quadratic_forms(inputs: Array, matrix: Array) -> Array:
     """xᵀ·matrix·x for each row x."""
     return np.einsum("ki,ki->k", inputs @ matrix, inputs)
-
-
-def train_loss(inputs: Array, labels: Array, student: Array) -> float:
-    """E_n = (1/2n) Σ (y − xᵀAx)²."""
-    return float(np.mean((labels - quadratic_forms(inputs, student)) ** 2) / 2)
 
 
 def population_weights(distribution: str, d: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Arrow arrays to and from NumPy, by buffer.
 
-pyarrow's own converters import pandas, which would double a worker's start-up time.
+pyarrow's own converters import pandas, which takes twice as long as NumPy and pyarrow together.
+Every job and every start of Snakemake would pay that.
 """
 
 from collections.abc import Sequence

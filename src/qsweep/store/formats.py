@@ -27,8 +27,14 @@ def _add_learning_rate(table: Any, settings: Mapping[str, Any]) -> Any:
     return table.append_column("learning_rate", rates)
 
 
+def _name_the_progress(arrays: Arrays) -> Arrays:
+    """Format 1 kept the counters of all methods in one record."""
+    progress = arrays.pop("progress", None)
+    return arrays if progress is None else arrays | {k: progress[k] for k in progress.dtype.names}
+
+
 # The first entry leads from format 1 to 2.
-MIGRATIONS = [Migration(runs=_add_learning_rate)]
+MIGRATIONS = [Migration(runs=_add_learning_rate, checkpoint=_name_the_progress)]
 
 
 def current() -> int:

@@ -11,6 +11,12 @@ from qsweep.engines.settings import AUTO, Training
 from qsweep.model.settings import Ensemble, Model
 
 SETTING_NAMES = ["d", "m_star", *Model.model_fields, *Training.model_fields]
+# Uniqueness depends only on the teacher's range and on what the samples measure, up to scale.
+# These settings change neither, wherever there are certificates. Any other is in their identity.
+_SAME_VERDICTS = {
+    *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
+    *["m", "init", "init_scale"],
+}
 
 
 @dataclass(frozen=True)
@@ -25,9 +31,8 @@ class Subject:
         return "certificates" if self.training is None else "runs"
 
     def certifier(self) -> "Subject":
-        """Uniqueness depends only on the teacher's range and the inputs' directions, which
-        every model with certificates draws alike for a given (d, m*, seed)."""
-        return Subject(Ensemble(d=self.ensemble.d, m_star=self.ensemble.m_star), None)
+        """The certificates of these runs. Models that must have the same verdicts share them."""
+        return Subject(Ensemble.parse(self.ensemble.model_dump(exclude=_SAME_VERDICTS)), None)
 
     def settings(self) -> dict[str, Any]:
         """Every setting, with those that depend on d worked out."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep.errors import QsweepError
-from qsweep.store import files, schemas
+from qsweep.store import files, schemas, stamps
 
 
 class Results:
@@ -50,11 +50,17 @@ class Results:
     def cells(self) -> pd.DataFrame:
         return self.read("cells")
 
-    def write(self, name: str, schema: Any, rows: list[dict[str, Any]], settings: Any) -> Any:
-        table = pa.Table.from_pylist(rows, schemas.described(schema, settings))
-        with files.replacing(self.folder / f"{name}.parquet") as temporary:
-            pq.write_table(table, temporary)
-        return table
+    def stamp(self, name: str) -> str:
+        return str(self._open(stamps.of_table, name))
+
+    def write(self, name: str, table: Any, stamp: str, with_csv: bool = False) -> None:
+        path = self.folder / f"{name}.parquet"
+        csv = to_csv(table.to_pandas()).encode() if with_csv else b""
+        if with_csv:
+            files.write(path.with_suffix(".csv"), csv)
+        metadata = table.schema.metadata | stamps.metadata(stamp, path, csv)
+        with files.replacing(path) as temporary:
+            pq.write_table(table.replace_schema_metadata(metadata), temporary)
 
 
 def to_records(table: pd.DataFrame) -> list[dict[str, Any]]:

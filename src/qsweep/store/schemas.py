@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import CURVE_VALUES, Training
 from qsweep.model.settings import Ensemble
 from qsweep.store import corrections, formats
 from qsweep.store.identity import SETTING_NAMES
@@ -22,8 +22,8 @@ def _fields(kind: Any, names: str) -> list[Any]:
 
 def _setting_type(annotation: Any) -> Any:
     """The first number type in an annotation; choices and lists are text."""
-    if annotation in (int, float):
-        return _WHOLE if annotation is int else _REAL
+    if annotation in (int, float, str):
+        return {int: _WHOLE, float: _REAL, str: _TEXT}[annotation]
     if typing.get_origin(annotation) in (typing.Literal, tuple):
         return _TEXT
     return _setting_type(typing.get_args(annotation)[0])
@@ -40,7 +40,6 @@ _RESULT = [
     pa.field("final_spectrum", pa.list_(_REAL)),
 ]
 _BOUNDS = [*_fields(_WHOLE, "n_not_unique n_unique"), pa.field("cpu_seconds", _REAL)]
-CURVE_VALUES = ["time", "train_loss", "population_loss"]
 
 # What the store holds: results only, since a shelf's settings are in each file's metadata.
 SHARDS = {

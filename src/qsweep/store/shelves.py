@@ -26,6 +26,7 @@ from qsweep.store.identity import Subject
 
 log = logging.getLogger("qsweep")
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
+_MISPLACED = "belongs to other settings"
 
 
 def _checksum(data: bytes) -> str:
@@ -37,7 +38,7 @@ class Store:
 
     def __init__(self, output: Path, repair: bool = False) -> None:
         self.root, self._repair = output / "store", repair
-        self.damaged: list[Path] = []
+        self.damaged: dict[Path, str] = {}  # with what is wrong
         self._marker = self.root / "format.json"
         self._marked = False
         text = self.read(self._marker)
@@ -65,12 +66,12 @@ class Store:
         except OSError as error:
             raise QsweepError(f"cannot read {path}: {error.strerror}") from None
 
-    def set_aside(self, path: Path) -> None:
+    def set_aside(self, path: Path, why: str = "is damaged") -> None:
         if path in self.damaged:
             return
-        self.damaged.append(path)
+        self.damaged[path] = why
         if not self._repair:
-            log.warning("%s is damaged; the workflow sets it aside and recomputes it", path)
+            log.warning("%s %s; the workflow sets it aside and computes what is missing", path, why)
             return
         target = self.root / "damaged" / f"{path.parent.name}-{uuid.uuid4().hex[:6]}-{path.name}"
         try:
@@ -79,8 +80,8 @@ class Store:
         except FileNotFoundError:
             return  # another worker was first
         except OSError as error:
-            raise QsweepError(f"cannot set the damaged {path} aside: {error.strerror}") from None
-        log.warning("%s is damaged; moved to %s", path, target)
+            raise QsweepError(f"cannot set {path} aside: {error.strerror}") from None
+        log.warning("%s %s; moved to %s", path, why, target)
 
     def shelf(self, subject: Subject) -> "Shelf":
         return Shelf(self, subject)
@@ -102,6 +103,7 @@ class Shelf:
     def __init__(self, store: Store, subject: Subject) -> None:
         self._store, self._subject = store, subject
         self._folder = store.root / subject.kind / subject.key
+        self._settings = subject.settings()
 
     def shards(self) -> list[Shard]:
         paths = self._folder.iterdir() if self._folder.is_dir() else []
@@ -119,6 +121,9 @@ class Shelf:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, subject = schemas.description(file.schema_arrow), self._subject
         formats.refuse_newer(about["format_version"], shard.path)
+        if about["settings"] != self._settings and not self._owns(about["settings"]):
+            self._store.set_aside(shard.path, _MISPLACED)
+            return None
         later = corrections.since(about["numerics_version"], subject)
         schema = schemas.SHARDS[subject.kind]
         recent = about["format_version"] == formats.current() and not later
@@ -128,6 +133,13 @@ class Shelf:
         table = formats.conform(table, schema)
         table = corrections.still_valid(table, subject, later) if later else table
         return table.select(columns or schema.names)
+
+    def _owns(self, settings: Mapping[str, Any]) -> bool:
+        """Another release may list more settings or fewer, at their defaults."""
+        try:
+            return Subject.from_settings(settings).key == self._subject.key
+        except QsweepError:
+            return False
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
         """The sound shards that may hold seeds in this range."""
@@ -139,7 +151,7 @@ class Shelf:
 
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Store finished rows as one shard, then drop their checkpoints."""
-        schema = schemas.described(schemas.SHARDS[self._subject.kind], self._subject.settings())
+        schema = schemas.described(schemas.SHARDS[self._subject.kind], self._settings)
         columns = [to_arrow([row[field.name] for row in rows], field.type) for field in schema]
         buffer = io.BytesIO()
         pq.write_table(
@@ -168,7 +180,8 @@ class Shelf:
         """Two workers on one run follow the same path, so either one's state will do."""
         buffer = io.BytesIO()
         versions = {"format_version": formats.current(), "numerics_version": corrections.current()}
-        np.savez(buffer, allow_pickle=False, **arrays, **versions)
+        owner = f"{self._subject.key} {seed} {n}"
+        np.savez(buffer, allow_pickle=False, **arrays, **versions, owner=owner)
         self._store.mark()
         data = buffer.getvalue()
         files.write(self._checkpoint(seed, n), data + _checksum(data).encode())
@@ -185,6 +198,10 @@ class Shelf:
             arrays = dict(saved)
         version = int(arrays.pop("format_version", 1))
         formats.refuse_newer(version, path)
+        owner = f"{self._subject.key} {seed} {n}"
+        if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
+            self._store.set_aside(path, _MISPLACED)
+            return None
         if corrections.since(int(arrays.pop("numerics_version", 1)), self._subject):
             return None
         return formats.upgrade_checkpoint(arrays, version)

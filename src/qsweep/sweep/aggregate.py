@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qsweep.errors import QsweepError
-from qsweep.store import files, schemas
+from qsweep.store import files, schemas, stamps
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Shard, Shelf, Store
+from qsweep.sweep.outputs import TABLES, tables_stamp
 from qsweep.sweep.study import Grid, Group, Study
 
 WINDOW_ROWS = 10_000
-TABLES = ("runs", "curves", "certificates")
 _CURVE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
@@ -122,3 +122,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 for name in schemas.CURVE_VALUES:
                     samples[name] = pc.list_flatten(table[f"curve_{name}"])
                 curves.write_table(_table(layouts[1], constants, samples))
+
+        stamp = tables_stamp(study, partial)
+        for name, writer in zip(TABLES, (runs, curves, certificates), strict=True):
+            writer.add_key_value_metadata(stamps.metadata(stamp, Path(f"{name}.parquet")))

@@ -1,5 +1,6 @@
 """The config: its sections, and loading it from files and overrides."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,7 +15,7 @@ from qsweep.model.settings import Model
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
 _SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}
-DEFAULT_FILE = Path("config/config.yaml")
+DEFAULT_FILES = [Path("config/config.yaml"), Path("config/config.yml")]
 DEFAULT_SWEEPS = [
     {"d": [4, 8, 16, 32], "m_star": 1},
     {"d": 8, "m_star": [1, 2, 3, 4, 5, 6, 7, 8, 10, 12]},
@@ -115,16 +116,46 @@ def parse_overrides(entries: Iterable[str]) -> dict[str, Any]:
         key, equals, text = entry.partition("=")
         if not equals:
             raise QsweepError(f"--config takes KEY=VALUE (got {entry!r})")
-        value = text if key == "output" else parse_yaml(text, f"--config {key}")
+        as_typed = key == "output" and not text.startswith(("'", '"'))
+        value = text if as_typed else parse_yaml(text, f"--config {key}")
         overrides = _merge(overrides, {key: value})
     return overrides
 
 
+def _default_files(has_sweeps: bool) -> list[Path]:
+    """The config of the study in this folder. Only sweeps on the command line can do without."""
+    found = [path for path in DEFAULT_FILES if os.path.lexists(path)]
+    if len(found) > 1:
+        raise QsweepError(
+            f"both {found[0]} and {found[1]} exist; remove one, or name the one to use"
+        )
+    if found or has_sweeps:
+        return found
+    here = Path.cwd()
+    above = [p for p in here.parents if any((p / name).exists() for name in DEFAULT_FILES)]
+    alike = sorted({*Path().glob("config/[Cc]onfig*"), *Path().glob("[Cc]onfig.*")})
+    advice = "name a config file, or make a study with `qsweep init`"
+    if alike:
+        advice = f"if you mean {alike[0]}, rename it or name it on the command line"
+    elif above:
+        advice = f"run this in {above[0]}, which has one"
+    raise QsweepError(f"there is no {DEFAULT_FILES[0]} in {here}; {advice}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    values = read_yaml(path)
+    if not values:
+        raise QsweepError(f"{path} is empty; it needs at least a line like 'sweeps: {{d: 8}}'")
+    return values
+
+
 def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Later files and `overrides` win, key by key. With no file, the default one, if any."""
-    paths = list(files) or [path for path in [DEFAULT_FILE] if path.exists()]
+    """Later files and `overrides` win, key by key. With no file, this folder's own."""
     values: dict[str, Any] = {}
-    for layer in [*map(read_yaml, paths), overrides or {}]:
+    overrides = _merge({}, overrides or {})
+    paths = list(files) or _default_files("sweeps" in overrides)
+    read = read_yaml if "sweeps" in overrides or len(paths) > 1 else _read
+    for layer in [*map(read, paths), overrides]:
         values = _merge(values, layer)
     for name, section in _SHARED.items():
         for key in values.keys() & section.model_fields.keys():

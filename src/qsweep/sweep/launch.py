@@ -1,42 +1,37 @@
-"""What the Snakefile needs to know: the paths, and the jobs that are left.
+"""One invocation of Snakemake: the jobs that are left, and the rules that must run.
 
-Snakemake decides by file times, and forgets settings when .snakemake/ is deleted. So the tables
-depend on files that hold their settings. When one of those is out of date, or the store lacks
-runs, a fresh draft of it is written outside the output, and a rule copies it in. Nothing in the
-output is touched until jobs run.
+Snakemake would decide by file dates and by its records in .snakemake/, which a copy or a clock
+can falsify. Here the outputs' own stamps decide: a stale rule is forced, and a fresh one sees only
+ancient inputs. Nothing in the output is touched until jobs run.
 """
 
-import functools
+import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import sys
-import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
-from qsweep.store import files
+from qsweep.store import files, stamps
 from qsweep.store.shelves import Store
-from qsweep.sweep import jobs
-from qsweep.sweep.config import Config, load_config
+from qsweep.sweep import jobs, outputs
+from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.study import Study
 from qsweep.sweep.survey import survey
 
 log = logging.getLogger("qsweep")
 
-TABLES = ("runs", "curves", "certificates", "thresholds", "cells", "limits")
-FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
-PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
+KEPT_LOGS = 10  # launches
+_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
 
 def checked_study(config: Config) -> Study:
@@ -47,89 +42,118 @@ def checked_study(config: Config) -> Study:
     return study
 
 
+def _launch_folders(parent: Path) -> list[Path]:
+    return sorted(path for path in parent.glob("*") if _NAME.fullmatch(path.name))
+
+
 class Launch:
-    """One invocation of Snakemake. On a cluster node, it only needs to find its job."""
+    """On a cluster node, it only needs to find its job."""
 
     def __init__(self, config: Config, main_process: bool, cores: int) -> None:
         self.output = Path(config.output)
-        self.work = self.output / ".work"
-        self.paper_figures = PAPER_FIGURES if config.paper_figures else ()
+        self.work, self.logs = self.output / ".work", self.output / "logs"
         # Jobs of an earlier invocation may still be running; they must not share our files.
         self.name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
+        self.folder = self.work / self.name
+        self.rules = [r for r in outputs.FILES if r != "paper_figures" or config.paper_figures]
         self.jobs: list[jobs.Job] = []
-        self.drafts: dict[str, Path] = {}
-        self.trains = False
-        self._main_process = main_process
+        self.engines: list[str] = []
+        self.stale: set[str] = set()
+        self._config, self._main_process = config, main_process
         if main_process:
-            self._prepare(config, cores)
+            self._prepare(cores)
 
-    def _prepare(self, config: Config, cores: int) -> None:
-        study = checked_study(config)
-        self._store = Store(self.output)
-        pending = survey(study, self._store).pending
+    def _prepare(self, cores: int) -> None:
+        self._study, self._store = checked_study(self._config), Store(self.output)
+        pending = survey(self._study, self._store).pending
         if pending:
-            self.jobs = jobs.pack(pending, config.jobs, min(cores, available_cores()))
-            self.trains = any(subject.training for subject, _ in pending)
-            jobs.write_plan(self._draft("plan"), self.jobs)
-        self._check_tables()
-        for name, settings, forced in [
-            ("study", study.to_dict(), bool(pending or self._store.damaged)),
-            ("fit", config.fit.model_dump(), False),
-        ]:
-            text = json.dumps(settings).encode()
-            if forced or Store.read(self.work / f"{name}.json") != text:
-                files.write(self._draft(name), text)
-        if self.drafts:
+            self.jobs = jobs.pack(pending, self._config.jobs, min(cores, available_cores()))
+            self.engines = sorted({s.training.engine for s, _ in pending if s.training})
+        self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
+        if self.stale.intersection(self.rules):
             files.check_writable(self.output)
 
-    def _check_tables(self) -> None:
-        for name in TABLES:
-            path = self.output / f"{name}.parquet"
-            try:
-                if path.exists():
-                    pq.read_metadata(path)
-            except (OSError, pa.ArrowException):
-                self._store.set_aside(path)
+    def _stale_now(self) -> set[str]:
+        return outputs.stale_rules(self.output, self._study, self._config.fit)
 
-    @functools.cached_property
-    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
-        Path(".snakemake").mkdir(exist_ok=True)
-        return tempfile.TemporaryDirectory(prefix="qsweep-", dir=".snakemake")
-
-    def _draft(self, name: str) -> Path:
-        self.drafts[name] = Path(os.path.relpath(self._scratch.name), name)
-        return self.drafts[name]
+    def files(self, *rules: str) -> list[Path]:
+        return [self.output / name for rule in rules for name in outputs.FILES[rule]]
 
     def job(self, wildcards: Any) -> jobs.Job:
         if self._main_process:
             return self.jobs[int(wildcards.job) - 1]
         return jobs.read_job(self.work / wildcards.launch / "plan.zip", int(wildcards.job))[0]
 
+    def take_charge(self, workflow: Any) -> list[Path]:
+        """Make Snakemake run the stale rules. Returns the files that mark the jobs as done.
+
+        Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
+        """
+        workflow.dag.forcerules.update(workflow.get_rule(name) for name in self.stale)
+        workflow.dag.ignore_incomplete = True  # outputs are written whole or not at all
+        workflow.dag_settings.rerun_triggers = frozenset()
+        if workflow.execution_settings is None:  # a graph shows training even if none is left
+            self.jobs = self.jobs or [jobs.Job()]
+        elif workflow.execution_settings.no_hooks and not workflow.dryrun:
+            self._write_orders()
+        return [self.folder / f"{number}.done" for number in range(1, len(self.jobs) + 1)]
+
+    def _write_orders(self) -> None:
+        """What the rules read in place of the config, which the user may edit meanwhile."""
+        files.write(self.folder / "study.json", json.dumps(self._study.to_dict()))
+        files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
+        with files.replacing(self.folder / "plan.zip") as temporary:
+            jobs.write_plan(temporary, self.jobs)
+
     def start(self) -> None:
-        """Set aside the damaged files that the survey met, now that this is no dry run."""
-        if self._store.damaged:
-            store = Store(self.output, repair=True)
-            for path in self._store.damaged:
-                store.set_aside(path)
+        """This is no dry run, and Snakemake holds its lock: put the output in order."""
+        with _short_errors():
+            self._remove_launches()
+            self._write_orders()
+            if self._store.damaged:
+                store = Store(self.output, repair=True)
+                for path, why in self._store.damaged.items():
+                    store.set_aside(path, why)
+        for path in self.files("aggregate", "fit"):
+            if path.exists() and path.stat().st_mtime > time.time():
+                os.utime(path)  # Snakemake fails a job whose output is older than an input
+        if "paper_figures" in self.stale.difference(self.rules):
+            for path in filter(stamps.is_ours, self.files("paper_figures")):
+                path.unlink()  # no rule will redraw them, and they show another study
+        for folder in _launch_folders(self.logs)[: 1 - KEPT_LOGS]:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _remove_launches(self) -> None:
+        for folder in _launch_folders(self.work):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def finish(self) -> None:
         """Tidy up and, if the whole study is up to date, show its thresholds."""
-        shutil.rmtree(self.work / self.name, ignore_errors=True)
-        closing, diagram = self.work / "closing.txt", self.output / "phase_diagram.pdf"
-        paths = [closing, diagram, self.work / "study.json", self.work / "fit.json"]
-        times = [path.stat().st_mtime for path in paths if path.exists()]
-        if len(times) == len(paths) and min(times[:2]) >= max(times[2:]):
-            print(f"\n{closing.read_text(encoding='utf-8')}\nPhase diagram: {diagram}", flush=True)
+        self._remove_launches()
+        if not self._stale_now() & {"summary", "phase_diagram"}:
+            *lines, _ = (self.output / outputs.CLOSING).read_text(encoding="utf-8").splitlines()
+            diagram = self.output / "phase_diagram.pdf"
+            print("", *lines, "", f"Phase diagram: {diagram}", sep="\n", flush=True)
 
 
-def launch(
-    configfiles: Iterable[Path], overrides: Mapping[str, Any], main_process: bool, cores: int
-) -> Launch:
-    """Check the config and survey the store; exit with a short message if either is bad."""
+@contextlib.contextmanager
+def _short_errors() -> Iterator[None]:
+    try:
+        yield
+    except QsweepError as error:
+        sys.exit(f"Error: {error}")
+
+
+def launch(given: Any, main_process: bool, cores: int) -> Launch:
+    """Check the config and survey the store; exit with a short message if either is bad.
+
+    `given` is Snakemake's `config_settings`.
+    """
     if not log.handlers:
         log.addHandler(logging.StreamHandler(sys.stderr))
         log.propagate = False
-    try:
-        return Launch(load_config(configfiles, overrides), main_process, cores)
-    except QsweepError as error:
-        sys.exit(f"Error: {error}")
+    with _short_errors():
+        # Snakemake reads output=2024_01 as a number, so a path is taken as it was typed.
+        typed = parse_overrides(given.config_args)
+        overrides = {**given.config, **{key: typed[key] for key in typed.keys() & {"output"}}}
+        return Launch(load_config(given.configfiles, overrides), main_process, cores)

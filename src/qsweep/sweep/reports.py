@@ -1,12 +1,16 @@
 """The stages after aggregation: the fit, the figures and the summary."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from qsweep.analysis.settings import Fit
-from qsweep.store import files, schemas
-from qsweep.store.results import Results, to_csv, to_records
+from qsweep.store import files, schemas, stamps
+from qsweep.store.results import Results, to_records
+from qsweep.sweep import outputs
 from qsweep.sweep.study import Grid, Study
 
 # Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
@@ -29,7 +33,7 @@ def fit(folder: Path, settings: Fit) -> None:
             & (certificates["m_star"] == ensemble.m_star)
             & certificates["seed"].isin(Grid.union(group.certified()).seeds)
         ]
-        record, table = analyse_group(
+        record, by_size = analyse_group(
             ensemble,
             group.training,
             runs.iloc[rows_of.get(group.key, [])],
@@ -38,14 +42,30 @@ def fit(folder: Path, settings: Fit) -> None:
         )
         constants = group.subject.columns() | {"group": group.key}
         thresholds.append(constants | record)
-        cells += [constants | row for row in to_records(table)]
+        cells += [constants | row for row in to_records(by_size)]
     about = {**about, "fit": settings.model_dump()}
-    results.write("cells", schemas.CELLS, cells, about)
-    written = results.write("thresholds", schemas.THRESHOLDS, thresholds, about)
-    files.write(folder / "thresholds.csv", to_csv(written.to_pandas()))
+    stamp = outputs.fit_stamp(results.stamp("runs"), settings)
+
+    def table(rows: list[dict[str, Any]], schema: Any) -> Any:
+        return pa.Table.from_pylist(rows, schemas.described(schema, about))
+
+    results.write("cells", table(cells, schemas.CELLS), stamp)
+    results.write("thresholds", table(thresholds, schemas.THRESHOLDS), stamp, with_csv=True)
     found = families(results.thresholds, results.cells, certificates, settings.confidence)
     limits = [record for family in found for record in family.records(settings.confidence)]
-    results.write("limits", schemas.LIMITS, limits, about)
+    results.write("limits", table(limits, schemas.LIMITS), stamp)
+
+
+def _draw(results: Results, name: str, pages: Iterable[Any]) -> None:
+    from qsweep.figures import style
+
+    path = results.folder / f"{name}.pdf"
+    style.save(path, pages, results.partial, stamps.label(results.stamp("thresholds"), path))
+
+
+def _write(results: Results, name: str, text: str) -> None:
+    path = results.folder / name
+    files.write(path, text + stamps.last_line(results.stamp("thresholds"), path))
 
 
 def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
@@ -55,16 +75,16 @@ def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
 
 
 def phase_diagram(folder: Path) -> None:
-    from qsweep.figures import phase, style
+    from qsweep.figures import phase
 
     results = Results(folder)
     pages = phase.phase_diagram(_stopping(results.thresholds), results.cells)
-    style.save(folder / "phase_diagram.pdf", pages, results.partial)
+    _draw(results, "phase_diagram", pages)
 
 
 def figures(folder: Path) -> None:
     from qsweep.analysis.families import families
-    from qsweep.figures import against_alpha, limit, panels, style
+    from qsweep.figures import against_alpha, limit, panels
 
     results = Results(folder)
     cells = results.cells
@@ -78,15 +98,15 @@ def figures(folder: Path) -> None:
         "recovery": against_alpha.recovery(stopping, cells),
         "final_loss": against_alpha.final_loss(panels.deal(trained), cells),
     }.items():
-        style.save(folder / "figures" / f"{name}.pdf", pages, results.partial)
+        _draw(results, f"figures/{name}", pages)
 
 
 def paper_figures(folder: Path) -> None:
-    from qsweep.figures import paper, style
+    from qsweep.figures import paper
 
     results = Results(folder)
     for name, pages in paper.paper_figures(results).items():
-        style.save(folder / "figures" / f"{name}.pdf", pages, results.partial)
+        _draw(results, f"figures/{name}", pages)
 
 
 def summary(folder: Path) -> str:
@@ -106,6 +126,8 @@ def summary(folder: Path) -> str:
         fit=results.fit_settings,
         partial=results.partial,
     )
-    files.write(folder / "summary.md", text)
+    _write(results, "summary.md", text)
     parts = [threshold_table(thresholds, axes.coordinates(thresholds)), *rate_advice(runs)]
-    return "\n\n".join(parts + [limit_table(limits)] * int(limits["alpha_limit"].notna().any()))
+    closing = "\n\n".join(parts + [limit_table(limits)] * int(limits["alpha_limit"].notna().any()))
+    _write(results, outputs.CLOSING, closing)
+    return closing

@@ -49,55 +49,53 @@ def _cells(result: Any) -> dict[str, Any]:
     }
 
 
-class Worker:
-    def __init__(self, output: Path, job: Job) -> None:
-        self._store, self._job = Store(output, repair=True), job
+class _Clock:
+    """When a worker should save: now and then, and once it has been told to stop."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval, self._saved_at, self.stopping = interval, time.monotonic(), False
+
+    def stop(self, *_: object) -> None:
+        self.stopping = True
+
+    def due(self) -> bool:
+        return self.stopping or time.monotonic() - self._saved_at >= self._interval
+
+    def saved(self) -> None:
+        if self.stopping:
+            raise QsweepError("stopped by a signal; all work so far is saved")
         self._saved_at = time.monotonic()
-        self._stopping = False
-        self._left = sum(len(seeds) for _, seeds, _ in job.parts)
-        self.counts: Counter[str] = Counter()
 
-    def run(self, threads: int = 1) -> None:
-        """Do the job. On SIGTERM or SIGINT, save and raise."""
 
-        def stop(*_: object) -> None:
-            self._stopping = True
+class _Part:
+    """The work of a job on one shelf, and the finished rows that are not yet stored."""
 
-        self._threads = threads
-        previous = {s: signal.signal(s, stop) for s in (signal.SIGTERM, signal.SIGINT)}
-        log.info("started, with %d to do in about %.0f s", self._left, self._job.seconds)
-        try:
-            with blas_threads(1):
-                for settings, seeds, sizes in self._job.parts:
-                    self._run_part(Subject.from_settings(settings), seeds, sizes)
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-
-    def _run_part(self, subject: Subject, seeds: list[int], sizes: list[int]) -> None:
-        self._subject, self._shelf = subject, self._store.shelf(subject)
+    def __init__(self, store: Store, subject: Subject, seeds: list[int], clock: _Clock) -> None:
+        self._subject, self._shelf, self._clock = subject, store.shelf(subject), clock
+        self._seed_range, self._left = (min(seeds), max(seeds)), len(seeds)
         self._rows: list[dict[str, Any]] = []
-        self._seed_range = min(seeds), max(seeds)
         self._seeds_held: set[int] = set()
         self._look()
-        try:
-            for seed, n in zip(seeds, sizes, strict=True):
-                if (seed, n) in self._stored:
-                    self.counts["already stored"] += 1
-                else:
-                    shared = self._threads > 1 and is_big(n, subject.ensemble.d)
-                    with blas_threads(self._threads if shared else None):
-                        row = {"seed": seed, "n": n, **self._compute(seed, n)}
-                    self._rows.append(row)
-                    self._seeds_held.add(seed)
-                    self.counts[row.get("outcome", "certified seeds")] += 1
-                self._left -= 1
-                if self._due():
-                    self._save("")
-                elif len(self._rows) >= SHARD_ROWS or len(self._seeds_held) >= SHARD_SEEDS:
-                    self._flush()
-        finally:
-            self._flush()
+
+    def do(self, seed: int, n: int) -> str:
+        """Compute one result unless it is stored. Returns what to count it as."""
+        kind = "already stored"
+        if (seed, n) not in self._stored:
+            row = {"seed": seed, "n": n, **self._compute(seed, n)}
+            self._rows.append(row)
+            self._seeds_held.add(seed)
+            kind = row.get("outcome", "certified seeds")
+        self._left -= 1
+        if self._clock.due():
+            self._save("")
+        elif len(self._rows) >= SHARD_ROWS or len(self._seeds_held) >= SHARD_SEEDS:
+            self.flush()
+        return kind
+
+    def flush(self) -> None:
+        rows, self._rows, self._seeds_held = self._rows, [], set()
+        if rows:
+            self._shelf.add(rows)
 
     def _look(self) -> None:
         """See what is stored by now, since another worker may have the same job."""
@@ -112,25 +110,24 @@ class Worker:
         ensemble, training = self._subject.ensemble, self._subject.training
         if training is None:
             return BoundarySearch.of_seed(ensemble, seed)
-        from qsweep.engines.trainer import Trainer  # certificates alone need no kernels
+        from qsweep.engines.trainer import Trainer
 
-        self._began = time.process_time()
         return Trainer(Instance._from(ensemble, n, seed), training)
 
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
-        self._began = time.process_time()
+        began = time.process_time()
         task = self._start(seed, n)
         saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
         if saved is not None:
             task.restore(saved)
-            self._began -= float(saved["cpu_seconds"])
+            began -= float(saved["cpu_seconds"])
             log.info("resuming seed %d at %s", seed, task.position())
         while (result := self._advance(task, seed, n)) is None:
-            if self._due():
-                spent = time.process_time() - self._began
+            if self._clock.due():
+                spent = time.process_time() - began
                 self._shelf.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
-        return {**_cells(result), "cpu_seconds": time.process_time() - self._began}
+        return {**_cells(result), "cpu_seconds": time.process_time() - began}
 
     @staticmethod
     def _advance(task: Any, seed: int, n: int) -> Any:
@@ -140,18 +137,44 @@ class Worker:
             log.warning("seed %d, n = %d is left unfinished: %r", seed, n, error)
             return task.abandon()
 
-    def _due(self) -> bool:
-        return self._stopping or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds
-
-    def _flush(self) -> None:
-        rows, self._rows, self._seeds_held = self._rows, [], set()
-        if rows:
-            self._shelf.add(rows)
-
     def _save(self, detail: str) -> None:
-        self._flush()
-        log.info("saved, in %s, with %d to go%s", self._subject.key, self._left, detail)
-        if self._stopping:
-            raise QsweepError("stopped by a signal; all work so far is saved")
+        self.flush()
+        log.info("saved, with %d to go in %s%s", self._left, self._subject.key, detail)
+        self._clock.saved()
         self._look()
-        self._saved_at = time.monotonic()
+
+
+class Worker:
+    def __init__(self, output: Path, job: Job) -> None:
+        self._store, self._job = Store(output, repair=True), job
+        self._clock = _Clock(job.checkpoint_seconds)
+        self.counts: Counter[str] = Counter()
+
+    def run(self, threads: int = 1) -> None:
+        """Do the job. On SIGTERM or SIGINT, save and raise."""
+        previous = {s: signal.signal(s, self._clock.stop) for s in (signal.SIGTERM, signal.SIGINT)}
+        total = sum(len(seeds) for _, seeds, _ in self._job.parts)
+        log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
+        try:
+            with blas_threads(1):
+                for settings, seeds, sizes in self._job.parts:
+                    self._run_part(Subject.from_settings(settings), seeds, sizes, threads=threads)
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _run_part(
+        self, subject: Subject, seeds: list[int], sizes: list[int], *, threads: int
+    ) -> None:
+        if subject.training is not None:
+            from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
+
+            load_kernels(subject.training.engine)  # so that no run's CPU time includes it
+        part = _Part(self._store, subject, seeds, self._clock)
+        try:
+            for seed, n in zip(seeds, sizes, strict=True):
+                shared = threads > 1 and is_big(n, subject.ensemble.d)
+                with blas_threads(threads if shared else None):
+                    self.counts[part.do(seed, n)] += 1
+        finally:
+            part.flush()

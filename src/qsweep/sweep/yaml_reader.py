@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from qsweep.errors import QsweepError
-from qsweep.text import decode, read_bytes
+from qsweep.text import decode
 
 MAX_BYTES = 10 * 2**20
 MAX_VALUES = 10**6  # after aliases are expanded
@@ -66,7 +66,11 @@ def parse_yaml(text: str, name: str) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    data = read_bytes(path, MAX_BYTES + 1)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise QsweepError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise QsweepError(f"{path} is larger than a config can be ({MAX_BYTES >> 20} MB)")
     text = decode(data, path).replace("\xa0", " ")  # no-break spaces come with pasted text

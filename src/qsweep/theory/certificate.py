@@ -23,6 +23,7 @@ from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, require_memory
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array, quadratic_forms
+from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.separation import Point, Subspace, follow
 
 _RANK_CUT = 1e-12  # singular values below this share of the largest count as zero
@@ -217,6 +218,8 @@ class _Search:
 def require_certifiable(instance: object) -> None:
     if not isinstance(instance, Instance):
         raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
+    if instance.sensing != RANK_ONE:
+        raise QsweepError(f"certificates are for {RANK_ONE} sensing (got {instance.sensing})")
     if instance.noise.any():
         raise QsweepError("a certificate needs noise-free labels: the teacher does not fit these")
 

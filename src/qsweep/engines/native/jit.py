@@ -2,12 +2,13 @@
 
 numba checks only a cached function's own file, and concurrent first compiles with different
 argument types can corrupt its index. So only entry points are cached, each with one explicit
-signature, in a folder named after all the kernel sources, the compiler and the CPU.
+signature, in a folder named after that signature, all the kernel sources, the compiler and the CPU.
 """
 
 import atexit
 import functools
 import hashlib
+import inspect
 import os
 import shutil
 import sys
@@ -18,6 +19,7 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+import numba.extending
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,7 +35,7 @@ def _fingerprint() -> str:
     if features is None:
         features = numba.core.codegen.get_host_cpu_features()
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -65,10 +67,36 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, **_PRIVATE)(function))
 
 
-def entry_point(function: F, *arguments: Any) -> F:
-    """Compile `function` for Python to call with arguments of these numba types."""
+def operation(default: F) -> F:
+    """Make a call in a kernel go to its first argument's compiled method of the same name.
+
+    That argument is a NamedTuple. If its class has no such method, `default` is compiled.
+    """
+    fallback = helper(default)
+
+    def choose(owner: Any, *others: Any) -> Callable[..., Any]:
+        method = getattr(owner.instance_class, default.__name__, fallback)
+        return lambda owner, *others: method(owner, *others)
+
+    options = {"forceinline": True, **_PRIVATE}
+    numba.extending.overload(default, jit_options=options, strict=False)(choose)
+    return default
+
+
+def example_types(*examples: Any) -> list[Any]:
+    return [numba.typeof(example) for example in examples]
+
+
+def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
+    """Compile `function` for Python to call with arguments of these numba types.
+
+    `depends` is a class, perhaps from outside the package, whose file holds code that it runs.
+    """
     build = numba.njit(arguments, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
-    directory, users = cache_directory(), numba.config.CACHE_DIR
+    variant = hashlib.sha256(" ".join(map(str, arguments)).encode())
+    if depends is not None:
+        variant.update(Path(inspect.getfile(depends)).read_bytes())
+    directory, users = cache_directory() / variant.hexdigest()[:16], numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(directory)
     try:
         return cast(F, build(function))

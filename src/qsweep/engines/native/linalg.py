@@ -5,11 +5,12 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 
 from collections.abc import Callable
 
-from qsweep.engines.intrinsics import as_matrix, fortran, load, muladd, store, zeros
-from qsweep.engines.jit import helper, inline
-from qsweep.engines.problem import BLAS_ENTRIES
+from qsweep.engines.native.intrinsics import as_matrix, fortran, load, muladd, store, zeros
+from qsweep.engines.native.jit import helper, inline
 from qsweep.model.losses import Array
 
+# Past this many entries in a product's right factor, BLAS's packing repays its overhead.
+BLAS_ENTRIES = 128 * 128
 LAPACK_SIZE = 192
 _PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
 
@@ -58,11 +59,11 @@ def tiled_matmul(
     while j < columns:
         width, span = tile_width(columns - j), range(j if lower else 0, depth)
         if width == 12:
-            _panel12(c, a, b, j, rows, span, alpha, beta)
+            _panel12(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
         elif width == 8:
-            _panel8(c, a, b, j, rows, span, alpha, beta)
+            _panel8(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
         else:
-            _panel4(c, a, b, j, rows, span, alpha, beta)
+            _panel4(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
         j += width
 
 
@@ -70,7 +71,7 @@ def tiled_matmul(
 def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     rows, columns, depth = c.shape[0], c.shape[1], b.shape[0]
     if depth * columns <= BLAS_ENTRIES:
-        tiled_matmul(c, a, b, (rows, columns, depth), alpha, beta, False)
+        tiled_matmul(c, a, b, sizes=(rows, columns, depth), alpha=alpha, beta=beta, lower=False)
         return
     # BLAS reads by columns, so it computes cᵀ = bᵀaᵀ.
     form = _PLAIN if a.strides[1] == 8 else _TRANSPOSED
@@ -82,7 +83,7 @@ def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
 def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
     # Stepped slices have one type whatever the layout, so _matmul is compiled only once.
-    _matmul(c[::1, ::1], a[::1, ::1], b[::1, ::1], alpha, beta)
+    _matmul(c[::1, ::1], a[::1, ::1], b[::1, ::1], alpha=alpha, beta=beta)
 
 
 @inline
@@ -116,11 +117,11 @@ def add(target: Array, factor: float, source: Array) -> None:
 
 
 @helper
-def shifted(target: Array, shift: float, factor: float, source: Array) -> None:
-    """target ← shift·I + factor·source."""
+def shifted(target: Array, source: Array, scale: float, shift: float) -> None:
+    """target ← shift·I + scale·source."""
     for i in range(target.shape[0]):
         for j in range(target.shape[1]):
-            target[i, j] = factor * source[i, j]
+            target[i, j] = scale * source[i, j]
         target[i, i] += shift
 
 
@@ -162,7 +163,7 @@ def factor(a: Array, pivots: Array, definite: bool) -> int:
             for k in range(top):
                 pivots[2 + i, k] = a[k, top + i] * pivots[0, k]
         if top:
-            matmul(a[top : top + 4, top:], pivots[2:, :top], a[:top, top:n], -1.0, 1.0)
+            matmul(a[top : top + 4, top:], pivots[2:, :top], a[:top, top:n], alpha=-1.0, beta=1.0)
         for k in range(top, top + 4):
             negative += not a[k, k] > 0
             pivots[0, k] = pivots[1, k] = 1 / a[k, k]

@@ -3,24 +3,27 @@
 The solver carries a dual vector u, tied to the student by `measure(A* − A) + offset = R·u`,
 with G = spread(u).
 
-- By sample: u holds the n residuals, measure(C) = (xᵀCx), and R = I.
+- By sample: u holds the n residuals, measure is the operator's, and R = I.
 - By entry: u holds the d(d+1)/2 entries of G in an orthonormal basis, measure reads entries
   in that basis, and R is the inverse of the data's Gram matrix there. A step's cost then no
   longer depends on n.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep.engines import linalg, monitor
-from qsweep.engines.jit import helper
-from qsweep.engines.linalg import matmul
-from qsweep.engines.problem import Problem, Scratch, allocate, padded
+from qsweep.engines.native import linalg
+from qsweep.engines.native.jit import helper
+from qsweep.engines.native.linalg import matmul
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.problem import Problem
+from qsweep.engines.sensing import interface as sensing
 from qsweep.machine import require_memory
 from qsweep.model.losses import Array
+from qsweep.model.sensing import Sensing
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
 BY_ENTRY_FROM = 1.15
@@ -29,45 +32,66 @@ BY_ENTRY_SAMPLES = 48
 _ROOT2 = math.sqrt(2)
 
 
-class Sensing(NamedTuple):
+class DualSpace(NamedTuple):
+    n: int
+    d: int
+    sensing: Any
     by_entry: bool
+    least_loss: float  # E_n where u = 0
     metric: Array  # R, when by entry
     offset: Array
-    least_loss: float  # E_n where u = 0
+    # Scratch
+    student: Array
+    unit: Array
+    spread: Array
+    pushed: Array
 
 
-def _by_entry(p: Problem) -> Sensing | None:
+def _by_entry(p: Problem, operator: Sensing) -> dict[str, Any] | None:
+    if operator.entries(slice(0)) is None:
+        return None
     require_memory(8 * 4 * (p.d * (p.d + 1) / 2) ** 2, "this run")
-    rows, columns = np.tril_indices(p.d)
-    size = len(rows)
-    weights = np.where(rows == columns, 1.0, _ROOT2)
+    weights = np.where(np.equal(*np.tril_indices(p.d)), 1.0, _ROOT2)
+    size = len(weights)
     gram, pull = np.zeros((size, size)), np.zeros(size)
     for start in range(0, p.n, 1024):
-        inputs = p.inputs[start : start + 1024]
-        features = inputs[:, rows] * inputs[:, columns] * weights
+        noise, entries = p.noise[start : start + 1024], operator.entries(slice(start, start + 1024))
+        assert entries is not None
+        features = np.zeros((len(noise), size), order="F")
+        np.multiply(entries, weights, out=features[: len(entries)])
         gram += features.T @ features
-        pull += p.noise[start : start + 1024] @ features
+        pull += noise @ features
     norm = np.abs(gram).sum(axis=0).max()
     root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
     if failed or lapack.dpocon(root, norm)[0] < 1e-9:
         return None  # the data do not see every entry, as with Rademacher inputs
     upper = lapack.dpotri(root, overwrite_c=True)[0]
-    metric, offset = allocate((padded(size), padded(size)), (padded(size),))
+    metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
     metric[:size, :size] = p.n * (upper + np.triu(upper, 1).T)
     offset[:size] = metric[:size, :size] @ pull / p.n
     np.fill_diagonal(metric[size:, size:], 1.0)
     unexplained = max(0.0, float(p.noise @ p.noise - pull @ offset[:size]))
-    return Sensing(True, metric, offset, unexplained / (2 * p.n))
+    least = unexplained / (2 * p.n)
+    return {"by_entry": True, "least_loss": least, "metric": metric, "offset": offset}
 
 
-def choose_sensing(p: Problem) -> Sensing:
+def choose(p: Problem, operator: Sensing) -> DualSpace:
     pays = p.n >= max(BY_ENTRY_FROM * p.d * (p.d + 1) / 2, BY_ENTRY_SAMPLES)
-    compressed = _by_entry(p) if pays else None
-    return compressed or Sensing(False, np.zeros((0, 0)), p.noise, 0.0)
+    space: dict[str, Any] | None = _by_entry(p, operator) if pays else None
+    if space is None:
+        space = {
+            "by_entry": False,
+            "least_loss": 0.0,
+            "metric": np.zeros((0, 0)),
+            "offset": p.noise,
+        }
+    square = p.teacher.shape
+    scratch = allocate(student=square, unit=p.noise.shape, spread=square, pushed=square)
+    return DualSpace(p.n, p.d, p.sensing, **space, **scratch)
 
 
 @helper
-def add_entries(d: int, matrix: Array, out: Array) -> None:
+def _add_entries(d: int, matrix: Array, out: Array) -> None:
     """out += the coordinates of the symmetric part of `matrix`."""
     at = 0
     for i in range(d):
@@ -78,28 +102,37 @@ def add_entries(d: int, matrix: Array, out: Array) -> None:
 
 
 @helper
-def violation(
-    p: Problem, s: Sensing, matrix: Array, dual: Array, weight: float, w: Scratch, out: Array
-) -> None:
+def adopt(s: DualSpace, residuals: Array, descent: Array, out: Array) -> None:
+    """out ← the u of these residuals, whose G is `descent`."""
+    if s.by_entry:
+        for k in range(len(out)):
+            out[k] = 0.0
+        _add_entries(s.d, descent, out)
+    else:
+        linalg.copy(out, residuals)
+
+
+@helper
+def violation(s: DualSpace, matrix: Array, dual: Array, weight: float, out: Array) -> None:
     """out ← measure(matrix) + offset − weight·R·dual."""
     linalg.copy(out, s.offset)
     if s.by_entry:
-        add_entries(p.d, matrix, out)
+        _add_entries(s.d, matrix, out)
         for i in range(len(out)):
             out[i] -= weight * linalg.dot(s.metric[i], dual)
     else:
-        monitor.quadratic_forms(p.columns, matrix, w.wide, out)
+        sensing.measure(s.sensing, matrix, out)
         linalg.add(out, -weight, dual)
 
 
 @helper
-def spread(p: Problem, s: Sensing, dual: Array, w: Scratch, out: Array) -> None:
+def spread(s: DualSpace, dual: Array, out: Array) -> None:
     """out ← the matrix G that `dual` stands for. Padding must be zero beforehand."""
     if not s.by_entry:
-        monitor.moment(p, dual, w.wide, out)
+        sensing.adjoint(s.sensing, dual, out)
         return
     at = 0
-    for i in range(p.d):
+    for i in range(s.d):
         for j in range(i):
             out[i, j] = out[j, i] = dual[at + j] / _ROOT2
         out[i, i] = dual[at + i]
@@ -107,9 +140,9 @@ def spread(p: Problem, s: Sensing, dual: Array, w: Scratch, out: Array) -> None:
 
 
 @helper
-def train_loss(p: Problem, s: Sensing, dual: Array) -> float:
+def train_loss(s: DualSpace, dual: Array) -> float:
     if not s.by_entry:
-        return linalg.dot(dual, dual) / (2 * p.n)
+        return linalg.dot(dual, dual) / (2 * s.n)
     total = 0.0
     for i in range(len(dual)):
         total += dual[i] * linalg.dot(s.metric[i], dual)
@@ -138,27 +171,19 @@ def _couple_entries(d: int, metric: Array, m: Array, a: Array, out: Array) -> No
 
 
 @helper
-def couple(
-    p: Problem, s: Sensing, weights: Array, resolvent: Array, w: Scratch, spare: Array, out: Array
-) -> None:
-    """The upper triangle of R + 2·measure(M·spread(·)·A), for M = `resolvent`.
-
-    By sample this is I + (2/n)(XMXᵀ)∘(XAXᵀ). `spare` has m rows and a strip of rows more.
-    """
-    if s.by_entry:
-        matmul(w.squares[0], weights.T, weights, 1.0, 0.0)
-        _couple_entries(p.d, s.metric, resolvent, w.squares[0], out)
+def couple(s: DualSpace, weights: Array, resolvent: Array, out: Array) -> None:
+    """The upper triangle of R + 2·measure(M·spread(·)·A), for M = `resolvent`."""
+    if not s.by_entry and sensing.couple(s.sensing, weights, resolvent, out):
         return
-    products, strip = spare[: len(weights)], spare[len(weights) :]
-    matmul(products, weights, p.columns, 1.0, 0.0)
-    matmul(w.wide, resolvent, p.columns, 2 / p.n, 0.0)
-    n = len(out)
-    for top in range(0, n, len(strip)):
-        end = min(top + len(strip), n)
-        matmul(out[top:end, top:], p.inputs[top:end], w.wide[:, top:], 1.0, 0.0)
-        matmul(strip[: end - top, top:], products[:, top:end].T, products[:, top:], 1.0, 0.0)
-        for i in range(top, end):
-            into, gram = out[i, top:], strip[i - top, top:]
-            for k in range(len(into)):
-                into[k] *= gram[k]
-            out[i, i] += 1.0
+    matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
+    if s.by_entry:
+        _couple_entries(s.d, s.metric, m=resolvent, a=s.student, out=out)
+        return
+    for k in range(len(out)):
+        s.unit[k] = 1.0
+        linalg.copy(out[k], s.unit)
+        sensing.adjoint(s.sensing, s.unit, s.spread)
+        matmul(s.pushed, resolvent, s.spread, alpha=2.0, beta=0.0)
+        matmul(s.spread, s.pushed, s.student, alpha=1.0, beta=0.0)
+        sensing.measure(s.sensing, s.spread, out[k])
+        s.unit[k] = 0.0

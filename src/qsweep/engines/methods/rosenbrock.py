@@ -1,7 +1,7 @@
 """One step of the stiff solver: RODAS4 (Hairer and Wanner, Solving ODEs II, section VI.4).
 
 The flow is solved as a differential-algebraic system in the weights and the dual vector u of
-`sensing`, on a clock s that runs as dt/ds = g = exp(ρs) within the step:
+`dual_space`, on a clock s that runs as dt/ds = g = exp(ρs) within the step:
 
     dW/ds = W·(spread(u) − λg),        0 = measure(A* − WᵀW) + offset − R·u/g.
 
@@ -18,12 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.engines import linalg, monitor, sensing
-from qsweep.engines.intrinsics import as_matrix
-from qsweep.engines.jit import helper, inline
-from qsweep.engines.linalg import matmul
-from qsweep.engines.problem import Problem, Scratch, State, allocate
-from qsweep.engines.sensing import Sensing
+from qsweep.engines.methods import dual_space
+from qsweep.engines.methods.dual_space import DualSpace
+from qsweep.engines.native import linalg
+from qsweep.engines.native.intrinsics import as_matrix
+from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.linalg import matmul
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.problem import Problem, shortfall, velocity
 from qsweep.model.losses import Array
 
 GAMMA = 0.25
@@ -70,26 +72,37 @@ _DENSE = np.array(
 
 
 class Solver(NamedTuple):
+    m: int
+    weight_decay: float
+    teacher: Array
+    space: DualSpace
     start: Array  # the point at which the step begins
     point: Array  # a stage's argument; after a step, its end
     stages: Array  # the last is also the error estimate
     resolvent: Array
     system: Array
     pivots: Array
-    spare: Array
+    # Scratch
+    force: Array  # shaped like W
+    difference: Array
     correction: Array
 
-
-def make_solver(s: Sensing, state: State) -> Solver:
-    (m, d), size = state.weights.shape, len(s.offset)
-    length = m * d + d * d + size
-    strip = 4 if size < linalg.LAPACK_SIZE else 128
-    return Solver(
-        *allocate(
-            *[(length,), (length,), (len(_NODES), length), (d, d), (size, size), (6, size)],
-            *[(m + strip, size), (length,)],
+    @classmethod
+    def build(cls, p: Problem, space: DualSpace) -> "Solver":
+        m, d, size = padded(p.m), padded(p.d), len(space.offset)
+        length = m * d + d * d + size
+        arrays = allocate(
+            start=(length,),
+            point=(length,),
+            stages=(len(_NODES), length),
+            resolvent=(d, d),
+            system=(size, size),
+            pivots=(6, size),
+            force=(m, d),
+            difference=(d, d),
+            correction=(length,),
         )
-    )
+        return cls(m=p.m, weight_decay=p.weight_decay, teacher=p.teacher, space=space, **arrays)
 
 
 @inline
@@ -101,35 +114,34 @@ def unpack(point: Array, like: Array) -> tuple[Array, Array, Array]:
 
 
 @helper
-def linearise(p: Problem, s: Sensing, point: Array, h: float, z: Solver, w: Scratch) -> bool:
+def linearise(z: Solver, point: Array, h: float) -> bool:
     """Factor I/(γh) − Jacobian at `point`. False unless that is positive definite."""
-    weights, descent, _ = unpack(point, w.narrow[0])
-    linalg.shifted(z.resolvent, 1 / (GAMMA * h) + p.weight_decay, -1.0, descent)
+    weights, descent, _ = unpack(point, z.force)
+    linalg.shifted(z.resolvent, descent, scale=-1.0, shift=1 / (GAMMA * h) + z.weight_decay)
     negative = linalg.invert(z.resolvent)
-    if negative and p.m == p.d:
+    if negative and z.m == z.space.d:
         return False
-    sensing.couple(p, s, weights, z.resolvent, w, z.spare, z.system)
+    dual_space.couple(z.space, weights, z.resolvent, out=z.system)
     # Near a narrow student's local minimum M is indefinite though the whole is not; by
     # Sylvester's law of inertia, the reduced system then has m negative eigenvalues for each.
-    return linalg.factor(z.system, z.pivots, negative == 0) == p.m * negative
+    return linalg.factor(z.system, z.pivots, negative == 0) == z.m * negative
 
 
 @helper
-def _respond(p: Problem, s: Sensing, weights: Array, z: Solver, w: Scratch, out: Array) -> None:
+def _respond(z: Solver, weights: Array, out: Array) -> None:
     """Solve for out's u, given its right-hand side there, and add the response of W."""
     move, descent, dual = unpack(out, weights)
     linalg.solve(z.system, z.pivots, dual)
-    sensing.spread(p, s, dual, w, descent)
-    matmul(w.narrow[0], weights, descent, 1.0, 0.0)
-    matmul(move, w.narrow[0], z.resolvent, 1.0, 1.0)
+    dual_space.spread(z.space, dual, descent)
+    matmul(z.force, weights, descent, alpha=1.0, beta=0.0)
+    matmul(move, z.force, z.resolvent, alpha=1.0, beta=1.0)
 
 
 @helper
-def step(p: Problem, s: Sensing, h: float, rate: float, z: Solver, w: Scratch) -> None:
+def step(z: Solver, h: float, rate: float) -> None:
     """Fill the stages and z.point for a step of length h from z.start, linearised there."""
-    base, _, base_dual = unpack(z.start, w.narrow[0])
+    base, _, base_dual = unpack(z.start, z.force)
     weights, descent, dual = unpack(z.point, base)
-    force = w.narrow[0]
     for i in range(len(_NODES)):
         linalg.copy(z.point, z.start)
         for j in range(i):
@@ -137,46 +149,45 @@ def step(p: Problem, s: Sensing, h: float, rate: float, z: Solver, w: Scratch) -
         stretch, drift = math.exp(rate * _NODES[i] * h), _DRIFTS[i] * h * rate
         move, _, right_side = unpack(z.stages[i], base)
 
-        monitor.velocity(weights, descent, p.weight_decay * stretch, force)
-        linalg.add(force, -drift * p.weight_decay, base)
+        velocity(weights, descent, z.weight_decay * stretch, out=z.force)
+        linalg.add(z.force, -drift * z.weight_decay, base)
         for j in range(i):
-            linalg.add(force, _C[i, j] / h, z.stages[j])
-        matmul(move, force, z.resolvent, 1.0, 0.0)
+            linalg.add(z.force, _C[i, j] / h, z.stages[j])
+        matmul(move, z.force, z.resolvent, alpha=1.0, beta=0.0)
 
-        linalg.copy(w.difference, p.teacher)
-        matmul(w.difference, weights.T, weights, -1.0, 1.0)
-        matmul(w.difference, base.T, move, -2.0, 1.0)
+        shortfall(z.teacher, weights, z.difference)
+        matmul(z.difference, base.T, move, alpha=-2.0, beta=1.0)
         linalg.add(dual, -drift * stretch, base_dual)  # the last two stages have no drift
-        sensing.violation(p, s, w.difference, dual, 1 / stretch, w, right_side)
-        _respond(p, s, base, z, w, z.stages[i])
+        dual_space.violation(z.space, z.difference, dual, weight=1 / stretch, out=right_side)
+        _respond(z, base, z.stages[i])
     linalg.add(z.point, 1.0, z.stages[-1])
 
 
 @helper
-def interpolate(theta: float, stretch: float, z: Solver, like: Array) -> None:
+def interpolate(z: Solver, theta: float, stretch: float) -> None:
     """Set z.point to the solution at θ of the last step, with G and u divided by `stretch`."""
     linalg.copy(z.point, z.start)
     for j in range(len(_NODES)):
         weight = theta * (_DENSE[0, j] + (1 - theta) * (_DENSE[1, j] + theta * _DENSE[2, j]))
         linalg.add(z.point, weight, z.stages[j])
-    duals = z.point[like.size :]
+    duals = z.point[z.force.size :]
     for k in range(len(duals)):
         duals[k] /= stretch
 
 
 @helper
-def reconcile(p: Problem, s: Sensing, z: Solver, w: Scratch) -> None:
+def reconcile(z: Solver) -> None:
     """Move the weights in z.point until their residuals are the ones that u holds.
 
     Steps are accurate relative to √E, which can be far above the true residuals. Newton's
     method, with the system as last linearised, removes the difference.
     """
-    weights, _, dual = unpack(z.point, w.narrow[0])
+    weights, _, dual = unpack(z.point, z.force)
     move, _, right_side = unpack(z.correction, weights)
     for _round in range(3):
-        monitor.population_loss(p, weights, w.difference)
-        sensing.violation(p, s, w.difference, dual, 1.0, w, right_side)
+        shortfall(z.teacher, weights, z.difference)
+        dual_space.violation(z.space, z.difference, dual, weight=1.0, out=right_side)
         for k in range(move.size):
             z.correction[k] = 0.0
-        _respond(p, s, weights, z, w, z.correction)
+        _respond(z, weights, z.correction)
         linalg.add(weights, 1.0, move)

@@ -1,0 +1,16 @@
+from . import theory as theory
+from .analysis.fit import ThresholdFit as ThresholdFit
+from .analysis.fit import fit_threshold as fit_threshold
+from .analysis.limit import LimitFit as LimitFit
+from .analysis.limit import fit_limit as fit_limit
+from .engines.train import Run as Run
+from .engines.train import train as train
+from .engines.train import train_many as train_many
+from .errors import LearningRateWarning as LearningRateWarning
+from .errors import QsweepError as QsweepError
+from .model.instance import Instance as Instance
+from .theory.boundary import unique_threshold as unique_threshold
+from .theory.certificate import Certificate as Certificate
+from .theory.certificate import certify as certify
+
+__version__: str

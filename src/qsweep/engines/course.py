@@ -1,0 +1,147 @@
+"""What every method works on: the problem, the student, the clock, the curve and when to stop."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep.engines import stability, stopping
+from qsweep.engines.native.jit import entry_point, example_types
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.problem import Problem, observe
+from qsweep.engines.record import SAMPLE_STEPS, Curve, record
+from qsweep.engines.settings import Training
+from qsweep.engines.stopping import RUNNING, Moment, Stop
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+
+class Course(NamedTuple):
+    """A run's shared part, as kernels see it."""
+
+    problem: Problem
+    stop: Stop
+    curve: Curve
+    weights: Array
+    time: Array  # one number
+
+
+class Kernel:
+    """A function of a Course and more, compiled for each operator when first called with it."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+        self.compiled: dict[type, Callable[..., int]] = {}
+
+    def __call__(self, course: Course, *others: Any) -> int:
+        kind = type(course.problem.sensing)
+        if kind not in self.compiled:
+            types = example_types(course, *others)
+            self.compiled[kind] = entry_point(self._function, *types, depends=kind)
+        return self.compiled[kind](course, *others)
+
+
+@Kernel
+def review(c: Course) -> int:
+    """Record the losses of the weights as they stand, and say whether they end the run."""
+    now = observe(c.problem, c.weights)
+    record(c.curve, c.time[0], train=now.train, population=now.population)
+    verdict = stopping.crossed(c.stop, now.population)
+    if verdict != RUNNING:
+        return verdict
+    moment = Moment(c.weights, now.descent, train=now.train, population=now.population)
+    return stopping.hopeless(c.stop, moment)
+
+
+def _initial_factor(weights: Array) -> Array:
+    """Independent rows W with WᵀW = A(0). A(t) depends on the weights only through A(0)."""
+    factor = weights[weights.any(axis=1)] / math.sqrt(len(weights))
+    if np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
+        return factor
+    rank = np.linalg.matrix_rank(factor)
+    if rank == len(factor):
+        return factor
+    _, values, directions = np.linalg.svd(factor, full_matrices=False)
+    return values[:rank, None] * directions[:rank]
+
+
+class Setting:
+    """A run's shared part, as Python sees it. It starts at time 0."""
+
+    def __init__(self, instance: Instance, training: Training) -> None:
+        self.instance, self.start = instance, _initial_factor(instance.weights)
+        rate, decay = training.learning_rate, training.weight_decay
+        self.rate = stability.automatic_rate(instance, decay) if isinstance(rate, str) else rate
+        loss, (m, d) = instance.operator.population_loss, self.start.shape
+        scale, initial = loss(instance.teacher), loss(self.start.T @ self.start)
+        problem = Problem.build(instance, m=m, scale=scale or initial, rate=self.rate, decay=decay)
+        stop = Stop.build(
+            problem,
+            threshold=training.threshold,
+            blow_up=1e16 * (scale + initial + float(problem.noise @ problem.noise)),
+            max_steps=training.budget(d),
+        )
+        arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
+        self.course = Course(problem, stop, Curve.empty(), **arrays)
+        self.weights = self.course.weights[:m, :d]  # a view, without the padding
+        self.weights[:] = self.start
+
+    @property
+    def time(self) -> float:
+        return float(self.course.time[0])
+
+    @time.setter
+    def time(self, value: float) -> None:
+        self.course.time[0] = value
+
+    @property
+    def max_steps(self) -> int:
+        return self.course.stop.max_steps
+
+    @property
+    def next_sample(self) -> int:
+        """The step at which the curve's next sample is due."""
+        return int(SAMPLE_STEPS[self.course.curve.filled[0]])
+
+    def review(self) -> str | None:
+        """Record a sample. The outcome, if the run has ended for any reason but its budget."""
+        return stopping.outcome(review(self.course))
+
+    def state(self) -> dict[str, Any]:
+        c = self.course
+        return {
+            "time": c.time,
+            "weights": c.weights,
+            "curve": c.curve.rows,
+            "samples": c.curve.filled,
+        }
+
+    def sharpness(self, weights: Array) -> float:
+        return stability.sharpness(self.instance, weights, self.course.problem.weight_decay)
+
+    @functools.cached_property
+    def teacher_sharpness(self) -> float:
+        return stability.teacher_sharpness(self.instance, self.course.problem.weight_decay)
+
+
+class Method(ABC):
+    """A way to move the setting's weights and its time."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @abstractmethod
+    def advance(self) -> str | None:
+        """Work for a fraction of a second, or one step if that is longer. At last, the outcome."""
+
+    def state(self) -> dict[str, Any]:
+        """The method's own arrays on which the run's future depends: not copies, but the arrays."""
+        return {}
+
+
+def fields(progress: Any) -> dict[str, Any]:
+    """A view of each field of a record array."""
+    return {name: progress[name] for name in progress.dtype.names}

@@ -1,0 +1,1 @@
+"""The ways to train. Each owns its state and its scratch space."""

@@ -1,0 +1,172 @@
+"""Exact descent, with checks between stretches of steps."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep.engines import stopping
+from qsweep.engines.course import Course, Kernel, Method, Setting, fields
+from qsweep.engines.native import linalg
+from qsweep.engines.native.jit import helper, operation
+from qsweep.engines.native.linalg import norm_squared
+from qsweep.engines.native.memory import allocate
+from qsweep.engines.problem import Problem, observe, population_loss, velocity
+from qsweep.engines.record import next_sample, record
+from qsweep.engines.stopping import OSCILLATING, RUNNING, UNFINISHED, Moment
+from qsweep.model.losses import Array
+
+SMOOTH = -2  # the velocity has become steady enough to hand over
+# Checks come at least this often, in steps and in flops.
+CHECK_STEPS, CHECK_FLOPS = 2000, 2e10
+# The kernel returns to the driver, which may save the state, after about this many flops.
+PAUSE_FLOPS = 2e9
+# Steps of oscillation that are borne if the teacher itself is too sharp for the learning rate,
+# and if it is not, so that descent may yet settle there.
+SHORT_PATIENCE, LONG_PATIENCE = 10_000, 1_000_000
+
+_PROGRESS = np.dtype(
+    [
+        ("steps", "i8"),
+        ("rough_steps", "i8"),  # steps spent oscillating, or held at the edge of stability
+        ("patience", "i8"),  # rough steps after which the run is `oscillating`
+    ]
+)
+
+
+class PlainSteps(NamedTuple):
+    """The stepper of an operator that has none of its own."""
+
+    problem: Problem
+    velocity: Array
+
+
+@operation
+def take_steps(stepper: Any, weights: Array, count: int) -> None:
+    p = stepper.problem
+    for _ in range(count):
+        velocity(weights, observe(p, weights).descent, p.weight_decay, out=stepper.velocity)
+        linalg.add(weights, p.learning_rate, stepper.velocity)
+
+
+class _Descent(NamedTuple):
+    progress: Any  # one _PROGRESS record
+    stepper: Any
+    # Scratch
+    before: Array  # the weights at the last check
+    ahead: Array  # and one step on
+    velocity: Array
+    next_velocity: Array
+
+
+class Handover(NamedTuple):
+    """What a method that leaps asks of descent."""
+
+    smoothness: float = 0.0  # return SMOOTH once the roughness is below this
+    at_edge: bool = False  # the steps count as rough: they stand in for an unstable leap
+
+
+@helper
+def _first_exit(c: Course, own: _Descent, count: int) -> int:
+    """Bisect the last `count` steps for the one that took E out of range, and stop there."""
+    inside, outside = 0, count
+    while True:
+        middle = max((inside + outside) // 2, inside + 1)
+        linalg.copy(c.weights, own.before)
+        take_steps(own.stepper, c.weights, middle - inside)
+        if middle == outside:
+            return outside
+        if stopping.crossed(c.stop, population_loss(c.problem, c.weights)) == RUNNING:
+            inside = middle
+            linalg.copy(own.before, c.weights)
+        else:
+            outside = middle
+
+
+@helper
+def _roughness(p: Problem, own: _Descent, now: Moment) -> float:
+    """The relative change of the velocity over the next step. Above 1, it turns back."""
+    velocity(now.weights, now.descent, p.weight_decay, out=own.velocity)
+    speed = norm_squared(own.velocity)
+    if speed <= 1e-26 * p.scale * norm_squared(now.weights):
+        return 0.0  # what is left is rounding noise
+    linalg.copy(own.ahead, now.weights)
+    linalg.add(own.ahead, p.learning_rate, own.velocity)
+    velocity(own.ahead, observe(p, own.ahead).descent, p.weight_decay, out=own.next_velocity)
+    linalg.add(own.next_velocity, -1.0, own.velocity)
+    return (norm_squared(own.next_velocity) / speed) ** 0.5
+
+
+@Kernel
+def descend(c: Course, own: _Descent, handover: Handover) -> int:
+    """Take steps until the run ends, it is SMOOTH, or it is time to pause."""
+    p, progress = c.problem, own.progress[0]
+    flops = 4.0 * len(p.noise) * c.weights.size + 1000
+    longest = int(max(4.0, min(CHECK_STEPS, CHECK_FLOPS / flops)))
+    spent = 0.0
+    while spent < PAUSE_FLOPS:
+        sample = int(next_sample(c.curve))
+        count = max(0, min(sample, c.stop.max_steps, progress.steps + longest) - progress.steps)
+        linalg.copy(own.before, c.weights)
+        take_steps(own.stepper, c.weights, count)
+        spent += count * flops
+        train, population, _, descent = observe(p, c.weights)
+        if stopping.crossed(c.stop, population) != RUNNING:
+            if count:
+                count = _first_exit(c, own, count)
+            c.time[0] = (progress.steps + count) * p.learning_rate
+            recovered = population_loss(p, c.weights) < c.stop.threshold
+            return stopping.RECOVERED if recovered else stopping.DIVERGED
+
+        progress.steps += count
+        c.time[0] = progress.steps * p.learning_rate
+        if progress.steps >= sample:
+            record(c.curve, c.time[0], train=train, population=population)
+        now = Moment(c.weights, descent, train=train, population=population)
+        verdict = stopping.hopeless(c.stop, now)
+        if verdict != RUNNING:
+            return verdict
+        roughness = _roughness(p, own, now)
+        if roughness > 1 or handover.at_edge:
+            progress.rough_steps += count
+            if progress.rough_steps >= progress.patience:
+                return OSCILLATING
+        if progress.steps >= c.stop.max_steps:
+            return UNFINISHED
+        if roughness < handover.smoothness:
+            return SMOOTH
+    return RUNNING
+
+
+class ExactDescent(Method):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        problem, shape = setting.course.problem, setting.course.weights.shape
+        if hasattr(problem.sensing, "stepper"):
+            stepper = problem.sensing.stepper(problem)
+        else:
+            stepper = PlainSteps(problem, **allocate(velocity=shape))
+        scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
+        self._own = _Descent(np.zeros(1, _PROGRESS), stepper, **scratch)
+        self._progress = self._own.progress[0]
+        self._progress["patience"] = SHORT_PATIENCE
+
+    def state(self) -> dict[str, Any]:
+        return fields(self._own.progress)
+
+    def catch_up(self) -> None:
+        """Carry on from a time that another method has reached."""
+        self._progress["steps"] = round(self.setting.time / self.setting.rate)
+
+    def descend(self, handover: Handover) -> int:
+        event = descend(self.setting.course, self._own, handover)
+        if event == OSCILLATING and self._may_yet_settle():
+            self._progress["patience"] = LONG_PATIENCE
+            return RUNNING
+        return event
+
+    def _may_yet_settle(self) -> bool:
+        patient = self._progress["patience"] < LONG_PATIENCE
+        return patient and self.setting.rate * self.setting.teacher_sharpness < 2
+
+    def advance(self) -> str | None:
+        return stopping.outcome(self.descend(Handover()))

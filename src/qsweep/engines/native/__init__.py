@@ -1,0 +1,1 @@
+"""What kernels are made of: compiling, memory, vector tiles and linear algebra."""

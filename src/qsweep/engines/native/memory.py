@@ -1,0 +1,32 @@
+"""Arrays for kernels. Sizes are padded with zeros to multiples of 4, which changes no result and
+spares the kernels their remainders."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from qsweep.machine import require_memory
+
+
+def padded(size: int) -> int:
+    return -(-size // 4) * 4
+
+
+@functools.lru_cache(maxsize=1024)
+def _offsets(shapes: tuple[tuple[int, ...], ...]) -> list[int]:
+    return [0, *itertools.accumulate(-(-8 * math.prod(shape) // 64) * 64 for shape in shapes)]
+
+
+def allocate(**shapes: tuple[int, ...]) -> dict[str, Any]:
+    """Zeroed arrays by name, each starting on a cache line."""
+    offsets = _offsets(tuple(shapes.values()))
+    require_memory(offsets[-1], "this run")
+    block = np.zeros(offsets[-1] + 64, np.uint8)
+    start = -block.ctypes.data % 64
+    return {
+        name: np.ndarray(shape, float, block, start + offset)
+        for (name, shape), offset in zip(shapes.items(), offsets, strict=False)
+    }

@@ -1,0 +1,38 @@
+"""What is recorded along a run, and when."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.settings import CURVE_VALUES, MAX_STEPS
+from qsweep.model.losses import Array
+
+# Step 0, and 8 steps a decade, the same for every run.
+SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, math.log10(MAX_STEPS) + 0.2, 1 / 8)]))
+
+
+class Curve(NamedTuple):
+    rows: Array  # of CURVE_VALUES
+    filled: Any  # one integer: how many of them hold samples
+
+    @classmethod
+    def empty(cls) -> "Curve":
+        return cls(np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES))), np.zeros(1, np.int64))
+
+
+@inline
+def next_sample(curve: Curve) -> float:
+    """The step at which the next sample is due."""
+    return SAMPLE_STEPS[curve.filled[0]]
+
+
+@helper
+def record(curve: Curve, time: float, train: float, population: float) -> None:
+    """Add a sample, in place of the last one if that is no earlier."""
+    if curve.filled[0] and curve.rows[curve.filled[0] - 1, 0] >= time:
+        curve.filled[0] -= 1
+    row = curve.rows[curve.filled[0]]
+    row[0], row[1], row[2] = time, train, population
+    curve.filled[0] += 1

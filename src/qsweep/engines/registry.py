@@ -1,0 +1,46 @@
+"""What is known of each engine without loading it. Nothing here imports numba."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from qsweep.engines import costs
+from qsweep.model.losses import Array
+from qsweep.model.settings import Ensemble
+
+if TYPE_CHECKING:
+    from qsweep.engines.settings import Training
+
+
+def paper_budget(d: int) -> int:
+    """2·log₂(d)·10⁷ steps (B.2), with d = 1 given the budget of d = 2."""
+    return round(2e7 * math.log2(max(d, 2)))
+
+
+class Engine(NamedTuple):
+    """The defaults suit a method that takes every step."""
+
+    method: str  # its `Method` class, as module:name
+    summary: str
+    budget: Callable[[int], int] = paper_budget  # `max_steps` at a given d, if that is left out
+    seconds: Callable[[Ensemble, "Training", Array], Array] = costs.stepping_seconds  # at each n
+    memory: Callable[[Ensemble, int], float] = costs.stepping_bytes  # at a given n
+
+
+ENGINES = {
+    "gd": Engine(
+        method="qsweep.engines.methods.leaping:LeapingDescent",
+        summary="descent, leaping where that gives the same answer",
+        budget=lambda d: 10**15,
+        seconds=costs.leaping_seconds,
+        memory=costs.flow_bytes,
+    ),
+    "gd-exact": Engine(method="qsweep.engines.methods.exact:ExactDescent", summary="every step"),
+    "flow": Engine(
+        method="qsweep.engines.methods.flow:Flow",
+        summary="the limit η → 0",
+        budget=lambda d: 10**15,
+        seconds=costs.flow_seconds,
+        memory=costs.flow_bytes,
+    ),
+}

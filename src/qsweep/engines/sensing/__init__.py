@@ -1,0 +1,1 @@
+"""The sensing operators as kernels see them. `interface` says what one provides."""

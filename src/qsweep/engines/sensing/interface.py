@@ -1,0 +1,48 @@
+"""What kernels ask of a sensing operator.
+
+A compiled operator is a NamedTuple of its data and its scratch space. It has a class method
+`build(instance, width)`, for students of `width` padded rows, and compiled methods named as the
+operations below. Each call here becomes a call of that method when a kernel is compiled. All
+arrays are padded, and their padding must stay zero.
+
+The first three operations are required. The others make an operator fast, and so does a method
+`stepper(problem)`, which returns a NamedTuple with a `take_steps` of its own.
+"""
+
+from typing import Any
+
+from qsweep.engines.native.jit import operation
+from qsweep.model.losses import Array
+
+
+@operation
+def measure(sensing: Any, matrix: Array, out: Array) -> None:
+    """out += tr(M_k·matrix) for each sample. The matrix need not be symmetric."""
+    raise NotImplementedError
+
+
+@operation
+def adjoint(sensing: Any, values: Array, out: Array) -> None:
+    """out ← (1/n) Σ values_k·M_k."""
+    raise NotImplementedError
+
+
+@operation
+def population_loss(sensing: Any, difference: Array) -> float:
+    """E, for a symmetric difference of matrices."""
+    raise NotImplementedError
+
+
+@operation
+def couple(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
+    """Fill the upper triangle of I + 2·measure(resolvent·adjoint(·)·WᵀW), and return True.
+
+    False leaves the flow to build it from the operations above, column by column.
+    """
+    return False
+
+
+@operation
+def surely_flatter(sensing: Any, descent: Array, limit: float) -> bool:
+    """A cheap sufficient test that the sharpness of E_n is below `limit` where G = `descent`."""
+    return False

@@ -1,0 +1,118 @@
+"""The operator M = xxᵀ."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep.engines.native import linalg
+from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.linalg import matmul
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.problem import Problem
+from qsweep.engines.sensing.rank_one_steps import FusedSteps
+from qsweep.model import losses
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+_STRIP = 128  # rows of the flow's system that are formed at once, if it is large
+
+
+@helper
+def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> None:
+    matmul(wide, matrix, columns, alpha=1.0, beta=0.0)
+    for i in range(0, len(wide), 4):
+        for k in range(len(out)):
+            out[k] += (
+                wide[i, k] * columns[i, k]
+                + wide[i + 1, k] * columns[i + 1, k]
+                + wide[i + 2, k] * columns[i + 2, k]
+                + wide[i + 3, k] * columns[i + 3, k]
+            )
+
+
+class RankOne(NamedTuple):
+    n: int
+    d: int
+    loss_factor: float
+    diagonal_weight: float
+    inputs: Array  # X
+    columns: Array  # Xᵀ
+    curvature: Array  # (2/n) Σ y·xxᵀ
+    # Scratch
+    wide: Array  # a matrix times Xᵀ
+    products: Array  # WXᵀ
+    strip: Array  # some rows of XAXᵀ
+    margin: Array
+    pivots: Array
+
+    @classmethod
+    def build(cls, instance: Instance, width: int) -> "RankOne":
+        n, d = instance.n, instance.d
+        rows, side = padded(n), padded(d)
+        arrays = allocate(
+            inputs=(rows, side),
+            columns=(side, rows),
+            curvature=(side, side),
+            wide=(side, rows),
+            products=(width, rows),
+            strip=(4 if rows < linalg.LAPACK_SIZE else _STRIP, rows),
+            margin=(side, side),
+            pivots=(6, side),
+        )
+        factor, diagonal = losses.population_weights(instance.distribution, d)
+        self = cls(n=n, d=d, loss_factor=factor, diagonal_weight=diagonal, **arrays)
+        self.inputs[:n, :d] = instance.inputs
+        self.columns[:] = self.inputs.T
+        self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
+        np.matmul(self.wide, self.inputs, out=self.curvature)
+        return self
+
+    def stepper(self, problem: Problem) -> Any:
+        return FusedSteps.build(self.columns, problem)
+
+    @inline
+    def measure(self, matrix: Array, out: Array) -> None:
+        _quadratic_forms(self.columns, matrix, self.wide, out)
+
+    @helper
+    def adjoint(self, values: Array, out: Array) -> None:
+        wide = self.wide
+        for i in range(len(wide)):
+            for k in range(len(values)):
+                wide[i, k] = self.columns[i, k] * values[k]
+        matmul(out, wide, self.inputs, alpha=1 / self.n, beta=0.0)
+
+    @helper
+    def population_loss(self, difference: Array) -> float:
+        trace = diagonal = rest = 0.0
+        for i in range(self.d):
+            trace += difference[i, i]
+            diagonal += difference[i, i] ** 2
+            for j in range(i):
+                rest += difference[i, j] ** 2
+        return self.loss_factor * (2 * rest + self.diagonal_weight * diagonal + trace**2 / 2)
+
+    @helper
+    def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
+        """I + (2/n)(XMXᵀ)∘(XAXᵀ), for M = `resolvent`."""
+        products, strip, wide = self.products, self.strip, self.wide
+        matmul(products, weights, self.columns, alpha=1.0, beta=0.0)
+        matmul(wide, resolvent, self.columns, alpha=2 / self.n, beta=0.0)
+        for top in range(0, len(out), len(strip)):
+            end = min(top + len(strip), len(out))
+            matmul(out[top:end, top:], self.inputs[top:end], wide[:, top:], alpha=1.0, beta=0.0)
+            own, later = products[:, top:end].T, products[:, top:]
+            matmul(strip[: end - top, top:], own, later, alpha=1.0, beta=0.0)
+            for i in range(top, end):
+                into, gram = out[i, top:], strip[i - top, top:]
+                for k in range(len(into)):
+                    into[k] *= gram[k]
+                out[i, i] += 1.0
+        return True
+
+    @helper
+    def surely_flatter(self, descent: Array, limit: float) -> bool:
+        """The sharpness is at most the top eigenvalue of (2/n) Σ (y − r)·xxᵀ − G."""
+        linalg.shifted(self.margin, self.curvature, scale=-1.0, shift=limit)
+        linalg.add(self.margin, 3.0, descent)
+        return linalg.factor(self.margin, self.pivots, True) == 0

@@ -1,0 +1,149 @@
+"""Exact gradient-descent steps: 4nd² flops each, with nothing allocated.
+
+With W = Bᵀ, a step is P = WXᵀ, a scaling of P's columns by the residuals y − Σ P², and
+W ← (1 − ηλ)W + (η/n)PX. Samples run along the vector lanes, so no sum crosses lanes.
+Descent commutes with rotations of the inputs, and at middling d the steps are taken in a
+basis where X is lower triangular, which saves a tenth of the work at n = 3d.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qsweep.engines.native.intrinsics import (
+    as_matrix,
+    load,
+    muladd,
+    store,
+    subtract_squares,
+    zeros,
+)
+from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.linalg import BLAS_ENTRIES, matmul, tile_width, tiled_matmul
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.problem import Problem
+from qsweep.model.losses import Array
+
+ROTATE_FROM = 16  # the d from which triangular inputs pay
+
+
+class FusedSteps(NamedTuple):
+    n: int
+    learning_rate: float
+    weight_decay: float
+    labels: Array
+    rotation: Array  # Q and Qᵀ, which make XQ lower triangular; empty, for Q = I
+    columns: Array  # (XQ)ᵀ
+    inputs: Array  # (η/n)·XQ
+    # Scratch
+    products: Array  # P
+    residuals: Array
+    turned: Array  # WQ
+
+    @classmethod
+    def build(cls, columns: Array, p: Problem) -> "FusedSteps":
+        (side, rows), width = columns.shape, padded(p.m)
+        arrays = {"rotation": np.zeros((0, 0, 0)), "columns": columns}
+        if side >= ROTATE_FROM and columns.size <= BLAS_ENTRIES:
+            arrays = allocate(rotation=(2, side, side), columns=(side, rows))
+            basis, arrays["columns"][:] = np.linalg.qr(columns, mode="complete")
+            arrays["rotation"][:] = basis, basis.T
+        arrays |= allocate(
+            inputs=(rows, side), products=(width, rows), residuals=(rows,), turned=(width, side)
+        )
+        np.multiply(arrays["columns"].T, p.learning_rate / p.n, out=arrays["inputs"])
+        arrays["labels"] = p.labels
+        return cls(n=p.n, learning_rate=p.learning_rate, weight_decay=p.weight_decay, **arrays)
+
+    @helper
+    def take_steps(self, weights: Array, count: int) -> None:
+        m, d = weights.shape
+        if self.inputs.size > BLAS_ENTRIES:
+            _blas_steps(self, weights, count)
+        elif m == d == 4:
+            _steps4(self, weights, count)
+        elif m == d == 8:
+            _steps8(self, weights, count)
+        elif not self.rotation.size:
+            _tiled_steps(self, weights, count, m=m, d=d, lower=False)
+        elif count:
+            matmul(self.turned, weights, self.rotation[0], alpha=1.0, beta=0.0)
+            _tiled_steps(self, self.turned, count, m=m, d=d, lower=True)
+            matmul(weights, self.turned, self.rotation[1], alpha=1.0, beta=0.0)
+
+
+def _project(width: int) -> Callable[..., None]:
+    @inline
+    def project(s: FusedSteps, weights: Array, labels: Array, j: int, m: int, d: int) -> None:
+        """Columns j to j + width of P, each times its residual."""
+        out, columns = s.products, s.columns
+        residuals = load(labels, 0, j, 1, width)
+        tile = zeros(4, width)
+        for i in range(0, m, 4):
+            tile = zeros(4, width)
+            for k in range(d):
+                tile = muladd(load(weights, i, k, 4, 1), load(columns, k, j, 1, width), tile)
+            residuals = subtract_squares(residuals, tile)
+            if i + 4 < m:
+                store(out, i, j, tile)
+        store(out, m - 4, j, muladd(tile, residuals, -0.0))
+        for i in range(0, m - 4, 4):
+            store(out, i, j, muladd(load(out, i, j, 4, width), residuals, -0.0))
+
+    return project
+
+
+_project4, _project8, _project12 = _project(4), _project(8), _project(12)
+
+
+@inline
+def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lower: bool) -> None:
+    rows = len(s.inputs)
+    # Restating the shapes makes the strides constants too.
+    weights, inputs = as_matrix(weights, m, d), as_matrix(s.inputs, rows, d)
+    labels = as_matrix(s.labels, 1, rows)
+    keep = 1 - s.learning_rate * s.weight_decay
+    for _ in range(count):
+        j = 0
+        while j < rows:
+            # Unrolled at d = 8, tiles of 12 would spill out of the registers.
+            width = min(8, rows - j) if d == 8 else tile_width(rows - j)
+            depth = min(d, j + width) if lower else d
+            if width == 12:
+                _project12(s, weights, labels, j=j, m=m, d=depth)
+            elif width == 8:
+                _project8(s, weights, labels, j=j, m=m, d=depth)
+            else:
+                _project4(s, weights, labels, j=j, m=m, d=depth)
+            j += width
+        sizes = m, d, s.n
+        tiled_matmul(weights, s.products, inputs, sizes=sizes, alpha=1.0, beta=keep, lower=lower)
+
+
+def _square_steps(size: int) -> Callable[..., None]:
+    @helper
+    def steps(s: FusedSteps, weights: Array, count: int) -> None:
+        _tiled_steps(s, weights, count, m=size, d=size, lower=False)
+
+    return steps
+
+
+# Constant sizes let the compiler unroll loops this short.
+_steps4, _steps8 = _square_steps(4), _square_steps(8)
+
+
+@helper
+def _blas_steps(s: FusedSteps, weights: Array, count: int) -> None:
+    products, residuals = s.products, s.residuals
+    for _ in range(count):
+        matmul(products, weights, s.columns, alpha=1.0, beta=0.0)
+        for k in range(len(residuals)):
+            residuals[k] = s.labels[k]
+        for i in range(len(products)):
+            for k in range(len(residuals)):
+                residuals[k] -= products[i, k] ** 2
+        for i in range(len(products)):
+            for k in range(len(residuals)):
+                products[i, k] *= residuals[k]
+        matmul(weights, products, s.inputs, alpha=1.0, beta=1 - s.learning_rate * s.weight_decay)

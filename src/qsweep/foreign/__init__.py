@@ -1,0 +1,1 @@
+"""Tables of convergence times that users bring, and their fits."""

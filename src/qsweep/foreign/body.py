@@ -1,0 +1,113 @@
+"""Finding the table in a sheet: its header, and which of the other rows are data."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from qsweep.errors import QsweepError
+from qsweep.foreign.header import NUMERIC, Roles
+from qsweep.foreign.numbers import is_number, parse_number
+from qsweep.foreign.sheets import Sheet
+
+log = logging.getLogger("qsweep")
+
+HEADER_WITHIN = 200  # lines
+_SPREADSHEET_ERROR = re.compile(r"#([A-ZÀ-Ý¡¿/0_ ]+[!?]|N/?[A-Z])")
+
+
+def find_header(sheet: Sheet, roles: Roles) -> int | None:
+    """The header's line. A comment that names the columns yields to a real header."""
+    top = sheet.cells.loc[:HEADER_WITHIN]
+    found = [k for k, *row in top.itertuples(name=None) if roles.locate(row) is not None]
+    return next(
+        (k for k in found if not str(top.at[k, 0]).startswith("#")), next(iter(found), None)
+    )
+
+
+def tell(lines: Sequence[int], what: str) -> None:
+    if len(lines):
+        listed = ", ".join(map(str, lines[:5])) + (" …" if len(lines) > 5 else "")
+        log.warning("Note: %s, on line%s %s", what, "s" * (len(lines) > 1), listed)
+
+
+def _like_data(rows: pd.DataFrame, positions: Mapping[str, int]) -> pd.Series:
+    """Whether each row has numbers where they belong, apart from a # before its first cell."""
+
+    def plausible(role: str, cell: object) -> bool:
+        text = str(cell).lstrip("# ")
+        return is_number(text) or (role == "time" and parse_number(text, ".") is not None)
+
+    roles = [role for role in NUMERIC if role in positions]
+    cells = rows[[positions[role] for role in roles]].to_numpy()
+    return pd.Series([all(map(plausible, roles, row)) for row in cells], rows.index, bool)
+
+
+def _comments(rows: pd.DataFrame, positions: Mapping[str, int]) -> pd.Index:
+    """The lines that a # makes comments. #N/A is a value, and #1 may be a label."""
+    first = rows[0].astype(str)
+    marked = first[first.str.startswith("#")]
+    others = set(first.drop(marked.index))
+    marked = marked.loc[[not _SPREADSHEET_ERROR.fullmatch(cell) for cell in marked]]
+    if marked.empty:
+        return marked.index
+    shifted = rows.loc[marked.index[marked == "#"]].shift(-1, axis=1, fill_value="")
+    data = marked[_like_data(rows.loc[marked.index], positions)]
+    disabled = {*shifted.index[_like_data(shifted, positions)], *data.index}
+    if all(positions.get(role) != 0 for role in NUMERIC):
+        bare = data.str.lstrip("# ")
+        is_label = any(k == 0 and role != "seed" for role, k in positions.items())
+        is_count = bool(others) and all(map(str.isdecimal, others)) and not is_label
+        numbered = bare.str.isdecimal() & is_count
+        labels = data[~(bare.isin(others) | numbered)]
+        doubtful = labels[labels.str.startswith("# ") & bool(others)]
+        if len(doubtful):
+            raise QsweepError(
+                f"line {doubtful.index[0]}: {doubtful.iloc[0]!r} could start a comment or a row; "
+                "delete the line or its #"
+            )
+        tell(labels.index if others else [], "rows that start with # are read as data")
+        marked, disabled = marked.drop(labels.index), disabled - set(labels.index)
+    tell(sorted(disabled), "rows that are commented out are skipped")
+    return marked.index
+
+
+def _has_row_names(sheet: Sheet, rows: pd.DataFrame, width: int) -> bool:
+    """R, and pandas when it prints, write row numbers without a header cell."""
+    names = rows[0].astype(str)
+    if rows.empty or not (names.str.isdecimal() & (sheet.lengths[rows.index] > width)).all():
+        return False
+    if width == rows.shape[1] or (rows[width] == "").all():  # only a delimiter at each line's end
+        return False
+    if sheet.delimiter == ",":  # where 2,5 could be one number
+        return names.map(int).tolist() in ([*range(len(rows))], [*range(1, len(rows) + 1)])
+    return sheet.delimiter is not None and bool(names.is_unique)
+
+
+def body(sheet: Sheet, line: int, roles: Roles) -> pd.DataFrame:
+    """The cells below the header on `line`, with a column for each role."""
+    header = sheet.cells.loc[line].tolist()
+    above, rows = sheet.cells.loc[: line - 1], sheet.cells.loc[line + 1 :]
+    rows = rows[(rows.to_numpy() != sheet.cells.loc[line].to_numpy()).any(axis=1)]
+    width = min(int(sheet.lengths[line]), len(header))
+    if sheet.delimiter == " " and header[0] == "#":  # as NumPy writes it
+        header, width = header[1:], width - 1
+    positions = roles.locate(header)
+    assert positions is not None
+    above = above.loc[[not str(cell).startswith("#") for cell in above[0]]]
+    for early in above.index[_like_data(above, positions) & (above[positions["time"]] != "")]:
+        raise QsweepError(f"line {early} looks like data, but the header is below it")
+
+    rows = rows.drop(_comments(rows, positions))
+    lengths = sheet.lengths[rows.index]
+    if _has_row_names(sheet, rows, width):
+        rows, lengths = rows.shift(-1, axis=1, fill_value=""), lengths - 1
+    last = max(positions.values())
+    # Only an empty time at the end of a line can be left out without doubt.
+    short = (lengths <= last) & ~((lengths == last) & (last == positions["time"]))
+    if sheet.delimiter == " " and last < width - 1:  # any of the cells could be the missing one
+        short |= lengths < width
+    for k in rows.index[short | (rows.to_numpy()[:, width:] != "").any(axis=1)]:
+        raise QsweepError(f"line {k} has {lengths[k]} cells, but the header has {width}")
+    return pd.DataFrame({role: rows[k] for role, k in positions.items()}, dtype=object)

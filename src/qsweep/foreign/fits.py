@@ -1,0 +1,90 @@
+"""Fitting a user's table, group by group."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from qsweep.analysis import axes
+from qsweep.analysis.fit import fit_threshold
+from qsweep.analysis.groups import theory_lines, why_no_theory
+from qsweep.analysis.settings import Fit
+from qsweep.analysis.summary import THRESHOLD_HEADINGS
+from qsweep.engines.settings import AUTO
+from qsweep.errors import QsweepError
+from qsweep.foreign.body import tell
+from qsweep.foreign.header import LABEL, OWN
+from qsweep.store.identity import Subject
+
+MAX_GROUPS = 5000
+_UNFITTED = ["alpha_paper", "alpha_statistical", "alpha_predicted", "alpha_unique"]
+
+
+class Fits(NamedTuple):
+    thresholds: pd.DataFrame
+    cells: pd.DataFrame  # here `group` is the row of the thresholds
+    labels: pd.DataFrame  # text that tells those rows apart
+
+
+def _subject(rows: pd.DataFrame) -> Subject | None:
+    """The settings of these runs, if they come from a study."""
+    own = {role.removeprefix(OWN): rows[role] for role in rows if role.startswith(OWN)}
+    if not own:
+        return None
+    settings: dict[str, Any] = {name: rows[name].iloc[0] for name in ("d", "m_star")}
+    for name in own.keys() - {"outcome", "error"}:
+        if text := own[name].iloc[0].replace(",", "."):
+            settings[name] = text.split() if name == "spectrum" else text
+    if "learning_rate" in own and own["learning_rate"].nunique() > 1:
+        settings["learning_rate"] = AUTO
+    return Subject.from_settings(settings)
+
+
+def _fit(rows: pd.DataFrame, settings: Fit, subject: Subject | None) -> tuple[Any, pd.DataFrame]:
+    rows = rows.rename(columns={OWN + "outcome": "outcome"})
+    fit = fit_threshold(rows, **settings.model_dump())
+    record = fit.record() | dict.fromkeys(_UNFITTED)
+    obstacle = subject and subject.training and why_no_theory(subject.ensemble, subject.training)
+    if "d" in rows and "m_star" in rows and not obstacle:
+        record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]))
+    return record, fit.cells
+
+
+def _column_name(role: str, taken: set[str]) -> str:
+    """A label's column has the user's name, with by_ before it if the fit has one of that name."""
+    name = role.removeprefix(LABEL)
+    while role.startswith(LABEL) and name in taken:
+        name = f"by_{name}"
+    taken.add(name)
+    return name
+
+
+def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
+    """A fit for each value of d, m_star, group and the labels."""
+    if OWN + "error" in table:
+        failed = table[OWN + "error"] != ""
+        tell(table.index[failed], "runs that could not be computed are left out")
+        table = table[~failed]
+    keys = [role for role in table if role in ("d", "m_star", "group") or role.startswith(LABEL)]
+    grouped = table.groupby(keys) if keys else [((), table)]
+    if not 0 < len(grouped) <= MAX_GROUPS:
+        raise QsweepError(f"the table has {len(grouped):,} groups; 1 to {MAX_GROUPS:,} are allowed")
+    parts = [rows for _, rows in grouped]
+    values = [[rows[key].head(1).tolist()[0] for key in keys] for rows in parts]
+    subjects = [_subject(rows) for rows in parts]
+    records, cells = zip(*map(_fit, parts, [settings] * len(parts), subjects), strict=True)
+
+    taken = {"d", "m_star", "group", *records[0], *THRESHOLD_HEADINGS}
+    named = pd.DataFrame(values, columns=[_column_name(key, taken) for key in keys], dtype=object)
+    labels = pd.DataFrame(
+        {c: [str(v[k]) for v in values] for k, c in enumerate(named)}, named.index
+    )
+    if all(subjects):
+        columns = pd.DataFrame([subject.columns() for subject in subjects if subject])
+        varied = [name for name in axes.coordinates(columns) if name not in named]
+        named, labels = named.join(columns[varied]), labels.join(axes.coordinates(columns)[varied])
+    others = labels.drop(columns="group", errors="ignore")
+    if all(subjects) and not others.duplicated().any():  # a hash says nothing
+        labels = others
+    front = pd.DataFrame({name: named.get(name) for name in ["d", "m_star", *named]}, named.index)
+    numbered = [some.assign(group=k) for k, some in enumerate(cells)]
+    return Fits(front.join(pd.DataFrame(records)), pd.concat(numbered), labels)

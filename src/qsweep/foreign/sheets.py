@@ -1,0 +1,95 @@
+"""A text file or a workbook as sheets of cells, none of them interpreted yet."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qsweep.errors import QsweepError
+from qsweep.foreign.numbers import is_number
+
+DELIMITERS = (",", ";", "\t", "|", " ")
+MAX_COLUMNS = 16_384
+
+
+class Sheet(NamedTuple):
+    """Both tables are indexed by line number. Blank rows are left out."""
+
+    cells: pd.DataFrame  # text without outer spaces; in a workbook also numbers and dates
+    lengths: pd.Series  # how many cells each row has, at most
+    delimiter: str | None  # None in a workbook
+
+
+def _without_blanks(cells: pd.DataFrame, lengths: Any, delimiter: str | None) -> Sheet:
+    filled = (cells.to_numpy() != "").any(axis=1)
+    return Sheet(cells[filled], pd.Series(lengths, cells.index)[filled], delimiter)
+
+
+def _strip(cell: object) -> object:
+    return cell.strip() if isinstance(cell, str) else cell
+
+
+def split(lines: list[str], delimiter: str, aligned: bool = False) -> Sheet:
+    """With `aligned`, any run of spaces is one delimiter."""
+    if aligned:
+        lines = [re.sub(r"""\s+(?=(?:[^"]*"[^"]*")*[^"]*$)""", " ", x.strip()) for x in lines]
+    marks = np.array([line.count(delimiter) for line in lines])
+    if marks.max() >= MAX_COLUMNS:
+        raise QsweepError(f"line {marks.argmax() + 1} has more than {MAX_COLUMNS:,} cells")
+    width = max(marks.max(), 2 * int(np.median(marks))) + 1  # a row may span lines
+    try:
+        cells = pd.read_csv(
+            io.StringIO("\n".join([delimiter * (width - 1), *lines, ""])),
+            sep=delimiter,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=delimiter != " ",
+            names=range(width),
+        )[1:]
+    except pd.errors.ParserError:
+        odd = next((k for k, line in enumerate(lines, 1) if line.count('"') % 2), 1)
+        raise QsweepError(f"line {odd} opens a quote that is never closed") from None
+    spans = np.ones(len(cells), int)
+    if len(cells) < len(lines):
+        spans += cells.map(lambda cell: cell.count("\n")).to_numpy(int).sum(axis=1)
+    starts = spans.cumsum() - spans
+    lengths = np.add.reduceat(marks, starts) + 1
+    cells = cells.set_axis(starts + 1)
+    for (line, *row), length in zip(cells[spans > 1].itertuples(), lengths[spans > 1], strict=True):
+        if any(_hides_a_row(cell, int(length), delimiter) for cell in row):
+            raise QsweepError(
+                f"line {line} opens a quote that runs on over what looks like a row; close the "
+                "quote, or put the note on one line"
+            )
+    return _without_blanks(cells.map(str.strip).astype(object), lengths, delimiter)
+
+
+def _hides_a_row(cell: str, length: int, delimiter: str) -> bool:
+    """A note may span lines, but so do two stray quotes, with half of the delimiters or more."""
+    pieces = cell.replace("\n", delimiter).split(delimiter)
+    wide = "\n" in cell and 2 * cell.count(delimiter) >= length - 1
+    return wide and any(is_number(piece.strip('"')) for piece in pieces)
+
+
+def is_workbook(data: bytes) -> bool:
+    return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+
+
+def workbook(data: bytes) -> Iterator[tuple[str, Sheet]]:
+    """Each sheet by name. A cell that holds an error is NaN."""
+    # Only openpyxl tells a cell with an error from an empty one, and it reads only .xlsx.
+    engine = "openpyxl" if b"xl/workbook.xml" in data else "calamine"
+    try:
+        sheets = pd.read_excel(
+            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine=engine
+        )
+    except Exception as error:  # each engine has errors of its own
+        raise QsweepError(f"this is not a workbook that can be read: {error}") from None
+    for name, cells in sheets.items():
+        cells = cells.apply(lambda c: pd.Series(map(_strip, c), c.index, object))
+        yield name, _without_blanks(cells.set_axis(cells.index + 1), cells.shape[1], None)

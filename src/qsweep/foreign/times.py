@@ -1,0 +1,138 @@
+"""Reading convergence times from a user's file: text, a workbook or Parquet."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pandas.io.common import get_handle
+
+from qsweep.errors import QsweepError
+from qsweep.foreign import sheets, values
+from qsweep.foreign.body import HEADER_WITHIN, body, find_header, tell
+from qsweep.foreign.header import LABEL, OWN, Roles
+from qsweep.text import decode
+
+MAX_BYTES = 2**30  # once decompressed
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as opened:
+            data: bytes = opened.handle.read(MAX_BYTES + 1)
+    except Exception as error:  # each kind of compression has errors of its own
+        raise QsweepError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+    if len(data) > MAX_BYTES:
+        raise QsweepError(f"{path} holds more than a table may ({MAX_BYTES >> 30} GB)")
+    return data
+
+
+def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
+    file = pq.ParquetFile(pa.BufferReader(data))
+    header = file.schema_arrow.names
+    positions = roles.locate(header)
+    if positions is None:
+        raise roles.missing(header)
+    stored = file.read(sorted({header[k] for k in positions.values()}))
+    columns = {
+        r: stored[header[k]].to_pandas(integer_object_nulls=True) for r, k in positions.items()
+    }
+    return pd.DataFrame(columns).set_axis(range(1, len(stored) + 1))
+
+
+def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
+    found = dict(sheets.workbook(data))
+    if name is not None and name not in found:
+        raise QsweepError(f"there is no sheet {name!r}; the sheets are {', '.join(found)}")
+    found = found if name is None else {name: found[name]}
+    headers = {key: line for key in found if (line := find_header(found[key], roles))}
+    if not headers:
+        raise roles.missing(
+            [c for sheet in found.values() for c in sheet.cells[:1].to_numpy().flat]
+        )
+    if len(headers) > 1:
+        raise QsweepError(f"the sheets {', '.join(headers)} each hold a table; give --sheet")
+    ((key, line),) = headers.items()
+    table = body(found[key], line, roles)
+    tell(table.index[table["time"].isna()], "a time that is an error counts as never recovered")
+    for role in [role for role in table if role.startswith(LABEL) or role == "group"]:
+        for k in table.index[table[role] == ""]:
+            raise QsweepError(
+                f"line {k}: {role.removeprefix(LABEL)} is empty; if cells are merged, give each "
+                "row its own label"
+            )
+    return table
+
+
+def _is_spaced_once(sheet: sheets.Sheet, line: int) -> bool:
+    """Whether single spaces part the cells, some of which may be empty, as pandas writes them."""
+    width, rows = sheet.lengths[line], sheet.cells.loc[line + 1 :]
+    header = sheet.cells.loc[line].tolist()[:width]
+    quoted = rows.map(lambda cell: cell.count(" ")).sum(axis=1)
+    even = (sheet.lengths[rows.index] - quoted == width).all()
+    return bool(even and all(header[1:]) and (rows[width - 1] != "").any())
+
+
+def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
+    """The cells by role, and the delimiter."""
+    lines = text.split("\n")
+    widest: list[str] = []
+    for delimiter in sheets.DELIMITERS:
+        # Quotes are set aside here, since one may span the end of these lines.
+        top = sheets.split([x.replace('"', "") for x in lines[:HEADER_WITHIN]], delimiter)
+        quoted = top
+        with contextlib.suppress(QsweepError):
+            quoted = sheets.split(lines[:HEADER_WITHIN], delimiter)
+        if not (find_header(quoted, roles) or find_header(top, roles)):
+            if len(top.cells) and (delimiter != " " or len(widest) < 2):
+                row = top.cells.loc[top.lengths.idxmax()].tolist()[: top.lengths.max()]
+                widest = max(widest, row, key=len)
+            continue
+        sheet = sheets.split(lines, delimiter)
+        line = find_header(sheet, roles)
+        if delimiter == " " and not (line and _is_spaced_once(sheet, line)):
+            sheet = sheets.split(lines, delimiter, aligned=True)
+        if line := find_header(sheet, roles):
+            return body(sheet, line, roles), delimiter
+    raise roles.missing(widest)
+
+
+def read_times(
+    path: Path,
+    *,
+    names: Mapping[str, str],
+    by: Sequence[str] = (),
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """A column for each role that the file fills, with alpha in place of n.
+
+    `names` gives the file's own name for any role. The index is the line number.
+    """
+    data, roles, delimiter = _read_bytes(path), Roles(names, by), None
+    try:
+        if sheet is not None and not sheets.is_workbook(data):
+            raise QsweepError("--sheet is for a workbook, and this is none")
+        if data.startswith(b"PAR1"):
+            table = _from_parquet(data, roles)
+        elif sheets.is_workbook(data):
+            table = _from_workbook(data, roles, sheet)
+        else:
+            table, delimiter = _from_text(decode(data, "the file"), roles)
+        if table.empty:
+            raise QsweepError("the table has a header but no rows")
+        table = values.with_numbers(table, delimiter, decimal)
+    except (QsweepError, pa.ArrowException, OSError) as error:
+        raise QsweepError(f"{path}: {error}") from None
+    if "n" in table:
+        table["alpha"] = table.pop("n") / table["d"]
+    for role in table:
+        if role == "seed":
+            table[role] = values.seeds(table[role])
+        elif role == "group" or role.startswith(LABEL):
+            table[role] = values.labels(table[role])
+        elif role.startswith(OWN):
+            table[role] = values.as_text(table[role])
+    return table

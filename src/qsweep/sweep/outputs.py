@@ -1,0 +1,44 @@
+"""The files that each rule writes, and which of them are out of date."""
+
+from pathlib import Path
+
+from qsweep.analysis.settings import Fit
+from qsweep.store import stamps
+from qsweep.sweep.study import Study
+
+TABLES = ("runs", "curves", "certificates")
+FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
+PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
+CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
+
+# By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
+FILES = {
+    "aggregate": [f"{name}.parquet" for name in TABLES],
+    "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
+    "summary": ["summary.md", CLOSING],
+    "phase_diagram": ["phase_diagram.pdf"],
+    "figures": [f"figures/{name}.pdf" for name in FIGURES],
+    "paper_figures": [f"figures/{name}.pdf" for name in PAPER_FIGURES],
+}
+
+
+def tables_stamp(study: Study, partial: bool = False, failures: int = 0) -> str:
+    return stamps.stamp(study.to_dict(), partial, failures)
+
+
+def fit_stamp(tables: str, settings: Fit) -> str:
+    return stamps.stamp(tables, settings.model_dump())
+
+
+def stale_rules(folder: Path, study: Study, settings: Fit) -> set[str]:
+    """The rules whose files are not those of the finished study, and all rules after them."""
+
+    def fresh(rule: str, stamp: str) -> bool:
+        return all(stamps.carries(folder / name, stamp) for name in FILES[rule])
+
+    tables = tables_stamp(study)
+    fitted = fit_stamp(tables, settings)
+    if not fresh("aggregate", tables):
+        return set(FILES)
+    later = FILES.keys() - {"aggregate"}
+    return {rule for rule in later if not fresh(rule, fitted)} if fresh("fit", fitted) else later

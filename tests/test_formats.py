@@ -1,0 +1,116 @@
+"""Stores of every format, new columns, and corrections to the numerics."""
+
+import json
+import shutil
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from studies import ROOT, contents, pending_jobs, poison_checkpoint, study_of, sweep, table
+
+from qsweep import QsweepError
+from qsweep.store import corrections, formats, schemas
+from qsweep.store.corrections import Correction
+from qsweep.store.shelves import Store
+from qsweep.sweep import worker
+from qsweep.sweep.config import load_config
+
+SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
+VERSIONS = range(1, formats.current() + 1)
+
+
+def opened(folder, version):
+    """A copy of the fixture's store, its sweeps, and its finished runs."""
+    fixture = ROOT / f"tests/data/format-{version}"
+    shutil.copytree(fixture / "store", folder / "store")
+    return load_config([fixture / "config.yaml"]).sweeps, pd.read_csv(fixture / "runs.csv")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_study_opens_whole_and_grows(tmp_path, version):
+    sweeps, expected = opened(tmp_path, version)
+    before = contents(tmp_path / "store")
+    assert pending_jobs(tmp_path, sweeps[:-1]) == []
+    sweep(tmp_path, sweeps[:-1])
+    assert contents(tmp_path / "store") == before
+    pd.testing.assert_frame_equal(
+        table(tmp_path)[list(expected)], expected, check_dtype=False, rtol=1e-12
+    )
+
+    # Old and new shards now share a shelf, and today's engines give the stored answers.
+    more = [entry | {"seeds": 3} for entry in sweeps[:-1]]
+    assert sweep(tmp_path, more) == len(expected) / 2
+    marker = json.loads((tmp_path / "store/format.json").read_text())
+    assert marker == {"format_version": formats.current()}
+    sweep(tmp_path / "fresh", more)
+    columns = ["outcome", "time", "population_loss", "learning_rate", "unique"]
+    pd.testing.assert_frame_equal(
+        table(tmp_path)[columns], table(tmp_path / "fresh")[columns], rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_stored_checkpoint_resumes(tmp_path, version):
+    stopped = opened(tmp_path, version)[0][-1]
+    sweep(tmp_path / "fresh", stopped)
+    shutil.copytree(tmp_path / "store", tmp_path / "marked/store")
+    assert sweep(tmp_path, stopped) == 1
+    assert table(tmp_path)["time"][0] == pytest.approx(table(tmp_path / "fresh")["time"][0])
+    poison_checkpoint(tmp_path / "marked", stopped)
+    sweep(tmp_path / "marked", stopped)
+    assert table(tmp_path / "marked", "curves")["train_loss"][0] == -1
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    newer = formats.current() + 1
+    with monkeypatch.context() as patch:
+        patch.setattr(formats, "MIGRATIONS", [*formats.MIGRATIONS, formats.Migration()])
+        sweep(tmp_path, SMALL)
+    before = contents(tmp_path)
+    with pytest.raises(QsweepError, match=rf"format {newer}.*Upgrade"):
+        Store(tmp_path)
+    assert contents(tmp_path) == before
+    (tmp_path / "store/format.json").unlink()
+    with pytest.raises(QsweepError, match=f"format {newer}"):
+        sweep(tmp_path, SMALL)
+
+
+def test_a_new_column_is_null_in_older_shards(tmp_path, monkeypatch):
+    sweep(tmp_path, SMALL)
+    field, cells = pa.field("novel", pa.float64()), worker._cells
+    monkeypatch.setitem(schemas.SHARDS, "runs", schemas.SHARDS["runs"].append(field))
+    monkeypatch.setattr(schemas, "RUNS", schemas.RUNS.append(field))
+    monkeypatch.setattr(worker, "_cells", lambda result: cells(result) | {"novel": 1.0})
+    assert sweep(tmp_path, SMALL | {"seeds": 4}) == 2
+    assert table(tmp_path)["novel"].fillna(0).tolist() == [0] * 6 + [1] * 2
+
+
+def is_flow(subject):
+    return subject.training is not None and subject.training.engine == "flow"
+
+
+@pytest.mark.parametrize(
+    ("rows", "redone"), [(None, 6), (lambda subject, table: pc.equal(table["n"], 6), 3)]
+)
+def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, rows, redone):
+    grid = SMALL | {"engine": ["gd", "flow"]}
+    sweep(tmp_path, grid)
+    before = table(tmp_path)
+    later = [*corrections.CORRECTIONS, Correction(is_flow, rows)]
+    monkeypatch.setattr(corrections, "CORRECTIONS", later)
+    ((settings, _, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
+    assert settings["engine"] == "flow"
+    assert sweep(tmp_path, grid) == redone
+    assert sweep(tmp_path, grid) == 0
+    pd.testing.assert_frame_equal(table(tmp_path), before)
+
+
+def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monkeypatch):
+    groups = study_of(SMALL | {"engine": ["flow", "gd"]}).groups
+    shelves = [Store(tmp_path).shelf(group.subject) for group in groups]
+    for shelf in shelves:
+        shelf.save_checkpoint(0, 6, {"time": 1.0})
+    later = [*corrections.CORRECTIONS, Correction(is_flow)]
+    monkeypatch.setattr(corrections, "CORRECTIONS", later)
+    assert [shelf.load_checkpoint(0, 6) for shelf in shelves] == [None, {"time": 1.0}]

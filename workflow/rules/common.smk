@@ -1,0 +1,13 @@
+def inputs_of(name, *earlier):
+    """The files of earlier rules. Their dates never start a rule that is up to date."""
+    paths = [str(path) for path in LAUNCH.files(*earlier)]
+    return paths if name in LAUNCH.stale else ancient(paths)
+
+
+def outputs_of(name, category=None):
+    """A rule's files, with those that have a caption marked for the report."""
+    paths = LAUNCH.files(name)
+    for k, path in enumerate(paths):
+        if path.suffix in (".pdf", ".md", ".csv"):
+            paths[k] = report(path, f"../report/{path.stem}.rst", category=category)
+    return paths
