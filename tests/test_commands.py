@@ -1,9 +1,10 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from studies import sweep, table
+from studies import checkout, run, snakemake, sweep, table
 
 from qsweep.store.results import Results
 
@@ -93,3 +94,22 @@ def test_init_overwrites_nothing(command):
     Path("s/config/config.yaml").write_text("mine")
     assert "already exists" in command("init", "s", ok=False)
     assert Path("s/config/config.yaml").read_text() == "mine"
+
+
+ASCII = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+
+
+def test_an_ascii_locale_works_or_says_what_it_cannot_do(tmp_path):
+    sweeps = {"d": 2, "train": False, "seeds": 2}
+    assert "Phase diagram" in snakemake(checkout(tmp_path, {"sweeps": sweeps}), "-c2", env=ASCII)
+    checkout(tmp_path, {"sweeps": sweeps, "output": "résultats"})
+    for tool in (["qsweep", "plan"], ["snakemake", "-n"]):
+        log = run([sys.executable, "-m", *tool], tmp_path, ok=False, env=ASCII)
+        assert "PYTHONUTF8=1" in log
+        assert "Traceback" not in log
+
+
+def test_disabling_the_compiler_gives_one_line(tmp_path):
+    train = [sys.executable, "-m", "qsweep", "train", "--d", 2, "--n", 3]
+    (line,) = run(train, tmp_path, ok=False, env={"NUMBA_DISABLE_JIT": "1"}).splitlines()
+    assert "NUMBA_DISABLE_JIT" in line

@@ -65,8 +65,7 @@ def load(tmp_path):
 def test_other_spellings_give_the_same_study(load, old, new):
     def runs(text):
         return [
-            (s.key, g.seeds.tolist(), g.sizes.tolist())
-            for s, g in Study.from_dict(load(text)).work()
+            (s.key, g.seeds.tolist(), g.sizes.tolist()) for s, g in Study.from_dict(load(text)).work
         ]
 
     assert old in CLEAN

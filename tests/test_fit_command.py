@@ -217,3 +217,8 @@ def test_workbooks(command, caplog):
     assert "no sheet 'c'" in command("fit", "t.xlsx", "--sheet", "c", ok=False)
     assert alpha_c("--sheet", "b") == pytest.approx(3)
     assert "merged" in command("fit", "t.xlsx", "--sheet", "b", "--by", "method", ok=False)
+
+
+def test_too_many_values_of_alpha_are_refused(fit):
+    rows = "".join(f"{2 + k / 1000},{k % 2},{k}\n" for k in range(1, 1002))
+    assert "1,001 distinct α" in fit(f"{HEADER}\n{rows}", ok=False)

@@ -5,7 +5,6 @@ import shutil
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 from studies import ROOT, contents, pending_jobs, poison_checkpoint, study_of, sweep, table
 
@@ -91,16 +90,16 @@ def is_flow(subject):
 
 
 @pytest.mark.parametrize(
-    ("rows", "redone"), [(None, 6), (lambda subject, table: pc.equal(table["n"], 6), 3)]
+    ("rows", "redone"), [([], 6), ([lambda subject, table: table["n"].to_numpy() == 6], 3)]
 )
 def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, rows, redone):
     grid = SMALL | {"engine": ["gd", "flow"]}
     sweep(tmp_path, grid)
     before = table(tmp_path)
-    later = [*corrections.CORRECTIONS, Correction(is_flow, rows)]
+    later = [*corrections.CORRECTIONS, Correction(is_flow, *rows)]
     monkeypatch.setattr(corrections, "CORRECTIONS", later)
-    ((settings, _, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
-    assert settings["engine"] == "flow"
+    ((subject, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
+    assert is_flow(subject)
     assert sweep(tmp_path, grid) == redone
     assert sweep(tmp_path, grid) == 0
     pd.testing.assert_frame_equal(table(tmp_path), before)
@@ -114,3 +113,15 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
     later = [*corrections.CORRECTIONS, Correction(is_flow)]
     monkeypatch.setattr(corrections, "CORRECTIONS", later)
     assert [shelf.load_checkpoint(0, 6) for shelf in shelves] == [None, {"time": 1.0}]
+
+
+def test_wrong_runs_of_the_first_release_are_computed_again_and_no_others(tmp_path):
+    fixture = ROOT / "tests/data/corrected-1"
+    shutil.copytree(fixture / "store", tmp_path / "store")
+    *wrong, sound = load_config([fixture / "config.yaml"]).sweeps
+    assert pending_jobs(tmp_path, sound) == []
+    assert sweep(tmp_path, [*wrong, sound]) == len(wrong)
+    assert pending_jobs(tmp_path, wrong) == []
+    sweep(tmp_path, wrong)
+    sweep(tmp_path / "fresh", wrong)
+    pd.testing.assert_frame_equal(table(tmp_path), table(tmp_path / "fresh"))

@@ -9,10 +9,10 @@ def test_a_million_runs_make_sizeable_jobs_that_cover_each_run_once(tmp_path):
     assert 100 <= len(packed) <= 500
     assert max(job.seconds for job in packed) < 1.1 * min(job.seconds for job in packed)
     runs = Counter(
-        (settings["d"], seed, n)
+        (subject.ensemble.d, seed, n)
         for job in packed
-        for settings, seeds, sizes in job.parts
-        for seed, n in zip(seeds, sizes, strict=True)
+        for subject, grid in job.parts
+        for seed, n in zip(*grid.pairs(), strict=True)
     )
     assert len(runs) == runs.total() == 10**6
     assert len(pending_jobs(tmp_path, grid, jobs={"minutes": 1e-6})) <= 5000

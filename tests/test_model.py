@@ -90,3 +90,15 @@ def test_bad_arrays_are_refused(inputs, teacher, words):
 def test_bad_draws_are_refused(options, words):
     with pytest.raises(QsweepError, match=words):
         Instance.draw(**{"d": 4, "m_star": 1, "n": 8} | options)
+
+
+def test_widths_may_be_shares_of_d():
+    shares, units = Instance.draw(8, "0.5d", 9, m="2d"), Instance.draw(8, 4, 9, m=16)
+    assert np.array_equal(shares.teacher, units.teacher)
+    assert np.array_equal(shares.weights, units.weights)
+
+
+@pytest.mark.parametrize("key", ["distribution", "sensing"])
+def test_an_array_in_place_of_a_name_is_refused(key):
+    with pytest.raises(QsweepError, match=f"{key} must be one of"):
+        Instance(np.eye(2), np.eye(2), **{key: np.eye(2)})

@@ -34,6 +34,11 @@ SHAPES = {
     "unstable": ({"d": [3, 4], "learning_rate": 0.07}, ["unstable runs may"], "may have raised"),
     "rates": ({"d": 3, "learning_rate": ["auto", 0.003]}, ["auto", "0.003"], "| auto "),
     "limit": ({"d": [4, 5, 6, 7]}, ["conjecture"], "α as d → ∞"),
+    "small start": (
+        {"d": 8, "n": [13, 14], "init_scale": [1, 1e-8], "seeds": 20},
+        ["init_scale"],
+        "recovered from a small start (init_scale = 1e-08)",
+    ),
     "no threshold": ({"d": 3, "threshold": 0}, ["threshold is 0"], "threshold is 0"),
 }
 

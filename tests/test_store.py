@@ -127,21 +127,6 @@ def test_tables_describe_themselves(tmp_path):
         assert '"m_star": 1' in json.dumps(about["settings"])
 
 
-def test_one_bad_run_does_not_fail_its_job(tmp_path, monkeypatch):
-    from qsweep.engines.trainer import Trainer
-
-    advance = Trainer.advance
-
-    def fragile(self):
-        if "n = 6," in self.position():
-            raise np.linalg.LinAlgError("no convergence")
-        return advance(self)
-
-    monkeypatch.setattr(Trainer, "advance", fragile)
-    sweep(tmp_path, SMALL)
-    assert table(tmp_path)["outcome"].tolist() == ["unfinished", "recovered"] * 3
-
-
 def interrupt(output):
     """Start the LONG run and send this process SIGTERM once it has a checkpoint."""
 
@@ -274,7 +259,7 @@ def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_pa
     sweep(tmp_path, SMALL)
     for name in Model.model_fields.keys() - {"label_noise"}:
         assert all(
-            part[0].get("engine")
+            part[0].training
             for job in pending_jobs(tmp_path, SMALL | {name: CHANGES[name]})
             for part in job.parts
         )

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import yaml
 from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, sweep, table
 
 from qsweep.sweep import launch, outputs
@@ -234,10 +235,11 @@ def test_every_figure_has_a_caption():
 def test_planning_imports_nothing_heavy(folder):
     """With runs both stored and left, of every engine, and a store of the first format too."""
     shutil.copytree(
-        ROOT / "tests/data/format-1/store", folder / OUTPUT / "store", dirs_exist_ok=True
+        ROOT / "tests/data/corrected-1/store", folder / OUTPUT / "store", dirs_exist_ok=True
     )
     more = {"d": 4, "m_star": [1, 2], "seeds": 21, "engine": ["gd", "gd-exact", "flow"]}
-    checkout(folder, CONFIG | {"sweeps": more})
+    old = yaml.safe_load((ROOT / "tests/data/corrected-1/config.yaml").read_text())["sweeps"]
+    checkout(folder, CONFIG | {"sweeps": [more, *old]})
     code = (
         "import json, sys, types; from qsweep.sweep.launch import launch; "
         "given = types.SimpleNamespace(configfiles=[], config={}, config_args=[]); "

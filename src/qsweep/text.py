@@ -1,4 +1,7 @@
-"""Reading text files in whatever encoding an editor or a spreadsheet saved them."""
+"""Text from files in whatever encoding they were saved, and to a terminal in any locale."""
+
+import io
+import sys
 
 import charset_normalizer
 
@@ -15,3 +18,9 @@ def decode(data: bytes, name: object) -> str:
         if "\0" not in str(match):
             return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     raise QsweepError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252")
+
+
+def escape_unprintable() -> None:
+    """Let letters that the locale lacks be printed as escapes, as they are in errors."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -57,7 +57,8 @@ def _fitted(groups: pd.DataFrame, cells: pd.DataFrame, confidence: float) -> Thr
 
 def _certified(groups: pd.DataFrame, certificates: pd.DataFrame) -> Thresholds:
     """Each seed's threshold is halfway between its two certified n, as `alpha_half` would be."""
-    own = certificates.merge(groups.dropna(subset="alpha_unique")[["d", "m_star"]]).dropna()
+    own = certificates.merge(groups.dropna(subset="alpha_unique")[["d", "m_star"]])
+    own = own.dropna(subset="n_unique")
     d, low, high = own[["d", "n_not_unique", "n_unique"]].to_numpy(float).T
     return Thresholds.of_seeds(d, (low + high) / 2 / d)
 

@@ -97,6 +97,18 @@ def rate_advice(runs: pd.DataFrame) -> list[str]:
     ]
 
 
+def error_report(errors: pd.DataFrame) -> list[str]:
+    """What could not be computed, by its most frequent causes."""
+    if errors.empty:
+        return []
+    counts = errors.groupby(["kind", "error"]).size().nlargest(10)
+    return [
+        f"Errors stopped {len(errors):,} runs or certificates. They are left out of the fits and "
+        "figures, and the next `snakemake` tries them again. The jobs' logs have the tracebacks.",
+        markdown(["", "Error", "Count"], counts.reset_index().to_numpy()),
+    ]
+
+
 def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, Any]) -> str:
     def listed(table: pd.DataFrame, name: str) -> str:
         values = shown(table.drop_duplicates(name).sort_values(name), name).tolist()
@@ -116,6 +128,34 @@ def _outcomes(runs: pd.DataFrame) -> str:
     counts.insert(0, "runs", counts.sum(axis=1))
     rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts.iterrows()]
     return markdown(["Outcome", *counts.columns], rows)
+
+
+def _disagreements(
+    thresholds: pd.DataFrame, odd: pd.DataFrame, certificates: pd.DataFrame
+) -> list[str]:
+    labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
+    listed = odd.head(_MOST_LISTED).merge(certificates, on=["d", "m_star", "seed"])
+    listed = listed.join(labels, on="group")
+    names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
+    parts = [
+        "A run is `recovered` without being unique if it tends to a "
+        "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
+        "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
+        "rounding, so that leaving it would take longer than the overfit test waits."
+        + (f" The first {_MOST_LISTED} follow." if len(odd) > _MOST_LISTED else ""),
+        markdown(names, listed[names].astype(object).map(show).to_numpy()),
+    ]
+    lucky = odd[odd["outcome"] == "recovered"].merge(thresholds, on="group")
+    small = lucky[lucky["init_scale"] < lucky["teacher_scale"]]
+    if len(small):
+        scales = ", ".join(map(show, sorted(small["init_scale"].unique().tolist())))
+        parts.insert(
+            0,
+            f"{len(small):,} of those recovered from a small start (init_scale = {scales}). That "
+            "is no fault: a small start favours the fit of least trace, which can be the teacher "
+            "even where it is not unique.",
+        )
+    return parts
 
 
 def _agreement(
@@ -141,16 +181,7 @@ def _agreement(
         f"{len(odd):,} disagree with it."
     ]
     if len(odd):
-        listed = odd.head(_MOST_LISTED).merge(certificates, on=["d", "m_star", "seed"])
-        names = ["d", "m_star", "n", "seed", "outcome", "population_loss", "n_unique", "group"]
-        parts += [
-            "A run is `recovered` without being unique if it tends to a "
-            "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
-            "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
-            "rounding, so that leaving it would take longer than the overfit test waits."
-            + (f" The first {_MOST_LISTED} follow." if len(odd) > _MOST_LISTED else ""),
-            markdown(names, listed[names].astype(object).map(show).to_numpy()),
-        ]
+        parts += _disagreements(thresholds, odd, certificates)
     return parts + notes
 
 
@@ -161,6 +192,7 @@ def summarise(
     cells: pd.DataFrame,
     runs: pd.DataFrame,
     certificates: pd.DataFrame,
+    errors: list[str],
     fit: Mapping[str, Any],
     partial: bool,
 ) -> str:
@@ -170,6 +202,7 @@ def summarise(
         "# Summary (PARTIAL: the sweep has not finished)" if partial else "# Summary",
         f"{len(runs):,} runs and {len(certificates):,} certified seeds, "
         f"in {seconds:,.0f} CPU seconds.",
+        *errors,
         "## Settings",
         _settings(thresholds, cells, fit),
         "## Outcomes",

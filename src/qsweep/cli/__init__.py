@@ -8,9 +8,14 @@ import click
 from qsweep import __version__
 from qsweep.cli import single, stages, studies
 from qsweep.errors import QsweepError
+from qsweep.text import escape_unprintable
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        escape_unprintable()
+        return super().main(*args, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines import stability, stopping
+from qsweep.engines.dips import Watch
 from qsweep.engines.native.jit import entry_point, example_types
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem, observe
@@ -24,6 +25,7 @@ class Course(NamedTuple):
 
     problem: Problem
     stop: Stop
+    watch: Watch
     curve: Curve
     weights: Array
     time: Array  # one number
@@ -85,7 +87,8 @@ class Setting:
             max_steps=training.budget(d),
         )
         arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
-        self.course = Course(problem, stop, Curve.empty(), **arrays)
+        watch = Watch.build(problem, training.threshold)
+        self.course = Course(problem=problem, stop=stop, watch=watch, curve=Curve.empty(), **arrays)
         self.weights = self.course.weights[:m, :d]  # a view, without the padding
         self.weights[:] = self.start
 

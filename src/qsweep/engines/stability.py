@@ -28,10 +28,13 @@ def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
     if size <= 32:
         return float(np.linalg.eigvalsh([hessian(unit) for unit in np.eye(size)])[-1])
     start = np.random.default_rng(0).standard_normal(size)
-    if not hessian(start).any():  # no data to speak of; ARPACK cannot start from zero
+    # ARPACK's tolerance is relative to the eigenvalue, so that must be kept away from 0.
+    shift = float(np.linalg.norm(hessian(start)) / np.linalg.norm(start))
+    if not shift:  # no data to speak of
         return 0.0
-    operator = LinearOperator((size, size), hessian, dtype=float)
-    return float(eigsh(operator, 1, which="LA", v0=start, tol=1e-7, return_eigenvectors=False)[0])
+    operator = LinearOperator((size, size), lambda v: hessian(v) + shift * v.ravel(), dtype=float)
+    top = eigsh(operator, 1, which="LA", v0=start, tol=1e-7, return_eigenvectors=False)[0]
+    return float(top) - shift
 
 
 def teacher_sharpness(instance: Instance, weight_decay: float) -> float:

@@ -58,10 +58,6 @@ class Trainer:
     def position(self) -> str:
         return f"n = {self._setting.instance.n}, t = {self._setting.time:.4g}"
 
-    def abandon(self) -> Run:
-        """End the run where it stands."""
-        return self._result("unfinished")
-
     def advance(self) -> Run | None:
         """Work for a fraction of a second, or one step if that is longer. A Run at the end."""
         outcome = self._method.advance()
@@ -71,7 +67,10 @@ class Trainer:
         setting = self._setting
         points = [setting.start, setting.weights] if outcome == "oscillating" else [setting.start]
         sharpest = max(setting.teacher_sharpness, *map(setting.sharpness, points))
-        return stability.stable_rate(sharpest, setting.rate)
+        rate, instance = stability.stable_rate(sharpest, setting.rate), setting.instance
+        if len(setting.start) < instance.d or instance.noise.any():  # it may end far from these
+            return min(rate, stability.automatic_rate(instance, setting.course.stop.weight_decay))
+        return rate
 
     def _result(self, outcome: str) -> Run:
         setting = self._setting

@@ -74,7 +74,7 @@ def sorted_losses(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
     figure, cells = style.grid(len(groups))
     for axes, group in zip(cells, groups.itertuples(), strict=True):
         wanted = [("group", "==", group.group), ("n", "==", 7)]
-        runs = results.read("runs", ["train_loss", "population_loss"], wanted)
+        runs = results.read("runs", ["train_loss", "population_loss"], wanted).dropna()
         runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-24)
         dots = {"ls": "none", "ms": 2, "mew": 0}
         handles = [

@@ -16,6 +16,7 @@ from qsweep.foreign.header import LABEL, OWN
 from qsweep.store.identity import Subject
 
 MAX_GROUPS = 5000
+MAX_ALPHAS, MAX_SEEDED_ALPHAS = 20_000, 1000  # in one fit; seeds are resampled, which is slow
 _UNFITTED = ["alpha_paper", "alpha_statistical", "alpha_predicted", "alpha_unique"]
 
 
@@ -69,6 +70,12 @@ def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
     if not 0 < len(grouped) <= MAX_GROUPS:
         raise QsweepError(f"the table has {len(grouped):,} groups; 1 to {MAX_GROUPS:,} are allowed")
     parts = [rows for _, rows in grouped]
+    most = MAX_SEEDED_ALPHAS if "seed" in table and table["seed"].nunique() > 1 else MAX_ALPHAS
+    if (found := max(rows["alpha"].nunique() for rows in parts)) > most:
+        raise QsweepError(
+            f"one fit would have {found:,} distinct α, and the limit is {MAX_SEEDED_ALPHAS:,} "
+            f"with seeds and {MAX_ALPHAS:,} without; round α, so that runs share their values"
+        )
     values = [[rows[key].head(1).tolist()[0] for key in keys] for rows in parts]
     subjects = [_subject(rows) for rows in parts]
     records, cells = zip(*map(_fit, parts, [settings] * len(parts), subjects), strict=True)

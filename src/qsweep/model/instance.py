@@ -1,5 +1,6 @@
 """One learning problem: data, a teacher and the student's starting point."""
 
+import reprlib
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -7,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from qsweep.errors import QsweepError
 from qsweep.machine import require_memory
-from qsweep.model import sampling
+from qsweep.model import precision, sampling
 from qsweep.model.losses import Array
+from qsweep.model.precision import Rank
 from qsweep.model.sensing import RANK_ONE, Sensing, operator
 from qsweep.model.settings import Distribution, Draw, Ensemble
 
@@ -38,17 +40,21 @@ def _checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
     return array
 
 
-def _checked_teacher(values: ArrayLike, d: int) -> Array:
+def _checked_teacher(values: ArrayLike, d: int) -> tuple[Array, Rank]:
     teacher = _checked("teacher", values, d, d)
+    errors = precision.entry_errors(teacher, np.asarray(values).dtype)
     tolerance = 1e-10 * np.abs(teacher).max()
-    if np.abs(teacher - teacher.T).max() > tolerance:
+    if (np.abs(teacher - teacher.T) > tolerance + 2 * errors).any():
         raise QsweepError("teacher must be a symmetric matrix")
-    lowest = np.linalg.eigvalsh(teacher)[0]
-    if lowest < -d * tolerance:
+    teacher = (teacher + teacher.T) / 2
+    spectrum, vectors = np.linalg.eigh(teacher)
+    doubts = precision.eigenvalue_errors(vectors, errors)
+    if (spectrum < -d * tolerance - doubts).any():
         raise QsweepError(
-            f"teacher must be positive semidefinite (PSD), but has the eigenvalue {lowest:.3g}"
+            "teacher must be positive semidefinite (PSD), but has the eigenvalue "
+            f"{spectrum[0]:.3g}, which is more than the rounding of its entries explains"
         )
-    return (teacher + teacher.T) / 2
+    return teacher, precision.judge_rank(spectrum, doubts)
 
 
 class Instance:
@@ -65,6 +71,7 @@ class Instance:
     weights: Array
     distribution: str
     sensing: str = RANK_ONE
+    _rank: Rank | int  # the teacher's: as judged, or as drawn
 
     def __init__(
         self,
@@ -78,22 +85,23 @@ class Instance:
     ) -> None:
         self.inputs = _checked("inputs", inputs, "n", "d")
         n, d = self.inputs.shape
-        self.teacher = _checked_teacher(teacher, d)
+        self.teacher, self._rank = _checked_teacher(teacher, d)
         self.noise = np.zeros(n) if noise is None else _checked("noise", noise, n)
         self.weights = (
             np.sqrt(d) * np.eye(d) if weights is None else _checked("weights", weights, "m", d)
         )
         if not self.weights.any():
             raise QsweepError("weights are all zero, where the gradient vanishes")
-        if distribution not in get_args(Distribution):
+        if not isinstance(distribution, str) or distribution not in get_args(Distribution):
             choices = ", ".join(get_args(Distribution))
-            raise QsweepError(f"distribution must be one of {choices} (got {distribution!r})")
+            got = reprlib.repr(distribution)
+            raise QsweepError(f"distribution must be one of {choices} (got {got})")
         self.distribution = distribution
         operator(sensing)
         self.sensing = sensing
 
     @classmethod
-    def draw(cls, d: int, m_star: int, n: int, seed: int = 0, **model: Any) -> Self:
+    def draw(cls, d: int, m_star: int | str, n: int, seed: int = 0, **model: Any) -> Self:
         """The instance that a sweep trains on. `model` takes the config's `model` keys."""
         draw = Draw.parse({"n": n, "seed": seed})
         return cls._from(Ensemble.parse({"d": d, "m_star": m_star, **model}), draw.n, draw.seed)
@@ -106,7 +114,7 @@ class Instance:
         self.teacher = sampling.draw_teacher(ensemble, seed)
         self.noise = sampling.draw_noise(ensemble, seed, n)
         self.weights = sampling.draw_weights(ensemble, seed)
-        self.distribution = ensemble.inputs
+        self.distribution, self._rank = ensemble.inputs, ensemble.rank
         return self
 
     @property

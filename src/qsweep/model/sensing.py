@@ -3,6 +3,7 @@
 Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
 """
 
+import reprlib
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
@@ -75,5 +76,6 @@ class RankOne(Sensing):
 
 def operator(name: object) -> type[Sensing]:
     if not isinstance(name, str) or name not in OPERATORS:
-        raise QsweepError(f"sensing must be one of {', '.join(OPERATORS)} (got {name!r})")
+        choices = ", ".join(OPERATORS)
+        raise QsweepError(f"sensing must be one of {choices} (got {reprlib.repr(name)})")
     return load(OPERATORS[name])

@@ -1,13 +1,15 @@
 """The settings that decide an instance, each declared once."""
 
 import math
+import re
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qsweep.fields import Choice, Real, Section, Whole, to_list, to_real
+from qsweep.errors import QsweepError
+from qsweep.fields import Choice, Real, Section, Whole, to_decimal, to_list, to_real, to_whole
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
@@ -24,6 +26,24 @@ Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
 def floor_times(factor: Decimal, size: int) -> int:
     """floor(factor · size) without binary rounding: 2.3 × 100 is 230."""
     return math.floor(Fraction(factor) * size)
+
+
+def _to_units(value: object, d: object, key: str) -> object:
+    """A width written as a share of d, like 0.5d, as a whole number. Others are left alone."""
+    match = isinstance(value, str) and re.fullmatch(r"([^a-df-z]*?)[ *]*d", value.strip().lower())
+    if not match:
+        return value
+    try:
+        size = to_whole(d)
+    except ValueError:
+        return value
+    try:
+        units = floor_times(to_decimal(match[1] or 1), size)
+    except ValueError:
+        raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
+    if units < 1:
+        raise QsweepError(f"{key}: {value} leaves no hidden unit at d = {d}")
+    return units
 
 
 def _to_spectrum(value: object) -> tuple[float, ...] | None:
@@ -92,6 +112,14 @@ class Ensemble(Model):
 
     d: Dimension
     m_star: Width
+
+    @model_validator(mode="before")
+    @classmethod
+    def _widths_in_units(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        widths = values.keys() & {"m", "m_star"}
+        return values | {key: _to_units(values[key], values.get("d"), key) for key in widths}
 
     @property
     def rank(self) -> int:

@@ -17,28 +17,37 @@ def _offsets(parts: Sequence[Any]) -> Any:
 
 
 def to_arrow(values: Any, kind: Any) -> Any:
-    """A column of int64, float64, text or lists of float64. Numbers may be None."""
-    if pa.types.is_list(kind):
-        items = to_arrow(np.concatenate(values), kind.value_type)
-        return pa.Array.from_buffers(kind, len(values), [None, _offsets(values)], children=[items])
-    if pa.types.is_string(kind):
-        texts = [value.encode() for value in values]
-        buffers = [None, _offsets(texts), pa.py_buffer(b"".join(texts))]
-        return pa.Array.from_buffers(kind, len(values), buffers)
+    """A column of int64, float64, text or lists of float64. Values may be None."""
     validity = None
     if not isinstance(values, np.ndarray):
         present = [value is not None for value in values]
         validity = pa.py_buffer(np.packbits(present, bitorder="little"))
-        values = [0 if value is None else value for value in values]
+        blank: Any = [] if pa.types.is_list(kind) else "" if pa.types.is_string(kind) else 0
+        values = [blank if value is None else value for value in values]
+    if pa.types.is_list(kind):
+        items = [to_arrow(np.concatenate(values), kind.value_type)]
+        buffers = [validity, _offsets(values)]
+        return pa.Array.from_buffers(kind, len(values), buffers, children=items)
+    if pa.types.is_string(kind):
+        texts = [value.encode(errors="replace") for value in values]
+        buffers = [validity, _offsets(texts), pa.py_buffer(b"".join(texts))]
+        return pa.Array.from_buffers(kind, len(values), buffers)
     data = np.ascontiguousarray(values, np.int64 if pa.types.is_integer(kind) else np.float64)
     return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
 
 
+def _to_numpy(column: Any, kind: Any) -> NDArray[Any]:
+    chunks = [
+        np.frombuffer(c.buffers()[1], kind, len(c), 8 * c.offset) for c in column.chunks if len(c)
+    ]
+    return np.concatenate([np.zeros(0, kind), *chunks])
+
+
 def to_integers(column: Any) -> NDArray[np.int64]:
     """An int64 column without nulls."""
-    chunks = [
-        np.frombuffer(c.buffers()[1], np.int64, len(c), 8 * c.offset)
-        for c in column.chunks
-        if len(c)
-    ]
-    return np.concatenate([np.zeros(0, np.int64), *chunks])
+    return _to_numpy(column, np.int64)
+
+
+def to_reals(column: Any) -> NDArray[np.float64]:
+    """A float64 column. What stands in place of a null is arbitrary."""
+    return _to_numpy(column, np.float64)

@@ -7,18 +7,56 @@ later one can affect count as missing, and are computed again. All others stay.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from qsweep.store import suspects
+from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
 
 
 class Correction(NamedTuple):
+    """The settings that it concerns and, of those, which rows of a shard and which checkpoints."""
+
     settings: Callable[[Subject], bool]
-    # Which rows of such a shard, as an Arrow mask. Left out, all of them. Checkpoints have no
-    # rows yet, so `settings` alone decides for them.
-    rows: Callable[[Subject, Any], Any] | None = None
+    rows: Callable[[Subject, Any], Any] = lambda subject, table: np.ones(len(table), bool)
+    checkpoint: Callable[[Subject, dict[str, Any]], bool] = lambda subject, arrays: True
+
+
+def _none(subject: Subject, arrays: dict[str, Any]) -> bool:
+    return False
+
+
+def _runs(subject: Subject) -> bool:
+    return subject.training is not None
+
+
+def _can_recover(subject: Subject) -> bool:
+    return subject.training is not None and subject.training.threshold > 0
+
+
+def _leaps(subject: Subject) -> bool:
+    return subject.training is not None and subject.training.engine != "gd-exact"
+
+
+def _ends_off_the_fits(subject: Subject) -> bool:
+    ensemble = subject.ensemble
+    return _runs(subject) and (ensemble.width < ensemble.d or ensemble.label_noise > 0)
 
 
 # Append only. The first entry leads from numerics version 1 to 2.
-CORRECTIONS: list[Correction] = []
+CORRECTIONS = [
+    # E is watched between checks, for dips below the threshold.
+    Correction(_can_recover, suspects.dipped, suspects.dipped_so_far),
+    # Leaps resolve a standstill by the end of the budget.
+    Correction(_leaps, suspects.settled_at_the_budget, _none),
+    # A diverged run ends where its loss shows it.
+    Correction(_runs, suspects.diverged_in_range, _none),
+    # The advised rate allows for an end that is sharper than the teacher.
+    Correction(_ends_off_the_fits, suspects.advised, _none),
+    # An error is no result.
+    Correction(lambda subject: True, suspects.abandoned, _none),
+]
 
 
 def current() -> int:
@@ -32,10 +70,5 @@ def since(version: int, subject: Subject) -> list[Correction]:
 
 def still_valid(table: Any, subject: Subject, corrections: list[Correction]) -> Any:
     """The rows that none of the corrections can affect."""
-    import pyarrow.compute as pc
-
-    for correction in corrections:
-        if correction.rows is None:
-            return table.slice(0, 0)
-        table = table.filter(pc.invert(correction.rows(subject, table)))
-    return table
+    affected = np.any([correction.rows(subject, table) for correction in corrections], axis=0)
+    return table.take(to_arrow(np.flatnonzero(~affected), pa.int64())) if affected.any() else table

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qsweep.errors import QsweepError
@@ -39,8 +40,18 @@ class Results:
         return dict(self.about("thresholds")["settings"]["fit"])
 
     def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
-        """A table as a DataFrame. `where` is a list of pyarrow filters."""
+        """A table as a DataFrame. `where` is a pyarrow filter."""
         return self._open(pq.read_table, name, columns=columns, filters=where).to_pandas()
+
+    def computed(self, name: str, columns: Sequence[str] | None = None) -> Any:
+        """The rows of `runs` or `certificates` that hold a result."""
+        return self.read(name, columns, pc.field("error").is_null())
+
+    def errors(self) -> pd.DataFrame:
+        """Their other rows, with the table's name as `kind`."""
+        columns, failed = ["d", "m_star", "seed", "error"], pc.field("error").is_valid()
+        names = ("runs", "certificates")
+        return pd.concat(self.read(name, columns, failed).assign(kind=name) for name in names)
 
     @functools.cached_property
     def thresholds(self) -> pd.DataFrame:

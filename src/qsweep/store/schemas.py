@@ -32,6 +32,7 @@ def _setting_type(annotation: Any) -> Any:
 _DECLARED = Ensemble.model_fields | Training.model_fields
 SETTINGS = [pa.field(name, _setting_type(_DECLARED[name].annotation)) for name in SETTING_NAMES]
 _GROUP = pa.field("group", _TEXT)
+_ERROR = pa.field("error", _TEXT)
 _PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
     pa.field("outcome", _TEXT),
@@ -49,15 +50,24 @@ SHARDS = {
             *_RESULT,
             pa.field("learning_rate", _REAL),
             *(pa.field(f"curve_{name}", pa.list_(_REAL)) for name in CURVE_VALUES),
+            _ERROR,
         ]
     ),
-    "certificates": pa.schema([*_fields(_WHOLE, "seed n"), *_BOUNDS]),
+    "certificates": pa.schema([*_fields(_WHOLE, "seed n"), *_BOUNDS, _ERROR]),
 }
 
 RUNS = pa.schema(
-    [*SETTINGS[:2], *_PLACE, *SETTINGS[2:], *_RESULT, pa.field("unique", pa.bool_()), _GROUP]
+    [
+        *SETTINGS[:2],
+        *_PLACE,
+        *SETTINGS[2:],
+        *_RESULT,
+        pa.field("unique", pa.bool_()),
+        _GROUP,
+        _ERROR,
+    ]
 )
-CERTIFICATES = pa.schema([*_fields(_WHOLE, "d m_star seed"), *_BOUNDS])
+CERTIFICATES = pa.schema([*_fields(_WHOLE, "d m_star seed"), *_BOUNDS, _ERROR])
 CELLS = pa.schema(
     [
         *SETTINGS[:2],

@@ -142,17 +142,19 @@ class Shelf:
             return False
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
-        """The sound shards that may hold seeds in this range."""
+        """The results in the sound shards that may hold seeds in this range. Errors are none."""
         for shard in self.shards():
             if shard.overlaps(first_seed, last_seed):
-                table = self.read(shard, columns)
+                table = self.read(shard, [*columns, "error"])
                 if table is not None:
-                    yield table
+                    errors = table["error"]
+                    clean = errors.null_count == len(table)
+                    yield table if clean else table.filter(errors.is_null())
 
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Store finished rows as one shard, then drop their checkpoints."""
+        """Store rows as one shard, then drop the checkpoints of those that have no error."""
         schema = schemas.described(schemas.SHARDS[self._subject.kind], self._settings)
-        columns = [to_arrow([row[field.name] for row in rows], field.type) for field in schema]
+        columns = [to_arrow([row.get(field.name) for row in rows], field.type) for field in schema]
         buffer = io.BytesIO()
         pq.write_table(
             pa.Table.from_arrays(columns, schema=schema),
@@ -163,7 +165,8 @@ class Shelf:
         data, seeds = buffer.getvalue(), [row["seed"] for row in rows]
         self._store.mark()
         files.write(self._folder / f"{min(seeds)}-{max(seeds)}-{_checksum(data)}.parquet", data)
-        for seed, n in self.checkpoints() & {(row["seed"], row["n"]) for row in rows}:
+        finished = {(row["seed"], row["n"]) for row in rows if "error" not in row}
+        for seed, n in self.checkpoints() & finished:
             with contextlib.suppress(OSError):
                 self._checkpoint(seed, n).unlink()
 
@@ -202,6 +205,6 @@ class Shelf:
         if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
             self._store.set_aside(path, _MISPLACED)
             return None
-        if corrections.since(int(arrays.pop("numerics_version", 1)), self._subject):
-            return None
-        return formats.upgrade_checkpoint(arrays, version)
+        later = corrections.since(int(arrays.pop("numerics_version", 1)), self._subject)
+        arrays = formats.upgrade_checkpoint(arrays, version)
+        return None if any(c.checkpoint(self._subject, arrays) for c in later) else arrays

@@ -16,7 +16,8 @@ from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Shard, Shelf, Store
 from qsweep.sweep.outputs import TABLES, tables_stamp
-from qsweep.sweep.study import Grid, Group, Study
+from qsweep.sweep.pairs import Grid
+from qsweep.sweep.study import Group, Study
 
 WINDOW_ROWS = 10_000
 _CURVE_KEYS = ("n", "alpha", "seed", "learning_rate")
@@ -26,9 +27,7 @@ def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Itera
     """The stored rows of `grid`, each once, ordered by seed and n."""
     shelf = store.shelf(subject)
     shards = shelf.shards()
-    height = max(1, WINDOW_ROWS // max(1, len(grid.sizes)))
-    for top in range(0, len(grid.seeds), height):
-        window = Grid(grid.seeds[top : top + height], grid.sizes, grid.mask[top : top + height])
+    for window in grid.windows(WINDOW_ROWS):
         table = _gather(shelf, shards, window)
         found = 0 if table is None else len(table)
         if found < window.total and not partial:
@@ -41,9 +40,9 @@ def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Itera
 
 
 def _gather(shelf: Shelf, shards: list[Shard], window: Grid) -> Any:
-    tables, places = [], []
+    tables, places, seeds = [], [], window.pairs()[0]
     for shard in shards:
-        if not shard.overlaps(window.seeds[0], window.seeds[-1]):
+        if not shard.overlaps(seeds[0], seeds[-1]):
             continue
         table = shelf.read(shard)
         if table is not None:
@@ -52,7 +51,9 @@ def _gather(shelf: Shelf, shards: list[Shard], window: Grid) -> Any:
             places.append(found[found >= 0])
     if not tables:
         return None
-    return pa.concat_tables(tables).take(np.unique(np.concatenate(places), return_index=True)[1])
+    table, place = pa.concat_tables(tables), np.concatenate(places)
+    order = np.argsort(table["error"].is_valid().to_numpy(), kind="stable")  # results first
+    return table.take(order[np.unique(place[order], return_index=True)[1]])
 
 
 def _table(schema: Any, constants: Mapping[str, Any], columns: Mapping[str, Any]) -> Any:
@@ -102,10 +103,11 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             for name, layout in zip(TABLES, layouts, strict=True)
         )
         empty = schemas.SHARDS["certificates"].empty_table()
-        bounds = {}
+        bounds, errors = {}, 0
         for subject, grid in study.certificates():
             table = pa.concat_tables([empty, *_windows(store, subject, grid, partial)])
             bounds[subject] = table
+            errors += len(table) - table["error"].null_count
             certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
 
         for group, constants in zip(study.groups, settings, strict=True):
@@ -114,6 +116,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
             for table in _windows(store, group.subject, group.grid(), partial):
                 columns = _columns(table)
+                errors += len(table) - table["error"].null_count
                 columns["alpha"] = pa.array(to_integers(table["n"]) / group.ensemble.d)
                 columns["unique"] = _unique(table, certified)
                 runs.write_table(_table(layouts[0], constants, columns))
@@ -123,6 +126,6 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                     samples[name] = pc.list_flatten(table[f"curve_{name}"])
                 curves.write_table(_table(layouts[1], constants, samples))
 
-        stamp = tables_stamp(study, partial)
+        stamp = tables_stamp(study, partial, errors=errors > 0)
         for name, writer in zip(TABLES, (runs, curves, certificates), strict=True):
             writer.add_key_value_metadata(stamps.metadata(stamp, Path(f"{name}.parquet")))

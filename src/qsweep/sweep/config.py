@@ -30,7 +30,10 @@ def _to_output(value: object) -> str:
     if any(letter in "{}" or not letter.isprintable() for letter in text):
         raise ValueError("must not contain braces, which Snakemake reserves, or control characters")
     try:
+        os.fsencode(text)
         return str(Path(text).expanduser())
+    except UnicodeEncodeError:
+        raise ValueError("has letters that this locale lacks; set PYTHONUTF8=1") from None
     except RuntimeError:
         raise ValueError("starts with the home folder of an unknown user") from None
 

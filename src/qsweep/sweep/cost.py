@@ -6,15 +6,19 @@ from numpy.typing import ArrayLike
 from qsweep.engines.registry import ENGINES
 from qsweep.model.losses import Array
 from qsweep.store.identity import Subject
-from qsweep.sweep.study import Grid
+from qsweep.sweep.pairs import Grid
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
+_MOST_SIZES = 200  # beyond which costs are interpolated
 
 
 def seconds(subject: Subject, sizes: ArrayLike) -> Array:
-    """CPU time for one seed at each sample size."""
+    """CPU time for one seed at each of these rising sample sizes."""
     n, ensemble, training = np.asarray(sizes, dtype=float), subject.ensemble, subject.training
+    if len(n) > _MOST_SIZES:
+        some = n[np.linspace(0, len(n) - 1, _MOST_SIZES).astype(int)]
+        return np.interp(n, some, seconds(subject, some))
     if training is not None:
         return ENGINES[training.engine].seconds(ensemble, training, n)
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
@@ -22,7 +26,7 @@ def seconds(subject: Subject, sizes: ArrayLike) -> Array:
 
 
 def total_seconds(subject: Subject, grid: Grid) -> float:
-    return float(grid.mask.sum(axis=0) @ seconds(subject, grid.sizes))
+    return float(grid.counts() @ seconds(subject, grid.sizes))
 
 
 def memory_bytes(subject: Subject, n: int) -> float:

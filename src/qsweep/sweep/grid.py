@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -12,18 +12,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, to_choice, to_decimal, to_list, to_whole, unknown_key
-from qsweep.model.settings import MAX_SAMPLES, MAX_SEED, Dimension, Ensemble, Model, floor_times
+from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
 from qsweep.sweep.config import Config
-from qsweep.sweep.study import Block, Group, Study
-from qsweep.theory.thresholds import expected_samples
+from qsweep.sweep.pairs import Block, count
+from qsweep.sweep.sizes import Sizes
+from qsweep.sweep.study import Group, Study
 
 MAX_GROUPS = 5000
 MAX_RANGE = 100_000
 MAX_RUNS = 20_000_000
-
-# `alpha: auto`, as multiples of the expected threshold. A narrow student needs more data.
-AUTO = (0.7, 0.8, 0.9, 0.95, 1.0, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.6, 1.8, 2.1, 2.5)
-AUTO_NARROW = (3.0, 3.5, 4.0, 5.0, 6.0, 8.0)
 
 
 def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
@@ -36,10 +33,10 @@ def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
     start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
     if step <= 0 or stop < start:
         raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
-    count = math.floor((stop - start) / step) + 1
-    if count > MAX_RANGE:
+    length = math.floor((stop - start) / step) + 1
+    if length > MAX_RANGE:
         raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
-    return [start + k * step for k in range(count)]
+    return [start + k * step for k in range(length)]
 
 
 def _to_values(value: object) -> list[Any]:
@@ -102,47 +99,6 @@ class Sweep(Section):
         return self
 
 
-def width(value: object, d: int, key: str) -> object:
-    """A width written as a fraction of d, like 0.5d, as a whole number. Others are left alone."""
-    match = re.fullmatch(r"([^a-df-z]*?)[ *]*d", str(value).strip().lower())
-    if not match:
-        return value
-    try:
-        units = floor_times(to_decimal(match[1] or 1), d)
-    except ValueError:
-        raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
-    if units < 1:
-        raise QsweepError(f"{key}: {value} leaves no hidden unit at d = {d}")
-    return units
-
-
-def _automatic_sizes(ensemble: Ensemble) -> list[int]:
-    centre = expected_samples(ensemble.d, ensemble.m_star)
-    ratios = AUTO + AUTO_NARROW if ensemble.width < ensemble.d else AUTO
-    return sorted({max(1, round(ratio * centre)) for ratio in ratios})
-
-
-def _sizes(sweep: Sweep, ensemble: Ensemble, notes: set[str]) -> list[int]:
-    d = ensemble.d
-    if sweep.n is not None:
-        key, sources = "n", {Decimal(n): n for n in sweep.n}
-    elif sweep.n_over_d2 is not None:
-        key, sources = "n_over_d2", {x: floor_times(x, d * d) for x in sweep.n_over_d2}
-    elif isinstance(sweep.alpha, list):
-        key, sources = "alpha", {x: floor_times(x, d) for x in sweep.alpha}
-    else:
-        key, sources = "the automatic n", {Decimal(n): n for n in _automatic_sizes(ensemble)}
-    for n, pairs in itertools.groupby(sources.items(), key=lambda pair: pair[1]):
-        written = [f"{float(value):g}" for value, _ in pairs]
-        if not 1 <= n <= MAX_SAMPLES:
-            gives = "" if key == "n" else f" gives n = {float(n):g} at d = {d}"
-            raise QsweepError(f"{key} = {written[0]}{gives}; n must be from 1 to {MAX_SAMPLES:,}")
-        if len(written) > 1:
-            values = ", ".join(written) if len(written) < 5 else f"{written[0]} to {written[-1]}"
-            notes.add(f"{key} = {values} all give n = {n} at d = {d}: one run for each seed")
-    return sorted(set(sources.values()))
-
-
 def _axis(key: str, value: object) -> list[Any]:
     """The values that a setting takes in a grid."""
     try:
@@ -165,18 +121,16 @@ def _expand(
     axes |= {key: _axis(key, value) for key, value in settings.items()}
     if math.prod(map(len, axes.values())) > MAX_GROUPS:
         raise QsweepError(f"more than {MAX_GROUPS:,} combinations of d, m_star and settings")
+    sizes = Sizes({key: getattr(sweep, key) for key in ("n", "alpha", "n_over_d2")}, notes)
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        values |= {
-            key: width(values[key], values["d"], key) for key in values.keys() & {"m", "m_star"}
-        }
         training = Training.parse({k: values.pop(k) for k in Training.model_fields if k in values})
         ensemble = Ensemble.parse(values)
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
-        sizes = _sizes(sweep, ensemble, notes) if sweep.train else []
-        yield ensemble, training, Block(sizes, sweep.seeds, sweep.certify and not obstacle)
+        trained = sizes.of(ensemble) if sweep.train else []
+        yield ensemble, training, Block(trained, sweep.seeds, sweep.certify and not obstacle)
 
 
 def resolve(config: Config) -> tuple[Study, list[str]]:
@@ -184,20 +138,25 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     shared = config.shared_settings()
     groups: dict[str, Group] = {}
     notes: set[str] = set()
-    runs = 0
+    least: Counter[str] = Counter()  # each group's largest block, to refuse early
+    floor = 0
     for number, entry in enumerate(config.sweeps, 1):
         try:
             for ensemble, training, block in _expand(entry, shared, notes):
                 new = Group(ensemble, training, [])
-                group = groups.setdefault(new.key, new)
-                runs -= group.span()
-                group.blocks.append(block)
-                runs += group.span()
-                if runs > MAX_RUNS or len(groups) > MAX_GROUPS:
-                    raise QsweepError(
-                        f"the study exceeds {MAX_RUNS:,} runs or {MAX_GROUPS:,} groups of settings"
-                    )
+                groups.setdefault(new.key, new).blocks.append(block)
+                growth = max(0, max(len(block.sizes), 1) * len(block.seeds) - least[new.key])
+                least[new.key] += growth
+                floor += growth
+                if floor > MAX_RUNS:
+                    raise QsweepError(f"the study exceeds {MAX_RUNS:,} runs")
+                if len(groups) > MAX_GROUPS:
+                    raise QsweepError(f"the study exceeds {MAX_GROUPS:,} groups of settings")
         except QsweepError as error:
             raise QsweepError(f"sweep {number}: {error}") from None
-    ordered = sorted(groups.values(), key=Group.sort_key)
-    return Study(ordered), sorted(notes)
+    runs = 0
+    for group in groups.values():
+        runs += count(group.blocks, most=MAX_RUNS - runs)
+        if runs > MAX_RUNS:
+            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
+    return Study(sorted(groups.values(), key=Group.sort_key)), sorted(notes)

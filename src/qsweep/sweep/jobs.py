@@ -1,5 +1,6 @@
 """Packing the work that is left into jobs of about equal cost, and the file that lists them."""
 
+import itertools
 import json
 import math
 import shutil
@@ -7,7 +8,6 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,25 +16,29 @@ from qsweep.machine import is_big, total_memory
 from qsweep.store.identity import Subject
 from qsweep.sweep import cost
 from qsweep.sweep.config import Jobs
-from qsweep.sweep.study import Grid, Study
+from qsweep.sweep.pairs import Grid
+from qsweep.sweep.study import Study
 
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
 SHORTEST_SECONDS = 2.0
 # Allowed for starting up, and for compiling on a node with a CPU of its own.
 START_SECONDS = 240.0
+_WINDOW = 2**17  # results that are packed at once
 
 
 @dataclass
 class Job:
-    """Parts are (settings, seeds, sizes), with one entry in the two lists for each result."""
-
-    parts: list[tuple[dict[str, Any], list[int], list[int]]] = field(default_factory=list)
+    parts: list[tuple[Subject, Grid]] = field(default_factory=list)
     seconds: float = 0.0
     memory_bytes: float = 0.0
     threads: int = 1
     max_minutes: int = 1
     checkpoint_seconds: float = 30.0
+
+    @classmethod
+    def under(cls, settings: Jobs) -> "Job":
+        return cls(max_minutes=settings.max_minutes, checkpoint_seconds=settings.checkpoint_seconds)
 
     def minutes(self, attempt: int) -> int:
         """The time limit to ask for: three times the estimate, doubled at each retry."""
@@ -63,7 +67,7 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
     limit = settings.max_memory_gb
     if limit == "auto":
         limit = 1000.0 if shutil.which("sbatch") else total_memory() / 1e9
-    for subject, grid in study.work():
+    for subject, grid in study.work:
         check_memory(subject, int(grid.sizes[-1]), limit)
 
 
@@ -78,29 +82,27 @@ def _job_count(total: float, settings: Jobs, cores: int) -> int:
 def pack(pending: Sequence[tuple[Subject, Grid]], settings: Jobs, cores: int) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     costs = [cost.seconds(subject, grid.sizes) for subject, grid in pending]
-    total = sum(float(g.mask.sum(axis=0) @ c) for (_, g), c in zip(pending, costs, strict=True))
+    total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
     jobs: dict[int, Job] = {}
     before = 0.0
     for (subject, grid), by_size in zip(pending, costs, strict=True):
-        rows, columns = np.nonzero(grid.mask)
-        each = by_size[columns]
-        middles = before + np.cumsum(each) - each / 2
-        before += each.sum()
-        numbers = np.minimum(middles / total * count, count - 1).astype(int)
-        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
-        for start, stop in zip(starts, [*starts[1:], len(numbers)], strict=True):
-            blank = Job(
-                max_minutes=settings.max_minutes, checkpoint_seconds=settings.checkpoint_seconds
-            )
-            job = jobs.setdefault(numbers[start], blank)
-            seeds, sizes = grid.seeds[rows[start:stop]], grid.sizes[columns[start:stop]]
-            largest = int(sizes.max())
-            job.parts.append((subject.settings(), seeds.tolist(), sizes.tolist()))
-            job.seconds += float(each[start:stop].sum())
-            job.memory_bytes = max(job.memory_bytes, cost.memory_bytes(subject, largest))
-            if is_big(largest, subject.ensemble.d):
-                job.threads = settings.threads
+        for window in grid.windows(_WINDOW):
+            columns = window.columns()
+            each = by_size[columns]
+            middles = before + np.cumsum(each) - each / 2
+            before += each.sum()
+            first, last = (min(int(middles[k] / total * count), count - 1) for k in (0, -1))
+            cuts = middles.searchsorted(np.arange(first + 1, last + 1) * (total / count))
+            for number, ends in enumerate(itertools.pairwise([0, *cuts, len(each)]), first):
+                if ends[0] < ends[1]:
+                    job, own = jobs.setdefault(number, Job.under(settings)), slice(*ends)
+                    largest = int(grid.sizes[columns[own].max()])
+                    job.parts.append((subject, window.part(own)))
+                    job.seconds += float(each[own].sum())
+                    job.memory_bytes = max(job.memory_bytes, cost.memory_bytes(subject, largest))
+                    if is_big(largest, subject.ensemble.d):
+                        job.threads = settings.threads
     return list(jobs.values())
 
 
@@ -108,10 +110,15 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
     """A zip, so that a worker reads only its own job. Jobs are numbered from 1."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as plan:
         for number, job in enumerate(jobs, 1):
-            plan.writestr(f"{number}.json", json.dumps(vars(job)))
+            parts = [(subject.settings(), *grid.pairs()) for subject, grid in job.parts]
+            plan.writestr(f"{number}.json", json.dumps(vars(job) | {"parts": parts}))
 
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
     """One job, and how many the plan has."""
     with zipfile.ZipFile(path) as plan:
-        return Job(**json.loads(plan.read(f"{number}.json"))), len(plan.infolist())
+        saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
+    parts = [
+        (Subject.from_settings(named), Grid.of_pairs(*pairs)) for named, *pairs in saved["parts"]
+    ]
+    return Job(**saved | {"parts": parts}), count

@@ -27,6 +27,7 @@ from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.study import Study
 from qsweep.sweep.survey import survey
+from qsweep.text import escape_unprintable
 
 log = logging.getLogger("qsweep")
 
@@ -73,8 +74,8 @@ class Launch:
         if self.stale.intersection(self.rules):
             files.check_writable(self.output)
 
-    def _stale_now(self) -> set[str]:
-        return outputs.stale_rules(self.output, self._study, self._config.fit)
+    def _stale_now(self, errors: bool = False) -> set[str]:
+        return outputs.stale_rules(self.output, self._study, self._config.fit, errors=errors)
 
     def files(self, *rules: str) -> list[Path]:
         return [self.output / name for rule in rules for name in outputs.FILES[rule]]
@@ -130,9 +131,10 @@ class Launch:
     def finish(self) -> None:
         """Tidy up and, if the whole study is up to date, show its thresholds."""
         self._remove_launches()
-        if not self._stale_now() & {"summary", "phase_diagram"}:
+        if not self._stale_now() & self._stale_now(errors=True) & {"summary", "phase_diagram"}:
             *lines, _ = (self.output / outputs.CLOSING).read_text(encoding="utf-8").splitlines()
             diagram = self.output / "phase_diagram.pdf"
+            escape_unprintable()
             print("", *lines, "", f"Phase diagram: {diagram}", sep="\n", flush=True)
 
 

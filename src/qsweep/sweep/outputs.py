@@ -22,21 +22,21 @@ FILES = {
 }
 
 
-def tables_stamp(study: Study, partial: bool = False, failures: int = 0) -> str:
-    return stamps.stamp(study.to_dict(), partial, failures)
+def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:
+    return stamps.stamp(study.to_dict(), partial, errors)
 
 
 def fit_stamp(tables: str, settings: Fit) -> str:
     return stamps.stamp(tables, settings.model_dump())
 
 
-def stale_rules(folder: Path, study: Study, settings: Fit) -> set[str]:
+def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False) -> set[str]:
     """The rules whose files are not those of the finished study, and all rules after them."""
 
     def fresh(rule: str, stamp: str) -> bool:
         return all(stamps.carries(folder / name, stamp) for name in FILES[rule])
 
-    tables = tables_stamp(study)
+    tables = tables_stamp(study, errors=errors)
     fitted = fit_stamp(tables, settings)
     if not fresh("aggregate", tables):
         return set(FILES)

@@ -33,7 +33,7 @@ def plan(config: Config) -> str:
     packed = jobs.pack(found.pending, config.jobs, available_cores())
     longest = max((job.seconds for job in packed), default=0.0)
     memory = max((job.memory_bytes for job in packed), default=0.0) + cost.WORKER_BYTES
-    disk = sum(grid.total * cost.disk_bytes(subject) for subject, grid in study.work())
+    disk = sum(grid.total * cost.disk_bytes(subject) for subject, grid in study.work)
     counts = {
         k: f"{found.wanted[k]:,} ({found.done[k]:,} stored)" for k in ("runs", "certificates")
     }

@@ -11,7 +11,8 @@ from qsweep.analysis.settings import Fit
 from qsweep.store import files, schemas, stamps
 from qsweep.store.results import Results, to_records
 from qsweep.sweep import outputs
-from qsweep.sweep.study import Grid, Study
+from qsweep.sweep.pairs import Grid
+from qsweep.sweep.study import Study
 
 # Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
 
@@ -23,7 +24,7 @@ def fit(folder: Path, settings: Fit) -> None:
 
     results = Results(folder)
     about = results.about("runs")["settings"]
-    runs, certificates = results.read("runs", RUN_COLUMNS), results.read("certificates")
+    runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
     rows_of = runs.groupby("group").indices
     thresholds, cells = [], []
     for group in Study.from_dict(about).groups:
@@ -91,7 +92,7 @@ def figures(folder: Path) -> None:
     trained = results.thresholds[results.thresholds["group"].isin(cells["group"])]
     stopping = panels.deal(_stopping(trained))
     confidence = results.fit_settings["confidence"]
-    found = families(results.thresholds, cells, results.read("certificates"), confidence)
+    found = families(results.thresholds, cells, results.computed("certificates"), confidence)
     for name, pages in {
         "limit": limit.limit(found, confidence),
         "extrapolation": against_alpha.extrapolation(stopping, cells),
@@ -112,22 +113,31 @@ def paper_figures(folder: Path) -> None:
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import axes, claims
-    from qsweep.analysis.summary import limit_table, rate_advice, summarise, threshold_table
+    from qsweep.analysis.summary import (
+        error_report,
+        limit_table,
+        rate_advice,
+        summarise,
+        threshold_table,
+    )
 
     results = Results(folder)
     thresholds, limits = results.thresholds, results.read("limits")
-    runs = results.read("runs", claims.RUN_COLUMNS)
+    runs = results.computed("runs", claims.RUN_COLUMNS)
+    errors = error_report(results.errors())
     text = summarise(
         thresholds=thresholds,
         limits=limits,
         cells=results.cells,
         runs=runs,
-        certificates=results.read("certificates"),
+        certificates=results.computed("certificates"),
+        errors=errors,
         fit=results.fit_settings,
         partial=results.partial,
     )
     _write(results, "summary.md", text)
     parts = [threshold_table(thresholds, axes.coordinates(thresholds)), *rate_advice(runs)]
-    closing = "\n\n".join(parts + [limit_table(limits)] * int(limits["alpha_limit"].notna().any()))
+    parts += [limit_table(limits)] * int(limits["alpha_limit"].notna().any())
+    closing = "\n\n".join(parts + errors)
     _write(results, outputs.CLOSING, closing)
     return closing

@@ -1,60 +1,15 @@
 """A resolved study: exactly which runs and certificates it consists of."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, Self
 
 from qsweep import __version__
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import Subject
-
-Integers = NDArray[np.int64]
-
-
-class Block(NamedTuple):
-    """Every pair of a sample size and a seed."""
-
-    sizes: list[int]
-    seeds: Sequence[int]
-    certify: bool
-
-
-class Grid(NamedTuple):
-    """A set of (seed, n) pairs: `mask` has a row for each seed and a column for each size."""
-
-    seeds: Integers
-    sizes: Integers
-    mask: NDArray[np.bool_]
-
-    @classmethod
-    def union(cls, blocks: Sequence[Block]) -> Self:
-        parts = [(_integers(block.seeds), _integers(block.sizes)) for block in blocks]
-        empty = [np.zeros(0, np.int64)]
-        seeds, sizes = (np.unique(np.concatenate(empty + [p[k] for p in parts])) for k in (0, 1))
-        mask = np.zeros((len(seeds), len(sizes)), bool)
-        for some_seeds, some_sizes in parts:
-            mask[np.ix_(seeds.searchsorted(some_seeds), sizes.searchsorted(some_sizes))] = True
-        return cls(seeds, sizes, mask)
-
-    @property
-    def total(self) -> int:
-        return int(self.mask.sum())
-
-    def locate(self, seeds: Integers, sizes: Integers) -> Integers:
-        """Each pair's flat index in the mask, or −1 if it is not in the set."""
-        rows = np.minimum(self.seeds.searchsorted(seeds), len(self.seeds) - 1)
-        columns = np.minimum(self.sizes.searchsorted(sizes), len(self.sizes) - 1)
-        found = (self.seeds[rows] == seeds) & (self.sizes[columns] == sizes)
-        return np.where(found & self.mask[rows, columns], rows * len(self.sizes) + columns, -1)
-
-
-def _integers(values: Sequence[int]) -> Integers:
-    return np.arange(len(values)) if isinstance(values, range) else np.array(values, np.int64)
+from qsweep.sweep.pairs import Block, Grid
 
 
 @dataclass
@@ -73,13 +28,6 @@ class Group:
     def key(self) -> str:
         return self.subject.key
 
-    def span(self) -> int:
-        """The size of the group's mask, found without building it."""
-        sizes = {n for block in self.blocks for n in block.sizes}
-        counted = max((len(b.seeds) for b in self.blocks if isinstance(b.seeds, range)), default=0)
-        listed = {s for b in self.blocks if isinstance(b.seeds, list) for s in b.seeds}
-        return max(len(sizes), 1) * (counted + sum(seed >= counted for seed in listed))
-
     def grid(self) -> Grid:
         return Grid.union([block for block in self.blocks if block.sizes])
 
@@ -95,13 +43,17 @@ class Group:
 class Study:
     groups: list[Group]
 
-    def certificates(self) -> list[tuple[Subject, Grid]]:
+    def _certified(self) -> dict[Subject, list[Block]]:
         blocks: dict[Subject, list[Block]] = {}
         for group in self.groups:
-            for block in group.certified():
-                blocks.setdefault(group.subject.certifier(), []).append(block)
-        return [(subject, Grid.union(some)) for subject, some in blocks.items()]
+            if certified := group.certified():
+                blocks.setdefault(group.subject.certifier(), []).extend(certified)
+        return blocks
 
+    def certificates(self) -> list[tuple[Subject, Grid]]:
+        return [(subject, Grid.union(some)) for subject, some in self._certified().items()]
+
+    @functools.cached_property
     def work(self) -> list[tuple[Subject, Grid]]:
         """Everything to compute: runs, then certificates."""
         runs = [(group.subject, group.grid()) for group in self.groups]

@@ -9,7 +9,8 @@ from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
 from qsweep.sweep import cost
-from qsweep.sweep.study import Grid, Study
+from qsweep.sweep.pairs import Grid
+from qsweep.sweep.study import Study
 
 
 @dataclass
@@ -26,24 +27,24 @@ class Survey:
 def survey(study: Study, store: Store, details: bool = False) -> Survey:
     """Check every shard that the study needs. With `details`, also count outcomes and time."""
     result = Survey()
-    for subject, grid in study.work():
-        shelf, left = store.shelf(subject), grid.mask.copy()
+    for subject, grid in study.work:
+        shelf, left = store.shelf(subject), np.ones(grid.total, bool)
         extra = ["cpu_seconds", *(["outcome"] if subject.training else [])] if details else []
         for table in shelf.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n", *extra]):
             places = grid.locate(to_integers(table["seed"]), to_integers(table["n"]))
-            new = (places >= 0) & left.flat[places]
-            left.flat[places[new]] = False
+            new = (places >= 0) & left[places]
+            left[places[new]] = False
             if details:
                 result.spent_seconds += np.array(table["cpu_seconds"].to_pylist())[new].sum()
             if details and subject.training:
                 result.outcomes.update(np.array(table["outcome"].to_pylist())[new].tolist())
-        pending = grid._replace(mask=left)
+        pending = grid.part(left)
         result.wanted[subject.kind] += grid.total
         result.done[subject.kind] += grid.total - pending.total
         if pending.total:
             result.pending.append((subject, pending))
         if details:
-            finished = grid._replace(mask=grid.mask & ~left)
+            finished = grid.part(~left)
             result.estimated_seconds += cost.total_seconds(subject, finished)
             midway = np.array(list(shelf.checkpoints()), np.int64).reshape(-1, 2)
             result.checkpoints += int((pending.locate(*midway.T) >= 0).sum())

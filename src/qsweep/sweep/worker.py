@@ -81,10 +81,10 @@ class _Part:
         """Compute one result unless it is stored. Returns what to count it as."""
         kind = "already stored"
         if (seed, n) not in self._stored:
-            row = {"seed": seed, "n": n, **self._compute(seed, n)}
+            row = {"seed": seed, "n": n, **self._attempt(seed, n)}
             self._rows.append(row)
             self._seeds_held.add(seed)
-            kind = row.get("outcome", "certified seeds")
+            kind = "failed" if "error" in row else row.get("outcome", "certified seeds")
         self._left -= 1
         if self._clock.due():
             self._save("")
@@ -114,6 +114,16 @@ class _Part:
 
         return Trainer(Instance._from(ensemble, n, seed), training)
 
+    def _attempt(self, seed: int, n: int) -> dict[str, Any]:
+        """The result's cells or, so that one run does not fail its whole job, its error."""
+        try:
+            return self._compute(seed, n)
+        except (QsweepError, MemoryError):
+            raise  # a signal, or trouble with the machine, which the next run would meet too
+        except Exception as error:
+            log.info("seed %d, n = %d of %s failed", seed, n, self._subject.key, exc_info=True)
+            return {"error": f"{type(error).__name__}: {error}"}
+
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
         began = time.process_time()
         task = self._start(seed, n)
@@ -122,20 +132,12 @@ class _Part:
             task.restore(saved)
             began -= float(saved["cpu_seconds"])
             log.info("resuming seed %d at %s", seed, task.position())
-        while (result := self._advance(task, seed, n)) is None:
+        while (result := task.advance()) is None:
             if self._clock.due():
                 spent = time.process_time() - began
                 self._shelf.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
         return {**_cells(result), "cpu_seconds": time.process_time() - began}
-
-    @staticmethod
-    def _advance(task: Any, seed: int, n: int) -> Any:
-        try:
-            return task.advance()
-        except (ArithmeticError, RuntimeError, np.linalg.LinAlgError) as error:
-            log.warning("seed %d, n = %d is left unfinished: %r", seed, n, error)
-            return task.abandon()
 
     def _save(self, detail: str) -> None:
         self.flush()
@@ -153,12 +155,12 @@ class Worker:
     def run(self, threads: int = 1) -> None:
         """Do the job. On SIGTERM or SIGINT, save and raise."""
         previous = {s: signal.signal(s, self._clock.stop) for s in (signal.SIGTERM, signal.SIGINT)}
-        total = sum(len(seeds) for _, seeds, _ in self._job.parts)
+        total = sum(grid.total for _, grid in self._job.parts)
         log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
         try:
             with blas_threads(1):
-                for settings, seeds, sizes in self._job.parts:
-                    self._run_part(Subject.from_settings(settings), seeds, sizes, threads=threads)
+                for subject, grid in self._job.parts:
+                    self._run_part(subject, *grid.pairs(), threads=threads)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)

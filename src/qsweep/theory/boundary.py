@@ -31,9 +31,9 @@ class BoundarySearch:
     prediction that wastes no steps, and far from it the strides double.
     """
 
-    def __init__(self, teacher: Array, rows: Callable[[int], Array], most: int) -> None:
-        self._certifier, self._rows, self._most = Certifier(teacher), rows, most
-        d, rank = len(teacher), self._certifier.rank
+    def __init__(self, certifier: Certifier, rows: Callable[[int], Array], most: int) -> None:
+        self._certifier, self._rows, self._most = certifier, rows, most
+        d, rank = len(certifier.teacher), certifier.rank
         self._guess = predicted_samples(d, rank) if rank else d
         self._spread = 0.5 + 0.6 * math.sqrt(self._guess * (1 - rank / d))
         self._verdicts: dict[int, bool | None] = {}
@@ -42,7 +42,7 @@ class BoundarySearch:
     def of_seed(cls, ensemble: Ensemble, seed: int) -> Self:
         # Generic data are unique at d(d+1)/2; a few more allow for rounding at that n.
         return cls(
-            sampling.draw_teacher(ensemble, seed),
+            Certifier(sampling.draw_teacher(ensemble, seed), ensemble.rank),
             lambda n: sampling.draw_inputs(ensemble, seed, n),
             most=ensemble.d * (ensemble.d + 1) // 2 + 2,
         )
@@ -62,7 +62,7 @@ class BoundarySearch:
     def position(self) -> str:
         return f"certificate {len(self._verdicts) + 1}"
 
-    def abandon(self) -> Boundary:
+    def _bounds(self) -> Boundary:
         """The bounds found so far."""
         verdicts = self._verdicts.items()
         low = max((n for n, unique in verdicts if unique is False), default=0)
@@ -70,7 +70,7 @@ class BoundarySearch:
 
     def advance(self) -> Boundary | None:
         """Try one more n. The Boundary at the end."""
-        verdicts, (low, high) = self._verdicts, self.abandon()
+        verdicts, (low, high) = self._verdicts, self._bounds()
         last = high - 1 if high else self._most
         # The threshold is one of low + 1 to last + 1.
         ends = [math.atan((n - self._guess) / self._spread) for n in (low + 0.5, last + 1.5)]
@@ -90,7 +90,8 @@ def unique_threshold(instance: Instance) -> int | None:
     None if all the rows together are not.
     """
     require_certifiable(instance)
-    search = BoundarySearch(instance.teacher, lambda n: instance.inputs[:n], instance.n)
+    certifier = Certifier(instance.teacher, instance._rank)
+    search = BoundarySearch(certifier, lambda n: instance.inputs[:n], instance.n)
     while (boundary := search.advance()) is None:
         pass
     return boundary.smallest_unique

@@ -23,6 +23,7 @@ from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, require_memory
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array, quadratic_forms
+from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.separation import Point, Subspace, follow
 
@@ -80,10 +81,11 @@ def _blind_direction(features: Array) -> Array | None:
 class Certifier:
     """Verdicts for one teacher. Each search starts from where the last one went."""
 
-    def __init__(self, teacher: Array) -> None:
+    def __init__(self, teacher: Array, rank: Rank | int) -> None:
+        """`rank` is as judged from a given teacher, or that with which the teacher was drawn."""
         values, vectors = np.linalg.eigh(teacher)
         self.teacher, self.spectrum, self.basis = teacher, values[::-1], vectors[:, ::-1]
-        self.rank = int((values > _RANK_CUT * values[-1]).sum())
+        self.rank, self.exact = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
         self.start: Point | None = None
         self.independent = 0  # this many leading inputs are known each to add an equation
 
@@ -92,7 +94,9 @@ class Certifier:
         n, d = inputs.shape
         require_memory(8 * 4 * n * min(n, d**2), "this certificate")
         with blas_threads(None if n >= _THREADS_FROM else 1):
-            return _Search(self, inputs).decide()
+            verdict = _Search(self, inputs).decide()
+        # A rival is one at any higher rank too, but multipliers hold for this rank alone.
+        return verdict if self.exact or verdict.multipliers is None else Certificate(None)
 
 
 class _Search:
@@ -227,4 +231,4 @@ def require_certifiable(instance: object) -> None:
 def certify(instance: Instance) -> Certificate:
     """Decide whether the teacher is the only PSD matrix that fits, and return a checked witness."""
     require_certifiable(instance)
-    return Certifier(instance.teacher).certify(instance.inputs)
+    return Certifier(instance.teacher, instance._rank).certify(instance.inputs)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines import stopping
+from qsweep.engines import dips, stopping
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, operation
@@ -66,20 +66,26 @@ class Handover(NamedTuple):
 
 
 @helper
-def _first_exit(c: Course, own: _Descent, count: int) -> int:
-    """Bisect the last `count` steps for the one that took E out of range, and stop there."""
-    inside, outside = 0, count
-    while True:
-        middle = max((inside + outside) // 2, inside + 1)
+def _retrace(c: Course, own: _Descent, count: int) -> int:
+    """Take the last `count` steps again, up to the first that takes E out of range, if any.
+
+    Returns how many were taken. Rounding can lead chaotic steps elsewhere the second time.
+    """
+    p, done, stride = c.problem, 0, max(count // 2, 1)
+    while done < count:
         linalg.copy(c.weights, own.before)
-        take_steps(own.stepper, c.weights, middle - inside)
-        if middle == outside:
-            return outside
-        if stopping.crossed(c.stop, population_loss(c.problem, c.weights)) == RUNNING:
-            inside = middle
-            linalg.copy(own.before, c.weights)
-        else:
-            outside = middle
+        take_steps(own.stepper, c.weights, stride)
+        left = stopping.crossed(c.stop, population_loss(p, c.weights)) != RUNNING
+        if stride > 1 and (left or dips.may_dip(c.watch, p, share=stride / count)):
+            stride //= 2
+            continue
+        done += stride
+        if left:
+            break
+        linalg.copy(own.before, c.weights)
+        dips.anchor(c.watch, p)
+        stride = min(2 * stride, count - done)
+    return done
 
 
 @helper
@@ -103,6 +109,8 @@ def descend(c: Course, own: _Descent, handover: Handover) -> int:
     flops = 4.0 * len(p.noise) * c.weights.size + 1000
     longest = int(max(4.0, min(CHECK_STEPS, CHECK_FLOPS / flops)))
     spent = 0.0
+    population_loss(p, c.weights)
+    dips.anchor(c.watch, p)
     while spent < PAUSE_FLOPS:
         sample = int(next_sample(c.curve))
         count = max(0, min(sample, c.stop.max_steps, progress.steps + longest) - progress.steps)
@@ -110,15 +118,16 @@ def descend(c: Course, own: _Descent, handover: Handover) -> int:
         take_steps(own.stepper, c.weights, count)
         spent += count * flops
         train, population, _, descent = observe(p, c.weights)
-        if stopping.crossed(c.stop, population) != RUNNING:
-            if count:
-                count = _first_exit(c, own, count)
-            c.time[0] = (progress.steps + count) * p.learning_rate
-            recovered = population_loss(p, c.weights) < c.stop.threshold
-            return stopping.RECOVERED if recovered else stopping.DIVERGED
+        if stopping.crossed(c.stop, population) != RUNNING or dips.may_dip(c.watch, p, share=1.0):
+            count = _retrace(c, own, count)
+            train, population, _, descent = observe(p, c.weights)
+        dips.anchor(c.watch, p)
 
         progress.steps += count
         c.time[0] = progress.steps * p.learning_rate
+        verdict = stopping.crossed(c.stop, population)
+        if verdict != RUNNING:
+            return verdict
         if progress.steps >= sample:
             record(c.curve, c.time[0], train=train, population=population)
         now = Moment(c.weights, descent, train=train, population=population)

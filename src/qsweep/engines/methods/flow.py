@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines import stopping
+from qsweep.engines import dips, stopping
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
 from qsweep.engines.methods import dual_space, rosenbrock
 from qsweep.engines.methods.rosenbrock import Solver, unpack
@@ -20,11 +20,17 @@ from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.stopping import LOSS_FLOOR, RECOVERED, RUNNING, UNFINISHED, Moment
 from qsweep.model.losses import Array
 
-SHARP, TOO_FAST = -3, -4  # see `leap`
+SHARP, TOO_FAST, STUCK = -3, -4, -5  # see `leap`
 # A step's error in A relative to √E, and in W relative to W.
 TOLERANCE = 5e-4
 # The same for the residuals, which shape the training-loss curve but not the student.
 DUAL_TOLERANCE = 0.03
+# Long steps damp what is left of a decay too slowly, which delays the tests for a standstill.
+# That matters near the budget's end: from this share of it on, a step's error in W is also held
+# to a share of the step's own move.
+NEAR_THE_END, MOVE_TOLERANCE = 0.01, 0.01
+# Dips are sought down to this share of the way between two samples of the curve.
+FINEST_SHARE = 1 / 1024
 # A leap shorter than this many descent steps costs more than they do, and follows them less well.
 SHORTEST_LEAP = 30
 # Far beyond what any run has needed: a guarantee that the flow ends.
@@ -48,7 +54,9 @@ class _Flow(NamedTuple):
     progress: Any  # one _PROGRESS record
     dual: Array  # the residuals as the solver carries them
     solver: Solver
-    square: Array  # scratch
+    # Scratch
+    square: Array
+    move: Array
 
 
 @inline
@@ -94,6 +102,17 @@ def _error(p: Problem, own: _Flow, population: float) -> float:
     size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + 1e-4 * floor
     in_dual = linalg.dot(dual_slip, dual_slip) / size
     return ((in_student + in_weights) / TOLERANCE**2 + in_dual / DUAL_TOLERANCE**2) ** 0.5
+
+
+@helper
+def _move_error(own: _Flow) -> float:
+    """As `_error`, but relative to how far the step moves, down to rounding."""
+    z = own.solver
+    weights, slip = unpack(z.point, z.force)[0], unpack(z.stages[-1], z.force)[0]
+    linalg.copy(own.move, weights)
+    linalg.add(own.move, -1.0, z.start)
+    allowed = MOVE_TOLERANCE**2 * norm_squared(own.move) + 1e-30 * norm_squared(weights)
+    return (norm_squared(slip) / (allowed + 1e-300)) ** 0.5
 
 
 @helper
@@ -155,19 +174,47 @@ def _recover(c: Course, own: _Flow, end: float, h: float) -> float:
 
 
 @helper
+def _dip(c: Course, z: Solver, span: tuple[float, float], growth: float) -> float:
+    """A θ in `span` with E below the threshold, or −1. The anchor is at the span's start."""
+    p, (low, high) = c.problem, span
+    done, share = 0.0, 0.5
+    while done < 1:
+        theta = low + (done + share) * (high - low)
+        if _visit(p, z, theta, growth=growth) < c.stop.threshold:
+            return theta
+        if share > FINEST_SHARE and dips.may_dip(c.watch, p, share=share):
+            share /= 2
+            continue
+        dips.anchor(c.watch, p)
+        done += share
+        share = min(2 * share, 1 - done)
+    return -1.0
+
+
+@helper
 def _sample(c: Course, own: _Flow, h: float) -> float:
     """Record the curve along the last step. Return a θ with E below the threshold, or −1."""
     p, z = c.problem, own.solver
     rate, dual = own.progress[0].clock_rate, unpack(z.point, c.weights)[2]
+    population_loss(p, c.weights)
+    low = 0.0
     while True:
+        dips.anchor(c.watch, p)
         time = next_sample(c.curve) * p.learning_rate
         theta = _on_clock(max(time - c.time[0], 0.0), rate) / h
-        population = _visit(p, z, min(theta, 1.0), growth=rate * h)
+        high = min(theta, 1.0)
+        population = _visit(p, z, high, growth=rate * h)
         if population < c.stop.threshold:
-            return min(theta, 1.0)
+            return high
+        if dips.may_dip(c.watch, p, share=1.0):
+            dip = _dip(c, z, (low, high), growth=rate * h)
+            if dip >= 0:
+                return dip
+            _visit(p, z, high, growth=rate * h)
         if theta > 1:
             return -1.0
         record(c.curve, time, train=dual_space.train_loss(z.space, dual), population=population)
+        low = high
 
 
 @helper
@@ -205,7 +252,7 @@ def leap(c: Course, own: _Flow) -> int:
         if too_fast or (not own.for_descent and progress.attempts >= MAX_ATTEMPTS):
             linalg.copy(z.point, z.start)
             _land(own, c.weights, progress.step_size)
-            return TOO_FAST if too_fast else UNFINISHED
+            return TOO_FAST if too_fast else STUCK
         progress.attempts += 1
 
         last = _on_clock(horizon - c.time[0], rate)
@@ -217,6 +264,8 @@ def leap(c: Course, own: _Flow) -> int:
             continue
         rosenbrock.step(z, h, rate)
         error = _error(p, own, population_loss(p, weights))
+        if error <= 1 and c.time[0] + _elapsed(h, rate) > NEAR_THE_END * horizon:
+            error = max(error, _move_error(own))
         if not error <= 1:
             progress.step_size = h * (0.85 * error**-0.25 if error < 300 else 0.2)
             continue
@@ -269,11 +318,14 @@ class Flow(Method):
             progress=self._record,
             dual=self._dual[: len(space.offset)],
             solver=Solver.build(p, space),
-            **allocate(square=p.teacher.shape),
+            **allocate(square=p.teacher.shape, move=self.setting.course.weights.shape),
         )
 
     def leap(self) -> int:
-        return leap(self.setting.course, self._own)
+        event = leap(self.setting.course, self._own)
+        if event == STUCK:
+            raise ArithmeticError(f"the flow's solver is stuck at t = {self.setting.time:g}")
+        return event
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""

@@ -21,6 +21,11 @@ import llvmlite.binding
 import numba
 import numba.extending
 
+from qsweep.errors import QsweepError
+
+if numba.config.DISABLE_JIT:
+    raise QsweepError("NUMBA_DISABLE_JIT is set, but the kernels only run compiled; unset it")
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without the runtime (_nrt) a kernel cannot allocate. Full fastmath would drop the NaN checks

@@ -1,0 +1,81 @@
+"""Which stored results the corrections can affect, judged from what was stored of them.
+
+Each function takes the settings and a shard, and returns a mask of its rows.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from qsweep.engines.settings import UNSTABLE
+from qsweep.model.losses import Array
+from qsweep.store.arrays import to_integers, to_reals
+from qsweep.store.identity import Subject
+
+Mask = NDArray[np.bool_]
+
+
+def _ended(table: Any, *outcomes: str) -> Mask:
+    return np.isin(np.array(table["outcome"].to_pylist(), str), outcomes)
+
+
+def _curves(table: Any) -> tuple[Array, NDArray[np.int64]]:
+    """All samples of E, and the row of each."""
+    curves = table["curve_population_loss"]
+    return to_reals(pc.list_flatten(curves)), to_integers(pc.list_parent_indices(curves))
+
+
+def near_dips(losses: Array, rows: NDArray[np.int64], threshold: float) -> NDArray[np.int64]:
+    """The rows whose curve has a low point, beside which E may have been below the threshold.
+
+    √E is a norm, so between two samples it falls by at most half the length of the path. That is
+    taken as 3 times the largest change of √E in the interval and its neighbours.
+    """
+    with np.errstate(invalid="ignore"):  # a diverged curve ends at ∞ or NaN
+        size, joined = np.sqrt(losses), np.diff(rows) == 0
+        rise = np.pad(np.where(joined, np.diff(size), 0.0), 1)
+        low = (rise[:-1] <= 0) & (rise[1:] >= 0) & (losses >= threshold)
+        path = 3 * np.max(np.abs([rise[:-2], rise[1:-1], rise[2:]]), axis=0)
+        close = (size[:-1] + size[1:] - path) / 2 < 1.01 * threshold**0.5
+        return rows[1:][joined & close & (low[:-1] | low[1:])]
+
+
+def dipped(subject: Subject, table: Any) -> Mask:
+    assert subject.training is not None
+    return np.isin(np.arange(len(table)), near_dips(*_curves(table), subject.training.threshold))
+
+
+def dipped_so_far(subject: Subject, checkpoint: dict[str, Any]) -> bool:
+    assert subject.training is not None
+    losses = checkpoint["curve"][: int(np.ravel(checkpoint["samples"])[0]), 2]
+    return len(near_dips(losses, np.zeros(len(losses), np.int64), subject.training.threshold)) > 0
+
+
+def settled_at_the_budget(subject: Subject, table: Any) -> Mask:
+    """Unfinished, with E steady over the last interval of the curve."""
+    losses, rows = _curves(table)
+    last = np.searchsorted(rows, np.arange(len(table)), side="right") - 1
+    with np.errstate(all="ignore"):
+        return _ended(table, "unfinished") & (np.abs(losses[last] / losses[last - 1] - 1) < 0.01)
+
+
+def diverged_in_range(subject: Subject, table: Any) -> Mask:
+    """Diverged, with a final E that has not grown by 10¹⁵."""
+    losses, rows = _curves(table)
+    first = losses[np.searchsorted(rows, np.arange(len(table)))]
+    return _ended(table, "diverged") & (to_reals(table["population_loss"]) < 1e15 * first)
+
+
+def advised(subject: Subject, table: Any) -> Mask:
+    return _ended(table, *UNSTABLE)
+
+
+def abandoned(subject: Subject, table: Any) -> Mask:
+    """What an error cut short: a run that is unfinished before its budget, or an open bracket."""
+    if subject.training is None:
+        bounds = zip(table["n_not_unique"].to_pylist(), table["n_unique"].to_pylist(), strict=True)
+        return np.array([low + 1 != high for low, high in bounds], bool)
+    horizon = subject.training.budget(subject.ensemble.d) * to_reals(table["learning_rate"])
+    return _ended(table, "unfinished") & (to_reals(table["final_time"]) < (1 - 1e-12) * horizon)

@@ -1,0 +1,71 @@
+"""From a sweep entry's α, n or n/d² to whole sample sizes."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.errors import QsweepError
+from qsweep.model.settings import MAX_D, MAX_SAMPLES, Ensemble, floor_times
+from qsweep.theory.thresholds import expected_samples
+
+MAX_NOTES = 10
+# `alpha: auto`, as multiples of the expected threshold. A narrow student needs more data.
+AUTO = (0.7, 0.8, 0.9, 0.95, 1.0, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.6, 1.8, 2.1, 2.5)
+AUTO_NARROW = (3.0, 3.5, 4.0, 5.0, 6.0, 8.0)
+
+
+def _automatic_sizes(ensemble: Ensemble) -> list[int]:
+    centre = expected_samples(ensemble.d, ensemble.m_star)
+    ratios = AUTO + AUTO_NARROW if ensemble.width < ensemble.d else AUTO
+    return sorted({max(1, round(ratio * centre)) for ratio in ratios})
+
+
+class Sizes:
+    """The sample sizes of one sweep entry, at each d."""
+
+    def __init__(self, given: Mapping[str, Any], notes: set[str]) -> None:
+        """`given` holds the entry's `n`, `alpha` and `n_over_d2`."""
+        self._key = next((key for key in given if isinstance(given[key], list)), None)
+        self._notes, self._written = notes, sorted(set(given[self._key])) if self._key else []
+        self._found: dict[int, list[int]] = {}
+
+    def of(self, ensemble: Ensemble) -> list[int]:
+        d = ensemble.d
+        if self._key is None:
+            return _automatic_sizes(ensemble)
+        if d not in self._found:
+            self._found[d] = self._at(d, unit={"n": 1, "alpha": d}.get(self._key, d * d))
+        return self._found[d]
+
+    @functools.cached_property
+    def _numerators(self) -> tuple[Any, int]:
+        """The written values over one denominator, so that floors are exact and quick."""
+        ratios = [value.as_integer_ratio() for value in self._written]
+        common = math.lcm(*{below for _, below in ratios})
+        numerators = [above * (common // below) for above, below in ratios]
+        fits = max(numerators[-1] * MAX_D**2, common) < 2**63
+        return np.array(numerators, np.int64 if fits else object), common
+
+    def _at(self, d: int, unit: int) -> list[int]:
+        key, written = self._key, self._written
+        for value in (written[0], written[-1]):
+            if not 1 <= (n := floor_times(value, unit)) <= MAX_SAMPLES:
+                gives = "" if key == "n" else f" gives n = {float(n):g} at d = {d}"
+                raise QsweepError(
+                    f"{key} = {float(value):g}{gives}; n must be from 1 to {MAX_SAMPLES:,}"
+                )
+        numerators, common = self._numerators
+        sizes = (numerators * unit // common).astype(np.int64)
+        repeated = np.diff(sizes, prepend=0) == 0
+        if repeated.any() and len(self._notes) < MAX_NOTES:
+            n = sizes[repeated.argmax()]
+            same = [f"{float(written[k]):g}" for k in np.flatnonzero(sizes == n)]
+            values = ", ".join(same) if len(same) < 5 else f"{same[0]} to {same[-1]}"
+            others = ", and likewise for other n" * int(repeated.sum() >= len(same))
+            self._notes.add(
+                f"{key} = {values} all give n = {n} at d = {d}: one run for each seed{others}"
+            )
+        return list(sizes[~repeated].tolist())
