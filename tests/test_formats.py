@@ -118,9 +118,10 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
 def test_wrong_runs_of_the_first_release_are_computed_again_and_no_others(tmp_path):
     fixture = ROOT / "tests/data/corrected-1"
     shutil.copytree(fixture / "store", tmp_path / "store")
-    *wrong, sound = load_config([fixture / "config.yaml"]).sweeps
+    entries = load_config([fixture / "config.yaml"]).sweeps
+    wrong, sound = entries[:-2], entries[-2:]
     assert pending_jobs(tmp_path, sound) == []
-    assert sweep(tmp_path, [*wrong, sound]) == len(wrong)
+    assert sweep(tmp_path, entries) == len(wrong)
     assert pending_jobs(tmp_path, wrong) == []
     sweep(tmp_path, wrong)
     sweep(tmp_path / "fresh", wrong)

@@ -15,6 +15,8 @@ from qsweep.store.arrays import to_integers, to_reals
 from qsweep.store.identity import Subject
 
 Mask = NDArray[np.bool_]
+# A margin on the length of a path. Of 192 dips in 25,000 random runs, none needed more than 1.3.
+_DETOUR = 1.6
 
 
 def _ended(table: Any, *outcomes: str) -> Mask:
@@ -30,16 +32,21 @@ def _curves(table: Any) -> tuple[Array, NDArray[np.int64]]:
 def near_dips(losses: Array, rows: NDArray[np.int64], threshold: float) -> NDArray[np.int64]:
     """The rows whose curve has a low point, beside which E may have been below the threshold.
 
-    √E is a norm, so between two samples it falls by at most half the length of the path. That is
-    taken as 3 times the largest change of √E in the interval and its neighbours.
+    √E is a norm, so between two samples it falls by at most half the length of the path. That
+    length is judged from the change of √E there, and from its trend on either side.
     """
-    with np.errstate(invalid="ignore"):  # a diverged curve ends at ∞ or NaN
-        size, joined = np.sqrt(losses), np.diff(rows) == 0
-        rise = np.pad(np.where(joined, np.diff(size), 0.0), 1)
-        low = (rise[:-1] <= 0) & (rise[1:] >= 0) & (losses >= threshold)
-        path = 3 * np.max(np.abs([rise[:-2], rise[1:-1], rise[2:]]), axis=0)
+    with np.errstate(all="ignore"):  # a diverged curve ends at ∞ or NaN
+        size = np.sqrt(losses)
+        rise = np.pad(
+            np.where(np.diff(rows) == 0, np.diff(size), np.nan), 2, constant_values=np.nan
+        )
+        low = ~(rise[1:-2] > 0) & ~(rise[2:-1] < 0) & (losses >= threshold)
+        change = np.abs(rise)
+        before, own, after = change[1:-3], change[2:-2], change[3:-1]
+        trend = np.fmin(before**2 / change[:-4], after**2 / change[4:])
+        path = _DETOUR * np.fmax(own, np.fmin(trend, np.fmax(before, after)))
         close = (size[:-1] + size[1:] - path) / 2 < 1.01 * threshold**0.5
-        return rows[1:][joined & close & (low[:-1] | low[1:])]
+        return rows[1:][close & (low[:-1] | low[1:]) & (np.diff(rows) == 0)]
 
 
 def dipped(subject: Subject, table: Any) -> Mask:

@@ -9,4 +9,5 @@ sweeps:
   - {d: 4, m_star: 4, n: 24, seeds: [76], m: 1, learning_rate: 0.3, certify: false}
   - {d: 5, n: 17, seeds: 1, certify: false}
   # Sound runs: recovered, overfit, and unfinished in the slow tail.
-  - {d: 6, n: [8, 24], seeds: 2, max_steps: [1e5, 1e15]}
+  - {d: 6, n: [8, 24], seeds: 2}
+  - {d: 6, n: 24, seeds: 2, max_steps: 1e5}
