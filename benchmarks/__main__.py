@@ -13,6 +13,9 @@ SECTIONS = [
     "certificate",
     "boundary",
     "large",
+    "products",
+    "minimiser",
+    "published",
     "coverage",
     "study",
     "scale",
@@ -41,7 +44,8 @@ def main(names):
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.split(": ")[1] for line in lines if line.startswith("model name")]
     print(f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores", flush=True)
-    warm = "from qsweep.engines.trainer import load_kernels; load_kernels('gd')"
+    os.environ.pop("OPENBLAS_CORETYPE", None)  # it can hold BLAS back from the widest vectors
+    warm = "from qsweep.engines.trainer import load_kernels as load; load('gd'); load('erm')"
     subprocess.run([sys.executable, "-c", warm], check=True)
     for name in names or SECTIONS:
         subprocess.run(

@@ -47,3 +47,8 @@ def _controller() -> Any:
 def blas_threads(count: int | None) -> contextlib.AbstractContextManager[Any]:
     """Limit BLAS to `count` threads; None leaves the user's own setting."""
     return contextlib.nullcontext() if count is None else _controller().limit(limits=count)
+
+
+def allowed_threads() -> int:
+    """As many as BLAS may use now."""
+    return max((int(library.num_threads) for library in _controller().lib_controllers), default=1)

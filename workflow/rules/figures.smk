@@ -47,3 +47,20 @@ rule paper_figures:
         "Drawing the paper's figures"
     shell:
         "{params.stage} --log {log:q} report -- {params.folder:q} paper_figures"
+
+
+rule extensive_figures:
+    input:
+        inputs_of("extensive_figures", "aggregate", "fit"),
+    output:
+        outputs_of("extensive_figures", "Extensive width"),
+    log:
+        LOGS / "extensive_figures.log",
+    localrule: True
+    params:
+        stage=STAGE,
+        folder=lambda wildcards: OUTPUT,
+    message:
+        "Drawing the figures of extensive width"
+    shell:
+        "{params.stage} --log {log:q} report -- {params.folder:q} extensive_figures"

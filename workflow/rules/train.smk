@@ -3,22 +3,21 @@
 
 rule compile:
     output:
-        touch(WORK / "{launch}" / "compiled"),
+        touch(WORK / "{launch}" / "{kernels}.compiled"),
     log:
-        LOGS / "{launch}" / "compile.log",
+        LOGS / "{launch}" / "compile-{kernels}.log",
     localrule: True
     params:
         stage=STAGE,
-        engines=LAUNCH.engines,
     message:
-        "Loading the kernels; compiling them takes about a minute, the first time only"
+        "Loading the kernels of {wildcards.kernels}; compiling them takes about a minute, the first time only"
     shell:
-        "{params.stage} --log {log:q} compile {params.engines:q}"
+        "{params.stage} --log {log:q} compile {wildcards.kernels:q}"
 
 
 rule train:
     input:
-        rules.compile.output,
+        lambda wildcards: [WORK / wildcards.launch / f"{name}.compiled" for name in LAUNCH.kernels],
     output:
         touch(WORK / "{launch}" / "{job,[0-9]+}.done"),
     log:

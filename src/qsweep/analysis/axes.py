@@ -6,9 +6,9 @@ import pandas as pd
 
 from qsweep.engines.registry import paper_budget
 from qsweep.engines.settings import Training
-from qsweep.model.settings import Model
+from qsweep.model.settings import MODEL_NAMES
 
-SETTINGS = [*Model.model_fields, *Training.model_fields]
+SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 
 
 def show(value: Any) -> str:
@@ -30,7 +30,7 @@ def shown(groups: pd.DataFrame, name: str) -> pd.Series:
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     """Text columns that tell the groups apart: d, m_star and each axis.
 
-    An axis is a setting with several values. Widths and budgets that follow d are written in
+    An axis is a setting with several values. Widths, noise and budgets that follow d are written in
     terms of it, so that m = d or `max_steps: paper` is one value. So is a learning rate that
     changes only with d, as it must for stability.
     """
@@ -42,6 +42,9 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
             table[name] = relative
     on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
     table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
+    deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
+    if deltas.nunique() < table["label_noise"].nunique():
+        table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
     fixed = {name for name in SETTINGS if table[name].nunique() < 2}
     if table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")

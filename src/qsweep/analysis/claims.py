@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from qsweep.engines.registry import ENGINES
 from qsweep.model.settings import Model
 
 # Section B.3 of the paper, at m* = 1: d → (α_c, and its 95% interval).
@@ -30,8 +31,9 @@ def fails_ratio_test(runs: pd.DataFrame, d: int | pd.Series) -> pd.Series:
 def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
     """The groups with either of the paper's teachers, and no other change to its model."""
     same = groups["note"].isna()
+    same &= groups["engine"].map(lambda name: ENGINES[name].timed)
     for name, field in Model.model_fields.items():
-        if name not in ("teacher", "m"):
+        if name not in ("teacher", "m", "delta"):
             same &= groups[name].isna() if field.default is None else groups[name] == field.default
     return groups[same]
 

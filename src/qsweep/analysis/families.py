@@ -9,13 +9,14 @@ from scipy.special import stdtrit
 
 from qsweep.analysis.axes import SETTINGS, coordinates
 from qsweep.analysis.limit import MIN_DIMENSIONS, Thresholds
+from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.thresholds import limit
 
 # Nearer to full rank than this, the threshold follows d(d+1)/2 and not the large-d form.
 LEAST_D_PER_UNIT = 4
 NO_LIMITS = (
     f"No limit: it takes {MIN_DIMENSIONS} values of d, each at least {LEAST_D_PER_UNIT}·m*, "
-    "at one m* and with the same settings."
+    "at one m*, with rank-one sensing and the same settings."
 )
 
 
@@ -73,6 +74,7 @@ def families(
         for _, rows in labels.groupby(list(labels), sort=False):
             groups = part.loc[rows.index].sort_values("d")
             large = groups[groups["d"] >= LEAST_D_PER_UNIT * groups["m_star"]]
+            large = large[large["sensing"] == RANK_ONE]  # under any other, α grows as d/4
             sources = {
                 "fit": _fitted(large, cells, confidence),
                 "certificates": _certified(large, certificates),

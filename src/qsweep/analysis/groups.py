@@ -7,16 +7,25 @@ import pandas as pd
 from scipy.special import bdtr
 
 from qsweep.analysis.claims import fails_ratio_test
-from qsweep.analysis.fit import fit_threshold
+from qsweep.analysis.fit import ThresholdFit, fit_threshold
+from qsweep.analysis.predictions import theory_errors
 from qsweep.analysis.settings import Fit
+from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.losses import Array
+from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
-from qsweep.theory.thresholds import paper_samples, predicted_samples, statistical_dimension
+from qsweep.theory.thresholds import (
+    paper_samples,
+    predicted_samples,
+    statistical_dimension,
+    unpinned_samples,
+)
 
 NOT_TRAINED = "not trained"
 NO_THRESHOLD = "threshold is 0"
-RUN_COLUMNS = "group n alpha seed outcome time train_loss population_loss unique".split()  # noqa: SIM905
+NO_TIME = "no dynamics"
+RUN_COLUMNS = "group n alpha seed outcome time train_loss population_loss unique mse".split()  # noqa: SIM905
 
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
@@ -25,10 +34,12 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
         return "a student narrower than d can be trapped even where the fit is unique"
     if training.weight_decay:
         return "weight decay moves the minimum away from the teacher"
-    return ensemble.why_no_certificate()
+    return ensemble.why_no_unique_fit()
 
 
-def theory_lines(d: int, m_star: int) -> dict[str, float]:
+def theory_lines(d: int, m_star: int, sensing: str = RANK_ONE) -> dict[str, float]:
+    if sensing != RANK_ONE:
+        return {"alpha_predicted": unpinned_samples(d, m_star) / d}
     return {
         "alpha_paper": paper_samples(d, m_star) / d,
         "alpha_statistical": statistical_dimension(d, m_star) / d,
@@ -52,8 +63,11 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
         | (~overfit & (runs["outcome"] == "unfinished")),
         unique=runs["unique"].astype(float),
         loss=runs["population_loss"].fillna(np.inf).clip(upper=1e300),
+        diverged=runs["outcome"] == "diverged",
+        mse=runs["mse"].where(runs["outcome"] != "diverged"),
     ).groupby("n")
-    cells = by_size[["not_overfit", "unique"]].mean()
+    cells = by_size[["not_overfit", "unique", "diverged"]].mean()
+    cells["mse_mean"], cells["mse_error"] = by_size["mse"].mean(), by_size["mse"].sem()
     for name, level in [("loss_q1", 0.25), ("loss_median", 0.5), ("loss_q3", 0.75)]:
         cells[name] = by_size["loss"].quantile(level)
     return cells.reset_index()
@@ -65,15 +79,22 @@ def analyse_group(
     """`n_unique` holds each certified seed's smallest unique n."""
     fit = fit_threshold(runs, **settings.model_dump())
     record = fit.record()
+    if not ENGINES[training.engine].timed:  # counts of iterations follow no law
+        fit.cells["fitted"] = False
+        record = ThresholdFit(NO_TIME, 0, fit.cells, alpha_half=fit.alpha_half).record()
     if runs.empty:
         record["status"] = NOT_TRAINED
     elif training.threshold == 0:
         record["status"] = NO_THRESHOLD
     record["note"] = why_no_theory(ensemble, training)
     if record["note"] is None:
-        record |= theory_lines(ensemble.d, ensemble.m_star)
+        record |= theory_lines(ensemble.d, ensemble.m_star, ensemble.sensing)
+        record["note"] = ensemble.why_no_certificate()
     if len(n_unique):
         names = ["alpha_unique", "alpha_unique_low", "alpha_unique_high"]
         values = median_interval(n_unique / ensemble.d, settings.confidence)
         record |= dict(zip(names, values, strict=True))
-    return record, pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)
+    cells = pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)
+    ratios = cells["n"].to_numpy(float) / ensemble.d**2
+    units = {"n_over_d2": ratios, "delta": ensemble.noise_per_d}
+    return record, cells.assign(**units, **theory_errors(ensemble, training, ratios))

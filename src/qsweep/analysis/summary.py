@@ -162,7 +162,7 @@ def _agreement(
     thresholds: pd.DataFrame, runs: pd.DataFrame, certificates: pd.DataFrame
 ) -> list[str]:
     notes = [
-        f"Theory lines and this comparison leave out some groups: {note}."
+        f"This comparison leaves out some groups: {note}."
         for note in thresholds["note"].dropna().unique()
     ]
     if certificates.empty:

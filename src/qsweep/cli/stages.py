@@ -28,12 +28,11 @@ def stage(log: Path) -> None:
 
 
 @stage.command("compile")
-@click.argument("engines", nargs=-1)
-def compile_kernels(engines: tuple[str, ...]) -> None:
-    for engine in engines:
-        from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
+@click.argument("kernels")
+def compile_kernels(kernels: str) -> None:
+    from qsweep.engines.trainer import load_kernels
 
-        load_kernels(engine)
+    load_kernels(*kernels.split("."))
 
 
 @stage.command()
@@ -79,7 +78,7 @@ def fit(output: Path, settings: Path) -> None:
 
 @stage.command()
 @click.argument("output", type=_PATH)
-@click.argument("rule", type=click.Choice(["summary", "phase_diagram", "figures", "paper_figures"]))
+@click.argument("rule")
 def report(output: Path, rule: str) -> None:
     from qsweep.sweep import reports
 

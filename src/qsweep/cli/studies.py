@@ -71,6 +71,8 @@ def preview(config: Config) -> None:
     reports.figures(folder)
     if config.paper_figures:
         reports.paper_figures(folder)
+    if config.extensive_figures:
+        reports.extensive_figures(folder)
     click.echo(
         f"{reports.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
     )

@@ -1,72 +1,175 @@
 """What a run is expected to cost, on one core of about 45 GFLOP/s."""
 
 from statistics import NormalDist
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from qsweep.model.losses import Array
+from qsweep.model.sensing import CENTRED, GOE, RANK_ONE
 from qsweep.model.settings import Ensemble
-from qsweep.theory.thresholds import expected_samples
+from qsweep.theory.thresholds import grid_centre
 
 if TYPE_CHECKING:
     from qsweep.engines.settings import Training
 
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
+_LEAPS = 45  # implicit steps in a run
+_FLOPS = 45e9
+# Explicit steps are tried where an implicit one costs this many of their stages, and flops.
+_LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
+_MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
 
 
-def _descent_steps(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    """The mean number of steps until exact descent stops.
+class Size(NamedTuple):
+    """What the cost of a step depends on, besides n."""
+
+    d: int
+    sensing: str
+    inputs: str
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> Self:
+        return cls(ensemble.d, ensemble.sensing, ensemble.inputs)
+
+    @property
+    def sharpness(self) -> float:
+        """About that of a teacher of the usual scale."""
+        return 4.0 * self.d if self.sensing == RANK_ONE else 60.0
+
+    def unknowns(self, n: Array) -> Array:
+        """The size of the system that an implicit step solves."""
+        blind = self.inputs == "rademacher" or (self.inputs, self.sensing) == ("sphere", CENTRED)
+        return n if blind else np.minimum(n, self.d * (self.d + 1) / 2)
+
+    def leap_flops(self, n: Array) -> Array:
+        d, k = self.d, self.unknowns(n)
+        forming = 2 * k * k * d + 24 * n * d * d
+        if self.sensing == GOE:
+            forming = k * k * d * d / 2 + 6 * n * d**3
+        return k**3 / 3 + 24 * k * k + 72 * d**3 + np.where(k == n, forming, 0)
+
+    def stage_flops(self, n: Array) -> Array:
+        """Single precision counts half. With goe, the time goes into reading the samples."""
+        return (10 if self.sensing == GOE else 1) * n * self.d**2 + 8 * self.d**3 + 5e6
+
+    def stages(self, time: Array | float) -> Array:
+        """Of explicit steps up to this time."""
+        return 400 + 9 * np.sqrt(time * self.sharpness)
+
+    def copies_bytes(self, n: Array | int, copies: float) -> Array:
+        """Of the inputs, with room for the matrices of a method."""
+        columns = self.d * (self.d + 1) / 2 if self.sensing == GOE else self.d
+        return np.asarray(8 * (copies * n * columns + 60 * self.d**2))
+
+    def kernel_bytes(self, n: Array | int) -> Array:
+        return self.copies_bytes(n, 2 if self.sensing == GOE else 9)
+
+    def matrix_bytes(self, n: Array) -> Array:
+        k = self.unknowns(n / 1.15)
+        return 8 * np.where(k >= n / 1.15, n * n, 5 * k * k + 3072 * k)
+
+    def leap_price(self, n: Array, horizon: float) -> Array:
+        """An implicit step's cost in explicit stages. 0 and ∞ stand for always and never."""
+        flops = self.leap_flops(n)
+        price = flops / self.stage_flops(n)
+        too_large = self.matrix_bytes(n) > np.maximum(_MOST_BYTES, self.kernel_bytes(n))
+        never = too_large | (self.stages(horizon) < 5 * price)
+        cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
+        return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
+
+
+def _rate(ensemble: Ensemble, training: "Training") -> float:
+    rate = training.learning_rate
+    if not isinstance(rate, str):
+        return rate
+    if ensemble.sensing != RANK_ONE:  # about what `auto` chooses
+        return 1 / (40 + 8 * ensemble.d / ensemble.rank)
+    return 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
+
+
+def _horizon(ensemble: Ensemble, training: "Training") -> float:
+    rate = _rate(ensemble, training)
+    return training.steps(ensemble.d, rate) * rate
+
+
+def _final_times(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+    """When runs stop, for a row of typical seeds at each n.
 
     Each seed has its own threshold n₀, spread about the expected one, and stops at a time
     that goes as (n/n₀ − 1)⁻² on either side of it.
     """
-    budget = float(training.budget(ensemble.d))
+    horizon = _horizon(ensemble, training)
+    if training.weight_decay:
+        return np.full((len(n), 1), min(horizon, 2000 / training.weight_decay))
     if training.threshold == 0:
-        return np.full(len(n), budget)
-    centre, fill = expected_samples(ensemble.d, ensemble.m_star), ensemble.rank / ensemble.d
+        return np.full((len(n), 1), horizon)
+    centre, fill = grid_centre(ensemble), ensemble.rank / ensemble.d
     spread = 0.65 * np.sqrt(centre * (1 - fill)) + 0.5
     excess = n[:, None] / np.maximum(centre + spread * _QUANTILES, 1) - 1
     tail = 3000 * min(1e-5 / training.threshold, 1e30) ** 0.5
     above = np.where(fill < 1, tail * ((1 - fill) ** 1.5 + 0.03), 100.0)
-    times = np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6)
-    rate = training.learning_rate
-    if isinstance(rate, str):  # about what `auto` chooses
-        rate = 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
-    return np.minimum(times / rate, budget).mean(axis=1)
+    return np.minimum(np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6), horizon)
 
 
 def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
-    return 3e-8 + 4 * n * ensemble.d * max(min(ensemble.width, ensemble.d), 4) / 40e9
-
-
-def _unknowns(ensemble: Ensemble, n: Array) -> Array:
-    """The size of the system that a leap solves."""
     d = ensemble.d
-    return n if ensemble.inputs == "rademacher" else np.minimum(n, d * (d + 1) / 2)
+    width = 3 * d if ensemble.sensing == GOE else max(min(ensemble.width, d), 4)
+    return 3e-8 + 4 * n * d * width / 40e9
 
 
 def stepping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    return 6e-4 + _step_seconds(ensemble, n) * _descent_steps(ensemble, training, n)
+    steps = _final_times(ensemble, training, n).mean(axis=1) / _rate(ensemble, training)
+    return 6e-4 + _step_seconds(ensemble, n) * steps
 
 
 def flow_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    d, k = ensemble.d, _unknowns(ensemble, n)
-    flops = k**3 / 3 + 24 * k * k + 72 * d**3 + np.where(k == n, 2 * k * k * d + 24 * n * d * d, 0)
-    leaps = 45 * (6e-6 + flops / np.where(k < 200, 32e9, 30e9))
-    return 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0) + leaps
+    size = Size.of(ensemble)
+    k, price = size.unknowns(n), size.leap_price(n, _horizon(ensemble, training))
+    leaps = _LEAPS * (6e-6 + size.leap_flops(n) / np.where(k < 200, 32e9, 30e9))
+    implicit = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0) + leaps
+    if not price.any():
+        return implicit
+    stages = size.stages(_final_times(ensemble, training, n)).mean(axis=1)
+    explicit = stages * size.stage_flops(n) / _FLOPS
+    return np.select(
+        [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
+    )
 
 
 def leaping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    transient = min(1500, training.budget(ensemble.d)) * _step_seconds(ensemble, n)
-    return transient + flow_seconds(ensemble, training, n)
+    steps = min(1500, training.steps(ensemble.d, _rate(ensemble, training)))
+    return steps * _step_seconds(ensemble, n) + flow_seconds(ensemble, training, n)
 
 
-def stepping_bytes(ensemble: Ensemble, n: int) -> float:
-    d = ensemble.d
-    return 8 * (9.0 * n * d + 40 * d * d + 3 * (ensemble.m_star + ensemble.width) * d)
+def minimiser_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+    iterations = 130 / min(max(training.weight_decay, 1e-3) or 1, 0.5) ** 0.5
+    iterations = min(iterations if training.weight_decay else 500, training.steps(ensemble.d, 1))
+    return iterations * (Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7) / _FLOPS
 
 
-def flow_bytes(ensemble: Ensemble, n: int) -> float:
-    k = float(_unknowns(ensemble, np.array([n / 1.15]))[0])
-    return stepping_bytes(ensemble, n) + 8 * (n * n if k >= n / 1.15 else 5 * k * k + 3072 * k)
+def _unit_bytes(ensemble: Ensemble) -> float:
+    return 24.0 * (ensemble.m_star + ensemble.width) * ensemble.d
+
+
+def stepping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+    return _unit_bytes(ensemble) + float(Size.of(ensemble).kernel_bytes(n))
+
+
+def landscape_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+    copies = 1.5 if ensemble.sensing == GOE else 2.7
+    return _unit_bytes(ensemble) + float(Size.of(ensemble).copies_bytes(n, copies))
+
+
+def flow_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+    size, samples = Size.of(ensemble), np.array(n, float)
+    price = size.leap_price(samples, _horizon(ensemble, training))
+    explicit = landscape_bytes(ensemble, training, n) if price else 0.0
+    implicit = stepping_bytes(ensemble, training, n) + float(size.matrix_bytes(samples))
+    return explicit + (implicit if price < np.inf else 0.0)
+
+
+def leaping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+    steps_too = stepping_bytes(ensemble, training, n) + landscape_bytes(ensemble, training, n)
+    price = Size.of(ensemble).leap_price(np.array(n, float), _horizon(ensemble, training))
+    return steps_too if price == np.inf else flow_bytes(ensemble, training, n)

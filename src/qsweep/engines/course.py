@@ -14,8 +14,9 @@ from qsweep.engines.native.jit import entry_point, example_types
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem, observe
 from qsweep.engines.record import SAMPLE_STEPS, Curve, record
+from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
-from qsweep.engines.stopping import RUNNING, Moment, Stop
+from qsweep.engines.stopping import Moment, Stop
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
@@ -51,11 +52,8 @@ def review(c: Course) -> int:
     """Record the losses of the weights as they stand, and say whether they end the run."""
     now = observe(c.problem, c.weights)
     record(c.curve, c.time[0], train=now.train, population=now.population)
-    verdict = stopping.crossed(c.stop, now.population)
-    if verdict != RUNNING:
-        return verdict
     moment = Moment(c.weights, now.descent, train=now.train, population=now.population)
-    return stopping.hopeless(c.stop, moment)
+    return stopping.verdict(c.stop, moment)
 
 
 def _initial_factor(weights: Array) -> Array:
@@ -75,59 +73,69 @@ class Setting:
 
     def __init__(self, instance: Instance, training: Training) -> None:
         self.instance, self.start = instance, _initial_factor(instance.weights)
-        rate, decay = training.learning_rate, training.weight_decay
-        self.rate = stability.automatic_rate(instance, decay) if isinstance(rate, str) else rate
+        self.decay, engine = training.weight_decay, ENGINES[training.engine]
+        rate = training.learning_rate if engine.timed else 1.0
+        self.rate = (
+            stability.automatic_rate(instance, self.decay) if isinstance(rate, str) else rate
+        )
         loss, (m, d) = instance.operator.population_loss, self.start.shape
         scale, initial = loss(instance.teacher), loss(self.start.T @ self.start)
-        problem = Problem.build(instance, m=m, scale=scale or initial, rate=self.rate, decay=decay)
-        stop = Stop.build(
-            problem,
+        steps = training.steps(d, self.rate)
+        self.stop = Stop.build(
+            m,
+            d,
             threshold=training.threshold,
-            blow_up=1e16 * (scale + initial + float(problem.noise @ problem.noise)),
-            max_steps=training.budget(d),
+            blow_up=1e16 * (scale + initial + float(instance.noise @ instance.noise) or 1.0),
+            max_steps=steps,
+            horizon=training.max_time if training.max_time and engine.flows else steps * self.rate,
+            scale=scale or initial or 1.0,
+            weight_decay=self.decay,
         )
-        arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
-        watch = Watch.build(problem, training.threshold)
-        self.course = Course(problem=problem, stop=stop, watch=watch, curve=Curve.empty(), **arrays)
-        self.weights = self.course.weights[:m, :d]  # a view, without the padding
+        self.curve = Curve.empty()
+        self._arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
+        self.weights = self._arrays["weights"][:m, :d]  # a view, without the padding
         self.weights[:] = self.start
+
+    @functools.cached_property
+    def course(self) -> Course:
+        """Built late: it holds copies of the inputs, which methods without kernels can spare."""
+        stop, m = self.stop, len(self.start)
+        problem = Problem.build(
+            self.instance, m=m, scale=stop.scale, rate=self.rate, decay=self.decay
+        )
+        watch = Watch.build(problem, stop.threshold)
+        return Course(problem=problem, stop=stop, watch=watch, curve=self.curve, **self._arrays)
 
     @property
     def time(self) -> float:
-        return float(self.course.time[0])
+        return float(self._arrays["time"][0])
 
     @time.setter
     def time(self, value: float) -> None:
-        self.course.time[0] = value
+        self._arrays["time"][0] = value
 
     @property
     def max_steps(self) -> int:
-        return self.course.stop.max_steps
+        return self.stop.max_steps
 
     @property
     def next_sample(self) -> int:
         """The step at which the curve's next sample is due."""
-        return int(SAMPLE_STEPS[self.course.curve.filled[0]])
+        return int(SAMPLE_STEPS[self.curve.filled[0]])
 
     def review(self) -> str | None:
         """Record a sample. The outcome, if the run has ended for any reason but its budget."""
         return stopping.outcome(review(self.course))
 
     def state(self) -> dict[str, Any]:
-        c = self.course
-        return {
-            "time": c.time,
-            "weights": c.weights,
-            "curve": c.curve.rows,
-            "samples": c.curve.filled,
-        }
+        return self._arrays | {"curve": self.curve.rows, "samples": self.curve.filled}
 
     def sharpness(self, weights: Array) -> float:
-        return stability.sharpness(self.instance, weights, self.course.problem.weight_decay)
+        return stability.sharpness(self.instance, weights, self.decay)
 
     @functools.cached_property
     def teacher_sharpness(self) -> float:
-        return stability.teacher_sharpness(self.instance, self.course.problem.weight_decay)
+        return stability.teacher_sharpness(self.instance, self.decay)
 
 
 class Method(ABC):
@@ -139,6 +147,12 @@ class Method(ABC):
     @abstractmethod
     def advance(self) -> str | None:
         """Work for a fraction of a second, or one step if that is longer. At last, the outcome."""
+
+    def conclude(self) -> Array:
+        """End the curve with the losses of the final weights, and return G there."""
+        self.setting.review()
+        d = self.setting.instance.d
+        return self.setting.course.problem.descent[:d, :d]
 
     def state(self) -> dict[str, Any]:
         """The method's own arrays on which the run's future depends: not copies, but the arrays."""

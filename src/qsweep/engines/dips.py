@@ -7,7 +7,7 @@ closed form. A method that finds the chord too close looks at points in between.
 from typing import NamedTuple
 
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper
+from qsweep.engines.native.jit import helper, shared
 from qsweep.engines.native.memory import allocate
 from qsweep.engines.problem import Problem
 from qsweep.engines.sensing import interface as sensing
@@ -27,6 +27,14 @@ class Watch(NamedTuple):
         return cls(threshold, **allocate(anchor=p.teacher.shape, chord=p.teacher.shape))
 
 
+@shared
+def too_close(first: float, last: float, length: float, share: float, threshold: float) -> bool:
+    """From E at a chord's two ends, and of their difference."""
+    along = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
+    least = first + along * (last - first - length) + along * along * length
+    return max(least, 0.0) ** 0.5 - BEND * share * length**0.5 < threshold**0.5
+
+
 @helper
 def anchor(watch: Watch, p: Problem) -> None:
     """Watch from the point whose E was last taken."""
@@ -43,6 +51,4 @@ def may_dip(watch: Watch, p: Problem, share: float) -> bool:
     first = sensing.population_loss(p.sensing, watch.anchor)
     last = sensing.population_loss(p.sensing, p.difference)
     length = sensing.population_loss(p.sensing, watch.chord)
-    along = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
-    least = first + along * (last - first - length) + along * along * length
-    return max(least, 0.0) ** 0.5 - BEND * share * length**0.5 < watch.threshold**0.5
+    return too_close(first, last, length=length, share=share, threshold=watch.threshold)

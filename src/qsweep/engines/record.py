@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.jit import inline, shared
 from qsweep.engines.settings import CURVE_VALUES, MAX_STEPS
 from qsweep.model.losses import Array
 
@@ -28,7 +28,7 @@ def next_sample(curve: Curve) -> float:
     return SAMPLE_STEPS[curve.filled[0]]
 
 
-@helper
+@shared
 def record(curve: Curve, time: float, train: float, population: float) -> None:
     """Add a sample, in place of the last one if that is no earlier."""
     if curve.filled[0] and curve.rows[curve.filled[0] - 1, 0] >= time:

@@ -24,7 +24,10 @@ class Engine(NamedTuple):
     summary: str
     budget: Callable[[int], int] = paper_budget  # `max_steps` at a given d, if that is left out
     seconds: Callable[[Ensemble, "Training", Array], Array] = costs.stepping_seconds  # at each n
-    memory: Callable[[Ensemble, int], float] = costs.stepping_bytes  # at a given n
+    memory: Callable[[Ensemble, "Training", int], float] = costs.stepping_bytes  # at a given n
+    kernels: tuple[str, ...] = ()  # other engines whose compiled code it runs, in place of its own
+    timed: bool = True  # if not, it has no learning rate, and its clock counts iterations
+    flows: bool = False  # it can stop at any time, and not only after whole steps
 
 
 ENGINES = {
@@ -33,7 +36,8 @@ ENGINES = {
         summary="descent, leaping where that gives the same answer",
         budget=lambda d: 10**15,
         seconds=costs.leaping_seconds,
-        memory=costs.flow_bytes,
+        memory=costs.leaping_bytes,
+        kernels=("gd-exact", "flow"),
     ),
     "gd-exact": Engine(method="qsweep.engines.methods.exact:ExactDescent", summary="every step"),
     "flow": Engine(
@@ -42,5 +46,14 @@ ENGINES = {
         budget=lambda d: 10**15,
         seconds=costs.flow_seconds,
         memory=costs.flow_bytes,
+        flows=True,
+    ),
+    "erm": Engine(
+        method="qsweep.engines.methods.minimiser:Minimiser",
+        summary="the minimiser of E_n + λ·tr A at the student's width",
+        budget=lambda d: 100_000,
+        seconds=costs.minimiser_seconds,
+        memory=costs.landscape_bytes,
+        timed=False,
     ),
 }

@@ -1,8 +1,9 @@
 """The settings of training, and the ways a run can end."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.engines.registry import ENGINES, paper_budget
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
@@ -65,14 +66,32 @@ class Training(Section):
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
         description="Descent steps, leapt or taken, up to 1e18; `paper` is 2·log₂(d)·10⁷. "
-        "If left out, 1e15, or `paper` for `gd-exact`",
+        "If left out, 1e15; `paper` for `gd-exact`, and 100,000 iterations for `erm`",
     )
     weight_decay: Real = Field(
         default=0.0, ge=0, le=1e12, description="λ: descent minimises E_n + λ·tr A"
     )
+    max_time: Annotated[Real, Field(gt=0, le=1e30)] | None = Field(
+        default=None, description="A budget in time, in place of `max_steps`"
+    )
 
-    def budget(self, d: int) -> int:
-        """`max_steps` as a number."""
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.max_time is not None and self.max_steps is not None:
+            raise ValueError("give max_steps or max_time, not both")
+        if self.max_time is not None and not ENGINES[self.engine].timed:
+            raise ValueError(f"{self.engine} has no time; limit its iterations with max_steps")
+        return self
+
+    def budget(self, d: int) -> int | None:
+        """`max_steps` as a number, unless the budget is in time."""
+        if self.max_time is not None:
+            return None
         if isinstance(self.max_steps, int):
             return self.max_steps
         return paper_budget(d) if self.max_steps == "paper" else ENGINES[self.engine].budget(d)
+
+    def steps(self, d: int, rate: float) -> int:
+        """The budget in steps of this size: the fewest that reach `max_time`, if that is given."""
+        reaching = min((self.max_time or 0.0) / rate * (1 - 1e-12), MAX_STEPS)
+        return self.budget(d) or max(math.ceil(reaching), 1)

@@ -1,6 +1,7 @@
 """The sharpness Λ of the loss, which decides the learning rates that descent can bear."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,29 +13,50 @@ from qsweep.model.losses import Array
 _MARGIN = 0.8
 
 
-def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
-    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2."""
+def _top_eigenvalue(product: Callable[[Array], Array], shape: tuple[int, ...]) -> float:
+    """Of a symmetric linear map on arrays of this shape."""
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import, and rarely needed
 
+    def flat(vector: Array) -> Array:
+        return product(vector.reshape(shape)).ravel()
+
+    size = math.prod(shape)
+    if size <= 32:
+        return float(np.linalg.eigvalsh([flat(unit) for unit in np.eye(size)])[-1])
+    start = np.random.default_rng(0).standard_normal(size)
+    # ARPACK's tolerance is relative to the eigenvalue, so that must be kept away from 0.
+    shift = float(np.linalg.norm(flat(start)) / np.linalg.norm(start))
+    if not shift:  # no data to speak of
+        return 0.0
+    operator = LinearOperator((size, size), lambda v: flat(v) + shift * v.ravel(), dtype=float)
+    top = eigsh(operator, 1, which="LA", v0=start, tol=1e-5, return_eigenvectors=False)[0]
+    return float(top) - shift
+
+
+def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
+    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2."""
     sensing = instance.operator
     descent = sensing.adjoint(instance.labels - sensing.measure(weights.T @ weights))
 
-    def hessian(vector: Array) -> Array:
-        direction = vector.reshape(weights.shape)
+    def hessian(direction: Array) -> Array:
         pull = 2 * weights @ sensing.adjoint(sensing.measure(weights.T @ direction))
-        return (pull - direction @ descent + weight_decay * direction).ravel()
+        return pull - direction @ descent + weight_decay * direction
 
-    size = weights.size
-    if size <= 32:
-        return float(np.linalg.eigvalsh([hessian(unit) for unit in np.eye(size)])[-1])
-    start = np.random.default_rng(0).standard_normal(size)
-    # ARPACK's tolerance is relative to the eigenvalue, so that must be kept away from 0.
-    shift = float(np.linalg.norm(hessian(start)) / np.linalg.norm(start))
-    if not shift:  # no data to speak of
-        return 0.0
-    operator = LinearOperator((size, size), lambda v: hessian(v) + shift * v.ravel(), dtype=float)
-    top = eigsh(operator, 1, which="LA", v0=start, tol=1e-7, return_eigenvectors=False)[0]
-    return float(top) - shift
+    return _top_eigenvalue(hessian, weights.shape)
+
+
+def gain(instance: Instance) -> float:
+    """The top eigenvalue of E_n's Hessian in A."""
+    sensing = instance.operator
+    return _top_eigenvalue(lambda a: sensing.adjoint(sensing.measure(a)), instance.teacher.shape)
+
+
+def sharpness_bound(instance: Instance, weights: Array, gain: float) -> float:
+    """2·gain·‖A‖ − G's lowest eigenvalue: quick, and without weight decay."""
+    sensing, student = instance.operator, weights.T @ weights
+    descent = sensing.adjoint(sensing.measure(instance.teacher - student) + instance.noise)
+    spectra = np.linalg.eigvalsh([student, -descent])
+    return float(2 * gain * spectra[0, -1] + spectra[1, -1])
 
 
 def teacher_sharpness(instance: Instance, weight_decay: float) -> float:

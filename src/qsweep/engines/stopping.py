@@ -1,12 +1,12 @@
 """When a run ends, and how."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul, norm_squared
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.problem import Problem, velocity
+from qsweep.engines.problem import velocity
 from qsweep.engines.settings import OUTCOMES
 from qsweep.model.losses import Array
 
@@ -27,6 +27,8 @@ class Stop(NamedTuple):
     threshold: float
     blow_up: float  # a population loss beyond return
     max_steps: int
+    horizon: float  # the budget in time
+    rest: float
     scale: float
     weight_decay: float
     full_width: bool
@@ -41,17 +43,14 @@ class Stop(NamedTuple):
     pivots: Array
 
     @classmethod
-    def build(cls, p: Problem, *, threshold: float, blow_up: float, max_steps: int) -> "Stop":
-        side = padded(p.d)
-        narrow, square = (padded(p.m), side), (side, side)
+    def build(cls, m: int, d: int, **limits: Any) -> "Stop":
+        side = padded(d)
+        narrow, square = (padded(m), side), (side, side)
         return cls(
-            threshold=threshold,
-            blow_up=blow_up,
-            max_steps=max_steps,
-            scale=p.scale,
-            weight_decay=p.weight_decay,
-            full_width=p.m == p.d,
-            m=p.m,
+            **limits,
+            rest=REST,
+            full_width=m == d,
+            m=m,
             **allocate(
                 velocity=narrow,
                 basis=narrow,
@@ -117,7 +116,15 @@ def hopeless(stop: Stop, now: Moment) -> int:
     force = (2 * train) ** 0.5 + stop.weight_decay
     size = max(norm_squared(weights), stop.scale**0.5)
     velocity(weights, descent, stop.weight_decay, out=stop.velocity)
-    if norm_squared(stop.velocity) > (REST * force) ** 2 * size:
+    if norm_squared(stop.velocity) > (stop.rest * force) ** 2 * size:
         return RUNNING
     # Near a saddle the velocity is tiny too, but some faint direction is still growing.
-    return STALLED if grows_slower(stop, weights, descent, rate=1e3 * REST * force) else RUNNING
+    settled = grows_slower(stop, weights, descent, rate=1e3 * stop.rest * force)
+    return STALLED if settled else RUNNING
+
+
+@helper
+def verdict(stop: Stop, now: Moment) -> int:
+    """How the run ends here, for any reason but its budget, or RUNNING."""
+    event = crossed(stop, now.population)
+    return hopeless(stop, now) if event == RUNNING else event

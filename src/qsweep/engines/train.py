@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from qsweep.engines.run import Run
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Run, Trainer
+from qsweep.engines.starts import trainer_for
 from qsweep.errors import LearningRateWarning, QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
@@ -20,7 +21,7 @@ def _train_all(instances: Iterable[Instance], settings: dict[str, Any]) -> list[
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
         with blas_threads(None if is_big(instance.n, instance.d) else 1):
-            trainer = Trainer(instance, training)
+            trainer = trainer_for(instance, training)
             while (run := trainer.advance()) is None:
                 pass
         runs.append(run)
@@ -39,7 +40,7 @@ def train(instance: Instance, engine: str = "gd", **training: Any) -> Run:
     """Train a student on one instance.
 
     Takes the config's `training` keys, with the same defaults: `engine`, `learning_rate`,
-    `threshold`, `max_steps` and `weight_decay`.
+    `threshold`, `max_steps`, `max_time` and `weight_decay`.
     """
     return _train_all([instance], {"engine": engine, **training})[0]
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,32 +9,11 @@ import numpy as np
 from qsweep.engines import stability
 from qsweep.engines.course import Method, Setting
 from qsweep.engines.registry import ENGINES
+from qsweep.engines.run import Run, closeness, is_optimal
 from qsweep.engines.settings import UNSTABLE, Training
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
+from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins import load
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """How a run ended."""
-
-    outcome: str
-    time: float | None  # the convergence time T; None unless recovered
-    final_time: float
-    train_loss: float
-    population_loss: float
-    stable_learning_rate: float | None  # advice, if oscillating or diverged
-    student: Array = field(repr=False)  # the final A
-    curve: Array = field(repr=False)  # log-spaced rows of (time, train_loss, population_loss)
-    learning_rate: float = field(default=0.003, repr=False)  # what `auto` chose, if it was that
-
-    @property
-    def spectrum(self) -> Array:
-        """The final student's eigenvalues, largest first."""
-        if not np.isfinite(self.student).all():
-            return np.full(len(self.student), np.nan)
-        return np.linalg.eigvalsh(self.student)[::-1].astype(float)
 
 
 class Trainer:
@@ -69,13 +47,13 @@ class Trainer:
         sharpest = max(setting.teacher_sharpness, *map(setting.sharpness, points))
         rate, instance = stability.stable_rate(sharpest, setting.rate), setting.instance
         if len(setting.start) < instance.d or instance.noise.any():  # it may end far from these
-            return min(rate, stability.automatic_rate(instance, setting.course.stop.weight_decay))
+            return min(rate, stability.automatic_rate(instance, setting.decay))
         return rate
 
     def _result(self, outcome: str) -> Run:
         setting = self._setting
-        setting.review()  # the curve ends with the losses of the final weights
-        rows, filled = setting.course.curve
+        descent = self._method.conclude()
+        rows, filled = setting.curve
         curve = rows[: filled[0]].copy()
         with np.errstate(all="ignore"):  # diverged weights may overflow
             student = setting.weights.T @ setting.weights
@@ -89,13 +67,23 @@ class Trainer:
             student=student,
             curve=curve,
             learning_rate=setting.rate,
+            **closeness(student, setting.instance.teacher),
+            optimal=outcome != "diverged"
+            and is_optimal(
+                setting.instance,
+                student,
+                descent=descent,
+                train=curve[-1, 1],
+                decay=setting.decay,
+                stopped=outcome == "recovered",
+            ),
         )
 
 
 @functools.cache
-def load_kernels(engine: str) -> None:
+def load_kernels(engine: str, sensing: str = RANK_ONE) -> None:
     """Compile an engine's kernels, or load them from the cache, by a run that uses them all."""
     training = Training(engine=engine, learning_rate=1e-4, max_steps=1000)
-    trainer = Trainer(Instance([[1.0]], [[2.0]]), training)
+    trainer = Trainer(Instance.draw(d=2, m_star=1, n=3, sensing=sensing), training)
     while trainer.advance() is None:
         pass

@@ -8,7 +8,13 @@ import pandas as pd
 
 from qsweep.figures import style
 from qsweep.model.losses import Array
-from qsweep.theory.thresholds import paper_samples, predicted_samples, statistical_dimension
+from qsweep.model.sensing import RANK_ONE
+from qsweep.theory.thresholds import (
+    paper_samples,
+    predicted_samples,
+    statistical_dimension,
+    unpinned_samples,
+)
 
 
 class Theory(NamedTuple):
@@ -26,6 +32,11 @@ STATISTICAL = Theory(
     _LINE | {"label": "statistical dimension", "ls": ":"},
 )
 THEORY = [PAPER, CONJECTURE, STATISTICAL]
+UNPINNED = Theory(
+    "alpha_predicted",
+    unpinned_samples,
+    _LINE | {"label": "threshold for centred or GOE sensing", "ls": "-."},
+)
 
 # Markers are small or open, so that they hide no interval.
 FITTED = {
@@ -43,6 +54,14 @@ UNSTABLE = {
     **{"color": style.VERMILION, "marker": "^", "ms": 9, "mfc": "none", "mew": 0.8, "ls": "none"},
     "zorder": 6,
 }
+
+
+def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:
+    """Those that apply to some of the groups, each with a table that has no other's values."""
+    pinned = groups["sensing"] == RANK_ONE
+    own = [(theory, pinned) for theory in THEORY] + [(UNPINNED, ~pinned)]
+    tables = [(t, groups.assign(**{t.column: groups[t.column].where(rows)})) for t, rows in own]
+    return [(theory, table) for theory, table in tables if table[theory.column].notna().any()]
 
 
 def errors(rows: pd.DataFrame, value: str, interval: str) -> Array:

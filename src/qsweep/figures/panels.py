@@ -48,9 +48,13 @@ def name(variable: str) -> str:
     return {"d": "$d$", "m_star": "$m^*$", "m": "$m$"}.get(variable, style.literal(variable))
 
 
+def wrapped(parts: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(parts), 46, break_on_hyphens=False)
+
+
 def title(settings: Iterable[tuple[str, object]]) -> str:
     parts = (f"{name(column)}\xa0=\xa0{style.literal(value)}" for column, value in settings)
-    return textwrap.fill(", ".join(parts), 46)
+    return wrapped(parts)
 
 
 def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -> list[Panel]:

@@ -81,7 +81,7 @@ def _name_phases(axes: Any, panel: Panel, x: Array, columns: list[Column]) -> No
         words = "$A(0) = A^*$:" + (" " if narrow else "\n") + "no training"
         place = (at[0] + at[-1]) / 2, (low.max() + min(high.min(), top)) / 2
         axes.text(*place, words, rotation=90 * narrow, **_WORDS)
-    elif own["alpha_half"].notna().all() and own["alpha_paper"].notna().all():
+    elif own["alpha_half"].notna().all() and own["alpha_predicted"].notna().all():
         write("no recovery", at[0] + 0.4 * np.ptp(at), at[-1], low, (low + 3 * boundary) / 4)
         split = np.clip(own["d"].iloc[0], at[0], at[-1]) if panel.variable == "m_star" else at[-1]
         if panel.variable == "m_star" or not full_rank.any():
@@ -113,8 +113,8 @@ def _thresholds(axes: Any, panel: Panel, x: Array, less_conjecture: bool = False
     if less_conjecture:
         groups[_ESTIMATES] = groups[_ESTIMATES].sub(groups["alpha_predicted"], axis=0)
         groups["warning"] = None
-    for theory in marks.THEORY if groups["alpha_paper"].notna().any() else []:
-        at, values = _curve(theory, panel, x)
+    for theory, own in marks.theories(panel.groups):
+        at, values = _curve(theory, panel._replace(groups=own), x)
         zero = _curve(marks.CONJECTURE, panel, x)[1] if less_conjecture else 0
         handles += axes.plot(at, values - zero, **theory.look)
     if panel.variable in _CONTINUOUS:
@@ -153,7 +153,7 @@ def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     if len(own):
         look = {"color": style.BLUE, "marker": "o", "label": "measured", "clip_on": False}
         handles += axes.plot(own["alpha"], own["recovered"], **look)
-    for theory in marks.THEORY if pd.notna(group["alpha_paper"]) else []:
+    for theory, _ in marks.theories(rows):
         handles.append(axes.axvline(group[theory.column], **theory.look))
     for y, value, interval, look in [
         (0.5, "alpha_c", "ci", marks.FITTED),
@@ -180,7 +180,7 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     handles = [key for columns in stretches for key in share_map.fill(axes, columns, width)]
     handles += _thresholds(axes, panel, x)
     unfitted = groups["alpha_c"].isna() & (groups["status"] != ZERO_TIME)
-    if (groups["alpha_paper"].isna() | unfitted).any():
+    if (groups["alpha_predicted"].isna() | unfitted).any():
         handles += mark(axes, x, groups, "alpha_half", look=marks.HALF | {"zorder": 6})
 
     # Far above every boundary the map is one colour, so it is cut off there.
@@ -193,11 +193,7 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     if panel.variable in _CONTINUOUS:
         for columns in stretches:
             _name_phases(axes, panel, x, columns)
-        if (
-            stretches
-            and groups["alpha_predicted"].notna().all()
-            and groups["alpha_c"].notna().any()
-        ):
+        if stretches and groups["alpha_paper"].notna().all() and groups["alpha_c"].notna().any():
             _close_up(axes, panel, x)
     return handles
 

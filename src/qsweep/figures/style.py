@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from qsweep.store import files
 
 BLUE, ORANGE, GREEN, VERMILION, PINK = sns.color_palette("colorblind", 5)
+CONTRASTING = (BLUE, VERMILION, GREEN, PINK, ORANGE)
 INK = "0.15"
 ALPHA = r"samples per dimension, $\alpha = n/d$"
 MARKERS = "osD^vPX<>p*h"

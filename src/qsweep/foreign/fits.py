@@ -13,6 +13,7 @@ from qsweep.engines.settings import AUTO
 from qsweep.errors import QsweepError
 from qsweep.foreign.body import tell
 from qsweep.foreign.header import LABEL, OWN
+from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import Subject
 
 MAX_GROUPS = 5000
@@ -46,7 +47,8 @@ def _fit(rows: pd.DataFrame, settings: Fit, subject: Subject | None) -> tuple[An
     record = fit.record() | dict.fromkeys(_UNFITTED)
     obstacle = subject and subject.training and why_no_theory(subject.ensemble, subject.training)
     if "d" in rows and "m_star" in rows and not obstacle:
-        record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]))
+        sensing = subject.ensemble.sensing if subject else RANK_ONE
+        record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]), sensing)
     return record, fit.cells
 
 

@@ -4,26 +4,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+_ROWS = 4096  # at a time, so that no copy of all the inputs is made
 
 
 def quadratic_forms(inputs: Array, matrix: Array) -> Array:
     """xᵀ·matrix·x for each row x."""
+    if len(inputs) > _ROWS:
+        tops = range(0, len(inputs), _ROWS)
+        return np.concatenate([quadratic_forms(inputs[k : k + _ROWS], matrix) for k in tops])
     return np.einsum("ki,ki->k", inputs @ matrix, inputs)
 
 
-def population_weights(distribution: str, d: int) -> tuple[float, float]:
-    """(c, w) such that ½·E(xᵀDx)² = c·(Σ_{i≠j} D_ij² + w·Σ D_ii² + ½(tr D)²).
+def population_weights(distribution: str, d: int, centred: bool = False) -> tuple[float, ...]:
+    """(c, w, t) such that ½·E(xᵀDx)² = c·(Σ_{i≠j} D_ij² + w·Σ D_ii² + t·(tr D)²).
 
     Rademacher inputs have x_i² = 1, so they see the diagonal of D only through its trace.
+    If `centred`, the mean of xᵀDx, which is tr D, is taken off.
     """
     if distribution == "sphere":
-        return d / (d + 2), 1.0
-    return 1.0, 0.0 if distribution == "rademacher" else 1.0
+        return d / (d + 2), 1.0, -1 / d if centred else 0.5
+    return 1.0, 0.0 if distribution == "rademacher" else 1.0, 0.0 if centred else 0.5
 
 
-def population_loss(difference: Array, distribution: str = "gaussian") -> float:
+def population_loss(
+    difference: Array, distribution: str = "gaussian", centred: bool = False
+) -> float:
     """E = ½·E(xᵀDx)² for D = A − A*. Label noise is not part of it."""
-    overall, diagonal = population_weights(distribution, len(difference))
+    overall, diagonal, trace = population_weights(distribution, len(difference), centred)
     entries = difference.diagonal()
-    squares = np.vdot(difference, difference) - (1 - diagonal) * (entries @ entries)
-    return float(overall * (max(squares, 0.0) + entries.sum() ** 2 / 2))
+    if trace < 0:  # the mean of the diagonal is unseen, and may be far larger than the rest
+        entries, trace = entries - entries.mean(), 0.0
+    rest = difference - np.diag(difference.diagonal())
+    squares = np.vdot(rest, rest) + diagonal * (entries @ entries)
+    return float(overall * (squares + trace * entries.sum() ** 2))

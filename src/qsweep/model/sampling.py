@@ -7,13 +7,15 @@ n-sample set is the first n rows of its stream. So a run depends on no grid, eng
 import numpy as np
 
 from qsweep.model.losses import Array
+from qsweep.model.sensing import GOE
 from qsweep.model.settings import Ensemble
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE = range(4)
 
 
-def _normal(ensemble: Ensemble, seed: int, stream: int, *shape: int) -> Array:
-    sequence = np.random.SeedSequence(seed, spawn_key=(ensemble.d, ensemble.m_star, stream))
+def _normal(ensemble: Ensemble, seed: int, stream: int, *shape: int, start: int = 0) -> Array:
+    key = (ensemble.d, ensemble.m_star, stream, *([start] if start else []))
+    sequence = np.random.SeedSequence(seed, spawn_key=key)
     return np.random.Generator(np.random.PCG64(sequence)).standard_normal(shape)
 
 
@@ -40,6 +42,12 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
 
 
 def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
+    """As the ensemble's operator takes them."""
+    if ensemble.sensing == GOE:
+        diagonal = np.equal(*np.tril_indices(ensemble.d))
+        triangles = _normal(ensemble, seed, _INPUTS, n, len(diagonal))
+        triangles[:, diagonal] *= np.sqrt(2)
+        return triangles
     inputs = _normal(ensemble, seed, _INPUTS, n, ensemble.d)
     if ensemble.inputs == "rademacher":
         return np.copysign(1.0, inputs)
@@ -54,9 +62,9 @@ def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:
     return ensemble.label_noise * _normal(ensemble, seed, _NOISE, n)
 
 
-def draw_weights(ensemble: Ensemble, seed: int) -> Array:
+def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
     """The student's m hidden units, as rows: A(0) = (1/m) Σ wwᵀ."""
     m, d = ensemble.width, ensemble.d
     if ensemble.init == "identity":
         return np.sqrt(ensemble.init_scale * m) * np.eye(m, d)
-    return np.sqrt(ensemble.init_scale) * _normal(ensemble, seed, _WEIGHTS, m, d)
+    return np.sqrt(ensemble.init_scale) * _normal(ensemble, seed, _WEIGHTS, m, d, start=start)

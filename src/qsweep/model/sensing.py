@@ -3,22 +3,24 @@
 Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
 """
 
-import reprlib
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
 
-from qsweep.errors import QsweepError
+from qsweep.fields import to_choice
 from qsweep.model import losses
 from qsweep.model.losses import Array
-from qsweep.plugins import load
 
-RANK_ONE = "rank-one"
+RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
 # Each operator's class, as module:name.
 OPERATORS = {
     RANK_ONE: "qsweep.model.sensing:RankOne",
+    CENTRED: "qsweep.model.sensing:Centred",
+    GOE: "qsweep.model.sensing:Goe",
 }
+_SPELLINGS = {"centered": CENTRED}
 
 
 class Sensing(ABC):
@@ -26,6 +28,8 @@ class Sensing(ABC):
 
     # Its compiled twin, as module:name; see `engines.sensing.interface`.
     compiled: ClassVar[str]
+    # Its twin for methods that form no n × n matrix; see `engines.sensing.products`.
+    products: ClassVar[str] = "qsweep.engines.sensing.products:Products"
 
     def __init__(self, inputs: Array, distribution: str) -> None:
         self.inputs, self.distribution = inputs, distribution
@@ -55,6 +59,7 @@ class RankOne(Sensing):
     """M = xxᵀ."""
 
     compiled = "qsweep.engines.sensing.rank_one:RankOne"
+    products = "qsweep.engines.sensing.products:RankOneProducts"
 
     def measure(self, matrix: Array) -> Array:
         return losses.quadratic_forms(self.inputs, matrix)
@@ -65,7 +70,7 @@ class RankOne(Sensing):
     def population_loss(self, difference: Array) -> float:
         return losses.population_loss(difference, self.distribution)
 
-    def curvature(self, measured: Array) -> Array:
+    def curvature(self, measured: Array) -> Array | None:
         """By Cauchy–Schwarz, which is tight for a student of rank one."""
         return self.adjoint(2 * measured)
 
@@ -74,8 +79,64 @@ class RankOne(Sensing):
         return self.inputs[samples][:, rows] * self.inputs[samples][:, columns]
 
 
-def operator(name: object) -> type[Sensing]:
-    if not isinstance(name, str) or name not in OPERATORS:
-        choices = ", ".join(OPERATORS)
-        raise QsweepError(f"sensing must be one of {choices} (got {reprlib.repr(name)})")
-    return load(OPERATORS[name])
+class Centred(RankOne):
+    """M = xxᵀ − I."""
+
+    def measure(self, matrix: Array) -> Array:
+        return super().measure(matrix) - matrix.trace()
+
+    def adjoint(self, values: Array) -> Array:
+        return super().adjoint(values) - values.mean() * np.eye(self.inputs.shape[1])
+
+    def population_loss(self, difference: Array) -> float:
+        return losses.population_loss(difference, self.distribution, centred=True)
+
+    def curvature(self, measured: Array) -> None:
+        return None
+
+    def entries(self, samples: slice) -> Array:
+        return super().entries(samples) - np.equal(*np.tril_indices(self.inputs.shape[1]))
+
+
+class Goe(Sensing):
+    """M is any symmetric matrix. Each row of the inputs is its lower triangle.
+
+    Fresh ones are Gaussian, with variance 1 off the diagonal and 2 on it.
+    """
+
+    compiled = "qsweep.engines.sensing.goe:Goe"
+    products = "qsweep.engines.sensing.products:GoeProducts"
+
+    def measure(self, matrix: Array) -> Array:
+        return self.inputs @ fold(matrix)
+
+    def adjoint(self, values: Array) -> Array:
+        return unfold(values @ self.inputs / len(values))
+
+    def population_loss(self, difference: Array) -> float:
+        return float(np.vdot(difference, difference))
+
+    def entries(self, samples: slice) -> Array:
+        return self.inputs[samples]
+
+
+def fold(matrix: Array) -> Array:
+    """The vector whose product with the lower triangle of a symmetric M is tr(M·matrix)."""
+    return (matrix + matrix.T - np.diag(matrix.diagonal()))[np.tri(len(matrix), dtype=bool)]
+
+
+def unfold(triangles: Array) -> Array:
+    """The symmetric matrices whose lower triangles run along the last axis."""
+    d = math.isqrt(2 * triangles.shape[-1])
+    rows, columns = np.tril_indices(d)
+    places = np.zeros((d, d), int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return triangles[..., places]
+
+
+def to_sensing(value: object) -> str:
+    """An operator's name, however it is spelt."""
+    name = to_choice(value)
+    if not isinstance(name, str) or (name := _SPELLINGS.get(name, name)) not in OPERATORS:
+        raise ValueError(f"must be one of {', '.join(OPERATORS)}")
+    return name

@@ -9,7 +9,16 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.errors import QsweepError
-from qsweep.fields import Choice, Real, Section, Whole, to_decimal, to_list, to_real, to_whole
+from qsweep.fields import (
+    Choice,
+    Real,
+    Section,
+    Whole,
+    to_decimal,
+    to_list,
+    to_real,
+)
+from qsweep.model.sensing import GOE, RANK_ONE, to_sensing
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
@@ -28,17 +37,13 @@ def floor_times(factor: Decimal, size: int) -> int:
     return math.floor(Fraction(factor) * size)
 
 
-def _to_units(value: object, d: object, key: str) -> object:
+def _to_units(value: object, d: int, key: str) -> object:
     """A width written as a share of d, like 0.5d, as a whole number. Others are left alone."""
     match = isinstance(value, str) and re.fullmatch(r"([^a-df-z]*?)[ *]*d", value.strip().lower())
     if not match:
         return value
     try:
-        size = to_whole(d)
-    except ValueError:
-        return value
-    try:
-        units = floor_times(to_decimal(match[1] or 1), size)
+        units = floor_times(to_decimal(match[1] or 1), d)
     except ValueError:
         raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
     if units < 1:
@@ -92,19 +97,59 @@ class Model(Section):
         description="`identity`: A(0) = I, or a rank-m projector if m < d. `gaussian`: w ~ N(0, I)",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
+    sensing: Annotated[str, BeforeValidator(to_sensing)] = Field(
+        default=RANK_ONE,
+        description="What a sample measures. `rank-one`: xᵀAx. `centred`: xᵀAx − tr A. "
+        "`goe`: tr ZA, for a symmetric Gaussian Z",
+    )
+    starts: Whole = Field(
+        default=1,
+        ge=1,
+        le=10_000,
+        description="Above 1, train this many Gaussian starts on the same data, and report their "
+        "mean student",
+    )
+    delta: Annotated[Real, Field(ge=0, le=1e12)] | None = Field(
+        default=None, description="Δ, in place of `label_noise`, which is then √(d·Δ)"
+    )
 
     @model_validator(mode="after")
-    def _one_spectrum(self) -> Self:
+    def _coherent(self) -> Self:
         if self.spectrum is not None and self.spectrum_exponent is not None:
             raise ValueError("give spectrum or spectrum_exponent, not both")
+        if self.sensing == GOE and self.inputs != "gaussian":
+            raise ValueError(f"goe sensing has Gaussian matrices, and no {self.inputs} inputs")
+        if self.starts > 1 and self.init != "gaussian":
+            raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
 
     def why_no_certificate(self) -> str | None:
+        if self.sensing != RANK_ONE:
+            return f"certificates are for {RANK_ONE} sensing, not {self.sensing}"
+        return self.why_no_unique_fit()
+
+    def why_no_unique_fit(self) -> str | None:
+        """Why no amount of data makes the teacher the only fit, if that is so."""
         if self.label_noise:
             return "with label noise the teacher does not fit the data"
         if self.inputs == "rademacher":
             return "Rademacher inputs see the diagonal of A only through its trace"
+        if self.inputs == "sphere" and self.sensing != RANK_ONE:
+            return "centred inputs on the sphere do not see the trace of A"
         return None
+
+
+# Those that a resolved ensemble has: `delta` has become `label_noise`.
+MODEL_NAMES = [name for name in Model.model_fields if name != "delta"]
+
+
+class _Terms(Section):
+    """What other settings are worked out from."""
+
+    d: Dimension
+    starts: Whole = 1
+    delta: Annotated[Real, Field(ge=0)] | None = None
+    label_noise: Real = 0.0
 
 
 class Ensemble(Model):
@@ -115,11 +160,28 @@ class Ensemble(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _widths_in_units(cls, values: object) -> object:
+    def _worked_out(cls, values: object) -> object:
+        """Settings that are given in terms of others, in the form that identifies a run."""
         if not isinstance(values, dict):
             return values
+        terms = _Terms.parse({key: values[key] for key in values.keys() & _Terms.model_fields})
         widths = values.keys() & {"m", "m_star"}
-        return values | {key: _to_units(values[key], values.get("d"), key) for key in widths}
+        values = values | {key: _to_units(values[key], terms.d, key) for key in widths}
+        if terms.delta is not None:
+            if terms.label_noise:
+                raise ValueError("give label_noise or delta, not both")
+            values |= {"label_noise": math.sqrt(terms.d * terms.delta), "delta": None}
+        return ({"init": "gaussian"} if terms.starts > 1 else {}) | values
+
+    @property
+    def noise_per_d(self) -> float:
+        """Δ, with the rounding of √(d·Δ) undone."""
+        return float(f"{self.label_noise**2 / self.d:.14g}")
+
+    @property
+    def columns(self) -> int:
+        """How many numbers a sample has."""
+        return self.d * (self.d + 1) // 2 if self.sensing == GOE else self.d
 
     @property
     def rank(self) -> int:

@@ -17,7 +17,7 @@ def _offsets(parts: Sequence[Any]) -> Any:
 
 
 def to_arrow(values: Any, kind: Any) -> Any:
-    """A column of int64, float64, text or lists of float64. Values may be None."""
+    """A column of int64, float64, bool, text or lists of float64. Values may be None."""
     validity = None
     if not isinstance(values, np.ndarray):
         present = [value is not None for value in values]
@@ -32,6 +32,9 @@ def to_arrow(values: Any, kind: Any) -> Any:
         texts = [value.encode(errors="replace") for value in values]
         buffers = [validity, _offsets(texts), pa.py_buffer(b"".join(texts))]
         return pa.Array.from_buffers(kind, len(values), buffers)
+    if pa.types.is_boolean(kind):
+        bits = pa.py_buffer(np.packbits(values, bitorder="little"))
+        return pa.Array.from_buffers(kind, len(values), [validity, bits])
     data = np.ascontiguousarray(values, np.int64 if pa.types.is_integer(kind) else np.float64)
     return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
 

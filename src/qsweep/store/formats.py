@@ -30,7 +30,10 @@ def _add_learning_rate(table: Any, settings: Mapping[str, Any]) -> Any:
 def _name_the_progress(arrays: Arrays) -> Arrays:
     """Format 1 kept the counters of all methods in one record."""
     progress = arrays.pop("progress", None)
-    return arrays if progress is None else arrays | {k: progress[k] for k in progress.dtype.names}
+    if progress is None:
+        return arrays
+    implicit = {"switched": 1, "sharpest": 0.0, "sharpness": 0.0}  # as all its leaps were
+    return arrays | implicit | {name: progress[name] for name in progress.dtype.names}
 
 
 # The first entry leads from format 1 to 2.

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from qsweep.engines.settings import AUTO, Training
-from qsweep.model.settings import Ensemble, Model
+from qsweep.model.settings import MODEL_NAMES, Ensemble
 
-SETTING_NAMES = ["d", "m_star", *Model.model_fields, *Training.model_fields]
+SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
 # Uniqueness depends only on the teacher's range and on what the samples measure, up to scale.
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
-    *["m", "init", "init_scale"],
+    *["m", "init", "init_scale", "starts"],
 }
 
 

@@ -31,6 +31,10 @@ def _setting_type(annotation: Any) -> Any:
 
 _DECLARED = Ensemble.model_fields | Training.model_fields
 SETTINGS = [pa.field(name, _setting_type(_DECLARED[name].annotation)) for name in SETTING_NAMES]
+_FIRST_SETTINGS = {
+    *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise", "m"],
+    *["init", "init_scale", "engine", "learning_rate", "threshold", "max_steps", "weight_decay"],
+}
 _GROUP = pa.field("group", _TEXT)
 _ERROR = pa.field("error", _TEXT)
 _PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
@@ -40,6 +44,8 @@ _RESULT = [
     *_fields(_REAL, "stable_learning_rate cpu_seconds"),
     pa.field("final_spectrum", pa.list_(_REAL)),
 ]
+_QUALITY = [*_fields(_REAL, "mse overlap"), pa.field("optimal", pa.bool_())]
+_UNITS = _fields(_REAL, "n_over_d2 delta")
 _BOUNDS = [*_fields(_WHOLE, "n_not_unique n_unique"), pa.field("cpu_seconds", _REAL)]
 
 # What the store holds: results only, since a shelf's settings are in each file's metadata.
@@ -51,6 +57,7 @@ SHARDS = {
             pa.field("learning_rate", _REAL),
             *(pa.field(f"curve_{name}", pa.list_(_REAL)) for name in CURVE_VALUES),
             _ERROR,
+            *_QUALITY,
         ]
     ),
     "certificates": pa.schema([*_fields(_WHOLE, "seed n"), *_BOUNDS, _ERROR]),
@@ -65,6 +72,8 @@ RUNS = pa.schema(
         pa.field("unique", pa.bool_()),
         _GROUP,
         _ERROR,
+        *_UNITS,
+        *_QUALITY,
     ]
 )
 CERTIFICATES = pa.schema([*_fields(_WHOLE, "d m_star seed"), *_BOUNDS, _ERROR])
@@ -77,6 +86,8 @@ CELLS = pa.schema(
         *_fields(_REAL, "recovered not_overfit unique median_time loss_q1 loss_median loss_q3"),
         pa.field("fitted", pa.bool_()),
         _GROUP,
+        *_UNITS,
+        *_fields(_REAL, "mse_mean mse_error mse_bayes mse_theory diverged"),
     ]
 )
 THRESHOLDS = pa.schema(
@@ -89,11 +100,12 @@ THRESHOLDS = pa.schema(
         *_fields(_REAL, "alpha_half alpha_paper alpha_statistical"),
         *_fields(_REAL, "alpha_unique alpha_unique_low alpha_unique_high"),
         pa.field("note", _TEXT),
-        *SETTINGS[2:],
+        *(field for field in SETTINGS[2:] if field.name in _FIRST_SETTINGS),
         _GROUP,
         # New columns go last, so that a column's place in the CSV never changes.
         *_fields(_REAL, "correction alpha_c_plain ci_plain_low ci_plain_high alpha_predicted"),
         pa.field("warning", _TEXT),
+        *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS),
     ]
 )
 LIMITS = pa.schema(

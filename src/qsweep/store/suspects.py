@@ -84,5 +84,5 @@ def abandoned(subject: Subject, table: Any) -> Mask:
     if subject.training is None:
         bounds = zip(table["n_not_unique"].to_pylist(), table["n_unique"].to_pylist(), strict=True)
         return np.array([low + 1 != high for low, high in bounds], bool)
-    horizon = subject.training.budget(subject.ensemble.d) * to_reals(table["learning_rate"])
+    horizon = (subject.training.budget(subject.ensemble.d) or 0) * to_reals(table["learning_rate"])
     return _ended(table, "unfinished") & (to_reals(table["final_time"]) < (1 - 1e-12) * horizon)

@@ -111,13 +111,14 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
 
         for group, constants in zip(study.groups, settings, strict=True):
-            constants["group"] = group.key
+            constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
             for table in _windows(store, group.subject, group.grid(), partial):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
-                columns["alpha"] = pa.array(to_integers(table["n"]) / group.ensemble.d)
+                n, d = to_integers(table["n"]), group.ensemble.d
+                columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique(table, certified)
                 runs.write_table(_table(layouts[0], constants, columns))
                 owners = pc.list_parent_indices(table["curve_time"])

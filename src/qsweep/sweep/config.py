@@ -84,6 +84,9 @@ class Config(Section):
     paper_figures: bool = Field(
         default=False, description="Also draw the paper's figures; see `config/paper.yaml`"
     )
+    extensive_figures: bool = Field(
+        default=False, description="Also draw errors over theory; see `config/extensive.yaml`"
+    )
     # These two are checked grid by grid, where d is known and a list is an axis.
     model: Any = None
     training: Any = None

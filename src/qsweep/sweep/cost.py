@@ -20,7 +20,7 @@ def seconds(subject: Subject, sizes: ArrayLike) -> Array:
         some = n[np.linspace(0, len(n) - 1, _MOST_SIZES).astype(int)]
         return np.interp(n, some, seconds(subject, some))
     if training is not None:
-        return ENGINES[training.engine].seconds(ensemble, training, n)
+        return ensemble.starts * ENGINES[training.engine].seconds(ensemble, training, n)
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
     return np.full(len(n), 2e-3 + 2e-4 * d + 8e-10 * size**3 + 2.5e-8 * size * d * d)
 
@@ -33,7 +33,7 @@ def memory_bytes(subject: Subject, n: int) -> float:
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
-        return ENGINES[subject.training.engine].memory(ensemble, n)
+        return ENGINES[subject.training.engine].memory(ensemble, subject.training, n)
     return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
 
 

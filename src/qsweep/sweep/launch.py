@@ -18,9 +18,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from qsweep.engines.registry import ENGINES
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
+from qsweep.model.sensing import CENTRED, RANK_ONE
 from qsweep.store import files, stamps
+from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
 from qsweep.sweep import jobs, outputs
 from qsweep.sweep.config import Config, load_config, parse_overrides
@@ -43,6 +46,15 @@ def checked_study(config: Config) -> Study:
     return study
 
 
+def _kernels(subject: Subject) -> list[str]:
+    """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
+    if subject.training is None:
+        return []
+    engine, sensing = subject.training.engine, subject.ensemble.sensing
+    sensing = RANK_ONE if sensing == CENTRED else sensing  # the two share their code
+    return [f"{part}.{sensing}" for part in ENGINES[engine].kernels or [engine]]
+
+
 def _launch_folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.glob("*") if _NAME.fullmatch(path.name))
 
@@ -56,9 +68,9 @@ class Launch:
         # Jobs of an earlier invocation may still be running; they must not share our files.
         self.name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.folder = self.work / self.name
-        self.rules = [r for r in outputs.FILES if r != "paper_figures" or config.paper_figures]
+        self.rules = [r for r in outputs.FILES if r not in outputs.OPTIONAL or getattr(config, r)]
         self.jobs: list[jobs.Job] = []
-        self.engines: list[str] = []
+        self.kernels: list[str] = []
         self.stale: set[str] = set()
         self._config, self._main_process = config, main_process
         if main_process:
@@ -69,7 +81,7 @@ class Launch:
         pending = survey(self._study, self._store).pending
         if pending:
             self.jobs = jobs.pack(pending, self._config.jobs, min(cores, available_cores()))
-            self.engines = sorted({s.training.engine for s, _ in pending if s.training})
+            self.kernels = sorted({name for subject, _ in pending for name in _kernels(subject)})
         self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
         if self.stale.intersection(self.rules):
             files.check_writable(self.output)
@@ -94,7 +106,7 @@ class Launch:
         workflow.dag.ignore_incomplete = True  # outputs are written whole or not at all
         workflow.dag_settings.rerun_triggers = frozenset()
         if workflow.execution_settings is None:  # a graph shows training even if none is left
-            self.jobs = self.jobs or [jobs.Job()]
+            self.jobs, self.kernels = self.jobs or [jobs.Job()], self.kernels or ["any"]
         elif workflow.execution_settings.no_hooks and not workflow.dryrun:
             self._write_orders()
         return [self.folder / f"{number}.done" for number in range(1, len(self.jobs) + 1)]
@@ -118,9 +130,8 @@ class Launch:
         for path in self.files("aggregate", "fit"):
             if path.exists() and path.stat().st_mtime > time.time():
                 os.utime(path)  # Snakemake fails a job whose output is older than an input
-        if "paper_figures" in self.stale.difference(self.rules):
-            for path in filter(stamps.is_ours, self.files("paper_figures")):
-                path.unlink()  # no rule will redraw them, and they show another study
+        for path in filter(stamps.is_ours, self.files(*self.stale.difference(self.rules))):
+            path.unlink()  # no rule will redraw these figures, and they show another study
         for folder in _launch_folders(self.logs)[: 1 - KEPT_LOGS]:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -9,6 +9,7 @@ from qsweep.sweep.study import Study
 TABLES = ("runs", "curves", "certificates")
 FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
+EXTENSIVE_FIGURES = ("mse", "double_descent", "spectrum", "width", "recovery_threshold", "starts")
 CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
 
 # By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
@@ -19,7 +20,9 @@ FILES = {
     "phase_diagram": ["phase_diagram.pdf"],
     "figures": [f"figures/{name}.pdf" for name in FIGURES],
     "paper_figures": [f"figures/{name}.pdf" for name in PAPER_FIGURES],
+    "extensive_figures": [f"figures/{name}.pdf" for name in EXTENSIVE_FIGURES],
 }
+OPTIONAL = ("paper_figures", "extensive_figures")  # each has a config key of its name
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:

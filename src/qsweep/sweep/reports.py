@@ -110,6 +110,14 @@ def paper_figures(folder: Path) -> None:
         _draw(results, f"figures/{name}", pages)
 
 
+def extensive_figures(folder: Path) -> None:
+    from qsweep.figures import extensive
+
+    results = Results(folder)
+    for name, pages in extensive.extensive_figures(results).items():
+        _draw(results, f"figures/{name}", pages)
+
+
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import axes, claims

@@ -9,7 +9,7 @@ import numpy as np
 
 from qsweep.errors import QsweepError
 from qsweep.model.settings import MAX_D, MAX_SAMPLES, Ensemble, floor_times
-from qsweep.theory.thresholds import expected_samples
+from qsweep.theory.thresholds import grid_centre
 
 MAX_NOTES = 10
 # `alpha: auto`, as multiples of the expected threshold. A narrow student needs more data.
@@ -18,7 +18,7 @@ AUTO_NARROW = (3.0, 3.5, 4.0, 5.0, 6.0, 8.0)
 
 
 def _automatic_sizes(ensemble: Ensemble) -> list[int]:
-    centre = expected_samples(ensemble.d, ensemble.m_star)
+    centre = grid_centre(ensemble)
     ratios = AUTO + AUTO_NARROW if ensemble.width < ensemble.d else AUTO
     return sorted({max(1, round(ratio * centre)) for ratio in ratios})
 

@@ -25,6 +25,10 @@ log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
 SHARD_ROWS, SHARD_SEEDS = 2000, 250
+_AS_THEY_ARE = [
+    *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
+    *["optimal", "learning_rate", "stable_learning_rate"],
+]
 
 
 def late_slope(curve: Array) -> float | None:
@@ -39,11 +43,9 @@ def _cells(result: Any) -> dict[str, Any]:
     """A Boundary or a Run, as part of a shard's row."""
     if isinstance(result, Boundary):
         return {"n_not_unique": result.largest_ambiguous, "n_unique": result.smallest_unique}
-    names = "outcome time final_time train_loss population_loss stable_learning_rate".split()  # noqa: SIM905
     return {
-        **{name: getattr(result, name) for name in names},
+        **{name: getattr(result, name) for name in _AS_THEY_ARE},
         **{f"curve_{name}": result.curve[:, k] for k, name in enumerate(CURVE_VALUES)},
-        "learning_rate": result.learning_rate,
         "late_slope": late_slope(result.curve),
         "final_spectrum": result.spectrum,
     }
@@ -110,9 +112,9 @@ class _Part:
         ensemble, training = self._subject.ensemble, self._subject.training
         if training is None:
             return BoundarySearch.of_seed(ensemble, seed)
-        from qsweep.engines.trainer import Trainer
+        from qsweep.engines.starts import trainer_for
 
-        return Trainer(Instance._from(ensemble, n, seed), training)
+        return trainer_for(Instance._from(ensemble, n, seed), training)
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """The result's cells or, so that one run does not fail its whole job, its error."""
@@ -171,7 +173,8 @@ class Worker:
         if subject.training is not None:
             from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
 
-            load_kernels(subject.training.engine)  # so that no run's CPU time includes it
+            # Now, so that no run's CPU time includes it
+            load_kernels(subject.training.engine, subject.ensemble.sensing)
         part = _Part(self._store, subject, seeds, self._clock)
         try:
             for seed, n in zip(seeds, sizes, strict=True):

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-_PUBLIC = ["cones", "lotka_volterra", "population", "proximal", "thresholds"]
+_PUBLIC = ["cones", "extensive", "lotka_volterra", "population", "proximal", "thresholds"]
 __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=_PUBLIC)

@@ -6,6 +6,8 @@ import math
 import numbers
 
 from qsweep.errors import QsweepError
+from qsweep.model.sensing import RANK_ONE
+from qsweep.model.settings import Ensemble
 from qsweep.theory.conjecture import solve_limit
 
 
@@ -27,13 +29,18 @@ def degrees_of_freedom(d: int, m_star: float) -> float:
     return d * r - r * (r - 1) / 2
 
 
+def semicircle_moments(x: float) -> tuple[float, float, float]:
+    """The integrals of 1, t and t² from x to 2, against the semicircle law on [−2, 2]."""
+    x /= 2
+    root, angle = math.sqrt(1 - x * x), math.acos(x)
+    mass, square = angle - x * root, angle - x * (2 * x * x - 1) * root
+    return mass / math.pi, 4 * root**3 / (3 * math.pi), square / math.pi
+
+
 def _semicircle_tail(x: float) -> tuple[float, float]:
     """E(λ − x)₊ and E(λ − x)₊² under the semicircle law on [−1, 1]."""
-    root, angle = math.sqrt(1 - x * x), math.acos(x)
-    mass = (angle - x * root) / math.pi
-    first = 2 * root**3 / (3 * math.pi)
-    second = (angle - x * (2 * x * x - 1) * root) / (4 * math.pi)
-    return first - x * mass, second - 2 * x * first + x * x * mass
+    mass, first, second = semicircle_moments(2 * x)
+    return first / 2 - x * mass, second / 4 - x * first + x * x * mass
 
 
 @functools.cache
@@ -82,3 +89,36 @@ def expected_samples(d: int, m_star: int) -> float:
     """
     corrected = statistical_dimension(d, m_star) * (1 + 0.09 * _rank(d, m_star) ** -1.4)
     return min(corrected, d * (d + 1) / 2)
+
+
+def unregularised_ratio(kappa_star: float, kappa: float) -> float:
+    """n/d² at recovery under centred or goe sensing, for κ* ≤ κ ≤ 1 (Martin, Biroli and Bach)."""
+    if kappa_star == 1:
+        return 0.5
+    spare = (kappa - kappa_star) / (1 - kappa_star)
+    cut = 2e-9 * bisect.bisect(range(10**9), -spare, key=lambda k: -semicircle_moments(2e-9 * k)[0])
+    freedom = (
+        kappa_star - kappa_star**2 / 2 + (1 - kappa_star) ** 2 * semicircle_moments(cut)[2] / 2
+    )
+    return min(kappa - kappa**2 / 2, freedom)
+
+
+def unpinned_samples(d: int, m_star: float) -> float:
+    """The threshold in n under centred or goe sensing, whose labels do not pin tr A.
+
+    It is the statistical dimension of the PSD cone's tangent cone at rank r = min(m*, d):
+    dr − r(r − 1)/2 + p(p + 1)/4, with p = d − r.
+    """
+    r = _rank(d, m_star)
+    return degrees_of_freedom(d, r) + (d - r) * (d - r + 1) / 4
+
+
+def grid_centre(ensemble: Ensemble) -> float:
+    """`expected_samples`, or its like for the ensemble's sensing. It can never change either."""
+    d, rank, width = ensemble.d, ensemble.rank, min(ensemble.width, ensemble.d)
+    if ensemble.sensing == RANK_ONE:
+        return expected_samples(d, ensemble.m_star)
+    narrowing = unregularised_ratio(rank / d, max(width, rank) / d) / unregularised_ratio(
+        rank / d, 1
+    )
+    return unpinned_samples(d, rank) * narrowing

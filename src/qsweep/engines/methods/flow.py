@@ -1,336 +1,52 @@
-"""Following the gradient flow: step control, the loss curve and the threshold crossing."""
+"""The gradient flow, by explicit steps for as long as they cost less than implicit ones."""
 
-import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from qsweep.engines import dips, stopping
-from qsweep.engines.course import Course, Kernel, Method, Setting, fields
-from qsweep.engines.methods import dual_space, rosenbrock
-from qsweep.engines.methods.rosenbrock import Solver, unpack
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import matmul, norm_squared
-from qsweep.engines.native.memory import allocate
-from qsweep.engines.problem import Problem, observe, population_loss
-from qsweep.engines.record import next_sample, record
-from qsweep.engines.sensing import interface as sensing
-from qsweep.engines.stopping import LOSS_FLOOR, RECOVERED, RUNNING, UNFINISHED, Moment
+from qsweep.engines import costs, stopping
+from qsweep.engines.course import Method, Setting, fields
+from qsweep.engines.methods.chebyshev import Chebyshev
+from qsweep.engines.methods.implicit import Implicit
+from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
 from qsweep.model.losses import Array
-
-SHARP, TOO_FAST, STUCK = -3, -4, -5  # see `leap`
-# A step's error in A relative to √E, and in W relative to W.
-TOLERANCE = 5e-4
-# The same for the residuals, which shape the training-loss curve but not the student.
-DUAL_TOLERANCE = 0.03
-# Long steps damp what is left of a decay too slowly, which delays the tests for a standstill.
-# That matters near the budget's end: from this share of it on, a step's error in W is also held
-# to a share of the step's own move.
-NEAR_THE_END, MOVE_TOLERANCE = 0.01, 0.01
-# Dips are sought down to this share of the way between two samples of the curve.
-FINEST_SHARE = 1 / 1024
-# A leap shorter than this many descent steps costs more than they do, and follows them less well.
-SHORTEST_LEAP = 30
-# Far beyond what any run has needed: a guarantee that the flow ends.
-MAX_ATTEMPTS = 100_000
-PAUSE_FLOPS = 1e9
-
-_PROGRESS = np.dtype(
-    [
-        ("leaping", "i8"),
-        ("at_edge", "i8"),  # the last leap stopped because descent would turn unstable
-        ("cleared", "i8"),  # the end of the proposed leap was found stable
-        ("attempts", "i8"),  # Rosenbrock steps tried
-        ("step_size", "f8"),
-        ("clock_rate", "f8"),
-    ]
-)
-
-
-class _Flow(NamedTuple):
-    for_descent: bool  # if not, no learning rate constrains the flow
-    progress: Any  # one _PROGRESS record
-    dual: Array  # the residuals as the solver carries them
-    solver: Solver
-    # Scratch
-    square: Array
-    move: Array
-
-
-@inline
-def _elapsed(h: float, rate: float) -> float:
-    """The time that passes in h of the step's clock."""
-    return math.expm1(rate * h) / rate if rate > 0 else h
-
-
-@inline
-def _on_clock(duration: float, rate: float) -> float:
-    return math.log1p(rate * duration) / rate if rate > 0 else duration
-
-
-@helper
-def _take_off(c: Course, own: _Flow) -> int:
-    """Set the dual vector and a first step size from the weights alone."""
-    p, progress = c.problem, own.progress[0]
-    now = observe(p, c.weights)
-    if c.curve.filled[0] == 0:
-        record(c.curve, 0.0, train=now.train, population=now.population)
-    dual_space.adopt(own.solver.space, now.residuals, now.descent, out=own.dual)
-    pace = norm_squared(now.descent) ** 0.5 + p.weight_decay + 1e-10 * p.scale**0.5
-    progress.step_size = max(0.2 * c.time[0], 0.1 / pace)
-    if own.for_descent:
-        progress.step_size = max(progress.step_size, 2 * SHORTEST_LEAP * p.learning_rate)
-    progress.clock_rate = 0.0
-    progress.leaping = 1
-    return RECOVERED if now.population < c.stop.threshold else RUNNING
-
-
-@helper
-def _error(p: Problem, own: _Flow, population: float) -> float:
-    """The step's estimated error, with 1 at the tolerance. NaN if the step broke down."""
-    z = own.solver
-    weights, _, dual = unpack(z.point, z.force)
-    slip, _, dual_slip = unpack(z.stages[-1], weights)
-    before = unpack(z.start, weights)[2]
-    matmul(own.square, weights.T, slip, alpha=1.0, beta=0.0)
-    matmul(own.square, slip.T, weights, alpha=1.0, beta=1.0)
-    floor = LOSS_FLOOR * p.scale
-    in_student = sensing.population_loss(p.sensing, own.square) / (population + floor)
-    in_weights = norm_squared(slip) / (norm_squared(weights) + 1e-300)
-    size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + 1e-4 * floor
-    in_dual = linalg.dot(dual_slip, dual_slip) / size
-    return ((in_student + in_weights) / TOLERANCE**2 + in_dual / DUAL_TOLERANCE**2) ** 0.5
-
-
-@helper
-def _move_error(own: _Flow) -> float:
-    """As `_error`, but relative to how far the step moves, down to rounding."""
-    z = own.solver
-    weights, slip = unpack(z.point, z.force)[0], unpack(z.stages[-1], z.force)[0]
-    linalg.copy(own.move, weights)
-    linalg.add(own.move, -1.0, z.start)
-    allowed = MOVE_TOLERANCE**2 * norm_squared(own.move) + 1e-30 * norm_squared(weights)
-    return (norm_squared(slip) / (allowed + 1e-300)) ** 0.5
-
-
-@helper
-def _visit(p: Problem, z: Solver, theta: float, growth: float) -> float:
-    """Move z.point to θ of the last step, in which ρh = `growth`, and return E there."""
-    rosenbrock.interpolate(z, theta, math.exp(growth * theta))
-    return population_loss(p, unpack(z.point, z.force)[0])
-
-
-@helper
-def _crossing(p: Problem, z: Solver, level: float, end: float, growth: float) -> float:
-    """The θ ≤ `end` just after E falls below `level`, by the Illinois method on log E."""
-    low, high = 0.0, end
-    above = math.log(_visit(p, z, low, growth=growth) / level)
-    below = math.log(_visit(p, z, high, growth=growth) / level + 1e-300)
-    side = 0
-    for _ in range(40):
-        if not above > 0 > below:
-            break
-        theta = (low * below - high * above - 1e-7 * (high - low)) / (below - above)
-        theta = min(max(theta, low), high)
-        value = math.log(_visit(p, z, theta, growth=growth) / level + 1e-300)
-        if value >= 0:
-            low, above, below = theta, value, below / 2 if side > 0 else below
-        else:
-            high, below, above = theta, value, above / 2 if side < 0 else above
-            if value > -1e-6:
-                break
-        side = 1 if value >= 0 else -1
-    return high
-
-
-@helper
-def _land(own: _Flow, weights: Array, h: float) -> None:
-    """Turn the solver's point into `weights` that exact descent or a user can take up."""
-    z = own.solver
-    if rosenbrock.linearise(z, z.point, h):
-        rosenbrock.reconcile(z)
-    linalg.copy(weights, z.point)
-    own.progress[0].leaping = 0
-
-
-@helper
-def _recover(c: Course, own: _Flow, end: float, h: float) -> float:
-    """Land just below the threshold, which the last step crossed before θ = `end`."""
-    p, z, threshold = c.problem, own.solver, c.stop.threshold
-    growth, level = own.progress[0].clock_rate * h, threshold
-    for _ in range(4):
-        theta = _crossing(p, z, level=level, end=end, growth=growth)
-        _visit(p, z, theta, growth=growth)
-        _land(own, c.weights, h)
-        population = population_loss(p, c.weights)
-        if population < threshold:
-            return theta
-        level *= (1 - 1e-5) * threshold / population  # landing raised E by a hair
-    _visit(p, z, theta, growth=growth)
-    linalg.copy(c.weights, z.point)
-    return theta
-
-
-@helper
-def _dip(c: Course, z: Solver, span: tuple[float, float], growth: float) -> float:
-    """A θ in `span` with E below the threshold, or −1. The anchor is at the span's start."""
-    p, (low, high) = c.problem, span
-    done, share = 0.0, 0.5
-    while done < 1:
-        theta = low + (done + share) * (high - low)
-        if _visit(p, z, theta, growth=growth) < c.stop.threshold:
-            return theta
-        if share > FINEST_SHARE and dips.may_dip(c.watch, p, share=share):
-            share /= 2
-            continue
-        dips.anchor(c.watch, p)
-        done += share
-        share = min(2 * share, 1 - done)
-    return -1.0
-
-
-@helper
-def _sample(c: Course, own: _Flow, h: float) -> float:
-    """Record the curve along the last step. Return a θ with E below the threshold, or −1."""
-    p, z = c.problem, own.solver
-    rate, dual = own.progress[0].clock_rate, unpack(z.point, c.weights)[2]
-    population_loss(p, c.weights)
-    low = 0.0
-    while True:
-        dips.anchor(c.watch, p)
-        time = next_sample(c.curve) * p.learning_rate
-        theta = _on_clock(max(time - c.time[0], 0.0), rate) / h
-        high = min(theta, 1.0)
-        population = _visit(p, z, high, growth=rate * h)
-        if population < c.stop.threshold:
-            return high
-        if dips.may_dip(c.watch, p, share=1.0):
-            dip = _dip(c, z, (low, high), growth=rate * h)
-            if dip >= 0:
-                return dip
-            _visit(p, z, high, growth=rate * h)
-        if theta > 1:
-            return -1.0
-        record(c.curve, time, train=dual_space.train_loss(z.space, dual), population=population)
-        low = high
-
-
-@helper
-def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
-    """Let the next step's clock follow the decay of the residuals, up to ρ = 1/t."""
-    progress, z = own.progress[0], own.solver
-    before, after = unpack(z.start, z.force)[2], own.dual
-    decay = math.log((linalg.dot(before, before) + 1e-300) / (linalg.dot(after, after) + 1e-300))
-    if time > duration:
-        power = decay / 2 / -math.log1p(-duration / time)
-        progress.clock_rate = min(max(power, 0.0), 1.0) / time
-    progress.step_size = h if progress.clock_rate == 0 else min(h, 2 / progress.clock_rate)
-
-
-@Kernel
-def leap(c: Course, own: _Flow) -> int:
-    """Follow the flow until the run ends or it is time to pause.
-
-    When standing in for descent, also stop where the flow moves TOO_FAST to equal it, and
-    before a step whose end, left in the solver's point, may be too SHARP for the learning rate.
-    """
-    p, z, progress = c.problem, own.solver, own.progress[0]
-    if not progress.leaping and _take_off(c, own) == RECOVERED:
-        return RECOVERED
-    horizon = c.stop.max_steps * p.learning_rate
-    start_weights, start_descent, start_dual = unpack(z.start, c.weights)
-    weights, descent, dual = unpack(z.point, c.weights)
-    flops = len(dual) ** 3 / 3 + 50.0 * len(dual) * len(descent) ** 2 + 1e5
-    for _ in range(1 + int(PAUSE_FLOPS / flops)):
-        linalg.copy(start_weights, c.weights)
-        linalg.copy(start_dual, own.dual)
-        dual_space.spread(z.space, start_dual, start_descent)
-        rate = progress.clock_rate
-        too_fast = own.for_descent and progress.step_size < SHORTEST_LEAP * p.learning_rate
-        if too_fast or (not own.for_descent and progress.attempts >= MAX_ATTEMPTS):
-            linalg.copy(z.point, z.start)
-            _land(own, c.weights, progress.step_size)
-            return TOO_FAST if too_fast else STUCK
-        progress.attempts += 1
-
-        last = _on_clock(horizon - c.time[0], rate)
-        h = min(progress.step_size, last)
-        # The error estimate cannot see a faint direction grow, so resolve its rate directly.
-        resolved = stopping.grows_slower(c.stop, start_weights, start_descent, rate=1 / h)
-        if not (resolved and rosenbrock.linearise(z, z.start, h)):
-            progress.step_size = 0.6 * h
-            continue
-        rosenbrock.step(z, h, rate)
-        error = _error(p, own, population_loss(p, weights))
-        if error <= 1 and c.time[0] + _elapsed(h, rate) > NEAR_THE_END * horizon:
-            error = max(error, _move_error(own))
-        if not error <= 1:
-            progress.step_size = h * (0.85 * error**-0.25 if error < 300 else 0.2)
-            continue
-
-        stretch = math.exp(rate * h)
-        if own.for_descent and not progress.cleared:
-            linalg.shifted(own.square, descent, scale=1 / stretch, shift=0.0)
-            limit = 2 / p.learning_rate - p.weight_decay
-            if not sensing.surely_flatter(p.sensing, own.square, limit):
-                progress.step_size = h
-                return SHARP
-        progress.cleared = progress.at_edge = 0
-        theta = _sample(c, own, h)
-        if theta >= 0:
-            c.time[0] += _elapsed(h * _recover(c, own, end=theta, h=h), rate)
-            return RECOVERED
-
-        duration = _elapsed(h, rate)
-        c.time[0] = horizon if h == last else min(horizon, c.time[0] + duration)
-        linalg.copy(c.weights, z.point)
-        linalg.copy(own.dual, dual)
-        train, population = dual_space.train_loss(z.space, dual), population_loss(p, weights)
-        now = Moment(weights, descent, train=train, population=population)
-        verdict = stopping.hopeless(c.stop, now)
-        if verdict != RUNNING or c.time[0] >= horizon:
-            _land(own, c.weights, h)
-            return UNFINISHED if verdict == RUNNING else verdict
-        following = h * stretch * min(4.0, 0.85 * (error + 1e-10) ** -0.25)
-        _set_clock(own, c.time[0], h=following, duration=duration)
-    return RUNNING
 
 
 class Flow(Method):
     def __init__(self, setting: Setting, for_descent: bool = False) -> None:
         super().__init__(setting)
-        self._for_descent, self._record = for_descent, np.zeros(1, _PROGRESS)
-        self._dual = allocate(dual=setting.course.problem.noise.shape)["dual"]
+        self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
         self.progress = self._record[0]
+        self._implicit = Implicit(setting, self._record, for_descent)
+        instance = setting.instance
+        size = costs.Size(instance.d, instance.sensing, instance.distribution)
+        price = float(size.leap_price(np.array(instance.n, float), setting.stop.horizon))
+        self._explicit = Chebyshev(setting, self._record, for_descent, price) if price else None
+
+    @property
+    def _solver(self) -> Chebyshev | Implicit:
+        return self._explicit if self._explicit and not self._switched[0] else self._implicit
 
     def state(self) -> dict[str, Any]:
-        return fields(self._record) | {"dual": self._dual}
-
-    @functools.cached_property
-    def _own(self) -> _Flow:
-        """Built late: it is large, and descent may end before its first leap."""
-        p = self.setting.course.problem
-        space = dual_space.choose(p, self.setting.instance.operator)
-        return _Flow(
-            for_descent=self._for_descent,
-            progress=self._record,
-            dual=self._dual[: len(space.offset)],
-            solver=Solver.build(p, space),
-            **allocate(square=p.teacher.shape, move=self.setting.course.weights.shape),
-        )
+        explicit = self._explicit.state() | {"switched": self._switched} if self._explicit else {}
+        return fields(self._record) | self._implicit.state() | explicit
 
     def leap(self) -> int:
-        event = leap(self.setting.course, self._own)
+        event = self._solver.leap()
         if event == STUCK:
             raise ArithmeticError(f"the flow's solver is stuck at t = {self.setting.time:g}")
+        if event == COSTLY:
+            self._switched[0], self.progress["leaping"] = 1, 0
+            return self.leap()
         return event
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""
-        like, (m, d) = self.setting.course.weights, self.setting.weights.shape
-        return self._own.solver.point[: like.size].reshape(like.shape)[:m, :d]
+        return self._solver.proposed_weights()
 
     def advance(self) -> str | None:
         return stopping.outcome(self.leap())
+
+    def conclude(self) -> Array:
+        solver = self._solver
+        return solver.landscape.conclude() if isinstance(solver, Chebyshev) else super().conclude()

@@ -1,11 +1,15 @@
 """Descent that follows the flow wherever the two give the same answer."""
 
+import functools
 from typing import Any
 
-from qsweep.engines import stopping
+from qsweep.engines import stability, stopping
 from qsweep.engines.course import Method, Setting
 from qsweep.engines.methods.exact import SMOOTH, ExactDescent, Handover
-from qsweep.engines.methods.flow import SHARP, SHORTEST_LEAP, TOO_FAST, Flow
+from qsweep.engines.methods.flow import Flow
+from qsweep.engines.methods.implicit import SHORTEST_LEAP
+from qsweep.engines.methods.leaps import SHARP, TOO_FAST
+from qsweep.model.losses import Array
 
 # Descent and flow drift apart in time by half the relative change of the velocity in a step.
 SMOOTHNESS = 2e-3
@@ -34,10 +38,19 @@ class LeapingDescent(Method):
             self._descent.catch_up()
         return stopping.outcome(event)
 
+    @functools.cached_property
+    def _gain(self) -> float:
+        return stability.gain(self.setting.instance)
+
+    def _is_stable(self, weights: Array) -> bool:
+        setting = self.setting
+        bound = stability.sharpness_bound(setting.instance, weights, self._gain) + setting.decay
+        return setting.rate * bound < 2 or setting.rate * setting.sharpness(weights) < 2
+
     def _examine_leap(self) -> None:
         """Allow the proposed leap if descent is stable at its end; else shorten or forbid it."""
         setting, progress = self.setting, self._flow.progress
-        if setting.rate * setting.sharpness(self._flow.proposed_weights()) < 2:
+        if self._is_stable(self._flow.proposed_weights()):
             progress["cleared"] = 1
             return
         near = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * setting.time

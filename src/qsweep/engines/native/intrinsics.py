@@ -1,7 +1,7 @@
 """The low-level part: matrix tiles held in vector registers, and calls into BLAS.
 
-Tiles are written as portable LLVM vectors, which become AVX2, SSE2 or NEON instructions as
-the CPU allows. Nothing here checks bounds. In each function the first parameter is numba's
+Tiles are written as portable LLVM vectors, which become AVX-512, AVX2, SSE2 or NEON instructions
+as the CPU allows. Nothing here checks bounds. In each function the first parameter is numba's
 own, and callers leave it out.
 """
 
@@ -13,8 +13,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, models, register_model
 
+from qsweep.engines.native.jit import cpu_features
+
 LANES = 4
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_FEATURES = cpu_features().split(",")
+# The widest vectors, and how many of them a tile may hold while leaving room for its operands.
+WIDE_BYTES, WIDE_REGISTERS = (64, 24) if "+avx512f" in _FEATURES else (32, 12)
 
 for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf")]:
     # Calling by symbol, not by address, keeps the compiled code cacheable.
@@ -23,35 +27,37 @@ for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf")]:
 
 
 class Tile(types.Type):
-    """rows × columns doubles. `columns` is a multiple of LANES, or 1 (repeated across lanes)."""
+    """rows × columns numbers. `columns` is a multiple of `lanes`, or 1 (repeated across lanes)."""
 
-    def __init__(self, rows: int, columns: int) -> None:
-        self.rows, self.columns, self.vectors = rows, columns, -(-columns // LANES)
+    def __init__(self, rows: int, columns: int, lanes: int = LANES, bits: int = 64) -> None:
+        self.rows, self.columns, self.vectors = rows, columns, -(-columns // lanes)
+        self.lanes, self.bits = lanes, bits
+        self.vector = ir.VectorType(ir.DoubleType() if bits == 64 else ir.FloatType(), lanes)
         self.places = [(r, v) for r in range(rows) for v in range(self.vectors)]
-        super().__init__(f"Tile({rows}, {columns})")
+        super().__init__(f"Tile({rows}, {columns}, {lanes}, {bits})")
 
 
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
     def __init__(self, manager: Any, tile: Tile) -> None:
-        super().__init__(manager, tile, ir.ArrayType(_VECTOR, len(tile.places)))
+        super().__init__(manager, tile, ir.ArrayType(tile.vector, len(tile.places)))
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def _splat(builder: Any, scalar: Any, like: Tile) -> Any:
+    if like.bits == 32:
+        scalar = builder.fptrunc(scalar, ir.FloatType())
+    first = builder.insert_element(like.vector(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), like.lanes)(None))
 
 
-def _part(builder: Any, kind: Any, value: Any, row: int, vector: int) -> Any:
-    """One vector of a tile or a scalar, broadcast as NumPy would."""
-    if not isinstance(kind, Tile):
-        return _splat(builder, value)
+def _part(builder: Any, kind: Tile, value: Any, row: int, vector: int) -> Any:
+    """One vector of a tile, broadcast as NumPy would."""
     return builder.extract_value(value, row % kind.rows * kind.vectors + vector % kind.vectors)
 
 
-def _fused(builder: Any, *operands: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-    name = f"llvm.fmuladd.v{LANES}f64"
+def _fused(builder: Any, tile: Tile, *operands: Any) -> Any:
+    kind = ir.FunctionType(tile.vector, [tile.vector] * 3)
+    name = f"llvm.fmuladd.v{tile.lanes}f{tile.bits}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
@@ -62,7 +68,7 @@ def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile)
     i, j = (context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2))
     indices = [[builder.add(i, i.type(r)), j] for r in range(tile.rows)]
     rows = [cgutils.get_item_pointer(context, builder, kind, matrix, at) for at in indices]
-    return [builder.gep(rows[r], [j.type(LANES * v)]) for r, v in tile.places]
+    return [builder.gep(rows[r], [j.type(tile.lanes * v)]) for r, v in tile.places]
 
 
 @intrinsic
@@ -88,21 +94,33 @@ def zeros(_: Any, rows: Any, columns: Any) -> Any:
     return tile(rows, columns), lambda context, *_: context.get_value_type(tile)(None)
 
 
-@intrinsic(prefer_literal=True)
-def load(_: Any, matrix: Any, i: Any, j: Any, rows: Any, columns: Any) -> Any:
-    """matrix[i : i + rows, j : j + columns]. Rows must be contiguous unless `columns` is 1."""
-    tile = Tile(rows.literal_value, columns.literal_value)
-
+def _loader(tile: Tile) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [
-            _splat(builder, builder.load(at))
+            _splat(builder, builder.load(at), tile)
             if tile.columns == 1
-            else builder.load(builder.bitcast(at, _VECTOR.as_pointer()), align=8)
+            else builder.load(builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
             for at in _pointers(context, builder, signature, args, tile)
         ]
         return cgutils.pack_array(builder, parts)
 
-    return tile(matrix, i, j, rows, columns), generate
+    return generate
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, matrix: Any, i: Any, j: Any, rows: Any, columns: Any) -> Any:
+    """matrix[i : i + rows, j : j + columns]. Rows must be contiguous unless `columns` is 1."""
+    tile = Tile(rows.literal_value, columns.literal_value)
+    return tile(matrix, i, j, rows, columns), _loader(tile)
+
+
+@intrinsic(prefer_literal=True)
+def load_wide(_: Any, matrix: Any, i: Any, j: Any, rows: Any, vectors: Any) -> Any:
+    """As `load`, in either precision, with a width in the widest vectors; 0 is one column."""
+    bits = matrix.dtype.bitwidth
+    lanes = 8 * WIDE_BYTES // bits
+    tile = Tile(rows.literal_value, max(vectors.literal_value * lanes, 1), lanes, bits)
+    return tile(matrix, i, j, rows, vectors), _loader(tile)
 
 
 @intrinsic
@@ -112,7 +130,7 @@ def store(_: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for k, at in enumerate(_pointers(context, builder, signature, args, tile)):
             part = builder.extract_value(args[3], k)
-            builder.store(part, builder.bitcast(at, _VECTOR.as_pointer()), align=8)
+            builder.store(part, builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
 
     return types.none(matrix, i, j, tile), generate
 
@@ -121,14 +139,19 @@ def store(_: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
 def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
     """x·y + z elementwise, over tiles and floats, with broadcasting."""
     tiles = [kind for kind in (x, y, z) if isinstance(kind, Tile)]
-    tile = Tile(max(t.rows for t in tiles), max(t.columns for t in tiles))
+    rows, columns = max(t.rows for t in tiles), max(t.columns for t in tiles)
+    tile = Tile(rows, columns, tiles[0].lanes, tiles[0].bits)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = list(zip(signature.args, args, strict=True))
-        parts = [
-            _fused(builder, *(_part(builder, kind, value, *place) for kind, value in operands))
-            for place in tile.places
-        ]
+        def operands(row: int, vector: int) -> list[Any]:
+            return [
+                _part(builder, kind, value, row, vector)
+                if isinstance(kind, Tile)
+                else _splat(builder, value, tile)
+                for kind, value in zip(signature.args, args, strict=True)
+            ]
+
+        parts = [_fused(builder, tile, *operands(*place)) for place in tile.places]
         return cgutils.pack_array(builder, parts)
 
     return tile(x, y, z), generate
@@ -142,7 +165,7 @@ def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
         sums = [_part(builder, row, args[0], 0, v) for v in range(row.vectors)]
         for r, v in tile.places:
             part = _part(builder, tile, args[1], r, v)
-            sums[v] = _fused(builder, builder.fneg(part), part, sums[v])
+            sums[v] = _fused(builder, tile, builder.fneg(part), part, sums[v])
         return cgutils.pack_array(builder, sums)
 
     return row(row, tile), generate

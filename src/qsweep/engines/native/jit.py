@@ -34,12 +34,15 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "cont
 _PRIVATE = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
+def cpu_features() -> str:
+    """Those that numba compiles for."""
+    features = numba.config.CPU_FEATURES
+    return str(numba.core.codegen.get_host_cpu_features() if features is None else features)
+
+
 def _fingerprint() -> str:
     cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = numba.core.codegen.get_host_cpu_features()
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode())
+    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()}".encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
@@ -72,6 +75,11 @@ def inline(function: F) -> F:
     return cast(F, numba.njit(forceinline=True, **_PRIVATE)(function))
 
 
+def shared(function: F) -> F:
+    """A helper that Python may call too, uncompiled."""
+    return cast(F, numba.extending.register_jitable(**_PRIVATE)(function))
+
+
 def operation(default: F) -> F:
     """Make a call in a kernel go to its first argument's compiled method of the same name.
 
@@ -97,7 +105,8 @@ def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
 
     `depends` is a class, perhaps from outside the package, whose file holds code that it runs.
     """
-    build = numba.njit(arguments, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+    build = numba.njit(arguments, cache=True, **options)
     variant = hashlib.sha256(" ".join(map(str, arguments)).encode())
     if depends is not None:
         variant.update(Path(inspect.getfile(depends)).read_bytes())
@@ -111,6 +120,6 @@ def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
         # A damaged cache fails in whatever way unpickling does, and a full disk on saving.
         for path in directory.glob(f"*/*.{function.__name__}-*"):
             path.unlink(missing_ok=True)
-        return cast(F, numba.njit(arguments, no_cfunc_wrapper=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(arguments, **options)(function))
     finally:
         numba.config.CACHE_DIR = users

@@ -94,6 +94,22 @@ def dot(x: Array, y: Array) -> float:
     return total
 
 
+@inline
+def total(values: Array) -> float:
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
+
+
+@inline
+def trace(matrix: Array) -> float:
+    result = 0.0
+    for i in range(len(matrix)):
+        result += matrix[i, i]
+    return result
+
+
 @helper
 def norm_squared(matrix: Array) -> float:
     entries = as_matrix(matrix, 1, matrix.size)[0]

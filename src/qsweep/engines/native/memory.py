@@ -11,22 +11,22 @@ import numpy as np
 from qsweep.machine import require_memory
 
 
-def padded(size: int) -> int:
-    return -(-size // 4) * 4
+def padded(size: int, unit: int = 4) -> int:
+    return -(-size // unit) * unit
 
 
 @functools.lru_cache(maxsize=1024)
-def _offsets(shapes: tuple[tuple[int, ...], ...]) -> list[int]:
-    return [0, *itertools.accumulate(-(-8 * math.prod(shape) // 64) * 64 for shape in shapes)]
+def _offsets(shapes: tuple[tuple[int, ...], ...], size: int) -> list[int]:
+    return [0, *itertools.accumulate(padded(size * math.prod(shape), 64) for shape in shapes)]
 
 
-def allocate(**shapes: tuple[int, ...]) -> dict[str, Any]:
+def allocate(kind: type = float, /, **shapes: tuple[int, ...]) -> dict[str, Any]:
     """Zeroed arrays by name, each starting on a cache line."""
-    offsets = _offsets(tuple(shapes.values()))
+    offsets = _offsets(tuple(shapes.values()), np.dtype(kind).itemsize)
     require_memory(offsets[-1], "this run")
     block = np.zeros(offsets[-1] + 64, np.uint8)
     start = -block.ctypes.data % 64
     return {
-        name: np.ndarray(shape, float, block, start + offset)
+        name: np.ndarray(shape, kind, block, start + offset)
         for (name, shape), offset in zip(shapes.items(), offsets, strict=False)
     }

@@ -1,11 +1,11 @@
-"""The operator M = xxᵀ."""
+"""The operator M = xxᵀ or, if it is centred, xxᵀ − I."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem
@@ -13,6 +13,7 @@ from qsweep.engines.sensing.rank_one_steps import FusedSteps
 from qsweep.model import losses
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.model.sensing import CENTRED
 
 _STRIP = 128  # rows of the flow's system that are formed at once, if it is large
 
@@ -30,11 +31,25 @@ def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> 
             )
 
 
+@helper
+def _centre(s: Any, weights: Array, resolvent: Array, out: Array) -> None:
+    """Add (2/n)(tr MA − v_k − v_l) to the system, where v = xᵀMAx."""
+    matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
+    matmul(s.margin, resolvent, s.student, alpha=2 / s.n, beta=0.0)
+    half = linalg.trace(s.margin) / 2
+    for k in range(len(s.crossed)):
+        s.crossed[k] = -half
+    _quadratic_forms(s.columns, s.margin, s.wide, s.crossed)
+    for k in range(s.n):
+        for other in range(k, s.n):
+            out[k, other] -= s.crossed[k] + s.crossed[other]
+
+
 class RankOne(NamedTuple):
     n: int
     d: int
-    loss_factor: float
-    diagonal_weight: float
+    centred: bool
+    loss_weights: tuple[float, ...]
     inputs: Array  # X
     columns: Array  # Xᵀ
     curvature: Array  # (2/n) Σ y·xxᵀ
@@ -42,6 +57,8 @@ class RankOne(NamedTuple):
     wide: Array  # a matrix times Xᵀ
     products: Array  # WXᵀ
     strip: Array  # some rows of XAXᵀ
+    crossed: Array  # a number for each sample
+    student: Array
     margin: Array
     pivots: Array
 
@@ -56,11 +73,14 @@ class RankOne(NamedTuple):
             wide=(side, rows),
             products=(width, rows),
             strip=(4 if rows < linalg.LAPACK_SIZE else _STRIP, rows),
+            crossed=(rows,),
+            student=(side, side),
             margin=(side, side),
             pivots=(6, side),
         )
-        factor, diagonal = losses.population_weights(instance.distribution, d)
-        self = cls(n=n, d=d, loss_factor=factor, diagonal_weight=diagonal, **arrays)
+        centred = instance.sensing == CENTRED
+        weights = losses.population_weights(instance.distribution, d, centred)
+        self = cls(n=n, d=d, centred=centred, loss_weights=weights, **arrays)
         self.inputs[:n, :d] = instance.inputs
         self.columns[:] = self.inputs.T
         self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
@@ -68,11 +88,15 @@ class RankOne(NamedTuple):
         return self
 
     def stepper(self, problem: Problem) -> Any:
-        return FusedSteps.build(self.columns, problem)
+        return FusedSteps.build(self.columns, problem, centred=self.centred)
 
-    @inline
+    @helper
     def measure(self, matrix: Array, out: Array) -> None:
         _quadratic_forms(self.columns, matrix, self.wide, out)
+        if self.centred:
+            trace = linalg.trace(matrix)
+            for k in range(self.n):
+                out[k] -= trace
 
     @helper
     def adjoint(self, values: Array, out: Array) -> None:
@@ -81,16 +105,22 @@ class RankOne(NamedTuple):
             for k in range(len(values)):
                 wide[i, k] = self.columns[i, k] * values[k]
         matmul(out, wide, self.inputs, alpha=1 / self.n, beta=0.0)
+        if self.centred:
+            mean = linalg.total(values[: self.n]) / self.n
+            for i in range(self.d):
+                out[i, i] -= mean
 
     @helper
     def population_loss(self, difference: Array) -> float:
-        trace = diagonal = rest = 0.0
+        overall, on_diagonal, on_trace = self.loss_weights
+        trace = linalg.trace(difference)
+        mean = trace / self.d if on_trace < 0 else 0.0  # as in `losses.population_loss`
+        diagonal = rest = 0.0
         for i in range(self.d):
-            trace += difference[i, i]
-            diagonal += difference[i, i] ** 2
+            diagonal += (difference[i, i] - mean) ** 2
             for j in range(i):
                 rest += difference[i, j] ** 2
-        return self.loss_factor * (2 * rest + self.diagonal_weight * diagonal + trace**2 / 2)
+        return overall * (2 * rest + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
 
     @helper
     def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
@@ -108,11 +138,15 @@ class RankOne(NamedTuple):
                 for k in range(len(into)):
                     into[k] *= gram[k]
                 out[i, i] += 1.0
+        if self.centred:
+            _centre(self, weights, resolvent, out)
         return True
 
     @helper
     def surely_flatter(self, descent: Array, limit: float) -> bool:
         """The sharpness is at most the top eigenvalue of (2/n) Σ (y − r)·xxᵀ − G."""
+        if self.centred:
+            return False
         linalg.shifted(self.margin, self.curvature, scale=-1.0, shift=limit)
         linalg.add(self.margin, 3.0, descent)
         return linalg.factor(self.margin, self.pivots, True) == 0

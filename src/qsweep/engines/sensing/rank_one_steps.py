@@ -7,7 +7,7 @@ basis where X is lower triangular, which saves a tenth of the work at n = 3d.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,14 @@ from qsweep.engines.native.intrinsics import (
     zeros,
 )
 from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import BLAS_ENTRIES, matmul, tile_width, tiled_matmul
+from qsweep.engines.native.linalg import (
+    BLAS_ENTRIES,
+    matmul,
+    norm_squared,
+    tile_width,
+    tiled_matmul,
+    total,
+)
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem
 from qsweep.model.losses import Array
@@ -30,6 +37,7 @@ ROTATE_FROM = 16  # the d from which triangular inputs pay
 
 class FusedSteps(NamedTuple):
     n: int
+    centred: bool
     learning_rate: float
     weight_decay: float
     labels: Array
@@ -42,10 +50,10 @@ class FusedSteps(NamedTuple):
     turned: Array  # WQ
 
     @classmethod
-    def build(cls, columns: Array, p: Problem) -> "FusedSteps":
+    def build(cls, columns: Array, p: Problem, centred: bool) -> "FusedSteps":
         (side, rows), width = columns.shape, padded(p.m)
-        arrays = {"rotation": np.zeros((0, 0, 0)), "columns": columns}
-        if side >= ROTATE_FROM and columns.size <= BLAS_ENTRIES:
+        arrays: dict[str, Any] = {"rotation": np.zeros((0, 0, 0)), "columns": columns}
+        if side >= ROTATE_FROM and columns.size <= BLAS_ENTRIES and not centred:
             arrays = allocate(rotation=(2, side, side), columns=(side, rows))
             basis, arrays["columns"][:] = np.linalg.qr(columns, mode="complete")
             arrays["rotation"][:] = basis, basis.T
@@ -54,13 +62,14 @@ class FusedSteps(NamedTuple):
         )
         np.multiply(arrays["columns"].T, p.learning_rate / p.n, out=arrays["inputs"])
         arrays["labels"] = p.labels
-        return cls(n=p.n, learning_rate=p.learning_rate, weight_decay=p.weight_decay, **arrays)
+        rates: dict[str, Any] = {"learning_rate": p.learning_rate, "weight_decay": p.weight_decay}
+        return cls(n=p.n, centred=centred, **rates, **arrays)
 
     @helper
     def take_steps(self, weights: Array, count: int) -> None:
         m, d = weights.shape
-        if self.inputs.size > BLAS_ENTRIES:
-            _blas_steps(self, weights, count)
+        if self.centred or self.inputs.size > BLAS_ENTRIES:
+            _unfused_steps(self, weights, count)
         elif m == d == 4:
             _steps4(self, weights, count)
         elif m == d == 8:
@@ -134,16 +143,18 @@ _steps4, _steps8 = _square_steps(4), _square_steps(8)
 
 
 @helper
-def _blas_steps(s: FusedSteps, weights: Array, count: int) -> None:
+def _unfused_steps(s: FusedSteps, weights: Array, count: int) -> None:
     products, residuals = s.products, s.residuals
     for _ in range(count):
         matmul(products, weights, s.columns, alpha=1.0, beta=0.0)
+        trace = norm_squared(weights) if s.centred else 0.0
         for k in range(len(residuals)):
-            residuals[k] = s.labels[k]
+            residuals[k] = s.labels[k] + trace
         for i in range(len(products)):
             for k in range(len(residuals)):
                 residuals[k] -= products[i, k] ** 2
         for i in range(len(products)):
             for k in range(len(residuals)):
                 products[i, k] *= residuals[k]
-        matmul(weights, products, s.inputs, alpha=1.0, beta=1 - s.learning_rate * s.weight_decay)
+        shrink = s.weight_decay + (total(residuals[: s.n]) / s.n if s.centred else 0.0)
+        matmul(weights, products, s.inputs, alpha=1.0, beta=1 - s.learning_rate * shrink)

@@ -1,0 +1,67 @@
+"""How a run ended."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+# A student is optimal if the objective is certified to be within this share of its minimum.
+OPTIMAL_WITHIN = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """How a run ended."""
+
+    outcome: str
+    time: float | None  # the convergence time T; None unless recovered
+    final_time: float
+    train_loss: float
+    population_loss: float
+    stable_learning_rate: float | None  # advice, if oscillating or diverged
+    student: Array = field(repr=False)  # the final A
+    curve: Array = field(repr=False)  # log-spaced rows of (time, train_loss, population_loss)
+    learning_rate: float = field(default=0.003, repr=False)  # what `auto` chose, if it was that
+    mse: float = np.nan  # ‖A − A*‖²/d
+    overlap: float = np.nan  # tr(AA*)/(‖A‖·‖A*‖)
+    optimal: bool = False  # whether A is a global minimum of E_n + λ·tr A, at any width
+
+    @property
+    def spectrum(self) -> Array:
+        """The final student's eigenvalues, largest first."""
+        if not np.isfinite(self.student).all():
+            return np.full(len(self.student), np.nan)
+        return np.linalg.eigvalsh(self.student)[::-1].astype(float)
+
+
+def closeness(student: Array, teacher: Array) -> dict[str, float]:
+    """`mse` and `overlap`, which is 0 if either matrix is."""
+    with np.errstate(all="ignore"):  # a diverged student may overflow
+        difference, sizes = student - teacher, np.linalg.norm(student) * np.linalg.norm(teacher)
+        return {
+            "mse": float(np.vdot(difference, difference)) / len(teacher),
+            "overlap": float(np.vdot(student, teacher) / sizes) if sizes else 0.0,
+        }
+
+
+def is_optimal(
+    instance: Instance, student: Array, *, descent: Array, train: float, decay: float, stopped: bool
+) -> bool:
+    """Whether G − λ ⪯ 0 and (G − λ)A = 0, nearly enough.
+
+    The objective f is convex in A, so f(A) − f(A') ≤ tr (λ − G)A + λ_max(G − λ)·tr A', where the
+    larger of A and the teacher stands in for the size of the minimiser A'. A perfect fit passes as
+    f ≥ 0. So does a close one that was `stopped` at the threshold on its way there.
+    """
+    if not (np.isfinite(train) and np.isfinite(descent).all()):
+        return False
+    size, objective = student.trace(), train + decay * student.trace()
+    empty = instance.operator.population_loss(instance.teacher) + np.mean(instance.noise**2) / 2
+    fits = stopped and not (decay or instance.noise.any())
+    if objective <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
+        return True
+    excess = max(np.linalg.eigvalsh(descent)[-1] - decay, 0.0)
+    gap = decay * size - np.vdot(descent, student) + excess * max(size, instance.teacher.trace())
+    return bool(gap <= OPTIMAL_WITHIN * objective)

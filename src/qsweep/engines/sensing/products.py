@@ -1,0 +1,75 @@
+"""An operator and its adjoint in one call, for methods that form no n × n matrix.
+
+The operator is linear. So a method needs double precision only at a few points, and can take the
+changes from there in single precision, at twice the speed and with errors relative to the change.
+"""
+
+import functools
+
+import numpy as np
+
+from qsweep.engines.sensing.rank_one_pass import Inputs
+from qsweep.machine import allowed_threads
+from qsweep.model.losses import Array
+from qsweep.model.sensing import Centred, Sensing, fold, unfold
+
+_STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products
+
+
+class Products:
+    """For any operator, through its NumPy methods."""
+
+    def __init__(self, operator: Sensing) -> None:
+        self._operator = operator
+
+    def residuals(self, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
+        """r = labels − measure(matrix) for a symmetric matrix, and adjoint(r)."""
+        residuals = labels - self._operator.measure(matrix)
+        return residuals, self._operator.adjoint(residuals)
+
+    def response(self, matrix: Array) -> Array:
+        """How G changes when A changes by `matrix`, to single precision."""
+        return self.residuals(matrix, 0.0)[1]
+
+
+class RankOneProducts(Products):
+    @functools.cached_property
+    def _double(self) -> Inputs:
+        return Inputs(self._operator.inputs, np.float64)
+
+    @functools.cached_property
+    def _single(self) -> Inputs:
+        return Inputs(self._operator.inputs, np.float32)
+
+    def _sweep(self, inputs: Inputs, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
+        centred = isinstance(self._operator, Centred)
+        shifted = labels + matrix.trace() if centred else labels
+        residuals, total = inputs.sweep(matrix, shifted, threads=allowed_threads())
+        if centred:
+            total.flat[:: len(total) + 1] -= residuals.sum()
+        return residuals, total / len(residuals)
+
+    def residuals(self, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
+        return self._sweep(self._double, matrix, labels)
+
+    def response(self, matrix: Array) -> Array:
+        return self._sweep(self._single, matrix, 0.0)[1]
+
+
+class GoeProducts(Products):
+    @functools.cached_property
+    def _single(self) -> tuple[Array, float]:
+        triangles = self._operator.inputs
+        unit = max(triangles.max(), -triangles.min()) or 1.0
+        single = np.empty(triangles.shape, np.float32)
+        return np.divide(triangles, unit, out=single, casting="same_kind"), unit
+
+    def response(self, matrix: Array) -> Array:
+        (triangles, unit), folded = self._single, fold(matrix)
+        size = np.abs(folded).max() or 1.0
+        vector, total = (folded / size).astype(np.float32), np.zeros(len(folded))
+        rows = max(_STRIP_BYTES // vector.nbytes, 16)
+        for top in range(0, len(triangles), rows):
+            strip = triangles[top : top + rows]
+            total += strip @ vector @ strip
+        return unfold(total * (-size * unit**2 / len(triangles)))

@@ -1,0 +1,85 @@
+"""Several starts on the same data, and their mean student."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qsweep.engines.run import Run, closeness, is_optimal
+from qsweep.engines.settings import OUTCOMES, Training
+from qsweep.engines.trainer import Trainer
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+
+_PREFIX = "starts_"
+
+
+class Starts:
+    """As a Trainer. The curve is the first start's, and the outcome is the worst."""
+
+    def __init__(self, instance: Instance, training: Training) -> None:
+        self._instance, self._training = instance, training
+        self._total, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
+        self._ends: Array = np.zeros((0, 4))  # each start's outcome, time, rate and advice
+        self._trainer = self._next()
+
+    def _next(self) -> Trainer:
+        return Trainer(self._instance.start(len(self._ends)), self._training)
+
+    def snapshot(self) -> dict[str, Any]:
+        own = {"total": self._total, "curve": self._curve, "ends": self._ends}
+        return self._trainer.snapshot() | {_PREFIX + name: own[name].copy() for name in own}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        own = (snapshot[_PREFIX + name].copy() for name in ("total", "curve", "ends"))
+        self._total, self._curve, self._ends = own
+        self._trainer = self._next()
+        self._trainer.restore(snapshot)
+
+    def position(self) -> str:
+        return f"start {len(self._ends) + 1}, {self._trainer.position()}"
+
+    def advance(self) -> Run | None:
+        run = self._trainer.advance()
+        if run is None:
+            return None
+        advice = run.stable_learning_rate or np.inf
+        end = OUTCOMES.index(run.outcome), run.final_time, run.learning_rate, advice
+        self._curve = self._curve if len(self._ends) else run.curve
+        self._ends, self._total = np.vstack([self._ends, end]), self._total + run.student
+        if len(self._ends) == self._instance.starts:
+            return self._mean()
+        self._trainer = self._next()
+        return None
+
+    def _mean(self) -> Run:
+        instance, student = self._instance, self._total / len(self._ends)
+        outcomes, times, rates, advice = self._ends.T
+        # An unstable start spoils the mean more than an unfinished one.
+        unstable = outcomes[np.isfinite(advice)]
+        outcome = OUTCOMES[int((unstable if len(unstable) else outcomes).max())]
+        operator, recovered = instance.operator, outcome == "recovered"
+        with np.errstate(all="ignore"):  # a diverged student may overflow
+            residuals = operator.measure(instance.teacher - student) + instance.noise
+            train, descent = float(np.mean(residuals**2)) / 2, operator.adjoint(residuals)
+            population = operator.population_loss(instance.teacher - student)
+        decay = self._training.weight_decay
+        return Run(
+            outcome=outcome,
+            time=float(times.max()) if recovered else None,
+            final_time=float(times.max()),
+            train_loss=train,
+            population_loss=population,
+            stable_learning_rate=float(advice.min()) if len(unstable) else None,
+            student=student,
+            curve=self._curve,
+            learning_rate=float(rates[0]),
+            **closeness(student, instance.teacher),
+            optimal=is_optimal(
+                instance, student, descent=descent, train=train, decay=decay, stopped=recovered
+            ),
+        )
+
+
+def trainer_for(instance: Instance, training: Training) -> Trainer | Starts:
+    return (Trainer if instance.starts == 1 else Starts)(instance, training)

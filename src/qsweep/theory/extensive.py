@@ -1,0 +1,184 @@
+"""Errors and thresholds as d → ∞ with m* = κ*·d, m = κ·d and n = a·d², for the Gaussian teacher.
+
+The error is mse = ‖A − A*‖²/d, and the labels' noise has the variance d·Δ. Everything follows
+from the density ρ of A* + √ξ·W, where W has the semicircle law on [−2, 2]. The Bayes-optimal
+error is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024), and the
+minimiser's to Erba, Troiani, Zdeborová and Krzakala (2025) and Martin, Biroli and Bach (2026).
+"""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+
+from qsweep.errors import QsweepError
+from qsweep.model.losses import Array
+from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
+
+__all__ = [
+    "bayes_mse",
+    "erm_mse",
+    "erm_spectrum",
+    "interpolation_threshold",
+    "recovery_threshold",
+]
+
+_LEAST_XI = 1e-9  # below which rounding takes over, and the error is reported as 0
+_MAY_BE_ZERO = ("delta", "weight_decay")
+
+
+def _check(**values: Any) -> None:
+    for name, value in values.items():
+        least = 0 if name in _MAY_BE_ZERO else 1e-6
+        if not (isinstance(value, numbers.Real) and least <= float(value) <= 1e6):
+            raise QsweepError(f"{name} must be a number from {least:g} to 1e6 (got {value!r})")
+
+
+def _over_a(function: Callable[..., float]) -> Callable[..., Any]:
+    """Let the first argument be an array too."""
+
+    @functools.wraps(function)
+    def mapped(a: Any, *others: Any, **options: Any) -> Any:
+        if np.ndim(a) == 0:
+            return function(a, *others, **options)
+        values = [function(x, *others, **options) for x in np.ravel(a)]
+        return np.reshape(values, np.shape(a))
+
+    return mapped
+
+
+def _solve(excess: Callable[[float], float], start: float) -> float:
+    """The ξ at which `excess` turns from positive to negative, or 0 if it is never positive."""
+    low = high = start
+    while excess(high) > 0:
+        low, high = high, 4 * high
+    while low == high or not excess(low) > 0:
+        if low < _LEAST_XI:
+            return 0.0
+        low, high = low / 4, low
+    return float(brentq(excess, low, high, xtol=1e-14, rtol=1e-9))
+
+
+@_over_a
+def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
+    """The least error of any estimate: 2aξ − Δ/2, where 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³."""
+    _check(a=a, kappa_star=kappa_star, delta=delta)
+    share = min(kappa_star, 1)
+    if not delta and a >= share - share**2 / 2:
+        return 0.0
+
+    def excess(xi: float) -> float:
+        _, weights, g = NoisySpectrum(kappa_star, xi).above(-np.inf)
+        return 1 - 2 * a + delta / (2 * xi) - 4 * xi / 3 * float(weights @ g.imag**2)
+
+    return max(2 * a * _solve(excess, (1 / kappa_star + delta) / (2 * a)) - delta / 2, 0.0)
+
+
+class _Minimiser:
+    """The student keeps the eigenvalues x − q, for the x above both q and the width's `cut`."""
+
+    def __init__(self, kappa_star: float, kappa: float, xi: float) -> None:
+        self.spectrum = NoisySpectrum(kappa_star, xi)
+        self.cut = self.spectrum.quantile(kappa) if kappa < 1 else -np.inf
+
+    def integrals(self, q: float) -> tuple[float, float]:
+        """I = ∫(x − q)·h·ρ, and mse = 1 + 1/κ* + ∫(q² − x²)·ρ + 4ξI."""
+        spectrum = self.spectrum
+        x, weights, g = spectrum.above(max(q, self.cut))
+        freedom = float(weights @ ((x - q) * g.real))
+        kept = float(weights @ (q * q - x * x))
+        return freedom, 1 + 1 / spectrum.kappa_star + kept + 4 * spectrum.xi * freedom
+
+    def shift(self, a: float, decay: float) -> float:
+        """The q with I/a + λ/q = 1, for λ half the weight decay. As λ → 0 it is 0, or has I = a."""
+        half, top = decay / 2, self.spectrum.edges[-1]
+        if half >= top or (not half and self.integrals(0)[0] <= a):
+            return half
+
+        def excess(q: float) -> float:
+            return self.integrals(q)[0] / a + (half / q if half else 0.0) - 1
+
+        return half if excess(half) <= 0 else float(brentq(excess, half, top, xtol=1e-15))
+
+
+def _minimiser(
+    a: float, kappa_star: float, weight_decay: float, delta: float, kappa: float
+) -> tuple[float, _Minimiser, float]:
+    """The error, the solution and its q, from 2aξ = mse + Δ/2."""
+    _check(a=a, kappa_star=kappa_star, weight_decay=weight_decay, delta=delta, kappa=kappa)
+
+    def excess(xi: float) -> float:
+        trial = _Minimiser(kappa_star, kappa, xi)
+        return (trial.integrals(trial.shift(a, weight_decay))[1] + delta / 2) / (2 * a * xi) - 1
+
+    xi = _solve(excess, (1 + 1 / kappa_star + delta) / (2 * a))
+    found = _Minimiser(kappa_star, kappa, max(xi, _LEAST_XI))
+    return max(2 * a * xi - delta / 2, 0.0), found, found.shift(a, weight_decay)
+
+
+@_over_a
+def erm_mse(
+    a: float, kappa_star: float, weight_decay: float, delta: float = 0, kappa: float = 1
+) -> float:
+    """The error of the minimiser of E_n + weight_decay·tr A, under centred or goe sensing.
+
+    It is also where the flow ends. A `weight_decay` of 0 stands for the limit from above.
+    """
+    return _minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
+
+
+def erm_spectrum(
+    x: ArrayLike,
+    a: float,
+    kappa_star: float,
+    weight_decay: float,
+    delta: float = 0,
+    kappa: float = 1,
+) -> Array:
+    """The density at x of that minimiser's eigenvalues. What it lacks of a mass of 1 lies at 0."""
+    _, found, q = _minimiser(a, kappa_star, weight_decay, delta, kappa)
+    shifted = np.asarray(x, float) + q
+    return np.where(shifted > max(q, found.cut), found.spectrum.transform(shifted).imag / np.pi, 0)
+
+
+def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -> float:
+    """The largest a at which noisy labels can be fitted exactly: a = I, with q = 0."""
+    _check(kappa_star=kappa_star, delta=delta, kappa=kappa)
+
+    def excess(xi: float) -> float:
+        freedom, error = _Minimiser(kappa_star, kappa, xi).integrals(0)
+        return (error + delta / 2) / (2 * freedom * xi) - 1
+
+    if not delta and min(kappa, 1) >= min(kappa_star, 1):
+        return recovery_threshold(kappa_star, kappa)
+    return _Minimiser(kappa_star, kappa, max(_solve(excess, 1.0), _LEAST_XI)).integrals(0)[0]
+
+
+def recovery_threshold(kappa_star: float, kappa: float = 1, regularised: bool = False) -> float:
+    """The a from which noiseless labels give the teacher. Infinite if the student is narrower.
+
+    Without weight decay, this is the conjecture of Martin et al. for centred or goe sensing.
+    If `regularised`, it is for vanishing weight decay, or for rank-one sensing, which pins tr A.
+    """
+    _check(kappa_star=kappa_star, kappa=kappa)
+    star, width = min(kappa_star, 1), min(kappa, 1)
+    if width < star:
+        return math.inf
+    if not regularised or star == 1:
+        return unregularised_ratio(star, width)
+    spare = (width - star) / (1 - star)
+    cut = brentq(lambda x: semicircle_moments(x)[0] - spare, -2, 2)
+
+    def excess(q: float) -> float:
+        mass, mean, _ = semicircle_moments(max(q, cut))
+        return (1 - star) * (mean - q * mass) - star * q
+
+    q = brentq(excess, 0, 2)
+    _, mean, square = semicircle_moments(max(q, cut))
+    return float(star - star**2 / 2 + (1 - star) ** 2 * (square - q * mean) / 2)
