@@ -25,7 +25,9 @@ def objective(flat):
 def scipy(steps, visit=None):
     options = {"maxiter": steps, "maxfun": 10**6, "ftol": 0, "gtol": 0}
     start = np.eye(D).ravel()
-    return minimize(objective, start, jac=True, method="L-BFGS-B", options=options, callback=visit).x
+    return minimize(
+        objective, start, jac=True, method="L-BFGS-B", options=options, callback=visit
+    ).x
 
 
 SOLVER = optax.lbfgs()

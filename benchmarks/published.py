@@ -32,7 +32,9 @@ def measured(published, seeds, model, **training):
 def martin(model, decay, n, published):
     kappa_star, kappa, delta = model["m_star"] / 100, model["m"] / 100, model.get("delta", 0)
     ours = [
-        measured(published, 8, model | {"n": n, "sensing": sensing}, engine="erm", weight_decay=decay)
+        measured(
+            published, 8, model | {"n": n, "sensing": sensing}, engine="erm", weight_decay=decay
+        )
         for sensing in ("goe", "centred")
     ]
     theory = extensive.erm_mse(n / 1e4, kappa_star, decay, delta, kappa)

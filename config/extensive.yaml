@@ -41,7 +41,7 @@ sweeps:
     seeds: 4
 
   # recovery_threshold.pdf
-  - d: [20, 40]
+  - d: [20, 30]
     m_star: [0.1d, 0.2d, 0.3d, 0.5d, 0.7d]
     sensing: [rank-one, centred]
     engine: flow

@@ -32,6 +32,9 @@ def case(seed):
         **sometimes(0.4, init="gaussian"),
         **sometimes(0.3, init_scale=spread(1e-4, 3)),
     }
+    if seed >= 10_000:  # lower seeds are cases that tests name
+        sensing = np.random.default_rng([seed, 1]).choice(["rank-one"] * 3 + ["centred", "goe"])
+        model |= {"sensing": sensing.item(), **({"inputs": "gaussian"} if sensing == "goe" else {})}
     training = {
         "learning_rate": spread(1e-3, 0.05),
         "max_steps": round(spread(1e3, 3e6)),

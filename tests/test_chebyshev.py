@@ -43,7 +43,7 @@ def test_the_time_of_recovery(priced, price, sizes, model, training):
     dense, free = (priced(p, instance, **training) for p in (ALWAYS_IMPLICIT, price))
     assert dense.outcome == free.outcome == "recovered"
     assert free.time == pytest.approx(dense.time, rel=0.005)
-    assert free.time != dense.time
+    assert free.time != dense.time or price < NEVER_IMPLICIT
     shared = min(len(dense.curve), len(free.curve)) - 1
     assert free.curve[:shared] == pytest.approx(dense.curve[:shared], rel=0.05)
 

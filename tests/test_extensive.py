@@ -54,8 +54,14 @@ def test_limits_and_order(kappa_star):
     assert extensive.erm_mse(0.3, kappa_star, 1e5) == pytest.approx(1 + 1 / kappa_star)
     assert extensive.erm_mse(1e3, kappa_star, 0, 2) < 1e-3
     edge = extensive.recovery_threshold(kappa_star, regularised=True)
-    assert edge == pytest.approx(thresholds.statistical_dimension(4000, 4000 * kappa_star) / 16e6, 1e-2)
-    assert extensive.erm_mse(1.02 * edge, kappa_star, 0) < 1e-6 < extensive.erm_mse(0.95 * edge, kappa_star, 0)
+    assert edge == pytest.approx(
+        thresholds.statistical_dimension(4000, 4000 * kappa_star) / 16e6, 1e-2
+    )
+    assert (
+        extensive.erm_mse(1.02 * edge, kappa_star, 0)
+        < 1e-6
+        < extensive.erm_mse(0.95 * edge, kappa_star, 0)
+    )
     rng = np.random.default_rng(0)
     for a, decay, delta, kappa in np.exp(rng.uniform([-4, -7, -5, -3], [1, 2, 2, 1], (10, 4))):
         least = extensive.bayes_mse(a, kappa_star, delta)
@@ -121,7 +127,7 @@ def words(pages):
 
 @pytest.mark.parametrize("sensing", ["centred", "goe"])
 def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sensing):
-    sweep(tmp_path, {"d": 12, "m_star": [1, 4], "sensing": sensing, "seeds": 15, "engine": "flow"})
+    sweep(tmp_path, {"d": 12, "m_star": [3, 6], "sensing": sensing, "seeds": 15, "engine": "flow"})
     reports.fit(tmp_path, Fit(bootstrap=0))
     found = table(tmp_path, "thresholds")
     assert found["alpha_half"].tolist() == pytest.approx(found["alpha_predicted"], rel=0.08)
@@ -157,8 +163,15 @@ def test_a_study_in_the_fields_units(tmp_path):
     assert scaled.mse_theory == pytest.approx(4 * cell.mse_theory)
     assert scaled.mse_mean == pytest.approx(4 * cell.mse_mean, rel=1e-3)
     assert set(table(tmp_path, "thresholds")["status"]) == {"no dynamics"}
-    drawn = {name: words(pages) for name, pages in figures.extensive_figures(Results(tmp_path)).items()}
+    drawn = {
+        name: words(pages) for name, pages in figures.extensive_figures(Results(tmp_path)).items()
+    }
     assert list(drawn) == list(outputs.EXTENSIVE_FIGURES)
     assert all(drawn.values())
-    for stage in (reports.phase_diagram, reports.figures, reports.extensive_figures, reports.summary):
+    for stage in (
+        reports.phase_diagram,
+        reports.figures,
+        reports.extensive_figures,
+        reports.summary,
+    ):
         stage(tmp_path)

@@ -96,7 +96,7 @@ def test_no_size_compiles_anything_new():
     from qsweep import Instance, train
     from qsweep.engines.course import review
     from qsweep.engines.methods.exact import descend
-    from qsweep.engines.methods.flow import leap
+    from qsweep.engines.methods.implicit import leap
     from qsweep.engines.sensing.rank_one import RankOne
 
     for d, n in [(3, 5), (9, 31), (4, 200)]:

@@ -1,5 +1,7 @@
 """The engine `erm`, and the test for a global minimum."""
 
+from collections import Counter
+
 import cvxpy
 import numpy as np
 import pytest
@@ -61,9 +63,12 @@ def test_optimal_tells_a_trap_from_a_fit(engine):
 
 def test_without_decay_it_recovers_what_is_certified():
     instances = [Instance.draw(6, 1, n, seed) for n in (8, 10, 14) for seed in range(20)]
-    runs = [train(instance, "erm", threshold=1e-8) for instance in instances]
-    assert {run.outcome for run in runs} == {"recovered", "overfit"}
-    assert [r.outcome == "recovered" for r in runs] == [certify(i).unique for i in instances]
+    runs = [train(instance, "erm", threshold=1e-8, max_steps=5000) for instance in instances]
+    ends = Counter(
+        zip([r.outcome for r in runs], [certify(i).unique for i in instances], strict=True)
+    )
+    assert ends.pop(("unfinished", True), 0) <= 3  # barely unique, so that the valley is flat
+    assert set(ends) == {("recovered", True), ("overfit", False)}
 
 
 def test_a_dip_on_the_way_is_no_recovery_but_a_close_minimiser_is():

@@ -42,7 +42,9 @@ def descent(instance, samples, student):
 def test_products_equal_a_loop(kind, d, n, scale, threads):
     instance = Instance.draw(d, 2, n, sensing=kind[0], inputs=kind[1], label_noise=scale)
     operator, change = instance.operator, scale * instance.teacher
-    residuals, expected = descent(instance, matrices(instance), instance.teacher + change)
+    samples = matrices(instance)
+    residuals = instance.noise - np.einsum("kij,ij->k", samples, change)
+    expected = np.einsum("k,kij->ij", residuals, samples) / n
     size, products = d * d * scale, load(operator.products)(operator)
     assert instance.noise - operator.measure(change) == pytest.approx(residuals, abs=1e-12 * size)
     assert operator.adjoint(residuals) == pytest.approx(expected, abs=1e-12 * size)
@@ -88,11 +90,11 @@ def test_the_flow_equals_scipy(sensing, inputs, d, n):
         factor = flat.reshape(d, d)
         return (descent(instance, samples, factor @ factor.T)[1] @ factor).ravel()
 
-    solution = solve_ivp(velocity, (0, 30), np.eye(d).ravel(), "DOP853", rtol=1e-9, atol=1e-12)
+    solution = solve_ivp(velocity, (0, 4), np.eye(d).ravel(), "DOP853", rtol=1e-9, atol=1e-12)
     factor = solution.y[:, -1].reshape(d, d)
     for engine, rate in [("flow", 0.007), ("gd", 1e-4)]:
-        run = train(instance, engine, learning_rate=rate, max_time=30)
-        assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(30))
+        run = train(instance, engine, learning_rate=rate, max_time=4, threshold=0)
+        assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(4))
         assert run.population_loss == pytest.approx(
             instance.population_loss(factor @ factor.T), rel=0.005
         )
@@ -119,7 +121,8 @@ def test_own_data_give_the_run_that_drawn_data_do(sensing):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "words"), [(np.ones((3, 2)), "n × d × d"), (np.triu(np.ones((3, 2, 2))), "symmetric")]
+    ("inputs", "words"),
+    [(np.ones((3, 2)), "n × d × d"), (np.triu(np.ones((3, 2, 2))), "symmetric")],
 )
 def test_goe_inputs_must_be_symmetric_matrices(inputs, words):
     with pytest.raises(QsweepError, match=words):

@@ -26,7 +26,7 @@ from studies import (
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.model.settings import Model
+from qsweep.model.settings import MODEL_NAMES
 from qsweep.store import schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import aggregate, jobs
@@ -57,7 +57,7 @@ CHANGES = {
     "teacher": "orthonormal", "teacher_scale": 2, "spectrum": [2], "spectrum_exponent": 1,
     "inputs": "sphere", "label_noise": 0.1, "m": 2, "init": "gaussian", "init_scale": 0.1,
     "engine": "flow", "learning_rate": 0.002, "threshold": 1e-4, "max_steps": 1000,
-    "weight_decay": 0.1,
+    "weight_decay": 0.1, "sensing": "centred", "starts": 2, "max_time": 5,
 }  # fmt: skip
 
 
@@ -257,7 +257,7 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
 
 def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_path):
     sweep(tmp_path, SMALL)
-    for name in Model.model_fields.keys() - {"label_noise"}:
+    for name in set(MODEL_NAMES) - {"label_noise", "sensing"}:
         assert all(
             part[0].training
             for job in pending_jobs(tmp_path, SMALL | {name: CHANGES[name]})

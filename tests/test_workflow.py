@@ -228,7 +228,12 @@ def test_lint_asks_only_for_environments(tmp_path):
 
 
 def test_every_figure_has_a_caption():
-    for name in ["phase_diagram", *outputs.FIGURES, *outputs.PAPER_FIGURES]:
+    for name in [
+        "phase_diagram",
+        *outputs.FIGURES,
+        *outputs.PAPER_FIGURES,
+        *outputs.EXTENSIVE_FIGURES,
+    ]:
         assert len((ROOT / "workflow/report" / f"{name}.rst").read_text()) > 40
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from qsweep.engines.registry import paper_budget
+from qsweep.engines.registry import ENGINES, paper_budget
 from qsweep.engines.settings import Training
 from qsweep.model.settings import MODEL_NAMES
 
@@ -42,6 +42,9 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
             table[name] = relative
     on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
     table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
+    usual = [ENGINES[engine].budget(d) for engine, d in groups[["engine", "d"]].to_numpy()]
+    if (groups["max_steps"].isna() | (groups["max_steps"] == usual)).all():
+        table["max_steps"] = ""  # it follows from the engine
     deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
     if deltas.nunique() < table["label_noise"].nunique():
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")

@@ -7,7 +7,7 @@ import numpy as np
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
-# A student is optimal if the objective is certified to be within this share of its minimum.
+# How nearly an optimal student meets the conditions for a minimum, relative to the forces on it.
 OPTIMAL_WITHIN = 1e-4
 
 
@@ -49,19 +49,22 @@ def closeness(student: Array, teacher: Array) -> dict[str, float]:
 def is_optimal(
     instance: Instance, student: Array, *, descent: Array, train: float, decay: float, stopped: bool
 ) -> bool:
-    """Whether G − λ ⪯ 0 and (G − λ)A = 0, nearly enough.
+    """Whether G − λ ⪯ 0 and (G − λ)A = 0, which suffices since the objective is convex in A.
 
-    The objective f is convex in A, so f(A) − f(A') ≤ tr (λ − G)A + λ_max(G − λ)·tr A', where the
-    larger of A and the teacher stands in for the size of the minimiser A'. A perfect fit passes as
-    f ≥ 0. So does a close one that was `stopped` at the threshold on its way there.
+    At a perfect fit no force is left to compare with, but nothing can do better. The same goes
+    for a close fit that was `stopped` at the threshold on its way there.
     """
     if not (np.isfinite(train) and np.isfinite(descent).all()):
         return False
-    size, objective = student.trace(), train + decay * student.trace()
     empty = instance.operator.population_loss(instance.teacher) + np.mean(instance.noise**2) / 2
     fits = stopped and not (decay or instance.noise.any())
-    if objective <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
+    if train + decay * student.trace() <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
         return True
-    excess = max(np.linalg.eigvalsh(descent)[-1] - decay, 0.0)
-    gap = decay * size - np.vdot(descent, student) + excess * max(size, instance.teacher.trace())
-    return bool(gap <= OPTIMAL_WITHIN * objective)
+    pull, slack = (
+        descent - decay * np.eye(len(student)),
+        OPTIMAL_WITHIN * ((2 * train) ** 0.5 + decay),
+    )
+    size = max(float(np.linalg.norm(student)), OPTIMAL_WITHIN * empty**0.5)
+    return bool(
+        np.linalg.norm(pull @ student) <= slack * size and np.linalg.eigvalsh(pull)[-1] <= slack
+    )

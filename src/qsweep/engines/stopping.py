@@ -19,8 +19,9 @@ LOSS_FLOOR = 1e-20
 # A wrong fit has E_n → 0 exponentially while E stays. Slow runs that do recover come close to
 # the paper's ratio of 1e9·d once budgets are long, so the test is far stricter.
 OVERFIT_RATIO = 1e19
-# A run is at rest when its velocity is this small beside the forces that cancel in it.
-REST = 1e-9
+# A run is at rest when its velocity is this small beside the forces that cancel in it, and
+# no direction of the student grows faster than this.
+REST, GROWTH = 1e-9, 1e-6
 
 
 class Stop(NamedTuple):
@@ -29,6 +30,7 @@ class Stop(NamedTuple):
     max_steps: int
     horizon: float  # the budget in time
     rest: float
+    growth: float
     scale: float
     weight_decay: float
     full_width: bool
@@ -49,6 +51,7 @@ class Stop(NamedTuple):
         return cls(
             **limits,
             rest=REST,
+            growth=GROWTH,
             full_width=m == d,
             m=m,
             **allocate(
@@ -119,7 +122,7 @@ def hopeless(stop: Stop, now: Moment) -> int:
     if norm_squared(stop.velocity) > (stop.rest * force) ** 2 * size:
         return RUNNING
     # Near a saddle the velocity is tiny too, but some faint direction is still growing.
-    settled = grows_slower(stop, weights, descent, rate=1e3 * stop.rest * force)
+    settled = grows_slower(stop, weights, descent, rate=stop.growth * force)
     return STALLED if settled else RUNNING
 
 

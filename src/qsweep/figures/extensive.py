@@ -20,7 +20,14 @@ from qsweep.theory import extensive
 RATIO = "samples, $n/d^2$"
 MSE = r"mse $= \Vert A - A^*\Vert^2/d$"
 _BAYES: dict[str, Any] = {"color": style.INK, "ls": "--", "lw": 1, "label": "Bayes-optimal"}
-_POINTS: dict[str, Any] = {"ls": "none", "ms": 4.5, "mfc": "none", "mew": 0.9, "elinewidth": 0.8}
+_POINTS: dict[str, Any] = {
+    "ls": "none",
+    "ms": 4.5,
+    "mfc": "none",
+    "mew": 0.9,
+    "elinewidth": 0.8,
+    "clip_on": False,
+}
 _NAMES = {"kappa_star": r"$\kappa^*$", "kappa": r"$\kappa$", "delta": r"$\Delta$", "d": "$d$"}
 
 
@@ -50,6 +57,8 @@ def _deal(groups: pd.DataFrame, named: list[str], varying: list[str]) -> list[Pa
     in_units = {"m_star", "m", "label_noise", "d", "max_steps"}
     others = [name for name in coordinates(groups) if name not in {*in_units, *named, *varying}]
     labels = groups[named + others].astype(object).map(show)
+    needed = labels.groupby(named)[others].transform("nunique") > 1 if others else {}
+    labels = labels[named + [name for name in others if needed[name].any()]]
     dealt = []
     for values, rows in labels.groupby(list(labels), sort=False):
         pairs = zip(labels, values, strict=True)

@@ -53,7 +53,11 @@ def wrapped(parts: Iterable[str]) -> str:
 
 
 def title(settings: Iterable[tuple[str, object]]) -> str:
-    parts = (f"{name(column)}\xa0=\xa0{style.literal(value)}" for column, value in settings)
+    parts = (
+        f"{name(column)}\xa0=\xa0{style.literal(value)}"
+        for column, value in settings
+        if value != "none"
+    )
     return wrapped(parts)
 
 

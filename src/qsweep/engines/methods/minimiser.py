@@ -17,7 +17,7 @@ from qsweep.engines.stopping import RECOVERED, RUNNING, STALLED, UNFINISHED
 from qsweep.model.losses import Array
 
 MEMORY = 8  # pairs of a move and the change of the gradient over it
-REST = 1e-6  # as `stopping.REST`
+REST, GROWTH = 1e-6, 5e-5  # as in `stopping`
 # G is retaken when the gradient has shrunk by this factor, and after this many iterations.
 RETAKE_SHRINK, RETAKE_AFTER = 1e-3, 50
 RESCALE_AFTER = 4  # iterations for which a preconditioner is kept
@@ -44,7 +44,9 @@ class Minimiser(Method):
         self._moves, self._changes = np.zeros((2, MEMORY, *setting.weights.shape))
         # Unless the teacher is itself a minimiser, passing it on the way means nothing.
         exact = not (setting.decay or setting.instance.noise.any())
-        self._stop = setting.stop._replace(rest=REST, threshold=setting.stop.threshold * exact)
+        self._stop = setting.stop._replace(
+            rest=REST, growth=GROWTH, threshold=setting.stop.threshold * exact
+        )
 
     def state(self) -> dict[str, Any]:
         own = {"descent": self._descent, "moves": self._moves, "changes": self._changes}
@@ -110,7 +112,7 @@ class Minimiser(Method):
         excess = pulls[-1] - decay
         sizes, units = np.linalg.eigh(spot.weights @ spot.weights.T)
         force = (2 * spot.train) ** 0.5 + decay
-        if excess < 1e3 * REST * force or sizes[0] * curvature > 1e-3 * excess:
+        if excess < GROWTH * force or sizes[0] * curvature > 1e-3 * excess:
             return False
         direction = np.outer(directions[:, -1], directions[:, -1])
         stiffness = -np.vdot(direction, self._landscape.products.response(direction))

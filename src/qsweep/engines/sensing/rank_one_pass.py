@@ -79,7 +79,7 @@ def _sweep(p: _Pass, start: int, stop: int) -> None:
 
 
 @functools.cache
-def compiled(precision: type[np.floating]) -> Callable[..., None]:
+def _compiled(precision: np.dtype) -> Callable[..., None]:
     flat, deep = np.zeros((2, 2), precision), np.zeros((2, 2, 2), precision)
     example = _Pass(0, flat, form=deep, residuals=np.zeros(2), total=deep, sums=flat, scaled=flat)
     return entry_point(_sweep, *example_types(example, 0, 0))
@@ -128,7 +128,7 @@ class Inputs:
             kernel(p, start, min(start + share, rows))
             return p.total
 
-        kernel, share = compiled(self._precision), padded(-(-rows // threads), BLOCK)
+        kernel, share = _compiled(self._inputs.dtype), padded(-(-rows // threads), BLOCK)
         if share >= rows:
             total = work(0)
         else:
