@@ -19,7 +19,7 @@ GRID = {"d": 8, "n": {"start": 11, "stop": 35}, "certify": False}
 
 def fill(output, study, seeds):
     config = Config.parse({"sweeps": GRID | {"seeds": 80}})
-    for job in jobs.pack(resolve(config)[0].work, config.jobs, 1):
+    for job in jobs.pack(resolve(config)[0].work, config, 1):
         Worker(output, job).run()
     shelf, rng = Store(output).shelf(study.groups[0].subject), np.random.default_rng(0)
     rows = [row for shard in shelf.shards() for row in shelf.read(shard).to_pylist()]

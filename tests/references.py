@@ -15,6 +15,31 @@ def labels(instance):
     return np.array([row @ instance.teacher @ row for row in x]) + instance.noise
 
 
+def matrices(instance):
+    """Each sample, written out as the matrix with which it measures."""
+    if instance.sensing == "goe":
+        return instance.inputs
+    centre = instance.covariance * (instance.sensing == "centred")
+    return np.array([np.outer(x, x) - centre for x in instance.inputs])
+
+
+def optimise(instance, engine, batches, learning_rate, momentum=0.0, weight_decay=0.0):
+    """SGD or Adam on B, with one step for each batch of (matrices, labels). The last A."""
+    b = instance.weights.T / np.sqrt(len(instance.weights))
+    first, second = np.zeros_like(b), np.zeros_like(b)
+    for step, (samples, y) in enumerate(batches, 1):
+        residuals = y - np.tensordot(samples, b @ b.T)
+        g = weight_decay * b - np.tensordot(residuals, samples, 1) @ b / len(y)
+        if engine == "sgd":
+            first = momentum * first + g
+            b = b - learning_rate * first
+        else:
+            first, second = 0.9 * first + 0.1 * g, 0.999 * second + 0.001 * g * g
+            size = np.sqrt(second / (1 - 0.999**step)) + 1e-8
+            b = b - learning_rate * first / (1 - 0.9**step) / size
+    return b @ b.T
+
+
 def descend_weights(instance, learning_rate, steps, weight_decay=0.0):
     """Gradient descent on the m hidden units themselves. Yields A after each step."""
     x, y, weights = instance.inputs, labels(instance), instance.weights.copy()

@@ -28,7 +28,7 @@ def study_of(sweeps, **sections):
 def pending_jobs(output, sweeps, **sections):
     config = Config.parse({"sweeps": sweeps, **sections})
     pending = survey(resolve(config)[0], Store(output)).pending
-    return jobs.pack(pending, config.jobs, 1) if pending else []
+    return jobs.pack(pending, config, 1) if pending else []
 
 
 def sweep(output, sweeps, **sections):
@@ -65,9 +65,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def poison_checkpoint(output, entry):
+def poison_checkpoint(output, entry, **sections):
     """Put a loss of −1 at the start of each saved curve. Only a run that resumes will have it."""
-    shelf = Store(output).shelf(study_of(entry).groups[0].subject)
+    study = study_of(entry, **sections)
+    shelf = Store(output).shelf(study.groups[0].subject, study.recording)
     for seed, n in shelf.checkpoints():
         saved = shelf.load_checkpoint(seed, n)
         saved["curve"][0, 1] = -1

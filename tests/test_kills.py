@@ -77,13 +77,24 @@ def test_no_saved_work_is_lost(tmp_path, undisturbed, trial):
     assert list(tmp_path.glob("results/.work/*/")) == []
 
 
-def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path, undisturbed):
-    checkout(tmp_path, CONFIG | {"sweeps": [LONG]})
-    psutil.wait_procs(kill_midway(tmp_path, "all", "results/store/checkpoints/*/*.state"), 1)
-    midway = poison_checkpoint(tmp_path / "results", LONG)
-    snakemake(tmp_path, "--unlock")
-    snakemake(tmp_path, *ARGUMENTS)
-    curves = table(tmp_path / "results", "curves")
+@pytest.mark.parametrize(
+    "entry",
+    [
+        LONG,
+        LONG | {"engine": "sgd", "batch_size": 4, "momentum": 0.5, "max_steps": 6e6},
+        LONG | {"engine": "adam", "batch_size": 4, "online": True, "max_steps": 2e6},
+    ],
+    ids=lambda entry: entry["engine"],
+)
+def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path, entry):
+    entry = entry | {"label_noise": 0.1, "learning_rate": 1e-4}
+    folder, whole = tmp_path / "study", tmp_path / "whole"
+    checkout(folder, CONFIG | {"sweeps": [entry], "record": ["eigenvalues"]})
+    psutil.wait_procs(kill_midway(folder, "all", "results/store/checkpoints/*/*.state"), 1)
+    midway = poison_checkpoint(folder / "results", entry, record=["eigenvalues"])
+    snakemake(folder, "--unlock")
+    snakemake(folder, *ARGUMENTS)
+    curves = table(folder / "results", "curves")
     assert set(curves.query("train_loss == -1")["seed"]) == {seed for seed, _ in midway} != set()
-    expected = table(undisturbed).query("engine == 'gd-exact'")["population_loss"]
-    assert table(tmp_path / "results")["population_loss"].tolist() == expected.tolist()
+    sweep(whole, entry, record=["eigenvalues"])
+    assert_same_tables(folder / "results", whole, ["runs", "trajectories"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from references import matrices
 from scipy.integrate import solve_ivp
 
 from qsweep import Instance, QsweepError, certify, train
@@ -17,13 +18,6 @@ KINDS = [
     ("centred", "rademacher"),
     ("goe", "gaussian"),
 ]
-
-
-def matrices(instance):
-    if instance.sensing == "goe":
-        return instance.inputs
-    centre = np.eye(instance.d) * (instance.sensing == "centred")
-    return np.array([np.outer(x, x) - centre for x in instance.inputs])
 
 
 def descent(instance, samples, student):

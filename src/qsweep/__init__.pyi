@@ -6,6 +6,7 @@ from .analysis.limit import fit_limit as fit_limit
 from .engines.train import Run as Run
 from .engines.train import train as train
 from .engines.train import train_many as train_many
+from .errors import InputLawWarning as InputLawWarning
 from .errors import LearningRateWarning as LearningRateWarning
 from .errors import QsweepError as QsweepError
 from .model.instance import Instance as Instance

@@ -5,5 +5,9 @@ class QsweepError(ValueError):
     """Bad input or a bad environment. Commands print the message without a traceback."""
 
 
+class InputLawWarning(UserWarning):
+    """Inputs are plainly not of the law under which the population loss will be taken."""
+
+
 class LearningRateWarning(UserWarning):
     """Descent oscillated or diverged; the message names a rate that would be stable."""

@@ -12,6 +12,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from qsweep.errors import QsweepError
 
+MAX_RANGE = 100_000
+
 
 def to_decimal(value: object) -> Decimal:
     """The decimal number that was written, whether it arrives as a number or as text."""
@@ -50,6 +52,27 @@ def to_list(value: object) -> list[Any]:
     if not values:
         raise ValueError("must not be an empty list")
     return values
+
+
+def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
+    """start, start + step, … up to and including stop."""
+    keys = ["start", "stop", "step"]
+    for key in value.keys() - set(keys):
+        raise ValueError(unknown_key(key, keys))
+    if not value.keys() >= {"start", "stop"}:
+        raise ValueError("a range needs start and stop")
+    start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
+    if step <= 0 or stop < start:
+        raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
+    length = math.floor((stop - start) / step) + 1
+    if length > MAX_RANGE:
+        raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
+    return [start + k * step for k in range(length)]
+
+
+def to_values(value: object) -> list[Any]:
+    """A list, from what `to_list` takes or from a range."""
+    return _to_range(value) if isinstance(value, Mapping) else to_list(value)
 
 
 Whole = Annotated[int, BeforeValidator(to_whole)]

@@ -32,6 +32,23 @@ rule figures:
         "{params.stage} --log {log:q} report -- {params.folder:q} figures"
 
 
+rule trajectories:
+    input:
+        inputs_of("trajectories", "aggregate", "fit"),
+    output:
+        outputs_of("trajectories", "Figures"),
+    log:
+        LOGS / "trajectories.log",
+    localrule: True
+    params:
+        stage=STAGE,
+        folder=lambda wildcards: OUTPUT,
+    message:
+        "Drawing what was recorded"
+    shell:
+        "{params.stage} --log {log:q} report -- {params.folder:q} trajectories"
+
+
 rule paper_figures:
     input:
         inputs_of("paper_figures", "aggregate", "fit"),

@@ -9,6 +9,7 @@ from qsweep.engines.settings import Training
 from qsweep.model.settings import MODEL_NAMES
 
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
+CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
 
 
 def show(value: Any) -> str:

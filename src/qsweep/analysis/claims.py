@@ -12,6 +12,7 @@ from qsweep.model.settings import Model
 PAPER_ESTIMATES = {4: (1.6, 1.3, 1.9), 8: (1.8, 1.4, 2.2), 16: (2.2, 2.0, 2.5), 32: (2.4, 2.0, 2.8)}
 RUN_COLUMNS = [
     *["group", "d", "m_star", "n", "seed", "outcome", "unique", "late_slope"],
+    "covariance_exponent",
     *["train_loss", "population_loss", "stable_learning_rate", "cpu_seconds", "final_time"],
 ]
 
@@ -31,7 +32,7 @@ def fails_ratio_test(runs: pd.DataFrame, d: int | pd.Series) -> pd.Series:
 def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
     """The groups with either of the paper's teachers, and no other change to its model."""
     same = groups["note"].isna()
-    same &= groups["engine"].map(lambda name: ENGINES[name].timed)
+    same &= groups["engine"].map(lambda name: ENGINES[name].timed and not ENGINES[name].takes)
     for name, field in Model.model_fields.items():
         if name not in ("teacher", "m", "delta"):
             same &= groups[name].isna() if field.default is None else groups[name] == field.default

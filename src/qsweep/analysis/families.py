@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from qsweep.analysis.axes import SETTINGS, coordinates
+from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates
 from qsweep.analysis.limit import MIN_DIMENSIONS, Thresholds
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.thresholds import limit
@@ -58,7 +58,7 @@ def _fitted(groups: pd.DataFrame, cells: pd.DataFrame, confidence: float) -> Thr
 
 def _certified(groups: pd.DataFrame, certificates: pd.DataFrame) -> Thresholds:
     """Each seed's threshold is halfway between its two certified n, as `alpha_half` would be."""
-    own = certificates.merge(groups.dropna(subset="alpha_unique")[["d", "m_star"]])
+    own = certificates.merge(groups.dropna(subset="alpha_unique")[CERTIFIED_BY])
     own = own.dropna(subset="n_unique")
     d, low, high = own[["d", "n_not_unique", "n_unique"]].to_numpy(float).T
     return Thresholds.of_seeds(d, (low + high) / 2 / d)

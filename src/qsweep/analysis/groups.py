@@ -30,6 +30,8 @@ RUN_COLUMNS = "group n alpha seed outcome time train_loss population_loss unique
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     """Why uniqueness of the fit does not predict recovery, if it does not."""
+    if training.online:
+        return "online steps see fresh data, so n sets no limit"
     if ensemble.width < ensemble.d:
         return "a student narrower than d can be trapped even where the fit is unique"
     if training.weight_decay:

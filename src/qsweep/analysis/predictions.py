@@ -16,6 +16,7 @@ _MOST_POINTS = 100  # beyond which a curve is interpolated
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
     """Those of `extensive.bayes_mse`, with the teacher's scale taken out, if it applies."""
     shaped = ensemble.spectrum is not None or ensemble.spectrum_exponent is not None
+    shaped = shaped or bool(ensemble.covariance_exponent)
     delta = ensemble.noise_per_d / ensemble.teacher_scale**2
     if shaped or (ensemble.teacher, ensemble.inputs) != ("gaussian", "gaussian") or delta > 1e6:
         return None
@@ -39,7 +40,7 @@ def theory_errors(ensemble: Ensemble, training: Training, ratios: Array) -> dict
     some = np.union1d(some, ratios[-1:])
 
     def curve(function: Any, arguments: dict[str, float] | None) -> Any:
-        if arguments is None or not len(ratios):
+        if arguments is None or training.online or not len(ratios):
             return np.nan
         return ensemble.teacher_scale**2 * np.interp(ratios, some, function(some, **arguments))
 

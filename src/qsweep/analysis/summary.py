@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from qsweep.analysis.axes import SETTINGS, coordinates, show, shown
+from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown
 from qsweep.analysis.claims import tested_claims
 from qsweep.analysis.families import NO_LIMITS
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
@@ -134,8 +134,8 @@ def _disagreements(
     thresholds: pd.DataFrame, odd: pd.DataFrame, certificates: pd.DataFrame
 ) -> list[str]:
     labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
-    listed = odd.head(_MOST_LISTED).merge(certificates, on=["d", "m_star", "seed"])
-    listed = listed.join(labels, on="group")
+    listed = odd.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
+    listed = listed.drop(columns="covariance_exponent").join(labels, on="group")
     names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
     parts = [
         "A run is `recovered` without being unique if it tends to a "

@@ -17,12 +17,16 @@ from qsweep.fields import Section
 from qsweep.model.settings import Model
 
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
+_ARRAYS = ("student", "curve", "_samples")
 
 
 def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for name, text in reversed(list(helps.items())):
-            command = click.option(f"--{name.replace('_', '-')}", help=text)(command)
+            alone: dict[str, Any] = (
+                {"is_flag": False, "flag_value": "true"} if name == "online" else {}
+            )
+            command = click.option(f"--{name.replace('_', '-')}", help=text, **alone)(command)
         return command
 
     return decorate
@@ -73,7 +77,7 @@ def train(seed: str, style: str, **options: Any) -> None:
     instance = qsweep.Instance.draw(**place, **group.ensemble.model_dump())
     with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
         run = qsweep.train(instance, **group.training.model_dump())
-    row = {name: value for name, value in vars(run).items() if name not in ("student", "curve")}
+    row = {name: value for name, value in vars(run).items() if name not in _ARRAYS}
     row["unique"] = qsweep.certify(instance).unique if block.certify else None
     place = {"d": instance.d, "m_star": group.ensemble.m_star, **place}
     row = {**place, "alpha": instance.n / instance.d, **row}

@@ -60,6 +60,7 @@ def preview(config: Config) -> None:
     from qsweep.sweep import reports
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.launch import checked_study
+    from qsweep.sweep.outputs import OPTIONAL
 
     study, output = checked_study(config), Path(config.output)
     store, folder = Store(output), output / "partial"
@@ -69,10 +70,9 @@ def preview(config: Config) -> None:
     reports.fit(folder, config.fit)
     reports.phase_diagram(folder)
     reports.figures(folder)
-    if config.paper_figures:
-        reports.paper_figures(folder)
-    if config.extensive_figures:
-        reports.extensive_figures(folder)
+    for name in OPTIONAL:
+        if getattr(config, name):
+            getattr(reports, name)(folder)
     click.echo(
         f"{reports.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
     )

@@ -79,7 +79,7 @@ class Size(NamedTuple):
         return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
 
 
-def _rate(ensemble: Ensemble, training: "Training") -> float:
+def rate_of(ensemble: Ensemble, training: "Training") -> float:
     rate = training.learning_rate
     if not isinstance(rate, str):
         return rate
@@ -89,11 +89,11 @@ def _rate(ensemble: Ensemble, training: "Training") -> float:
 
 
 def _horizon(ensemble: Ensemble, training: "Training") -> float:
-    rate = _rate(ensemble, training)
+    rate = rate_of(ensemble, training)
     return training.steps(ensemble.d, rate) * rate
 
 
-def _final_times(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def final_times(ensemble: Ensemble, training: "Training", n: Array) -> Array:
     """When runs stop, for a row of typical seeds at each n.
 
     Each seed has its own threshold n₀, spread about the expected one, and stops at a time
@@ -119,7 +119,7 @@ def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
 
 
 def stepping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    steps = _final_times(ensemble, training, n).mean(axis=1) / _rate(ensemble, training)
+    steps = final_times(ensemble, training, n).mean(axis=1) / rate_of(ensemble, training)
     return 6e-4 + _step_seconds(ensemble, n) * steps
 
 
@@ -130,7 +130,7 @@ def flow_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
     implicit = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0) + leaps
     if not price.any():
         return implicit
-    stages = size.stages(_final_times(ensemble, training, n)).mean(axis=1)
+    stages = size.stages(final_times(ensemble, training, n)).mean(axis=1)
     explicit = stages * size.stage_flops(n) / _FLOPS
     return np.select(
         [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
@@ -138,7 +138,7 @@ def flow_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
 
 
 def leaping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
-    steps = min(1500, training.steps(ensemble.d, _rate(ensemble, training)))
+    steps = min(1500, training.steps(ensemble.d, rate_of(ensemble, training)))
     return steps * _step_seconds(ensemble, n) + flow_seconds(ensemble, training, n)
 
 
@@ -148,12 +148,53 @@ def minimiser_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Arr
     return iterations * (Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7) / _FLOPS
 
 
+def _batch(training: "Training", n: Array) -> Array:
+    return np.array([training.batch(int(size)) for size in n], float)
+
+
+def _batch_seconds(ensemble: Ensemble, training: "Training", n: Array, width: int) -> Array:
+    """Of one step."""
+    per_sample = 4 * ensemble.columns * (8 if ensemble.sensing == GOE else max(width, 8)) / 40e9
+    drawing = 8e-9 * ensemble.columns if training.online else 5e-9
+    return 5e-8 + _batch(training, n) * (per_sample + drawing)
+
+
+def sgd_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+    rate, size = rate_of(ensemble, training), _batch(training, n)
+    if training.learning_rate == "auto":
+        rate /= 1 + 3 * ensemble.d / (training.batch_size or np.inf)
+    budget = float(training.steps(ensemble.d, rate))
+    ample = np.full(len(n), 2.0 * ensemble.d**2) if training.online else n
+    times = final_times(ensemble, training, ample) * (1 - training.momentum)
+    steps = np.minimum(times / rate, budget).mean(axis=1)
+    restless = bool(ensemble.label_noise or training.weight_decay) & (training.online | (size < n))
+    step = _batch_seconds(ensemble, training, n, width=min(ensemble.width, ensemble.d))
+    return 1e-3 + np.where(restless, budget, steps) * step
+
+
+def adam_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+    """A run that does not recover uses its whole budget."""
+    step = (
+        _batch_seconds(ensemble, training, n, ensemble.width) + 6e-10 * ensemble.d * ensemble.width
+    )
+    budget = float(training.steps(ensemble.d, rate_of(ensemble, training)))
+    able = training.threshold and not (ensemble.label_noise or training.weight_decay)
+    recovers = bool(able) & (training.online | (n > 1.2 * grid_centre(ensemble)))
+    return 1e-3 + np.where(recovers, min(budget, 1e6), budget) * step
+
+
 def _unit_bytes(ensemble: Ensemble) -> float:
     return 24.0 * (ensemble.m_star + ensemble.width) * ensemble.d
 
 
 def stepping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
     return _unit_bytes(ensemble) + float(Size.of(ensemble).kernel_bytes(n))
+
+
+def batch_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+    size = training.batch(n)
+    batches = (n + 4 * size) * ensemble.columns + (size + n + 8 * ensemble.d) * ensemble.width
+    return stepping_bytes(ensemble, training, n) + 8.0 * batches
 
 
 def landscape_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:

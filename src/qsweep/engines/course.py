@@ -13,10 +13,12 @@ from qsweep.engines.dips import Watch
 from qsweep.engines.native.jit import entry_point, example_types
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem, observe
-from qsweep.engines.record import SAMPLE_STEPS, Curve, record
+from qsweep.engines.record import Curve, record
+from qsweep.engines.recording import NOTHING, SAMPLE_STEPS, Recording, check_size
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.engines.stopping import Moment, Stop
+from qsweep.engines.track import Track
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
@@ -28,6 +30,7 @@ class Course(NamedTuple):
     stop: Stop
     watch: Watch
     curve: Curve
+    track: Track
     weights: Array
     time: Array  # one number
 
@@ -56,10 +59,10 @@ def review(c: Course) -> int:
     return stopping.verdict(c.stop, moment)
 
 
-def _initial_factor(weights: Array) -> Array:
-    """Independent rows W with WᵀW = A(0). A(t) depends on the weights only through A(0)."""
+def _initial_factor(weights: Array, as_given: bool) -> Array:
+    """Rows W with WᵀW = A(0): independent ones, unless A(t) depends on more than A(0)."""
     factor = weights[weights.any(axis=1)] / math.sqrt(len(weights))
-    if np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
+    if as_given or np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
         return factor
     rank = np.linalg.matrix_rank(factor)
     if rank == len(factor):
@@ -72,12 +75,11 @@ class Setting:
     """A run's shared part, as Python sees it. It starts at time 0."""
 
     def __init__(self, instance: Instance, training: Training) -> None:
-        self.instance, self.start = instance, _initial_factor(instance.weights)
-        self.decay, engine = training.weight_decay, ENGINES[training.engine]
+        self.instance, self.training, engine = instance, training, ENGINES[training.engine]
+        self.start = _initial_factor(instance.weights, as_given=engine.adaptive)
+        self.decay, self._flows = training.weight_decay, engine.flows
         rate = training.learning_rate if engine.timed else 1.0
-        self.rate = (
-            stability.automatic_rate(instance, self.decay) if isinstance(rate, str) else rate
-        )
+        self.rate = stability.automatic_rate(instance, training) if isinstance(rate, str) else rate
         loss, (m, d) = instance.operator.population_loss, self.start.shape
         scale, initial = loss(instance.teacher), loss(self.start.T @ self.start)
         steps = training.steps(d, self.rate)
@@ -88,13 +90,23 @@ class Setting:
             blow_up=1e16 * (scale + initial + float(instance.noise @ instance.noise) or 1.0),
             max_steps=steps,
             horizon=training.max_time if training.max_time and engine.flows else steps * self.rate,
-            scale=scale or initial or 1.0,
+            scale=scale or float(np.mean(instance.noise**2)) or initial or 1.0,
             weight_decay=self.decay,
         )
         self.curve = Curve.empty()
         self._arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
         self.weights = self._arrays["weights"][:m, :d]  # a view, without the padding
         self.weights[:] = self.start
+        self.follow(NOTHING)
+
+    def follow(self, recording: Recording) -> None:
+        """Say what to record, before the first step."""
+        if recording.record:
+            check_size(recording.most_bytes(self.instance.d, self.stop.max_steps), self.instance.d)
+        self.recording = recording
+        self.track = Track.build(recording, self.instance.teacher, self.rate, self.stop.horizon)
+        if "course" in vars(self):
+            self.course = self.course._replace(track=self.track)
 
     @functools.cached_property
     def course(self) -> Course:
@@ -104,7 +116,8 @@ class Setting:
             self.instance, m=m, scale=stop.scale, rate=self.rate, decay=self.decay
         )
         watch = Watch.build(problem, stop.threshold)
-        return Course(problem=problem, stop=stop, watch=watch, curve=self.curve, **self._arrays)
+        logs: dict[str, Any] = {"curve": self.curve, "track": self.track}
+        return Course(problem=problem, stop=stop, watch=watch, **logs, **self._arrays)
 
     @property
     def time(self) -> float:
@@ -125,7 +138,21 @@ class Setting:
 
     def review(self) -> str | None:
         """Record a sample. The outcome, if the run has ended for any reason but its budget."""
+        self.note()
         return stopping.outcome(review(self.course))
+
+    @property
+    def _slack(self) -> float:
+        """How far a sample's time may be from that of its weights."""
+        return 1e-12 * self.time if self._flows else self.rate / 2
+
+    def note(self) -> None:
+        """Take the observables that are due."""
+        self.track.note_until(self.time + self._slack, self.weights)
+
+    def samples(self) -> dict[str, Array]:
+        """The observables of a run that has ended."""
+        return self.track.close(self.recording, self.weights, end=self.time, slack=self._slack)
 
     def state(self) -> dict[str, Any]:
         return self._arrays | {"curve": self.curve.rows, "samples": self.curve.filled}

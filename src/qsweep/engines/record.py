@@ -1,16 +1,13 @@
-"""What is recorded along a run, and when."""
+"""The curve of the losses, which every run keeps."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep.engines.native.jit import inline, shared
-from qsweep.engines.settings import CURVE_VALUES, MAX_STEPS
+from qsweep.engines.recording import SAMPLE_STEPS
+from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.losses import Array
-
-# Step 0, and 8 steps a decade, the same for every run.
-SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, math.log10(MAX_STEPS) + 0.2, 1 / 8)]))
 
 
 class Curve(NamedTuple):

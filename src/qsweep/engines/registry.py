@@ -28,6 +28,8 @@ class Engine(NamedTuple):
     kernels: tuple[str, ...] = ()  # other engines whose compiled code it runs, in place of its own
     timed: bool = True  # if not, it has no learning rate, and its clock counts iterations
     flows: bool = False  # it can stop at any time, and not only after whole steps
+    takes: tuple[str, ...] = ()  # of the `training` keys that only some engines have
+    adaptive: bool = False  # it treats each weight apart, so no rotation or merger of units is free
 
 
 ENGINES = {
@@ -55,5 +57,23 @@ ENGINES = {
         seconds=costs.minimiser_seconds,
         memory=costs.landscape_bytes,
         timed=False,
+    ),
+    "sgd": Engine(
+        method="qsweep.engines.methods.stochastic:Sgd",
+        summary="steps on batches, with momentum",
+        budget=lambda d: 10**7,
+        seconds=costs.sgd_seconds,
+        memory=costs.batch_bytes,
+        takes=("batch_size", "online", "momentum"),
+    ),
+    "adam": Engine(
+        method="qsweep.engines.methods.stochastic:Adam",
+        summary="Adam, with β = (0.9, 0.999) and ε = 1e-8",
+        budget=lambda d: 10**7,
+        seconds=costs.adam_seconds,
+        memory=costs.batch_bytes,
+        kernels=("sgd",),
+        takes=("batch_size", "online"),
+        adaptive=True,
     ),
 }

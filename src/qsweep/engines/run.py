@@ -1,6 +1,8 @@
 """How a run ended."""
 
+import functools
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,19 +26,32 @@ class Run:
     student: Array = field(repr=False)  # the final A
     curve: Array = field(repr=False)  # log-spaced rows of (time, train_loss, population_loss)
     learning_rate: float = field(default=0.003, repr=False)  # what `auto` chose, if it was that
-    mse: float = np.nan  # ‖A − A*‖²/d
-    overlap: float = np.nan  # tr(AA*)/(‖A‖·‖A*‖)
+    mse: float | None = None  # ‖A − A*‖²/d, if there is a teacher
+    overlap: float | None = None  # tr(AA*)/(‖A‖·‖A*‖)
     optimal: bool = False  # whether A is a global minimum of E_n + λ·tr A, at any width
+    _samples: dict[str, Array] = field(default_factory=dict, repr=False)  # a row for each time
 
     @property
     def spectrum(self) -> Array:
         """The final student's eigenvalues, largest first."""
-        if not np.isfinite(self.student).all():
-            return np.full(len(self.student), np.nan)
-        return np.linalg.eigvalsh(self.student)[::-1].astype(float)
+        return spectrum_of(self.student)
+
+    @functools.cached_property
+    def trajectory(self) -> Any:
+        """A DataFrame with `time`, and what was recorded. Arrays stand whole in their cells."""
+        import pandas as pd
+
+        columns = self._samples or {"time": np.zeros(0)}
+        return pd.DataFrame({k: v if v.ndim == 1 else list(v) for k, v in columns.items()})
 
 
-def closeness(student: Array, teacher: Array) -> dict[str, float]:
+def spectrum_of(student: Array) -> Array:
+    if not np.isfinite(student).all():
+        return np.full(len(student), np.nan)
+    return np.linalg.eigvalsh(student)[::-1].astype(float)
+
+
+def closeness(student: Array, teacher: Array) -> dict[str, Any]:
     """`mse` and `overlap`, which is 0 if either matrix is."""
     with np.errstate(all="ignore"):  # a diverged student may overflow
         difference, sizes = student - teacher, np.linalg.norm(student) * np.linalg.norm(teacher)

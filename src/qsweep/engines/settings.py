@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.engines.registry import ENGINES, paper_budget
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
+from qsweep.model.settings import Samples
 
 AUTO = "auto"
 MAX_STEPS, MAX_RATE = 10**18, 1e12
@@ -47,6 +48,10 @@ def _to_rate(value: object) -> object:
     return rate
 
 
+def _to_batch(value: object) -> object:
+    return None if to_choice(value) == "n" else value
+
+
 class Training(Section):
     """How a student is trained. As with `Model`, these defaults can never change."""
 
@@ -66,7 +71,8 @@ class Training(Section):
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
         description="Descent steps, leapt or taken, up to 1e18; `paper` is 2·log₂(d)·10⁷. "
-        "If left out, 1e15; `paper` for `gd-exact`, and 100,000 iterations for `erm`",
+        "If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, and 100,000 "
+        "iterations for `erm`",
     )
     weight_decay: Real = Field(
         default=0.0, ge=0, le=1e12, description="λ: descent minimises E_n + λ·tr A"
@@ -74,6 +80,33 @@ class Training(Section):
     max_time: Annotated[Real, Field(gt=0, le=1e30)] | None = Field(
         default=None, description="A budget in time, in place of `max_steps`"
     )
+    batch_size: Annotated[Samples | None, BeforeValidator(_to_batch)] = Field(
+        default=None,
+        description="For `sgd` and `adam`: the samples in a step. If left out or above n, all n",
+    )
+    online: bool = Field(
+        default=False, description="For `sgd` and `adam`: every batch is fresh data, of any size"
+    )
+    momentum: Real = Field(default=0.0, ge=0, lt=1, description="For `sgd`: v ← momentum·v + g")
+
+    @model_validator(mode="after")
+    def _supported(self) -> Self:
+        engine = ENGINES[self.engine]
+        for key in ("batch_size", "online", "momentum"):
+            if getattr(self, key) and key not in engine.takes:
+                able = " and ".join(name for name in ENGINES if key in ENGINES[name].takes)
+                raise ValueError(f"{key} is for {able}, and engine {self.engine} has none")
+        if self.learning_rate == AUTO and engine.adaptive:
+            raise ValueError(
+                f"learning_rate: auto finds a stable rate, and {self.engine} has no limit of "
+                "stability; give a number, such as 0.001"
+            )
+        if self.learning_rate == AUTO and self.online:
+            raise ValueError(
+                "learning_rate: auto judges by the training set, which online steps never see; "
+                "give a number"
+            )
+        return self
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
@@ -82,6 +115,11 @@ class Training(Section):
         if self.max_time is not None and not ENGINES[self.engine].timed:
             raise ValueError(f"{self.engine} has no time; limit its iterations with max_steps")
         return self
+
+    def batch(self, n: int) -> int:
+        """The samples in a step."""
+        size = self.batch_size or n
+        return size if self.online else min(size, n)
 
     def budget(self, d: int) -> int | None:
         """`max_steps` as a number, unless the budget is in time."""

@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qsweep.engines.settings import MAX_RATE
+from qsweep.engines.settings import MAX_RATE, Training
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
+from qsweep.model.losses import Array, quadratic_forms
+from qsweep.model.sampling import spectral_weights
+from qsweep.model.sensing import GOE
 
 # Advice stays this far below 2/Λ, since the path can be sharper than its end.
 _MARGIN = 0.8
@@ -59,8 +61,16 @@ def sharpness_bound(instance: Instance, weights: Array, gain: float) -> float:
     return float(2 * gain * spectra[0, -1] + spectra[1, -1])
 
 
+def _target(instance: Instance) -> Array:
+    """The teacher or, if the labels are all noise, what they suggest in its place."""
+    if instance.teacher.any():
+        return instance.teacher
+    units = spectral_weights(instance._ensemble, instance.operator, instance.noise)
+    return units.T @ units / (len(units) * instance._ensemble.init_scale)
+
+
 def teacher_sharpness(instance: Instance, weight_decay: float) -> float:
-    values, vectors = np.linalg.eigh(instance.teacher)
+    values, vectors = np.linalg.eigh(_target(instance))
     kept = values >= 1e-12 * values[-1]
     return sharpness(instance, (vectors * np.sqrt(np.abs(values))).T[kept], weight_decay)
 
@@ -73,12 +83,22 @@ def stable_rate(sharpest: float, learning_rate: float) -> float:
     return _two_digits(rate)
 
 
-def automatic_rate(instance: Instance, weight_decay: float) -> float:
+def _sample_sharpness(instance: Instance, start: Array) -> float:
+    """About the most that one sample's loss has, at the start or at a fit."""
+    students = _target(instance), start
+    if instance.sensing == GOE:
+        return 3.0 * instance.d * max(student.trace() for student in students)
+    sizes = np.maximum(*(quadratic_forms(instance.inputs, student) for student in students))
+    return 3 * float(((sizes + np.abs(instance.noise)) * (instance.inputs**2).sum(axis=1)).max())
+
+
+def automatic_rate(instance: Instance, training: Training) -> float:
     """1/Λ, rounded down to two digits, for a bound Λ on the sharpness at the start and at any fit.
 
     The sharpness is at most λ plus the top eigenvalue of the operator's curvature less G. Every
     fit measures the labels, and has G = 0. Descent would bear twice this rate, which leaves room
-    for the path between them.
+    for the path between them. A batch adds its share of one sample's sharpness, and momentum
+    lengthens the steps.
     """
     sensing, labels = instance.operator, instance.labels
     weights = instance.weights / math.sqrt(len(instance.weights))
@@ -88,7 +108,10 @@ def automatic_rate(instance: Instance, weight_decay: float) -> float:
         bound = 2 * max(teacher_sharpness(instance, 0), sharpness(instance, weights, 0))
     else:
         bound = np.linalg.eigvalsh([at_fit, at_start - sensing.adjoint(labels - measured)]).max()
-    return _two_digits(1 / max(bound + weight_decay, 1 / MAX_RATE))
+    size = training.batch(instance.n)
+    if size < instance.n or training.online:
+        bound += _sample_sharpness(instance, weights.T @ weights) / size
+    return _two_digits((1 - training.momentum) / max(bound + training.weight_decay, 1 / MAX_RATE))
 
 
 def _two_digits(rate: float) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness, is_optimal
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.engines.trainer import Trainer
@@ -15,24 +16,30 @@ _PREFIX = "starts_"
 
 
 class Starts:
-    """As a Trainer. The curve is the first start's, and the outcome is the worst."""
+    """As a Trainer. The curve and observables are the first start's; the outcome is the worst."""
 
-    def __init__(self, instance: Instance, training: Training) -> None:
-        self._instance, self._training = instance, training
+    def __init__(self, instance: Instance, training: Training, recording: Recording) -> None:
+        self._instance, self._training, self._recording = instance, training, recording
+        self._samples: dict[str, Array] = {}
         self._total, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
         self._ends: Array = np.zeros((0, 4))  # each start's outcome, time, rate and advice
         self._trainer = self._next()
 
     def _next(self) -> Trainer:
-        return Trainer(self._instance.start(len(self._ends)), self._training)
+        recording = NOTHING if len(self._ends) else self._recording
+        return Trainer(self._instance.start(len(self._ends)), self._training, recording)
 
     def snapshot(self) -> dict[str, Any]:
-        own = {"total": self._total, "curve": self._curve, "ends": self._ends}
+        own = {"total": self._total, "curve": self._curve, "ends": self._ends} | self._samples
         return self._trainer.snapshot() | {_PREFIX + name: own[name].copy() for name in own}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         own = (snapshot[_PREFIX + name].copy() for name in ("total", "curve", "ends"))
         self._total, self._curve, self._ends = own
+        if len(self._ends) and self._recording.record:
+            self._samples = {
+                k: snapshot[_PREFIX + k].copy() for k in ("time", *self._recording.kept)
+            }
         self._trainer = self._next()
         self._trainer.restore(snapshot)
 
@@ -45,7 +52,8 @@ class Starts:
             return None
         advice = run.stable_learning_rate or np.inf
         end = OUTCOMES.index(run.outcome), run.final_time, run.learning_rate, advice
-        self._curve = self._curve if len(self._ends) else run.curve
+        if not len(self._ends):
+            self._curve, self._samples = run.curve, run._samples
         self._ends, self._total = np.vstack([self._ends, end]), self._total + run.student
         if len(self._ends) == self._instance.starts:
             return self._mean()
@@ -73,6 +81,7 @@ class Starts:
             stable_learning_rate=float(advice.min()) if len(unstable) else None,
             student=student,
             curve=self._curve,
+            _samples=self._samples,
             learning_rate=float(rates[0]),
             **closeness(student, instance.teacher),
             optimal=is_optimal(
@@ -81,5 +90,7 @@ class Starts:
         )
 
 
-def trainer_for(instance: Instance, training: Training) -> Trainer | Starts:
-    return (Trainer if instance.starts == 1 else Starts)(instance, training)
+def trainer_for(
+    instance: Instance, training: Training, recording: Recording = NOTHING
+) -> Trainer | Starts:
+    return (Trainer if instance.starts == 1 else Starts)(instance, training, recording)

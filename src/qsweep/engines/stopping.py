@@ -52,7 +52,7 @@ class Stop(NamedTuple):
             **limits,
             rest=REST,
             growth=GROWTH,
-            full_width=m == d,
+            full_width=m >= d,
             m=m,
             **allocate(
                 velocity=narrow,

@@ -8,6 +8,7 @@ import numpy as np
 
 from qsweep.engines import stability
 from qsweep.engines.course import Method, Setting
+from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.run import Run, closeness, is_optimal
 from qsweep.engines.settings import UNSTABLE, Training
@@ -19,22 +20,27 @@ from qsweep.plugins import load
 class Trainer:
     """One run in progress. Where it is paused, saved or restored does not affect a bit of it."""
 
-    def __init__(self, instance: Instance, training: Training) -> None:
-        self._setting = Setting(instance, training)
-        self._method: Method = load(ENGINES[training.engine].method)(self._setting)
+    def __init__(
+        self, instance: Instance, training: Training, recording: Recording = NOTHING
+    ) -> None:
+        self.setting = Setting(instance, training)
+        if recording.record:
+            self.setting.follow(recording)
+        self._method: Method = load(ENGINES[training.engine].method)(self.setting)
 
     def _state(self) -> dict[str, Any]:
-        return self._setting.state() | self._method.state()
+        return self.setting.state() | self.setting.track.state() | self._method.state()
 
     def snapshot(self) -> dict[str, Any]:
         return {name: array.copy() for name, array in self._state().items()}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """From a snapshot with the same recording, unless this run has none."""
         for name, array in self._state().items():
             array[:] = snapshot[name]
 
     def position(self) -> str:
-        return f"n = {self._setting.instance.n}, t = {self._setting.time:.4g}"
+        return f"n = {self.setting.instance.n}, t = {self.setting.time:.4g}"
 
     def advance(self) -> Run | None:
         """Work for a fraction of a second, or one step if that is longer. A Run at the end."""
@@ -42,16 +48,17 @@ class Trainer:
         return None if outcome is None else self._result(outcome)
 
     def _advice(self, outcome: str) -> float:
-        setting = self._setting
+        setting = self.setting
         points = [setting.start, setting.weights] if outcome == "oscillating" else [setting.start]
         sharpest = max(setting.teacher_sharpness, *map(setting.sharpness, points))
         rate, instance = stability.stable_rate(sharpest, setting.rate), setting.instance
-        if len(setting.start) < instance.d or instance.noise.any():  # it may end far from these
-            return min(rate, stability.automatic_rate(instance, setting.decay))
+        plain = not ENGINES[setting.training.engine].takes
+        if not plain or len(setting.start) < instance.d or instance.noise.any():
+            return min(rate, stability.automatic_rate(instance, setting.training))  # less is known
         return rate
 
     def _result(self, outcome: str) -> Run:
-        setting = self._setting
+        setting = self.setting
         descent = self._method.conclude()
         rows, filled = setting.curve
         curve = rows[: filled[0]].copy()
@@ -67,6 +74,7 @@ class Trainer:
             student=student,
             curve=curve,
             learning_rate=setting.rate,
+            _samples=setting.samples(),
             **closeness(student, setting.instance.teacher),
             optimal=outcome != "diverged"
             and is_optimal(

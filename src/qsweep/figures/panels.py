@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -84,9 +84,19 @@ def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -
     return panels
 
 
+class Drawing(NamedTuple):
+    """A panel that brings its own way to be drawn."""
+
+    title: str
+    draw: Callable[[Any], Sequence[Any]]
+
+
+_Titled = TypeVar("_Titled", Panel, Drawing)
+
+
 def pages(
-    panels: Sequence[Panel],
-    draw: Callable[[Any, Panel], Sequence[Any]],
+    panels: Sequence[_Titled],
+    draw: Callable[[Any, _Titled], Sequence[Any]],
     *,
     finish: Callable[[Figure], None] | None = None,
     width: float = 3.9,

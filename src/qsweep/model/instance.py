@@ -1,126 +1,124 @@
-"""One learning problem: data, a teacher and the student's starting point."""
+"""One learning problem: data, a teacher if there is one, and the student's starting point."""
 
 import copy
 import functools
-import reprlib
-from typing import Any, Self, get_args
+import math
+import warnings
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qsweep.errors import QsweepError
+from qsweep.errors import InputLawWarning, QsweepError
 from qsweep.machine import require_memory
-from qsweep.model import precision, sampling
+from qsweep.model import sampling
+from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.losses import Array
 from qsweep.model.precision import Rank
-from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE, Sensing, to_sensing, unfold
-from qsweep.model.settings import Distribution, Draw, Ensemble
+from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE, Covariance, Sensing, unfold
+from qsweep.model.settings import Draw, Ensemble, Own
 from qsweep.plugins import load
 
-_LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow
 
-
-def _checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
-    """A float64 copy of `values`; a letter in `shape` stands for any size from 1 up."""
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError):
-        raise QsweepError(f"{name} must be a rectangular array of real numbers") from None
-    if array.ndim != len(shape) or any(
-        size == 0 if isinstance(wanted, str) else size != wanted
-        for size, wanted in zip(array.shape, shape, strict=True)
-    ):
-        wanted = " × ".join(map(str, shape))
-        raise QsweepError(f"{name} must have shape {wanted} and not be empty, got {array.shape}")
-    bad = np.argwhere(~(np.abs(array) <= _LARGEST_ENTRY))
-    if len(bad):
-        raise QsweepError(
-            f"{name}{bad[0].tolist()} is {array[tuple(bad[0])]}: "
-            f"entries must not be NaN, infinite or larger than {_LARGEST_ENTRY:g}"
-        )
-    return array
-
-
-def _checked_teacher(values: ArrayLike, d: int) -> tuple[Array, Rank]:
-    teacher = _checked("teacher", values, d, d)
-    errors = precision.entry_errors(teacher, np.asarray(values).dtype)
-    tolerance = 1e-10 * np.abs(teacher).max()
-    if (np.abs(teacher - teacher.T) > tolerance + 2 * errors).any():
-        raise QsweepError("teacher must be a symmetric matrix")
-    teacher = (teacher + teacher.T) / 2
-    spectrum, vectors = np.linalg.eigh(teacher)
-    doubts = precision.eigenvalue_errors(vectors, errors)
-    if (spectrum < -d * tolerance - doubts).any():
-        raise QsweepError(
-            "teacher must be positive semidefinite (PSD), but has the eigenvalue "
-            f"{spectrum[0]:.3g}, which is more than the rounding of its entries explains"
-        )
-    return teacher, precision.judge_rank(spectrum, doubts)
-
-
-def _checked_matrices(values: ArrayLike) -> Array:
-    matrices = _checked("with goe sensing, inputs", values, "n", "d", "d")
-    lopsided = matrices.shape[1] != matrices.shape[2]
-    if lopsided or np.abs(matrices - matrices.mT).max() > 1e-6 * np.abs(matrices).max():
-        raise QsweepError("with goe sensing, each input must be a symmetric matrix")
-    return matrices
+def _refuse_mixtures(**given: object) -> None:
+    names = {name for name, value in given.items() if value is not None}
+    if not names & {"teacher", "labels"}:
+        raise QsweepError("give a teacher, or labels")
+    for one, others in {
+        "teacher": {"labels", "test_inputs", "test_labels"},
+        "labels": {"noise"},
+        "weights": {"m", "init"},
+    }.items():
+        if one in names and names & others:
+            raise QsweepError(f"give {one} or {min(names & others)}, not both")
+    if len(names & {"test_inputs", "test_labels"}) == 1:
+        raise QsweepError("a test set needs both test_inputs and test_labels")
 
 
 class Instance:
-    """Inputs (n × d) labelled by a positive semidefinite teacher (d × d).
+    """Inputs (n × d), labelled by a positive semidefinite `teacher` (d × d) or by `labels` (n).
 
-    `noise` (n) is added to the labels. `weights` (m × d) holds the student's initial hidden
-    units, with A(0) = (1/m) Σ wwᵀ; left out, A(0) = I. `distribution` names the law of the
-    inputs under which the population loss is taken. `sensing` is how a sample measures a matrix;
-    with "goe", the inputs are symmetric matrices (n × d × d).
+    `sensing` is how a sample measures a matrix; with "goe", the inputs are symmetric matrices
+    (n × d × d). `noise` (n) is added to a teacher's labels.
+
+    The population loss is taken over inputs Σ^½·z, where Σ is the `covariance` and z follows the
+    `distribution`. With no teacher, it is taken over `test_inputs` and `test_labels`.
+
+    `weights` (m × d) holds the student's initial hidden units, with A(0) = (1/m) Σ wwᵀ. Or give
+    `m` and `init`, as in a config. `seed` decides a Gaussian start, and an optimiser's batches.
     """
 
-    teacher: Array
-    noise: Array
+    teacher: Any  # an Array, or None
+    noise: Array  # with no teacher, the whole label
     weights: Array
     distribution: str
     sensing: str
     _rank: Rank | int  # the teacher's: as judged, or as drawn
     _triangles: Array  # with goe sensing, the inputs as its operator takes them
-    _origin: tuple[Ensemble, int] | None = None  # with the seed, if it was drawn
+    _covariance: Covariance | None = None
+    _test: tuple[Array, Array] | None = None
+    _ensemble: Ensemble  # what it was drawn from or, for a user's arrays, what is known of that
+    _seed: int
 
     def __init__(
         self,
         inputs: ArrayLike,
-        teacher: ArrayLike,
+        teacher: ArrayLike | None = None,
         *,
         noise: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         distribution: str = "gaussian",
         sensing: str = RANK_ONE,
+        covariance: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        test_inputs: ArrayLike | None = None,
+        test_labels: ArrayLike | None = None,
+        m: int | None = None,
+        init: str | None = None,
+        seed: int = 0,
     ) -> None:
-        try:
-            self.sensing = to_sensing(sensing)
-        except ValueError as error:
-            raise QsweepError(f"sensing {error} (got {reprlib.repr(sensing)})") from None
-        if self.sensing == GOE:
-            matrices = _checked_matrices(inputs)
-            n, d, _ = matrices.shape
-            self._triangles = np.ascontiguousarray(matrices[:, np.tri(d, dtype=bool)])
-        else:
-            self.inputs = _checked("inputs", inputs, "n", "d")
-            n, d = self.inputs.shape
-        self.teacher, self._rank = _checked_teacher(teacher, d)
-        self.noise = np.zeros(n) if noise is None else _checked("noise", noise, n)
-        self.weights = (
-            np.sqrt(d) * np.eye(d) if weights is None else _checked("weights", weights, "m", d)
+        test = {"test_inputs": test_inputs, "test_labels": test_labels}
+        start = {"weights": weights, "m": m, "init": init}
+        _refuse_mixtures(teacher=teacher, labels=labels, noise=noise, **test, **start)
+        own = Own.parse(
+            {"distribution": distribution, "sensing": sensing, "seed": seed, "m": m}
+            | {"init": init or "identity"}
         )
+        self.sensing, self.distribution, self._seed = own.sensing, own.distribution, own.seed
+        samples, d = checked_samples("inputs", inputs, self.sensing, "d")
+        self._keep(samples)
+        self._ensemble, n = own.ensemble(d), len(samples)
+        if covariance is not None:
+            if self.sensing == GOE:
+                raise QsweepError("goe sensing has no input vectors to give a covariance")
+            self._covariance = Covariance.of(checked_psd("covariance", covariance, d)[0])
+            if not self._covariance.root.any():
+                raise QsweepError("covariance must not be zero")
+        if labels is not None:
+            self.teacher, self.noise = None, checked("labels", labels, n)
+        elif teacher is not None:
+            self.teacher, self._rank = checked_psd("teacher", teacher, d)
+            self.noise = np.zeros(n) if noise is None else checked("noise", noise, n)
+        if test_inputs is not None and test_labels is not None:
+            held_out = checked_samples("test_inputs", test_inputs, self.sensing, d)[0]
+            self._test = held_out, checked("test_labels", test_labels, len(held_out))
+        self.weights = self._start() if weights is None else checked("weights", weights, "m", d)
         if not self.weights.any():
             raise QsweepError("weights are all zero, where the gradient vanishes")
-        if not isinstance(distribution, str) or distribution not in get_args(Distribution):
-            choices = ", ".join(get_args(Distribution))
-            got = reprlib.repr(distribution)
-            raise QsweepError(f"distribution must be one of {choices} (got {got})")
-        if self.sensing == GOE and distribution != "gaussian":
-            raise QsweepError("with goe sensing, the distribution must be gaussian")
-        self.distribution = distribution
+        if teacher is not None:
+            self._check_law(samples)
+
+    def _check_law(self, samples: Array) -> None:
+        from qsweep.model import laws  # it imports SciPy, which planning a sweep must not
+
+        if self.sensing == GOE:
+            problem = laws.goe_misfit(samples)
+        else:
+            problem = laws.misfit(samples, self.distribution, self._covariance)
+        if problem:
+            law = GOE if self.sensing == GOE else self.distribution
+            message = f"the population loss will be taken over {law} inputs, but {problem}"
+            warnings.warn(message, InputLawWarning, stacklevel=3)
 
     @classmethod
     def draw(cls, d: int, m_star: int | str, n: int, seed: int = 0, **model: Any) -> Self:
@@ -133,14 +131,24 @@ class Instance:
         units = ensemble.m_star + ensemble.width
         require_memory(8 * (n * ensemble.columns + units * ensemble.d), "the instance")
         self = cls.__new__(cls)  # drawn arrays need no checks
-        self.sensing, self._origin = ensemble.sensing, (ensemble, seed)
-        inputs = sampling.draw_inputs(ensemble, seed, n)
-        setattr(self, "_triangles" if self.sensing == GOE else "inputs", inputs)
+        self._ensemble, self._seed, self._rank = ensemble, seed, ensemble.rank
+        self.sensing, self.distribution = ensemble.sensing, ensemble.inputs
+        if ensemble.covariance_exponent:
+            matrix = np.diag(sampling.variances(ensemble))
+            self._covariance = Covariance(matrix, np.sqrt(matrix))
+        self._keep(sampling.draw_inputs(ensemble, seed, n))
         self.teacher = sampling.draw_teacher(ensemble, seed)
         self.noise = sampling.draw_noise(ensemble, seed, n)
-        self.weights = sampling.draw_weights(ensemble, seed)
-        self.distribution, self._rank = ensemble.inputs, ensemble.rank
+        self.weights = self._start()
         return self
+
+    def _keep(self, samples: Array) -> None:
+        setattr(self, "_triangles" if self.sensing == GOE else "inputs", samples)
+
+    def _start(self) -> Array:
+        if self._ensemble.init == "spectral":
+            return sampling.spectral_weights(self._ensemble, self.operator, self.labels)
+        return sampling.draw_weights(self._ensemble, self._seed)
 
     @functools.cached_property
     def inputs(self) -> Array:
@@ -155,43 +163,60 @@ class Instance:
 
     @property
     def d(self) -> int:
-        return len(self.teacher)
+        return self._ensemble.d
+
+    @property
+    def covariance(self) -> Array:
+        return np.eye(self.d) if self._covariance is None else self._covariance.matrix
 
     @property
     def starts(self) -> int:
-        return self._origin[0].starts if self._origin else 1
+        return self._ensemble.starts
 
     def start(self, number: int) -> "Instance":
         """The same data and teacher, with only that one of its starts. `weights` is start 0."""
         if not 0 <= number < self.starts:
             raise QsweepError(f"the starts are numbered from 0 to {self.starts - 1} (got {number})")
         single = copy.copy(self)
-        single._origin = None
-        if number and self._origin:
-            single.weights = sampling.draw_weights(*self._origin, start=number)
+        single._ensemble = self._ensemble.model_copy(update={"starts": 1})
+        if number:
+            single.weights = sampling.draw_weights(self._ensemble, self._seed, start=number)
         return single
+
+    def _operator(self, samples: Array) -> Sensing:
+        return load(OPERATORS[self.sensing])(samples, self.distribution, self._covariance)
 
     @property
     def operator(self) -> Sensing:
-        samples = self._triangles if self.sensing == GOE else self.inputs
-        return load(OPERATORS[self.sensing])(samples, self.distribution)
+        return self._operator(self._triangles if self.sensing == GOE else self.inputs)
 
     @property
     def labels(self) -> Array:
+        if self.teacher is None:
+            return self.noise
         return self.operator.measure(self.teacher) + self.noise
 
     def train_loss(self, student: ArrayLike) -> float:
         """E_n of the d × d matrix `student`."""
-        return float(
-            np.mean((self.labels - self.operator.measure(self._student(student))) ** 2) / 2
-        )
+        return _half_square(self.labels - self.operator.measure(self._student(student)))
 
     def population_loss(self, student: ArrayLike) -> float:
-        """E of the d × d matrix `student`."""
-        return self.operator.population_loss(self._student(student) - self.teacher)
+        """E of the d × d matrix `student`. With neither a teacher nor a test set, NaN."""
+        return self._score(self._student(student))
+
+    def _score(self, student: Array) -> float:
+        if self.teacher is not None:
+            return self.operator.population_loss(student - self.teacher)
+        if self._test is None:
+            return math.nan
+        return _half_square(self._test[1] - self._operator(self._test[0]).measure(student))
 
     def _student(self, student: ArrayLike) -> Array:
-        return _checked("student", student, self.d, self.d)
+        return checked("student", student, self.d, self.d)
 
     def __repr__(self) -> str:
         return f"Instance(n={self.n}, d={self.d}, m={len(self.weights)})"
+
+
+def _half_square(residuals: Array) -> float:
+    return float(np.mean(residuals**2) / 2)

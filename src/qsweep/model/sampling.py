@@ -5,18 +5,25 @@ n-sample set is the first n rows of its stream. So a run depends on no grid, eng
 """
 
 import numpy as np
+from numpy.random import Generator, SeedSequence
 
 from qsweep.model.losses import Array
-from qsweep.model.sensing import GOE
+from qsweep.model.sensing import GOE, Sensing
 from qsweep.model.settings import Ensemble
 
-_TEACHER, _INPUTS, _WEIGHTS, _NOISE = range(4)
+_TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES = range(5)
+# A spectral start keeps at least this share of the top eigenvalue, or a unit could never grow.
+_FAINTEST = 1e-3
 
 
-def _normal(ensemble: Ensemble, seed: int, stream: int, *shape: int, start: int = 0) -> Array:
-    key = (ensemble.d, ensemble.m_star, stream, *([start] if start else []))
-    sequence = np.random.SeedSequence(seed, spawn_key=key)
-    return np.random.Generator(np.random.PCG64(sequence)).standard_normal(shape)
+def _stream(ensemble: Ensemble, seed: int, stream: int, part: int = 0) -> Generator:
+    key = (ensemble.d, ensemble.m_star, stream, *([part] if part else []))
+    return Generator(np.random.PCG64(SeedSequence(seed, spawn_key=key)))
+
+
+def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
+    """For an optimiser's batches. Each part of it can be drawn without the ones before."""
+    return _stream(ensemble, seed, _BATCHES, part)
 
 
 def _eigenvalues(ensemble: Ensemble) -> Array | None:
@@ -29,7 +36,7 @@ def _eigenvalues(ensemble: Ensemble) -> Array | None:
 
 
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
-    units = _normal(ensemble, seed, _TEACHER, ensemble.m_star, ensemble.d)
+    units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
     eigenvalues = _eigenvalues(ensemble)
     if eigenvalues is None:
         teacher = units.T @ units / ensemble.m_star
@@ -41,14 +48,16 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
     return ensemble.teacher_scale * teacher
 
 
-def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
+def variances(ensemble: Ensemble) -> Array:
+    law = np.arange(1.0, ensemble.d + 1) ** -ensemble.covariance_exponent
+    return law / law.mean()
+
+
+def isotropic_inputs(ensemble: Ensemble, stream: Generator, n: int) -> Array:
     """As the ensemble's operator takes them."""
+    inputs = stream.standard_normal((n, ensemble.columns))
     if ensemble.sensing == GOE:
-        diagonal = np.equal(*np.tril_indices(ensemble.d))
-        triangles = _normal(ensemble, seed, _INPUTS, n, len(diagonal))
-        triangles[:, diagonal] *= np.sqrt(2)
-        return triangles
-    inputs = _normal(ensemble, seed, _INPUTS, n, ensemble.d)
+        inputs[:, np.equal(*np.tril_indices(ensemble.d))] *= np.sqrt(2)
     if ensemble.inputs == "rademacher":
         return np.copysign(1.0, inputs)
     if ensemble.inputs == "sphere":
@@ -56,15 +65,34 @@ def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
     return inputs
 
 
+def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
+    inputs = isotropic_inputs(ensemble, _stream(ensemble, seed, _INPUTS), n)
+    if ensemble.covariance_exponent:
+        inputs *= np.sqrt(variances(ensemble))
+    return inputs
+
+
 def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:
     if not ensemble.label_noise:
         return np.zeros(n)
-    return ensemble.label_noise * _normal(ensemble, seed, _NOISE, n)
+    return ensemble.label_noise * _stream(ensemble, seed, _NOISE).standard_normal(n)
 
 
 def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
-    """The student's m hidden units, as rows: A(0) = (1/m) Σ wwᵀ."""
+    """The student's m hidden units, as rows: A(0) = (1/m) Σ wwᵀ. For starts that use no data."""
     m, d = ensemble.width, ensemble.d
     if ensemble.init == "identity":
         return np.sqrt(ensemble.init_scale * m) * np.eye(m, d)
-    return np.sqrt(ensemble.init_scale) * _normal(ensemble, seed, _WEIGHTS, m, d, start=start)
+    units = _stream(ensemble, seed, _WEIGHTS, start).standard_normal((m, d))
+    return np.sqrt(ensemble.init_scale) * units
+
+
+def spectral_weights(ensemble: Ensemble, operator: Sensing, labels: Array) -> Array:
+    """The top m eigenpairs of Σ y·M, scaled so that their labels have the data's mean square."""
+    m, d = ensemble.width, ensemble.d
+    values, vectors = np.linalg.eigh(operator.adjoint(labels))
+    sizes = np.maximum(values[::-1][:m] / (np.abs(values).max() or 1.0), _FAINTEST)
+    units = (vectors[:, ::-1][:, :m] * np.sqrt(sizes)).T
+    wanted, found = np.linalg.norm(labels), np.linalg.norm(operator.measure(units.T @ units))
+    scale = ensemble.init_scale * (wanted / found if wanted and found else 1.0)
+    return np.vstack([np.sqrt(scale * m) * units, np.zeros((max(m - d, 0), d))])

@@ -3,9 +3,10 @@
 Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -23,16 +24,30 @@ OPERATORS = {
 _SPELLINGS = {"centered": CENTRED}
 
 
+class Covariance(NamedTuple):
+    """Inputs are root·z, for z of an isotropic law."""
+
+    matrix: Array
+    root: Array  # the symmetric one
+
+    @classmethod
+    def of(cls, matrix: Array) -> Self:
+        values, vectors = np.linalg.eigh(matrix)
+        return cls(matrix, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
+
+
 class Sensing(ABC):
-    """The operator of some inputs, with population losses taken under their `distribution`."""
+    """The operator of some inputs, with population losses taken under their law."""
 
     # Its compiled twin, as module:name; see `engines.sensing.interface`.
     compiled: ClassVar[str]
     # Its twin for methods that form no n × n matrix; see `engines.sensing.products`.
     products: ClassVar[str] = "qsweep.engines.sensing.products:Products"
 
-    def __init__(self, inputs: Array, distribution: str) -> None:
-        self.inputs, self.distribution = inputs, distribution
+    def __init__(
+        self, inputs: Array, distribution: str, covariance: Covariance | None = None
+    ) -> None:
+        self.inputs, self.distribution, self.covariance = inputs, distribution, covariance
 
     @abstractmethod
     def measure(self, matrix: Array) -> Array:
@@ -68,7 +83,13 @@ class RankOne(Sensing):
         return (self.inputs.T * (values / len(values))) @ self.inputs
 
     def population_loss(self, difference: Array) -> float:
-        return losses.population_loss(difference, self.distribution)
+        return losses.population_loss(self._whitened(difference), self.distribution)
+
+    def _whitened(self, matrix: Array) -> Array:
+        """The matrix that gives isotropic inputs the same labels."""
+        if self.covariance is None:
+            return matrix
+        return self.covariance.root @ matrix @ self.covariance.root
 
     def curvature(self, measured: Array) -> Array | None:
         """By Cauchy–Schwarz, which is tight for a student of rank one."""
@@ -80,22 +101,30 @@ class RankOne(Sensing):
 
 
 class Centred(RankOne):
-    """M = xxᵀ − I."""
+    """M = xxᵀ − Σ, where the covariance Σ is I unless it is given."""
+
+    @functools.cached_property
+    def mean(self) -> Array:
+        return np.eye(self.inputs.shape[1]) if self.covariance is None else self.covariance.matrix
+
+    def offset(self, matrix: Array) -> float:
+        """tr(Σ·matrix)."""
+        return float(matrix.trace() if self.covariance is None else np.vdot(self.mean, matrix))
 
     def measure(self, matrix: Array) -> Array:
-        return super().measure(matrix) - matrix.trace()
+        return super().measure(matrix) - self.offset(matrix)
 
     def adjoint(self, values: Array) -> Array:
-        return super().adjoint(values) - values.mean() * np.eye(self.inputs.shape[1])
+        return super().adjoint(values) - values.mean() * self.mean
 
     def population_loss(self, difference: Array) -> float:
-        return losses.population_loss(difference, self.distribution, centred=True)
+        return losses.population_loss(self._whitened(difference), self.distribution, centred=True)
 
     def curvature(self, measured: Array) -> None:
         return None
 
     def entries(self, samples: slice) -> Array:
-        return super().entries(samples) - np.equal(*np.tril_indices(self.inputs.shape[1]))
+        return super().entries(samples) - self.mean[np.tril_indices(len(self.mean))]
 
 
 class Goe(Sensing):

@@ -26,6 +26,7 @@ MAX_SAMPLES = 10**7
 MAX_SEED = 2**63 - 1
 
 Distribution = Literal["gaussian", "rademacher", "sphere"]
+Init = Literal["identity", "gaussian", "spectral"]
 Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
 Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
 Samples = Annotated[Whole, Field(ge=1, le=MAX_SAMPLES)]
@@ -92,9 +93,10 @@ class Model(Section):
         default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
     )
     m: Width | None = Field(default=None, description="Student width; d if left out")
-    init: Annotated[Literal["identity", "gaussian"], Choice] = Field(
+    init: Annotated[Init, Choice] = Field(
         default="identity",
-        description="`identity`: A(0) = I, or a rank-m projector if m < d. `gaussian`: w ~ N(0, I)",
+        description="`identity`: A(0) = I, or a rank-m projector if m < d. "
+        "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
     sensing: Annotated[str, BeforeValidator(to_sensing)] = Field(
@@ -109,6 +111,12 @@ class Model(Section):
         description="Above 1, train this many Gaussian starts on the same data, and report their "
         "mean student",
     )
+    covariance_exponent: Real = Field(
+        default=0.0,
+        ge=0,
+        le=10,
+        description="β: the i-th input has a variance proportional to i^−β, and their mean is 1",
+    )
     delta: Annotated[Real, Field(ge=0, le=1e12)] | None = Field(
         default=None, description="Δ, in place of `label_noise`, which is then √(d·Δ)"
     )
@@ -119,6 +127,8 @@ class Model(Section):
             raise ValueError("give spectrum or spectrum_exponent, not both")
         if self.sensing == GOE and self.inputs != "gaussian":
             raise ValueError(f"goe sensing has Gaussian matrices, and no {self.inputs} inputs")
+        if self.sensing == GOE and self.covariance_exponent:
+            raise ValueError("goe sensing has no input vectors to give a covariance_exponent")
         if self.starts > 1 and self.init != "gaussian":
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
@@ -206,3 +216,24 @@ class Draw(Section):
 
     n: Samples
     seed: Seed
+
+
+class Own(Section):
+    """The settings that come with a user's own arrays."""
+
+    distribution: Distribution
+    sensing: Annotated[str, BeforeValidator(to_sensing)]
+    init: Annotated[Init, Choice]
+    m: Width | None
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.sensing == GOE and self.distribution != "gaussian":
+            raise ValueError("with goe sensing, the distribution must be gaussian")
+        return self
+
+    def ensemble(self, d: int) -> Ensemble:
+        """Enough of one to draw a start and batches from. No limit on d applies."""
+        shared = self.model_dump(include={"sensing", "init", "m"})
+        return Ensemble.model_construct(d=d, m_star=1, inputs=self.distribution, **shared)

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from qsweep.engines.recording import Recording
 from qsweep.errors import QsweepError
 from qsweep.store import files, schemas, stamps
+from qsweep.store.identity import Subject
 
 
 class Results:
@@ -38,6 +40,16 @@ class Results:
     @property
     def fit_settings(self) -> dict[str, Any]:
         return dict(self.about("thresholds")["settings"]["fit"])
+
+    @functools.cached_property
+    def recording(self) -> Recording:
+        return Recording.from_dict(self.about("runs")["settings"])
+
+    @functools.cached_property
+    def subjects(self) -> dict[str, Subject]:
+        """Each group's settings."""
+        groups = self.about("runs")["settings"]["groups"]
+        return {group["group"]: Subject.from_settings(group["settings"]) for group in groups}
 
     def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
         """A table as a DataFrame. `where` is a pyarrow filter."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from qsweep.engines.recording import Recording
 from qsweep.engines.settings import CURVE_VALUES, Training
 from qsweep.model.settings import Ensemble
 from qsweep.store import corrections, formats
@@ -22,8 +23,8 @@ def _fields(kind: Any, names: str) -> list[Any]:
 
 def _setting_type(annotation: Any) -> Any:
     """The first number type in an annotation; choices and lists are text."""
-    if annotation in (int, float, str):
-        return {int: _WHOLE, float: _REAL, str: _TEXT}[annotation]
+    if annotation in (int, float, str, bool):
+        return {int: _WHOLE, float: _REAL, str: _TEXT, bool: pa.bool_()}[annotation]
     if typing.get_origin(annotation) in (typing.Literal, tuple):
         return _TEXT
     return _setting_type(typing.get_args(annotation)[0])
@@ -76,7 +77,9 @@ RUNS = pa.schema(
         *_QUALITY,
     ]
 )
-CERTIFICATES = pa.schema([*_fields(_WHOLE, "d m_star seed"), *_BOUNDS, _ERROR])
+CERTIFICATES = pa.schema(
+    [*_fields(_WHOLE, "d m_star seed"), *_BOUNDS, _ERROR, pa.field("covariance_exponent", _REAL)]
+)
 CELLS = pa.schema(
     [
         *SETTINGS[:2],
@@ -119,11 +122,27 @@ LIMITS = pa.schema(
 )
 
 
-def curves(axes: set[str]) -> Any:
-    """The curves' schema. To keep its many rows light, it omits settings that never vary."""
+def shard(kind: str, recording: Recording) -> Any:
+    """What was recorded along a run is kept flat, with the samples end to end."""
+    names = ["time", *recording.kept] if recording.record else []
+    return pa.schema([*SHARDS[kind], *(pa.field(f"track_{n}", pa.list_(_REAL)) for n in names)])
+
+
+def _along_runs(axes: set[str], values: list[Any]) -> Any:
+    """To keep their many rows light, these tables omit settings that never vary."""
     kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
-    values = [pa.field(name, _REAL) for name in CURVE_VALUES]
     return pa.schema([*SETTINGS[:2], *_PLACE, *kept, *values, _GROUP])
+
+
+def curves(axes: set[str]) -> Any:
+    return _along_runs(axes, [pa.field(name, _REAL) for name in CURVE_VALUES])
+
+
+def trajectories(axes: set[str], recording: Recording) -> Any:
+    kinds = {"eigenvalues": pa.list_(_REAL), "student": pa.list_(pa.list_(_REAL))}
+    return _along_runs(
+        axes, [pa.field(n, kinds.get(n, _REAL)) for n in ("time", *recording.record)]
+    )
 
 
 @functools.cache
@@ -132,7 +151,7 @@ def _packages() -> dict[str, str]:
     return {name: version(name) for name in names}
 
 
-def described(schema: Any, settings: Any) -> Any:
+def described(schema: Any, settings: Any, **more: Any) -> Any:
     """`schema` with the format version, the resolved settings and the package versions."""
     about = {
         "format_version": formats.current(),
@@ -140,7 +159,7 @@ def described(schema: Any, settings: Any) -> Any:
         "settings": settings,
         "packages": _packages(),
     }
-    return schema.with_metadata({"qsweep": json.dumps(about)})
+    return schema.with_metadata({"qsweep": json.dumps(about | more)})
 
 
 def description(schema: Any) -> dict[str, Any]:

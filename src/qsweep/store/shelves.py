@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qsweep.engines.recording import NOTHING, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import corrections, files, formats, schemas
 from qsweep.store.arrays import to_arrow
@@ -83,8 +84,8 @@ class Store:
             raise QsweepError(f"cannot set {path} aside: {error.strerror}") from None
         log.warning("%s %s; moved to %s", path, why, target)
 
-    def shelf(self, subject: Subject) -> "Shelf":
-        return Shelf(self, subject)
+    def shelf(self, subject: Subject, recording: Recording = NOTHING) -> "Shelf":
+        return Shelf(self, subject, recording if subject.training else NOTHING)
 
 
 class Shard(NamedTuple):
@@ -98,10 +99,11 @@ class Shard(NamedTuple):
 
 
 class Shelf:
-    """The results and checkpoints of one Subject."""
+    """The results and checkpoints of one Subject. Those that lack the `recording` are not seen."""
 
-    def __init__(self, store: Store, subject: Subject) -> None:
-        self._store, self._subject = store, subject
+    def __init__(self, store: Store, subject: Subject, recording: Recording) -> None:
+        self._store, self.subject, self.recording = store, subject, recording
+        self._schema = schemas.shard(subject.kind, recording)
         self._folder = store.root / subject.kind / subject.key
         self._settings = subject.settings()
 
@@ -111,7 +113,7 @@ class Shelf:
         return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
 
     def read(self, shard: Shard, columns: Sequence[str] | None = None) -> Any:
-        """The shard's valid rows as an Arrow table of today's format. None if it is damaged."""
+        """The shard's valid rows as an Arrow table of today's format. None if it is of no use."""
         data = self._store.read(shard.path)
         if data is None:
             return None
@@ -119,25 +121,27 @@ class Shelf:
             self._store.set_aside(shard.path)
             return None
         file = pq.ParquetFile(pa.BufferReader(data))
-        about, subject = schemas.description(file.schema_arrow), self._subject
+        about, subject = schemas.description(file.schema_arrow), self.subject
         formats.refuse_newer(about["format_version"], shard.path)
         if about["settings"] != self._settings and not self._owns(about["settings"]):
             self._store.set_aside(shard.path, _MISPLACED)
             return None
+        if self.recording.record and not Recording.from_dict(about).covers(self.recording):
+            return None
         later = corrections.since(about["numerics_version"], subject)
-        schema = schemas.SHARDS[subject.kind]
+        columns = columns or self._schema.names
         recent = about["format_version"] == formats.current() and not later
-        if recent and file.schema_arrow.names == schema.names:
+        if recent and set(columns).issubset(file.schema_arrow.names):
             return file.read(columns, use_threads=False).replace_schema_metadata()
         table = formats.upgrade_shard(file.read(use_threads=False), subject.kind, about)
-        table = formats.conform(table, schema)
+        table = formats.conform(table, self._schema)
         table = corrections.still_valid(table, subject, later) if later else table
-        return table.select(columns or schema.names)
+        return table.select(columns)
 
     def _owns(self, settings: Mapping[str, Any]) -> bool:
         """Another release may list more settings or fewer, at their defaults."""
         try:
-            return Subject.from_settings(settings).key == self._subject.key
+            return Subject.from_settings(settings).key == self.subject.key
         except QsweepError:
             return False
 
@@ -153,7 +157,7 @@ class Shelf:
 
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Store rows as one shard, then drop the checkpoints of those that have no error."""
-        schema = schemas.described(schemas.SHARDS[self._subject.kind], self._settings)
+        schema = schemas.described(self._schema, self._settings, **self.recording.to_dict())
         columns = [to_arrow([row.get(field.name) for row in rows], field.type) for field in schema]
         buffer = io.BytesIO()
         pq.write_table(
@@ -183,8 +187,10 @@ class Shelf:
         """Two workers on one run follow the same path, so either one's state will do."""
         buffer = io.BytesIO()
         versions = {"format_version": formats.current(), "numerics_version": corrections.current()}
-        owner = f"{self._subject.key} {seed} {n}"
-        np.savez(buffer, allow_pickle=False, **arrays, **versions, owner=owner)
+        owner = f"{self.subject.key} {seed} {n}"
+        recording = json.dumps(self.recording.to_dict())
+        about: dict[str, Any] = {"owner": owner, "recording": recording, **versions}
+        np.savez(buffer, allow_pickle=False, **arrays, **about)
         self._store.mark()
         data = buffer.getvalue()
         files.write(self._checkpoint(seed, n), data + _checksum(data).encode())
@@ -201,10 +207,14 @@ class Shelf:
             arrays = dict(saved)
         version = int(arrays.pop("format_version", 1))
         formats.refuse_newer(version, path)
-        owner = f"{self._subject.key} {seed} {n}"
+        owner = f"{self.subject.key} {seed} {n}"
         if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
             self._store.set_aside(path, _MISPLACED)
             return None
-        later = corrections.since(int(arrays.pop("numerics_version", 1)), self._subject)
+        recorded = Recording.from_dict(json.loads(str(arrays.pop("recording", "{}"))))
+        own = self.recording
+        if own.record and (recorded.kept, recorded.record_times) != (own.kept, own.record_times):
+            return None
+        later = corrections.since(int(arrays.pop("numerics_version", 1)), self.subject)
         arrays = formats.upgrade_checkpoint(arrays, version)
-        return None if any(c.checkpoint(self._subject, arrays) for c in later) else arrays
+        return None if any(c.checkpoint(self.subject, arrays) for c in later) else arrays

@@ -1,7 +1,7 @@
 """From the store to tables of exactly the configured runs, a few thousand at a time."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +10,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from qsweep.engines.recording import OBSERVABLES, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import files, schemas, stamps
 from qsweep.store.arrays import to_integers
-from qsweep.store.identity import Subject
 from qsweep.store.shelves import Shard, Shelf, Store
+from qsweep.sweep import cost
 from qsweep.sweep.outputs import TABLES, tables_stamp
 from qsweep.sweep.pairs import Grid
 from qsweep.sweep.study import Group, Study
 
-WINDOW_ROWS = 10_000
-_CURVE_KEYS = ("n", "alpha", "seed", "learning_rate")
+WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
+_UNREPEATED = ("train_loss", "population_loss", *OBSERVABLES)
+_SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
-def _windows(store: Store, subject: Subject, grid: Grid, partial: bool) -> Iterator[Any]:
+def _windows(shelf: Shelf, grid: Grid, partial: bool) -> Iterator[Any]:
     """The stored rows of `grid`, each once, ordered by seed and n."""
-    shelf = store.shelf(subject)
-    shards = shelf.shards()
-    for window in grid.windows(WINDOW_ROWS):
+    subject, shards = shelf.subject, shelf.shards()
+    fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
+    for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
         table = _gather(shelf, shards, window)
         found = 0 if table is None else len(table)
         if found < window.total and not partial:
             raise QsweepError(
                 f"{window.total - found} {subject.kind} of {subject.key} are missing from "
-                f"{store.root}; run snakemake again to compute them"
+                "the store; run snakemake again to compute them"
             )
         if found:
             yield table
@@ -85,27 +87,48 @@ def _unique(runs: Any, bounds: Any) -> Any:
     return pc.if_else(pc.or_(above, below), above, None)
 
 
+def _samples(runs: Mapping[str, Any], prefix: str, names: Sequence[str]) -> dict[str, Any]:
+    """The runs' lists of values end to end, with the key of its run beside each time."""
+    owners = pc.list_parent_indices(runs[f"{prefix}_time"])
+    keys = {name: runs[name].take(owners) for name in _SAMPLE_KEYS}
+    return keys | {name: pc.list_flatten(runs[f"{prefix}_{name}"]) for name in names}
+
+
+def _trajectories(runs: Mapping[str, Any], recording: Recording, d: int) -> dict[str, Any]:
+    samples = _samples(runs, "track", ["time", *recording.record])
+    for name, depth in [("eigenvalues", 1), ("student", 2)]:
+        for _ in range(depth * (name in samples)):
+            values = pa.chunked_array(samples[name]).combine_chunks()
+            samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, d), values)
+    if recording.record_times is None:
+        return samples
+    wanted = pc.is_in(samples["time"], pa.array(recording.record_times))  # more may be stored
+    return {name: values.filter(wanted) for name, values in samples.items()}
+
+
 def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
-    """Write runs.parquet, curves.parquet and certificates.parquet. `partial` allows gaps."""
+    """Write the tables of runs, curves, certificates and trajectories. `partial` allows gaps."""
     about = {**study.to_dict(), "partial": partial}
     settings = [group.subject.columns() for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
+    recording = study.recording
     layouts = [schemas.RUNS, schemas.curves(axes), schemas.CERTIFICATES]
+    layouts.append(schemas.trajectories(axes, recording))
     with contextlib.ExitStack() as stack:
-        runs, curves, certificates = (
+        runs, curves, certificates, trajectories = writers = [
             stack.enter_context(
                 pq.ParquetWriter(
                     stack.enter_context(files.replacing(folder / f"{name}.parquet")),
                     schemas.described(layout, about),
-                    use_dictionary=[n for n in layout.names if not n.endswith("_loss")],
+                    use_dictionary=[n for n in layout.names if n not in _UNREPEATED],
                 )
             )
             for name, layout in zip(TABLES, layouts, strict=True)
-        )
+        ]
         empty = schemas.SHARDS["certificates"].empty_table()
         bounds, errors = {}, 0
         for subject, grid in study.certificates():
-            table = pa.concat_tables([empty, *_windows(store, subject, grid, partial)])
+            table = pa.concat_tables([empty, *_windows(store.shelf(subject), grid, partial)])
             bounds[subject] = table
             errors += len(table) - table["error"].null_count
             certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
@@ -114,19 +137,19 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
-            for table in _windows(store, group.subject, group.grid(), partial):
+            for table in _windows(store.shelf(group.subject, recording), group.grid(), partial):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique(table, certified)
                 runs.write_table(_table(layouts[0], constants, columns))
-                owners = pc.list_parent_indices(table["curve_time"])
-                samples = {name: columns[name].take(owners) for name in _CURVE_KEYS}
-                for name in schemas.CURVE_VALUES:
-                    samples[name] = pc.list_flatten(table[f"curve_{name}"])
+                samples = _samples(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_table(layouts[1], constants, samples))
+                if recording.record:
+                    samples = _trajectories(columns, recording, d)
+                    trajectories.write_table(_table(layouts[3], constants, samples))
 
         stamp = tables_stamp(study, partial, errors=errors > 0)
-        for name, writer in zip(TABLES, (runs, curves, certificates), strict=True):
+        for name, writer in zip(TABLES, writers, strict=True):
             writer.add_key_value_metadata(stamps.metadata(stamp, Path(f"{name}.parquet")))

@@ -1,5 +1,6 @@
 """The config: its sections, and loading it from files and overrides."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from qsweep.analysis.settings import Fit
+from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
@@ -72,7 +74,13 @@ class Jobs(Section):
     )
 
 
-class Config(Section):
+def refuse_recording(values: object) -> None:
+    for key in Recording.model_fields:
+        if isinstance(values, Mapping) and key in values:
+            raise QsweepError(f"'{key}' holds for the whole study, so it belongs at the top level")
+
+
+class Config(Recording):
     """A whole study. `model` and `training` supply what a sweep entry leaves out."""
 
     output: Annotated[str, BeforeValidator(_to_output)] = Field(
@@ -93,11 +101,21 @@ class Config(Section):
     fit: Fit = Fit()
     jobs: Jobs = Jobs()
 
+    @functools.cached_property
+    def recording(self) -> Recording:
+        return Recording.from_dict(self.to_dict())
+
+    @property
+    def trajectories(self) -> bool:
+        """Whether anything is recorded that can be drawn against time."""
+        return self.record not in [(), ("student",)]
+
     def shared_settings(self) -> dict[str, Any]:
         """The `model` and `training` sections, flattened."""
         shared: dict[str, Any] = {}
         for name, section in _SHARED.items():
             values = getattr(self, name) or {}
+            refuse_recording(values)
             section.check_keys(values, name)
             shared |= values
         return shared

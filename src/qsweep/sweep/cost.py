@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qsweep.engines import costs
+from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.registry import ENGINES
 from qsweep.model.losses import Array
 from qsweep.store.identity import Subject
@@ -10,6 +12,7 @@ from qsweep.sweep.pairs import Grid
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
+_COPIES = 5  # of what a run recorded, on its way into a file
 _MOST_SIZES = 200  # beyond which costs are interpolated
 
 
@@ -29,14 +32,35 @@ def total_seconds(subject: Subject, grid: Grid) -> float:
     return float(grid.counts() @ seconds(subject, grid.sizes))
 
 
-def memory_bytes(subject: Subject, n: int) -> float:
+def recorded_bytes(subject: Subject, recording: Recording) -> float:
+    """The most that one run records."""
+    training, d = subject.training, subject.ensemble.d
+    if training is None or not recording.record:
+        return 0.0
+    return recording.most_bytes(d, training.steps(d, costs.rate_of(subject.ensemble, training)))
+
+
+def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> float:
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
-        return ENGINES[subject.training.engine].memory(ensemble, subject.training, n)
+        own = ENGINES[subject.training.engine].memory(ensemble, subject.training, n)
+        return own + _COPIES * recorded_bytes(subject, recording)
     return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
 
 
-def disk_bytes(subject: Subject) -> float:
-    """One result's share of the store and the tables."""
-    return 100.0 if subject.training is None else 2300.0 + 16 * subject.ensemble.d
+def disk_bytes(subject: Subject, grid: Grid, recording: Recording) -> float:
+    """The grid's share of the store and the tables."""
+    ensemble, training = subject.ensemble, subject.training
+    if training is None:
+        return 100.0 * grid.total
+    size = (2300.0 + 16 * ensemble.d) * grid.total
+    if recording.record:
+        some = grid.sizes[:: 1 + len(grid.sizes) // _MOST_SIZES].astype(float)
+        ends = costs.final_times(ensemble, training, some)
+        samples = recording.samples(ends, costs.rate_of(ensemble, training)).mean() * grid.total
+        stored, shown = (
+            sample_bytes(names, ensemble.d) for names in (recording.kept, recording.record)
+        )
+        size += samples * (stored + shown)
+    return size

@@ -11,40 +11,19 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
-from qsweep.fields import Section, to_choice, to_decimal, to_list, to_whole, unknown_key
+from qsweep.fields import Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
-from qsweep.sweep.config import Config
+from qsweep.sweep.config import Config, refuse_recording
 from qsweep.sweep.pairs import Block, count
 from qsweep.sweep.sizes import Sizes
 from qsweep.sweep.study import Group, Study
 
 MAX_GROUPS = 5000
-MAX_RANGE = 100_000
 MAX_RUNS = 20_000_000
 
 
-def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
-    """start, start + step, … up to and including stop."""
-    keys = ["start", "stop", "step"]
-    for key in value.keys() - set(keys):
-        raise ValueError(unknown_key(key, keys))
-    if not value.keys() >= {"start", "stop"}:
-        raise ValueError("a range needs start and stop")
-    start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
-    if step <= 0 or stop < start:
-        raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
-    length = math.floor((stop - start) / step) + 1
-    if length > MAX_RANGE:
-        raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
-    return [start + k * step for k in range(length)]
-
-
-def _to_values(value: object) -> list[Any]:
-    return _to_range(value) if isinstance(value, Mapping) else to_list(value)
-
-
 def _to_ratios(value: object) -> list[Decimal] | None:
-    return None if value is None else sorted(set(map(to_decimal, _to_values(value))))
+    return None if value is None else sorted(set(map(to_decimal, to_values(value))))
 
 
 def _to_alphas(value: object) -> object:
@@ -52,7 +31,7 @@ def _to_alphas(value: object) -> object:
 
 
 def _to_sizes(value: object) -> list[int] | None:
-    return None if value is None else list(map(to_whole, _to_values(value)))
+    return None if value is None else list(map(to_whole, to_values(value)))
 
 
 def _to_seeds(value: object) -> range | list[int]:
@@ -60,7 +39,7 @@ def _to_seeds(value: object) -> range | list[int]:
         if not 1 <= to_whole(value) <= MAX_RUNS:
             raise ValueError(f"must be a count from 1 to {MAX_RUNS:,}, or a list of seeds")
         return range(to_whole(value))
-    seeds = sorted(set(map(to_whole, _to_values(value))))
+    seeds = sorted(set(map(to_whole, to_values(value))))
     if seeds[0] < 0 or seeds[-1] > MAX_SEED:
         raise ValueError("each seed must be from 0 to 2⁶³ − 1")
     return seeds
@@ -69,10 +48,10 @@ def _to_seeds(value: object) -> range | list[int]:
 class Sweep(Section):
     """One grid. Any `model` or `training` key may stand here too."""
 
-    d: Annotated[list[Dimension], BeforeValidator(_to_values)] = Field(
+    d: Annotated[list[Dimension], BeforeValidator(to_values)] = Field(
         description="Input dimensions"
     )
-    m_star: Annotated[list[Any], BeforeValidator(_to_values)] = Field(
+    m_star: Annotated[list[Any], BeforeValidator(to_values)] = Field(
         default=[1], description="Teacher widths"
     )
     alpha: Annotated[list[Decimal] | Literal["auto"] | None, BeforeValidator(_to_alphas)] = Field(
@@ -105,7 +84,7 @@ def _axis(key: str, value: object) -> list[Any]:
         if key == "spectrum":
             values = to_list(value)
             return values if any(isinstance(item, list) for item in values) else [value]
-        return _to_values(value)
+        return to_values(value)
     except ValueError as error:
         raise QsweepError(f"{key}: {error}") from None
 
@@ -113,6 +92,7 @@ def _axis(key: str, value: object) -> list[Any]:
 def _expand(
     entry: object, shared: Mapping[str, Any], notes: set[str]
 ) -> Iterator[tuple[Ensemble, Training, Block]]:
+    refuse_recording(entry)
     Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields])
     assert isinstance(entry, Mapping)
     sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
@@ -159,4 +139,4 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
         runs += count(group.blocks, most=MAX_RUNS - runs)
         if runs > MAX_RUNS:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
-    return Study(sorted(groups.values(), key=Group.sort_key)), sorted(notes)
+    return Study(sorted(groups.values(), key=Group.sort_key), config.recording), sorted(notes)

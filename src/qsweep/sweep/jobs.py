@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from qsweep.engines.recording import NOTHING, Recording, check_size
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
 from qsweep.store.identity import Subject
 from qsweep.sweep import cost
-from qsweep.sweep.config import Jobs
+from qsweep.sweep.config import Config, Jobs
 from qsweep.sweep.pairs import Grid
 from qsweep.sweep.study import Study
 
@@ -35,10 +36,12 @@ class Job:
     threads: int = 1
     max_minutes: int = 1
     checkpoint_seconds: float = 30.0
+    recording: Recording = NOTHING
 
     @classmethod
-    def under(cls, settings: Jobs) -> "Job":
-        return cls(max_minutes=settings.max_minutes, checkpoint_seconds=settings.checkpoint_seconds)
+    def under(cls, config: Config) -> "Job":
+        shared = config.jobs.model_dump(include={"max_minutes", "checkpoint_seconds"})
+        return cls(**shared, recording=config.recording)
 
     def minutes(self, attempt: int) -> int:
         """The time limit to ask for: three times the estimate, doubled at each retry."""
@@ -50,8 +53,9 @@ class Job:
         return math.ceil((1200 + 1.3 * self.memory_bytes / 1e6) * (1 + (attempt - 1) / 2))
 
 
-def check_memory(subject: Subject, n: int, limit_gb: float) -> None:
-    needed = (cost.memory_bytes(subject, n) + cost.WORKER_BYTES) / 1e9
+def check_memory(subject: Subject, n: int, recording: Recording, limit_gb: float) -> None:
+    check_size(cost.recorded_bytes(subject, recording), subject.ensemble.d)
+    needed = (cost.memory_bytes(subject, n, recording) + cost.WORKER_BYTES) / 1e9
     if needed > limit_gb:
         ensemble = subject.ensemble
         what = f"a run with n = {n}" if subject.training else "a certificate"
@@ -68,7 +72,7 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
     if limit == "auto":
         limit = 1000.0 if shutil.which("sbatch") else total_memory() / 1e9
     for subject, grid in study.work:
-        check_memory(subject, int(grid.sizes[-1]), limit)
+        check_memory(subject, int(grid.sizes[-1]), study.recording, limit)
 
 
 def _job_count(total: float, settings: Jobs, cores: int) -> int:
@@ -79,8 +83,9 @@ def _job_count(total: float, settings: Jobs, cores: int) -> int:
     return max(count, min(whole_rounds, int(total / SHORTEST_SECONDS), MAX_JOBS))
 
 
-def pack(pending: Sequence[tuple[Subject, Grid]], settings: Jobs, cores: int) -> list[Job]:
+def pack(pending: Sequence[tuple[Subject, Grid]], config: Config, cores: int) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
+    settings = config.jobs
     costs = [cost.seconds(subject, grid.sizes) for subject, grid in pending]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
@@ -96,11 +101,12 @@ def pack(pending: Sequence[tuple[Subject, Grid]], settings: Jobs, cores: int) ->
             cuts = middles.searchsorted(np.arange(first + 1, last + 1) * (total / count))
             for number, ends in enumerate(itertools.pairwise([0, *cuts, len(each)]), first):
                 if ends[0] < ends[1]:
-                    job, own = jobs.setdefault(number, Job.under(settings)), slice(*ends)
+                    job, own = jobs.setdefault(number, Job.under(config)), slice(*ends)
                     largest = int(grid.sizes[columns[own].max()])
                     job.parts.append((subject, window.part(own)))
                     job.seconds += float(each[own].sum())
-                    job.memory_bytes = max(job.memory_bytes, cost.memory_bytes(subject, largest))
+                    memory = cost.memory_bytes(subject, largest, job.recording)
+                    job.memory_bytes = max(job.memory_bytes, memory)
                     if is_big(largest, subject.ensemble.d):
                         job.threads = settings.threads
     return list(jobs.values())
@@ -111,7 +117,8 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as plan:
         for number, job in enumerate(jobs, 1):
             parts = [(subject.settings(), *grid.pairs()) for subject, grid in job.parts]
-            plan.writestr(f"{number}.json", json.dumps(vars(job) | {"parts": parts}))
+            plain = {"parts": parts, "recording": job.recording.to_dict()}
+            plan.writestr(f"{number}.json", json.dumps(vars(job) | plain))
 
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
@@ -121,4 +128,5 @@ def read_job(path: Path, number: int) -> tuple[Job, int]:
     parts = [
         (Subject.from_settings(named), Grid.of_pairs(*pairs)) for named, *pairs in saved["parts"]
     ]
-    return Job(**saved | {"parts": parts}), count
+    recording = Recording.from_dict(saved["recording"])
+    return Job(**saved | {"parts": parts, "recording": recording}), count

@@ -80,7 +80,7 @@ class Launch:
         self._study, self._store = checked_study(self._config), Store(self.output)
         pending = survey(self._study, self._store).pending
         if pending:
-            self.jobs = jobs.pack(pending, self._config.jobs, min(cores, available_cores()))
+            self.jobs = jobs.pack(pending, self._config, min(cores, available_cores()))
             self.kernels = sorted({name for subject, _ in pending for name in _kernels(subject)})
         self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
         if self.stale.intersection(self.rules):

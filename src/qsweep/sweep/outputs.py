@@ -6,7 +6,7 @@ from qsweep.analysis.settings import Fit
 from qsweep.store import stamps
 from qsweep.sweep.study import Study
 
-TABLES = ("runs", "curves", "certificates")
+TABLES = ("runs", "curves", "certificates", "trajectories")
 FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
 EXTENSIVE_FIGURES = ("mse", "double_descent", "spectrum", "width", "recovery_threshold", "starts")
@@ -19,10 +19,11 @@ FILES = {
     "summary": ["summary.md", CLOSING],
     "phase_diagram": ["phase_diagram.pdf"],
     "figures": [f"figures/{name}.pdf" for name in FIGURES],
+    "trajectories": ["figures/trajectories.pdf"],
     "paper_figures": [f"figures/{name}.pdf" for name in PAPER_FIGURES],
     "extensive_figures": [f"figures/{name}.pdf" for name in EXTENSIVE_FIGURES],
 }
-OPTIONAL = ("paper_figures", "extensive_figures")  # each has a config key of its name
+OPTIONAL = ("trajectories", "paper_figures", "extensive_figures")  # as the config says by that name
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:

@@ -30,10 +30,10 @@ def _lines(rows: Sequence[tuple[str, object]]) -> str:
 def plan(config: Config) -> str:
     study = checked_study(config)
     found = survey(study, Store(Path(config.output)))
-    packed = jobs.pack(found.pending, config.jobs, available_cores())
+    packed = jobs.pack(found.pending, config, available_cores())
     longest = max((job.seconds for job in packed), default=0.0)
     memory = max((job.memory_bytes for job in packed), default=0.0) + cost.WORKER_BYTES
-    disk = sum(grid.total * cost.disk_bytes(subject) for subject, grid in study.work)
+    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in study.work)
     counts = {
         k: f"{found.wanted[k]:,} ({found.done[k]:,} stored)" for k in ("runs", "certificates")
     }

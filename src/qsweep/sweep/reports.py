@@ -32,6 +32,7 @@ def fit(folder: Path, settings: Fit) -> None:
         own = certificates[
             (certificates["d"] == ensemble.d)
             & (certificates["m_star"] == ensemble.m_star)
+            & (certificates["covariance_exponent"] == ensemble.covariance_exponent)
             & certificates["seed"].isin(Grid.union(group.certified()).seeds)
         ]
         record, by_size = analyse_group(
@@ -100,6 +101,13 @@ def figures(folder: Path) -> None:
         "final_loss": against_alpha.final_loss(panels.deal(trained), cells),
     }.items():
         _draw(results, f"figures/{name}", pages)
+
+
+def trajectories(folder: Path) -> None:
+    from qsweep.figures import against_time
+
+    results = Results(folder)
+    _draw(results, "figures/trajectories", against_time.trajectories(results))
 
 
 def paper_figures(folder: Path) -> None:

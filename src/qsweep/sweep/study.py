@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from qsweep import __version__
+from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import Subject
@@ -42,6 +43,7 @@ class Group:
 @dataclass
 class Study:
     groups: list[Group]
+    recording: Recording = NOTHING
 
     def _certified(self) -> dict[Subject, list[Block]]:
         blocks: dict[Subject, list[Block]] = {}
@@ -77,7 +79,7 @@ class Study:
             }
             for group in self.groups
         ]
-        return {"qsweep": __version__, "groups": groups}
+        return {"qsweep": __version__, "groups": groups, **self.recording.to_dict()}
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
@@ -90,4 +92,4 @@ class Study:
                 for b in saved["blocks"]
             ]
             groups.append(Group(subject.ensemble, subject.training, blocks))
-        return cls(groups)
+        return cls(groups, Recording.from_dict(description))

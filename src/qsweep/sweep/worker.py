@@ -17,14 +17,15 @@ from qsweep.model.losses import Array
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.schemas import CURVE_VALUES
-from qsweep.store.shelves import Store
+from qsweep.store.shelves import Shelf, Store
 from qsweep.sweep.jobs import Job
 from qsweep.theory.boundary import Boundary, BoundarySearch
 
 log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
-SHARD_ROWS, SHARD_SEEDS = 2000, 250
+SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
+_BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
     *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
     *["optimal", "learning_rate", "stable_learning_rate"],
@@ -48,6 +49,7 @@ def _cells(result: Any) -> dict[str, Any]:
         **{f"curve_{name}": result.curve[:, k] for k, name in enumerate(CURVE_VALUES)},
         "late_slope": late_slope(result.curve),
         "final_spectrum": result.spectrum,
+        **{f"track_{name}": values.ravel() for name, values in result._samples.items()},
     }
 
 
@@ -72,11 +74,12 @@ class _Clock:
 class _Part:
     """The work of a job on one shelf, and the finished rows that are not yet stored."""
 
-    def __init__(self, store: Store, subject: Subject, seeds: list[int], clock: _Clock) -> None:
-        self._subject, self._shelf, self._clock = subject, store.shelf(subject), clock
+    def __init__(self, shelf: Shelf, seeds: list[int], clock: _Clock) -> None:
+        self._subject, self._shelf, self._clock = shelf.subject, shelf, clock
         self._seed_range, self._left = (min(seeds), max(seeds)), len(seeds)
         self._rows: list[dict[str, Any]] = []
         self._seeds_held: set[int] = set()
+        self._bytes_held = 0
         self._look()
 
     def do(self, seed: int, n: int) -> str:
@@ -86,16 +89,21 @@ class _Part:
             row = {"seed": seed, "n": n, **self._attempt(seed, n)}
             self._rows.append(row)
             self._seeds_held.add(seed)
+            self._bytes_held += sum(row[k].nbytes for k in _BULKY if k in row)
             kind = "failed" if "error" in row else row.get("outcome", "certified seeds")
         self._left -= 1
         if self._clock.due():
             self._save("")
-        elif len(self._rows) >= SHARD_ROWS or len(self._seeds_held) >= SHARD_SEEDS:
+        elif (
+            len(self._rows) >= SHARD_ROWS
+            or len(self._seeds_held) >= SHARD_SEEDS
+            or self._bytes_held >= SHARD_BYTES
+        ):
             self.flush()
         return kind
 
     def flush(self) -> None:
-        rows, self._rows, self._seeds_held = self._rows, [], set()
+        rows, self._rows, self._seeds_held, self._bytes_held = self._rows, [], set(), 0
         if rows:
             self._shelf.add(rows)
 
@@ -114,7 +122,7 @@ class _Part:
             return BoundarySearch.of_seed(ensemble, seed)
         from qsweep.engines.starts import trainer_for
 
-        return trainer_for(Instance._from(ensemble, n, seed), training)
+        return trainer_for(Instance._from(ensemble, n, seed), training, self._shelf.recording)
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """The result's cells or, so that one run does not fail its whole job, its error."""
@@ -175,7 +183,7 @@ class Worker:
 
             # Now, so that no run's CPU time includes it
             load_kernels(subject.training.engine, subject.ensemble.sensing)
-        part = _Part(self._store, subject, seeds, self._clock)
+        part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock)
         try:
             for seed, n in zip(seeds, sizes, strict=True):
                 shared = threads > 1 and is_big(n, subject.ensemble.d)

@@ -222,6 +222,8 @@ class _Search:
 def require_certifiable(instance: object) -> None:
     if not isinstance(instance, Instance):
         raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
+    if instance.teacher is None:
+        raise QsweepError("a certificate says whether the teacher is the only fit, so it needs one")
     if instance.sensing != RANK_ONE:
         raise QsweepError(f"certificates are for {RANK_ONE} sensing (got {instance.sensing})")
     if instance.noise.any():

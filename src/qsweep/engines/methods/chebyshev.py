@@ -218,11 +218,20 @@ class Chebyshev:
         progress["step_size"] = min(4 * wanted, h * 0.85 * (error + 1e-9) ** (-1 / 3))
         return self._accept(base, end, h, time=goal if parts == 1 else setting.time + h)
 
+    def _observe(self, base: Spot, end: Spot, h: float, time: float) -> None:
+        """Take the observables that are due along a step, by cubic Hermite interpolation."""
+        track = self._setting.track
+        while track.due <= time:
+            s = max(1 - (time - track.due) / h, 0.0) if h else 1.0
+            bend = s * (1 - s) * h * ((1 - s) * base.velocity - s * end.velocity)
+            track.note(base.weights + s * s * (3 - 2 * s) * (end.weights - base.weights) + bend)
+
     def _accept(self, base: Spot, end: Spot, h: float, time: float) -> int:
         setting = self._setting
         if end.population < setting.stop.threshold:
             end, h = self._cross(base, end, h)
             time = setting.time + h
+        self._observe(base, end, h, time)
         setting.weights[:], setting.time, self._known = end.weights, time, end
         if time >= setting.next_sample * setting.rate:
             self.landscape.record(end)

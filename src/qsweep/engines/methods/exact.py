@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines import dips, stopping
+from qsweep.engines import dips, stopping, track
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, operation
@@ -89,6 +89,17 @@ def _retrace(c: Course, own: _Descent, count: int) -> int:
 
 
 @helper
+def _look_ahead(c: Course, own: _Descent, steps: int, end: int) -> None:
+    """Take the observables that are due before step `end`. A copy goes there, since a stretch
+    that was cut in two would round differently."""
+    linalg.copy(own.ahead, c.weights)
+    while (due := track.due_step(c.track, c.problem.learning_rate)) < end:
+        take_steps(own.stepper, own.ahead, max(due - steps, 0))
+        steps = max(due, steps)
+        track.note(c.track, own.ahead)
+
+
+@helper
 def _roughness(p: Problem, own: _Descent, now: Moment) -> float:
     """The relative change of the velocity over the next step. Above 1, it turns back."""
     velocity(now.weights, now.descent, p.weight_decay, out=own.velocity)
@@ -114,6 +125,7 @@ def descend(c: Course, own: _Descent, handover: Handover) -> int:
     while spent < PAUSE_FLOPS:
         sample = int(next_sample(c.curve))
         count = max(0, min(sample, c.stop.max_steps, progress.steps + longest) - progress.steps)
+        _look_ahead(c, own, progress.steps, end=progress.steps + count)
         linalg.copy(own.before, c.weights)
         take_steps(own.stepper, c.weights, count)
         spent += count * flops

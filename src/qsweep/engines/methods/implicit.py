@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from qsweep.engines import dips, stopping
+from qsweep.engines import dips, stopping, track
 from qsweep.engines.course import Course, Kernel, Setting
 from qsweep.engines.methods import dual_space, rosenbrock
 from qsweep.engines.methods.leaps import MAX_ATTEMPTS, SHARP, STUCK, TOO_FAST
@@ -203,6 +203,14 @@ def _sample(c: Course, own: _Flow, h: float) -> float:
 
 
 @helper
+def _observe(c: Course, z: Solver, h: float, rate: float) -> None:
+    """Take the observables that are due along the last step."""
+    while (theta := _on_clock(max(track.due(c.track) - c.time[0], 0.0), rate) / h) <= 1:
+        rosenbrock.interpolate(z, theta, 1.0)
+        track.note(c.track, unpack(z.point, z.force)[0])
+
+
+@helper
 def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
     """Let the next step's clock follow the decay of the residuals, up to ρ = 1/t."""
     progress, z = own.progress[0], own.solver
@@ -263,6 +271,7 @@ def leap(c: Course, own: _Flow) -> int:
                 progress.step_size = h
                 return SHARP
         progress.cleared = progress.at_edge = 0
+        _observe(c, z, h, rate)
         theta = _sample(c, own, h)
         if theta >= 0:
             c.time[0] += _elapsed(h * _recover(c, own, end=theta, h=h), rate)

@@ -58,6 +58,7 @@ class Minimiser(Method):
     def advance(self) -> str | None:
         setting, instance = self.setting, self.setting.instance
         for _ in range(1 + int(SLICE_FLOPS / (2 * instance.n * instance.d**2 + 2e7))):
+            setting.note()
             event = self._iterate() if self._progress["curvature"] else self._begin()
             if event == RUNNING and setting.time >= setting.max_steps:
                 event = UNFINISHED

@@ -20,7 +20,7 @@ _FEATURES = cpu_features().split(",")
 # The widest vectors, and how many of them a tile may hold while leaving room for its operands.
 WIDE_BYTES, WIDE_REGISTERS = (64, 24) if "+avx512f" in _FEATURES else (32, 12)
 
-for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf")]:
+for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf"), ("lapack", "dsyev")]:
     # Calling by symbol, not by address, keeps the compiled code cacheable.
     _address = get_cython_function_address(f"scipy.linalg.cython_{_module}", _routine)
     llvmlite.binding.add_symbol(f"qsweep_{_routine}", _address)
@@ -169,6 +169,20 @@ def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
         return cgutils.pack_array(builder, sums)
 
     return row(row, tile), generate
+
+
+@intrinsic
+def lane_sum(_: Any, tile: Any) -> Any:
+    """The sum of a tile of one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), tile.vector])
+        name = f"llvm.vector.reduce.fadd.v{tile.lanes}f64"
+        reduce = cgutils.get_or_insert_function(builder.module, kind, name)
+        operands = [ir.DoubleType()(-0.0), builder.extract_value(args[0], 0)]
+        return builder.call(reduce, operands, fastmath=("reassoc",))
+
+    return types.float64(tile), generate
 
 
 @intrinsic(prefer_literal=True)

@@ -1,6 +1,6 @@
 """The operator whose samples are whole symmetric matrices, kept as their lower triangles."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper
@@ -36,6 +36,8 @@ class Goe(NamedTuple):
     triangles: Array
     # Scratch
     folded: Array
+    total: Array
+    weights: Array
     student: Array
     sample: Array
     pushed: Array
@@ -49,6 +51,7 @@ class Goe(NamedTuple):
             n=n,
             d=instance.d,
             **allocate(triangles=(padded(n), padded(size)), folded=(padded(size),)),
+            **allocate(total=(padded(size),), weights=(width, square[0])),
             **allocate(student=square, sample=square, pushed=square, images=(padded(size), _STRIP)),
         )
         self.triangles[:n, :size] = given
@@ -67,6 +70,22 @@ class Goe(NamedTuple):
         for k in range(self.n):
             linalg.add(self.folded, values[k] / self.n, self.triangles[k])
         _unfold(self.d, self.folded, out)
+
+    @helper
+    def pull(self, batch: Any, factor: Array, out: Array) -> None:
+        transposed = self.weights
+        for i in range(factor.shape[0]):
+            for j in range(factor.shape[1]):
+                transposed[j, i] = factor[i, j]
+        matmul(self.student, factor, transposed, alpha=1.0, beta=0.0)
+        _fold(self.d, self.student, self.folded)
+        for at in range(len(self.total)):
+            self.total[at] = 0.0
+        for k in range(batch.size):
+            residual = batch.labels[k] - linalg.dot(batch.samples[k], self.folded)
+            linalg.add(self.total, residual / batch.size, batch.samples[k])
+        _unfold(self.d, self.total, self.sample)
+        matmul(out, self.sample, factor, alpha=1.0, beta=0.0)
 
     @helper
     def population_loss(self, difference: Array) -> float:

@@ -6,7 +6,8 @@ operations below. Each call here becomes a call of that method when a kernel is 
 arrays are padded, and their padding must stay zero.
 
 The first three operations are required. The others make an operator fast, and so does a method
-`stepper(problem)`, which returns a NamedTuple with a `take_steps` of its own.
+`stepper(problem)`, which returns a NamedTuple with a `take_steps` of its own. `sgd` and `adam`
+need `pull`.
 """
 
 from typing import Any
@@ -46,3 +47,9 @@ def couple(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
 def surely_flatter(sensing: Any, descent: Array, limit: float) -> bool:
     """A cheap sufficient test that the sharpness of E_n is below `limit` where G = `descent`."""
     return False
+
+
+@operation
+def pull(sensing: Any, batch: Any, factor: Array, out: Array) -> None:
+    """out ← G·B, where B is `factor` and G is that of a `batches.Batch` at A = BBᵀ."""
+    raise NotImplementedError

@@ -42,11 +42,11 @@ class RankOneProducts(Products):
         return Inputs(self._operator.inputs, np.float32)
 
     def _sweep(self, inputs: Inputs, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
-        centred = isinstance(self._operator, Centred)
-        shifted = labels + matrix.trace() if centred else labels
+        operator = self._operator
+        shifted = labels + operator.offset(matrix) if isinstance(operator, Centred) else labels
         residuals, total = inputs.sweep(matrix, shifted, threads=allowed_threads())
-        if centred:
-            total.flat[:: len(total) + 1] -= residuals.sum()
+        if isinstance(operator, Centred):
+            total -= residuals.sum() * operator.mean
         return residuals, total / len(residuals)
 
     def residuals(self, matrix: Array, labels: Array | float) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The operator M = xxᵀ or, if it is centred, xxᵀ − I."""
+"""The operator M = xxᵀ or, if it is centred, xxᵀ − Σ."""
 
 from typing import Any, NamedTuple
 
@@ -32,11 +32,20 @@ def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> 
 
 
 @helper
+def _offset(s: Any, matrix: Array) -> float:
+    """tr(Σ·matrix)."""
+    return linalg.inner(s.covariance, matrix) if s.covariance.size else linalg.trace(matrix)
+
+
+@helper
 def _centre(s: Any, weights: Array, resolvent: Array, out: Array) -> None:
-    """Add (2/n)(tr MA − v_k − v_l) to the system, where v = xᵀMAx."""
+    """Add (2/n)(tr ΣMΣA − v_k − v_l) to the system, where v = xᵀMΣAx."""
     matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
+    if s.covariance.size:
+        matmul(s.margin, s.covariance, s.student, alpha=1.0, beta=0.0)
+        linalg.copy(s.student, s.margin)
     matmul(s.margin, resolvent, s.student, alpha=2 / s.n, beta=0.0)
-    half = linalg.trace(s.margin) / 2
+    half = _offset(s, s.margin) / 2
     for k in range(len(s.crossed)):
         s.crossed[k] = -half
     _quadratic_forms(s.columns, s.margin, s.wide, s.crossed)
@@ -50,6 +59,8 @@ class RankOne(NamedTuple):
     d: int
     centred: bool
     loss_weights: tuple[float, ...]
+    covariance: Array  # Σ and its root; empty for Σ = I
+    root: Array
     inputs: Array  # X
     columns: Array  # Xᵀ
     curvature: Array  # (2/n) Σ y·xxᵀ
@@ -60,13 +71,17 @@ class RankOne(NamedTuple):
     crossed: Array  # a number for each sample
     student: Array
     margin: Array
+    half: Array  # a matrix times the root, and the root times that
+    whole: Array
     pivots: Array
 
     @classmethod
     def build(cls, instance: Instance, width: int) -> "RankOne":
         n, d = instance.n, instance.d
         rows, side = padded(n), padded(d)
+        shaped = (0, 0) if instance._covariance is None else (side, side)
         arrays = allocate(
+            **dict.fromkeys(["covariance", "root", "half", "whole"], shaped),
             inputs=(rows, side),
             columns=(side, rows),
             curvature=(side, side),
@@ -81,6 +96,8 @@ class RankOne(NamedTuple):
         centred = instance.sensing == CENTRED
         weights = losses.population_weights(instance.distribution, d, centred)
         self = cls(n=n, d=d, centred=centred, loss_weights=weights, **arrays)
+        if instance._covariance is not None:
+            self.covariance[:d, :d], self.root[:d, :d] = instance._covariance
         self.inputs[:n, :d] = instance.inputs
         self.columns[:] = self.inputs.T
         self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
@@ -88,13 +105,13 @@ class RankOne(NamedTuple):
         return self
 
     def stepper(self, problem: Problem) -> Any:
-        return FusedSteps.build(self.columns, problem, centred=self.centred)
+        return FusedSteps.build(self, problem)
 
     @helper
     def measure(self, matrix: Array, out: Array) -> None:
         _quadratic_forms(self.columns, matrix, self.wide, out)
         if self.centred:
-            trace = linalg.trace(matrix)
+            trace = _offset(self, matrix)
             for k in range(self.n):
                 out[k] -= trace
 
@@ -107,12 +124,34 @@ class RankOne(NamedTuple):
         matmul(out, wide, self.inputs, alpha=1 / self.n, beta=0.0)
         if self.centred:
             mean = linalg.total(values[: self.n]) / self.n
-            for i in range(self.d):
+            if self.covariance.size:
+                linalg.add(out, -mean, self.covariance)
+            for i in range(0 if self.covariance.size else self.d):
                 out[i, i] -= mean
+
+    @helper
+    def pull(self, batch: Any, factor: Array, out: Array) -> None:
+        products, offset, mean = batch.products, 0.0, 0.0
+        if self.centred:
+            if self.covariance.size:
+                matmul(out, self.covariance, factor, alpha=1.0, beta=0.0)
+            else:
+                linalg.copy(out, factor)
+            offset = linalg.inner(out, factor)
+        matmul(products, batch.samples, factor, alpha=1.0, beta=0.0)
+        for k in range(batch.size):
+            share = (batch.labels[k] + offset - linalg.row_squares(products, k)) / batch.size
+            linalg.scale_row(products, k, share)
+            mean += share
+        matmul(out, batch.samples.T, products, alpha=1.0, beta=-mean if self.centred else 0.0)
 
     @helper
     def population_loss(self, difference: Array) -> float:
         overall, on_diagonal, on_trace = self.loss_weights
+        if self.root.size:
+            matmul(self.half, difference, self.root, alpha=1.0, beta=0.0)
+            matmul(self.whole, self.root, self.half, alpha=1.0, beta=0.0)
+            difference = self.whole
         trace = linalg.trace(difference)
         mean = trace / self.d if on_trace < 0 else 0.0  # as in `losses.population_loss`
         diagonal = rest = 0.0

@@ -22,8 +22,9 @@ from qsweep.engines.native.intrinsics import (
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import (
     BLAS_ENTRIES,
+    add,
+    inner,
     matmul,
-    norm_squared,
     tile_width,
     tiled_matmul,
     total,
@@ -41,16 +42,18 @@ class FusedSteps(NamedTuple):
     learning_rate: float
     weight_decay: float
     labels: Array
+    covariance: Array
     rotation: Array  # Q and Qᵀ, which make XQ lower triangular; empty, for Q = I
     columns: Array  # (XQ)ᵀ
     inputs: Array  # (η/n)·XQ
     # Scratch
     products: Array  # P
     residuals: Array
-    turned: Array  # WQ
+    turned: Array  # WQ, or WΣ
 
     @classmethod
-    def build(cls, columns: Array, p: Problem, centred: bool) -> "FusedSteps":
+    def build(cls, sensing: Any, p: Problem) -> "FusedSteps":
+        columns, centred = sensing.columns, sensing.centred
         (side, rows), width = columns.shape, padded(p.m)
         arrays: dict[str, Any] = {"rotation": np.zeros((0, 0, 0)), "columns": columns}
         if side >= ROTATE_FROM and columns.size <= BLAS_ENTRIES and not centred:
@@ -61,7 +64,7 @@ class FusedSteps(NamedTuple):
             inputs=(rows, side), products=(width, rows), residuals=(rows,), turned=(width, side)
         )
         np.multiply(arrays["columns"].T, p.learning_rate / p.n, out=arrays["inputs"])
-        arrays["labels"] = p.labels
+        arrays |= {"labels": p.labels, "covariance": sensing.covariance}
         rates: dict[str, Any] = {"learning_rate": p.learning_rate, "weight_decay": p.weight_decay}
         return cls(n=p.n, centred=centred, **rates, **arrays)
 
@@ -144,10 +147,12 @@ _steps4, _steps8 = _square_steps(4), _square_steps(8)
 
 @helper
 def _unfused_steps(s: FusedSteps, weights: Array, count: int) -> None:
-    products, residuals = s.products, s.residuals
+    products, residuals, shaped = s.products, s.residuals, s.centred and s.covariance.size > 0
     for _ in range(count):
         matmul(products, weights, s.columns, alpha=1.0, beta=0.0)
-        trace = norm_squared(weights) if s.centred else 0.0
+        if shaped:
+            matmul(s.turned, weights, s.covariance, alpha=1.0, beta=0.0)
+        trace = inner(s.turned if shaped else weights, weights) if s.centred else 0.0
         for k in range(len(residuals)):
             residuals[k] = s.labels[k] + trace
         for i in range(len(products)):
@@ -156,5 +161,8 @@ def _unfused_steps(s: FusedSteps, weights: Array, count: int) -> None:
         for i in range(len(products)):
             for k in range(len(residuals)):
                 products[i, k] *= residuals[k]
-        shrink = s.weight_decay + (total(residuals[: s.n]) / s.n if s.centred else 0.0)
+        mean = total(residuals[: s.n]) / s.n if s.centred else 0.0
+        shrink = s.weight_decay + (0.0 if shaped else mean)
         matmul(weights, products, s.inputs, alpha=1.0, beta=1 - s.learning_rate * shrink)
+        if shaped:
+            add(weights, -s.learning_rate * mean, s.turned)

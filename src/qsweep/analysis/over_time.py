@@ -1,0 +1,89 @@
+"""Many runs' samples on one clock: their spread over seeds, and the population flow beside them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import Training
+from qsweep.model import sampling
+from qsweep.model.losses import Array
+from qsweep.model.sensing import RANK_ONE
+from qsweep.model.settings import Ensemble
+from qsweep.theory.population import integrate
+
+_POINTS = 150  # of a common clock
+_MOST_TEACHERS = 100
+
+
+class Spread(NamedTuple):
+    """Quartiles over seeds, with a row for each time."""
+
+    times: Array
+    low: Array
+    median: Array
+    high: Array
+
+
+def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = None) -> Spread:
+    """Of one cell's runs, each in order of time. One that has ended keeps its last value.
+
+    Runs that have their own rates share no times, so by default the clock is logarithmic.
+    """
+    own, values = samples["time"].to_numpy(float), np.stack(list(samples[column]))
+    first = own[own > 0].min(initial=own.max())
+    clock = np.geomspace(first, own.max(), _POINTS) if first else np.zeros(1)
+    clock = clock if times is None else np.array([t for t in times if t <= own.max()] or [0.0])
+    rows = []
+    for run in samples.groupby("seed").indices.values():
+        place = np.interp(clock, own[run], np.arange(len(run)))
+        before, after = (
+            values[run[np.floor(place).astype(int)]],
+            values[run[np.ceil(place).astype(int)]],
+        )
+        share = (place % 1).reshape(-1, *[1] * (values.ndim - 1))
+        with np.errstate(all="ignore"):  # decays are straight on logarithmic axes
+            between = before * (after / before) ** share
+        rows.append(
+            np.where((before > 0) & (after > 0), between, before + share * (after - before))
+        )
+    return Spread(clock, *np.quantile(rows, [0.25, 0.5, 0.75], axis=0))
+
+
+def median_teacher(ensemble: Ensemble, seeds: Sequence[int]) -> Array:
+    """The median over seeds of each of its eigenvalues, largest first."""
+    teachers = (sampling.draw_teacher(ensemble, seed) for seed in seeds[:_MOST_TEACHERS])
+    spectrum = np.median([np.linalg.eigvalsh(teacher)[::-1] for teacher in teachers], axis=0)
+    return np.where(np.arange(ensemble.d) < ensemble.rank, spectrum, 0.0)
+
+
+def population_flow(
+    ensemble: Ensemble, training: Training, teacher: Array, times: Array
+) -> dict[str, Array] | None:
+    """What would be recorded with infinite data, for a teacher with this spectrum.
+
+    From a multiple of I, and with isotropic Gaussian inputs, only the eigenvalues move (A.49).
+    """
+    engine = ENGINES[training.engine]
+    isotropic = ensemble.inputs == "gaussian" and not ensemble.covariance_exponent
+    aligned = ensemble.init == "identity" and ensemble.width >= ensemble.d
+    if not (isotropic and aligned and engine.timed) or engine.adaptive:
+        return None
+    pinned = ensemble.sensing == RANK_ONE
+
+    def velocity(logarithms: Array) -> Array:
+        error = teacher - np.exp(logarithms)
+        return 2 * (pinned * error.sum() + 2 * error - training.weight_decay)
+
+    start = np.full(len(teacher), np.log(ensemble.init_scale))
+    values = np.exp(integrate(velocity, start, times / (1 - training.momentum)))
+    errors, sizes = values - teacher, np.linalg.norm(values, axis=1) * np.linalg.norm(teacher)
+    squares = (errors**2).sum(axis=1)
+    return {
+        "eigenvalues": values,
+        "mse": squares / len(teacher),
+        "overlap": values @ teacher / np.where(sizes, sizes, np.inf),
+        "population_loss": squares + pinned * errors.sum(axis=1) ** 2 / 2,
+    }

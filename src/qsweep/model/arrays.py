@@ -1,0 +1,64 @@
+"""Checks of the arrays that users pass."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qsweep.errors import QsweepError
+from qsweep.model import precision
+from qsweep.model.losses import Array
+from qsweep.model.precision import Rank
+from qsweep.model.sensing import GOE
+
+_LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow
+
+
+def checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
+    """A float64 copy of `values`; a letter in `shape` stands for any size from 1 up."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        raise QsweepError(f"{name} must be a rectangular array of real numbers") from None
+    if array.ndim != len(shape) or any(
+        size == 0 if isinstance(wanted, str) else size != wanted
+        for size, wanted in zip(array.shape, shape, strict=True)
+    ):
+        wanted = " × ".join(map(str, shape))
+        raise QsweepError(f"{name} must have shape {wanted} and not be empty, got {array.shape}")
+    bad = np.argwhere(~(np.abs(array) <= _LARGEST_ENTRY))
+    if len(bad):
+        raise QsweepError(
+            f"{name}{bad[0].tolist()} is {array[tuple(bad[0])]}: "
+            f"entries must not be NaN, infinite or larger than {_LARGEST_ENTRY:g}"
+        )
+    return array
+
+
+def checked_psd(name: str, values: ArrayLike, d: int) -> tuple[Array, Rank]:
+    matrix = checked(name, values, d, d)
+    errors = precision.entry_errors(matrix, np.asarray(values).dtype)
+    tolerance = 1e-10 * np.abs(matrix).max()
+    if (np.abs(matrix - matrix.T) > tolerance + 2 * errors).any():
+        raise QsweepError(f"{name} must be a symmetric matrix")
+    matrix = (matrix + matrix.T) / 2
+    spectrum, vectors = np.linalg.eigh(matrix)
+    doubts = precision.eigenvalue_errors(vectors, errors)
+    if (spectrum < -d * tolerance - doubts).any():
+        raise QsweepError(
+            f"{name} must be positive semidefinite (PSD), but has the eigenvalue "
+            f"{spectrum[0]:.3g}, which is more than the rounding of its entries explains"
+        )
+    return matrix, precision.judge_rank(spectrum, doubts)
+
+
+def checked_samples(name: str, values: ArrayLike, sensing: str, d: int | str) -> tuple[Array, int]:
+    """Inputs as their operator takes them, and their dimension."""
+    if sensing != GOE:
+        inputs = checked(name, values, "n", d)
+        return inputs, inputs.shape[1]
+    matrices = checked(f"with goe sensing, {name}", values, "n", d, d)
+    _, rows, columns = matrices.shape
+    if rows != columns or np.abs(matrices - matrices.mT).max() > 1e-6 * np.abs(matrices).max():
+        raise QsweepError("with goe sensing, each input must be a symmetric matrix")
+    return np.ascontiguousarray(matrices[:, np.tri(rows, dtype=bool)]), rows
