@@ -93,7 +93,8 @@ def _look_ahead(c: Course, own: _Descent, steps: int, end: int) -> None:
     """Take the observables that are due before step `end`. A copy goes there, since a stretch
     that was cut in two would round differently."""
     linalg.copy(own.ahead, c.weights)
-    while (due := track.due_step(c.track, c.problem.learning_rate)) < end:
+    while track.due_step(c.track, c.problem.learning_rate) < end:
+        due = track.due_step(c.track, c.problem.learning_rate)
         take_steps(own.stepper, own.ahead, max(due - steps, 0))
         steps = max(due, steps)
         track.note(c.track, own.ahead)

@@ -205,7 +205,10 @@ def _sample(c: Course, own: _Flow, h: float) -> float:
 @helper
 def _observe(c: Course, z: Solver, h: float, rate: float) -> None:
     """Take the observables that are due along the last step."""
-    while (theta := _on_clock(max(track.due(c.track) - c.time[0], 0.0), rate) / h) <= 1:
+    while True:
+        theta = _on_clock(max(track.due(c.track) - c.time[0], 0.0), rate) / h
+        if not theta <= 1:
+            return
         rosenbrock.interpolate(z, theta, 1.0)
         track.note(c.track, unpack(z.point, z.force)[0])
 
