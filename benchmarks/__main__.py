@@ -8,6 +8,7 @@ from pathlib import Path
 
 SECTIONS = [
     "exact",
+    "optimisers",
     "stiff",
     "leaping",
     "certificate",

@@ -14,7 +14,7 @@ from qsweep.engines import stopping, track
 from qsweep.engines.batches import ALL, FRESH, Batches, Pool, load_batch
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
 from qsweep.engines.native.intrinsics import as_matrix
-from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.jit import helper
 from qsweep.engines.native.memory import allocate
 from qsweep.engines.problem import observe, population_loss
 from qsweep.engines.record import next_sample, record
@@ -50,16 +50,13 @@ class _Optimiser(NamedTuple):
     pull: Array  # scratch: G·B
 
 
-@inline
-def _flat(matrix: Array) -> Array:
-    return as_matrix(matrix, 1, matrix.size)[0]
-
-
 @helper
 def _take_steps(c: Course, own: _Optimiser, count: int) -> None:
     p, progress, momentum = c.problem, own.progress[0], own.momentum
     rate, decay = p.learning_rate, p.weight_decay
-    b, pull, first, second = _flat(own.factor), _flat(own.pull), _flat(own.first), _flat(own.second)
+    size = own.factor.size
+    b, pull = as_matrix(own.factor, 1, size)[0], as_matrix(own.pull, 1, size)[0]
+    first, second = as_matrix(own.first, 1, size)[0], as_matrix(own.second, 1, size)[0]
     for step in range(progress.steps, progress.steps + count):
         load_batch(own.pool, step)
         sensing.pull(p.sensing, own.pool.batch, own.factor, own.pull)

@@ -15,10 +15,11 @@ from numba.extending import get_cython_function_address, intrinsic, models, regi
 
 from qsweep.engines.native.jit import cpu_features
 
-LANES = 4
-_FEATURES = cpu_features().split(",")
+WIDE = "+avx512f" in cpu_features().split(",")
+NARROW = not WIDE  # numba drops a branch on a constant, but not on its negation
 # The widest vectors, and how many of them a tile may hold while leaving room for its operands.
-WIDE_BYTES, WIDE_REGISTERS = (64, 24) if "+avx512f" in _FEATURES else (32, 12)
+# A narrow vector is one AVX2 register of 16, or two NEON registers of 32.
+WIDE_BYTES, WIDE_REGISTERS = (64, 24) if WIDE else (32, 12)
 
 for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf"), ("lapack", "dsyev")]:
     # Calling by symbol, not by address, keeps the compiled code cacheable.
@@ -27,14 +28,15 @@ for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf"), ("lapack", "d
 
 
 class Tile(types.Type):
-    """rows × columns numbers. `columns` is a multiple of `lanes`, or 1 (repeated across lanes)."""
+    """rows × columns numbers. `columns` is a multiple of 4, or 1 (repeated across the lanes)."""
 
-    def __init__(self, rows: int, columns: int, lanes: int = LANES, bits: int = 64) -> None:
-        self.rows, self.columns, self.vectors = rows, columns, -(-columns // lanes)
+    def __init__(self, rows: int, columns: int, bits: int = 64) -> None:
+        lanes = next(k for k in (8 * WIDE_BYTES // bits, 4, 1) if columns % k == 0)
+        self.rows, self.columns, self.vectors = rows, columns, columns // lanes
         self.lanes, self.bits = lanes, bits
         self.vector = ir.VectorType(ir.DoubleType() if bits == 64 else ir.FloatType(), lanes)
         self.places = [(r, v) for r in range(rows) for v in range(self.vectors)]
-        super().__init__(f"Tile({rows}, {columns}, {lanes}, {bits})")
+        super().__init__(f"Tile({rows}, {columns}, {bits})")
 
 
 @register_model(Tile)
@@ -43,11 +45,16 @@ class _TileModel(models.PrimitiveModel):
         super().__init__(manager, tile, ir.ArrayType(tile.vector, len(tile.places)))
 
 
+def _repeat(builder: Any, vector: Any, like: Tile) -> Any:
+    """Its first lane, in all the lanes of a tile."""
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), like.lanes)(None))
+
+
 def _splat(builder: Any, scalar: Any, like: Tile) -> Any:
     if like.bits == 32:
         scalar = builder.fptrunc(scalar, ir.FloatType())
     first = builder.insert_element(like.vector(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), like.lanes)(None))
+    return _repeat(builder, first, like)
 
 
 def _part(builder: Any, kind: Tile, value: Any, row: int, vector: int) -> Any:
@@ -97,9 +104,7 @@ def zeros(_: Any, rows: Any, columns: Any) -> Any:
 def _loader(tile: Tile) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [
-            _splat(builder, builder.load(at), tile)
-            if tile.columns == 1
-            else builder.load(builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
+            builder.load(builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
             for at in _pointers(context, builder, signature, args, tile)
         ]
         return cgutils.pack_array(builder, parts)
@@ -119,7 +124,7 @@ def load_wide(_: Any, matrix: Any, i: Any, j: Any, rows: Any, vectors: Any) -> A
     """As `load`, in either precision, with a width in the widest vectors; 0 is one column."""
     bits = matrix.dtype.bitwidth
     lanes = 8 * WIDE_BYTES // bits
-    tile = Tile(rows.literal_value, max(vectors.literal_value * lanes, 1), lanes, bits)
+    tile = Tile(rows.literal_value, max(vectors.literal_value * lanes, 1), bits)
     return tile(matrix, i, j, rows, vectors), _loader(tile)
 
 
@@ -140,18 +145,20 @@ def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
     """x·y + z elementwise, over tiles and floats, with broadcasting."""
     tiles = [kind for kind in (x, y, z) if isinstance(kind, Tile)]
     rows, columns = max(t.rows for t in tiles), max(t.columns for t in tiles)
-    tile = Tile(rows, columns, tiles[0].lanes, tiles[0].bits)
+    tile = Tile(rows, columns, tiles[0].bits)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def operands(row: int, vector: int) -> list[Any]:
-            return [
-                _part(builder, kind, value, row, vector)
-                if isinstance(kind, Tile)
-                else _splat(builder, value, tile)
-                for kind, value in zip(signature.args, args, strict=True)
-            ]
+        def operand(kind: Any, value: Any, place: tuple[int, int]) -> Any:
+            if not isinstance(kind, Tile):
+                return _splat(builder, value, tile)
+            part = _part(builder, kind, value, *place)
+            return _repeat(builder, part, tile) if kind.columns == 1 else part
 
-        parts = [_fused(builder, tile, *operands(*place)) for place in tile.places]
+        given = list(zip(signature.args, args, strict=True))
+        parts = [
+            _fused(builder, tile, *(operand(*pair, place) for pair in given))
+            for place in tile.places
+        ]
         return cgutils.pack_array(builder, parts)
 
     return tile(x, y, z), generate

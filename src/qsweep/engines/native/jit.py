@@ -21,6 +21,7 @@ import llvmlite.binding
 import numba
 import numba.extending
 
+from qsweep.engines.native.linking import LinkOnly
 from qsweep.errors import QsweepError
 
 if numba.config.DISABLE_JIT:
@@ -31,7 +32,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Without the runtime (_nrt) a kernel cannot allocate. Full fastmath would drop the NaN checks
 # that detect divergence, so only reordered sums and fused multiply-adds are allowed.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_PRIVATE = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_PRIVATE = {
+    **_OPTIONS,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": LinkOnly,
+}
 
 
 def cpu_features() -> str:

@@ -6,6 +6,8 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 from collections.abc import Callable
 
 from qsweep.engines.native.intrinsics import (
+    NARROW,
+    WIDE,
     as_matrix,
     fortran,
     lane_sum,
@@ -25,29 +27,32 @@ _PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
 
 @inline
 def tile_width(remaining: int) -> int:
-    """12, 8 or 4 columns, avoiding a last tile of 4: too few sums to hide their latency."""
+    """The next tile's columns. A narrow last tile has too few sums to hide their latency."""
+    if WIDE:
+        whole = remaining // 8 * 8
+        return 24 if whole == 40 else min(whole, 32) if whole else 4
     return 8 if remaining == 16 else min(remaining, 12)
 
 
-def _panel(width: int) -> Callable[..., None]:
+def tile_panel(width: int, height: int = 4) -> Callable[..., None]:
     @inline
     def panel(
         c: Array, a: Array, b: Array, j: int, rows: int, span: range, alpha: float, beta: float
     ) -> None:
-        for i in range(0, rows, 4):
-            tile = zeros(4, width)
+        for i in range(0, rows, height):
+            tile = zeros(height, width)
             for k in span:
-                tile = muladd(load(a, i, k, 4, 1), load(b, k, j, 1, width), tile)
+                tile = muladd(load(a, i, k, height, 1), load(b, k, j, 1, width), tile)
             if alpha != 1.0:
                 tile = muladd(tile, alpha, -0.0)
             if beta != 0.0:
-                tile = muladd(load(c, i, j, 4, width), beta, tile)
+                tile = muladd(load(c, i, j, height, width), beta, tile)
             store(c, i, j, tile)
 
     return panel
 
 
-_panel4, _panel8, _panel12 = _panel(4), _panel(8), _panel(12)
+_panel4, _panel8, _panel12, _panel16, _panel24, _panel32 = map(tile_panel, (4, 8, 12, 16, 24, 32))
 
 
 @inline
@@ -66,7 +71,13 @@ def tiled_matmul(
     j = 0
     while j < columns:
         width, span = tile_width(columns - j), range(j if lower else 0, depth)
-        if width == 12:
+        if WIDE and width == 32:
+            _panel32(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+        elif WIDE and width == 24:
+            _panel24(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+        elif WIDE and width == 16:
+            _panel16(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+        elif NARROW and width == 12:
             _panel12(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
         elif width == 8:
             _panel8(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines.native.intrinsics import (
+    NARROW,
+    WIDE,
+    WIDE_BYTES,
     as_matrix,
     load,
     muladd,
@@ -25,6 +28,7 @@ from qsweep.engines.native.linalg import (
     add,
     inner,
     matmul,
+    tile_panel,
     tile_width,
     tiled_matmul,
     total,
@@ -53,18 +57,25 @@ class FusedSteps(NamedTuple):
 
     @classmethod
     def build(cls, sensing: Any, p: Problem) -> "FusedSteps":
-        columns, centred = sensing.columns, sensing.centred
-        (side, rows), width = columns.shape, padded(p.m)
-        arrays: dict[str, Any] = {"rotation": np.zeros((0, 0, 0)), "columns": columns}
-        if side >= ROTATE_FROM and columns.size <= BLAS_ENTRIES and not centred:
-            arrays = allocate(rotation=(2, side, side), columns=(side, rows))
-            basis, arrays["columns"][:] = np.linalg.qr(columns, mode="complete")
-            arrays["rotation"][:] = basis, basis.T
-        arrays |= allocate(
-            inputs=(rows, side), products=(width, rows), residuals=(rows,), turned=(width, side)
+        side, centred, width = len(sensing.columns), sensing.centred, padded(p.m)
+        rows = padded(p.n, WIDE_BYTES // 8)  # so that every vector is aligned
+        turns = side >= ROTATE_FROM and side * rows <= BLAS_ENTRIES and not centred
+        arrays = allocate(
+            labels=(rows,),
+            rotation=(2 * turns, side, side),
+            columns=(side, rows),
+            inputs=(rows, side),
+            products=(width, rows),
+            residuals=(rows,),
+            turned=(width, side),
         )
-        np.multiply(arrays["columns"].T, p.learning_rate / p.n, out=arrays["inputs"])
-        arrays |= {"labels": p.labels, "covariance": sensing.covariance}
+        columns = arrays["columns"]
+        arrays["labels"][: p.n], columns[:, : p.n] = p.labels[: p.n], sensing.columns[:, : p.n]
+        if turns:
+            basis, columns[:] = np.linalg.qr(columns, mode="complete")
+            arrays["rotation"][:] = basis, basis.T
+        np.multiply(columns.T, p.learning_rate / p.n, out=arrays["inputs"])
+        arrays["covariance"] = sensing.covariance
         rates: dict[str, Any] = {"learning_rate": p.learning_rate, "weight_decay": p.weight_decay}
         return cls(n=p.n, centred=centred, **rates, **arrays)
 
@@ -106,7 +117,9 @@ def _project(width: int) -> Callable[..., None]:
     return project
 
 
-_project4, _project8, _project12 = _project(4), _project(8), _project(12)
+_project4, _project8, _project12 = map(_project, (4, 8, 12))
+_project16, _project24, _project32 = map(_project, (16, 24, 32))
+_whole8 = tile_panel(8, height=8)
 
 
 @inline
@@ -119,18 +132,27 @@ def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lowe
     for _ in range(count):
         j = 0
         while j < rows:
-            # Unrolled at d = 8, tiles of 12 would spill out of the registers.
-            width = min(8, rows - j) if d == 8 else tile_width(rows - j)
+            # Unrolled at d = 8, tiles of 12 would spill out of narrow registers.
+            width = 8 if NARROW and d == 8 and rows - j > 8 else tile_width(rows - j)
             depth = min(d, j + width) if lower else d
-            if width == 12:
+            if WIDE and width == 32:
+                _project32(s, weights, labels, j=j, m=m, d=depth)
+            elif WIDE and width == 24:
+                _project24(s, weights, labels, j=j, m=m, d=depth)
+            elif WIDE and width == 16:
+                _project16(s, weights, labels, j=j, m=m, d=depth)
+            elif NARROW and width == 12:
                 _project12(s, weights, labels, j=j, m=m, d=depth)
-            elif width == 8:
-                _project8(s, weights, labels, j=j, m=m, d=depth)
-            else:
+            elif NARROW and width == 4:
                 _project4(s, weights, labels, j=j, m=m, d=depth)
+            else:
+                _project8(s, weights, labels, j=j, m=m, d=depth)
             j += width
-        sizes = m, d, s.n
-        tiled_matmul(weights, s.products, inputs, sizes=sizes, alpha=1.0, beta=keep, lower=lower)
+        if WIDE and m == d == 8:
+            _whole8(weights, s.products, inputs, j=0, rows=8, span=range(s.n), alpha=1.0, beta=keep)
+        else:
+            sizes = m, d, s.n
+            tiled_matmul(weights, s.products, inputs, sizes, alpha=1.0, beta=keep, lower=lower)
 
 
 def _square_steps(size: int) -> Callable[..., None]:

@@ -1,0 +1,61 @@
+"""Minibatch sgd and adam against JAX with Optax."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+
+import qsweep
+from benchmarks.timing import race, report
+
+RATE, BATCH = 1e-4, 32
+PEERS = {"sgd": optax.sgd(RATE, momentum=0.9), "adam": optax.adam(RATE)}
+
+
+def jax_run(optimiser):
+    """Its batches are drawn beforehand, outside the timing."""
+
+    def run(x, y, batches):
+        def step(carry, rows):
+            b, state = carry
+            products = x[rows] @ b
+            residuals = (y[rows] - (products**2).sum(axis=1)) / len(rows)
+            move, state = optimiser.update(x[rows].T @ (products * -residuals[:, None]), state)
+            return (b + move, state), None
+
+        start = jax.numpy.eye(x.shape[1])
+        return jax.lax.scan(step, (start, optimiser.init(start)), batches)[0][0]
+
+    return jax.jit(jax.vmap(run))
+
+
+def compare(engine, d):
+    n, steps, peer = 4 * d, max(100, 2**18 // d**2), jax_run(PEERS[engine])
+    instances = [qsweep.Instance.draw(d, 1, n, seed) for seed in range(32)]
+    x, y = np.array([i.inputs for i in instances]), np.array([i.labels for i in instances])
+    own = {"momentum": 0.9} if engine == "sgd" else {}
+    ours = partial(qsweep.train_many, engine=engine, learning_rate=RATE, threshold=0, **own)
+    b = peer(x[:1], y[:1], np.tile(np.arange(n), (1, 100, 1)))[0]
+    assert np.abs(b @ b.T - ours(instances[:1], max_steps=100)[0].student).max() < 1e-9
+
+    order = np.tile(np.arange(n), (32, steps, 1))
+    batches = np.random.default_rng(0).permuted(order, axis=2)[:, :, :BATCH]
+    contenders = {}
+    for size in (1, 8, 32):
+        data = [jax.numpy.asarray(array[:size]) for array in (x, y, batches)]
+        contenders["JAX", size * steps] = lambda a=data: peer(*a).block_until_ready()
+    long = 100 * steps
+    contenders["qsweep", long] = partial(ours, instances[:1], max_steps=long, batch_size=BATCH)
+    assert contenders["qsweep", long]()[0].outcome == "unfinished"
+    each = {key: seconds / key[1] for key, seconds in race(contenders).items()}
+    mine = each.pop(("qsweep", long))
+    theirs = min(each.values())
+    return [engine, d, f"{mine * 1e6:.3g}", f"{theirs * 1e6:.3g}", f"{theirs / mine:.1f}×"]
+
+
+report(
+    f"Steps on batches of {BATCH}, in µs",
+    ["engine", "d", "qsweep", "JAX", "ratio"],
+    [compare(engine, d) for engine in PEERS for d in (16, 32, 100)],
+)
