@@ -9,7 +9,7 @@ import optax
 import qsweep
 from benchmarks.timing import race, report
 
-RATE, BATCH = 1e-4, 32
+RATE, BATCH = 5e-6, 32
 PEERS = {"sgd": optax.sgd(RATE, momentum=0.9), "adam": optax.adam(RATE)}
 
 
@@ -31,7 +31,7 @@ def jax_run(optimiser):
 
 
 def compare(engine, d):
-    n, steps, peer = 4 * d, max(100, 2**18 // d**2), jax_run(PEERS[engine])
+    n, steps, peer = 4 * d, 2**24 // d**2 // 32 * 32, jax_run(PEERS[engine])
     instances = [qsweep.Instance.draw(d, 1, n, seed) for seed in range(32)]
     x, y = np.array([i.inputs for i in instances]), np.array([i.labels for i in instances])
     own = {"momentum": 0.9} if engine == "sgd" else {}
@@ -39,18 +39,15 @@ def compare(engine, d):
     b = peer(x[:1], y[:1], np.tile(np.arange(n), (1, 100, 1)))[0]
     assert np.abs(b @ b.T - ours(instances[:1], max_steps=100)[0].student).max() < 1e-9
 
-    order = np.tile(np.arange(n), (32, steps, 1))
-    batches = np.random.default_rng(0).permuted(order, axis=2)[:, :, :BATCH]
-    contenders = {}
-    for size in (1, 8, 32):
-        data = [jax.numpy.asarray(array[:size]) for array in (x, y, batches)]
-        contenders["JAX", size * steps] = lambda a=data: peer(*a).block_until_ready()
-    long = 100 * steps
-    contenders["qsweep", long] = partial(ours, instances[:1], max_steps=long, batch_size=BATCH)
-    assert contenders["qsweep", long]()[0].outcome == "unfinished"
-    each = {key: seconds / key[1] for key, seconds in race(contenders).items()}
-    mine = each.pop(("qsweep", long))
-    theirs = min(each.values())
+    batches = np.random.default_rng(0).permuted(np.tile(np.arange(n), (steps, 1)), axis=1)
+    contenders = {"qsweep": partial(ours, instances[:1], max_steps=steps, batch_size=BATCH)}
+    assert contenders["qsweep"]()[0].outcome == "unfinished"
+    for size in (1, 8, 32):  # runs that share the same number of steps
+        arrays = x[:size], y[:size], batches[:, :BATCH].reshape(size, -1, BATCH)
+        data = [jax.numpy.asarray(array) for array in arrays]
+        contenders[size] = lambda a=data: peer(*a).block_until_ready()
+    mine, *others = (seconds / steps for seconds in race(contenders, 12).values())
+    theirs = min(others)
     return [engine, d, f"{mine * 1e6:.3g}", f"{theirs * 1e6:.3g}", f"{theirs / mine:.1f}×"]
 
 

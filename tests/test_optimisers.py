@@ -11,11 +11,13 @@ from scipy.stats import chisquare
 from studies import sweep, table
 
 from qsweep import Instance, LearningRateWarning, QsweepError, train
+from qsweep.analysis.settings import Fit
 from qsweep.engines.methods import stochastic
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 from qsweep.model.sensing import unfold
+from qsweep.sweep import reports
 from qsweep.theory import population
 
 FOREVER = {"threshold": 0}
@@ -202,6 +204,7 @@ def test_a_sweep_gives_the_runs_of_python_and_fits_them(tmp_path):
     for row in table(tmp_path).query("seed == 3").itertuples():
         run = train(Instance.draw(4, 1, row.n, 3), row.engine, **options)
         assert (run.outcome, run.population_loss) == (row.outcome, row.population_loss)
+    reports.fit(tmp_path, Fit())
     thresholds = table(tmp_path, "thresholds")
     assert sorted(thresholds["engine"]) == ["adam", "sgd"]
     assert thresholds["alpha_c"].between(0, 2.5).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import references
-from studies import assert_same_tables, checkout, run, snakemake, study_of, sweep, table
+from studies import assert_same_tables, checkout, pending_jobs, run, snakemake, sweep, table
 
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.over_time import population_flow, spread
@@ -17,7 +17,7 @@ ENTRY = {"d": 5, "n": [8, 16], "seeds": 3}
 
 
 def stacked(frame, column):
-    return np.stack(frame[column])
+    return np.stack([np.stack(cell) if np.ndim(cell) else cell for cell in frame[column]])
 
 
 @pytest.mark.parametrize("engine", ["gd-exact", "sgd"])
@@ -40,20 +40,20 @@ def test_observables_equal_those_of_a_numpy_loop(engine):
     )
 
 
-@pytest.mark.parametrize("times", [None, [1, 2.5, 7, 30, 111, 400]])
+@pytest.mark.parametrize("times", [None, [0.3, 1, 2.5, 7, 30, 111]])
 @pytest.mark.parametrize(
     ("d", "m_star", "n", "model", "decay"),
     [
         (8, 1, 24, {}, 0),
-        (8, 3, 20, {"init": "gaussian", "init_scale": 1e-4}, 0),
+        (8, 3, 20, {"init": "gaussian", "init_scale": 1e-2}, 0),
         (6, 2, 40, {"sensing": "centred", "label_noise": 0.3}, 0.05),
         (6, 2, 25, {"sensing": "goe", "m": 3}, 0),
-        (12, 6, 900, {"covariance_exponent": 1}, 0),
+        (6, 3, 150, {"covariance_exponent": 1}, 0),
     ],
 )
 def test_leaping_engines_match_exact_descent(times, d, m_star, n, model, decay):
     instance = Instance.draw(d, m_star, n, **model)
-    options = {"learning_rate": 1e-4, "max_time": 400, "weight_decay": decay}
+    options = {"learning_rate": 1e-4, "max_time": 111, "weight_decay": decay}
     exact, *others = (
         train(instance, engine, record=ALL, record_times=times, **options).trajectory
         for engine in ("gd-exact", "gd", "flow")
@@ -65,6 +65,17 @@ def test_leaping_engines_match_exact_descent(times, d, m_star, n, model, decay):
             one, other = (stacked(f[:rows], column).reshape(rows, -1) for f in (found, exact))
             errors = np.linalg.norm(one - other, axis=1)
             assert (errors <= 0.01 * np.linalg.norm(other, axis=1)).all(), column
+
+
+@pytest.mark.parametrize(("d", "n", "scale"), [(8, 20, 1e-8), (24, 2000, 0.01)])
+def test_the_flow_matches_scipy_from_a_small_start(d, n, scale):
+    """There descent itself lags the flow, by several percent at η = 1e-4."""
+    instance = Instance.draw(d, 3, n, m=8, init="gaussian", init_scale=scale)
+    times = np.geomspace(0.01, 3, 40)
+    expected = references.solve_flow(instance, 3.001, times=times)[1]
+    run = train(instance, "flow", max_time=4, threshold=0, record="student", record_times=times)
+    errors = np.linalg.norm(stacked(run.trajectory, "student") - expected, axis=(1, 2))
+    assert (errors < 0.005 * np.linalg.norm(expected, axis=(1, 2))).all()
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -94,11 +105,11 @@ def test_recording_changes_no_bit_of_a_run(engine, times, d, n, model):
         ({"record": "student", "record_times": range(10_000)}, "over the limit of 2 GB"),
     ],
 )
-def test_refusals(options, reason):
+def test_refusals(tmp_path, options, reason):
     with pytest.raises(QsweepError, match=reason):
         train(Instance.draw(200, 1, 5), **options)
     with pytest.raises(QsweepError, match=reason):
-        study_of({"d": 200, "n": 5}, **options)
+        pending_jobs(tmp_path, {"d": 200, "n": 5}, **options)
 
 
 def test_only_the_runs_that_lack_a_recording_are_recomputed(tmp_path):
@@ -132,7 +143,7 @@ def test_the_workflow_plans_and_draws_a_recording(tmp_path):
     snakemake(tmp_path, "--cores", "2")
     assert not (tmp_path / "results/trajectories.pdf").exists()
     checkout(tmp_path, config | {"record": ["overlap", "eigenvalues"]})
-    assert "10 to compute" in run(["qsweep", "plan"], tmp_path)
+    assert "10 (0 stored)" in run(["qsweep", "plan"], tmp_path)
     snakemake(tmp_path, "--cores", "2")
     assert (tmp_path / "results/trajectories.pdf").read_bytes().startswith(b"%PDF")
     assert "Nothing to be done" in snakemake(tmp_path, "--cores", "2")

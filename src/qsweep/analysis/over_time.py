@@ -36,9 +36,9 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
     first = own[own > 0].min(initial=own.max())
     clock = np.geomspace(first, own.max(), _POINTS) if first else np.zeros(1)
     clock = clock if times is None else np.array([t for t in times if t <= own.max()] or [0.0])
-    rows = []
+    rows, early = [], 1e-9 * first or 1.0  # which stands in for time 0
     for run in samples.groupby("seed").indices.values():
-        place = np.interp(clock, own[run], np.arange(len(run)))
+        place = np.interp(np.log(clock + early), np.log(own[run] + early), np.arange(len(run)))
         before, after = (
             values[run[np.floor(place).astype(int)]],
             values[run[np.ceil(place).astype(int)]],

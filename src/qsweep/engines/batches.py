@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.intrinsics import LANES
+from qsweep.engines.native.jit import inline
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.settings import MAX_STEPS, Training
 from qsweep.errors import QsweepError
@@ -25,7 +26,9 @@ class Batch(NamedTuple):
     size: int
     samples: Array  # as the operator takes them
     labels: Array
-    products: Array  # scratch, with a row for each sample and a column for each hidden unit
+    # Scratch, with a row for each sample
+    shares: Array
+    products: Array  # with a column for each hidden unit, in whole vectors
 
 
 class Pool(NamedTuple):
@@ -47,7 +50,7 @@ def _uniform(key: np.uint64, k: int) -> float:
     return float(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
-@helper
+@inline
 def load_batch(pool: Pool, step: int) -> None:
     batch, order = pool.batch, pool.order
     if pool.mode == ALL:
@@ -85,7 +88,7 @@ class Batches:
         own = room(n)
         if mode != FRESH:
             own["samples"][:n, :columns], own["labels"][:n] = given, instance.labels
-        scratch = allocate(products=(padded(size), width))
+        scratch = allocate(shares=(padded(size),), products=(padded(size), padded(width, LANES)))
         batch = Batch(size, **(own if mode == ALL else room(size)), **scratch)
         key = self._stream(0).integers(2**64, dtype=np.uint64)
         self.pool = Pool(mode, key, **own, order=np.arange(n), batch=batch)

@@ -13,7 +13,7 @@ import numpy as np
 from qsweep.engines import stopping, track
 from qsweep.engines.batches import ALL, FRESH, Batches, Pool, load_batch
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
-from qsweep.engines.native.intrinsics import as_matrix
+from qsweep.engines.native.intrinsics import as_matrix, load, muladd, over_root, store
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.memory import allocate
 from qsweep.engines.problem import observe, population_loss
@@ -45,7 +45,7 @@ class _Optimiser(NamedTuple):
     momentum: float
     pool: Pool
     factor: Array  # B
-    first: Array  # the moments of g
+    first: Array  # the moments of −g
     second: Array
     pull: Array  # scratch: G·B
 
@@ -55,8 +55,8 @@ def _take_steps(c: Course, own: _Optimiser, count: int) -> None:
     p, progress, momentum = c.problem, own.progress[0], own.momentum
     rate, decay = p.learning_rate, p.weight_decay
     size = own.factor.size
-    b, pull = as_matrix(own.factor, 1, size)[0], as_matrix(own.pull, 1, size)[0]
-    first, second = as_matrix(own.first, 1, size)[0], as_matrix(own.second, 1, size)[0]
+    b, pull = as_matrix(own.factor, 1, size), as_matrix(own.pull, 1, size)
+    first, second = as_matrix(own.first, 1, size), as_matrix(own.second, 1, size)
     for step in range(progress.steps, progress.steps + count):
         load_batch(own.pool, step)
         sensing.pull(p.sensing, own.pool.batch, own.factor, own.pull)
@@ -65,20 +65,23 @@ def _take_steps(c: Course, own: _Optimiser, count: int) -> None:
             progress.second_bias = BETA_2 * progress.second_bias + (1 - BETA_2)
             root = math.sqrt(progress.second_bias)
             length, floor = rate * root / progress.first_bias, EPSILON * root
-            for k in range(len(b)):
-                g = decay * b[k] - pull[k]
-                mean = BETA_1 * first[k] + (1 - BETA_1) * g
-                square = BETA_2 * second[k] + (1 - BETA_2) * g * g
-                first[k], second[k] = mean, square
-                b[k] -= length * mean / (math.sqrt(square) + floor)
-        elif momentum:
-            for k in range(len(b)):
-                push = momentum * first[k] + (decay * b[k] - pull[k])
-                first[k] = push
-                b[k] -= rate * push
-        else:
-            for k in range(len(b)):
-                b[k] -= rate * (decay * b[k] - pull[k])
+            for k in range(0, size, 16):
+                factor = load(b, 0, k, 1, 16)
+                push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
+                mean = muladd(load(first, 0, k, 1, 16), BETA_1, muladd(push, 1 - BETA_1, -0.0))
+                square = muladd(load(second, 0, k, 1, 16), BETA_2, -0.0)
+                square = muladd(muladd(push, 1 - BETA_2, -0.0), push, square)
+                store(first, 0, k, mean)
+                store(second, 0, k, square)
+                store(b, 0, k, muladd(over_root(mean, square, floor), length, factor))
+            continue
+        for k in range(0, size, 16):
+            factor = load(b, 0, k, 1, 16)
+            push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
+            if momentum:
+                push = muladd(load(first, 0, k, 1, 16), momentum, push)
+                store(first, 0, k, push)
+            store(b, 0, k, muladd(push, rate, factor))
     progress.steps += count
 
 

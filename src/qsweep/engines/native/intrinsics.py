@@ -20,6 +20,7 @@ NARROW = not WIDE  # numba drops a branch on a constant, but not on its negation
 # The widest vectors, and how many of them a tile may hold while leaving room for its operands.
 # A narrow vector is one AVX2 register of 16, or two NEON registers of 32.
 WIDE_BYTES, WIDE_REGISTERS = (64, 24) if WIDE else (32, 12)
+LANES = WIDE_BYTES // 8
 
 for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf"), ("lapack", "dsyev")]:
     # Calling by symbol, not by address, keeps the compiled code cacheable.
@@ -179,17 +180,45 @@ def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def lane_sum(_: Any, tile: Any) -> Any:
-    """The sum of a tile of one vector."""
+def row_sums(_: Any, tile: Any) -> Any:
+    """The column of each row's sum, for a tile that is one vector wide."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), tile.vector])
         name = f"llvm.vector.reduce.fadd.v{tile.lanes}f64"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-        operands = [ir.DoubleType()(-0.0), builder.extract_value(args[0], 0)]
-        return builder.call(reduce, operands, fastmath=("reassoc",))
+        parts = [[ir.DoubleType()(-0.0), _part(builder, tile, args[0], *at)] for at in tile.places]
+        sums = [builder.call(reduce, operands, fastmath=("reassoc",)) for operands in parts]
+        return cgutils.pack_array(builder, [_splat(builder, value, column) for value in sums])
 
-    return types.float64(tile), generate
+    column = Tile(tile.rows, 1)
+    return column(tile), generate
+
+
+@intrinsic
+def over_root(_: Any, x: Any, y: Any, floor: Any) -> Any:
+    """x/(√y + floor), to rounding, for tiles x and y ≥ 0.
+
+    Roots and quotients queue for one slow unit, so the root is left to Newton's method for 1/√y.
+    Halving the exponent in y's bits starts it within 4%.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole, least = ir.VectorType(ir.IntType(64), x.lanes), _splat(builder, args[2], x)
+
+        def quotient(top: Any, square: Any) -> Any:
+            halved = builder.lshr(builder.bitcast(square, whole), whole(1))
+            guess = builder.bitcast(builder.sub(whole(0x5FE6EB50C7B537A9), halved), x.vector)
+            root, half = builder.fmul(square, guess), builder.fmul(guess, x.vector(0.5))
+            for _ in range(4):
+                miss = _fused(builder, x, builder.fneg(root), half, x.vector(0.5))
+                root, half = (_fused(builder, x, value, miss, value) for value in (root, half))
+            return builder.fdiv(top, builder.fadd(root, least))
+
+        pairs = [[_part(builder, x, value, *at) for value in args[:2]] for at in x.places]
+        return cgutils.pack_array(builder, [quotient(*pair) for pair in pairs])
+
+    return x(x, y, types.float64), generate
 
 
 @intrinsic(prefer_literal=True)

@@ -10,7 +10,6 @@ from qsweep.engines.native.intrinsics import (
     WIDE,
     as_matrix,
     fortran,
-    lane_sum,
     load,
     muladd,
     store,
@@ -133,21 +132,6 @@ def trace(matrix: Array) -> float:
 def inner(a: Array, b: Array) -> float:
     """Σ a∘b, for contiguous arrays."""
     return dot(as_matrix(a, 1, a.size)[0], as_matrix(b, 1, a.size)[0])
-
-
-@inline
-def row_squares(matrix: Array, i: int) -> float:
-    sums = zeros(1, 4)
-    for j in range(0, matrix.shape[1], 4):
-        part = load(matrix, i, j, 1, 4)
-        sums = muladd(part, part, sums)
-    return lane_sum(sums)
-
-
-@inline
-def scale_row(matrix: Array, i: int, factor: float) -> None:
-    for j in range(0, matrix.shape[1], 4):
-        store(matrix, i, j, muladd(load(matrix, i, j, 1, 4), factor, -0.0))
 
 
 @helper

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper
+from qsweep.engines.native.intrinsics import LANES, as_matrix, load, muladd, row_sums, store, zeros
+from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem
@@ -129,21 +130,31 @@ class RankOne(NamedTuple):
             for i in range(0 if self.covariance.size else self.d):
                 out[i, i] -= mean
 
-    @helper
+    @inline
     def pull(self, batch: Any, factor: Array, out: Array) -> None:
-        products, offset, mean = batch.products, 0.0, 0.0
+        products, offset, weight = batch.products, 0.0, 1 / batch.size
         if self.centred:
             if self.covariance.size:
                 matmul(out, self.covariance, factor, alpha=1.0, beta=0.0)
             else:
                 linalg.copy(out, factor)
             offset = linalg.inner(out, factor)
-        matmul(products, batch.samples, factor, alpha=1.0, beta=0.0)
-        for k in range(batch.size):
-            share = (batch.labels[k] + offset - linalg.row_squares(products, k)) / batch.size
-            linalg.scale_row(products, k, share)
-            mean += share
-        matmul(out, batch.samples.T, products, alpha=1.0, beta=-mean if self.centred else 0.0)
+        matmul(products[:, : factor.shape[1]], batch.samples, factor, alpha=1.0, beta=0.0)
+        labels = as_matrix(batch.labels, len(products), 1)
+        shares = as_matrix(batch.shares, len(products), 1)
+        for k in range(0, len(products), 4):
+            squares = zeros(4, LANES)
+            for j in range(0, products.shape[1], LANES):
+                part = load(products, k, j, 4, LANES)
+                squares = muladd(part, part, squares)
+            target = muladd(load(labels, k, 0, 4, 1), weight, offset * weight)
+            store(shares, k, 0, muladd(row_sums(squares), -weight, target))
+        for k in range(0, len(products), 4):
+            share = load(shares, k, 0, 4, 1)
+            for j in range(0, products.shape[1], LANES):
+                store(products, k, j, muladd(load(products, k, j, 4, LANES), share, -0.0))
+        mean = linalg.total(batch.shares[: batch.size]) if self.centred else 0.0
+        matmul(out, batch.samples.T, products[:, : factor.shape[1]], alpha=1.0, beta=-mean)
 
     @helper
     def population_loss(self, difference: Array) -> float:

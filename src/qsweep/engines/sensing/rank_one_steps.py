@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines.native.intrinsics import (
+    LANES,
     NARROW,
     WIDE,
-    WIDE_BYTES,
     as_matrix,
     load,
     muladd,
@@ -58,7 +58,7 @@ class FusedSteps(NamedTuple):
     @classmethod
     def build(cls, sensing: Any, p: Problem) -> "FusedSteps":
         side, centred, width = len(sensing.columns), sensing.centred, padded(p.m)
-        rows = padded(p.n, WIDE_BYTES // 8)  # so that every vector is aligned
+        rows = padded(p.n, LANES)  # so that every vector is aligned
         turns = side >= ROTATE_FROM and side * rows <= BLAS_ENTRIES and not centred
         arrays = allocate(
             labels=(rows,),
