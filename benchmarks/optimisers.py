@@ -31,7 +31,7 @@ def jax_run(optimiser):
 
 
 def compare(engine, d):
-    n, steps, peer = 4 * d, 2**24 // d**2 // 32 * 32, jax_run(PEERS[engine])
+    n, steps, peer = 4 * d, max(2**24 // d**2, 8192), jax_run(PEERS[engine])
     instances = [qsweep.Instance.draw(d, 1, n, seed) for seed in range(32)]
     x, y = np.array([i.inputs for i in instances]), np.array([i.labels for i in instances])
     own = {"momentum": 0.9} if engine == "sgd" else {}

@@ -58,6 +58,12 @@ def test_an_edit_in_a_subfolder_recompiles(toy, tmp_path):
         assert toy()[0] == str(7 * factor)
 
 
+def test_another_install_shares_the_code(toy, tmp_path):
+    toy()
+    shutil.copytree(tmp_path / "toy", tmp_path / "other/toy", copy_function=shutil.copy)
+    assert run(COMMAND, tmp_path / "other").split() == ["21", "1.5", "2"]
+
+
 def test_each_cpu_has_its_own_code(toy):
     toy()
     assert toy(NUMBA_CPU_NAME="generic") == ["21", "1.5", "0"]
@@ -79,17 +85,19 @@ def test_a_damaged_cache_heals(toy, tmp_path, suffix):
     assert toy()[2] == "2"
 
 
-def test_the_real_kernels_are_right_without_avx():
-    tests = [
-        "tests/test_exact_descent.py",
-        "tests/test_flow.py",
-        "-k",
-        "not time_matches_scipy or 0-7-",
-    ]
-    log = run(
-        [sys.executable, "-m", "pytest", "-q", *tests], ROOT, env={"NUMBA_CPU_NAME": "generic"}
+def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
+    """LLVM lowers vectors of any width on any CPU."""
+    from qsweep.engines.native.intrinsics import WIDE
+
+    files = ["tests/test_exact_descent.py", "tests/test_flow.py", "tests/test_optimisers.py"]
+    chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
+    code = (
+        "import sys, pytest; from qsweep.engines.native import jit; "
+        f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "
+        "sys.exit(pytest.main(sys.argv[1:]))"
     )
-    assert " passed" in log
+    command = [sys.executable, "-c", code, "-q", *files, "-k", chosen]
+    assert " passed" in run(command, ROOT, env={"NUMBA_CPU_NAME": "generic"})
 
 
 def test_no_size_compiles_anything_new():

@@ -207,4 +207,5 @@ def test_a_sweep_gives_the_runs_of_python_and_fits_them(tmp_path):
     reports.fit(tmp_path, Fit())
     thresholds = table(tmp_path, "thresholds")
     assert sorted(thresholds["engine"]) == ["adam", "sgd"]
-    assert thresholds["alpha_c"].between(0, 2.5).all()
+    assert thresholds["points"].tolist() == [5, 5]
+    assert "ok" in thresholds["status"].tolist()

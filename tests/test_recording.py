@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import references
-from studies import assert_same_tables, checkout, pending_jobs, run, snakemake, sweep, table
+from studies import assert_same_tables, checkout, run, snakemake, sweep, table
 
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.over_time import population_flow, spread
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
+from qsweep.sweep.config import Config
+from qsweep.sweep.launch import checked_study
 
 ALL = ["overlap", "mse", "eigenvalues", "student"]
 ENTRY = {"d": 5, "n": [8, 16], "seeds": 3}
@@ -105,11 +107,11 @@ def test_recording_changes_no_bit_of_a_run(engine, times, d, n, model):
         ({"record": "student", "record_times": range(10_000)}, "over the limit of 2 GB"),
     ],
 )
-def test_refusals(tmp_path, options, reason):
+def test_refusals(options, reason):
     with pytest.raises(QsweepError, match=reason):
         train(Instance.draw(200, 1, 5), **options)
     with pytest.raises(QsweepError, match=reason):
-        pending_jobs(tmp_path, {"d": 200, "n": 5}, **options)
+        checked_study(Config.parse({"sweeps": {"d": 200, "n": 5}} | options))
 
 
 def test_only_the_runs_that_lack_a_recording_are_recomputed(tmp_path):
@@ -141,11 +143,11 @@ def test_the_workflow_plans_and_draws_a_recording(tmp_path):
     config = {"sweeps": ENTRY | {"seeds": 5}}
     checkout(tmp_path, config)
     snakemake(tmp_path, "--cores", "2")
-    assert not (tmp_path / "results/trajectories.pdf").exists()
+    assert not (tmp_path / "results/figures/trajectories.pdf").exists()
     checkout(tmp_path, config | {"record": ["overlap", "eigenvalues"]})
     assert "10 (0 stored)" in run(["qsweep", "plan"], tmp_path)
     snakemake(tmp_path, "--cores", "2")
-    assert (tmp_path / "results/trajectories.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "results/figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
     assert "Nothing to be done" in snakemake(tmp_path, "--cores", "2")
 
 

@@ -110,7 +110,8 @@ def _expand(
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
         trained = sizes.of(ensemble) if sweep.train else []
-        yield ensemble, training, Block(trained, sweep.seeds, sweep.certify and not obstacle)
+        certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
+        yield ensemble, training, Block(trained, sweep.seeds, certify=certify, in_d2=in_d2)
 
 
 def resolve(config: Config) -> tuple[Study, list[str]]:

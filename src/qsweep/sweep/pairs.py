@@ -15,6 +15,7 @@ class Block(NamedTuple):
     sizes: list[int]
     seeds: Sequence[int]
     certify: bool
+    in_d2: bool = False  # whether the sizes were given as n/d²
 
 
 def _distinct(*parts: Sequence[int] | Integers) -> Integers:
@@ -79,7 +80,7 @@ class Grid(NamedTuple):
     @classmethod
     def union(cls, blocks: Sequence[Block]) -> Self:
         if len(blocks) == 1:
-            sizes, seeds, _ = blocks[0]
+            sizes, seeds = blocks[0][:2]
             rows = np.arange(len(seeds)) if isinstance(seeds, range) else np.array(seeds, np.int64)
             return cls(rows, np.array(sizes, np.int64), np.arange(len(seeds) * len(sizes)))
         union = _Union(blocks)

@@ -76,6 +76,7 @@ class Study:
                     for block in group.blocks
                 ],
                 "group": group.key,
+                "in_d2": any(block.in_d2 for block in group.blocks),
             }
             for group in self.groups
         ]
@@ -88,8 +89,13 @@ class Study:
             subject = Subject.from_settings(saved["settings"])
             assert subject.training is not None
             blocks = [
-                Block(b["n"], range(s) if isinstance(s := b["seeds"], int) else s, b["certify"])
-                for b in saved["blocks"]
+                Block(
+                    block["n"],
+                    range(seeds) if isinstance(seeds := block["seeds"], int) else seeds,
+                    certify=block["certify"],
+                    in_d2=saved.get("in_d2", False),
+                )
+                for block in saved["blocks"]
             ]
             groups.append(Group(subject.ensemble, subject.training, blocks))
         return cls(groups, Recording.from_dict(description))

@@ -15,7 +15,7 @@ from qsweep.engines.batches import ALL, FRESH, Batches, Pool, load_batch
 from qsweep.engines.course import Course, Kernel, Method, Setting, fields
 from qsweep.engines.native.intrinsics import as_matrix, load, muladd, over_root, store
 from qsweep.engines.native.jit import helper
-from qsweep.engines.native.memory import allocate
+from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import observe, population_loss
 from qsweep.engines.record import next_sample, record
 from qsweep.engines.sensing import interface as sensing
@@ -140,15 +140,17 @@ class Sgd(Method):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         start, training = setting.course.weights.T, setting.training
-        self._batches = Batches(setting.instance, training, width=start.shape[1])
+        d, m = start.shape
+        shape = d, padded(m, 8 if m > 16 else 4)  # long rows start on a cache line
+        self._batches = Batches(setting.instance, training, width=shape[1])
         self._own = _Optimiser(
             progress=np.zeros(1, _PROGRESS),
             adaptive=self.adaptive,
             momentum=training.momentum,
             pool=self._batches.pool,
-            **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], start.shape)),
+            **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], shape)),
         )
-        self._own.factor[:] = start
+        self._own.factor[:, :m] = start
 
     def state(self) -> dict[str, Any]:
         own = {name: getattr(self._own, name) for name in ("factor", "first", "second")}

@@ -20,6 +20,7 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding
 import numba
 import numba.extending
+from numba.core.caching import UserProvidedCacheLocator
 
 from qsweep.engines.native.linking import LinkOnly
 from qsweep.errors import QsweepError
@@ -106,6 +107,17 @@ def example_types(*examples: Any) -> list[Any]:
     return [numba.typeof(example) for example in examples]
 
 
+class _Anywhere(UserProvidedCacheLocator):
+    """The folder's name vouches for the sources, so their path and their dates do not matter."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, _: str) -> str:
+        return ""
+
+    def get_source_stamp(self) -> int:
+        return 0
+
+
 def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
     """Compile `function` for Python to call with arguments of these numba types.
 
@@ -114,18 +126,19 @@ def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
     options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
     build = numba.njit(arguments, cache=True, **options)
     variant = hashlib.sha256(" ".join(map(str, arguments)).encode())
-    if depends is not None:
-        variant.update(Path(inspect.getfile(depends)).read_bytes())
-    directory, users = cache_directory() / variant.hexdigest()[:16], numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(directory)
+    for owner in filter(None, [function, depends]):
+        variant.update(Path(inspect.getfile(owner)).read_bytes())
+    directory, config = cache_directory() / variant.hexdigest()[:16], numba.config
+    users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
+    config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = str(directory), f"{__name__}._Anywhere"
     try:
         return cast(F, build(function))
     except numba.core.errors.NumbaError:
         raise
     except Exception:
         # A damaged cache fails in whatever way unpickling does, and a full disk on saving.
-        for path in directory.glob(f"*/*.{function.__name__}-*"):
+        for path in directory.glob(f"*.{function.__name__}-*"):
             path.unlink(missing_ok=True)
         return cast(F, numba.njit(arguments, **options)(function))
     finally:
-        numba.config.CACHE_DIR = users
+        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = users

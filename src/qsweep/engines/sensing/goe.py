@@ -75,9 +75,9 @@ class Goe(NamedTuple):
     def pull(self, batch: Any, factor: Array, out: Array) -> None:
         transposed = self.weights
         for i in range(factor.shape[0]):
-            for j in range(factor.shape[1]):
+            for j in range(len(transposed)):
                 transposed[j, i] = factor[i, j]
-        matmul(self.student, factor, transposed, alpha=1.0, beta=0.0)
+        matmul(self.student, factor[:, : len(transposed)], transposed, alpha=1.0, beta=0.0)
         _fold(self.d, self.student, self.folded)
         for at in range(len(self.total)):
             self.total[at] = 0.0
