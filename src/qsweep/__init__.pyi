@@ -1,3 +1,4 @@
+from . import plot as plot
 from . import theory as theory
 from .analysis.fit import ThresholdFit as ThresholdFit
 from .analysis.fit import fit_threshold as fit_threshold
@@ -10,6 +11,9 @@ from .errors import InputLawWarning as InputLawWarning
 from .errors import LearningRateWarning as LearningRateWarning
 from .errors import QsweepError as QsweepError
 from .model.instance import Instance as Instance
+from .store.results import Results as Results
+from .store.results import load as load
+from .sweep.driver import run as run
 from .theory.boundary import unique_threshold as unique_threshold
 from .theory.certificate import Certificate as Certificate
 from .theory.certificate import certify as certify

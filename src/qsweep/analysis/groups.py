@@ -64,7 +64,7 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
         not_overfit=(runs["outcome"] == "recovered")
         | (~overfit & (runs["outcome"] == "unfinished")),
         unique=runs["unique"].astype(float),
-        loss=runs["population_loss"].fillna(np.inf).clip(upper=1e300),
+        loss=runs["population_loss"].where(runs["outcome"] != "diverged"),
         diverged=runs["outcome"] == "diverged",
         mse=runs["mse"].where(runs["outcome"] != "diverged"),
     ).groupby("n")

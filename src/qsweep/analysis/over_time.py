@@ -15,7 +15,6 @@ from qsweep.model.settings import Ensemble
 from qsweep.theory.population import integrate
 
 _POINTS = 150  # of a common clock
-_MOST_TEACHERS = 100
 
 
 class Spread(NamedTuple):
@@ -54,7 +53,7 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
 
 def median_teacher(ensemble: Ensemble, seeds: Sequence[int]) -> Array:
     """The median over seeds of each of its eigenvalues, largest first."""
-    teachers = (sampling.draw_teacher(ensemble, seed) for seed in seeds[:_MOST_TEACHERS])
+    teachers = (sampling.draw_teacher(ensemble, seed) for seed in seeds)
     spectrum = np.median([np.linalg.eigvalsh(teacher)[::-1] for teacher in teachers], axis=0)
     return np.where(np.arange(ensemble.d) < ensemble.rank, spectrum, 0.0)
 

@@ -3,19 +3,26 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
 from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown
+from qsweep.analysis.brief import error_text, never_recover
 from qsweep.analysis.claims import tested_claims
 from qsweep.analysis.families import NO_LIMITS
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
 
-_MOST_LISTED = 200
+_MOST_LISTED, _MOST_SIZES = 200, 8
 _UNSTABLE_FIT = (
     "Unstable runs, which oscillated or diverged, count as not recovered and may have raised this "
     "fit. learning_rate: auto avoids them."
 )
+_PREFACES = {
+    "Thresholds": "α_c is extrapolated from the convergence times, and is the α at which half of "
+    "the seeds recover. `certified` is the median of each seed's smallest unique n, divided by d; "
+    "as n is whole, it lies about 1/(2d) higher. `conjecture` is qsweep's own, and unproven.\n\n"
+}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -64,6 +71,34 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
     ]
     warned = thresholds["warning"].notna().any()
     return _filled(rows) + f"\n\n† {_UNSTABLE_FIT}" * int(warned)
+
+
+def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
+    """One for each grid of sample sizes. `labels` has a row for each group, under its key."""
+    in_d2 = in_d2 and cells["mse_mean"].notna().any()
+    size, error = ("n_over_d2", "mse_mean") if in_d2 else ("alpha", "loss_median")
+    grids: dict[tuple[str, ...], list[list[str]]] = {}
+    for key, own in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
+        some = own.iloc[np.unique(np.linspace(0, len(own) - 1, _MOST_SIZES).round().astype(int))]
+        header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in some[size])
+        values = [error_text(cell, error) for _, cell in some.iterrows()]
+        grids.setdefault(header, []).append([*labels.loc[key], *values])
+    tables = "\n\n".join(markdown([*labels, *header], rows) for header, rows in grids.items())
+    what = "mean mse" if in_d2 else "median final population loss"
+    remark = "\n\n‡ Without the runs that diverged." * ("‡" in tables)
+    return f"Where no run recovers, the {what}:\n\n{tables}{remark}"
+
+
+def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict[str, str]:
+    """By heading: the thresholds of the groups that recover, and the errors of those that don't."""
+    labels, blind, found = coordinates(thresholds), never_recover(thresholds, cells), {}
+    if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
+        statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")
+        found["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
+    if blind.any():
+        own = labels.set_index(thresholds["group"])[blind.to_numpy()]
+        found["Final errors"] = _error_tables(own, cells, in_d2)
+    return found
 
 
 def limit_table(limits: pd.DataFrame) -> str:
@@ -187,6 +222,7 @@ def _agreement(
 
 def summarise(
     *,
+    found: Mapping[str, str],
     thresholds: pd.DataFrame,
     limits: pd.DataFrame,
     cells: pd.DataFrame,
@@ -208,13 +244,8 @@ def summarise(
         "## Outcomes",
         _outcomes(runs),
         *rate_advice(runs),
-        "## Thresholds",
-        "α_c is extrapolated from the convergence times, and is the α at which half of the seeds "
-        "recover. `certified` is the median of each seed's smallest unique n, divided by d; as n "
-        "is whole, it lies about 1/(2d) higher. `conjecture` is qsweep's own, and unproven.",
-        threshold_table(thresholds, coordinates(thresholds)),
-        "## The limit of large d",
-        limit_table(limits),
+        *(f"## {heading}\n\n{_PREFACES.get(heading, '')}{text}" for heading, text in found.items()),
+        *["## The limit of large d", limit_table(limits)] * ("Thresholds" in found),
         "## Agreement with the certificates",
         *_agreement(thresholds, runs, certificates),
         "## The paper's claims",

@@ -26,7 +26,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *[studies.init, studies.plan, studies.status, studies.preview],
+        *[studies.init, studies.plan, studies.status, studies.merge, studies.preview],
         *[single.train, single.fit, stages.stage],
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -117,7 +117,7 @@ def fit(
     from qsweep.analysis import summary
     from qsweep.foreign.fits import fit_groups
     from qsweep.foreign.times import read_times
-    from qsweep.store.results import to_csv, to_records
+    from qsweep.store.writing import to_csv, to_records
 
     names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
     settings = Fit.parse(_given(options))
@@ -130,7 +130,7 @@ def fit(
         from qsweep.figures.style import save
 
         dealt = panels.deal(thresholds.assign(group=thresholds.index), labels=labels)
-        save(plot, against_alpha.extrapolation(dealt, cells))
+        save(plot, against_alpha.extrapolation(dealt, cells).pages())
     if style == "json":
         click.echo(json.dumps(to_records(thresholds), indent=2))
     elif style == "csv":

@@ -82,4 +82,4 @@ def fit(output: Path, settings: Path) -> None:
 def report(output: Path, rule: str) -> None:
     from qsweep.sweep import reports
 
-    getattr(reports, rule)(output)
+    reports.report(output, rule)

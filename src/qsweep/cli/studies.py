@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from qsweep.sweep.config import Config, load_config, parse_overrides
+from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
 
 
 def _takes_config(command: Callable[[Config], None]) -> click.Command:
@@ -53,6 +53,52 @@ def status(config: Config) -> None:
     click.echo(overview.status(config))
 
 
+def _output_in(folder: Path) -> Path:
+    """Of a study's folder, its output folder or the store itself."""
+    configs = [folder / name for name in DEFAULT_FILES if (folder / name).is_file()]
+    named = [folder / load_config(configs[:1]).output] if configs else []
+    places = [folder, *named, folder / "results", *[folder.parent] * (folder.name == "store")]
+    for output in places:
+        if (output / "store").is_dir():
+            return output
+    raise click.ClickException(f"there is no store in {folder}; name a study or its output folder")
+
+
+@click.command()
+@click.argument(
+    "folders", metavar="FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option(
+    "--into",
+    type=click.Path(path_type=Path),
+    metavar="OUTPUT",
+    help="The output folder to add to; by default, that of the study in this folder.",
+)
+def merge(folders: tuple[Path, ...], into: Path | None) -> None:
+    """Add other studies' stored work to this one. They are not changed.
+
+    What is damaged or disagrees is named and left out, and then the exit status is 1.
+    """
+    from qsweep.store import files, merging
+    from qsweep.store.shelves import Store
+    from qsweep.sweep import overview
+
+    output = into or Path(load_config([]).output)
+    files.check_writable(output)
+    target, sources = Store(output), [Store(_output_in(f), quiet=True) for f in folders]
+    for folder, source in zip(folders, sources, strict=True):
+        if source.root.resolve() == target.root.resolve():
+            raise click.ClickException(f"{folder} has the very store that would be added to")
+    whole = True
+    for folder, source in zip(folders, sources, strict=True):
+        result = merging.merge(source, target)
+        click.echo(overview.merged(folder, result, source.damaged))
+        whole &= not (result.conflicts or source.damaged)
+    click.echo("`qsweep status` lists what the config does not yet ask for.")
+    if not whole:
+        raise click.ClickException("some work was left out, as listed above; all the rest came in")
+
+
 @_takes_config
 def preview(config: Config) -> None:
     """Draw what has finished so far into OUTPUT/partial. Safe while a sweep runs."""
@@ -60,7 +106,7 @@ def preview(config: Config) -> None:
     from qsweep.sweep import reports
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.launch import checked_study
-    from qsweep.sweep.outputs import OPTIONAL
+    from qsweep.sweep.outputs import FIGURES, OPTIONAL
 
     study, output = checked_study(config), Path(config.output)
     store, folder = Store(output), output / "partial"
@@ -68,11 +114,9 @@ def preview(config: Config) -> None:
         raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
     aggregate(study, store, folder, partial=True)
     reports.fit(folder, config.fit)
-    reports.phase_diagram(folder)
-    reports.figures(folder)
-    for name in OPTIONAL:
-        if getattr(config, name):
-            getattr(reports, name)(folder)
+    for name in ["phase_diagram", *FIGURES]:
+        if name not in OPTIONAL or getattr(config, name):
+            reports.report(folder, name)
     click.echo(
         f"{reports.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
     )

@@ -1,17 +1,16 @@
 """Figures against α, with a line for each group: times, recovery and final losses."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from qsweep.figures import marks, panels, style
+from qsweep.figures import marks, panels, style, units
 from qsweep.figures.panels import Panel
+from qsweep.figures.sheets import Sheet
 
 _MOST_CURVES = 4  # in a panel of convergence times
 
@@ -19,19 +18,22 @@ _MOST_CURVES = 4  # in a panel of convergence times
 def _lines(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
     handles = []
     for group, own, look in panel.series(cells):
-        sns.lineplot(x=own["alpha"], y=own[column], estimator=None, ax=axes, mew=0, lw=1, **look)
+        axes.plot(own["alpha"], own[column], mew=0, lw=1, **look)
         handles.append(style.key(group.label, **look))
     panel.legend(axes, handles)
-    axes.set_xlabel(style.ALPHA)
+    axes.set_xlabel(units.samples(panel.groups))
+
+
+def _timed(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[cells["median_time"].between(0, np.inf, inclusive="neither")]
 
 
 def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
-    fitted = panel.groups["alpha_c"].notna().any()
+    fitted, symbol = panel.groups["alpha_c"].notna().any(), units.symbol(panel.groups)
     inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
     handles: list[Any] = []
-    times, left_out = [], 0
-    for group, own, look in panel.series(cells):
-        own = own[(own["median_time"] > 0) & np.isfinite(own["median_time"])]
+    times, left_out, places = [], 0, 2 + units.in_d2(panel.groups)
+    for group, own, look in panel.series(_timed(cells)):
         used, unused = own[own["fitted"]], own[~own["fitted"]]
         left_out += len(unused)
         times += own["median_time"].tolist()
@@ -39,7 +41,7 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         axes.plot(unused["alpha"], unused["median_time"], ls="none", ms=3.5, mfc="none", **look)
         estimate = group.status
         if inset is not None and pd.notna(group.alpha_c):
-            estimate = f"{group.alpha_c:.2f} ± {group.ci_high - group.alpha_c:.2f}"
+            estimate = f"{group.alpha_c:.{places}f} ± {group.ci_high - group.alpha_c:.{places}f}"
             colour, gaps = look["color"], used["alpha"] - group.alpha_c
             fine = np.geomspace(gaps.min() * 0.7, gaps.max(), 80)
             law = group.amplitude * fine**-group.theta
@@ -54,29 +56,25 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         estimate += " †" * pd.notna(group.warning)
         handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **look))
     title = f"{panels.name(panel.variable)}: " if panel.variable else ""
-    panel.legend(axes, handles, title + r"$\alpha_c$")
-    axes.set(xlabel=style.ALPHA, ylabel="median convergence time, $T$")
-    if not times:
-        axes.text(0.5, 0.5, "no finite, positive times", ha="center", transform=axes.transAxes)
-        return []
+    panel.legend(axes, handles, f"{title}${symbol}_c$")
+    axes.set(xlabel=units.samples(panel.groups), ylabel="median convergence time, $T$")
     # Room above and below keeps the inset and the intervals clear of the data.
     spread = max(times) / min(times)
     axes.set(yscale="log", ylim=(min(times) / 2 / spread**0.12, max(times) * 2 * spread**0.35))
     if inset is not None:
-        inset.set_xlabel(r"$\alpha - \alpha_c$", fontsize=7, labelpad=0)
-        inset.set_ylabel("$T$", fontsize=7, labelpad=0)
-        inset.tick_params(labelsize=6, length=2, pad=1)
+        inset.set_xlabel(f"${symbol} - {symbol}_c$", fontsize="x-small", labelpad=0)
+        inset.set_ylabel("$T$", fontsize="x-small", labelpad=0)
+        inset.tick_params(labelsize="xx-small", length=2, pad=1)
         for axis in (inset.xaxis, inset.yaxis):
             axis.set_minor_locator(NullLocator())
             axis.set_major_locator(LogLocator(numticks=4))
         low, high = inset.get_xlim()
         inset.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,)))
         inset.xaxis.set_major_formatter("{x:g}")
-    keys = [
-        style.key("median over all seeds", marker="o", ls="none"),
-        style.key("fitted power law", lw=0.9),
-        style.key(r"$\alpha_c$, with its $t$ interval", marker="|", ms=5, mew=1.2, lw=1.2),
-    ]
+    keys = [style.key("median over all seeds", marker="o", ls="none")]
+    if fitted:
+        keys.append(style.key("fitted power law", lw=0.9))
+        keys.append(style.key(f"${symbol}_c$, with its $t$ interval", marker="|", ms=5, mew=1.2))
     if left_out:
         keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
     if panel.groups["warning"].notna().any():
@@ -91,25 +89,50 @@ def _draw_recovery(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         if pd.notna(group.alpha_paper) and own["unique"].notna().any():
             axes.plot(own["alpha"], own["unique"], color=look["color"], lw=3.5, alpha=0.25)
             handles.append(style.key("certified unique", lw=3.5, alpha=0.25))
+        diverged = own["diverged"] > 0
+        handles += marks.some(axes, own["alpha"], own["recovered"], diverged, marks.DIVERGED)
+    return handles
+
+
+def _draw_mse(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+    _lines(axes, panel, cells, "mse_mean")
+    handles = [style.key("mean over seeds, with its standard error", marker="o", lw=1)]
+    for _, own, look in panel.series(cells):
+        axes.errorbar(own["alpha"], own["mse_mean"], own["mse_error"], ls="none", c=look["color"])
+    axes.set(ylabel=units.MSE)
     return handles
 
 
 def _draw_losses(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
-    columns = ["loss_q1", "loss_median", "loss_q3"]
-    cells = cells.assign(**{name: cells[name].clip(1e-32, 1e32) for name in columns})
-    _lines(axes, panel, cells, "loss_median")
+    positive = cells[["loss_q1", "loss_median", "loss_q3"]].where(lambda losses: losses > 0)
+    _lines(axes, panel, cells.assign(**positive), "loss_median")
     handles = [style.key("median over seeds", marker="o", lw=1)]
     handles.append(style.key("middle half of the seeds", lw=7, alpha=0.2))
+    foot = marks.ZERO | {"transform": axes.get_xaxis_transform(), "clip_on": False}
     for _, own, look in panel.series(cells):
-        band = {"color": look["color"], "alpha": 0.18, "lw": 0}
-        axes.fill_between(own["alpha"], own["loss_q1"], own["loss_q3"], **band)
-    lowest = cells.loc[cells["group"].isin(panel.groups["group"]), "loss_q1"].min()
+        low, high = positive.loc[own.index, "loss_q1"], positive.loc[own.index, "loss_q3"]
+        axes.fill_between(own["alpha"], low, high, color=look["color"], alpha=0.18, lw=0)
+        zero = foot | {"color": look["color"]}
+        handles += marks.some(axes, own["alpha"], 0.0, own["loss_median"] == 0, zero)
     for level in set(panel.groups["threshold"]):
-        if level > lowest / 10:
+        if level > positive.min(axis=None) / 10:
             look = {"color": "0.4", "ls": "--", "lw": 0.8}
             handles.append(axes.axhline(level, label="threshold, at which runs stop", **look))
-    axes.set(yscale="log", ylabel="final population loss, $E$")
+    axes.set(yscale="log", ylabel=units.LOSS)
     return handles
+
+
+def draw_errors(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+    """A cell whose runs all diverged has no value, and is marked on the top edge."""
+    cells = cells[cells["group"].isin(panel.groups["group"])]
+    column = units.error(panel.groups, cells)
+    handles = (_draw_mse if column == "mse_mean" else _draw_losses)(axes, panel, cells)
+    handles += marks.some(
+        axes, cells["alpha"], cells[column], cells["diverged"] > 0, marks.DIVERGED
+    )
+    top = marks.DIVERGED | {"transform": axes.get_xaxis_transform(), "clip_on": False}
+    top |= {"label": "all runs diverged", "marker": "^"}
+    return handles + marks.some(axes, cells["alpha"], 1.0, cells["diverged"] == 1, top)
 
 
 def draw_share(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
@@ -117,14 +140,19 @@ def draw_share(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> Non
     axes.set(ylabel="share of seeds", ylim=(-0.03, 1.03))
 
 
-def extrapolation(dealt: Sequence[Panel], cells: pd.DataFrame) -> Iterator[Figure]:
-    dealt = [part for panel in dealt for part in panel.thinned(_MOST_CURVES)]
-    return panels.pages(dealt, functools.partial(_draw_times, cells=cells), width=5.0)
+def _showing(dealt: Sequence[Panel], cells: pd.DataFrame) -> list[Panel]:
+    return [panel for panel in dealt if panel.groups["group"].isin(cells["group"]).any()]
 
 
-def recovery(dealt: Sequence[Panel], cells: pd.DataFrame) -> Iterator[Figure]:
-    return panels.pages(dealt, functools.partial(_draw_recovery, cells=cells))
+def extrapolation(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    dealt = _showing([part for p in dealt for part in p.thinned(_MOST_CURVES)], _timed(cells))
+    return Sheet.of(dealt, functools.partial(_draw_times, cells=cells), width=5.0)
 
 
-def final_loss(dealt: Sequence[Panel], cells: pd.DataFrame) -> Iterator[Figure]:
-    return panels.pages(dealt, functools.partial(_draw_losses, cells=cells))
+def recovery(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    return Sheet.of(dealt, functools.partial(_draw_recovery, cells=cells))
+
+
+def final_loss(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    dealt = _showing(dealt, cells[cells["loss_median"] > 0])
+    return Sheet.of(dealt, functools.partial(draw_errors, cells=cells))

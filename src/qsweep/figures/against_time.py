@@ -1,68 +1,35 @@
 """Figures against time, with a panel for each group: the seeds' median and middle half."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
-from matplotlib.figure import Figure
 
-from qsweep.analysis.axes import coordinates
-from qsweep.analysis.over_time import Spread, median_teacher, population_flow, spread
+from qsweep.analysis.over_time import Spread, population_flow, spread
 from qsweep.engines.recording import SCALARS
 from qsweep.engines.registry import ENGINES
-from qsweep.figures import panels, style
-from qsweep.figures.panels import Drawing
+from qsweep.figures import chosen, panels, style, units
+from qsweep.figures.chosen import Chosen
+from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
-_MOST_SIZES, _MOST_SEEDS = 5, 1000
 _LABELS = {
     "overlap": "overlap with the teacher",
-    "mse": r"mse, $\|A - A^*\|^2/d$",
+    "mse": units.MSE,
     "eigenvalues": "eigenvalues of the student",
+    "population_loss": "loss",
 }
 _FLOW = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
+_MEDIAN = "median over seeds; an ended run keeps its value"
 
 
-def _some(values: Any, most: int) -> list[int]:
-    """Evenly spread, with both ends."""
-    values = np.unique(values)
-    return list(
-        np.unique(values[np.linspace(0, len(values) - 1, most).round().astype(int)]).tolist()
-    )
-
-
-class _Group:
-    """The sound runs of one group, at a few of its n."""
-
-    def __init__(self, results: Results, key: str) -> None:
-        self._results, self._own = results, pc.field("group") == key
-        self.subject = results.subjects[key]
-        ends = {"final_time": "time", "final_spectrum": "eigenvalues"}
-        columns = ["n", "seed", *SCALARS, *ends]
-        runs = results.read("runs", columns, self._own & (pc.field("outcome") != "diverged"))
-        self.sizes = _some(runs["n"], _MOST_SIZES) if len(runs) else []
-        self._seeds = np.unique(runs["seed"])[:_MOST_SEEDS].tolist()
-        self._ends = runs[runs["seed"].isin(self._seeds)].rename(columns=ends)
-
-    def spread(self, column: str, n: int) -> Spread:
-        ends = self._ends[self._ends["n"] == n][["seed", "time", column]]
-        where = self._own & (pc.field("n") == n) & pc.field("seed").isin(ends["seed"].tolist())
-        samples = self._results.read("trajectories", list(ends), where)
-        samples = pd.concat([samples, ends]).drop_duplicates(["seed", "time"])
-        ordered = samples.sort_values(["seed", "time"])
-        return spread(ordered, column, self._results.recording.record_times)
-
-    @functools.cached_property
-    def teacher(self) -> Array:
-        return median_teacher(self.subject.ensemble, self._seeds)
-
-    def flow(self, times: Array) -> dict[str, Array] | None:
-        assert self.subject.training is not None
-        return population_flow(self.subject.ensemble, self.subject.training, self.teacher, times)
+def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
+    along = group.along("trajectories", [column])
+    samples = pd.concat([along, group.ends[list(along)]]).drop_duplicates(["n", "seed", "time"])
+    by_size = samples.sort_values(["seed", "time"]).groupby("n")
+    return {n: spread(rows, column, group.results.recording.record_times) for n, rows in by_size}
 
 
 def _band(axes: Any, found: Spread, colour: Any) -> None:
@@ -71,67 +38,75 @@ def _band(axes: Any, found: Spread, colour: Any) -> None:
     axes.fill_between(found.times, found.low, found.high, color=colour, alpha=0.18, lw=0)
 
 
-def _finish(axes: Any, group: _Group, column: str, times: Array) -> None:
-    """Scale the axes to the measurements, before any theory is drawn."""
-    assert group.subject.training is not None
+def _finish(axes: Any, group: Chosen, column: str, times: Array, ranks: Any = None) -> list[Any]:
+    """Scale the axes to the measurements, and then add the population flow."""
+    ensemble, training = group.subject.ensemble, group.subject.training
+    assert training is not None
     gaps = np.diff(times)
     if len(gaps) and gaps.max() > 5 * gaps.min():
         axes.set_xscale("log", nonpositive="mask")
-    if column != "overlap":
+    if column != "overlap" and axes.dataLim.ymax > 0:
         axes.set_yscale("log", nonpositive="mask")
-        low, high = axes.get_ylim()
-        axes.set_ylim(max(low, 1e-12 * high), high)
-    clock = "time, $t$" if ENGINES[group.subject.training.engine].timed else "iterations"
+        high = 2 * axes.dataLim.ymax
+        axes.set_ylim(max(axes.dataLim.minposy / 2, 1e-12 * high), high)
+    clock = "time, $t$" if ENGINES[training.engine].timed else "iterations"
     axes.set(xlabel=clock, ylabel=_LABELS[column])
+    flow = population_flow(ensemble, training, group.teacher, times)
+    keys = [style.key(**chosen.SPREAD)]
+    if flow:
+        values = flow[column] if ranks is None else flow[column][:, ranks]
+        keys += axes.plot(times, values, color=style.INK, **_FLOW)
+    return keys
 
 
-def _legend(axes: Any, title: str, handles: list[Any]) -> None:
-    axes.legend(handles=handles, title=title, loc="upper left", bbox_to_anchor=(1, 1))
+def _draw_sizes(axes: Any, group: Chosen, column: str, found: dict[int, Spread]) -> list[Any]:
+    for n, colour in group.series():
+        _band(axes, found[n], colour)
+    group.legend(axes)
+    return _finish(axes, group, column, max((f.times for f in found.values()), key=max))
 
 
-def _draw_scalar(axes: Any, group: _Group, column: str) -> list[Any]:
-    handles, times = [], np.zeros(0)
-    for n, colour in zip(group.sizes, style.ordered_colours(len(group.sizes)), strict=True):
-        found = group.spread(column, n)
-        _band(axes, found, colour)
-        handles.append(style.key(f"{n / group.subject.ensemble.d:.3g}", color=colour))
-        times = found.times if found.times[-1] >= times.max(initial=0) else times
-    _legend(axes, r"$\alpha$", handles)
-    _finish(axes, group, column, times)
-    flow = group.flow(times)
-    return axes.plot(times, flow[column], color=style.INK, **_FLOW) if flow else []
+def _draw_losses(axes: Any, panel: Chosen) -> list[Any]:
+    curves = dict(iter(panel.along("curves", ["train_loss", "population_loss"]).groupby("n")))
+    for n, colour in panel.series():
+        train = spread(curves[n], "train_loss")
+        axes.plot(train.times, train.median, color=colour, lw=0.9, ls=":")
+    found = {n: spread(rows, "population_loss") for n, rows in curves.items()}
+    keys = [style.key(f"$E$: {_MEDIAN}", lw=1.1), style.key("training loss, $E_n$", lw=0.9, ls=":")]
+    return keys + _draw_sizes(axes, panel, "population_loss", found)
 
 
-def _draw_eigenvalues(axes: Any, group: _Group, n: int) -> list[Any]:
-    """Those at either end of the teacher's rank, and of the rest."""
-    found, ensemble = group.spread("eigenvalues", n), group.subject.ensemble
-    width = min(ensemble.width, ensemble.d)
+def _draw_scalar(axes: Any, group: Chosen, column: str) -> list[Any]:
+    return [style.key(_MEDIAN, lw=1.1), *_draw_sizes(axes, group, column, _recorded(group, column))]
+
+
+def _draw_eigenvalues(axes: Any, group: Chosen) -> list[Any]:
+    """At the largest n: those at either end of the teacher's rank, and of the rest."""
+    found, ensemble = _recorded(group, "eigenvalues")[group.sizes[-1]], group.subject.ensemble
+    width, handles = min(ensemble.width, ensemble.d), []
     ranks = [k for k in sorted({1, 2, ensemble.rank, ensemble.rank + 1, width}) if k <= width]
-    colours = style.CONTRASTING[: len(ranks)]
-    for k, colour in zip(ranks, colours, strict=True):
+    for k, colour in zip(ranks, style.CONTRASTING, strict=False):
         _band(axes, Spread(found.times, *(values[:, k - 1] for values in found[1:])), colour)
-    _legend(axes, "rank", [style.key(str(k), color=c) for k, c in zip(ranks, colours, strict=True)])
-    _finish(axes, group, "eigenvalues", found.times)
-    flow = group.flow(found.times)
-    chosen = flow["eigenvalues"][:, np.subtract(ranks, 1)] if flow else None
-    return axes.plot(found.times, chosen, color=style.INK, **_FLOW) if flow else []
+        handles.append(style.key(str(k), color=colour))
+    panels.beside(axes, handles, "rank")
+    keys = _finish(axes, group, "eigenvalues", found.times, ranks=np.subtract(ranks, 1))
+    return [style.key(_MEDIAN, lw=1.1), *keys]
 
 
-def trajectories(results: Results) -> Iterator[Figure]:
-    groups = results.thresholds[results.thresholds["group"].isin(results.cells["group"])]
-    record, drawings = results.recording.record, []
-    labels = coordinates(groups if len(groups) else results.thresholds)
-    for index, key in groups["group"].head(panels.MOST_PANELS).items():
-        group, settings = _Group(results, key), list(labels.loc[index].items())
-        for column in (name for name in SCALARS if name in record and group.sizes):
+def losses(results: Results) -> Sheet:
+    groups, remark = chosen.groups(results, moving=True)
+    return Sheet.of(groups, _draw_losses, width=4.4, remark=remark)
+
+
+def trajectories(results: Results) -> Sheet:
+    (groups, remark), record = chosen.groups(results, moving=True), results.recording.record
+    drawings = []
+    for group in groups:
+        for column in (name for name in SCALARS if name in record):
             draw = functools.partial(_draw_scalar, group=group, column=column)
-            drawings.append(Drawing(panels.title(settings), draw))
-        for n in _some(group.sizes, 2) if "eigenvalues" in record and group.sizes else []:
-            alpha = ("α", f"{n / group.subject.ensemble.d:.3g}")
-            draw = functools.partial(_draw_eigenvalues, group=group, n=n)
-            drawings.append(Drawing(panels.title([*settings, alpha]), draw))
-    keys = [
-        style.key("median over seeds; an ended run keeps its value", lw=1.1),
-        style.key("middle half of the seeds", lw=7, alpha=0.2),
-    ]
-    return panels.pages(drawings, lambda axes, panel: [*keys, *panel.draw(axes)], width=4.4)
+            drawings.append(Drawing(group.title, draw))
+        if "eigenvalues" in record:
+            size = f"${units.symbol(results.thresholds)}$ = {group.label(group.sizes[-1])}"
+            draw = functools.partial(_draw_eigenvalues, group=group)
+            drawings.append(Drawing(f"{group.title}\n{size}", draw))
+    return Sheet(drawings, width=4.4, remark=remark)

@@ -1,24 +1,23 @@
 """Measurements over the theory of extensive width, each from the groups of a study that suit it."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from qsweep.analysis.axes import coordinates, show
 from qsweep.analysis.predictions import bayes_arguments, erm_arguments
 from qsweep.engines.settings import Training
 from qsweep.figures import panels, style
 from qsweep.figures.panels import Panel
+from qsweep.figures.sheets import Drawing, Sheet
+from qsweep.figures.units import MSE
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import SETTING_NAMES, Subject
 from qsweep.store.results import Results
 from qsweep.theory import extensive
 
 RATIO = "samples, $n/d^2$"
-MSE = r"mse $= \Vert A - A^*\Vert^2/d$"
 _BAYES: dict[str, Any] = {"color": style.INK, "ls": "--", "lw": 1, "label": "Bayes-optimal"}
 _POINTS: dict[str, Any] = {
     "ls": "none",
@@ -94,9 +93,7 @@ def _bayes(axes: Any, group: Any, cells: pd.DataFrame) -> list[Any]:
     )
 
 
-def _against_samples(
-    groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]
-) -> Iterator[Figure]:
+def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]) -> Sheet:
     """The mse against n/d², with a colour for each value of `by`."""
 
     def draw(axes: Any, panel: Panel) -> list[Any]:
@@ -125,10 +122,10 @@ def _against_samples(
         axes.set(xlabel=RATIO, ylabel=MSE, ylim=(0, None))
         return keys
 
-    return panels.pages(_deal(groups, named, [by]), draw, width=4.8)
+    return Sheet.of(_deal(groups, named, [by]), draw, width=4.8)
 
 
-def spectrum(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
+def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
     """At the largest d, for up to three sample sizes of each of the first groups."""
     cells = results.cells
     groups = groups[groups["d"] == groups["d"].max()].head(2)
@@ -155,14 +152,16 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
         line = axes.plot(x, density / scale, color=style.INK, lw=1, label="theory")
         ranks = len(kept) / len(values), np.trapezoid(density, x / scale)
         words = "rank/$d$: {:.3f}\nin theory: {:.3f}".format(*ranks)
-        axes.text(0.97, 0.95, words, ha="right", va="top", fontsize=8, transform=axes.transAxes)
+        axes.text(
+            0.97, 0.95, words, ha="right", va="top", fontsize="small", transform=axes.transAxes
+        )
         axes.set(xlabel="non-zero eigenvalues of $A$", ylabel="density", xlim=(0, None))
         return [bars, *line]
 
-    return panels.pages(dealt, draw, width=3.3, height=2.9)
+    return Sheet.of(dealt, draw, width=3.3, height=2.9)
 
 
-def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Figure]:
+def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
     """The mse against m/d, wherever a study has three widths or more."""
     named = ["sensing", "d", "kappa_star", "delta", "weight_decay"]
     dealt = [p for p in _deal(groups, named, []) if p.groups["m"].nunique() > 2]
@@ -195,14 +194,11 @@ def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Figure]:
         axes.set(xlabel=r"student width, $\kappa = m/d$", ylabel=MSE, ylim=(0, None))
         return keys
 
-    return panels.pages(dealt, draw, width=4.8)
+    return Sheet.of(dealt, draw, width=4.8)
 
 
-def recovery_threshold(groups: pd.DataFrame) -> Iterator[Figure]:
+def _draw_thresholds(axes: Any, groups: pd.DataFrame) -> list[Any]:
     """Where half of the seeds recover, against κ*."""
-    if groups.empty:
-        return
-    figure, (axes,) = style.grid(1, width=4.8, height=3.6)
     marker, keys = _markers(groups, groups)
     fine = np.linspace(0.005, max(1.0, groups["kappa_star"].max()), 200)
     for (sensing, rows), colour in zip(groups.groupby("sensing"), style.CONTRASTING, strict=False):
@@ -215,13 +211,13 @@ def recovery_threshold(groups: pd.DataFrame) -> Iterator[Figure]:
     keys += axes.plot(fine, share - share**2 / 2, **_BAYES)
     axes.set(xlabel=r"teacher width, $\kappa^* = m^*/d$", xlim=(0, None), ylim=(0, None))
     axes.set(ylabel="$n/d^2$ at which half of the seeds recover")
-    style.explain(figure, keys)
-    yield figure
+    return keys
 
 
-def extensive_figures(results: Results) -> dict[str, Iterable[Figure]]:
-    """Pages by figure name. A figure that the study has no runs for has no pages."""
+def sheet(name: str, results: Results) -> Sheet:
     cells = results.cells.dropna(subset="mse_mean")
+    if cells.empty:
+        return Sheet([])
     groups = _described(results.thresholds[results.thresholds["group"].isin(cells["group"])])
     single, wide = groups["starts"] == 1, groups["kappa"] >= 1
     sizes = groups["group"].map(cells.groupby("group").size())
@@ -229,13 +225,15 @@ def extensive_figures(results: Results) -> dict[str, Iterable[Figure]]:
     named = ["sensing", "kappa_star", "kappa", "delta"]
     means = groups.groupby(named)["starts"].transform("nunique") > 1
     sharp = single & wide & (groups["weight_decay"] == 0) & (groups["delta"] == 0)
-    return {
-        "mse": _against_samples(curves[curves["delta"] == 0], cells, "weight_decay", named),
-        "double_descent": _against_samples(
-            curves[curves["delta"] > 0], cells, "weight_decay", named
-        ),
-        "spectrum": spectrum(results, groups[single & groups["erm"].notna()]),
-        "width": width(groups[single], cells),
-        "recovery_threshold": recovery_threshold(groups[sharp & groups["alpha_half"].notna()]),
-        "starts": _against_samples(groups[means], cells, "starts", named),
-    }
+    if name in ("mse", "double_descent"):
+        own = curves[(curves["delta"] == 0) == (name == "mse")]
+        return _against_samples(own, cells, "weight_decay", named)
+    if name == "spectrum":
+        return spectrum(results, groups[single & groups["erm"].notna()])
+    if name == "width":
+        return width(groups[single], cells)
+    if name == "starts":
+        return _against_samples(groups[means], cells, "starts", named)
+    sharp &= groups["alpha_half"].notna()
+    drawing = Drawing("", lambda axes: _draw_thresholds(axes, groups[sharp]))
+    return Sheet([drawing] if sharp.any() else [], width=4.8, height=3.6)

@@ -1,17 +1,17 @@
 """The threshold against d, and its limit."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
 from qsweep.analysis.axes import coordinates
-from qsweep.analysis.families import NO_LIMITS, Family
+from qsweep.analysis.families import Family, families
 from qsweep.analysis.limit import FORM, MIN_DIMENSIONS
 from qsweep.figures import marks, panels, style
+from qsweep.figures.sheets import Sheet
+from qsweep.store.results import Results
 
 _FAR = 1e12  # a d at which every theory has reached its limit
 _LOOKS = {
@@ -62,10 +62,12 @@ def _draw(axes: Any, family: Family, confidence: float) -> list[Any]:
     return [*handles, style.key("range over finite-size forms", lw=7, alpha=0.25)]
 
 
-def limit(families: Sequence[Family], confidence: float) -> Iterator[Figure]:
-    able = [f for f in families if max(len(p.d) for p in f.sources.values()) >= MIN_DIMENSIONS]
+def limit(results: Results) -> Sheet:
+    confidence, certificates = results.fit_settings["confidence"], results.computed("certificates")
+    found = families(results.thresholds, results.cells, certificates, confidence)
+    able = [f for f in found if max(len(p.d) for p in f.sources.values()) >= MIN_DIMENSIONS]
     if not able:
-        return iter([style.notice(NO_LIMITS)])
+        return Sheet([])
     lasts = pd.concat([family.groups.tail(1) for family in able], ignore_index=True)
     labels = coordinates(lasts).drop(columns="d").assign(m_star=lasts["m_star"])
     dealt = [
@@ -76,4 +78,4 @@ def limit(families: Sequence[Family], confidence: float) -> Iterator[Figure]:
     def draw(axes: Any, panel: panels.Panel) -> list[Any]:
         return _draw(axes, able[panel.groups.index[0]], confidence)
 
-    return panels.pages(dealt, draw, width=5.6, height=4)
+    return Sheet.of(dealt, draw, width=5.6, height=4)

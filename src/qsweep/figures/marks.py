@@ -40,7 +40,7 @@ UNPINNED = Theory(
 
 # Markers are small or open, so that they hide no interval.
 FITTED = {
-    "label": r"fitted $\alpha_c$, with its $t$ interval",
+    "label": "fitted threshold, with its $t$ interval",
     **{"color": style.VERMILION, "marker": "o", "ms": 2.2, "ls": "none", "zorder": 6},
 }
 CERTIFIED = {
@@ -54,6 +54,17 @@ UNSTABLE = {
     **{"color": style.VERMILION, "marker": "^", "ms": 9, "mfc": "none", "mew": 0.8, "ls": "none"},
     "zorder": 6,
 }
+DIVERGED = {
+    "label": "some runs diverged; medians of errors leave them out",
+    **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},
+}
+ZERO = {"label": "exactly 0", "color": style.INK, "marker": "v", "mfc": "none", "ls": "none"}
+
+
+def some(axes: Any, x: Any, y: Any, chosen: pd.Series, look: Any) -> list[Any]:
+    """Mark the chosen points. The legend entry, if there were any."""
+    x, y = (np.broadcast_to(values, len(chosen))[chosen.to_numpy(bool)] for values in (x, y))
+    return list(axes.plot(x, y, **look)) if len(x) else []
 
 
 def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:

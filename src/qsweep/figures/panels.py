@@ -1,16 +1,15 @@
 """Dealing a study's groups into panels, in each of which one thing varies."""
 
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from qsweep.analysis.axes import coordinates
 from qsweep.figures import style
 
-PER_PAGE, MOST_PANELS = 6, 60
+_AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
 
 
 class Panel(NamedTuple):
@@ -30,18 +29,34 @@ class Panel(NamedTuple):
         count = -(-len(self.groups) // most)
         return [self._replace(groups=self.groups.iloc[k::count]) for k in range(count)]
 
+    def recovers(self, cells: pd.DataFrame) -> pd.Series:
+        """Whether any run of each group does."""
+        return self.groups["group"].isin(cells.loc[cells["recovered"] > 0, "group"])
+
     def legend(self, axes: Any, handles: Sequence[Any], title: str = "") -> None:
-        """Name the series, beside the panel."""
         if title or self.variable:
-            axes.legend(
-                handles=handles,
-                title=title or name(str(self.variable)),
-                loc="upper left",
-                bbox_to_anchor=(1, 1),
-                ncols=1 + len(handles) // 17,
-                borderaxespad=0.2,
-                handletextpad=0.4,
-            )
+            beside(axes, handles, title or name(str(self.variable)))
+
+    def name_columns(self, axes: Any, places: Any = None) -> None:
+        """Put the variable on the horizontal axis, and each group's value at its place."""
+        labels, variable = self.groups["label"], str(self.variable)
+        if places is not None:
+            crowded = labels.str.len().sum() > 36
+            axes.set_xticks(places, labels, **({"rotation": 35, "ha": "right"} if crowded else {}))
+        axes.set_xlabel(_AXES.get(variable, name(variable)))
+
+
+def beside(axes: Any, handles: Sequence[Any], title: str) -> None:
+    """Name a panel's series."""
+    axes.legend(
+        handles=handles,
+        title=title,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=1 + len(handles) // 17,
+        borderaxespad=0.2,
+        handletextpad=0.4,
+    )
 
 
 def name(variable: str) -> str:
@@ -82,37 +97,3 @@ def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -
                 members = groups.loc[rows.index].assign(label=label)
                 panels.append(Panel(title(zip(others, values, strict=True)), variable, members))
     return panels
-
-
-class Drawing(NamedTuple):
-    """A panel that brings its own way to be drawn."""
-
-    title: str
-    draw: Callable[[Any], Sequence[Any]]
-
-
-_Titled = TypeVar("_Titled", Panel, Drawing)
-
-
-def pages(
-    panels: Sequence[_Titled],
-    draw: Callable[[Any, _Titled], Sequence[Any]],
-    *,
-    finish: Callable[[Figure], None] | None = None,
-    width: float = 3.9,
-    height: float = 3.3,
-) -> Iterator[Figure]:
-    """`draw` fills one panel's axes and returns legend entries for its kinds of mark."""
-    for start in range(0, min(len(panels), MOST_PANELS), PER_PAGE):
-        chunk = panels[start : start + PER_PAGE]
-        figure, cells = style.grid(len(chunk), width, height)
-        handles: list[Any] = []
-        for axes, panel in zip(cells, chunk, strict=True):
-            axes.set_title(panel.title)
-            handles += draw(axes, panel)
-        if finish:
-            finish(figure)
-        style.explain(figure, handles)
-        yield figure
-    if len(panels) > MOST_PANELS:
-        yield style.notice(f"{len(panels) - MOST_PANELS} more panels are left out; see the tables.")

@@ -1,16 +1,17 @@
 """The paper's figures of runs, each drawn from the groups of a study that match it."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from qsweep.analysis.claims import PAPER_ESTIMATES, in_papers_model
 from qsweep.analysis.power_law import OK
 from qsweep.figures import against_alpha, marks, panels, phase, population, style
+from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.store.results import Results
 
 _FLOOR = 1e-16  # where B.1 stops showing a loss
@@ -25,16 +26,17 @@ def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Seri
     return table.index, np.exp(logs.interpolate("index").mean(axis=1))
 
 
-def loss_curves(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
+def _each(groups: pd.DataFrame, draw: Any) -> list[Drawing]:
+    return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
+
+
+def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
     """B.1, from the groups with m* = 4 that never stop at a threshold."""
-    groups = groups.query("m_star == 4 and threshold == 0").head(panels.PER_PAGE)
-    if groups.empty:
-        return
-    figure, cells = style.grid(len(groups), width=4.3)
-    for axes, group in zip(cells, groups.itertuples(), strict=True):
+
+    def draw(axes: Any, group: Any) -> list[Any]:
         wanted = [("group", "==", group.group), ("time", ">", 0)]
         curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
-        end = group.max_steps * group.learning_rate
+        start, end = curves["time"].min(), curves["time"].max()
         colours = style.ordered_colours(curves["alpha"].nunique())
         for colour, (alpha, rows) in zip(colours, curves.groupby("alpha"), strict=True):
             runs = [run[["time", "population_loss"]].to_numpy() for _, run in rows.groupby("seed")]
@@ -44,39 +46,38 @@ def loss_curves(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
         guide = np.array([1.0, end])
         axes.plot(guide, 0.05 / guide**2, "k:", zorder=4)
         axes.legend(title=r"$\alpha$", loc="lower left")
-        axes.set(xlim=(group.learning_rate, end), ylim=(1e-12, 1e3), xlabel="time, $t$")
+        axes.set(xlim=(start, end), ylim=(1e-12, 1e3), xlabel="time, $t$")
         axes.set(ylabel="population loss, $E$", title=f"$d$ = {group.d}, $m^*$ = 4")
-    keys = [style.key(r"mean of $\log E$", lw=1.8), style.key("one run", lw=0.3, alpha=0.5)]
-    style.explain(figure, [*keys, style.key("$1/t^2$", ls=":")])
-    yield figure
+        keys = [style.key(r"mean of $\log E$", lw=1.8), style.key("one run", lw=0.3, alpha=0.5)]
+        return [*keys, style.key("$1/t^2$", ls=":")]
+
+    return Sheet(_each(groups.query("m_star == 4 and threshold == 0"), draw), width=4.3)
 
 
-def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Iterator[Figure]:
+def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Sheet:
     """B.2."""
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
-    for panel in dealt:
-        figure, pair = style.grid(2, width=4.3)
-        for axes, (column, title) in zip(pair, titles.items(), strict=True):
-            against_alpha.draw_share(axes, panel, cells, column)
-            line = axes.axvline(
-                2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)"
-            )
-            axes.set_title(f"{panel.title}: {title}")
-        style.explain(figure, [line])
-        yield figure
+
+    def draw(axes: Any, panel: panels.Panel, column: str) -> list[Any]:
+        against_alpha.draw_share(axes, panel, cells, column)
+        return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
+
+    drawings = [
+        Drawing(f"{panel.title}: {title}", functools.partial(draw, panel=panel, column=column))
+        for panel in dealt
+        for column, title in titles.items()
+    ]
+    return Sheet(drawings, width=4.3)
 
 
-def sorted_losses(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
+def sorted_losses(results: Results, groups: pd.DataFrame) -> Sheet:
     """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
-    groups = groups.query("d == 4 and m_star == 1 and threshold == 0").head(panels.PER_PAGE)
-    if groups.empty:
-        return
-    figure, cells = style.grid(len(groups))
-    for axes, group in zip(cells, groups.itertuples(), strict=True):
+
+    def draw(axes: Any, group: Any) -> list[Any]:
         wanted = [("group", "==", group.group), ("n", "==", 7)]
         runs = results.read("runs", ["train_loss", "population_loss"], wanted).dropna()
         runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-24)
-        dots = {"ls": "none", "ms": 2, "mew": 0}
+        dots = {"ls": "none", "ms": 2.5, "mew": 0}
         handles = [
             *axes.plot(runs["population_loss"], "o", c=style.BLUE, label="population, $E$", **dots),
             *axes.plot(runs["train_loss"], "s", c=style.ORANGE, label="training, $E_n$", **dots),
@@ -84,14 +85,13 @@ def sorted_losses(results: Results, groups: pd.DataFrame) -> Iterator[Figure]:
         ]
         axes.set(yscale="log", ylim=(1e-25, 1e3), xlabel="runs, in order of $E$")
         axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
-    figure.legend(handles=handles, loc="outside lower center", ncols=3, markerscale=2.5)
-    yield figure
+        return handles
+
+    seven = groups["group"].isin(results.cells.query("n == 7")["group"])
+    return Sheet(_each(groups[seven].query("d == 4 and m_star == 1 and threshold == 0"), draw))
 
 
-def threshold_against_d(groups: pd.DataFrame) -> Iterator[Figure]:
-    if groups.empty:
-        return
-    figure, (axes,) = style.grid(1, height=3.6)
+def _against_d(axes: Any, groups: pd.DataFrame) -> list[Any]:
     d = groups["d"].to_numpy(float)
     fine = np.geomspace(max(d.min() / 1.2, 1), d.max() * 1.15, 100)
     handles = [
@@ -114,11 +114,10 @@ def threshold_against_d(groups: pd.DataFrame) -> Iterator[Figure]:
     axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
     axes.set_xticks(d, [f"{x:g}" for x in d])
     axes.xaxis.set_minor_locator(NullLocator())
-    style.explain(figure, handles)
-    yield figure
+    return handles
 
 
-def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Iterator[Figure]:
+def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Sheet:
     """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
     finite = cells["median_time"].between(0, np.inf, inclusive="neither")
     cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
@@ -133,23 +132,24 @@ def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> It
     return against_alpha.extrapolation(panels.deal(groups), cells)
 
 
-def paper_figures(results: Results) -> dict[str, Iterable[Figure]]:
-    """Pages by figure name. A figure that the study has no runs for has no pages."""
+def sheet(name: str, results: Results) -> Sheet:
     groups, cells = in_papers_model(results.thresholds), results.cells
     trained = groups["group"].isin(cells["group"])
     gaussian, stopping = groups["teacher"] == "gaussian", groups["threshold"] > 0
     single = gaussian & stopping & (groups["m_star"] == 1)
     by_d = panels.deal(groups[single & trained])
+    least = results.fit_settings["min_recovered"]
+    against_d = functools.partial(_against_d, groups=groups[single].drop_duplicates("d"))
     return {
-        "figure_1": phase.phase_diagram(groups[gaussian & stopping & trained], cells),
-        "figure_b1": loss_curves(results, groups[gaussian & trained]),
-        "figure_b2": success_criteria(cells, by_d),
-        "figure_b3": sorted_losses(results, groups[gaussian & trained]),
-        "figure_b4": extrapolation(
-            groups[single & trained], cells, results.fit_settings["min_recovered"]
+        "figure_1": lambda: phase.phase_diagram(groups[gaussian & stopping & trained], cells),
+        "figure_b1": lambda: loss_curves(results, groups[gaussian & trained]),
+        "figure_b2": lambda: success_criteria(cells, by_d),
+        "figure_b3": lambda: sorted_losses(results, groups[gaussian & trained]),
+        "figure_b4": lambda: extrapolation(groups[single & trained], cells, least),
+        "figure_b5": lambda: phase.phase_diagram(groups[~gaussian & stopping], cells),
+        "figure_b6": population.phase_portrait,
+        "figure_b7": population.eigenvalues,
+        "threshold_against_d": lambda: Sheet(
+            [Drawing("", against_d)] * int(single.any()), height=3.6
         ),
-        "figure_b5": phase.phase_diagram(groups[~gaussian & stopping], cells),
-        "figure_b6": [population.phase_portrait()],
-        "figure_b7": [population.eigenvalues()],
-        "threshold_against_d": threshold_against_d(groups[single].drop_duplicates("d")),
-    }
+    }[name]()

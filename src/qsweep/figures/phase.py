@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.figures import marks, panels, share_map, style
+from qsweep.figures import against_alpha, error_map, marks, panels, share_map, style, units
 from qsweep.figures.marks import mark
 from qsweep.figures.panels import Panel
 from qsweep.figures.share_map import Column
+from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.model.losses import Array
 
 # Estimates of the boundary between the phases, the most direct first.
@@ -22,8 +22,7 @@ _MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]
 _ESTIMATES = [*_MEASURES[:-1], "ci_low", "ci_high", "alpha_unique_low", "alpha_unique_high"]
 # Variables with values in between the measured ones, so that the map may join its columns.
 _CONTINUOUS = ("m_star", "d")
-_WORDS = {"fontsize": 8, "ha": "center", "va": "center"}
-_NAMES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
+_WORDS = {"fontsize": "small", "ha": "center", "va": "center", "color": "black"}
 
 
 def _boundary(groups: pd.DataFrame) -> pd.Series:
@@ -37,13 +36,11 @@ def _positions(axes: Any, panel: Panel) -> Array:
     if variable == "m_star":
         x = groups["m_star"].to_numpy(float)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    else:
-        x = np.log2(groups["d"].to_numpy(float)) if variable == "d" else x
-        crowded = groups["label"].str.len().sum() > 36
-        axes.set_xticks(x, groups["label"], **({"rotation": 35, "ha": "right"} if crowded else {}))
+    elif variable == "d":
+        x = np.log2(groups["d"].to_numpy(float))
+    panel.name_columns(axes, None if variable == "m_star" else x)
     margin = 0.035 * np.ptp(x) if variable in _CONTINUOUS else 0.5
     axes.set(xlim=(x[0] - margin, x[-1] + margin))
-    axes.set_xlabel(_NAMES.get(variable, panels.name(variable)))
     return x
 
 
@@ -52,7 +49,7 @@ def _stretches(panel: Panel, x: Array, cells: pd.DataFrame) -> Iterator[list[Col
     groups, kinds, columns = panel.groups, [], []
     for place, pivot, group in zip(x, _boundary(groups), groups.itertuples(), strict=True):
         alpha, share = cells.loc[cells["group"] == group.group, ["alpha", "recovered"]].to_numpy().T
-        columns.append(Column(place, alpha, share, pivot, step=1 / group.d))
+        columns.append(Column(place, alpha, share, pivot, step=1 / units.per(groups, group.d)))
         # A student that starts at the teacher has no boundary to blend with its neighbour's.
         joined = panel.variable in _CONTINUOUS
         kinds.append((len(alpha) > 0, group.status == ZERO_TIME if joined else place))
@@ -99,7 +96,7 @@ def _curve(theory: marks.Theory, panel: Panel, x: Array) -> tuple[Array, Array]:
     groups = panel.groups
     if panel.variable == "m_star" and groups[theory.column].notna().all():
         d, at = groups["d"].iloc[0], np.union1d(x, np.linspace(x[0], x[-1], 31))
-        return at, np.array([theory.samples(d, m_star) / d for m_star in at])
+        return at, np.array([theory.samples(d, m_star) / units.per(groups, d) for m_star in at])
     values = groups[theory.column].to_numpy(float)
     if panel.variable in _CONTINUOUS:
         return x, values
@@ -139,7 +136,7 @@ def _close_up(axes: Any, panel: Panel, x: Array) -> None:
     axes.figure.align_ylabels([axes, strip])
     _positions(strip, panel)
     _thresholds(strip, panel, x, less_conjecture=True)
-    strip.set_ylabel("$\\alpha$ − conjecture")
+    strip.set_ylabel(f"${units.symbol(panel.groups)}$ − conjecture")
     strip.yaxis.set_major_locator(MaxNLocator(4))
     axes.set_xlabel("")
     axes.tick_params(labelbottom=False)
@@ -162,12 +159,12 @@ def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         if pd.notna(group[value]):
             spans = marks.errors(rows, value, interval)
             handles.append(axes.errorbar(group[value], y, xerr=spans, capsize=1.8, **look))
-    if pd.isna(group["alpha_c"]):
-        words = rf"no fitted $\alpha_c$: {group['status']}"
-        axes.text(0.98, 0.2, words, fontsize=8, ha="right", transform=axes.transAxes)
+    if pd.isna(group["alpha_c"]) and len(own):
+        handles.append(style.key(f"no fitted threshold: {group['status']}", ls="none"))
     elif pd.notna(group["warning"]):
         handles += axes.plot(group["alpha_c"], 0.5, **marks.UNSTABLE)
-    axes.set(xlabel=style.ALPHA, ylabel="share of seeds that recover", ylim=(-0.03, 1.03))
+    handles += marks.some(axes, own["alpha"], own["recovered"], own["diverged"] > 0, marks.DIVERGED)
+    axes.set(xlabel=units.samples(rows), ylabel="share of seeds that recover", ylim=(-0.03, 1.03))
     return handles
 
 
@@ -179,6 +176,8 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     width = 0.05 * np.ptp(x) if panel.variable in _CONTINUOUS else 0.8
     handles = [key for columns in stretches for key in share_map.fill(axes, columns, width)]
     handles += _thresholds(axes, panel, x)
+    for place, (_, own, _) in zip(x, panel.series(cells), strict=True):
+        handles += marks.some(axes, place, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
     unfitted = groups["alpha_c"].isna() & (groups["status"] != ZERO_TIME)
     if (groups["alpha_predicted"].isna() | unfitted).any():
         handles += mark(axes, x, groups, "alpha_half", look=marks.HALF | {"zorder": 6})
@@ -189,16 +188,26 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     bottom, top = axes.get_ylim()
     if groups[_MEASURES].notna().any(axis=1).all():
         top = min(top, max(1.35 * groups[_MEASURES].max().max(), 1.5 * bottom))
-    axes.set(ylim=(max(bottom, 0), top), ylabel=style.ALPHA)
+    axes.set(ylim=(max(bottom, 0), top), ylabel=units.samples(groups))
     if panel.variable in _CONTINUOUS:
         for columns in stretches:
             _name_phases(axes, panel, x, columns)
-        if stretches and groups["alpha_paper"].notna().all() and groups["alpha_c"].notna().any():
+        comparable = groups["alpha_paper"].notna().all() and groups["alpha_c"].notna().any()
+        if stretches and comparable and isinstance(axes.figure, style.Page):
             _close_up(axes, panel, x)
     return handles
 
 
-def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Figure]:
-    dealt = panels.deal(groups, widths_first=True)
-    draw = functools.partial(_draw, cells=cells)
-    return panels.pages(dealt, draw, finish=share_map.colour_bar, height=4.3)
+def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
+    """A panel in which some group never recovers comes with, or gives way to, its final errors."""
+    drawings, sound = [], cells.loc[cells["loss_median"] > 0, "group"]
+    for panel in panels.deal(groups, widths_first=True):
+        recovers, keys = panel.recovers(cells), panel.groups["group"]
+        erring = (keys.isin(sound) & ~recovers).any()
+        certified = panel.groups["alpha_unique"].notna() & ~keys.isin(cells["group"])
+        errors = error_map.draw if panel.variable else against_alpha.draw_errors
+        for draw in [_draw] * bool(not erring or (recovers | certified).any()) + [errors] * int(
+            erring
+        ):
+            drawings.append(Drawing(panel.title, functools.partial(draw, panel=panel, cells=cells)))
+    return Sheet(drawings, height=4.3, finish=share_map.colour_bar)

@@ -1,68 +1,79 @@
 """The paper's figures of the population flow, which need no runs: B.6 and B.7."""
 
+import functools
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from qsweep.figures import style
+from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 
 
-def phase_portrait(d: int = 16, m_star: int = 1) -> Figure:
-    system = LotkaVolterra(d, m_star)
+def _pair(draw: Any, d: int) -> Sheet:
+    """Two views of the flow for one hidden unit in the teacher."""
+    draw = functools.partial(draw, system=LotkaVolterra(d, 1))
+    title = f"$d$ = {d}, $m^*$ = 1"
+    return Sheet([Drawing(title, functools.partial(draw, second=k)) for k in (False, True)])
+
+
+def _portrait(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
     path = system.solve(np.concatenate([[0], np.geomspace(1e-4, 1e3, 500)]))
-    figure, (linear, logarithmic) = style.grid(2)
     signal = np.concatenate([np.geomspace(1e-2, 0.9, 100), 1 - np.geomspace(0.1, 1e-5, 100)])
     field = {"color": "0.7", "linewidth": 0.5, "arrowsize": 0.6, "density": 0.9}
+    if second:
+        x, y = np.meshgrid(np.linspace(-1.5, 0.2, 80), np.linspace(-3, 0.1, 80))
+        axes.streamplot(x, y, *system.growth(10**x, 10**y), **field)
+        axes.set(xlabel=r"$\log_{10}\lambda$", ylabel=r"$\log_{10}\epsilon$")
+        axes.set(xlim=(-1.5, 0.2), ylim=(-3, 0.1))
+    else:
+        x, y = np.meshgrid(np.linspace(0, 1.2, 80), np.linspace(0, 1.05, 80))
+        axes.streamplot(x, y, *(system.growth(x, y) * [x, y]), **field)
+        axes.set(xlabel=r"$\lambda$", ylabel=r"$\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
+    scale: Any = np.log10 if second else np.asarray
+    one, other = scale(system.nullclines(signal))
+    handles = [
+        *axes.plot(*scale(path.T), color=style.BLUE, lw=2, label="solution from (1, 1)"),
+        *axes.plot(scale(signal), one, "--", c=style.VERMILION, label=r"$\lambda$-nullcline"),
+        *axes.plot(scale(signal), other, "-.", c=style.ORANGE, label=r"$\epsilon$-nullcline"),
+        style.key("flow", color="0.7", lw=0.5),
+    ]
+    if not second:
+        points = system.fixed_points()
+        handles += axes.plot(*points[:2].T, "ko", mfc="white", ms=5, label="unstable fixed point")
+        handles += axes.plot(*points[2], "ko", ms=5, label="stable fixed point")
+    return handles
 
-    x, y = np.meshgrid(np.linspace(0, 1.2, 80), np.linspace(0, 1.05, 80))
-    linear.streamplot(x, y, *(system.growth(x, y) * [x, y]), **field)
-    linear.set(xlabel=r"$\lambda$", ylabel=r"$\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
-    x, y = np.meshgrid(np.linspace(-1.5, 0.2, 80), np.linspace(-3, 0.1, 80))
-    logarithmic.streamplot(x, y, *system.growth(10**x, 10**y), **field)
-    logarithmic.set(xlabel=r"$\log_{10}\lambda$", ylabel=r"$\log_{10}\epsilon$")
-    logarithmic.set(xlim=(-1.5, 0.2), ylim=(-3, 0.1))
 
-    views: list[tuple[Any, Any]] = [(linear, np.asarray), (logarithmic, np.log10)]
-    for axes, scale in views:
-        first, second = scale(system.nullclines(signal))
-        handles = [
-            *axes.plot(*scale(path.T), color=style.BLUE, lw=2, label="solution from (1, 1)"),
-            *axes.plot(scale(signal), first, "--", c=style.VERMILION, label=r"$\lambda$-nullcline"),
-            *axes.plot(scale(signal), second, "-.", c=style.ORANGE, label=r"$\epsilon$-nullcline"),
-        ]
-        axes.set_title(f"$d$ = {d}, $m^*$ = {m_star}")
-    points = system.fixed_points()
-    handles += linear.plot(*points[:2].T, "ko", mfc="white", ms=5, label="unstable fixed point")
-    handles += linear.plot(*points[2], "ko", ms=5, label="stable fixed point")
-    style.explain(figure, [*handles, style.key("flow", color="0.7", lw=0.5)])
-    return figure
-
-
-def eigenvalues(d: int = 512, m_star: int = 1) -> Figure:
-    system = LotkaVolterra(d, m_star)
+def _against_time(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
     times = np.geomspace(1e-5, 1e3, 600)
     signal, rest = system.solve(times).T
     dip, back = system.dip_time(), system.dip_time() + system.jump_time()
     early, late, after = times[times < 30], times[times > back], times[times > dip]
-    figure, (left, right) = style.grid(2)
     exact = {"lw": 2.5, "alpha": 0.6}
-    handles = [
-        *left.loglog(times, signal, color=style.BLUE, label=r"$\lambda$", **exact),
-        *left.loglog(times, rest, color=style.ORANGE, label=r"$\epsilon$", **exact),
-        *right.loglog(times, system.loss(signal, rest), color=style.GREEN, label="$E$", **exact),
-        *left.plot(after, system.logistic_signal(after), "k-.", lw=0.9, label="logistic law (B.5)"),
-        *left.plot(early, system.early_rest(early), "k:", label="early law (B.3)"),
-        *left.plot(late, system.late_rest(late), "k--", lw=0.9, label="late law"),
-    ]
-    before = times[times < dip]
-    right.plot(before, system.loss(*[system.early_rest(before)] * 2), "k:")
-    right.plot(late, late_loss(d, m_star, late), "k--", lw=0.9)
-    for axes, label in [(left, "eigenvalues of $A$"), (right, "population loss, $E$")]:
-        axes.set(xlabel="time, $t$", ylabel=label, title=f"$d$ = {d}, $m^*$ = {m_star}")
-        axes.axvline(dip, color="0.6", lw=0.7)
-        line = axes.axvline(back, color="0.6", lw=0.7, label="$t_0$ and $t_0 + t_J$")
-    style.explain(figure, [*handles, line])
-    return figure
+    if second:
+        before = times[times < dip]
+        handles = axes.loglog(times, system.loss(signal, rest), c=style.GREEN, label="$E$", **exact)
+        axes.plot(before, system.loss(*[system.early_rest(before)] * 2), "k:")
+        axes.plot(late, late_loss(system.d, system.m_star, late), "k--", lw=0.9)
+    else:
+        logistic = system.logistic_signal(after)
+        handles = [
+            *axes.loglog(times, signal, color=style.BLUE, label=r"$\lambda$", **exact),
+            *axes.loglog(times, rest, color=style.ORANGE, label=r"$\epsilon$", **exact),
+            *axes.plot(after, logistic, "k-.", lw=0.9, label="logistic law (B.5)"),
+            *axes.plot(early, system.early_rest(early), "k:", label="early law (B.3)"),
+            *axes.plot(late, system.late_rest(late), "k--", lw=0.9, label="late law"),
+        ]
+    axes.set(xlabel="time, $t$", ylabel="population loss, $E$" if second else "eigenvalues of $A$")
+    axes.axvline(dip, color="0.6", lw=0.7)
+    return [*handles, axes.axvline(back, color="0.6", lw=0.7, label="$t_0$ and $t_0 + t_J$")]
+
+
+def phase_portrait() -> Sheet:
+    return _pair(_portrait, d=16)
+
+
+def eigenvalues() -> Sheet:
+    return _pair(_against_time, d=512)

@@ -8,8 +8,8 @@ import seaborn as sns
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm
 from matplotlib.contour import ContourSet
-from matplotlib.figure import Figure
 
+from qsweep.figures import style
 from qsweep.model.losses import Array
 
 _LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)
@@ -54,14 +54,19 @@ def fill(axes: Any, columns: Sequence[Column], width: float) -> list[Any]:
     return list(dots)
 
 
-def colour_bar(figure: Figure) -> None:
-    if any(isinstance(item, ContourSet) for axes in figure.axes for item in axes.collections):
+def colour_bar(cells: Sequence[Any]) -> None:
+    maps = [axes for axes in cells if axes.findobj(ContourSet)]
+    if not maps:
+        return
+    figure = maps[-1].figure
+    if isinstance(figure, style.Page):
         # The bar gets a margin of its own: the layout cannot place one beside nested axes.
-        inch = 1 / figure.get_figwidth()
+        inch = style.in_ems(1) / figure.get_figwidth()
         figure.set_layout_engine("constrained", rect=(0, 0, 1 - 0.75 * inch, 1))
         place = figure.add_axes((1 - 0.68 * inch, 0.4, 0.1 * inch, 0.5))
-        bar = figure.colorbar(_SHARE, cax=place, ticks=np.linspace(0, 1, 6))
-        bar.set_label("share of seeds that recover")
-        bar.minorticks_off()
-        assert bar.solids is not None
-        bar.solids.set(rasterized=False, edgecolor="face")
+    else:
+        place = maps[-1].inset_axes((1.03, 0, 0.04, 1))
+    bar = figure.colorbar(_SHARE, cax=place, ticks=np.linspace(0, 1, 6))
+    bar.set_label("share of seeds that recover")
+    bar.minorticks_off()
+    bar.solids.set(rasterized=False, edgecolor="face")

@@ -1,5 +1,7 @@
 """The look of every figure, and saving one as a vector PDF."""
 
+import contextlib
+import io
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,24 +18,38 @@ from qsweep.store import files
 BLUE, ORANGE, GREEN, VERMILION, PINK = sns.color_palette("colorblind", 5)
 CONTRASTING = (BLUE, VERMILION, GREEN, PINK, ORANGE)
 INK = "0.15"
-ALPHA = r"samples per dimension, $\alpha = n/d$"
 MARKERS = "osD^vPX<>p*h"
 
-sns.set_theme(
-    context="paper",
-    style="ticks",
-    font="DejaVu Sans",
-    rc={
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-        "legend.fontsize": 8,
-        "legend.title_fontsize": 8,
-        "lines.markersize": 4,
-        "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    },
-)
-matplotlib.rcParams["axes.formatter.useoffset"] = False
+_THEME: dict[Any, Any] = {
+    "font.size": 9.6,
+    "axes.titlesize": "medium",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "xtick.labelsize": "small",
+    "ytick.labelsize": "small",
+    "legend.frameon": False,
+    "legend.fontsize": "small",
+    "legend.title_fontsize": "small",
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+
+
+class Page(Figure):
+    """A figure that is ours to lay out. It shows itself in a notebook, without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def themed() -> contextlib.AbstractContextManager[None]:
+    """Our look, for a while, in whatever the user has left at Matplotlib's default."""
+    now, default = matplotlib.rcParams, matplotlib.rcParamsDefault
+    return matplotlib.rc_context({k: v for k, v in _THEME.items() if now[k] == default[k]})
 
 
 def literal(text: object) -> str:
@@ -52,38 +68,59 @@ def key(label: str, **style: Any) -> Line2D:
     return Line2D([], [], label=label, **{"color": INK, **style})
 
 
-def grid(count: int, width: float = 3.9, height: float = 3.3) -> tuple[Figure, list[Any]]:
+def in_ems(inches: float) -> float:
+    """A length that grows with the font."""
+    return float(inches * matplotlib.rcParams["font.size"] / _THEME["font.size"])
+
+
+def grid(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:
     """A page with `count` axes, up to three in a row."""
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    size = max(width * columns, 5.6), height * rows + 0.6
-    figure = Figure(figsize=size, layout="constrained")
+    size = in_ems(max(width * columns, 5.6)), in_ems(height * rows + 0.6)
+    figure = Page(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
-def explain(figure: Figure, handles: Sequence[Any]) -> None:
-    """A legend below the panels, with each label once."""
-    unique = list({handle.get_label(): handle for handle in handles}.values())
-    if unique:
-        columns = max(1, int(figure.get_figwidth() / 1.9))
+def explain(axes: Any, handles: Sequence[Any]) -> None:
+    """A legend with each label once: below our page, or below the user's axes."""
+    figure, unique = axes.figure, list({handle.get_label(): handle for handle in handles}.values())
+    if unique and isinstance(figure, Page):
+        widest = max(len(handle.get_label()) for handle in unique)
+        columns = max(1, int(figure.get_figwidth() / in_ems(0.6 + 0.058 * widest)))
         figure.legend(handles=unique, loc="outside lower center", ncols=columns)
+    elif unique:
+        if axes.get_legend():
+            axes.add_artist(axes.get_legend()).set_clip_on(False)
+        axes.legend(handles=unique, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+
+
+def follow_ink(figure: Any) -> None:
+    """Give our neutral lines the colour of the user's text, as a dark style needs."""
+    ink = matplotlib.rcParams["text.color"]
+    for line in figure.findobj(Line2D) if ink != "black" else []:
+        if isinstance(line.get_color(), str) and line.get_color() in (INK, "k"):
+            line.set_color(ink)
 
 
 def notice(text: str) -> Figure:
-    figure = Figure(figsize=(6, 1.5))
+    figure = Page(figsize=(6, 1.5))
     figure.text(0.5, 0.5, text, ha="center", va="center", wrap=True)
     return figure
 
 
+def mark_partial(figure: Figure) -> None:
+    figure.suptitle("PARTIAL: the sweep has not finished", color=VERMILION, weight="bold")
+
+
 def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: str = "") -> None:
     """Write the pages, or one that says why there are none."""
-    pages = iter(pages)
-    first = next(pages, None) or notice("This study has no runs for this figure.")
     metadata = {"CreationDate": None, "Keywords": keywords}  # the same tables give the same bytes
-    with files.replacing(path) as temporary, PdfPages(temporary, metadata=metadata) as pdf:
-        for figure in itertools.chain([first], pages):
-            if partial:
-                figure.suptitle(
-                    "PARTIAL: the sweep has not finished", color=VERMILION, weight="bold"
-                )
-            pdf.savefig(figure)
+    with themed(), files.replacing(path) as temporary:
+        pages = iter(pages)
+        first = next(pages, None) or notice("This study has nothing to show in this figure.")
+        with PdfPages(temporary, metadata=metadata) as pdf:
+            for figure in itertools.chain([first], pages):
+                if partial:
+                    mark_partial(figure)
+                pdf.savefig(figure)

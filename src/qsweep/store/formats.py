@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from qsweep.errors import QsweepError
 from qsweep.store.arrays import to_arrow
+from qsweep.store.identity import DECLARED, SETTING_NAMES
 
 Arrays = dict[str, Any]
 
@@ -62,6 +63,15 @@ def upgrade_checkpoint(arrays: Arrays, version: int) -> Arrays:
     for migration in MIGRATIONS[version - 1 :]:
         arrays = migration.checkpoint(arrays)
     return arrays
+
+
+def upgrade_table(table: Any, schema: Any) -> Any:
+    """An output table with today's columns. New settings are at their defaults, new results null."""
+    for field in schema:
+        if field.name in SETTING_NAMES and field.name not in table.column_names:
+            value = pa.scalar(DECLARED[field.name].default, field.type)
+            table = table.append_column(field, pa.repeat(value, len(table)))
+    return conform(table, schema)
 
 
 def conform(table: Any, schema: Any) -> Any:

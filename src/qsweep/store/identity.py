@@ -11,6 +11,7 @@ from qsweep.engines.settings import AUTO, Training
 from qsweep.model.settings import MODEL_NAMES, Ensemble
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
+DECLARED = Ensemble.model_fields | Training.model_fields
 # Uniqueness depends only on the teacher's range and on what the samples measure, up to scale.
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
@@ -60,8 +61,7 @@ class Subject:
     @functools.cached_property
     def key(self) -> str:
         """A hash of the settings that differ from their defaults, so new settings move nothing."""
-        fields = Ensemble.model_fields | Training.model_fields
-        named = {k: v for k, v in self.settings().items() if v != fields[k].default}
+        named = {k: v for k, v in self.settings().items() if v != DECLARED[k].default}
         text = json.dumps([1, named], sort_keys=True)  # the 1 is in every stored folder's hash
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         return f"d{self.ensemble.d}-m{self.ensemble.m_star}-{digest}"

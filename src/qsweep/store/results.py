@@ -1,6 +1,8 @@
-"""A study's tables, as its figures and its summary read them."""
+"""A study's tables, as users, figures and the summary read them."""
 
 import functools
+import html
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,50 +12,113 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording import NOTHING, Recording
 from qsweep.errors import QsweepError
-from qsweep.store import files, schemas, stamps
+from qsweep.store import formats, schemas, stamps
 from qsweep.store.identity import Subject
+from qsweep.sweep.study import Study
+
+# Today's columns, for tables that an earlier release wrote with fewer, or not at all.
+_LAYOUTS = {
+    "runs": schemas.RUNS,
+    "certificates": schemas.CERTIFICATES,
+    "cells": schemas.CELLS,
+    "thresholds": schemas.THRESHOLDS,
+    "limits": schemas.LIMITS,
+    "trajectories": schemas.trajectories(set(), NOTHING),
+    "curves": None,
+}
+
+
+def _table(name: str) -> Any:
+    def read(self: "Results") -> pd.DataFrame:
+        return self.read(name)
+
+    read.__doc__ = f"{name}.parquet as a DataFrame, read when it is first asked for."
+    return functools.cached_property(read)
 
 
 class Results:
+    """The tables in a folder. They are held open, so a later study there does not change them."""
+
+    runs, curves, cells = _table("runs"), _table("curves"), _table("cells")
+    thresholds, limits = _table("thresholds"), _table("limits")
+    certificates, trajectories = _table("certificates"), _table("trajectories")
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        paths = {name: folder / f"{name}.parquet" for name in _LAYOUTS}
+        self._files = {name: self._open(path) for name, path in paths.items() if path.exists()}
+        self._about = self.about("runs")
 
-    def _open(self, reader: Any, name: str, **options: Any) -> Any:
-        path = self.folder / f"{name}.parquet"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Results, (self.folder,)
+
+    def _open(self, path: Path) -> Any:
         try:
-            return reader(path, **options)
-        except (OSError, pa.ArrowException) as error:
+            return pa.OSFile(os.fsencode(path))
+        except OSError as error:
+            raise QsweepError(f"cannot read {path}: {error}") from None
+
+    def _use(self, reader: Any, name: str, **options: Any) -> Any:
+        path = self.folder / f"{name}.parquet"
+        if name not in self._files:
+            raise QsweepError(f"there is no {path}; run the study to make it")
+        try:
+            return reader(self._files[name], **options)
+        except (OSError, KeyError, TypeError, pa.ArrowException) as error:
             raise QsweepError(
-                f"cannot read {path} ({error}); delete it and run snakemake to remake it"
+                f"cannot read {path} ({error}); run the study again to remake it"
             ) from None
 
     def about(self, name: str) -> dict[str, Any]:
         """A table's metadata."""
-        return schemas.description(self._open(pq.read_schema, name))
+        about = self._use(lambda file: schemas.description(pq.read_schema(file)), name)
+        formats.refuse_newer(about["format_version"], self.folder / f"{name}.parquet")
+        if name != "runs" and about["settings"]["groups"] != self._about["settings"]["groups"]:
+            raise QsweepError(
+                f"{self.folder / name}.parquet and runs.parquet are of different studies; "
+                "run the study again to remake them"
+            )
+        return dict(about)
 
     @property
     def partial(self) -> bool:
-        return bool(self.about("runs")["settings"]["partial"])
+        return bool(self._about["settings"]["partial"])
 
     @property
     def fit_settings(self) -> dict[str, Any]:
         return dict(self.about("thresholds")["settings"]["fit"])
 
     @functools.cached_property
+    def study(self) -> Study:
+        return Study.from_dict(self._about["settings"])
+
+    @property
     def recording(self) -> Recording:
-        return Recording.from_dict(self.about("runs")["settings"])
+        return self.study.recording
 
     @functools.cached_property
     def subjects(self) -> dict[str, Subject]:
-        """Each group's settings."""
-        groups = self.about("runs")["settings"]["groups"]
-        return {group["group"]: Subject.from_settings(group["settings"]) for group in groups}
+        return {group.key: group.subject for group in self.study.groups}
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """A config that gives this study, with an entry for each group."""
+        return {"output": str(self.folder), **self.study.to_config(), "fit": self.fit_settings}
 
     def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
         """A table as a DataFrame. `where` is a pyarrow filter."""
-        return self._open(pq.read_table, name, columns=columns, filters=where).to_pandas()
+        old, layout = self._about["format_version"] < formats.current(), _LAYOUTS[name]
+        if old and name not in self._files and name in ("limits", "trajectories"):
+            return layout.empty_table().to_pandas()
+        self.about(name)
+        if not old or layout is None:
+            return self._use(pq.read_table, name, columns=columns, filters=where).to_pandas()
+        table = formats.upgrade_table(self._use(pq.read_table, name), layout)
+        if where is not None:
+            table = table.filter(pq.filters_to_expression(where))
+        return table.select(columns or layout.names).to_pandas()
 
     def computed(self, name: str, columns: Sequence[str] | None = None) -> Any:
         """The rows of `runs` or `certificates` that hold a result."""
@@ -65,38 +130,40 @@ class Results:
         names = ("runs", "certificates")
         return pd.concat(self.read(name, columns, failed).assign(kind=name) for name in names)
 
-    @functools.cached_property
-    def thresholds(self) -> pd.DataFrame:
-        return self.read("thresholds")
+    def view(self, thresholds: pd.DataFrame, cells: pd.DataFrame) -> "Results":
+        """The same, with these two tables in place of its own."""
+        other = object.__new__(Results)
+        vars(other).update(vars(self), thresholds=thresholds, cells=cells)
+        return other
 
-    @functools.cached_property
-    def cells(self) -> pd.DataFrame:
-        return self.read("cells")
+    def _brief(self) -> tuple[str, pd.DataFrame]:
+        from qsweep.analysis.brief import brief
+
+        runs = self._use(pq.read_metadata, "runs").num_rows
+        heading = f"{runs:,} runs{' so far' * self.partial}, in {self.folder}"
+        return heading, brief(self.thresholds, self.cells)
+
+    def __repr__(self) -> str:
+        if "thresholds" not in self._files:
+            return f"Results({str(self.folder)!r})"
+        heading, table = self._brief()
+        return f"{heading}\n{table.to_string(index=False, max_rows=20)}"
+
+    def _repr_html_(self) -> str | None:
+        if "thresholds" not in self._files:
+            return None
+        heading, table = self._brief()
+        return f"<p>{html.escape(heading)}</p>{table.to_html(index=False, max_rows=20)}"
 
     def stamp(self, name: str) -> str:
-        return str(self._open(stamps.of_table, name))
-
-    def write(self, name: str, table: Any, stamp: str, with_csv: bool = False) -> None:
-        path = self.folder / f"{name}.parquet"
-        csv = to_csv(table.to_pandas()).encode() if with_csv else b""
-        if with_csv:
-            files.write(path.with_suffix(".csv"), csv)
-        metadata = table.schema.metadata | stamps.metadata(stamp, path, csv)
-        with files.replacing(path) as temporary:
-            pq.write_table(table.replace_schema_metadata(metadata), temporary)
+        return str(self._use(stamps.of_table, name))
 
 
-def to_records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows as dictionaries, with None for what is missing."""
-    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
-
-
-def to_csv(table: pd.DataFrame) -> str:
-    """CSV in which no text can pass for a spreadsheet formula."""
-
-    def as_text(cell: object) -> object:
-        formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if formula else cell
-
-    safe = table.astype(object).map(as_text).rename(columns=as_text)
-    return str(safe.to_csv(index=False, lineterminator="\n"))
+def load(folder: str | os.PathLike[str] = "results") -> Results:
+    """The results in a study's output folder, or in the `results` of a study's folder."""
+    path = Path(folder).expanduser().absolute()
+    for output in (path, path / "results"):
+        if (output / "runs.parquet").is_file():
+            return Results(output)
+    advice = "finish the study" if (path / "store").is_dir() else "name a study's output folder"
+    raise QsweepError(f"there is no runs.parquet in {path}; {advice}")

@@ -9,10 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from qsweep.engines.recording import Recording
-from qsweep.engines.settings import CURVE_VALUES, Training
-from qsweep.model.settings import Ensemble
+from qsweep.engines.settings import CURVE_VALUES
 from qsweep.store import corrections, formats
-from qsweep.store.identity import SETTING_NAMES
+from qsweep.store.identity import DECLARED, SETTING_NAMES
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
@@ -30,8 +29,7 @@ def _setting_type(annotation: Any) -> Any:
     return _setting_type(typing.get_args(annotation)[0])
 
 
-_DECLARED = Ensemble.model_fields | Training.model_fields
-SETTINGS = [pa.field(name, _setting_type(_DECLARED[name].annotation)) for name in SETTING_NAMES]
+SETTINGS = [pa.field(name, _setting_type(DECLARED[name].annotation)) for name in SETTING_NAMES]
 _FIRST_SETTINGS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise", "m"],
     *["init", "init_scale", "engine", "learning_rate", "threshold", "max_steps", "weight_decay"],

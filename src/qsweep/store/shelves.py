@@ -37,8 +37,8 @@ def _checksum(data: bytes) -> str:
 class Store:
     """The store under a study's output. If `repair`, damaged files are moved aside when met."""
 
-    def __init__(self, output: Path, repair: bool = False) -> None:
-        self.root, self._repair = output / "store", repair
+    def __init__(self, output: Path, repair: bool = False, quiet: bool = False) -> None:
+        self.root, self._repair, self._quiet = output / "store", repair, quiet
         self.damaged: dict[Path, str] = {}  # with what is wrong
         self._marker = self.root / "format.json"
         self._marked = False
@@ -52,11 +52,12 @@ class Store:
                 formats.refuse_newer(version, self._marker)
                 self._marked = version == formats.current()
 
-    def mark(self) -> None:
-        """Raise the store's format to ours, before anything is added to it."""
+    def write(self, path: Path, data: bytes) -> None:
+        """Add a file, after raising the store's format to ours."""
         if not self._marked:
             files.write(self._marker, json.dumps({"format_version": formats.current()}) + "\n")
             self._marked = True
+        files.write(path, data)
 
     @staticmethod
     def read(path: Path) -> bytes | None:
@@ -72,7 +73,8 @@ class Store:
             return
         self.damaged[path] = why
         if not self._repair:
-            log.warning("%s %s; the workflow sets it aside and computes what is missing", path, why)
+            if not self._quiet:
+                log.warning("%s %s; the workflow sets it aside and computes it again", path, why)
             return
         target = self.root / "damaged" / f"{path.parent.name}-{uuid.uuid4().hex[:6]}-{path.name}"
         try:
@@ -83,6 +85,34 @@ class Store:
         except OSError as error:
             raise QsweepError(f"cannot set {path} aside: {error.strerror}") from None
         log.warning("%s %s; moved to %s", path, why, target)
+
+    def read_shard(self, shard: "Shard") -> bytes | None:
+        data = self.read(shard.path)
+        if data is not None and _checksum(data) != shard.checksum:
+            self.set_aside(shard.path)
+            return None
+        return data
+
+    def read_checkpoint(self, path: Path) -> bytes | None:
+        data = self.read(path)
+        if data is not None and _checksum(data[:-24]).encode() != data[-24:]:
+            self.set_aside(path)
+            return None
+        return data
+
+    def subjects(self) -> Iterator[Subject]:
+        """Of every shelf that has a sound shard: runs, then certificates."""
+        for folder in [*sorted(self.root.glob("runs/*/")), *sorted(self.root.glob("cert*/*/"))]:
+            for shard in _shards(folder):
+                if (data := self.read_shard(shard)) is None:
+                    continue
+                about = schemas.description(pq.read_schema(pa.BufferReader(data)))
+                formats.refuse_newer(about["format_version"], shard.path)
+                subject = _subject(about["settings"])
+                if subject and folder == self.root / subject.kind / subject.key:
+                    yield subject
+                    break
+                self.set_aside(shard.path, _MISPLACED)
 
     def shelf(self, subject: Subject, recording: Recording = NOTHING) -> "Shelf":
         return Shelf(self, subject, recording if subject.training else NOTHING)
@@ -98,6 +128,19 @@ class Shard(NamedTuple):
         return self.first_seed <= last_seed and self.last_seed >= first_seed
 
 
+def _shards(folder: Path) -> list[Shard]:
+    paths = folder.iterdir() if folder.is_dir() else []
+    named = [(_SHARD_NAME.fullmatch(path.name), path) for path in paths]
+    return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
+
+
+def _subject(settings: Mapping[str, Any]) -> Subject | None:
+    try:
+        return Subject.from_settings(settings)
+    except QsweepError:
+        return None
+
+
 class Shelf:
     """The results and checkpoints of one Subject. Those that lack the `recording` are not seen."""
 
@@ -108,18 +151,14 @@ class Shelf:
         self._settings = subject.settings()
 
     def shards(self) -> list[Shard]:
-        paths = self._folder.iterdir() if self._folder.is_dir() else []
-        named = [(_SHARD_NAME.fullmatch(path.name), path) for path in paths]
-        return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
+        return _shards(self._folder)
 
     def read(self, shard: Shard, columns: Sequence[str] | None = None) -> Any:
         """The shard's valid rows as an Arrow table of today's format. None if it is of no use."""
-        data = self._store.read(shard.path)
-        if data is None:
-            return None
-        if _checksum(data) != shard.checksum:
-            self._store.set_aside(shard.path)
-            return None
+        data = self._store.read_shard(shard)
+        return None if data is None else self.decode(shard, data, columns)
+
+    def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> Any:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, subject = schemas.description(file.schema_arrow), self.subject
         formats.refuse_newer(about["format_version"], shard.path)
@@ -140,10 +179,8 @@ class Shelf:
 
     def _owns(self, settings: Mapping[str, Any]) -> bool:
         """Another release may list more settings or fewer, at their defaults."""
-        try:
-            return Subject.from_settings(settings).key == self.subject.key
-        except QsweepError:
-            return False
+        subject = _subject(settings)
+        return subject is not None and subject.key == self.subject.key
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
         """The results in the sound shards that may hold seeds in this range. Errors are none."""
@@ -166,13 +203,15 @@ class Shelf:
             use_dictionary=["outcome", "curve_time.list.element"],
             write_statistics=False,
         )
-        data, seeds = buffer.getvalue(), [row["seed"] for row in rows]
-        self._store.mark()
-        files.write(self._folder / f"{min(seeds)}-{max(seeds)}-{_checksum(data)}.parquet", data)
+        self.put(buffer.getvalue(), [row["seed"] for row in rows])
         finished = {(row["seed"], row["n"]) for row in rows if "error" not in row}
         for seed, n in self.checkpoints() & finished:
             with contextlib.suppress(OSError):
                 self._checkpoint(seed, n).unlink()
+
+    def put(self, data: bytes, seeds: Sequence[int]) -> None:
+        name = f"{min(seeds)}-{max(seeds)}-{_checksum(data)}.parquet"
+        self._store.write(self._folder / name, data)
 
     def _checkpoint(self, seed: int, n: int) -> Path:
         return self._store.root / "checkpoints" / self._folder.name / f"{seed}-{n}.state"
@@ -191,17 +230,13 @@ class Shelf:
         recording = json.dumps(self.recording.to_dict())
         about: dict[str, Any] = {"owner": owner, "recording": recording, **versions}
         np.savez(buffer, allow_pickle=False, **arrays, **about)
-        self._store.mark()
         data = buffer.getvalue()
-        files.write(self._checkpoint(seed, n), data + _checksum(data).encode())
+        self._store.write(self._checkpoint(seed, n), data + _checksum(data).encode())
 
     def load_checkpoint(self, seed: int, n: int) -> dict[str, Any] | None:
         path = self._checkpoint(seed, n)
-        data = self._store.read(path)
+        data = self._store.read_checkpoint(path)
         if data is None:
-            return None
-        if _checksum(data[:-24]).encode() != data[-24:]:
-            self._store.set_aside(path)
             return None
         with np.load(io.BytesIO(data[:-24])) as saved:
             arrays = dict(saved)

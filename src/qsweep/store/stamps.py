@@ -48,12 +48,12 @@ def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 
-def _metadata_of(path: Path) -> dict[bytes, bytes]:
-    return pq.read_metadata(path).metadata or {}
+def _metadata_of(file: Any) -> dict[bytes, bytes]:
+    return pq.read_metadata(file).metadata or {}
 
 
-def of_table(path: Path) -> str:
-    return _metadata_of(path)[_KEY].decode().split()[1]
+def of_table(file: Any) -> str:
+    return _metadata_of(file)[_KEY].decode().split()[1]
 
 
 def is_ours(figure: Path) -> bool:

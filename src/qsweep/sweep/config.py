@@ -105,11 +105,6 @@ class Config(Recording):
     def recording(self) -> Recording:
         return Recording.from_dict(self.to_dict())
 
-    @property
-    def trajectories(self) -> bool:
-        """Whether anything is recorded that can be drawn against time."""
-        return self.record not in [(), ("student",)]
-
     def shared_settings(self) -> dict[str, Any]:
         """The `model` and `training` sections, flattened."""
         shared: dict[str, Any] = {}
@@ -181,6 +176,13 @@ def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = Non
     read = read_yaml if "sweeps" in overrides or len(paths) > 1 else _read
     for layer in [*map(read, paths), overrides]:
         values = _merge(values, layer)
+    return config_of(values)
+
+
+def config_of(values: Mapping[str, Any]) -> Config:
+    if not values:
+        raise QsweepError("the config is empty; it needs at least 'sweeps', as in {'d': 8}")
+    values = _merge({}, values)
     for name, section in _SHARED.items():
         for key in values.keys() & section.model_fields.keys():
             raise QsweepError(f"'{key}' belongs under '{name}:', or in a sweep entry")

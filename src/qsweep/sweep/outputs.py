@@ -7,9 +7,21 @@ from qsweep.store import stamps
 from qsweep.sweep.study import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
-FIGURES = ("extrapolation", "recovery", "final_loss", "limit")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
-EXTENSIVE_FIGURES = ("mse", "double_descent", "spectrum", "width", "recovery_threshold", "starts")
+# By rule. Only those with something to show are drawn, so each rule's sure output is a list of them.
+FIGURES = {
+    "figures": ("extrapolation", "recovery", "final_loss", "limit"),
+    "run_figures": ("losses", "final_spectrum", "trajectories"),
+    "paper_figures": PAPER_FIGURES,
+    "extensive_figures": (
+        "mse",
+        "double_descent",
+        "spectrum",
+        "width",
+        "recovery_threshold",
+        "starts",
+    ),
+}
 CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
 
 # By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
@@ -18,12 +30,21 @@ FILES = {
     "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
     "summary": ["summary.md", CLOSING],
     "phase_diagram": ["phase_diagram.pdf"],
-    "figures": [f"figures/{name}.pdf" for name in FIGURES],
-    "trajectories": ["figures/trajectories.pdf"],
-    "paper_figures": [f"figures/{name}.pdf" for name in PAPER_FIGURES],
-    "extensive_figures": [f"figures/{name}.pdf" for name in EXTENSIVE_FIGURES],
+    **{rule: [f".work/{rule}.txt"] for rule in FIGURES},
 }
-OPTIONAL = ("trajectories", "paper_figures", "extensive_figures")  # as the config says by that name
+OPTIONAL = ("paper_figures", "extensive_figures")  # as the config says by that name
+
+
+def figure_path(folder: Path, name: str) -> Path:
+    return folder / "figures" / f"{name}.pdf"
+
+
+def drawn(folder: Path, rule: str) -> list[Path]:
+    """The figures on the list of a rule that has run."""
+    if rule not in FIGURES:
+        return []
+    names = (folder / FILES[rule][0]).read_text(encoding="utf-8").split("\n")
+    return [figure_path(folder, name) for name in FIGURES[rule] if name in names]
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:
@@ -38,7 +59,8 @@ def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False)
     """The rules whose files are not those of the finished study, and all rules after them."""
 
     def fresh(rule: str, stamp: str) -> bool:
-        return all(stamps.carries(folder / name, stamp) for name in FILES[rule])
+        sure = all(stamps.carries(folder / name, stamp) for name in FILES[rule])
+        return sure and all(stamps.carries(path, stamp) for path in drawn(folder, rule))
 
     tables = tables_stamp(study, errors=errors)
     fitted = fit_stamp(tables, settings)

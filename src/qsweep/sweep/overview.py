@@ -1,15 +1,24 @@
-"""The texts of `qsweep plan` and `qsweep status`."""
+"""The texts of `qsweep plan`, `status` and `merge`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from qsweep.engines.settings import OUTCOMES
 from qsweep.machine import available_cores
+from qsweep.store.merging import Merged
 from qsweep.store.shelves import Store
 from qsweep.sweep import cost, jobs
 from qsweep.sweep.config import Config
 from qsweep.sweep.launch import checked_study
+from qsweep.sweep.pairs import Block
+from qsweep.sweep.strays import strays
+from qsweep.sweep.study import entry_of
 from qsweep.sweep.survey import survey
+
+_MOST_ENTRIES = 30
 
 
 def duration(seconds: float) -> str:
@@ -52,7 +61,8 @@ def plan(config: Config) -> str:
 
 
 def status(config: Config) -> str:
-    found = survey(checked_study(config), Store(Path(config.output)), details=True)
+    study, store = checked_study(config), Store(Path(config.output))
+    found = survey(study, store, details=True)
     left = sum(cost.total_seconds(subject, grid) for subject, grid in found.pending)
     if found.estimated_seconds > 1:  # correct the model by how it has done so far
         left *= found.spent_seconds / found.estimated_seconds
@@ -70,4 +80,42 @@ def status(config: Config) -> str:
             ("CPU time spent", duration(found.spent_seconds)),
             ("CPU time left", f"about {duration(left)}" if found.pending else "none"),
         ]
+    ) + _unasked(list(strays(study, store, config.shared_settings())))
+
+
+def _flow(entry: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(entry), default_flow_style=True, sort_keys=False, width=1e9).strip()
+
+
+def _unasked(entries: Sequence[tuple[int, Mapping[str, Any]]]) -> str:
+    if not entries:
+        return ""
+    total, more = sum(count for count, _ in entries), len(entries) - _MOST_ENTRIES
+    lines = [
+        f"\n\nThe store also has {total:,} results that the config does not ask for. "
+        "To show them, add under `sweeps`:",
+        *(f"  - {_flow(entry)}  # {count:,}" for count, entry in entries[:_MOST_ENTRIES]),
+        *[f"  # and {more:,} more entries, which appear once these are added"] * (more > 0),
+    ]
+    return "\n".join(lines)
+
+
+def merged(folder: Path, result: Merged, damaged: Mapping[Path, str]) -> str:
+    names = {"certificates": "certified seeds", "checkpoints": "runs saved midway"}
+    added, known = (
+        ", ".join(f"{count:,} {names.get(kind, kind)}" for kind, count in counts.items() if count)
+        for counts in (result.added, result.known)
     )
+    lines = [f"{folder}: added {added or 'nothing'}" + f"; {known} were here already" * bool(known)]
+    lines += [f"  Left out: {path} {why}" for path, why in damaged.items()]
+    if result.conflicts:
+        lines.append(f"  {len(result.conflicts):,} results disagree, and ours are kept:")
+    for subject, ours, theirs in result.conflicts[:_MOST_ENTRIES]:
+        block = Block([ours["n"]] if subject.training else [], [ours["seed"]], certify=True)
+        entry = entry_of(subject, block) | {"seeds": [ours["seed"]]}
+        here, there = (
+            ", ".join(f"{name} {row[name]}" for name in row if row[name] != other[name])
+            for row, other in [(ours, theirs), (theirs, ours)]
+        )
+        lines.append(f"  - {_flow(entry)}: {here} here; {there} there")
+    return "\n".join(lines)

@@ -1,18 +1,16 @@
 """The stages after aggregation: the fit, the figures and the summary."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from qsweep.analysis.settings import Fit
 from qsweep.store import files, schemas, stamps
-from qsweep.store.results import Results, to_records
+from qsweep.store.results import Results
+from qsweep.store.writing import to_records, write_table
 from qsweep.sweep import outputs
 from qsweep.sweep.pairs import Grid
-from qsweep.sweep.study import Study
 
 # Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
 
@@ -27,7 +25,7 @@ def fit(folder: Path, settings: Fit) -> None:
     runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
     rows_of = runs.groupby("group").indices
     thresholds, cells = [], []
-    for group in Study.from_dict(about).groups:
+    for group in results.study.groups:
         ensemble = group.ensemble
         own = certificates[
             (certificates["d"] == ensemble.d)
@@ -48,21 +46,18 @@ def fit(folder: Path, settings: Fit) -> None:
     about = {**about, "fit": settings.model_dump()}
     stamp = outputs.fit_stamp(results.stamp("runs"), settings)
 
-    def table(rows: list[dict[str, Any]], schema: Any) -> Any:
-        return pa.Table.from_pylist(rows, schemas.described(schema, about))
+    def write(name: str, rows: list[dict[str, Any]], schema: Any) -> Any:
+        table = pa.Table.from_pylist(rows, schemas.described(schema, about))
+        write_table(folder / f"{name}.parquet", table, stamp, with_csv=name == "thresholds")
+        return table.to_pandas()
 
-    results.write("cells", table(cells, schemas.CELLS), stamp)
-    results.write("thresholds", table(thresholds, schemas.THRESHOLDS), stamp, with_csv=True)
-    found = families(results.thresholds, results.cells, certificates, settings.confidence)
+    tables = (
+        write("thresholds", thresholds, schemas.THRESHOLDS),
+        write("cells", cells, schemas.CELLS),
+    )
+    found = families(*tables, certificates, settings.confidence)
     limits = [record for family in found for record in family.records(settings.confidence)]
-    results.write("limits", table(limits, schemas.LIMITS), stamp)
-
-
-def _draw(results: Results, name: str, pages: Iterable[Any]) -> None:
-    from qsweep.figures import style
-
-    path = results.folder / f"{name}.pdf"
-    style.save(path, pages, results.partial, stamps.label(results.stamp("thresholds"), path))
+    write("limits", limits, schemas.LIMITS)
 
 
 def _write(results: Results, name: str, text: str) -> None:
@@ -70,78 +65,50 @@ def _write(results: Results, name: str, text: str) -> None:
     files.write(path, text + stamps.last_line(results.stamp("thresholds"), path))
 
 
-def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
-    """The groups that can recover, or all if none can."""
-    able = groups["threshold"] > 0
-    return groups[able] if able.any() else groups
+def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
+    from qsweep.figures import catalogue, style
+
+    sheet = catalogue.sheet(name, results)
+    if sheet.drawings or even_empty:
+        label = stamps.label(results.stamp("thresholds"), path)
+        style.save(path, sheet.pages(), results.partial, keywords=label)
+    elif stamps.is_ours(path):
+        path.unlink()  # it shows another study
+    return bool(sheet.drawings)
 
 
-def phase_diagram(folder: Path) -> None:
-    from qsweep.figures import phase
-
-    results = Results(folder)
-    pages = phase.phase_diagram(_stopping(results.thresholds), results.cells)
-    _draw(results, "phase_diagram", pages)
-
-
-def figures(folder: Path) -> None:
-    from qsweep.analysis.families import families
-    from qsweep.figures import against_alpha, limit, panels
-
-    results = Results(folder)
-    cells = results.cells
-    trained = results.thresholds[results.thresholds["group"].isin(cells["group"])]
-    stopping = panels.deal(_stopping(trained))
-    confidence = results.fit_settings["confidence"]
-    found = families(results.thresholds, cells, results.computed("certificates"), confidence)
-    for name, pages in {
-        "limit": limit.limit(found, confidence),
-        "extrapolation": against_alpha.extrapolation(stopping, cells),
-        "recovery": against_alpha.recovery(stopping, cells),
-        "final_loss": against_alpha.final_loss(panels.deal(trained), cells),
-    }.items():
-        _draw(results, f"figures/{name}", pages)
+def _figures(folder: Path, rule: str) -> None:
+    results, names = Results(folder), outputs.FIGURES[rule]
+    drawn = [
+        n for n in names if _draw(results, n, outputs.figure_path(folder, n), even_empty=False)
+    ]
+    _write(results, outputs.FILES[rule][0], "\n".join(drawn))
 
 
-def trajectories(folder: Path) -> None:
-    from qsweep.figures import against_time
-
-    results = Results(folder)
-    _draw(results, "figures/trajectories", against_time.trajectories(results))
-
-
-def paper_figures(folder: Path) -> None:
-    from qsweep.figures import paper
-
-    results = Results(folder)
-    for name, pages in paper.paper_figures(results).items():
-        _draw(results, f"figures/{name}", pages)
-
-
-def extensive_figures(folder: Path) -> None:
-    from qsweep.figures import extensive
-
-    results = Results(folder)
-    for name, pages in extensive.extensive_figures(results).items():
-        _draw(results, f"figures/{name}", pages)
+def report(folder: Path, name: str) -> None:
+    """Run the rule of this name, or draw one figure that was asked for by name."""
+    if name == "summary":
+        summary(folder)
+    elif name in outputs.FIGURES:
+        _figures(folder, name)
+    else:
+        main = name == "phase_diagram"
+        path = folder / f"{name}.pdf" if main else outputs.figure_path(folder, name)
+        _draw(Results(folder), name, path, even_empty=True)
 
 
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
-    from qsweep.analysis import axes, claims
-    from qsweep.analysis.summary import (
-        error_report,
-        limit_table,
-        rate_advice,
-        summarise,
-        threshold_table,
-    )
+    from qsweep.analysis import claims
+    from qsweep.analysis.summary import error_report, findings, limit_table, rate_advice, summarise
 
     results = Results(folder)
     thresholds, limits = results.thresholds, results.read("limits")
     runs = results.computed("runs", claims.RUN_COLUMNS)
     errors = error_report(results.errors())
+    found = findings(thresholds, results.cells, in_d2=results.study.in_d2())
     text = summarise(
+        found=found,
         thresholds=thresholds,
         limits=limits,
         cells=results.cells,
@@ -152,7 +119,7 @@ def summary(folder: Path) -> str:
         partial=results.partial,
     )
     _write(results, "summary.md", text)
-    parts = [threshold_table(thresholds, axes.coordinates(thresholds)), *rate_advice(runs)]
+    parts = [*found.values(), *rate_advice(runs)]
     parts += [limit_table(limits)] * int(limits["alpha_limit"].notna().any())
     closing = "\n\n".join(parts + errors)
     _write(results, outputs.CLOSING, closing)

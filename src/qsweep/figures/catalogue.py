@@ -1,0 +1,54 @@
+"""Every figure of a study, by the name of its file."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from qsweep.figures import against_alpha, against_time, limit, panels, phase, spectra, units
+from qsweep.figures.panels import Panel
+from qsweep.figures.sheets import Sheet
+from qsweep.plugins import load
+from qsweep.store.results import Results
+from qsweep.sweep import outputs
+
+
+def _trained(results: Results) -> pd.DataFrame:
+    return results.thresholds[results.thresholds["group"].isin(results.cells["group"])]
+
+
+def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
+    """The groups that stop when they recover, or all if none do."""
+    able = groups["threshold"] > 0
+    return groups[able] if able.any() else groups
+
+
+def _recovering(results: Results) -> list[Panel]:
+    dealt = panels.deal(_stopping(_trained(results)))
+    return [panel for panel in dealt if panel.recovers(results.cells).any()]
+
+
+_USUAL: dict[str, Callable[[Results], Sheet]] = {
+    "phase_diagram": lambda r: phase.phase_diagram(_stopping(r.thresholds), r.cells),
+    "extrapolation": lambda r: against_alpha.extrapolation(_recovering(r), r.cells),
+    "recovery": lambda r: against_alpha.recovery(_recovering(r), r.cells),
+    "final_loss": lambda r: against_alpha.final_loss(panels.deal(_trained(r)), r.cells),
+    "losses": against_time.losses,
+    "trajectories": against_time.trajectories,
+    "final_spectrum": spectra.final_spectrum,
+}
+
+
+def _in_own_units(results: Results) -> Results:
+    if results.study.in_d2(set(results.cells["group"])):
+        return results.view(*units.to_d2(results.thresholds, results.cells))
+    return results
+
+
+def sheet(name: str, results: Results) -> Sheet:
+    """It has no drawings if there is nothing to show."""
+    if name in _USUAL:
+        return _USUAL[name](_in_own_units(results))
+    if name == "limit":
+        return limit.limit(results)
+    module = "paper" if name in outputs.PAPER_FIGURES else "extensive"
+    return load(f"qsweep.figures.{module}:sheet")(name, results)

@@ -1,0 +1,47 @@
+"""The final error over the sample size and one setting: the result where nothing recovers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from qsweep.figures import marks, units
+from qsweep.figures.panels import Panel
+from qsweep.model.losses import Array
+
+
+def _edges(centres: Array, logarithmic: bool) -> Array:
+    places = np.log(centres) if logarithmic else centres
+    gaps = np.diff(places) if len(places) > 1 else [0.1 * (1 if logarithmic else places[0])]
+    edges = np.append(
+        places - np.append(gaps[0], gaps)[: len(places)] / 2, places[-1] + gaps[-1] / 2
+    )
+    return np.exp(edges) if logarithmic else edges
+
+
+def draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+    """A tile for each cell."""
+    cells = cells[cells["group"].isin(panel.groups["group"])]
+    column = units.error(panel.groups, cells)
+    sizes = cells[column][cells[column] > 0]
+    norm = LogNorm(sizes.min() / 1.1, sizes.max() * 1.1)
+    logarithmic, handles = cells["alpha"].max() > 7 * cells["alpha"].min(), []
+    for x, (_, own, _) in enumerate(panel.series(cells)):
+        if len(own):
+            edges, values = _edges(own["alpha"].to_numpy(), logarithmic), own[[column]].to_numpy()
+            tiles = axes.pcolormesh([x - 0.47, x + 0.47], edges, values, norm=norm, cmap="mako_r")
+            tiles.set(edgecolor="face", linewidth=0.1)
+        handles += marks.some(axes, x, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
+        handles += marks.some(axes, x, own["alpha"], own[column] == 0, marks.ZERO)
+    panel.name_columns(axes, np.arange(len(panel.groups)))
+    axes.set(xlim=(-0.5, len(panel.groups) - 0.5), ylabel=units.samples(panel.groups))
+    bar = axes.figure.colorbar(tiles, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
+    bar.set_label(f"mean {units.MSE}" if column == "mse_mean" else f"median {units.LOSS}")
+    bar.solids.set(rasterized=False, edgecolor="face")
+    if logarithmic:
+        axes.set_yscale("log")
+        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+        axes.yaxis.set_major_formatter("{x:g}")
+    return handles

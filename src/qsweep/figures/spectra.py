@@ -1,0 +1,37 @@
+"""The final student's eigenvalues, beside the teacher's."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from qsweep.figures import chosen, style
+from qsweep.figures.chosen import Chosen
+from qsweep.figures.sheets import Sheet
+from qsweep.store.results import Results
+
+
+def _draw(axes: Any, panel: Chosen) -> list[Any]:
+    teacher = panel.teacher
+    ranks, marker = np.arange(1, len(teacher) + 1), "o" * (len(teacher) <= 40)
+    for n, colour in panel.series():
+        spectra = np.stack(list(panel.ends.loc[panel.ends["n"] == n, "eigenvalues"]))
+        low, median, high = np.quantile(spectra, [0.25, 0.5, 0.75], axis=0)
+        axes.plot(ranks, median, color=colour, lw=1, marker=marker, ms=2.5)
+        axes.fill_between(ranks, low, high, color=colour, alpha=0.18, lw=0)
+    look = {"marker": "o", "mfc": "none", "mew": 0.7, "ls": "none"} if marker else {"ls": "--"}
+    handles = axes.plot(ranks, teacher, color=style.INK, ms=5.5, label="the teacher's", **look)
+    if teacher[-1] == 0:  # what is left in the teacher's kernel is small, and is the error
+        linear = 10 ** np.floor(np.log10(teacher[0] / 100))
+        axes.set_yscale("symlog", linthresh=linear)
+        axes.set_ylim(-0.2 * linear, 1.5 * axes.dataLim.ymax)
+    axes.set(xlabel="rank", ylabel="eigenvalue of the final $A$")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    panel.legend(axes)
+    median = style.key("the student's: median over seeds", lw=1, marker=marker, ms=2.5)
+    return [median, style.key(**chosen.SPREAD), *handles]
+
+
+def final_spectrum(results: Results) -> Sheet:
+    groups, remark = chosen.groups(results)
+    return Sheet.of(groups, _draw, width=4.4, remark=remark)

@@ -1,0 +1,112 @@
+"""Adding another store's work to this one. Files only ever arrive whole, so it may stop anywhere."""
+
+import io
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from qsweep.engines.recording import Recording
+from qsweep.store import schemas
+from qsweep.store.identity import Subject
+from qsweep.store.shelves import Shelf, Store
+
+# Another CPU rounds differently, and so leaps differently. Beyond this share, two runs disagree.
+SAME_WITHIN = 0.02
+_COMPARED = {
+    "runs": ["outcome", "time", "population_loss"],
+    "certificates": ["n_not_unique", "n_unique"],
+}
+Rows = dict[tuple[int, int], dict[str, Any]]
+
+
+@dataclass
+class Merged:
+    added: Counter[str] = field(default_factory=Counter)  # by kind
+    known: Counter[str] = field(default_factory=Counter)
+    conflicts: list[tuple[Subject, dict[str, Any], dict[str, Any]]] = field(default_factory=list)
+
+
+def _agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    if "outcome" not in ours:
+        low = max(row["n_not_unique"] or 0 for row in (ours, theirs))
+        return all(low < (row["n_unique"] or math.inf) for row in (ours, theirs))
+    if ours["outcome"] != theirs["outcome"]:
+        return False
+    if ours["outcome"] in ("oscillating", "diverged"):  # where these end is a matter of rounding
+        return True
+    name = "population_loss" if ours["time"] is None else "time"
+    return math.isclose(ours[name], theirs[name], rel_tol=SAME_WITHIN, abs_tol=1e-20)
+
+
+def _rows(table: Any) -> Rows:
+    return {(row["seed"], row["n"]): row for row in table.to_pylist() if row["error"] is None}
+
+
+def _held(shelf: Shelf) -> Rows:
+    columns = ["seed", "n", *_COMPARED[shelf.subject.kind]]
+    return {
+        key: row for table in shelf.scan(0, 2**63, columns) for key, row in _rows(table).items()
+    }
+
+
+def _only(data: bytes, wanted: set[tuple[int, int]]) -> bytes:
+    """A shard of some of another's rows, with its versions."""
+    table, buffer = pq.read_table(pa.BufferReader(data)), io.BytesIO()
+    keys = zip(table["seed"].to_pylist(), table["n"].to_pylist(), strict=True)
+    chosen = [key in wanted for key in keys]
+    if all(chosen):
+        return data
+    pq.write_table(table.filter(chosen), buffer)
+    return buffer.getvalue()
+
+
+def _merge_shelf(source: Store, target: Store, subject: Subject, merged: Merged) -> None:
+    shelf, columns = source.shelf(subject), ["seed", "n", "error", *_COMPARED[subject.kind]]
+    ours, seen = _held(target.shelf(subject)), set()
+    recorded: dict[Recording, set[tuple[int, int]]] = {}
+    for shard in shelf.shards():
+        data = source.read_shard(shard)
+        table = None if data is None else shelf.decode(shard, data, columns)
+        if data is None or table is None:
+            continue
+        recording = Recording.from_dict(schemas.description(pq.read_schema(pa.BufferReader(data))))
+        if recording.record and recording not in recorded:
+            recorded[recording] = set(_held(target.shelf(subject, recording)))
+        present, new = recorded.get(recording, ours), {}
+        for key, row in _rows(table).items():
+            if key in ours and not _agree(ours[key], row):
+                merged.conflicts += [(subject, ours[key], row)] * (key not in seen)
+            elif key not in present:
+                new[key] = row
+            elif key not in seen:
+                merged.known[subject.kind] += 1
+            seen.add(key)
+        if new:
+            target.shelf(subject).put(_only(data, set(new)), [seed for seed, _ in new])
+            merged.added[subject.kind] += len(new.keys() - ours.keys())
+            merged.added["recordings"] += len(new.keys() & ours.keys())
+            ours = new | ours
+            recorded.get(recording, set()).update(new)
+
+
+def merge(source: Store, target: Store) -> Merged:
+    """Where the two disagree, the target's result stays. Damage is left in `source.damaged`."""
+    merged = Merged()
+    for subject in source.subjects():
+        _merge_shelf(source, target, subject, merged)
+    subjects = {subject.key: subject for subject in target.subjects()}
+    for folder in sorted(source.root.glob("checkpoints/*/")):
+        finished = _held(target.shelf(subjects[folder.name])) if folder.name in subjects else {}
+        done = {f"{seed}-{n}" for seed, n in finished}
+        for path in sorted(folder.glob("*.state")):
+            into = target.root / path.relative_to(source.root)
+            wanted = not into.exists() and path.stem not in done
+            if wanted and (data := source.read_checkpoint(path)) is not None:
+                target.write(into, data)
+                merged.added["checkpoints"] += 1
+    return merged

@@ -1,0 +1,49 @@
+"""Stored work that a config does not ask for, as the sweep entries that would show it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from qsweep.store.arrays import to_integers
+from qsweep.store.identity import Subject
+from qsweep.store.shelves import Store
+from qsweep.sweep.pairs import Block, Grid
+from qsweep.sweep.study import Study, entry_of
+
+
+def _stored(store: Store, subject: Subject) -> Grid:
+    tables = list(store.shelf(subject).scan(0, 2**63, ["seed", "n"]))
+    seeds, sizes = ([to_integers(table[name]) for table in tables] for name in ("seed", "n"))
+    return Grid.of_pairs(*(np.concatenate([np.zeros(0, int), *parts]) for parts in (seeds, sizes)))
+
+
+def _unwanted(stored: Grid, wanted: Grid | None) -> dict[tuple[int, ...], list[int]]:
+    """The sample sizes that have each set of seeds."""
+    seeds, sizes = (np.array(values, np.int64) for values in stored.pairs())
+    blocks = defaultdict(list)
+    extra = wanted.locate(seeds, sizes) < 0 if wanted else np.ones(len(seeds), bool)
+    for n in np.unique(sizes[extra]).tolist():
+        blocks[tuple(seeds[extra & (sizes == n)].tolist())].append(n)
+    return blocks
+
+
+def strays(
+    study: Study, store: Store, shared: Iterable[str]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each entry, with how many results it adds. It states the settings that are `shared` too."""
+    wanted = {subject.key: grid for subject, grid in study.work}
+    stored = {subject.key: (subject, _stored(store, subject)) for subject in store.subjects()}
+    shown: dict[str, set[int]] = defaultdict(set)
+    for key, (subject, grid) in stored.items():  # runs come first
+        certifier = subject.certifier().key
+        certified = set(stored[certifier][1].seeds.tolist()) if certifier in stored else set()
+        for seeds, sizes in _unwanted(grid, wanted.get(key)).items():
+            if subject.training is None:
+                seeds, sizes = tuple(seed for seed in seeds if seed not in shown[key]), []
+            certify = certified.issuperset(seeds) and not subject.ensemble.why_no_certificate()
+            shown[certifier].update(seeds if certify else ())
+            if seeds:
+                block = Block(sizes, seeds, certify=certify)
+                yield len(seeds) * max(len(sizes), 1), entry_of(subject, block, always=shared)
