@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import loky
@@ -16,16 +18,29 @@ def available_cores() -> int:
     return int(loky.cpu_count())
 
 
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Those of this process's groups and of every group above them, in either version."""
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for level in (Path(group), *Path(group).parents):
+                with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+                    yield int(Path(f"{root}/sys/fs/cgroup/{controllers}{level}", name).read_text())
+
+
 @functools.cache
-def total_memory() -> int:
-    return psutil.virtual_memory().total
+def total_memory(root: Path = Path("/")) -> int:
+    """Within this process's cgroup."""
+    limits = _cgroup_limits(root) if (root / "proc/self/cgroup").exists() else []
+    return min([psutil.virtual_memory().total, *limits])
 
 
 def require_memory(size: float, what: str) -> None:
     if size > total_memory():
         raise QsweepError(
-            f"{what} needs {size / 1e9:,.0f} GB of memory; "
-            f"this machine has {total_memory() / 1e9:,.0f} GB"
+            f"{what} needs {size / 1e9:,.1f} GB of memory; "
+            f"this machine has {total_memory() / 1e9:,.1f} GB"
         )
 
 

@@ -1,83 +1,55 @@
-rule phase_diagram:
+DRAWING = {
+    "phase_diagram": ("Figures", "the phase diagram"),
+    "figures": ("Figures", "the figures against the sample size"),
+    "run_figures": ("Figures", "the losses and spectra"),
+    "paper_figures": ("The paper", "the paper's figures"),
+    "extensive_figures": ("Extensive width", "the figures of extensive width"),
+}
+
+for name, (category, what) in DRAWING.items():
+
+    rule:
+        name:
+            name
+        input:
+            inputs_of(name, "aggregate", "fit"),
+        output:
+            outputs_of(name, category),
+        log:
+            LOGS / f"{name}.log",
+        resources:
+            mem_mb=PLACE.megabytes,
+            runtime=PLACE.minutes,
+        params:
+            stage=STAGE,
+            folder=lambda wildcards: OUTPUT,
+        message:
+            f"Drawing {what}"
+        shell:
+            "{params.stage} --log {log:q} report -- {params.folder:q} {rule}"
+
+
+# For a figure that is asked for by name, and is not known to be up to date. It comes after the rule
+# that draws its kind, and gets a page that says so if there is nothing to show.
+rule figure:
     input:
-        inputs_of("phase_diagram", "fit"),
+        lambda wildcards: LAUNCH.files(RULE_OF[wildcards.figure])[:1],
     output:
-        outputs_of("phase_diagram", "Figures"),
+        OUTPUT / "figures" / "{figure}.pdf",
     log:
-        LOGS / "phase_diagram.log",
-    localrule: True
+        LOGS / "figure-{figure}.log",
+    wildcard_constraints:
+        figure="|".join(RULE_OF),
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
     message:
-        "Drawing the phase diagram"
+        "Drawing {wildcards.figure}"
     shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} phase_diagram"
+        "{params.stage} --log {log:q} report -- {params.folder:q} {wildcards.figure}"
 
 
-rule figures:
-    input:
-        inputs_of("figures", "fit"),
-    output:
-        outputs_of("figures", "Figures"),
-    log:
-        LOGS / "figures.log",
-    localrule: True
-    params:
-        stage=STAGE,
-        folder=lambda wildcards: OUTPUT,
-    message:
-        "Drawing the other figures"
-    shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} figures"
-
-
-rule trajectories:
-    input:
-        inputs_of("trajectories", "aggregate", "fit"),
-    output:
-        outputs_of("trajectories", "Figures"),
-    log:
-        LOGS / "trajectories.log",
-    localrule: True
-    params:
-        stage=STAGE,
-        folder=lambda wildcards: OUTPUT,
-    message:
-        "Drawing what was recorded"
-    shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} trajectories"
-
-
-rule paper_figures:
-    input:
-        inputs_of("paper_figures", "aggregate", "fit"),
-    output:
-        outputs_of("paper_figures", "The paper"),
-    log:
-        LOGS / "paper_figures.log",
-    localrule: True
-    params:
-        stage=STAGE,
-        folder=lambda wildcards: OUTPUT,
-    message:
-        "Drawing the paper's figures"
-    shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} paper_figures"
-
-
-rule extensive_figures:
-    input:
-        inputs_of("extensive_figures", "aggregate", "fit"),
-    output:
-        outputs_of("extensive_figures", "Extensive width"),
-    log:
-        LOGS / "extensive_figures.log",
-    localrule: True
-    params:
-        stage=STAGE,
-        folder=lambda wildcards: OUTPUT,
-    message:
-        "Drawing the figures of extensive width"
-    shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} extensive_figures"
+ruleorder: figures > run_figures > paper_figures > extensive_figures > figure

@@ -5,7 +5,9 @@ rule aggregate:
         outputs_of("aggregate"),
     log:
         LOGS / "aggregate.log",
-    localrule: True
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
@@ -23,7 +25,9 @@ rule fit:
         outputs_of("fit", "Tables"),
     log:
         LOGS / "fit.log",
-    localrule: True
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
@@ -41,7 +45,9 @@ rule summary:
         outputs_of("summary", "Tables"),
     log:
         LOGS / "summary.log",
-    localrule: True
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,

@@ -6,11 +6,13 @@ rule compile:
         touch(WORK / "{launch}" / "{kernels}.compiled"),
     log:
         LOGS / "{launch}" / "compile-{kernels}.log",
-    localrule: True
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
     message:
-        "Loading the kernels of {wildcards.kernels}; compiling them takes about a minute, the first time only"
+        "Loading the kernels of {wildcards.kernels}; compiling them takes half a minute, the first time only"
     shell:
         "{params.stage} --log {log:q} compile {wildcards.kernels:q}"
 
@@ -21,17 +23,18 @@ rule train:
     output:
         touch(WORK / "{launch}" / "{job,[0-9]+}.done"),
     log:
-        LOGS / "{launch}" / "job-{job}.log",
+        WORK / "{launch}" / "{job}.log",  # of one attempt: Snakemake deletes it before the next
     threads: lambda wildcards: LAUNCH.job(wildcards).threads
     resources:
-        mem_mb=lambda wildcards, attempt: LAUNCH.job(wildcards).megabytes(attempt),
-        runtime=lambda wildcards, attempt: LAUNCH.job(wildcards).minutes(attempt),
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
+        kept=lambda wildcards: LOGS / wildcards.launch / f"job-{wildcards.job}.log",
         plan=lambda wildcards: WORK / wildcards.launch / "plan.zip",
     message:
         "Starting job {wildcards.job}"
     shell:
-        "exec {params.stage} --log {log:q} train -- {params.folder:q} {params.plan:q} "
-        "{wildcards.job} {threads}"
+        "{params.stage} --log {log:q} --log {params.kept:q} train -- {params.folder:q} "
+        "{params.plan:q} {wildcards.job} {threads}"

@@ -1,30 +1,55 @@
 """The commands that the workflow's rules run. They are not part of the public interface."""
 
 import atexit
+import contextlib
 import gc
 import json
 import logging
+import socket
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
+from qsweep.cluster.endings import FAILED, FINISHED
+from qsweep.errors import QsweepError
+
+log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)
 
 
-@click.group(hidden=True)
-@click.option("--log", type=_PATH, required=True)
-def stage(log: Path) -> None:
-    """Run one stage. Progress goes to the log, and problems to the terminal too."""
+class _Logged(click.Group):
+    """The log's last words tell how a stage ended, to users and to `cluster.endings`."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+        except Exception as error:
+            expected = isinstance(error, QsweepError)
+            reason = error if expected else f"{type(error).__name__}: {error}"
+            log.info("%s%s", FAILED, reason, exc_info=not expected)
+            raise
+        log.info(FINISHED)
+
+
+@click.group(cls=_Logged, hidden=True)
+@click.option("--log", "logs", type=_PATH, required=True, multiple=True)
+def stage(logs: tuple[Path, ...]) -> None:
+    """Run one stage. Progress goes to the logs, and problems to the terminal too."""
     gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
     atexit.register(gc.freeze)  # and much of the time to exit
     logging.raiseExceptions = False  # on a full disk, the store's own error says enough
-    handler = logging.FileHandler(log, encoding="utf-8", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     for terminal in logging.getLogger().handlers:
         terminal.setLevel(logging.WARNING)
-    logging.getLogger("qsweep").addHandler(handler)
-    logging.getLogger("qsweep").setLevel(logging.INFO)
+    for path in logs:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            handler = logging.FileHandler(path, encoding="utf-8")
+            handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+            log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.info("running on %s", socket.gethostname())
 
 
 @stage.command("compile")
@@ -50,7 +75,7 @@ def train(output: Path, plan: Path, number: int, threads: int) -> None:
     worker.run(threads)
     counts = ", ".join(f"{count:,} {name}" for name, count in worker.counts.most_common())
     line = f"Job {number} of {count} finished in {time.monotonic() - began:.0f} s: {counts}"
-    logging.getLogger("qsweep").info(line)
+    log.info(line)
     click.echo(line)
 
 

@@ -1,14 +1,16 @@
 """Writing files so that a reader sees all of one or none of it.
 
 Only what shared file systems guarantee is used: a new file under a name of its own, fsync,
-and a rename within one folder. There are no locks and no appends.
+and a rename within one folder. Nothing stored depends on a lock or an append.
 """
 
 import contextlib
+import fcntl
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from qsweep.errors import QsweepError
 
@@ -45,6 +47,20 @@ def _sync(path: Path) -> None:
 def write(path: Path, data: bytes | str) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def hold(path: Path) -> IO[bytes] | None:
+    """Lock a file until it is closed or this process ends. None if another holds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return None
+    except OSError:
+        pass  # some shared file systems have no locks
+    return file
 
 
 def check_writable(folder: Path) -> None:

@@ -59,12 +59,15 @@ class Jobs(Section):
         description="Target length of a job. `auto`: 1/300 of the work, from 20 s to 1 h",
     )
     max_minutes: Whole = Field(
-        default=1440, ge=1, le=10**6, description="The longest time limit to ask Slurm for"
+        default=1440,
+        ge=1,
+        le=10**6,
+        description="The longest time limit to ask for, if the partition allows it",
     )
     max_memory_gb: Automatic = Field(
         default="auto",
-        description="Runs that need more are refused. `auto`: this machine's memory, "
-        "or 1,000 where Slurm is installed",
+        description="The most memory for a job or, on one machine, for all jobs together. "
+        "`auto`: what the machine or the partition has",
     )
     threads: Whole = Field(
         default=1, ge=1, le=1024, description="Cores for a job with big runs (n·d² ≥ 4·10⁶)"

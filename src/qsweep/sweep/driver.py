@@ -18,6 +18,7 @@ import psutil
 from pydantic import Field
 from tqdm import tqdm
 
+from qsweep.cluster.placement import SITE_VARIABLES
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, Whole
 from qsweep.machine import available_cores
@@ -146,8 +147,8 @@ def run(
             "--local-cores" if profile else "--cores",
             str(options.cores or available_cores()),
         ]
-    site = {"QSWEEP_SLURM_ACCOUNT": options.account, "QSWEEP_SLURM_PARTITION": options.partition}
-    env = os.environ | {name: value for name, value in site.items() if value}
+    site = zip(SITE_VARIABLES.values(), (options.account, options.partition), strict=True)
+    env = os.environ | {name: value for name, value in site if value}
     written = output / ".work" / f"config-{uuid.uuid4().hex}.json"
     source = written if text else Path(str(config)).expanduser().absolute()
     command += ["--configfile", str(source), "--config", f"output={output}"]

@@ -23,8 +23,6 @@ from qsweep.sweep.study import Study
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
 SHORTEST_SECONDS = 2.0
-# Allowed for starting up, and for compiling on a node with a CPU of its own.
-START_SECONDS = 240.0
 _WINDOW = 2**17  # results that are packed at once
 
 
@@ -34,23 +32,12 @@ class Job:
     seconds: float = 0.0
     memory_bytes: float = 0.0
     threads: int = 1
-    max_minutes: int = 1
     checkpoint_seconds: float = 30.0
     recording: Recording = NOTHING
 
     @classmethod
     def under(cls, config: Config) -> "Job":
-        shared = config.jobs.model_dump(include={"max_minutes", "checkpoint_seconds"})
-        return cls(**shared, recording=config.recording)
-
-    def minutes(self, attempt: int) -> int:
-        """The time limit to ask for: three times the estimate, doubled at each retry."""
-        wanted = (3 * self.seconds + START_SECONDS) / 60 * 2 ** (attempt - 1)
-        return math.ceil(min(wanted, self.max_minutes))
-
-    def megabytes(self, attempt: int) -> int:
-        """The memory to ask for, with room to compile, and half as much more at each retry."""
-        return math.ceil((1200 + 1.3 * self.memory_bytes / 1e6) * (1 + (attempt - 1) / 2))
+        return cls(checkpoint_seconds=config.jobs.checkpoint_seconds, recording=config.recording)
 
 
 def check_memory(subject: Subject, n: int, recording: Recording, limit_gb: float) -> None:

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from qsweep.cluster.placement import Placement
 from qsweep.engines.registry import ENGINES
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
@@ -75,6 +76,7 @@ class Launch:
         self._config, self._main_process = config, main_process
         if main_process:
             self._prepare(cores)
+        self.placement = Placement(config.jobs, self._study if main_process else None, self.job)
 
     def _prepare(self, cores: int) -> None:
         self._study, self._store = checked_study(self._config), Store(self.output)
@@ -90,7 +92,10 @@ class Launch:
         return outputs.stale_rules(self.output, self._study, self._config.fit, errors=errors)
 
     def files(self, *rules: str) -> list[Path]:
-        return [self.output / name for rule in rules for name in outputs.FILES[rule]]
+        """Which figures a rule draws is known only while it is up to date."""
+        paths = [self.output / name for rule in rules for name in outputs.FILES[rule]]
+        fresh = [rule for rule in rules if self._main_process and rule not in self.stale]
+        return paths + [path for rule in fresh for path in outputs.drawn(self.output, rule)]
 
     def job(self, wildcards: Any) -> jobs.Job:
         if self._main_process:
@@ -102,7 +107,9 @@ class Launch:
 
         Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
         """
-        workflow.dag.forcerules.update(workflow.get_rule(name) for name in self.stale)
+        self.placement.arrange(workflow)
+        forced = [*self.stale, "figure"] if self._main_process else []
+        workflow.dag.forcerules.update(map(workflow.get_rule, forced))
         workflow.dag.ignore_incomplete = True  # outputs are written whole or not at all
         workflow.dag_settings.rerun_triggers = frozenset()
         if workflow.execution_settings is None:  # a graph shows training even if none is left
@@ -118,9 +125,13 @@ class Launch:
         with files.replacing(self.folder / "plan.zip") as temporary:
             jobs.write_plan(temporary, self.jobs)
 
-    def start(self) -> None:
-        """This is no dry run, and Snakemake holds its lock: put the output in order."""
+    def start(self, workflow: Any) -> None:
+        """This is no dry run: put the output in order, and take on the cluster."""
         with _short_errors():
+            self._lock = files.hold(self.work / "lock")
+            if self._lock is None:
+                raise QsweepError(f"another sweep is running in {self.output}; wait, or stop it")
+            self.placement.supervise(workflow)
             self._remove_launches()
             self._write_orders()
             if self._store.damaged:
@@ -130,8 +141,10 @@ class Launch:
         for path in self.files("aggregate", "fit"):
             if path.exists() and path.stat().st_mtime > time.time():
                 os.utime(path)  # Snakemake fails a job whose output is older than an input
-        for path in filter(stamps.is_ours, self.files(*self.stale.difference(self.rules))):
-            path.unlink()  # no rule will redraw these figures, and they show another study
+        for rule in self.stale.difference(self.rules):  # their figures show another study
+            for name in outputs.FIGURES[rule]:
+                if stamps.is_ours(path := outputs.figure_path(self.output, name)):
+                    path.unlink()
         for folder in _launch_folders(self.logs)[: 1 - KEPT_LOGS]:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -22,6 +22,7 @@ FIGURES = {
         "starts",
     ),
 }
+RULE_OF = {name: rule for rule, names in FIGURES.items() for name in names}
 CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
 
 # By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.cluster.endings import SAVED, STOPPED
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
@@ -67,7 +68,7 @@ class _Clock:
 
     def saved(self) -> None:
         if self.stopping:
-            raise QsweepError("stopped by a signal; all work so far is saved")
+            raise QsweepError(f"{STOPPED}; all work so far is saved")
         self._saved_at = time.monotonic()
 
 
@@ -151,7 +152,7 @@ class _Part:
 
     def _save(self, detail: str) -> None:
         self.flush()
-        log.info("saved, with %d to go in %s%s", self._left, self._subject.key, detail)
+        log.info("%s %d to go in %s%s", SAVED, self._left, self._subject.key, detail)
         self._clock.saved()
         self._look()
 

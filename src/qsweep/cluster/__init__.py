@@ -1,0 +1,1 @@
+"""What jobs ask for, and seeing them through Slurm."""

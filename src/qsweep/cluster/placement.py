@@ -1,0 +1,95 @@
+"""Where each of a launch's jobs runs, and with what."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from qsweep.cluster import needs
+from qsweep.cluster.needs import Needs
+from qsweep.machine import total_memory
+from qsweep.sweep import outputs
+from qsweep.sweep.config import Jobs
+from qsweep.sweep.jobs import Job
+from qsweep.sweep.study import Study
+
+# How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
+SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
+_REPORTS = [*outputs.FILES, "figure"]
+_RULES = ["compile", "train", *_REPORTS]
+_COMPILING = 60.0, 300.0  # seconds and megabytes; it takes more where there is more
+
+
+def _can_supervise(workflow: Any) -> bool:
+    """Job arrays, other clusters and --immediate-submit are left to the plugin alone."""
+    settings, plugin = workflow.executor_settings, workflow.executor_plugin
+    if plugin is None or plugin.name != "slurm" or workflow.execution_settings.no_hooks:
+        return False
+    elsewhere = {"cluster", "clusters", "slurm_cluster"} & set(workflow.get_rule("train").resources)
+    return not (
+        settings.array_jobs or workflow.remote_execution_settings.immediate_submit or elsewhere
+    )
+
+
+class Placement:
+    def __init__(self, settings: Jobs, study: Study | None, job: Callable[[Any], Job]) -> None:
+        """A Snakemake that another has started for one job has no study."""
+        self._settings, self._study, self._job = settings, study, job
+        self._needs: dict[tuple[str, ...], Needs] = {}
+        self._local, self._supervised = True, False
+        given = settings.max_memory_gb
+        self._most_mb = math.inf if given == "auto" else 1e3 * given
+
+    def arrange(self, workflow: Any) -> None:
+        """Once the executor is known."""
+        self._local, self._supervised = workflow.local_exec, _can_supervise(workflow)
+        if self._study is None:
+            return
+        light = ["compile", *_REPORTS]
+        if self._supervised:
+            small = [rule for rule in _REPORTS if rule not in outputs.OPTIONAL]
+            light = [] if needs.is_heavy(self._study) else small
+        workflow.localrules(*light)
+        for resource, variable in SITE_VARIABLES.items():
+            for rule in _RULES if variable in os.environ else []:
+                workflow.get_rule(rule).resources[resource] = os.environ[variable]
+        if self._local and "mem_mb" not in workflow.global_resources:
+            workflow.register_resource("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
+
+    def supervise(self, workflow: Any) -> None:
+        """Once there is a scheduler."""
+        if self._supervised:
+            from qsweep.cluster.supervised import supervise
+
+            supervise(workflow, self._needs_of)
+
+    def _needs_of(self, job: Any) -> Needs | None:
+        ours = not job.is_group() and job.name in _RULES
+        return self.needs(job.name, job.wildcards) if ours else None
+
+    @functools.cached_property
+    def _report(self) -> tuple[float, float]:
+        return needs.of_report(self._study) if self._study else (0.0, 0.0)
+
+    def needs(self, rule: str, wildcards: Any) -> Needs:
+        key = (rule, *wildcards)
+        if key not in self._needs:
+            if rule == "train":
+                name, amounts = f"job {wildcards.job}", needs.of_job(self._job(wildcards))
+            else:
+                name, amounts = f"rule {rule}", _COMPILING if rule == "compile" else self._report
+            caps = {"most_minutes": self._settings.max_minutes, "most_mb": self._most_mb}
+            self._needs[key] = Needs(name, *amounts, **caps)
+        return self._needs[key]
+
+    def megabytes(self, wildcards: Any, rulename: str) -> int:
+        """Local jobs share one total, so they claim only what they are expected to use."""
+        own = self.needs(rulename, wildcards)
+        return int(min(own.least_mb, self._most_mb)) if self._local else own.megabytes
+
+    def minutes(self, wildcards: Any, rulename: str, attempt: int) -> int:
+        own = self.needs(rulename, wildcards)
+        if not self._supervised:  # then nothing tells why an attempt failed
+            own.doublings = min(attempt - 1, 20)
+        return own.minutes
