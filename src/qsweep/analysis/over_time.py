@@ -15,6 +15,7 @@ from qsweep.model.settings import Ensemble
 from qsweep.theory.population import integrate
 
 _POINTS = 150  # of a common clock
+_LONGEST = 1e7  # of the flow's time scales. Later, its velocity is lost in rounding
 
 
 class Spread(NamedTuple):
@@ -77,7 +78,9 @@ def population_flow(
         return 2 * (pinned * error.sum() + 2 * error - training.weight_decay)
 
     start = np.full(len(teacher), np.log(ensemble.init_scale))
-    values = np.exp(integrate(velocity, start, times / (1 - training.momentum)))
+    clock, values = times / (1 - training.momentum), np.full((len(times), len(teacher)), np.nan)
+    if (early := clock * (teacher.sum() + training.weight_decay) < _LONGEST).any():
+        values[early] = np.exp(integrate(velocity, start, clock[early], rough=True))
     errors, sizes = values - teacher, np.linalg.norm(values, axis=1) * np.linalg.norm(teacher)
     squares = (errors**2).sum(axis=1)
     return {

@@ -79,7 +79,10 @@ class Placement:
                 name, amounts = f"job {wildcards.job}", needs.of_job(self._job(wildcards))
             else:
                 name, amounts = f"rule {rule}", _COMPILING if rule == "compile" else self._report
-            caps = {"most_minutes": self._settings.max_minutes, "most_mb": self._most_mb}
+            caps: dict[str, Any] = {
+                "most_minutes": self._settings.max_minutes,
+                "most_mb": self._most_mb,
+            }
             self._needs[key] = Needs(name, *amounts, **caps)
         return self._needs[key]
 

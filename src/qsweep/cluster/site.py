@@ -63,7 +63,8 @@ def limits(wanted: str | None) -> Limits:
     names = wanted.split(",") if wanted else [n for n in known if known[n].get("Default") == "YES"]
     if unknown := [name for name in names if name not in known]:
         raise QsweepError(
-            f"Slurm has no partition {unknown[0]!r}; set slurm_partition to one of {', '.join(known)}"
+            f"Slurm has no partition {unknown[0]!r}; "
+            f"set slurm_partition to one of {', '.join(known)}"
         )
     each = [_limits_of(known[name])[1:] for name in names] or [(math.inf,) * 3]
     return Limits(",".join(names), *map(min, zip(*each, strict=True)))

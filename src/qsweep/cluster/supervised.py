@@ -60,6 +60,8 @@ def _fit(job: Any, needs: Needs, limits: site.Limits) -> None:
 
 
 class Supervised(Executor):
+    slurm_logdir: Path
+
     def begin(self, needs_of: Callable[[Any], Needs | None]) -> None:
         """`needs_of` knows the jobs of qsweep's rules, and not those of a user's."""
         self._needs_of, self._scheduler = needs_of, self.workflow.scheduler

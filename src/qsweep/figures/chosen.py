@@ -16,7 +16,7 @@ from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
-SPREAD = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
+SPREAD: dict[str, Any] = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
 
 
 def some(values: Any, most: int) -> list[int]:

@@ -66,7 +66,7 @@ def upgrade_checkpoint(arrays: Arrays, version: int) -> Arrays:
 
 
 def upgrade_table(table: Any, schema: Any) -> Any:
-    """An output table with today's columns. New settings are at their defaults, new results null."""
+    """An output table with today's columns: new settings at their defaults, new results null."""
     for field in schema:
         if field.name in SETTING_NAMES and field.name not in table.column_names:
             value = pa.scalar(DECLARED[field.name].default, field.type)

@@ -1,4 +1,4 @@
-"""Adding another store's work to this one. Files only ever arrive whole, so it may stop anywhere."""
+"""Adding another store's work to this one. Files arrive whole, so it may stop anywhere."""
 
 import io
 import math

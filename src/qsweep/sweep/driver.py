@@ -58,7 +58,7 @@ def _profile(name: str | os.PathLike[str]) -> str:
 
 def _stop(process: psutil.Popen) -> None:
     """Let the workers save. An interrupt from a terminal or from Jupyter has reached them too."""
-    family = [process]
+    family: list[psutil.Process] = [process]
     with contextlib.suppress(psutil.NoSuchProcess):
         family += process.children(recursive=True)
     try:
@@ -156,7 +156,7 @@ def run(
     try:
         files.write(written, text or "")
         with (output / _LOG).open("ab") as log:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             process = psutil.Popen(command, cwd=written.parent, env=env, **streams)
         try:
             _watch(process, study, output, progress)

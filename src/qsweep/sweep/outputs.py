@@ -8,7 +8,7 @@ from qsweep.sweep.study import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
-# By rule. Only those with something to show are drawn, so each rule's sure output is a list of them.
+# By rule. Only those with something to show are drawn, so a rule's sure output is their list.
 FIGURES = {
     "figures": ("extrapolation", "recovery", "final_loss", "limit"),
     "run_figures": ("losses", "final_spectrum", "trajectories"),
@@ -26,7 +26,7 @@ RULE_OF = {name: rule for rule, names in FIGURES.items() for name in names}
 CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
 
 # By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
-FILES = {
+FILES: dict[str, list[str]] = {
     "aggregate": [f"{name}.parquet" for name in TABLES],
     "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
     "summary": ["summary.md", CLOSING],

@@ -87,7 +87,7 @@ class Grid(NamedTuple):
         return cls(np.append(np.arange(union.top), union.beyond), union.sizes, union.keys())
 
     @classmethod
-    def of_pairs(cls, seeds: Sequence[int], sizes: Sequence[int]) -> Self:
+    def of_pairs(cls, seeds: Sequence[int] | Integers, sizes: Sequence[int] | Integers) -> Self:
         rows, columns = _distinct(seeds), _distinct(sizes)
         keys = rows.searchsorted(seeds) * len(columns) + columns.searchsorted(sizes)
         return cls(rows, columns, _distinct(keys))

@@ -13,7 +13,9 @@ from qsweep.errors import QsweepError
 from qsweep.model.losses import Array, population_loss
 
 
-def integrate(velocity: Callable[[Array], Array], start: Array, times: ArrayLike) -> Array:
+def integrate(
+    velocity: Callable[[Array], Array], start: Array, times: ArrayLike, *, rough: bool = False
+) -> Array:
     """The solution of ẏ = velocity(y) at each time, stacked along the first axis."""
     at = np.atleast_1d(np.asarray(times, dtype=float))
     if not (at.size and np.isfinite(at).all() and at[0] >= 0 and (np.diff(at) > 0).all()):
@@ -26,8 +28,8 @@ def integrate(velocity: Callable[[Array], Array], start: Array, times: ArrayLike
         start.ravel(),
         method="LSODA",
         t_eval=at,
-        rtol=1e-10,
-        atol=1e-13,
+        rtol=1e-7 if rough else 1e-10,
+        atol=1e-8 if rough else 1e-13,
     )
     if not solution.success:
         raise QsweepError(f"the flow could not be integrated: {solution.message}")
