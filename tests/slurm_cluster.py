@@ -1,4 +1,4 @@
-"""A one-node Slurm for tests: private files, and daemons that listen on loopback only."""
+"""A Slurm of two nodes, for tests: private files, and daemons that listen on loopback only."""
 
 import contextlib
 import os
@@ -27,11 +27,15 @@ def why_unavailable():
     return None
 
 
-def _free_ports():
-    with socket.socket() as first, socket.socket() as second:
-        for listener in (first, second):
+NODES = ("one", "two")
+
+
+def _free_ports(count):
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for listener in listeners:
             listener.bind(("127.0.0.1", 0))
-        return first.getsockname()[1], second.getsockname()[1]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 def wait_for(condition, what, seconds=60):
@@ -44,7 +48,7 @@ def wait_for(condition, what, seconds=60):
 
 class Cluster:
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.daemons = folder, {}
         self.env = {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder / 'bin'}:{PATH}"}
 
     def ask(self, *command):
@@ -54,19 +58,18 @@ class Cluster:
 
     def configure(self):
         folder, host = self.folder, socket.gethostname().split(".")[0]
-        controller, node = _free_ports()
+        controller, *ports = _free_ports(1 + len(NODES))
         settings = {
             "ClusterName": "test",
             "SlurmUser": "root",
             "SlurmctldHost": f"{host}(127.0.0.1)",
             "SlurmctldPort": controller,
-            "SlurmdPort": node,
             "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
             "AuthInfo": f"socket={folder / 'munge.socket'}",
             "StateSaveLocation": folder / "state",
-            "SlurmdSpoolDir": folder / "spool",
+            "SlurmdSpoolDir": folder / "spool/%n",
             "SlurmctldPidFile": folder / "slurmctld.pid",
-            "SlurmdPidFile": folder / "slurmd.pid",
+            "SlurmdPidFile": folder / "slurmd-%n.pid",
             "ProctrackType": "proctrack/linuxproc",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU",
@@ -75,15 +78,31 @@ class Cluster:
             "MailProg": "/bin/true",
             "MinJobAge": 3600,
             "KillWait": 10,
-            "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000",
-            "PartitionName": "test Nodes=ALL Default=YES State=UP",
+            "SlurmdTimeout": 20,
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "CANCEL",
+            "JobAcctGatherType": "jobacct_gather/linux",
+            "JobAcctGatherFrequency": 1,
+            "JobAcctGatherParams": "OverMemoryKill,NoShared",
         }
-        (folder / "slurm.conf").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-        for name in ("state", "spool", "bin"):
-            (folder / name).mkdir()
+        node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000"
+        lines = [f"{key}={value}" for key, value in settings.items()]
+        lines += [
+            f"NodeName={name} {node} Port={port}" for name, port in zip(NODES, ports, strict=True)
+        ]
+        lines += [
+            "PartitionName=test Nodes=ALL Default=YES",
+            "PartitionName=short Nodes=ALL MaxTime=2",
+            "PartitionName=small Nodes=ALL MaxMemPerNode=1400",
+            "PartitionName=unseen Nodes=ALL Hidden=YES",
+            "PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF",
+        ]
+        (folder / "slurm.conf").write_text("\n".join([*lines, ""]))
+        for name in ("state", "bin", *(f"spool/{name}" for name in NODES)):
+            (folder / name).mkdir(parents=True)
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
-        # Snakemake calls srun without SLURM_CONF, which a real cluster does not need.
+        # For rules other than ours, Snakemake calls srun without SLURM_CONF, which a real cluster does not need.
         restore = f"export SLURM_CONF={shlex.quote(self.env['SLURM_CONF'])}"
         (folder / "bin/srun").write_text(
             f'#!/bin/sh\n{restore}\nexec {shutil.which("srun")} "$@"\n'
@@ -92,10 +111,10 @@ class Cluster:
 
     @contextlib.contextmanager
     def daemon(self, *command):
-        with (self.folder / f"{command[0]}.log").open("w") as log:
+        with (self.folder / f"{command[0]}.log").open("a") as log:
             process = subprocess.Popen(command, env=os.environ | self.env, stdout=log, stderr=log)
         try:
-            yield
+            yield process
         finally:
             process.terminate()
             try:
@@ -117,11 +136,14 @@ def running_cluster():
         wait_for((folder / "munge.socket").exists, "munged")
         stack.enter_context(cluster.daemon("slurmctld", "-D"))
         wait_for(lambda: "UP" in cluster.ask("scontrol", "ping"), "slurmctld")
-        stack.enter_context(cluster.daemon("slurmd", "-D"))
-        wait_for(lambda: cluster.ask("sinfo", "-h", "-o", "%T") == ["idle"], "an idle node")
+        for name in NODES:
+            cluster.daemons[name] = stack.enter_context(cluster.daemon("slurmd", "-D", "-N", name))
+        wait_for(lambda: set(cluster.ask("sinfo", "-h", "-o", "%T")) == {"idle"}, "idle nodes")
         try:
             yield cluster
         finally:
-            for job in cluster.ask("squeue", "-h", "-o", "%A"):
+            for job in cluster.ask("squeue", "-h", "-a", "-o", "%A"):
                 cluster.ask("scancel", job)
-            wait_for(lambda: not cluster.ask("squeue", "-h"), "the queue to empty")
+            wait_for(
+                lambda: not cluster.ask("squeue", "-h", "-a", "-t", "PD,R"), "the queue to empty"
+            )

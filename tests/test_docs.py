@@ -1,19 +1,26 @@
 """The docs keep up with the code. `python tests/test_docs.py` rewrites the config tables."""
 
+import itertools
 import re
+import shlex
 
+import numpy as np
+import pandas as pd
 import pytest
-from studies import ROOT
+from studies import ROOT, run, snakemake, sweep
 
 from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.model.settings import Model
 from qsweep.store import schemas
 from qsweep.store.identity import SETTING_NAMES
-from qsweep.sweep.config import Config, Jobs
+from qsweep.sweep.config import Config, Jobs, config_of
 from qsweep.sweep.grid import Sweep
+from qsweep.sweep.launch import checked_study
+from qsweep.sweep.yaml_reader import parse_yaml
 
 PAGE = ROOT / "docs/config.md"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SECTIONS = {
     "top": Config,
     "sweep": Sweep,
@@ -59,19 +66,67 @@ def test_every_column_and_outcome_is_documented():
     assert [name for name in [*names, *OUTCOMES] if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+def name_of(value):
+    return getattr(value, "name", "")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_python_examples_run():
+def samples(language):
+    return [
+        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+        for page in PAGES
+        if f"```{language}" in page.read_text()
+    ]
+
+
+def test_every_sample_is_in_a_language_that_is_tested():
+    fences = [re.findall(r"^ *```(\w*)", page.read_text(), re.M)[::2] for page in PAGES]
+    assert set(itertools.chain(*fences)) == {"python", "sh", "yaml"}
+
+
+@pytest.mark.parametrize(("page", "blocks"), samples("python"), ids=name_of)
+def test_the_python_samples_run(page, blocks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     scope = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
-        exec(code, scope)
-    assert scope["fit"].status == "ok"
+    for code in blocks:
+        exec(compile(code, page.name, "exec"), scope)
+    assert scope.keys() > {"__builtins__"}
+
+
+@pytest.mark.parametrize(("page", "blocks"), samples("yaml"), ids=name_of)
+def test_the_config_samples_are_sound(page, blocks):
+    for text in blocks:
+        values = parse_yaml(text, page.name)
+        assert checked_study(config_of({"sweeps": {"d": 8}} | values)).work
+
+
+def test_the_shell_samples_run(tmp_path, command):
+    """A sweep is planned and not run. Installing, and the tests themselves, are the CI's job."""
+    for name in ("Snakefile", "workflow", "slurm", "config"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    alpha = np.repeat([2.5, 3, 4, 5, 6], 2)
+    times = pd.DataFrame({"alpha": alpha, "time": 99 / (alpha - 2), "optimiser": ["a", "b"] * 5})
+    times.to_csv("times.csv", index=False)
+    times.rename(columns={"time": "steps"}).to_csv("times.tsv", sep="\t", index=False)
+    lines = "".join(block for _, blocks in samples("sh") for block in blocks).splitlines()
+    for program, *words in sorted(
+        {tuple(shlex.split(line, comments=True)) for line in lines} - {()}
+    ):
+        if program == "qsweep":
+            if words[0] == "merge":
+                sweep(tmp_path / words[1], {"d": 2, "n": 4, "seeds": 1})
+            command(*words)
+        elif program == "snakemake":
+            snakemake(tmp_path, *([] if "--unlock" in words else ["-n"]), *words)
+        elif program == "make":
+            run(["make", "-n", *words], ROOT)
+        else:
+            assert program in ("pip", "cd"), program
 
 
 if __name__ == "__main__":

@@ -7,9 +7,8 @@ import pytest
 from matplotlib.text import Text
 from studies import study_of, sweep, table
 
-from qsweep import Instance, QsweepError, train
+from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.settings import Fit
-from qsweep.figures import extensive as figures
 from qsweep.figures import phase
 from qsweep.store.results import Results
 from qsweep.sweep import outputs, reports
@@ -135,7 +134,7 @@ def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sen
     assert found["note"].str.contains("certificates are for rank-one").all()
     assert table(tmp_path, "certificates").empty
     results = Results(tmp_path)
-    text = words(phase.phase_diagram(results.thresholds, results.cells))
+    text = words(phase.phase_diagram(results.thresholds, results.cells).pages())
     assert "centred or GOE" in text
     assert "conjecture" not in text
 
@@ -163,15 +162,7 @@ def test_a_study_in_the_fields_units(tmp_path):
     assert scaled.mse_theory == pytest.approx(4 * cell.mse_theory)
     assert scaled.mse_mean == pytest.approx(4 * cell.mse_mean, rel=1e-3)
     assert set(table(tmp_path, "thresholds")["status"]) == {"no dynamics"}
-    drawn = {
-        name: words(pages) for name, pages in figures.extensive_figures(Results(tmp_path)).items()
-    }
-    assert list(drawn) == list(outputs.EXTENSIVE_FIGURES)
+    results = Results(tmp_path)
+    drawn = {n: words([getattr(plot, n)(results)]) for n in outputs.FIGURES["extensive_figures"]}
     assert all(drawn.values())
-    for stage in (
-        reports.phase_diagram,
-        reports.figures,
-        reports.extensive_figures,
-        reports.summary,
-    ):
-        stage(tmp_path)
+    assert "mse" in reports.summary(tmp_path)

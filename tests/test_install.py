@@ -1,8 +1,9 @@
 """The built wheel, used away from the checkout."""
 
+import json
 import sys
 
-from studies import ROOT, run, snakemake
+from studies import ROOT, assert_same_tables, run, snakemake
 
 
 def test_a_wheel_makes_a_study_that_needs_no_checkout(tmp_path):
@@ -16,6 +17,16 @@ def test_a_wheel_makes_a_study_that_needs_no_checkout(tmp_path):
 
     run([tmp_path / "site/bin/qsweep", "init", "s"], tmp_path, env=env)
     assert (tmp_path / "s/slurm/config.yaml").exists()
-    small = "sweeps={d: 3, m_star: [1, 2], seeds: 10}"
-    snakemake(tmp_path / "s", "--cores", "2", "--config", small, env=env)
+    config = {"sweeps": {"d": 3, "m_star": [1, 2], "seeds": 10}}
+    (tmp_path / "s/config/config.yaml").write_text(json.dumps(config))
+    snakemake(tmp_path / "s", "--cores", "2", env=env)
     assert (tmp_path / "s/results/phase_diagram.pdf").read_bytes().startswith(b"%PDF")
+
+    (tmp_path / "empty").mkdir()
+    code = "import qsweep; qsweep.run('../s/config/config.yaml')"
+    run([sys.executable, "-c", code], tmp_path / "empty", env=env)
+    assert_same_tables(
+        tmp_path / "empty/results",
+        tmp_path / "s/results",
+        ["runs", "curves", "certificates", "cells", "thresholds", "limits"],
+    )

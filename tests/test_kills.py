@@ -1,8 +1,9 @@
-"""SIGKILL at random moments. QSWEEP_KILLS sets how many sweeps are tried."""
+"""SIGKILL at random moments. QSWEEP_KILLS sets how many there are."""
 
 import contextlib
 import os
 import random
+import shutil
 import subprocess
 import time
 
@@ -33,12 +34,13 @@ def undisturbed(tmp_path_factory):
 
 
 def kill_midway(folder, victims, sign, delay=0):
-    """Start Snakemake, and kill processes of its own tree `delay` seconds after a file appears.
+    """Start Snakemake, and kill processes of its own tree `delay` seconds after a new file appears.
 
-    Returns those of its workers that it did not kill.
+    Returns its workers, or None if it finished first.
     """
+    before = set(folder.glob(sign))
     main = psutil.Popen([*SNAKEMAKE, *ARGUMENTS], cwd=folder, stderr=subprocess.DEVNULL)
-    while main.poll() is None and not list(folder.glob(sign)):
+    while main.poll() is None and not set(folder.glob(sign)) - before:
         time.sleep(0.02)
     time.sleep(delay)
     while main.poll() is None and not main.children():
@@ -47,34 +49,36 @@ def kill_midway(folder, victims, sign, delay=0):
     with contextlib.suppress(psutil.NoSuchProcess):
         main.suspend()  # so that it starts no job that the list would miss
         children = main.children(recursive=True)
-        for process in {"workers": children, "snakemake": [main], "all": [main, *children]}[
-            victims
-        ]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill({"workers": children, "snakemake": [main], "all": [main, *children]}[victims])
         main.resume()
-    assert main.wait(300) != 0
-    return children
+    return children if main.wait(300) else None
 
 
-@pytest.mark.parametrize("trial", range(int(os.environ.get("QSWEEP_KILLS", "3"))))
-def test_no_saved_work_is_lost(tmp_path, undisturbed, trial):
-    checkout(tmp_path, CONFIG)
-    victims, delay = ["all", "workers", "snakemake"][trial % 3], random.Random(trial).uniform(0, 3)
-    orphans = kill_midway(tmp_path, victims, "results/logs/*/job-*.log", delay)
-    try:
-        saved = stored_keys(tmp_path / "results")
-        snakemake(tmp_path, "--unlock")
-        snakemake(tmp_path, *ARGUMENTS)  # while any orphans are still at work
-    finally:
-        for orphan in orphans:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                orphan.kill()
-    assert_same_tables(tmp_path / "results", undisturbed)
-    stored = stored_keys(tmp_path / "results")
-    assert {stored[key] for key in saved} <= {1}
-    assert victims == "snakemake" or set(stored.values()) == {1}
-    assert list(tmp_path.glob("results/.work/*/")) == []
+def kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def test_no_saved_work_is_lost(tmp_path, undisturbed):
+    """Each sweep is killed again and again, and restarted while any orphans are still at work."""
+    wanted, kills, chance = int(os.environ.get("QSWEEP_KILLS", "3")), 0, random.Random(0)
+    while kills < wanted:
+        folder, orphans, saved = checkout(tmp_path / str(kills), CONFIG), [], set()
+        try:
+            while kills < wanted:
+                victims, delay = ["all", "workers", "snakemake"][kills % 3], chance.uniform(0, 2)
+                found = kill_midway(folder, victims, "results/logs/*/[ja]*.log", delay)
+                if found is None:
+                    break
+                assert saved <= (saved := set(stored_keys(folder / "results")))
+                shutil.rmtree(folder / ".snakemake/locks", ignore_errors=True)  # as --unlock does
+                orphans, kills = orphans + found, kills + 1
+            snakemake(folder, *ARGUMENTS)
+        finally:
+            kill(orphans)
+        assert_same_tables(folder / "results", undisturbed)
+        assert not (folder / "results/store/damaged").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The fit, figures and summary of studies of every shape."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +9,12 @@ from matplotlib.contour import ContourSet
 from matplotlib.text import Text
 from studies import sweep, table
 
+import qsweep
 from qsweep.analysis.settings import Fit
-from qsweep.figures import panels, paper, phase
+from qsweep.figures import catalogue, panels, phase
 from qsweep.store.results import Results
 from qsweep.sweep import outputs, reports
+from qsweep.theory.thresholds import paper_samples
 
 # name: (sweeps, words on the phase diagram, words in the summary)
 SHAPES = {
@@ -28,8 +32,12 @@ SHAPES = {
     ),
     "certificates": ({"d": [4, 8], "train": False}, ["certified"], "not trained"),
     "narrow": ({"d": 4, "m": [1, 4]}, ["student width"], "narrower than d"),
-    "noise": ({"d": 3, "n": [9, 30], "label_noise": [0.1, 1]}, ["label_noise"], "no certificates"),
-    "rademacher": ({"d": 4, "inputs": "rademacher"}, ["measured"], "only through its trace"),
+    "noise": ({"d": 3, "n": [9, 30], "label_noise": [0.1, 1]}, ["median final pop"], "α = 10"),
+    "rademacher": (
+        {"d": 4, "inputs": "rademacher"},
+        ["final population loss"],
+        "only through its trace",
+    ),
     "diverged": ({"d": [3, 4], "learning_rate": 100}, ["(A.16)"], "should be stable"),
     "unstable": ({"d": [3, 4], "learning_rate": 0.07}, ["unstable runs may"], "may have raised"),
     "rates": ({"d": 3, "learning_rate": ["auto", 0.003]}, ["auto", "0.003"], "| auto "),
@@ -39,7 +47,7 @@ SHAPES = {
         ["init_scale"],
         "recovered from a small start (init_scale = 1e-08)",
     ),
-    "no threshold": ({"d": 3, "threshold": 0}, ["threshold is 0"], "threshold is 0"),
+    "no threshold": ({"d": 3, "threshold": 0}, ["final population loss"], "threshold is 0"),
 }
 
 
@@ -47,19 +55,70 @@ def words(figures):
     return " ".join(text.get_text() for figure in figures for text in figure.findobj(Text))
 
 
+NOT_DRAWN = {
+    "certificates": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
+    "diverged": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
+    **dict.fromkeys(
+        ["noise", "rademacher", "no threshold"], frozenset({"extrapolation", "recovery"})
+    ),
+}
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_of_study_is_reported(tmp_path, shape):
     grid, drawn, written = SHAPES[shape]
     sweep(tmp_path, {"seeds": 8} | grid)
     reports.fit(tmp_path, Fit(bootstrap=20))
-    reports.phase_diagram(tmp_path)
-    reports.figures(tmp_path)
     reports.summary(tmp_path)
-    results = Results(tmp_path)
-    text = words(phase.phase_diagram(results.thresholds, results.cells))
-    assert [word for word in drawn if word not in text] == []
+    results, names = (
+        Results(tmp_path),
+        [*outputs.FIGURES["figures"], *outputs.FIGURES["run_figures"]],
+    )
+    pages = {
+        name: list(catalogue.sheet(name, results).pages()) for name in ["phase_diagram", *names]
+    }
+    assert [word for word in drawn if word not in words(pages["phase_diagram"])] == []
     assert written in (tmp_path / "summary.md").read_text()
-    assert {path.stem for path in (tmp_path / "figures").iterdir()} == set(outputs.FIGURES)
+    absent = {"trajectories", *NOT_DRAWN.get(shape, []), *["limit"] * (shape != "limit")}
+    assert {name for name in names if not pages[name]} == absent
+    for figure in itertools.chain(*pages.values()):
+        assert all(axes.has_data() for axes in figure.axes)
+        assert not any(key in words([figure]) for key in results.thresholds["group"])
+
+
+def test_diverged_runs_stay_out_of_medians_and_a_zero_is_marked(tmp_path):
+    grid = {"d": 4, "n": 16, "seeds": 12, "label_noise": 0.5, "learning_rate": 0.15}
+    sweep(
+        tmp_path, [grid, {"d": 4, "m_star": [1, 4], "n": 16, "teacher": "orthonormal", "seeds": 3}]
+    )
+    reports.fit(tmp_path, Fit())
+    results = Results(tmp_path)
+    runs, (cell,) = (
+        results.runs.query("label_noise > 0"),
+        results.cells.query("label_noise > 0").itertuples(),
+    )
+    assert 0 < cell.diverged < 1
+    assert cell.loss_median == runs.query("outcome != 'diverged'")["population_loss"].median()
+    assert f"{cell.loss_median:.3g}‡" in reports.summary(tmp_path)
+    figure = qsweep.plot.final_loss(results)
+    assert "some runs diverged" in words([figure])
+    assert "exactly 0" in words([figure])
+    assert min(axes.get_ylim()[0] for axes in figure.axes) > 1e-7
+
+
+def test_a_grid_in_n_over_d2_is_drawn_in_its_units(tmp_path):
+    grid = {"d": [4, 6], "m_star": "0.5d", "n_over_d2": [0.25, 0.5, 1, 2], "seeds": 6}
+    sweep(tmp_path, grid | {"delta": [0, 0.5]})
+    reports.fit(tmp_path, Fit())
+    results = Results(tmp_path)
+    (axes,) = qsweep.plot.final_loss(results, d=6, delta=0.5).axes
+    cells = results.cells.query("d == 6 and delta > 0")
+    assert ("n/d^2" in axes.get_xlabel(), "mse" in axes.get_ylabel()) == (True, True)
+    assert axes.lines[0].get_xydata() == pytest.approx(cells[["n_over_d2", "mse_mean"]].to_numpy())
+    (axes,) = qsweep.plot.phase_diagram(results, d=6, delta=0).axes
+    (line,) = (line for line in axes.lines if "(A.16)" in line.get_label())
+    assert line.get_xdata()[0] == pytest.approx(paper_samples(6, 3) / 36)
+    assert "mean mse" in reports.summary(tmp_path)
 
 
 def test_the_map_shades_only_what_was_measured(tmp_path):
@@ -67,7 +126,7 @@ def test_the_map_shades_only_what_was_measured(tmp_path):
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
     reports.fit(tmp_path, Fit())
     results = Results(tmp_path)
-    (figure,) = phase.phase_diagram(results.thresholds, results.cells)
+    (figure,) = phase.phase_diagram(results.thresholds, results.cells).pages()
     (shading,) = figure.findobj(ContourSet)
     corners = np.concatenate([path.vertices for path in shading.get_paths()])
     assert [*corners.min(axis=0), *corners.max(axis=0)] == pytest.approx([2, 1.5, 3, 2.5])
@@ -97,9 +156,7 @@ def test_the_papers_figures(tmp_path):
     ]
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
     reports.fit(tmp_path, Fit(bootstrap=0))
-    pages = {
-        name: list(figures) for name, figures in paper.paper_figures(Results(tmp_path)).items()
-    }
-    assert tuple(pages) == outputs.PAPER_FIGURES
-    assert all(pages.values())
+    results = Results(tmp_path)
+    pages = {name: [getattr(qsweep.plot, name)(results)] for name in outputs.PAPER_FIGURES}
+    assert all(axes.has_data() for (figure,) in pages.values() for axes in figure.axes)
     assert "10,000 steps" in words(pages["figure_b3"])

@@ -105,7 +105,7 @@ def set_dates(paths, days):
         os.utime(path, (time.time() + days * 86400,) * 2)
 
 
-DRAWN = {"summary", "phase_diagram", "figures"}
+DRAWN = {"summary", "phase_diagram", "figures", "run_figures"}
 
 
 def test_dates_and_snakemakes_records_make_nothing_stale(folder):
@@ -137,7 +137,7 @@ def test_an_output_is_judged_by_its_content(folder, monkeypatch, name, stale):
     other = other if other.exists() else folder / OUTPUT / "phase_diagram.pdf"
     for content, rules in [(whole[:-9], stale), (other.read_bytes(), stale), (whole, set())]:
         path.write_bytes(content)
-        assert launched().stale - {"paper_figures"} == rules
+        assert launched().stale - set(outputs.OPTIONAL) == rules
 
 
 def test_another_studys_tables_are_replaced_whatever_their_dates(folder, finished, tmp_path):
@@ -227,13 +227,9 @@ def test_lint_asks_only_for_environments(tmp_path):
     }
 
 
-def test_every_figure_has_a_caption():
-    for name in [
-        "phase_diagram",
-        *outputs.FIGURES,
-        *outputs.PAPER_FIGURES,
-        *outputs.EXTENSIVE_FIGURES,
-    ]:
+def test_every_figure_has_a_caption_and_a_function():
+    for name in ["phase_diagram", *outputs.RULE_OF]:
+        assert callable(getattr(qsweep.plot, name))
         assert len((ROOT / "workflow/report" / f"{name}.rst").read_text()) > 40
 
 

@@ -106,7 +106,7 @@ def _draw_mse(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
 def _draw_losses(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     positive = cells[["loss_q1", "loss_median", "loss_q3"]].where(lambda losses: losses > 0)
     _lines(axes, panel, cells.assign(**positive), "loss_median")
-    handles = [style.key("median over seeds", marker="o", lw=1)]
+    handles = [style.key("median over seeds that did not diverge", marker="o", lw=1)]
     handles.append(style.key("middle half of the seeds", lw=7, alpha=0.2))
     foot = marks.ZERO | {"transform": axes.get_xaxis_transform(), "clip_on": False}
     for _, own, look in panel.series(cells):

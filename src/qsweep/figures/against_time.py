@@ -35,7 +35,8 @@ def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
 def _band(axes: Any, found: Spread, colour: Any) -> None:
     marker = "o" if len(found.times) < 20 else ""
     axes.plot(found.times, found.median, color=colour, lw=1.1, marker=marker, ms=2.5)
-    axes.fill_between(found.times, found.low, found.high, color=colour, alpha=0.18, lw=0)
+    low, high = (np.maximum(ends, 1e-300) for ends in (found.low, found.high))  # past rounding
+    axes.fill_between(found.times, low, high, color=colour, alpha=0.18, lw=0)
 
 
 def _finish(axes: Any, group: Chosen, column: str, times: Array, ranks: Any = None) -> list[Any]:

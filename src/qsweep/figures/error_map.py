@@ -22,17 +22,19 @@ def _edges(centres: Array, logarithmic: bool) -> Array:
 
 
 def draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
-    """A tile for each cell."""
-    cells = cells[cells["group"].isin(panel.groups["group"])]
+    """A tile for each of the panel's cells, on a scale that spans all `cells`."""
+    import seaborn as sns
+
     column = units.error(panel.groups, cells)
     sizes = cells[column][cells[column] > 0]
     norm = LogNorm(sizes.min() / 1.1, sizes.max() * 1.1)
+    cells, colours = cells[cells["group"].isin(panel.groups["group"])], sns.cm.mako_r
     logarithmic, handles = cells["alpha"].max() > 7 * cells["alpha"].min(), []
     for x, (_, own, _) in enumerate(panel.series(cells)):
         if len(own):
             edges, values = _edges(own["alpha"].to_numpy(), logarithmic), own[[column]].to_numpy()
-            tiles = axes.pcolormesh([x - 0.47, x + 0.47], edges, values, norm=norm, cmap="mako_r")
-            tiles.set(edgecolor="face", linewidth=0.1)
+            tiles = axes.pcolormesh([x - 0.47, x + 0.47], edges, values, norm=norm, cmap=colours)
+            tiles.set(edgecolor="face", linewidth=0.6)  # or a viewer shows seams
         handles += marks.some(axes, x, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
         handles += marks.some(axes, x, own["alpha"], own[column] == 0, marks.ZERO)
     panel.name_columns(axes, np.arange(len(panel.groups)))

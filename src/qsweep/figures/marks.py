@@ -55,7 +55,7 @@ UNSTABLE = {
     "zorder": 6,
 }
 DIVERGED = {
-    "label": "some runs diverged; medians of errors leave them out",
+    "label": "some runs diverged",
     **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},
 }
 ZERO = {"label": "exactly 0", "color": style.INK, "marker": "v", "mfc": "none", "ls": "none"}

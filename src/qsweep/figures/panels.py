@@ -76,16 +76,16 @@ def title(settings: Iterable[tuple[str, object]]) -> str:
     return wrapped(parts)
 
 
-def deal(groups: pd.DataFrame, widths_first: bool = False, labels: Any = None) -> list[Panel]:
+def deal(groups: pd.DataFrame, first: str = "", labels: Any = None) -> list[Panel]:
     """Panels that between them show every group: across each axis, then m*, then d.
 
-    `widths_first` puts m* before the axes. `labels` replaces the groups' own coordinates.
+    The variable `first` goes before all others. `labels` replaces the groups' own coordinates.
     """
     if groups.empty:
         return []
     labels = coordinates(groups) if labels is None else labels
     axes = [column for column in labels if column not in ("d", "m_star")]
-    order = ["m_star", *axes, "d"] if widths_first else [*axes, "m_star", "d"]
+    order = [first, *axes, "m_star", "d"]
     panels: list[Panel] = []
     shown: set[int] = set()
     for variable in [*(column for column in order if column in labels), None]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from qsweep.analysis.brief import never_recover
 from qsweep.analysis.power_law import ZERO_TIME
 from qsweep.figures import against_alpha, error_map, marks, panels, share_map, style, units
 from qsweep.figures.marks import mark
@@ -76,7 +77,7 @@ def _name_phases(axes: Any, panel: Panel, x: Array, columns: list[Column]) -> No
     if (own["status"] == ZERO_TIME).all():
         narrow = np.ptp(at) < 0.15 * (right - left)
         words = "$A(0) = A^*$:" + (" " if narrow else "\n") + "no training"
-        place = (at[0] + at[-1]) / 2, (low.max() + min(high.min(), top)) / 2
+        place = (at[0] + at[-1]) / 2, (boundary.max() + min(high.min(), top)) / 2
         axes.text(*place, words, rotation=90 * narrow, **_WORDS)
     elif own["alpha_half"].notna().all() and own["alpha_predicted"].notna().all():
         write("no recovery", at[0] + 0.4 * np.ptp(at), at[-1], low, (low + 3 * boundary) / 4)
@@ -119,7 +120,8 @@ def _thresholds(axes: Any, panel: Panel, x: Array, less_conjecture: bool = False
         axes.fill_between(x, low, high, color=style.VERMILION, alpha=0.3, lw=0, zorder=2)
         axes.plot(x, middle, color=style.VERMILION, lw=0.7, zorder=4)
     handles += mark(axes, x, groups, "alpha_c", interval="ci", look=marks.FITTED)
-    warned = groups.assign(boundary=_boundary(groups).where(groups["warning"].notna()))
+    measured = groups["alpha_half"].fillna(groups["alpha_c"])
+    warned = groups.assign(boundary=measured.where(groups["warning"].notna()))
     handles += mark(axes, x, warned, "boundary", look=marks.UNSTABLE)
     # Where the boundary is steep, a sideways shift would look like a disagreement.
     shift = 0.018 * np.ptp(axes.get_xlim()) if less_conjecture or panel.variable != "m_star" else 0
@@ -199,15 +201,19 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
 
 
 def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
-    """A panel in which some group never recovers comes with, or gives way to, its final errors."""
-    drawings, sound = [], cells.loc[cells["loss_median"] > 0, "group"]
-    for panel in panels.deal(groups, widths_first=True):
-        recovers, keys = panel.recovers(cells), panel.groups["group"]
-        erring = (keys.isin(sound) & ~recovers).any()
-        certified = panel.groups["alpha_unique"].notna() & ~keys.isin(cells["group"])
-        errors = error_map.draw if panel.variable else against_alpha.draw_errors
-        for draw in [_draw] * bool(not erring or (recovers | certified).any()) + [errors] * int(
-            erring
-        ):
-            drawings.append(Drawing(panel.title, functools.partial(draw, panel=panel, cells=cells)))
+    """The groups that never recover get a panel of their final errors, beside or instead."""
+    drawings, blind = [], groups["group"][never_recover(groups, cells)]
+    errors = cells[cells["group"].isin(blind)]
+    sound = errors.loc[errors["loss_median"] > 0, "group"]
+    widths_first = groups["m_star"].nunique() >= min(groups["d"].nunique(), 3)
+    for panel in panels.deal(groups, first="m_star" if widths_first else "d"):
+        keys = panel.groups["group"]
+        if not (keys.isin(blind).all() and keys.isin(sound).any()):
+            drawings.append(
+                Drawing(panel.title, functools.partial(_draw, panel=panel, cells=cells))
+            )
+        if keys.isin(sound).any():
+            own = panel._replace(groups=panel.groups[keys.isin(blind)])
+            draw = error_map.draw if len(own.groups) > 1 else against_alpha.draw_errors
+            drawings.append(Drawing(panel.title, functools.partial(draw, panel=own, cells=errors)))
     return Sheet(drawings, height=4.3, finish=share_map.colour_bar)

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import seaborn as sns
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm
+from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap
 from matplotlib.contour import ContourSet
 
 from qsweep.figures import style
 from qsweep.model.losses import Array
 
 _LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)
-_COLOURS = sns.blend_palette(["#e6ddd0", "#d5e3ea", "#79b0d9"], as_cmap=True)
+_COLOURS = LinearSegmentedColormap.from_list("share", ["#e6ddd0", "#d5e3ea", "#79b0d9"])
 _SHARE = ScalarMappable(BoundaryNorm(_LEVELS, _COLOURS.N), _COLOURS)
 _DOT = {"color": "0.35", "marker": ".", "ms": 2.2, "mew": 0, "ls": "none", "zorder": 2}
 
@@ -59,7 +58,7 @@ def colour_bar(cells: Sequence[Any]) -> None:
     if not maps:
         return
     figure = maps[-1].figure
-    if isinstance(figure, style.Page):
+    if isinstance(figure, style.Page) and not any(axes.child_axes for axes in cells):
         # The bar gets a margin of its own: the layout cannot place one beside nested axes.
         inch = style.in_ems(1) / figure.get_figwidth()
         figure.set_layout_engine("constrained", rect=(0, 0, 1 - 0.75 * inch, 1))

@@ -44,6 +44,8 @@ class Sheet(NamedTuple):
         figure, cells = style.grid(len(drawings), self.width, self.height)
         self._fill(cells, drawings)
         style.follow_ink(figure)
+        for axes in cells:
+            style.thin_ticks(axes)
         return figure
 
     def pages(self) -> Iterator[Figure]:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-import seaborn as sns
+import numpy as np
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
 
 from qsweep.store import files
 
-BLUE, ORANGE, GREEN, VERMILION, PINK = sns.color_palette("colorblind", 5)
+# seaborn's colorblind palette. To import seaborn takes as long as to draw a figure.
+BLUE, ORANGE, GREEN, VERMILION, PINK = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
 CONTRASTING = (BLUE, VERMILION, GREEN, PINK, ORANGE)
 INK = "0.15"
 MARKERS = "osD^vPX<>p*h"
@@ -23,6 +25,7 @@ MARKERS = "osD^vPX<>p*h"
 _THEME: dict[Any, Any] = {
     "font.size": 9.6,
     "axes.titlesize": "medium",
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
@@ -59,7 +62,7 @@ def literal(text: object) -> str:
 
 def ordered_colours(count: int) -> list[Any]:
     """Colours that stay in order, and apart, under colour blindness and in grey."""
-    colours = sns.color_palette("viridis", as_cmap=True)
+    colours = matplotlib.colormaps["viridis"]
     return [colours(0.88 * k / max(count - 1, 1)) for k in range(count)]
 
 
@@ -77,7 +80,7 @@ def grid(count: int, width: float, height: float) -> tuple[Figure, list[Any]]:
     """A page with `count` axes, up to three in a row."""
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    size = in_ems(max(width * columns, 5.6)), in_ems(height * rows + 0.6)
+    size = in_ems(max(width * columns, 5.6)), in_ems(height * rows + 0.2)
     figure = Page(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
@@ -86,13 +89,26 @@ def explain(axes: Any, handles: Sequence[Any]) -> None:
     """A legend with each label once: below our page, or below the user's axes."""
     figure, unique = axes.figure, list({handle.get_label(): handle for handle in handles}.values())
     if unique and isinstance(figure, Page):
-        widest = max(len(handle.get_label()) for handle in unique)
-        columns = max(1, int(figure.get_figwidth() / in_ems(0.6 + 0.058 * widest)))
+        widths = [in_ems(0.55 + 0.055 * len(handle.get_label())) for handle in unique]
+        columns = len(unique)  # as many as fit. They fill from the top, one after another
+        while (
+            columns > 1 and sum(map(max, np.array_split(widths, columns))) > figure.get_figwidth()
+        ):
+            columns -= 1
+        figure.set_figheight(figure.get_figheight() + in_ems(0.16) * -(-len(unique) // columns))
         figure.legend(handles=unique, loc="outside lower center", ncols=columns)
     elif unique:
         if axes.get_legend():
             axes.add_artist(axes.get_legend()).set_clip_on(False)
         axes.legend(handles=unique, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+
+
+def thin_ticks(axes: Any) -> None:
+    """Over many decades, minor ticks say nothing, and take half of the time to draw."""
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        if axis.get_scale() != "linear" and high > 300 * low:
+            axis.set_minor_locator(NullLocator())
 
 
 def follow_ink(figure: Any) -> None:
