@@ -63,9 +63,10 @@ class Study:
         command, env = [*SNAKEMAKE, TABLE, *PROFILE, *arguments], os.environ | self.env
         with self._log.open("w") as log:
             main = subprocess.Popen(command, cwd=self.folder, env=env, stderr=log, **options)
+        self._main = main
         try:
             yield
-            assert (main.wait(400) == 0) == ok, self.said
+            assert (main.wait(240) == 0) == ok, self.said
         finally:
             main.kill()
             print(self.said)
@@ -92,7 +93,11 @@ class Study:
         return [value for job, rule, value in rows if job not in self._earlier and "train" in rule]
 
     def training(self, attempt=1):
-        wait_for(lambda: self.logs.count("started, with") >= attempt, f"attempt {attempt}", 300)
+        def begun():
+            assert self._main.poll() is None, self.said
+            return self.logs.count("started, with") >= attempt
+
+        wait_for(begun, f"attempt {attempt}", 200)
         return self.jobs()[-1]
 
 

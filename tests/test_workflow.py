@@ -13,6 +13,7 @@ import pytest
 import yaml
 from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, sweep, table
 
+import qsweep
 from qsweep.sweep import launch, outputs
 
 OUTPUT = "my résultats/$(touch x); 'a'"
@@ -157,7 +158,19 @@ def test_the_rule_graph_and_the_report_of_a_finished_study(folder):
     assert set(re.findall(r'label = "(\w+)"', graph)) == rules
     assert "paper_figures" in snakemake(folder, "--list-rules")
     snakemake(folder, "--report", "report.html")
-    assert "phase_diagram.pdf" in (folder / "report.html").read_text()
+    report = (folder / "report.html").read_text()
+    assert all(f"{name}.pdf" in report for name in ("phase_diagram", "recovery", "losses"))
+
+
+def test_a_figure_can_be_asked_for_by_name(folder):
+    recovery, limit = (f"{OUTPUT}/figures/{name}.pdf" for name in ("recovery", "limit"))
+    whole = (folder / recovery).read_bytes()
+    assert not (folder / limit).exists()
+    assert rules_to_run(folder, recovery) == set()
+    (folder / recovery).unlink()
+    snakemake(folder, recovery, limit, "--cores", "2")
+    assert (folder / recovery).read_bytes() == whole
+    assert (folder / limit).exists()
 
 
 def test_old_launches_are_cleaned_up(folder):

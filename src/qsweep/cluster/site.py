@@ -44,8 +44,9 @@ def _number(text: str) -> float:
 
 def _limits_of(settings: dict[str, str]) -> Limits:
     name = settings["PartitionName"]
-    nodes = ask("sinfo", "--all", "--noheader", "--exact", f"--partition={name}", "--format=%m %c")
-    sizes = [list(map(int, re.findall(r"\d+", line))) for line in nodes.splitlines()]
+    nodes = ask("sinfo", "--all", "--noheader", "--exact", "--format=%R %m %c").splitlines()
+    rows = [line.split() for line in nodes]
+    sizes = [[int(size.rstrip("+")) for size in row[1:]] for row in rows if row[0] == name]
     memory, cores = (max((size[k] for size in sizes), default=math.inf) for k in (0, 1))
     allowed = _number(settings.get("MaxMemPerNode", ""))
     cores = min(cores, _number(settings.get("MaxCPUsPerNode", "")))
