@@ -102,7 +102,7 @@ class Cluster:
             (folder / name).mkdir(parents=True)
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o600)
-        # For rules other than ours, Snakemake calls srun without SLURM_CONF, which a real cluster does not need.
+        # For rules other than ours, Snakemake calls srun without SLURM_CONF.
         restore = f"export SLURM_CONF={shlex.quote(self.env['SLURM_CONF'])}"
         (folder / "bin/srun").write_text(
             f'#!/bin/sh\n{restore}\nexec {shutil.which("srun")} "$@"\n'

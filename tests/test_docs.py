@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import pytest
 from studies import ROOT, run, snakemake, sweep
 
 from qsweep.analysis.settings import Fit
+from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import OUTCOMES, Training
+from qsweep.model.sensing import OPERATORS
 from qsweep.model.settings import Model
 from qsweep.store import schemas
 from qsweep.store.identity import SETTING_NAMES
@@ -93,8 +96,9 @@ def test_every_sample_is_in_a_language_that_is_tested():
 def test_the_python_samples_run(page, blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {}
-    for code in blocks:
-        exec(compile(code, page.name, "exec"), scope)
+    with patch.dict(ENGINES), patch.dict(OPERATORS):
+        for code in blocks:
+            exec(compile(code, page.name, "exec"), scope)
     assert scope.keys() > {"__builtins__"}
 
 

@@ -94,14 +94,14 @@ def test_a_failed_job_is_an_error_with_its_cause(tmp_path):
 def test_an_interrupt_loses_nothing_and_a_second_sweep_is_refused(tmp_path):
     entry = {"d": 8, "n": 24, "seeds": 3, "engine": "gd-exact", "threshold": 0, "max_steps": 1e9}
     config = {"sweeps": entry, "output": str(tmp_path), "jobs": {"minutes": 60}}
-    main = psutil.Popen(
+    main = subprocess.Popen(
         [sys.executable, "-c", f"import qsweep; qsweep.run({config})"], stderr=subprocess.PIPE
     )
     try:
         wait_for(lambda: list(tmp_path.glob("logs/*/job-1.log")), "the job", 300)
         with pytest.raises(QsweepError, match="another sweep is running"):
             qsweep.run(config, progress=False)
-        family = main.children(recursive=True)
+        family = psutil.Process(main.pid).children(recursive=True)
         main.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in main.communicate(timeout=60)[1]
     finally:
