@@ -8,10 +8,10 @@ from studies import ROOT, study_of
 
 from qsweep import QsweepError
 from qsweep.store.identity import SETTING_NAMES
+from qsweep.store.study import Study
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import Sweep, resolve
 from qsweep.sweep.launch import checked_study
-from qsweep.sweep.study import Study
 from qsweep.theory.thresholds import statistical_dimension
 
 CLEAN = """\

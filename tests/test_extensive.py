@@ -10,8 +10,9 @@ from studies import study_of, sweep, table
 from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.settings import Fit
 from qsweep.figures import phase
+from qsweep.figures.names import FIGURES
 from qsweep.store.results import Results
-from qsweep.sweep import outputs, reports
+from qsweep.sweep import reports
 from qsweep.theory import extensive, thresholds
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 
@@ -163,6 +164,6 @@ def test_a_study_in_the_fields_units(tmp_path):
     assert scaled.mse_mean == pytest.approx(4 * cell.mse_mean, rel=1e-3)
     assert set(table(tmp_path, "thresholds")["status"]) == {"no dynamics"}
     results = Results(tmp_path)
-    drawn = {n: words([getattr(plot, n)(results)]) for n in outputs.FIGURES["extensive_figures"]}
+    drawn = {n: words([getattr(plot, n)(results)]) for n in FIGURES["extensive_figures"]}
     assert all(drawn.values())
     assert "mse" in reports.summary(tmp_path)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from studies import study_of
 
 from qsweep import QsweepError
-from qsweep.sweep.pairs import Block, Grid, count
+from qsweep.store.pairs import Block, Grid, count
 
 SOME = st.sets(st.integers(0, 12), min_size=1).map(sorted)
 BLOCKS = st.builds(Block, SOME, st.integers(1, 9).map(range) | SOME, st.just(True))

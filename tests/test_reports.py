@@ -12,8 +12,9 @@ from studies import sweep, table
 import qsweep
 from qsweep.analysis.settings import Fit
 from qsweep.figures import catalogue, panels, phase
+from qsweep.figures.names import FIGURES, PAPER_FIGURES
 from qsweep.store.results import Results
-from qsweep.sweep import outputs, reports
+from qsweep.sweep import reports
 from qsweep.theory.thresholds import paper_samples
 
 # name: (sweeps, words on the phase diagram, words in the summary)
@@ -72,7 +73,7 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     reports.summary(tmp_path)
     results, names = (
         Results(tmp_path),
-        [*outputs.FIGURES["figures"], *outputs.FIGURES["run_figures"]],
+        [*FIGURES["figures"], *FIGURES["run_figures"]],
     )
     pages = {
         name: list(catalogue.sheet(name, results).pages()) for name in ["phase_diagram", *names]
@@ -157,6 +158,6 @@ def test_the_papers_figures(tmp_path):
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
     reports.fit(tmp_path, Fit(bootstrap=0))
     results = Results(tmp_path)
-    pages = {name: [getattr(qsweep.plot, name)(results)] for name in outputs.PAPER_FIGURES}
+    pages = {name: [getattr(qsweep.plot, name)(results)] for name in PAPER_FIGURES}
     assert all(axes.has_data() for (figure,) in pages.values() for axes in figure.axes)
     assert "10,000 steps" in words(pages["figure_b3"])

@@ -44,7 +44,7 @@ def cluster():
 
 
 class Study:
-    """A folder on the cluster, with a stand-in `sbatch` in front of the real one."""
+    """A folder on the cluster, with room for stand-ins in front of Slurm's commands."""
 
     def __init__(self, cluster, folder):
         self.cluster, self.folder, self._log = cluster, folder, folder / "snakemake.log"
@@ -52,9 +52,10 @@ class Study:
         self._earlier = set(self.cluster.ask("squeue", "-h", "-a", "-t", "all", "-o", "%A"))
         (folder / "bin").mkdir(parents=True)
 
-    def before_sbatch(self, lines):
-        script = self.folder / "bin/sbatch"
-        script.write_text(f'#!/bin/sh\n{lines}\nexec {shutil.which("sbatch")} "$@"\n')
+    def stand_in(self, program, lines):
+        """`lines` of shell come first, and may call the real one as "$real"."""
+        script = self.folder / "bin" / program
+        script.write_text(f'#!/bin/sh\nreal={shutil.which(program)}\n{lines}\nexec "$real" "$@"\n')
         script.chmod(0o755)
 
     @contextlib.contextmanager
@@ -177,11 +178,11 @@ def test_a_large_run_that_is_cancelled_stays_under_the_cap(study):
     assert (study.jobs("%T"), len(set(study.jobs("%m")))) == (["CANCELLED", "COMPLETED"], 1)
 
 
-@pytest.mark.parametrize(("partition", "ends"), [("test", "1935M"), ("small", "1400M")])
+@pytest.mark.parametrize(
+    ("partition", "ends"), [pytest.param("test", "1935M", marks=slow), ("small", "1400M")]
+)
 def test_memory_grows_after_running_out_and_up_to_the_cap(study, partition, ends):
-    hog = (
-        "import sys, time\nif 'train' in sys.argv:\n    held = b'x' * 16 * 10**8\n    time.sleep(3)"
-    )
+    hog = "import sys, time\nif 'train' in sys.argv:\n    held = b'x' * 16 * 10**8\n    time.sleep(15)"
     (study.folder / "bin/sitecustomize.py").write_text(hog)
     study.env["PYTHONPATH"] = str(study.folder / "bin")
     study.run(TINY, *on(partition), ok=partition == "test")
@@ -206,37 +207,35 @@ def test_requests_fit_the_partition(study):
     ],
 )
 def test_what_cannot_run_is_said_once_and_nothing_is_submitted(study, config, arguments, reason):
+    study.stand_in("sacctmgr", "echo physics; exit")
     study.run(config | {"jobs": {"minutes": 1e-6}}, *arguments, ok=False)
     assert study.said.count(reason) == study.said.count("\nError: ") == 1
     assert study.jobs() == []
 
 
 def test_a_job_that_would_wait_for_ever_is_reported(study):
-    study.before_sbatch('for a; do shift; set -- "$@" "$(echo "$a" | sed s/^test$/short/)"; done')
+    study.stand_in(
+        "sbatch", 'for a; do shift; set -- "$@" "$(echo "$a" | sed s/^test$/short/)"; done'
+    )
     study.run(TINY, ok=False)
     assert "will never start our jobs (PartitionTimeLimit)" in study.said
     assert study.jobs("%T") == ["CANCELLED"]
 
 
-def test_a_hidden_partition_as_an_ordinary_user(cluster):
-    study = Study(cluster, cluster.folder / "home")
-    study.env |= {"HOME": str(study.folder), "USER": "nobody", "LOGNAME": "nobody"}
-    study.env["XDG_CACHE_HOME"] = str(study.folder / "cache")
-    study.folder.chmod(0o777)
-    tried = subprocess.run(
-        ["runuser", "-u", "nobody", "--", sys.executable, "-c", "import qsweep"],
-        env=os.environ | study.env,
-    )
-    if tried.returncode:
-        pytest.skip("other users cannot read this install")
-    study.run(TINY, *on("unseen"), user="nobody")
-    assert study.jobs("%u") == ["nobody"]
+def test_a_hidden_partition(study):
+    """Nothing is hidden from root, so another user asks."""
+    for program in ("squeue", "sinfo", "scontrol"):
+        study.stand_in(program, 'cd /; exec runuser -u nobody -- "$real" "$@"')
+    study.run(TINY, *on("unseen"))
+    assert (study.jobs("%P"), "Slurm: " in study.said) == (["unseen"], False)
+    assert "unseen" not in run(["squeue", "-t", "all"], study.folder, env=study.env)
 
 
 def test_jobs_wait_their_turn_under_a_cap(study):
-    study.before_sbatch(
+    study.stand_in(
+        "sbatch",
         'if [ "$(squeue -h | wc -l)" -ge 2 ]; then\n'
-        "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; fi"
+        "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; fi",
     )
     study.run({"sweeps": TINY["sweeps"] | {"seeds": 6}, "jobs": {"minutes": 1e-6}}, "--retries=0")
     assert study.jobs("%T") == ["COMPLETED"] * 6

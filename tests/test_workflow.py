@@ -14,6 +14,7 @@ import yaml
 from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, sweep, table
 
 import qsweep
+from qsweep.figures.names import RULE_OF
 from qsweep.sweep import launch, outputs
 
 OUTPUT = "my résultats/$(touch x); 'a'"
@@ -241,7 +242,7 @@ def test_lint_asks_only_for_environments(tmp_path):
 
 
 def test_every_figure_has_a_caption_and_a_function():
-    for name in ["phase_diagram", *outputs.RULE_OF]:
+    for name in ["phase_diagram", *RULE_OF]:
         assert callable(getattr(qsweep.plot, name))
         assert len((ROOT / "workflow/report" / f"{name}.rst").read_text()) > 40
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from qsweep.analysis.selection import select
 from qsweep.errors import QsweepError
 from qsweep.figures import catalogue, style
+from qsweep.figures.selection import select
 from qsweep.store.results import Results
 
 _USAGE = """Takes the results of `qsweep.run` or `qsweep.load`, and returns a Matplotlib figure.

@@ -84,8 +84,8 @@ def train(output: Path, plan: Path, number: int, threads: int) -> None:
 @click.argument("study", type=_PATH)
 def aggregate(output: Path, study: Path) -> None:
     from qsweep.store.shelves import Store
+    from qsweep.store.study import Study
     from qsweep.sweep.aggregate import aggregate
-    from qsweep.sweep.study import Study
 
     store = Store(output, repair=True)
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)

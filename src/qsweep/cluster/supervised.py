@@ -11,7 +11,7 @@ import logging
 import os
 import shlex
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -74,22 +74,27 @@ class Supervised(Executor):
         settings.pass_command_as_script = True  # or a shell reads the command once more
         if "%" in str(self.slurm_logdir):  # which Slurm would take for a pattern
             self.slurm_logdir = Path(os.path.relpath(self.slurm_logdir))
-        limits, accounts = functools.cache(site.limits), {}
+        limits, self._accounts = functools.cache(site.limits), {None: ""}
         for job in self.workflow.dag.needrun_jobs():
             if job.is_local and needs_of(job):
                 job.rule.restart_times = 0
             elif needs := needs_of(job):
                 named = job.resources.get("slurm_partition")
                 _fit(job, needs, limits(named and str(named)))
-                accounts[job.resources.get("slurm_account")] = job
-        for account, job in accounts.items():
-            try:
                 next(self.get_account_arg(job))
+
+    def get_account_arg(self, job: Any) -> Iterator[str]:
+        """The plugin would guess one, or check it again for every job."""
+        account = job.resources.get("slurm_account")
+        if account not in self._accounts:
+            try:
+                self._accounts[account] = next(super().get_account_arg(job))
             except WorkflowError as error:
                 raise QsweepError(
                     f"Slurm does not confirm the account {account!r}; correct slurm_account, or "
                     f"leave it out if the site keeps no accounts. {' '.join(str(error).split())}"
                 ) from None
+        yield self._accounts[account]
 
     def _say(self, text: str) -> None:
         if text not in self._said:

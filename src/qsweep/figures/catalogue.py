@@ -5,11 +5,11 @@ from collections.abc import Callable
 import pandas as pd
 
 from qsweep.figures import against_alpha, against_time, limit, panels, phase, spectra, units
+from qsweep.figures.names import PAPER_FIGURES
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
 from qsweep.plugins import load
 from qsweep.store.results import Results
-from qsweep.sweep import outputs
 
 
 def _trained(results: Results) -> pd.DataFrame:
@@ -50,5 +50,5 @@ def sheet(name: str, results: Results) -> Sheet:
         return _USUAL[name](_in_own_units(results))
     if name == "limit":
         return limit.limit(results)
-    module = "paper" if name in outputs.PAPER_FIGURES else "extensive"
+    module = "paper" if name in PAPER_FIGURES else "extensive"
     return load(f"qsweep.figures.{module}:sheet")(name, results)

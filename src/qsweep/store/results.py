@@ -16,7 +16,7 @@ from qsweep.engines.recording import NOTHING, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import formats, schemas, stamps
 from qsweep.store.identity import Subject
-from qsweep.sweep.study import Study
+from qsweep.store.study import Study
 
 # Today's columns, for tables that an earlier release wrote with fewer, or not at all.
 _LAYOUTS = {

@@ -14,11 +14,11 @@ from qsweep.engines.recording import OBSERVABLES, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import files, schemas, stamps
 from qsweep.store.arrays import to_integers
+from qsweep.store.pairs import Grid
 from qsweep.store.shelves import Shard, Shelf, Store
+from qsweep.store.study import Group, Study
 from qsweep.sweep import cost
 from qsweep.sweep.outputs import TABLES, tables_stamp
-from qsweep.sweep.pairs import Grid
-from qsweep.sweep.study import Group, Study
 
 WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
 _UNREPEATED = ("train_loss", "population_loss", *OBSERVABLES)

@@ -8,7 +8,7 @@ from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.registry import ENGINES
 from qsweep.model.losses import Array
 from qsweep.store.identity import Subject
-from qsweep.sweep.pairs import Grid
+from qsweep.store.pairs import Grid
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded

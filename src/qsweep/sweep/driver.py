@@ -18,17 +18,17 @@ import psutil
 from pydantic import Field
 from tqdm import tqdm
 
-from qsweep.cluster.placement import SITE_VARIABLES
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, Whole
 from qsweep.machine import available_cores
 from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store
+from qsweep.store.study import Study
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.launch import checked_study
+from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.scaffold import shipped
-from qsweep.sweep.study import Study
 from qsweep.sweep.survey import survey
 
 _LOG = "logs/snakemake.log"

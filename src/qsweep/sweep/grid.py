@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -13,10 +13,10 @@ from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
+from qsweep.store.pairs import Block, count
+from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config, refuse_recording
-from qsweep.sweep.pairs import Block, count
 from qsweep.sweep.sizes import Sizes
-from qsweep.sweep.study import Group, Study
 
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
@@ -35,7 +35,7 @@ def _to_sizes(value: object) -> list[int] | None:
 
 
 def _to_seeds(value: object) -> range | list[int]:
-    if not isinstance(value, list | tuple | Mapping):
+    if isinstance(value, str) or not isinstance(value, Iterable):
         if not 1 <= to_whole(value) <= MAX_RUNS:
             raise ValueError(f"must be a count from 1 to {MAX_RUNS:,}, or a list of seeds")
         return range(to_whole(value))

@@ -15,10 +15,10 @@ from qsweep.engines.recording import NOTHING, Recording, check_size
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
 from qsweep.store.identity import Subject
+from qsweep.store.pairs import Grid
+from qsweep.store.study import Study
 from qsweep.sweep import cost
 from qsweep.sweep.config import Config, Jobs
-from qsweep.sweep.pairs import Grid
-from qsweep.sweep.study import Study
 
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.

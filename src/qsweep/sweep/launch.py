@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qsweep.cluster.placement import Placement
 from qsweep.engines.registry import ENGINES
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
@@ -26,10 +25,11 @@ from qsweep.model.sensing import CENTRED, RANK_ONE
 from qsweep.store import files, stamps
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
+from qsweep.store.study import Study
 from qsweep.sweep import jobs, outputs
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.study import Study
+from qsweep.sweep.placement import Placement
 from qsweep.sweep.survey import survey
 from qsweep.text import escape_unprintable
 

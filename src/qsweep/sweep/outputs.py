@@ -3,26 +3,11 @@
 from pathlib import Path
 
 from qsweep.analysis.settings import Fit
+from qsweep.figures.names import FIGURES
 from qsweep.store import stamps
-from qsweep.sweep.study import Study
+from qsweep.store.study import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
-PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
-# By rule. Only those with something to show are drawn, so a rule's sure output is their list.
-FIGURES = {
-    "figures": ("extrapolation", "recovery", "final_loss", "limit"),
-    "run_figures": ("losses", "final_spectrum", "trajectories"),
-    "paper_figures": PAPER_FIGURES,
-    "extensive_figures": (
-        "mse",
-        "double_descent",
-        "spectrum",
-        "width",
-        "recovery_threshold",
-        "starts",
-    ),
-}
-RULE_OF = {name: rule for rule, names in FIGURES.items() for name in names}
 CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
 
 # By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
@@ -31,6 +16,7 @@ FILES: dict[str, list[str]] = {
     "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
     "summary": ["summary.md", CLOSING],
     "phase_diagram": ["phase_diagram.pdf"],
+    # Only figures with something to show are drawn, so these rules' sure output is their list.
     **{rule: [f".work/{rule}.txt"] for rule in FIGURES},
 }
 OPTIONAL = ("paper_figures", "extensive_figures")  # as the config says by that name

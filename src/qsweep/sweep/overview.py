@@ -9,13 +9,13 @@ import yaml
 from qsweep.engines.settings import OUTCOMES
 from qsweep.machine import available_cores
 from qsweep.store.merging import Merged
+from qsweep.store.pairs import Block
 from qsweep.store.shelves import Store
+from qsweep.store.study import entry_of
 from qsweep.sweep import cost, jobs
 from qsweep.sweep.config import Config
 from qsweep.sweep.launch import checked_study
-from qsweep.sweep.pairs import Block
 from qsweep.sweep.strays import strays
-from qsweep.sweep.study import entry_of
 from qsweep.sweep.survey import survey
 
 _MOST_ENTRIES = 30

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from qsweep.analysis.settings import Fit
 from qsweep.store import files, schemas, stamps
+from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
 from qsweep.store.writing import to_records, write_table
 from qsweep.sweep import outputs
-from qsweep.sweep.pairs import Grid
 
 # Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
 

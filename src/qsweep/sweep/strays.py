@@ -8,9 +8,9 @@ import numpy as np
 
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
+from qsweep.store.pairs import Block, Grid
 from qsweep.store.shelves import Store
-from qsweep.sweep.pairs import Block, Grid
-from qsweep.sweep.study import Study, entry_of
+from qsweep.store.study import Study, entry_of
 
 
 def _stored(store: Store, subject: Subject) -> Grid:

@@ -7,10 +7,10 @@ import numpy as np
 
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
+from qsweep.store.pairs import Grid
 from qsweep.store.shelves import Store
+from qsweep.store.study import Study
 from qsweep.sweep import cost
-from qsweep.sweep.pairs import Grid
-from qsweep.sweep.study import Study
 
 
 @dataclass

@@ -11,7 +11,7 @@ from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import DECLARED, Subject
-from qsweep.sweep.pairs import Block, Grid
+from qsweep.store.pairs import Block, Grid
 
 
 @dataclass

@@ -6,19 +6,36 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from qsweep.cluster import needs
 from qsweep.cluster.needs import Needs
 from qsweep.machine import total_memory
-from qsweep.sweep import outputs
+from qsweep.store.study import Study
+from qsweep.sweep import cost, outputs
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.jobs import Job
-from qsweep.sweep.study import Study
 
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
 _REPORTS = [*outputs.FILES, "figure"]
 _RULES = ["compile", "train", *_REPORTS]
 _COMPILING = 60.0, 300.0  # seconds and megabytes; it takes more where there is more
+# Beyond any of these, the tables and figures are too much for a login node.
+_LIGHT_RESULTS, _LIGHT_GROUPS, _LIGHT_BYTES = 50_000, 60, 3e8
+
+
+def _size(study: Study) -> tuple[int, float]:
+    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in study.work)
+    return sum(grid.total for _, grid in study.work), disk
+
+
+def _of_report(study: Study) -> tuple[float, float]:
+    """Seconds and megabytes, for any stage from aggregation on."""
+    results, disk = _size(study)
+    return 20 + 0.3 * len(study.groups) + disk / 5e7, 400 + 5e-4 * results
+
+
+def _is_heavy(study: Study) -> bool:
+    results, disk = _size(study)
+    return results > _LIGHT_RESULTS or len(study.groups) > _LIGHT_GROUPS or disk > _LIGHT_BYTES
 
 
 def _can_supervise(workflow: Any) -> bool:
@@ -49,7 +66,7 @@ class Placement:
         light = ["compile", *_REPORTS]
         if self._supervised:
             small = [rule for rule in _REPORTS if rule not in outputs.OPTIONAL]
-            light = [] if needs.is_heavy(self._study) else small
+            light = [] if _is_heavy(self._study) else small
         workflow.localrules(*light)
         for resource, variable in SITE_VARIABLES.items():
             for rule in _RULES if variable in os.environ else []:
@@ -70,13 +87,14 @@ class Placement:
 
     @functools.cached_property
     def _report(self) -> tuple[float, float]:
-        return needs.of_report(self._study) if self._study else (0.0, 0.0)
+        return _of_report(self._study) if self._study else (0.0, 0.0)
 
     def needs(self, rule: str, wildcards: Any) -> Needs:
         key = (rule, *wildcards)
         if key not in self._needs:
             if rule == "train":
-                name, amounts = f"job {wildcards.job}", needs.of_job(self._job(wildcards))
+                job, name = self._job(wildcards), f"job {wildcards.job}"
+                amounts = job.seconds, (cost.WORKER_BYTES + job.memory_bytes) / 1e6
             else:
                 name, amounts = f"rule {rule}", _COMPILING if rule == "compile" else self._report
             caps: dict[str, Any] = {
