@@ -147,7 +147,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("sweeps: [{d: 4, label_noise: 1, train: false}]", "no certificates"),
         ("sweeps: [{d: 4, seeds: 1e13}]", "seeds: must be a count"),
         ("sweeps: [{d: [4, 8, 16], seeds: 1e7}]", "exceeds"),
-        ("sweeps: [{d: 2000, n: 2e6}]", "GB of memory"),
+        ("{sweeps: [{d: 2000, n: 2e6}], jobs: {max_memory_gb: 64}}", "GB of memory"),
         ("output: a{b}", "braces"),
         ("sweeps:\n\t- d: 4", "line 2.*tabs"),
         ("- 1", "key: value"),
