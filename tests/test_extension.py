@@ -65,7 +65,7 @@ def test_the_new_method_gets_the_store_and_checkpoints(tmp_path):
 
 
 def test_an_unknown_name_is_refused():
-    with pytest.raises(QsweepError, match="'flow' or 'heavy-ball'"):
+    with pytest.raises(QsweepError, match="'adam' or 'heavy-ball'"):
         train(bilinear(), "heavy-bal")
-    with pytest.raises(QsweepError, match="rank-one, bilinear"):
+    with pytest.raises(QsweepError, match="goe, bilinear"):
         Instance([[1.0]], [[1.0]], sensing="linear")

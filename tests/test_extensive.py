@@ -166,4 +166,4 @@ def test_a_study_in_the_fields_units(tmp_path):
     results = Results(tmp_path)
     drawn = {n: words([getattr(plot, n)(results)]) for n in FIGURES["extensive_figures"]}
     assert all(drawn.values())
-    assert "mse" in reports.summary(tmp_path)
+    assert "Where no run recovers" in reports.summary(tmp_path)

@@ -1,6 +1,9 @@
-from collections import Counter
+from collections import Counter, namedtuple
 
 from studies import pending_jobs
+
+from qsweep.sweep.config import Jobs
+from qsweep.sweep.placement import Placement
 
 
 def test_a_million_runs_make_sizeable_jobs_that_cover_each_run_once(tmp_path):
@@ -23,10 +26,16 @@ def test_long_exact_runs_spread_over_many_jobs(tmp_path):
     assert len(packed) > 500
 
 
+Wildcards = namedtuple("Wildcards", "job")
+
+
 def test_requests_follow_the_cost_and_grow_on_a_retry(tmp_path):
     settings = {"minutes": 1e-3, "threads": 4, "max_minutes": 30}
     grids = [{"d": 4, "n": 9, "seeds": 1}, {"d": 100, "m_star": 10, "n": 4000, "seeds": 1}]
     small, big = pending_jobs(tmp_path, [g | {"certify": False} for g in grids], jobs=settings)
     assert (small.threads, big.threads) == (1, 4)
-    assert small.megabytes(1) < big.megabytes(1) < big.megabytes(2)
-    assert big.seconds / 60 < big.minutes(1) < big.minutes(2) < big.minutes(9) == 30
+    placement = Placement(Jobs(**settings), None, lambda named: [small, big][named.job])
+    one, other = (placement.needs("train", Wildcards(k)) for k in (0, 1))
+    assert one.megabytes < other.megabytes
+    minutes = [placement.minutes(Wildcards(1), "train", attempt) for attempt in (1, 2, 9)]
+    assert big.seconds / 60 < minutes[0] < minutes[1] < minutes[2] == 30

@@ -100,5 +100,5 @@ def test_widths_may_be_shares_of_d():
 
 @pytest.mark.parametrize("key", ["distribution", "sensing"])
 def test_an_array_in_place_of_a_name_is_refused(key):
-    with pytest.raises(QsweepError, match=f"{key} must be one of"):
+    with pytest.raises(QsweepError, match=f"{key}: must be "):
         Instance(np.eye(2), np.eye(2), **{key: np.eye(2)})

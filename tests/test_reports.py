@@ -36,7 +36,7 @@ SHAPES = {
     "noise": ({"d": 3, "n": [9, 30], "label_noise": [0.1, 1]}, ["median final pop"], "α = 10"),
     "rademacher": (
         {"d": 4, "inputs": "rademacher"},
-        ["final population loss"],
+        ["measured"],
         "only through its trace",
     ),
     "diverged": ({"d": [3, 4], "learning_rate": 100}, ["(A.16)"], "should be stable"),
@@ -59,9 +59,7 @@ def words(figures):
 NOT_DRAWN = {
     "certificates": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
     "diverged": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
-    **dict.fromkeys(
-        ["noise", "rademacher", "no threshold"], frozenset({"extrapolation", "recovery"})
-    ),
+    **dict.fromkeys(["noise", "no threshold"], frozenset({"extrapolation", "recovery"})),
 }
 
 

@@ -182,7 +182,7 @@ def test_a_large_run_that_is_cancelled_stays_under_the_cap(study):
     ("partition", "ends"), [pytest.param("test", "1935M", marks=slow), ("small", "1400M")]
 )
 def test_memory_grows_after_running_out_and_up_to_the_cap(study, partition, ends):
-    hog = "import sys, time\nif 'train' in sys.argv:\n    held = b'x' * 16 * 10**8\n    time.sleep(15)"
+    hog = "import sys, time\nif 'train' in sys.argv: held = b'x' * 16 * 10**8; time.sleep(15)"
     (study.folder / "bin/sitecustomize.py").write_text(hog)
     study.env["PYTHONPATH"] = str(study.folder / "bin")
     study.run(TINY, *on(partition), ok=partition == "test")

@@ -26,6 +26,7 @@ from studies import (
 
 import qsweep
 from qsweep import QsweepError
+from qsweep.engines.registry import ENGINES
 from qsweep.model.settings import MODEL_NAMES
 from qsweep.store import schemas
 from qsweep.store.shelves import Store
@@ -58,18 +59,20 @@ CHANGES = {
     "inputs": "sphere", "label_noise": 0.1, "m": 2, "init": "gaussian", "init_scale": 0.1,
     "engine": "flow", "learning_rate": 0.002, "threshold": 1e-4, "max_steps": 1000,
     "weight_decay": 0.1, "sensing": "centred", "starts": 2, "max_time": 5,
+    "covariance_exponent": 1, "batch_size": 2, "online": True, "momentum": 0.5,
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", [field.name for field in schemas.SETTINGS[2:]])
 def test_a_changed_setting_never_serves_old_runs_and_changing_back_finds_them(tmp_path, name):
-    sweep(tmp_path, SMALL)
+    base = SMALL | ({"engine": "sgd", "max_steps": 999} if name in ENGINES["sgd"].takes else {})
+    sweep(tmp_path, base)
     before = table(tmp_path)
-    assert sweep(tmp_path, SMALL | {name: CHANGES[name]}) == 6
+    assert sweep(tmp_path, base | {name: CHANGES[name]}) == 6
     after = table(tmp_path)
     assert not after[name].equals(before[name])
     assert not after["population_loss"].equals(before["population_loss"])
-    assert sweep(tmp_path, SMALL) == 0
+    assert sweep(tmp_path, base) == 0
     pd.testing.assert_frame_equal(table(tmp_path), before)
 
 
@@ -257,7 +260,7 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
 
 def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_path):
     sweep(tmp_path, SMALL)
-    for name in set(MODEL_NAMES) - {"label_noise", "sensing"}:
+    for name in set(MODEL_NAMES) - {"label_noise", "sensing", "covariance_exponent"}:
         assert all(
             part[0].training
             for job in pending_jobs(tmp_path, SMALL | {name: CHANGES[name]})

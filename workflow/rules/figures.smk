@@ -22,11 +22,12 @@ for name, (category, what) in DRAWING.items():
             runtime=PLACE.minutes,
         params:
             stage=STAGE,
+            name=name,
             folder=lambda wildcards: OUTPUT,
         message:
             f"Drawing {what}"
         shell:
-            "{params.stage} --log {log:q} report -- {params.folder:q} {rule}"
+            "{params.stage} --log {log:q} report -- {params.folder:q} {params.name}"
 
 
 # For a figure that is asked for by name, and is not known to be up to date. It comes after the rule

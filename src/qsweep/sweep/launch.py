@@ -131,7 +131,7 @@ class Launch:
             self._lock = files.hold(self.work / "lock")
             if self._lock is None:
                 raise QsweepError(f"another sweep is running in {self.output}; wait, or stop it")
-            self.placement.supervise(workflow)
+            self.placement.begin(workflow, self.jobs)
             self._remove_launches()
             self._write_orders()
             if self._store.damaged:

@@ -3,11 +3,11 @@
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from qsweep.cluster.needs import Needs
-from qsweep.machine import total_memory
+from qsweep.machine import require_memory, total_memory
 from qsweep.store.study import Study
 from qsweep.sweep import cost, outputs
 from qsweep.sweep.config import Jobs
@@ -74,8 +74,11 @@ class Placement:
         if self._local and "mem_mb" not in workflow.global_resources:
             workflow.register_resource("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
 
-    def supervise(self, workflow: Any) -> None:
-        """Once there is a scheduler."""
+    def begin(self, workflow: Any, pending: Iterable[Job]) -> None:
+        """Once there is a scheduler: refuse what cannot fit where it is to run."""
+        if self._local and self._settings.max_memory_gb == "auto":
+            largest = max((job.memory_bytes for job in pending), default=0.0)
+            require_memory(cost.WORKER_BYTES + largest, "the largest run")
         if self._supervised:
             from qsweep.cluster.supervised import supervise
 
