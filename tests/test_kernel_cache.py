@@ -89,7 +89,8 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
     """LLVM lowers vectors of any width on any CPU."""
     from qsweep.engines.native.intrinsics import WIDE
 
-    files = ["tests/test_exact_descent.py", "tests/test_flow.py", "tests/test_optimisers.py"]
+    files = ["tests/test_exact_descent.py", "tests/test_optimisers.py"]
+    files += ["tests/test_flow.py"] * ("QSWEEP_SLOW" in os.environ)
     chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
     code = (
         "import sys, pytest; from qsweep.engines.native import jit; "

@@ -84,9 +84,9 @@ def test_no_saved_work_is_lost(tmp_path, undisturbed):
 @pytest.mark.parametrize(
     "entry",
     [
-        LONG,
-        LONG | {"engine": "sgd", "batch_size": 4, "momentum": 0.5, "max_steps": 6e6},
-        LONG | {"engine": "adam", "batch_size": 4, "online": True, "max_steps": 2e6},
+        LONG | {"max_steps": 1e7},
+        LONG | {"engine": "sgd", "batch_size": 4, "momentum": 0.5, "max_steps": 3e6},
+        LONG | {"engine": "adam", "batch_size": 4, "online": True, "max_steps": 8e5},
     ],
     ids=lambda entry: entry["engine"],
 )

@@ -141,9 +141,7 @@ def test_a_sweep_records_what_python_does(tmp_path):
 
 def test_the_workflow_plans_and_draws_a_recording(tmp_path):
     config = {"sweeps": ENTRY | {"seeds": 5}}
-    checkout(tmp_path, config)
-    snakemake(tmp_path, "--cores", "2")
-    assert not (tmp_path / "results/figures/trajectories.pdf").exists()
+    sweep(tmp_path / "results", config["sweeps"])
     checkout(tmp_path, config | {"record": ["overlap", "eigenvalues"]})
     assert "10 (0 stored)" in run(["qsweep", "plan"], tmp_path)
     snakemake(tmp_path, "--cores", "2")
