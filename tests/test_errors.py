@@ -65,5 +65,6 @@ def test_a_study_in_which_everything_fails_says_so_and_is_mended_by_a_rerun(tmp_
     log = snakemake(tmp_path, "--cores", "2", env={"PYTHONPATH": str(tmp_path / "site")})
     assert "Errors stopped 6 runs" in log
     assert "ZeroDivisionError" in log
-    assert "Errors" not in snakemake(tmp_path, "--cores", "2")
+    snakemake(tmp_path, "results/summary.md", "--cores", "2")
+    assert "Errors" not in (tmp_path / "results/summary.md").read_text()
     assert table(tmp_path / "results")["outcome"].notna().all()

@@ -147,7 +147,7 @@ def test_a_study_in_the_fields_units(tmp_path):
         {"d": [8, 16], "weight_decay": 0.2, "delta": [0, 0.5], **ratios},
         {"d": 16, "weight_decay": 0.2, "m": [2, 4], "n_over_d2": 0.25},
         {"d": 8, "weight_decay": 0.4, "teacher_scale": 2, "delta": 2, "n_over_d2": 0.25},
-        {"d": 8, "starts": [1, 3], "init": "gaussian", "max_steps": 50, **ratios},
+        {"d": 8, "starts": [1, 3], "init": "gaussian", "max_steps": 500, "n_over_d2": [0.25, 1]},
     ]
     sweep(tmp_path, [shared | entry for entry in entries])
     reports.fit(tmp_path, Fit())

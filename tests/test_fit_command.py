@@ -178,6 +178,12 @@ def test_labels_are_kept_and_fitted_apart(fit, command, name, column, labels):
     assert [line.split("|")[1].strip() for line in shown] == list(map(str, labels))
 
 
+def test_two_encodings_of_one_letter_are_one_label(fit):
+    rows = [f"{line},{['é', 'e' + chr(0x301)][k % 2]}" for k, line in enumerate(LINES)]
+    (record,) = fit("\n".join([f"{HEADER},name", *rows]), "--by", "name")
+    assert (record["name"], record["points"]) == ("é", fit(CLEAN)[0]["points"])
+
+
 def test_a_flag_tells_apart_columns_that_differ_in_case(fit):
     table = "\n".join([f"{HEADER},TIME", *(f"{line},1" for line in LINES)])
     assert "--time-column" in fit(table, ok=False)

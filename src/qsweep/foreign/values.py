@@ -88,7 +88,7 @@ def seeds(column: pd.Series) -> pd.Series:
 
 def labels(column: pd.Series) -> pd.Series:
     """Text, or numbers if each label is just how its number is written: 1.10 is not 1.1."""
-    text = as_text(column)
+    text = as_text(column).str.normalize("NFC")
     distinct = set(text)
     with contextlib.suppress(ValueError):
         parsed = {

@@ -12,12 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines.native.intrinsics import WIDE_BYTES, WIDE_REGISTERS, load_wide, muladd, store
+from qsweep.engines.native.intrinsics import (
+    WIDE,
+    WIDE_BYTES,
+    WIDE_REGISTERS,
+    load_wide,
+    muladd,
+    store,
+)
 from qsweep.engines.native.jit import entry_point, example_types, helper
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.model.losses import Array
 
-VECTORS = 2  # across a tile
+VECTORS = 3 if WIDE else 2  # across a tile. With more than 8 rows, their addresses would spill
 ROWS = WIDE_REGISTERS // VECTORS
 BLOCK = 96  # samples
 
