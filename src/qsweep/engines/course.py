@@ -14,7 +14,7 @@ from qsweep.engines.native.jit import entry_point, example_types
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem, observe
 from qsweep.engines.record import Curve, record
-from qsweep.engines.recording import NOTHING, SAMPLE_STEPS, Recording, check_size
+from qsweep.engines.recording import NOTHING, SAMPLE_STEPS, SCALARS, Recording, check_size
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.engines.stopping import Moment, Stop
@@ -101,7 +101,7 @@ class Setting:
 
     def follow(self, recording: Recording) -> None:
         """Say what to record, before the first step."""
-        if recording.record:
+        if len(recording.kept) > len(SCALARS):
             check_size(recording.most_bytes(self.instance.d, self.stop.max_steps), self.instance.d)
         self.recording = recording
         self.track = Track.build(recording, self.instance.teacher, self.rate, self.stop.horizon)

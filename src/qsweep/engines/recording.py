@@ -1,5 +1,6 @@
 """What a user asks to have recorded along a run. It is no part of the run's identity."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -67,7 +68,7 @@ class Recording(Section):
             raise ValueError("record_times is given, but record names nothing to record")
         return self
 
-    @property
+    @functools.cached_property
     def kept(self) -> tuple[str, ...]:
         """What a run holds in the end: also whatever is smaller, in case it is wanted later."""
         last = max(map(OBSERVABLES.index, ("mse", *self.record)))

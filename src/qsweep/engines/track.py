@@ -36,7 +36,8 @@ class Track(NamedTuple):
             return _NO_TRACK
         chosen, d = recording.record_times, len(teacher)
         times = SAMPLE_STEPS * rate if chosen is None else np.array(chosen)
-        times = np.append(times[times <= horizon + rate], np.inf)  # its row is for the run's end
+        count = int(times.searchsorted(horizon + rate, "right"))
+        times = np.concatenate([times[:count], _NO_TRACK.times])  # its row is for the run's end
         shapes = {"overlap": (), "mse": (), "eigenvalues": (d,), "student": (d, d)}
         rows = {name: (len(times) * (name in recording.kept), *shapes[name]) for name in shapes}
         arrays = allocate(**rows, square=(padded(d), padded(d)), work=(8 * d,))
