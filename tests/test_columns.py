@@ -38,6 +38,8 @@ def test_a_cells_shares_and_quartiles():
     assert cells[names].iloc[0].tolist() == pytest.approx([5, 0.2, 0.4, 0.5, 2.0, 3.9, 4.1])
     assert record["alpha_half"] == pytest.approx(2 + 0.3 / 0.8)
     assert record["alpha_unique"] == 2
+    fewer = analyse_group(group.ensemble, group.training, runs.drop(2), np.array([7]), Fit())[1]
+    assert fewer["not_overfit"][0] == 0.5
 
 
 @pytest.fixture(scope="module")
