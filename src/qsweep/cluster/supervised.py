@@ -70,7 +70,7 @@ class Supervised(Executor):
         self._queued: set[Any] = set()
         self._said: set[str] = set()
         settings = self.workflow.executor_settings
-        self._pause = min(settings.init_seconds_before_status_checks, LONGEST_PAUSE)
+        self._pause = min(max(settings.init_seconds_before_status_checks, 1), LONGEST_PAUSE)
         settings.pass_command_as_script = True  # or a shell reads the command once more
         if "%" in str(self.slurm_logdir):  # which Slurm would take for a pattern
             self.slurm_logdir = Path(os.path.relpath(self.slurm_logdir))
