@@ -77,7 +77,8 @@ def _name_phases(axes: Any, panel: Panel, x: Array, columns: list[Column]) -> No
     if (own["status"] == ZERO_TIME).all():
         narrow = np.ptp(at) < 0.15 * (right - left)
         words = "$A(0) = A^*$:" + (" " if narrow else "\n") + "no training"
-        place = (at[0] + at[-1]) / 2, (boundary.max() + min(high.min(), top)) / 2
+        beside = 0.04 * (right - left) * narrow  # clear of the marks on a lone column
+        place = (at[0] + at[-1]) / 2 - beside, (low.max() + min(high.min(), top)) / 2
         axes.text(*place, words, rotation=90 * narrow, **_WORDS)
     elif own["alpha_half"].notna().all() and own["alpha_predicted"].notna().all():
         write("no recovery", at[0] + 0.4 * np.ptp(at), at[-1], low, (low + 3 * boundary) / 4)
