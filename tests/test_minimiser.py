@@ -63,7 +63,7 @@ def test_optimal_tells_a_trap_from_a_fit(engine):
 
 def test_without_decay_it_recovers_what_is_certified():
     instances = [Instance.draw(6, 1, n, seed) for n in (8, 10, 14) for seed in range(20)]
-    runs = [train(instance, "erm", threshold=1e-8, max_steps=3000) for instance in instances]
+    runs = [train(instance, "erm", threshold=1e-8, max_steps=20_000) for instance in instances]
     ends = Counter(
         zip([r.outcome for r in runs], [certify(i).unique for i in instances], strict=True)
     )

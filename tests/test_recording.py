@@ -1,5 +1,7 @@
 """Observables along a run, in Python and in sweeps."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,7 +145,7 @@ def test_the_workflow_plans_and_draws_a_recording(tmp_path):
     config = {"sweeps": ENTRY | {"seeds": 5}}
     sweep(tmp_path / "results", config["sweeps"])
     checkout(tmp_path, config | {"record": ["overlap", "eigenvalues"]})
-    assert "10 (0 stored)" in run(["qsweep", "plan"], tmp_path)
+    assert "10 (0 stored)" in run([sys.executable, "-m", "qsweep", "plan"], tmp_path)
     snakemake(tmp_path, "--cores", "2")
     assert (tmp_path / "results/figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
     assert "Nothing to be done" in snakemake(tmp_path, "--cores", "2")
