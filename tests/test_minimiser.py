@@ -67,8 +67,7 @@ def test_without_decay_it_recovers_what_is_certified():
     ends = Counter(
         zip([r.outcome for r in runs], [certify(i).unique for i in instances], strict=True)
     )
-    # Barely unique, so that the valley is flat. Rounding decides which of these get through it.
-    assert ends.pop(("unfinished", True), 0) <= ends["recovered", True] / 4
+    assert ends.pop(("unfinished", True), 0) <= 3  # barely unique, so that the valley is flat
     assert set(ends) == {("recovered", True), ("overfit", False)}
 
 
