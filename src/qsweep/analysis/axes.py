@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from qsweep.engines.registry import ENGINES, paper_budget
@@ -10,6 +11,13 @@ from qsweep.model.settings import MODEL_NAMES
 
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
+
+
+def some(values: Any, most: int) -> list[int]:
+    """Evenly spread, with both ends."""
+    values = np.unique(values)
+    places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return list(values[places].tolist())
 
 
 def show(value: Any) -> str:

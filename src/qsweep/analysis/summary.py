@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown
+from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown, some
 from qsweep.analysis.brief import error_text, never_recover
 from qsweep.analysis.claims import tested_claims
 from qsweep.analysis.families import NO_LIMITS
@@ -79,9 +78,9 @@ def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str
     size, error = ("n_over_d2", "mse_mean") if in_d2 else ("alpha", "loss_median")
     grids: dict[tuple[str, ...], list[list[str]]] = {}
     for key, own in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
-        some = own.iloc[np.unique(np.linspace(0, len(own) - 1, _MOST_SIZES).round().astype(int))]
-        header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in some[size])
-        values = [error_text(cell, error) for _, cell in some.iterrows()]
+        listed = own[own["n"].isin(some(own["n"], _MOST_SIZES))]
+        header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in listed[size])
+        values = [error_text(cell, error) for _, cell in listed.iterrows()]
         grids.setdefault(header, []).append([*labels.loc[key], *values])
     tables = "\n\n".join(markdown([*labels, *header], rows) for header, rows in grids.items())
     what = "mean mse" if in_d2 else "median final population loss"

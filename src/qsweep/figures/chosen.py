@@ -4,11 +4,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from qsweep.analysis.axes import coordinates
+from qsweep.analysis.axes import coordinates, some
 from qsweep.analysis.over_time import median_teacher
 from qsweep.engines.recording import SCALARS
 from qsweep.figures import panels, style, units
@@ -17,13 +16,6 @@ from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
 SPREAD: dict[str, Any] = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
-
-
-def some(values: Any, most: int) -> list[int]:
-    """Evenly spread, with both ends."""
-    values = np.unique(values)
-    places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
-    return list(values[places].tolist())
 
 
 class Chosen:

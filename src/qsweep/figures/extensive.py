@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qsweep.analysis.axes import coordinates, show
+from qsweep.analysis.axes import coordinates, show, some
 from qsweep.analysis.predictions import bayes_arguments, erm_arguments
 from qsweep.engines.settings import Training
 from qsweep.figures import panels, style
@@ -132,7 +132,7 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
     dealt = []
     for panel in _deal(groups, ["d", "kappa_star", "delta", "weight_decay"], []):
         sizes = cells.loc[cells["group"] == panel.groups["group"].iloc[0], "n"].to_numpy()
-        for n in np.unique(sizes[np.linspace(0, len(sizes) - 1, 3).round().astype(int)]):
+        for n in some(sizes, 3):
             title = f"{panel.title}\n$n/d^2$ = {n / panel.groups['d'].iloc[0] ** 2:.3g}"
             dealt.append(panel._replace(title=title, groups=panel.groups.assign(n=n)))
 

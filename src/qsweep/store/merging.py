@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep.engines.recording import Recording
+from qsweep.engines.settings import UNSTABLE
 from qsweep.store import schemas
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Shelf, Store
@@ -37,7 +38,7 @@ def _agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
         return all(low < (row["n_unique"] or math.inf) for row in (ours, theirs))
     if ours["outcome"] != theirs["outcome"]:
         return False
-    if ours["outcome"] in ("oscillating", "diverged"):  # where these end is a matter of rounding
+    if ours["outcome"] in UNSTABLE:  # where these end is a matter of rounding
         return True
     name = "population_loss" if ours["time"] is None else "time"
     return math.isclose(ours[name], theirs[name], rel_tol=SAME_WITHIN, abs_tol=1e-20)
@@ -90,7 +91,7 @@ def _merge_shelf(source: Store, target: Store, subject: Subject, merged: Merged)
             target.shelf(subject).put(_only(data, set(new)), [seed for seed, _ in new])
             merged.added[subject.kind] += len(new.keys() - ours.keys())
             merged.added["recordings"] += len(new.keys() & ours.keys())
-            ours = new | ours
+            ours |= {key: row for key, row in new.items() if key not in ours}
             recorded.get(recording, set()).update(new)
 
 
