@@ -7,6 +7,7 @@ wait for Slurm's own timers run only with QSWEEP_SLOW.
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -218,7 +219,7 @@ def test_a_job_that_would_wait_for_ever_is_reported(study):
         "sbatch", 'for a; do shift; set -- "$@" "$(echo "$a" | sed s/^test$/short/)"; done'
     )
     study.run(TINY, ok=False)
-    assert "will never start our jobs (PartitionTimeLimit)" in study.said
+    assert re.search(r"never start our jobs \(Partition\w+\); lower jobs.max_minutes", study.said)
     assert study.jobs("%T") == ["CANCELLED"]
 
 

@@ -16,6 +16,8 @@ HOPELESS = re.compile(
     "Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|NotAllowed"
     "|MaxMemPerLimit|(QOS|Assoc)(Max.*Per(Job|Node)|Min)"
 )
+# Until its scheduler has looked at a job, Slurm says PartitionConfig for a time limit too.
+TOO_LONG = re.compile("Time|Wall|PartitionConfig")
 NOTEWORTHY = re.compile("Partition(Down|Inactive)|ReqNodeNotAvail|DOWN|Held|Grp|Reserv")
 _NO_MEMORY = re.compile("oom.kill|out of memory|exceeded .*memory|MemoryError", re.IGNORECASE)
 _FULL = re.compile("(Max|Grp)Submit")

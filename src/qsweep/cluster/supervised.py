@@ -175,9 +175,7 @@ class Supervised(Executor):
     def _waits(self, info: Any, reason: str) -> bool:
         """Whether a pending job may yet start."""
         if endings.HOPELESS.search(reason):
-            cure = (
-                "lower jobs.max_minutes, or" if "Time" in reason or "Wall" in reason else "please"
-            )
+            cure = "lower jobs.max_minutes, or" if endings.TOO_LONG.search(reason) else "please"
             self._halt(
                 f"Slurm will never start our jobs ({reason}); {cure} choose another "
                 "partition, account or QOS"
