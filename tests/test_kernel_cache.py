@@ -106,8 +106,11 @@ def test_no_size_compiles_anything_new():
     from qsweep.engines.course import review
     from qsweep.engines.methods.exact import descend
     from qsweep.engines.methods.implicit import leap
-    from qsweep.engines.sensing.rank_one import RankOne
 
+    train(Instance.draw(2, 1, 5))
+    before = [len(kernel.compiled) for kernel in (descend, leap, review)]
     for d, n in [(3, 5), (9, 31), (4, 200)]:
-        train(Instance.draw(d, 1, n))
-    assert [len(k.compiled[RankOne].signatures) for k in (descend, leap, review)] == [1] * 3
+        train(
+            Instance.draw(d, 1, n, label_noise=n % 2), threshold=1, weight_decay=0, record=["mse"]
+        )
+    assert [len(kernel.compiled) for kernel in (descend, leap, review)] == before

@@ -30,7 +30,7 @@ def batches_of(instance, steps, **options):
     batch, columns = method._own.pool.batch, instance.operator.inputs.shape[1]
     for step in range(steps):
         method._batches.prepare(step)
-        stochastic.optimise(method.setting.course, method._own, step + 1)
+        stochastic.optimise(method.setting.reference, method._reference, step + 1)
         yield batch.samples[:size, :columns].copy(), batch.labels[:size].copy()
 
 

@@ -108,7 +108,9 @@ class Batches:
         if self._part != step // steps:
             self._part = step // steps
             stream, ensemble = self._stream(self._part + 1), instance._ensemble
-            samples = sampling.isotropic_inputs(ensemble, stream, count)
+            samples = sampling.isotropic_inputs(
+                ensemble, stream.standard_normal((count, ensemble.columns))
+            )
             if instance._covariance is not None:
                 samples = samples @ instance._covariance.root
             pool.samples[:count, : samples.shape[1]] = samples

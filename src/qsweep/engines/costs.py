@@ -1,5 +1,6 @@
 """What a run is expected to cost, on one core of about 45 GFLOP/s."""
 
+import functools
 from statistics import NormalDist
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -77,6 +78,11 @@ class Size(NamedTuple):
         never = too_large | (self.stages(horizon) < 5 * price)
         cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
         return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
+
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
+    def always_leaps(self, n: int) -> bool:
+        """Whatever the horizon."""
+        return not self.leap_price(np.array(n, float), 1.0)
 
 
 def rate_of(ensemble: Ensemble, training: "Training") -> float:

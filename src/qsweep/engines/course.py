@@ -3,15 +3,15 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep.engines import stability, stopping
 from qsweep.engines.dips import Watch
-from qsweep.engines.native.jit import entry_point, example_types
+from qsweep.engines.native.jit import Kernel
 from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.native.references import Reference
 from qsweep.engines.problem import Problem, observe
 from qsweep.engines.record import Curve, record
 from qsweep.engines.recording import NOTHING, SAMPLE_STEPS, SCALARS, Recording, check_size
@@ -33,21 +33,6 @@ class Course(NamedTuple):
     track: Track
     weights: Array
     time: Array  # one number
-
-
-class Kernel:
-    """A function of a Course and more, compiled for each operator when first called with it."""
-
-    def __init__(self, function: Callable[..., int]) -> None:
-        self._function = function
-        self.compiled: dict[type, Callable[..., int]] = {}
-
-    def __call__(self, course: Course, *others: Any) -> int:
-        kind = type(course.problem.sensing)
-        if kind not in self.compiled:
-            types = example_types(course, *others)
-            self.compiled[kind] = entry_point(self._function, *types, depends=kind)
-        return self.compiled[kind](course, *others)
 
 
 @Kernel
@@ -107,6 +92,7 @@ class Setting:
         self.track = Track.build(recording, self.instance.teacher, self.rate, self.stop.horizon)
         if "course" in vars(self):
             self.course = self.course._replace(track=self.track)
+            vars(self).pop("reference", None)
 
     @functools.cached_property
     def course(self) -> Course:
@@ -118,6 +104,10 @@ class Setting:
         watch = Watch.build(problem, stop.threshold)
         logs: dict[str, Any] = {"curve": self.curve, "track": self.track}
         return Course(problem=problem, stop=stop, watch=watch, **logs, **self._arrays)
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        return Reference(self.course)
 
     @property
     def time(self) -> float:
@@ -139,7 +129,7 @@ class Setting:
     def review(self) -> str | None:
         """Record a sample. The outcome, if the run has ended for any reason but its budget."""
         self.note()
-        return stopping.outcome(review(self.course))
+        return stopping.outcome(review(self.reference))
 
     @property
     def _slack(self) -> float:

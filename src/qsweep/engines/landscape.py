@@ -1,14 +1,13 @@
 """The losses and their gradient in NumPy, for methods whose time goes into large products."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from qsweep.engines import stopping
 from qsweep.engines.course import Setting
-from qsweep.engines.native.jit import entry_point, example_types
+from qsweep.engines.native.jit import Kernel
+from qsweep.engines.native.references import Reference
 from qsweep.engines.record import record
 from qsweep.engines.stopping import Moment, Stop
 from qsweep.model.losses import Array
@@ -26,13 +25,9 @@ class Spot(NamedTuple):
     population: float
 
 
+@Kernel
 def _verdict(stop: Stop, now: Moment) -> int:
-    return stopping.verdict(stop, now)
-
-
-@functools.cache
-def _compiled_verdict(*types: object) -> Callable[..., int]:
-    return entry_point(_verdict, *types)
+    return stopping.verdict(stop, Moment(now.weights, now.descent, now.train, now.population))
 
 
 def student_change(weights: Array, move: Array) -> Array:
@@ -76,7 +71,7 @@ class Landscape:
         m, d = spot.weights.shape
         weights[:m, :d], descent[:d, :d] = spot.weights, spot.descent
         now = Moment(weights, descent, train=spot.train, population=spot.population)
-        return _compiled_verdict(*example_types(stop, now))(stop, now)
+        return _verdict(Reference(stop), Reference(now))
 
     def conclude(self) -> Array:
         """As `Method.conclude`."""

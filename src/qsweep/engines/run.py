@@ -1,6 +1,7 @@
 """How a run ended."""
 
 import functools
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +55,8 @@ def spectrum_of(student: Array) -> Array:
 def closeness(student: Array, teacher: Array) -> dict[str, Any]:
     """`mse` and `overlap`, which is 0 if either matrix is."""
     with np.errstate(all="ignore"):  # a diverged student may overflow
-        difference, sizes = student - teacher, np.linalg.norm(student) * np.linalg.norm(teacher)
+        difference = student - teacher
+        sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
         return {
             "mse": float(np.vdot(difference, difference)) / len(teacher),
             "overlap": float(np.vdot(student, teacher) / sizes) if sizes else 0.0,
@@ -71,7 +73,9 @@ def is_optimal(
     """
     if not (np.isfinite(train) and np.isfinite(descent).all()):
         return False
-    empty = instance.operator.population_loss(instance.teacher) + np.mean(instance.noise**2) / 2
+    empty = instance.operator.population_loss(
+        instance.teacher
+    ) + instance.noise @ instance.noise / (2 * instance.n)
     fits = stopped and not (decay or instance.noise.any())
     if train + decay * student.trace() <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
         return True

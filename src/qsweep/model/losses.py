@@ -34,6 +34,7 @@ def population_loss(
     entries = difference.diagonal()
     if trace < 0:  # the mean of the diagonal is unseen, and may be far larger than the rest
         entries, trace = entries - entries.mean(), 0.0
-    rest = difference - np.diag(difference.diagonal())
+    rest = difference.copy()
+    rest.flat[:: len(rest) + 1] = 0
     squares = np.vdot(rest, rest) + diagonal * (entries @ entries)
     return float(overall * (squares + trace * entries.sum() ** 2))

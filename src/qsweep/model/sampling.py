@@ -4,21 +4,27 @@ Each ingredient has its own stream, keyed by (seed, d, m*) alone, and data are n
 n-sample set is the first n rows of its stream. So a run depends on no grid, engine or job.
 """
 
+import functools
+
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from qsweep.model.losses import Array
-from qsweep.model.sensing import GOE, Sensing
+from qsweep.model.sensing import GOE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES = range(5)
 # A spectral start keeps at least this share of the top eigenvalue, or a unit could never grow.
 _FAINTEST = 1e-3
+_KEPT = 4096  # numbers at the start of a stream
+
+
+def _keyed(seed: int, *key: int) -> Generator:
+    return Generator(np.random.PCG64(SeedSequence(seed, spawn_key=key)))
 
 
 def _stream(ensemble: Ensemble, seed: int, stream: int, part: int = 0) -> Generator:
-    key = (ensemble.d, ensemble.m_star, stream, *([part] if part else []))
-    return Generator(np.random.PCG64(SeedSequence(seed, spawn_key=key)))
+    return _keyed(seed, ensemble.d, ensemble.m_star, stream, *([part] if part else []))
 
 
 def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
@@ -35,8 +41,20 @@ def _eigenvalues(ensemble: Ensemble) -> Array | None:
     return np.ones(ensemble.rank) if ensemble.teacher == "orthonormal" else None
 
 
+@functools.lru_cache(maxsize=4)
+def _first_normals(d: int, m_star: int, seed: int, stream: int) -> Array:
+    return _keyed(seed, d, m_star, stream).standard_normal(_KEPT)
+
+
+def _normals(ensemble: Ensemble, seed: int, stream: int, shape: tuple[int, int]) -> Array:
+    """A seed's runs come in a row, and starting a stream is much of a small one's cost."""
+    if (count := shape[0] * shape[1]) > _KEPT:
+        return _stream(ensemble, seed, stream).standard_normal(shape)
+    return _first_normals(ensemble.d, ensemble.m_star, seed, stream)[:count].reshape(shape).copy()
+
+
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
-    units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
+    units = _normals(ensemble, seed, _TEACHER, (ensemble.m_star, ensemble.d))
     eigenvalues = _eigenvalues(ensemble)
     if eigenvalues is None:
         teacher = units.T @ units / ensemble.m_star
@@ -53,11 +71,10 @@ def variances(ensemble: Ensemble) -> Array:
     return law / law.mean()
 
 
-def isotropic_inputs(ensemble: Ensemble, stream: Generator, n: int) -> Array:
-    """As the ensemble's operator takes them."""
-    inputs = stream.standard_normal((n, ensemble.columns))
+def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
+    """From rows of standard normals, which it overwrites, as the ensemble's operator takes them."""
     if ensemble.sensing == GOE:
-        inputs[:, np.equal(*np.tril_indices(ensemble.d))] *= np.sqrt(2)
+        inputs[:, np.equal(*lower_triangle(ensemble.d))] *= np.sqrt(2)
     if ensemble.inputs == "rademacher":
         return np.copysign(1.0, inputs)
     if ensemble.inputs == "sphere":
@@ -66,7 +83,7 @@ def isotropic_inputs(ensemble: Ensemble, stream: Generator, n: int) -> Array:
 
 
 def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
-    inputs = isotropic_inputs(ensemble, _stream(ensemble, seed, _INPUTS), n)
+    inputs = isotropic_inputs(ensemble, _normals(ensemble, seed, _INPUTS, (n, ensemble.columns)))
     if ensemble.covariance_exponent:
         inputs *= np.sqrt(variances(ensemble))
     return inputs

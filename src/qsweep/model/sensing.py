@@ -6,7 +6,7 @@ Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
 import functools
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -96,8 +96,8 @@ class RankOne(Sensing):
         return self.adjoint(2 * measured)
 
     def entries(self, samples: slice) -> Array:
-        rows, columns = np.tril_indices(self.inputs.shape[1])
-        return self.inputs[samples][:, rows] * self.inputs[samples][:, columns]
+        rows, columns = lower_triangle(self.inputs.shape[1])
+        return self.inputs[samples].take(rows, 1) * self.inputs[samples].take(columns, 1)
 
 
 class Centred(RankOne):
@@ -124,7 +124,7 @@ class Centred(RankOne):
         return None
 
     def entries(self, samples: slice) -> Array:
-        return super().entries(samples) - self.mean[np.tril_indices(len(self.mean))]
+        return super().entries(samples) - self.mean[lower_triangle(len(self.mean))]
 
 
 class Goe(Sensing):
@@ -149,6 +149,12 @@ class Goe(Sensing):
         return self.inputs[samples]
 
 
+@functools.lru_cache(maxsize=2)
+def lower_triangle(d: int) -> tuple[Any, ...]:
+    """Its rows and its columns, which callers must not change."""
+    return np.tril_indices(d)
+
+
 def fold(matrix: Array) -> Array:
     """The vector whose product with the lower triangle of a symmetric M is tr(M·matrix)."""
     return (matrix + matrix.T - np.diag(matrix.diagonal()))[np.tri(len(matrix), dtype=bool)]
@@ -157,7 +163,7 @@ def fold(matrix: Array) -> Array:
 def unfold(triangles: Array) -> Array:
     """The symmetric matrices whose lower triangles run along the last axis."""
     d = math.isqrt(2 * triangles.shape[-1])
-    rows, columns = np.tril_indices(d)
+    rows, columns = lower_triangle(d)
     places = np.zeros((d, d), int)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     return triangles[..., places]

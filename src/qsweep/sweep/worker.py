@@ -1,5 +1,6 @@
 """Running one job: compute what the store lacks, and save often and when told to stop."""
 
+import contextlib
 import logging
 import math
 import signal
@@ -8,9 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qsweep.cluster.endings import SAVED, STOPPED
+from qsweep.engines.recording import SCALARS
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
@@ -26,6 +26,9 @@ log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
 SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
+# Small runs are set up some at a time. One by one, that takes twice as long, since each run's
+# kernels push Python's code out of the processor's caches.
+_TOGETHER, _SMALL_ENTRIES = 16, 2**13
 _BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
     *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
@@ -35,9 +38,11 @@ _AS_THEY_ARE = [
 
 def late_slope(curve: Array) -> float | None:
     """d log E/d log t over about the last half-decade of a curve."""
-    if len(curve) < 8 or not (curve[[-6, -1], 2] > 0).all() or not np.isfinite(curve[-1, 2]):
+    if len(curve) < 8:
         return None
-    (t0, _, e0), (t1, _, e1) = curve[-6], curve[-1]
+    (t0, _, e0), (t1, _, e1) = curve[-6::5].tolist()
+    if not (e0 > 0 and 0 < e1 < math.inf):
+        return None
     return (math.log(e1) - math.log(e0)) / math.log(t1 / t0)
 
 
@@ -81,7 +86,22 @@ class _Part:
         self._rows: list[dict[str, Any]] = []
         self._seeds_held: set[int] = set()
         self._bytes_held = 0
+        self._ready: dict[tuple[int, int], tuple[Any, float]] = {}
         self._look()
+
+    def prepare(self, pairs: list[tuple[int, int]]) -> None:
+        """Set up the small runs among these (seed, n), and note the CPU time that each took."""
+        self._ready, columns = {}, self._subject.ensemble.columns
+        if self._subject.training is None or len(self._shelf.recording.kept) > len(SCALARS):
+            return
+        for seed, n in pairs:
+            if (
+                max(n, self._subject.ensemble.width) * columns <= _SMALL_ENTRIES
+                and (seed, n) not in self._stored
+            ):
+                began = time.process_time()
+                with contextlib.suppress(Exception):  # its turn will meet that again
+                    self._ready[seed, n] = self._start(seed, n), time.process_time() - began
 
     def do(self, seed: int, n: int) -> str:
         """Compute one result unless it is stored. Returns what to count it as."""
@@ -137,7 +157,9 @@ class _Part:
 
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
         began = time.process_time()
-        task = self._start(seed, n)
+        ready = self._ready.pop((seed, n), None)
+        task, spent = ready or (self._start(seed, n), 0.0)
+        began -= spent
         saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
         if saved is not None:
             task.restore(saved)
@@ -186,7 +208,10 @@ class Worker:
             load_kernels(subject.training.engine, subject.ensemble.sensing)
         part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock)
         try:
-            for seed, n in zip(seeds, sizes, strict=True):
+            pairs = list(zip(seeds, sizes, strict=True))
+            for k, (seed, n) in enumerate(pairs):
+                if k % _TOGETHER == 0:
+                    part.prepare(pairs[k : k + _TOGETHER])
                 shared = threads > 1 and is_big(n, subject.ensemble.d)
                 with blas_threads(threads if shared else None):
                     self.counts[part.do(seed, n)] += 1

@@ -11,6 +11,7 @@ them meets the positive definite cone. `separation` finds out which, and its can
 checked here.
 """
 
+import functools
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -45,15 +46,20 @@ class Certificate:
     rival: Array | None = field(default=None, repr=False)
 
 
+@functools.lru_cache(maxsize=4)
+def _places(rank: int, d: int) -> tuple[NDArray[np.intp], ...]:
+    return np.triu_indices(rank, 0, d)
+
+
 def _features(points: Array, rank: int) -> Array:
     """Row k is x_k·x_kᵀ in an orthonormal basis, without the block beyond `rank`."""
-    i, j = np.triu_indices(rank, 0, points.shape[1])
+    i, j = _places(rank, points.shape[1])
     return points[:, i] * points[:, j] * np.where(i == j, 1.0, np.sqrt(2))
 
 
 def _matrix(coordinates: Array, rank: int, d: int) -> Array:
     """The symmetric C with xᵀCx = _features(x)·coordinates."""
-    i, j = np.triu_indices(rank, 0, d)
+    i, j = _places(rank, d)
     matrix = np.zeros((d, d))
     matrix[i, j] = matrix[j, i] = coordinates * np.where(i == j, 1.0, np.sqrt(0.5))
     return matrix

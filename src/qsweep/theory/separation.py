@@ -168,7 +168,7 @@ class _Newton:
         values, trial = self._point.values, self._step(None)
         product = trial.primal @ trial.dual
         bend = (product + product.T) / np.add.outer(-values, -values)
-        return self._step(_shift(bend, _AIM * np.mean(values**2) / values))
+        return self._step(_shift(bend, _AIM * (values @ values / len(values)) / values))
 
     def find_multipliers(self, step: _Step, length: float) -> Array | None:
         """A y with Y ≻ 0, from the end of the dual step of this length or of the full one."""

@@ -23,7 +23,7 @@ from qsweep.engines.problem import Problem
 from qsweep.engines.sensing import interface as sensing
 from qsweep.machine import require_memory
 from qsweep.model.losses import Array
-from qsweep.model.sensing import Sensing
+from qsweep.model.sensing import Sensing, lower_triangle
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
 BY_ENTRY_FROM = 1.15
@@ -51,7 +51,7 @@ def _by_entry(p: Problem, operator: Sensing) -> dict[str, Any] | None:
     if operator.entries(slice(0)) is None:
         return None
     require_memory(8 * 4 * (p.d * (p.d + 1) / 2) ** 2, "this run")
-    weights = np.where(np.equal(*np.tril_indices(p.d)), 1.0, _ROOT2)
+    weights = np.where(np.equal(*lower_triangle(p.d)), 1.0, _ROOT2)
     size = len(weights)
     gram, pull = np.zeros((size, size)), np.zeros(size)
     for start in range(0, p.n, 1024):
@@ -67,7 +67,8 @@ def _by_entry(p: Problem, operator: Sensing) -> dict[str, Any] | None:
         return None  # the data do not see every entry, as with Rademacher inputs
     upper = lapack.dpotri(root, overwrite_c=True)[0]
     metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
-    metric[:size, :size] = p.n * (upper + np.triu(upper, 1).T)
+    upper.flat[:: size + 1] /= 2
+    np.multiply(upper + upper.T, p.n, out=metric[:size, :size])
     offset[:size] = metric[:size, :size] @ pull / p.n
     np.fill_diagonal(metric[size:, size:], 1.0)
     unexplained = max(0.0, float(p.noise @ p.noise - pull @ offset[:size]))

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep.engines import dips, stopping, track
-from qsweep.engines.course import Course, Kernel, Method, Setting, fields
+from qsweep.engines.course import Course, Method, Setting, fields
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, operation
+from qsweep.engines.native.jit import Kernel, helper, operation
 from qsweep.engines.native.linalg import norm_squared
 from qsweep.engines.native.memory import allocate
+from qsweep.engines.native.references import Reference
 from qsweep.engines.problem import Problem, observe, population_loss, velocity
 from qsweep.engines.record import next_sample, record
 from qsweep.engines.stopping import OSCILLATING, RUNNING, UNFINISHED, Moment
@@ -169,7 +170,7 @@ class ExactDescent(Method):
             stepper = PlainSteps(problem, **allocate(velocity=shape))
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
         self._own = _Descent(np.zeros(1, _PROGRESS), stepper, **scratch)
-        self._progress = self._own.progress[0]
+        self._reference, self._progress = Reference(self._own), self._own.progress[0]
         self._progress["patience"] = SHORT_PATIENCE
 
     def state(self) -> dict[str, Any]:
@@ -180,7 +181,7 @@ class ExactDescent(Method):
         self._progress["steps"] = round(self.setting.time / self.setting.rate)
 
     def descend(self, handover: Handover) -> int:
-        event = descend(self.setting.course, self._own, handover)
+        event = descend(self.setting.reference, self._reference, Reference(handover))
         if event == OSCILLATING and self._may_yet_settle():
             self._progress["patience"] = LONG_PATIENCE
             return RUNNING

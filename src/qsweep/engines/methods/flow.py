@@ -9,6 +9,7 @@ from qsweep.engines.course import Method, Setting, fields
 from qsweep.engines.methods.chebyshev import Chebyshev
 from qsweep.engines.methods.implicit import Implicit
 from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
+from qsweep.machine import is_big
 from qsweep.model.losses import Array
 
 
@@ -20,7 +21,11 @@ class Flow(Method):
         self._implicit = Implicit(setting, self._record, for_descent)
         instance = setting.instance
         size = costs.Size(instance.d, instance.sensing, instance.distribution)
-        price = float(size.leap_price(np.array(instance.n, float), setting.stop.horizon))
+        price = 0.0
+        if not size.always_leaps(instance.n):
+            price = float(size.leap_price(np.array(instance.n, float), setting.stop.horizon))
+        elif not is_big(instance.n, instance.d):
+            self._implicit.prepare()
         self._explicit = Chebyshev(setting, self._record, for_descent, price) if price else None
 
     @property

@@ -5,14 +5,15 @@ import math
 from typing import Any, NamedTuple
 
 from qsweep.engines import dips, stopping, track
-from qsweep.engines.course import Course, Kernel, Setting
+from qsweep.engines.course import Course, Setting
 from qsweep.engines.methods import dual_space, rosenbrock
 from qsweep.engines.methods.leaps import MAX_ATTEMPTS, SHARP, STUCK, TOO_FAST
 from qsweep.engines.methods.rosenbrock import Solver, unpack
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, inline
+from qsweep.engines.native.jit import Kernel, helper, inline
 from qsweep.engines.native.linalg import matmul, norm_squared
 from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.native.references import Reference
 from qsweep.engines.problem import Problem, observe, population_loss
 from qsweep.engines.record import next_sample, record
 from qsweep.engines.sensing import interface as sensing
@@ -318,8 +319,16 @@ class Implicit:
             **allocate(square=p.teacher.shape, move=self.setting.course.weights.shape),
         )
 
+    @functools.cached_property
+    def _references(self) -> tuple[Reference, Reference]:
+        return self.setting.reference, Reference(self._own)
+
+    def prepare(self) -> None:
+        """Build now what the first leap would."""
+        self._references  # noqa: B018
+
     def leap(self) -> int:
-        return leap(self.setting.course, self._own)
+        return leap(*self._references)
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""

@@ -12,10 +12,11 @@ import numpy as np
 
 from qsweep.engines import stopping, track
 from qsweep.engines.batches import ALL, FRESH, Batches, Pool, load_batch
-from qsweep.engines.course import Course, Kernel, Method, Setting, fields
+from qsweep.engines.course import Course, Method, Setting, fields
 from qsweep.engines.native.intrinsics import as_matrix, load, muladd, over_root, store
-from qsweep.engines.native.jit import helper
+from qsweep.engines.native.jit import Kernel, helper
 from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.native.references import Reference
 from qsweep.engines.problem import observe, population_loss
 from qsweep.engines.record import next_sample, record
 from qsweep.engines.sensing import interface as sensing
@@ -151,6 +152,7 @@ class Sgd(Method):
             **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], shape)),
         )
         self._own.factor[:, :m] = start
+        self._reference = Reference(self._own)
 
     def state(self) -> dict[str, Any]:
         own = {name: getattr(self._own, name) for name in ("factor", "first", "second")}
@@ -158,7 +160,7 @@ class Sgd(Method):
 
     def advance(self) -> str | None:
         limit = self._batches.prepare(int(self._own.progress["steps"][0]))
-        return stopping.outcome(optimise(self.setting.course, self._own, limit))
+        return stopping.outcome(optimise(self.setting.reference, self._reference, limit))
 
 
 class Adam(Sgd):

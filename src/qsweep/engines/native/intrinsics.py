@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, models, register_model
 
 from qsweep.engines.native.jit import cpu_features
+from qsweep.engines.native.references import contiguous
 
 WIDE = "+avx512f" in cpu_features().split(",")
 NARROW = not WIDE  # numba drops a branch on a constant, but not on its negation
@@ -71,12 +72,19 @@ def _fused(builder: Any, tile: Tile, *operands: Any) -> Any:
 
 def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile) -> list[Any]:
     """Addresses of the vectors of `tile` at args = (matrix, i, j, ...)."""
-    kind = signature.args[0]
-    matrix = context.make_array(kind)(context, builder, args[0])
+    model = context.data_model_manager[signature.args[0]]
+    data, strides = (model.get(builder, args[0], name) for name in ("data", "strides"))
+    down, across = cgutils.unpack_tuple(builder, strides)
+    if tile.columns > 1:
+        across = across.type(tile.bits // 8)
     i, j = (context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2))
-    indices = [[builder.add(i, i.type(r)), j] for r in range(tile.rows)]
-    rows = [cgutils.get_item_pointer(context, builder, kind, matrix, at) for at in indices]
-    return [builder.gep(rows[r], [j.type(tile.lanes * v)]) for r, v in tile.places]
+
+    def past(address: Any, offset: Any) -> Any:
+        return builder.gep(address, [offset], inbounds=True, source_etype=ir.IntType(8))
+
+    corner = past(past(data, builder.mul(i, down)), builder.mul(j, across))
+    rows = [past(corner, builder.mul(down, i.type(r))) for r in range(tile.rows)]
+    return [past(rows[r], j.type(v * tile.lanes * tile.bits // 8)) for r, v in tile.places]
 
 
 @intrinsic
@@ -86,13 +94,16 @@ def as_matrix(_: Any, array: Any, rows: Any, columns: Any) -> Any:
     kind = array.copy(ndim=2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source = context.make_array(array)(context, builder, args[0])
-        view, size = context.make_array(kind)(context, builder), source.itemsize.type(8)
-        layout = {"shape": list(args[1:]), "strides": [builder.mul(args[2], size), size]}
-        context.populate_array(view, data=source.data, itemsize=size, meminfo=None, **layout)
-        return view._getvalue()
+        data = context.data_model_manager[array].get(builder, args[0], "data")
+        return contiguous(context, builder, kind, data, list(args[1:]))
 
     return kind(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def strided(_: Any, array: Any) -> Any:
+    """The same array, with a type that says nothing of its layout."""
+    return array.copy(layout="A")(array), lambda *arguments: arguments[-1][0]
 
 
 @intrinsic(prefer_literal=True)
@@ -105,7 +116,7 @@ def zeros(_: Any, rows: Any, columns: Any) -> Any:
 def _loader(tile: Tile) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [
-            builder.load(builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
+            builder.load(at, typ=tile.vector, align=tile.bits // 8)
             for at in _pointers(context, builder, signature, args, tile)
         ]
         return cgutils.pack_array(builder, parts)
@@ -149,17 +160,17 @@ def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
     tile = Tile(rows, columns, tiles[0].bits)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def operand(kind: Any, value: Any, place: tuple[int, int]) -> Any:
+        def spread(kind: Any, value: Any) -> list[Any]:
+            """A vector for each of the result's places."""
             if not isinstance(kind, Tile):
-                return _splat(builder, value, tile)
-            part = _part(builder, kind, value, *place)
-            return _repeat(builder, part, tile) if kind.columns == 1 else part
+                return [_splat(builder, value, tile)] * len(tile.places)
+            own = {place: _part(builder, kind, value, *place) for place in kind.places}
+            if kind.columns == 1:
+                own = {place: _repeat(builder, part, tile) for place, part in own.items()}
+            return [own[r % kind.rows, v % kind.vectors] for r, v in tile.places]
 
-        given = list(zip(signature.args, args, strict=True))
-        parts = [
-            _fused(builder, tile, *(operand(*pair, place) for pair in given))
-            for place in tile.places
-        ]
+        operands = zip(*map(spread, signature.args, args), strict=True)
+        parts = [_fused(builder, tile, *three) for three in operands]
         return cgutils.pack_array(builder, parts)
 
     return tile(x, y, z), generate

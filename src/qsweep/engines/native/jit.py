@@ -7,6 +7,7 @@ signature, in a folder named after that signature, all the kernel sources, the c
 
 import atexit
 import functools
+import gc
 import hashlib
 import inspect
 import os
@@ -22,7 +23,7 @@ import numba
 import numba.extending
 from numba.core.caching import UserProvidedCacheLocator
 
-from qsweep.engines.native.linking import LinkOnly
+from qsweep.engines.native.linking import AsEntryPoint, AsHelper
 from qsweep.errors import QsweepError
 
 if numba.config.DISABLE_JIT:
@@ -37,7 +38,7 @@ _PRIVATE = {
     **_OPTIONS,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "pipeline_class": LinkOnly,
+    "pipeline_class": AsHelper,
 }
 
 
@@ -72,14 +73,24 @@ def cache_directory() -> Path:
     return directory
 
 
+def _private(function: F, inlined: bool) -> F:
+    compiled = numba.njit(forceinline=inlined, **_PRIVATE)(function)
+    typing, plain = compiled.get_call_template, numba.types.unliteral
+    # Or it is compiled again for each constant that it is given. LLVM finds those by itself.
+    compiled.get_call_template = lambda args, named: typing(
+        tuple(map(plain, args)), {name: plain(kind) for name, kind in named.items()}
+    )
+    return cast(F, compiled)
+
+
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(forceinline=False, **_PRIVATE)(function))  # else it is inherited
+    return _private(function, inlined=False)
 
 
 def inline(function: F) -> F:
     """A helper that is merged into its callers, so that their constants reach its loops."""
-    return cast(F, numba.njit(forceinline=True, **_PRIVATE)(function))
+    return _private(function, inlined=True)
 
 
 def shared(function: F) -> F:
@@ -103,10 +114,6 @@ def operation(default: F) -> F:
     return default
 
 
-def example_types(*examples: Any) -> list[Any]:
-    return [numba.typeof(example) for example in examples]
-
-
 class _Anywhere(UserProvidedCacheLocator):
     """The folder's name vouches for the sources, so their path and their dates do not matter."""
 
@@ -118,19 +125,20 @@ class _Anywhere(UserProvidedCacheLocator):
         return 0
 
 
-def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
-    """Compile `function` for Python to call with arguments of these numba types.
-
-    `depends` is a class, perhaps from outside the package, whose file holds code that it runs.
-    """
-    options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
+def entry_point(function: F, *arguments: Any) -> F:
+    """Compile `function` for Python to call with arguments of these numba types."""
+    options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": AsEntryPoint, **_OPTIONS}
     build = numba.njit(arguments, cache=True, **options)
     variant = hashlib.sha256(" ".join(map(str, arguments)).encode())
-    for owner in filter(None, [function, depends]):
-        variant.update(Path(inspect.getfile(owner)).read_bytes())
+    # An operator's class holds code too, and may be from outside the package.
+    owners = [function, *(owner for kind in arguments for owner in getattr(kind, "classes", []))]
+    for source in dict.fromkeys(map(inspect.getfile, owners)):
+        variant.update(Path(source).read_bytes())
     directory, config = cache_directory() / variant.hexdigest()[:16], numba.config
     users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
     config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = str(directory), f"{__name__}._Anywhere"
+    collecting = gc.get_threshold()
+    gc.set_threshold(1_000_000)  # the compiler makes many objects, and keeps most
     try:
         return cast(F, build(function))
     except numba.core.errors.NumbaError:
@@ -142,3 +150,21 @@ def entry_point(function: F, *arguments: Any, depends: Any = None) -> F:
         return cast(F, numba.njit(arguments, **options)(function))
     finally:
         config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = users
+        gc.set_threshold(*collecting)
+
+
+class Kernel:
+    """A function for Python to call, compiled for each kind of arguments when first given them.
+
+    They are numbers, or a `Reference` where the function says NamedTuple.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.compiled: dict[tuple[Any, ...], Callable[..., int]] = {}
+
+    def __call__(self, *arguments: Any) -> int:
+        key = tuple(getattr(argument, "_numba_type_", type(argument)) for argument in arguments)
+        if key not in self.compiled:
+            self.compiled[key] = entry_point(self._function, *map(numba.typeof, arguments))
+        return self.compiled[key](*arguments)

@@ -13,6 +13,7 @@ from qsweep.engines.native.intrinsics import (
     load,
     muladd,
     store,
+    strided,
     zeros,
 )
 from qsweep.engines.native.jit import helper, inline
@@ -100,8 +101,7 @@ def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
 @inline
 def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
-    # Stepped slices have one type whatever the layout, so _matmul is compiled only once.
-    _matmul(c[::1, ::1], a[::1, ::1], b[::1, ::1], alpha=alpha, beta=beta)
+    _matmul(strided(c), strided(a), strided(b), alpha=alpha, beta=beta)  # so it is compiled once
 
 
 @inline

@@ -1,6 +1,7 @@
 """Arrays for kernels. Sizes are padded with zeros to multiples of 4, which changes no result and
 spares the kernels their remainders."""
 
+import ctypes
 import functools
 import itertools
 import math
@@ -15,17 +16,19 @@ def padded(size: int, unit: int = 4) -> int:
     return -(-size // unit) * unit
 
 
-@functools.lru_cache(maxsize=1024)
-def _offsets(shapes: tuple[tuple[int, ...], ...], size: int) -> list[int]:
-    return [0, *itertools.accumulate(padded(size * math.prod(shape), 64) for shape in shapes)]
+@functools.lru_cache(maxsize=4096)
+def _offsets(shapes: tuple[tuple[int, ...], ...], kind: type) -> list[int]:
+    size = np.dtype(kind).itemsize
+    offsets = [0, *itertools.accumulate(padded(size * math.prod(shape), 64) for shape in shapes)]
+    require_memory(offsets[-1], "this run")
+    return offsets
 
 
 def allocate(kind: type = float, /, **shapes: tuple[int, ...]) -> dict[str, Any]:
     """Zeroed arrays by name, each starting on a cache line."""
-    offsets = _offsets(tuple(shapes.values()), np.dtype(kind).itemsize)
-    require_memory(offsets[-1], "this run")
+    offsets = _offsets(tuple(shapes.values()), kind)
     block = np.zeros(offsets[-1] + 64, np.uint8)
-    start = -block.ctypes.data % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % 64
     return {
         name: np.ndarray(shape, kind, block, start + offset)
         for (name, shape), offset in zip(shapes.items(), offsets, strict=False)

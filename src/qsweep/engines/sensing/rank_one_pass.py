@@ -6,7 +6,6 @@ and features run along the vector lanes, so the inputs are needed in one layout 
 
 import functools
 import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -20,8 +19,9 @@ from qsweep.engines.native.intrinsics import (
     muladd,
     store,
 )
-from qsweep.engines.native.jit import entry_point, example_types, helper
+from qsweep.engines.native.jit import Kernel, helper
 from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.native.references import Reference
 from qsweep.model.losses import Array
 
 VECTORS = 3 if WIDE else 2  # across a tile. With more than 8 rows, their addresses would spill
@@ -78,18 +78,12 @@ def _spread(p: _Pass, inputs: Any, residuals: Array) -> None:
             store(total, i, 0, tile)
 
 
+@Kernel
 def _sweep(p: _Pass, start: int, stop: int) -> None:
     for top in range(start, stop, BLOCK):
         end = min(top + BLOCK, stop)
         _measure(p, p.inputs[top:end], p.residuals[top:end])
         _spread(p, p.inputs[top:end], p.residuals[top:end])
-
-
-@functools.cache
-def _compiled(precision: np.dtype) -> Callable[..., None]:
-    flat, deep = np.zeros((2, 2), precision), np.zeros((2, 2, 2), precision)
-    example = _Pass(0, flat, form=deep, residuals=np.zeros(2), total=deep, sums=flat, scaled=flat)
-    return entry_point(_sweep, *example_types(example, 0, 0))
 
 
 def _unit(values: Array | float) -> float:
@@ -132,10 +126,10 @@ class Inputs:
             scratch = {"sums": (BLOCK, width), "scaled": (BLOCK, width)}
             own = allocate(self._precision, total=(panels, d + ROWS, width), **scratch)
             p = _Pass(d=d, inputs=self._inputs, form=form, residuals=residuals, **own)
-            kernel(p, start, min(start + share, rows))
+            _sweep(Reference(p), start, min(start + share, rows))
             return p.total
 
-        kernel, share = _compiled(self._inputs.dtype), padded(-(-rows // threads), BLOCK)
+        share = padded(-(-rows // threads), BLOCK)
         if share >= rows:
             total = work(0)
         else:

@@ -19,6 +19,7 @@ from qsweep.engines.native.intrinsics import (
     load,
     muladd,
     store,
+    strided,
     subtract_squares,
     zeros,
 )
@@ -126,7 +127,8 @@ _whole8 = tile_panel(8, height=8)
 def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lower: bool) -> None:
     rows = len(s.inputs)
     # Restating the shapes makes the strides constants too.
-    weights, inputs = as_matrix(weights, m, d), as_matrix(s.inputs, rows, d)
+    weights, inputs = strided(as_matrix(weights, m, d)), strided(as_matrix(s.inputs, rows, d))
+    products = strided(s.products)
     labels = as_matrix(s.labels, 1, rows)
     keep = 1 - s.learning_rate * s.weight_decay
     for _ in range(count):
@@ -149,10 +151,10 @@ def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lowe
                 _project8(s, weights, labels, j=j, m=m, d=depth)
             j += width
         if WIDE and m == d == 8:
-            _whole8(weights, s.products, inputs, j=0, rows=8, span=range(s.n), alpha=1.0, beta=keep)
+            _whole8(weights, products, inputs, j=0, rows=8, span=range(s.n), alpha=1.0, beta=keep)
         else:
             sizes = m, d, s.n
-            tiled_matmul(weights, s.products, inputs, sizes, alpha=1.0, beta=keep, lower=lower)
+            tiled_matmul(weights, products, inputs, sizes, alpha=1.0, beta=keep, lower=lower)
 
 
 def _square_steps(size: int) -> Callable[..., None]:
