@@ -8,6 +8,7 @@ from pathlib import Path
 
 SECTIONS = [
     "exact",
+    "narrow",
     "optimisers",
     "stiff",
     "leaping",
@@ -19,9 +20,10 @@ SECTIONS = [
     "published",
     "coverage",
     "study",
+    "waiting",
     "scale",
 ]
-WHOLE_MACHINE = {"coverage", "study", "scale"}
+WHOLE_MACHINE = {"coverage", "study", "waiting", "scale"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

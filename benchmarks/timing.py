@@ -31,12 +31,12 @@ class Usage(NamedTuple):
     output: str
 
 
-def python(*arguments, folder=None, source=None):
+def python(*arguments, folder=None, source=None, **variables):
     """Run Python in a new process, and measure it with all its children.
 
-    `source` is a folder to import qsweep from.
+    `source` is a folder to import qsweep from, and `variables` are set for it.
     """
-    env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    env = os.environ | variables | ({"PYTHONPATH": str(source)} if source else {})
     began = time.perf_counter()
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = subprocess.Popen(

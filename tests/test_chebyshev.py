@@ -14,12 +14,17 @@ from qsweep.engines.starts import trainer_for
 ALWAYS_IMPLICIT, NEVER_IMPLICIT = 0, np.inf
 
 
+def set_price(monkeypatch, price):
+    monkeypatch.setattr(costs.Size, "leap_price", lambda *_: price)
+    monkeypatch.setattr(costs.Size, "always_leaps", lambda *_: not price)
+
+
 @pytest.fixture
 def priced(monkeypatch):
     """Train with this price on an implicit step."""
 
     def run(price, instance, engine="flow", **training):
-        monkeypatch.setattr(costs.Size, "leap_price", lambda *_: price)
+        set_price(monkeypatch, price)
         return train(instance, engine, **training)
 
     return run
@@ -102,7 +107,7 @@ def test_a_large_run_forms_no_matrix(engine):
     ],
 )
 def test_resuming_after_every_slice_changes_no_bit(monkeypatch, model, training, price):
-    monkeypatch.setattr(costs.Size, "leap_price", lambda *_: price)
+    set_price(monkeypatch, price)
     instance, settings = Instance.draw(12, 5, 50, **model), Training(**training)
     expected, trainer, slices = train(instance, **training), trainer_for(instance, settings), 0
     while (run := trainer.advance()) is None:

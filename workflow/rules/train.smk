@@ -12,7 +12,7 @@ rule compile:
     params:
         stage=STAGE,
     message:
-        "Loading the kernels of {wildcards.kernels}; compiling them takes half a minute, the first time only"
+        "Compiling the kernels of {wildcards.kernels}, unless this kind of CPU has them already"
     shell:
         "{params.stage} --log {log:q} compile {wildcards.kernels:q}"
 

@@ -55,9 +55,11 @@ def stage(logs: tuple[Path, ...]) -> None:
 @stage.command("compile")
 @click.argument("kernels")
 def compile_kernels(kernels: str) -> None:
+    from qsweep.engines.native import cache
     from qsweep.engines.trainer import load_kernels
 
     load_kernels(*kernels.split("."))
+    cache.mark_compiled(kernels)
 
 
 @stage.command()

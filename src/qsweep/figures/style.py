@@ -1,20 +1,15 @@
-"""The look of every figure, and saving one as a vector PDF."""
+"""The look of every figure."""
 
 import contextlib
 import io
-import itertools
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
-
-from qsweep.store import files
 
 # seaborn's colorblind palette. To import seaborn takes as long as to draw a figure.
 BLUE, ORANGE, GREEN, VERMILION, PINK = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
@@ -127,16 +122,3 @@ def notice(text: str) -> Figure:
 
 def mark_partial(figure: Figure) -> None:
     figure.suptitle("PARTIAL: the sweep has not finished", color=VERMILION, weight="bold")
-
-
-def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: str = "") -> None:
-    """Write the pages, or one that says why there are none."""
-    metadata = {"CreationDate": None, "Keywords": keywords}  # the same tables give the same bytes
-    with themed(), files.replacing(path) as temporary:
-        pages = iter(pages)
-        first = next(pages, None) or notice("This study has nothing to show in this figure.")
-        with PdfPages(temporary, metadata=metadata) as pdf:
-            for figure in itertools.chain([first], pages):
-                if partial:
-                    mark_partial(figure)
-                pdf.savefig(figure)

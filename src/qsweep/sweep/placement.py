@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from qsweep.store.study import Study
 from qsweep.sweep import cost, outputs
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.jobs import Job
+from qsweep.sweep.standby import Standby
 
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
@@ -79,6 +81,10 @@ class Placement:
         if self._local and self._settings.max_memory_gb == "auto":
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
+        if self._local and sys.platform == "linux":
+            later = [job.rule for job in workflow.dag.needrun_jobs() if job.name in _REPORTS]
+            if len(later) > 1 and not workflow.deployment_settings.deployment_method:
+                Standby(set(later))
         if self._supervised:
             from qsweep.cluster.supervised import supervise
 

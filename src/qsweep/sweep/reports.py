@@ -12,7 +12,7 @@ from qsweep.store.results import Results
 from qsweep.store.writing import to_records, write_table
 from qsweep.sweep import outputs
 
-# Each stage runs in a process of its own, and imports only the heavy libraries that it uses.
+# Each stage imports only the heavy libraries that it uses. `standby` lists them too.
 
 
 def fit(folder: Path, settings: Fit) -> None:
@@ -66,12 +66,12 @@ def _write(results: Results, name: str, text: str) -> None:
 
 
 def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
-    from qsweep.figures import catalogue, style
+    from qsweep.figures import catalogue, pdf
 
     sheet = catalogue.sheet(name, results)
     if sheet.drawings or even_empty:
         label = stamps.label(results.stamp("thresholds"), path)
-        style.save(path, sheet.pages(), results.partial, keywords=label)
+        pdf.save(path, sheet.pages(), results.partial, keywords=label)
     elif stamps.is_ours(path):
         path.unlink()  # it shows another study
     return bool(sheet.drawings)

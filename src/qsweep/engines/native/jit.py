@@ -1,28 +1,22 @@
-"""How kernels are compiled, and where compiled code is kept.
+"""How kernels are compiled and cached.
 
 numba checks only a cached function's own file, and concurrent first compiles with different
 argument types can corrupt its index. So only entry points are cached, each with one explicit
 signature, in a folder named after that signature, all the kernel sources, the compiler and the CPU.
 """
 
-import atexit
-import functools
 import gc
 import hashlib
 import inspect
-import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding
 import numba
 import numba.extending
 from numba.core.caching import UserProvidedCacheLocator
 
+from qsweep.engines.native import cache
 from qsweep.engines.native.linking import AsEntryPoint, AsHelper
 from qsweep.errors import QsweepError
 
@@ -46,31 +40,6 @@ def cpu_features() -> str:
     """Those that numba compiles for."""
     features = numba.config.CPU_FEATURES
     return str(numba.core.codegen.get_host_cpu_features() if features is None else features)
-
-
-def _fingerprint() -> str:
-    cpu = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {cpu_features()}".encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-@functools.cache
-def cache_directory() -> Path:
-    """The first writable of $NUMBA_CACHE_DIR, the user's cache and a temporary folder."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    for base in filter(None, [numba.config.CACHE_DIR, home]):
-        directory = Path(base, "qsweep", _fingerprint())
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=directory).close()
-        except OSError:
-            continue
-        return directory
-    directory = Path(tempfile.mkdtemp(prefix="qsweep-kernels-"))
-    atexit.register(shutil.rmtree, directory, ignore_errors=True)
-    return directory
 
 
 def _private(function: F, inlined: bool) -> F:
@@ -129,12 +98,12 @@ def entry_point(function: F, *arguments: Any) -> F:
     """Compile `function` for Python to call with arguments of these numba types."""
     options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": AsEntryPoint, **_OPTIONS}
     build = numba.njit(arguments, cache=True, **options)
-    variant = hashlib.sha256(" ".join(map(str, arguments)).encode())
+    variant = hashlib.sha256(f"{arguments} {numba.config.CPU_NAME} {cpu_features()}".encode())
     # An operator's class holds code too, and may be from outside the package.
     owners = [function, *(owner for kind in arguments for owner in getattr(kind, "classes", []))]
     for source in dict.fromkeys(map(inspect.getfile, owners)):
         variant.update(Path(source).read_bytes())
-    directory, config = cache_directory() / variant.hexdigest()[:16], numba.config
+    directory, config = cache.directory() / variant.hexdigest()[:16], numba.config
     users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
     config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = str(directory), f"{__name__}._Anywhere"
     collecting = gc.get_threshold()

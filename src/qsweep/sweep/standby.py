@@ -1,0 +1,112 @@
+"""Running the stages after training in forks of one process, which has imported their libraries.
+
+In a small study, those imports would take most of the time, and every stage would repeat them.
+Here they happen once, while the runs train. Only on Linux is it safe to fork after them.
+"""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+_TABLES = ["qsweep.cli", "qsweep.sweep.aggregate", "qsweep.sweep.reports", "pyarrow.dataset"]
+_MODULES = {
+    "aggregate": [],
+    "fit": ["qsweep.analysis.groups", "statsmodels.regression.linear_model"],
+    "summary": ["qsweep.analysis.summary"],
+}
+_DRAWING = ["qsweep.figures.catalogue", "qsweep.figures.pdf"]
+_DONE, _FAILED = b"0", b"1"
+
+
+class Standby:
+    """Takes over the shell commands of these rules of Snakemake's."""
+
+    def __init__(self, rules: Iterable[Any]) -> None:
+        modules = list(_TABLES)
+        for rule in rules:
+            modules += _MODULES.get(rule.name, _DRAWING)
+            rule.run_func = self._in_place_of(rule.run_func, rule.shellcmd)
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+        with theirs:
+            command = [sys.executable, "-m", __name__, *modules]
+            self._server = subprocess.Popen(command, stdin=theirs, env=os.environ | threads)
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        self._server.terminate()  # it may still be importing
+        self._server.wait()
+
+    def _ask(self, arguments: list[str]) -> bytes:
+        """The stage's answer, or none if its process or the server died."""
+        ours, theirs = socket.socketpair()
+        with ours, contextlib.suppress(OSError):
+            with theirs:
+                socket.send_fds(self._channel, [json.dumps(arguments).encode()], [theirs.fileno()])
+            return ours.recv(1)
+        return b""
+
+    def _in_place_of(self, usual: Any, template: str) -> Any:
+        from snakemake.utils import format as fill
+
+        def run(*given: Any, **more: Any) -> None:
+            _, _, params, wildcards, _, _, log, *_ = given
+            command = fill(template, params=params, wildcards=wildcards, log=log)
+            words = shlex.split(command)
+            answer = self._ask(words[words.index("stage") :])
+            if answer == _FAILED:
+                raise subprocess.CalledProcessError(1, command)
+            if answer != _DONE:
+                usual(*given, **more)
+
+        return run
+
+
+def _run(arguments: list[str], reply: int) -> NoReturn:
+    from qsweep.cli import main
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or requests would wait for a dead server
+    try:
+        main(arguments, prog_name="qsweep")
+    except SystemExit as ending:
+        os.write(reply, _FAILED if ending.code else _DONE)
+    finally:
+        os._exit(0)  # an unforeseen error gives no answer, and recurs with its traceback
+
+
+def _reap(*_: object) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def _serve(modules: list[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, _reap)
+    gc.disable()
+    for module in modules:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    channel = socket.socket(fileno=0)
+    while (request := socket.recv_fds(channel, 2**17, 1))[0]:
+        message, (reply,), *_ = request
+        if os.fork() == 0:
+            _run(json.loads(message), reply)
+        os.close(reply)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1:])
