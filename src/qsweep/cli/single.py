@@ -127,7 +127,7 @@ def fit(
     thresholds, cells, labels = fit_groups(table, settings)
     if plot is not None:
         from qsweep.figures import against_alpha, panels
-        from qsweep.figures.style import save
+        from qsweep.figures.pdf import save
 
         dealt = panels.deal(thresholds.assign(group=thresholds.index), labels=labels)
         save(plot, against_alpha.extrapolation(dealt, cells).pages())

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import matplotlib.textpath
 from fontTools import subset
@@ -14,15 +15,25 @@ from matplotlib.mathtext import MathTextParser
 from qsweep.figures import style
 from qsweep.store import files
 
+_TYPESETTING = {"GDEF", "GPOS", "GSUB", "MATH", "kern"}  # tables that no reader of a PDF uses
+
 
 @functools.cache
 def _spare_work() -> None:
-    """Half of Matplotlib's time goes into two things that change no mark on a page."""
-    # It trims a font's tables for typesetting, which no reader of a PDF uses.
-    getattr(subset.Options, "_drop_tables_default", []).extend(
-        ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
-    )
-    # And it gives each renderer a new parser of mathematics, which has forgotten every label.
+    """Half of Matplotlib's time goes into two things that change no mark on a page.
+
+    It trims each font's tables for typesetting, and it gives each renderer a new parser of
+    mathematics, which has forgotten every label.
+    """
+    whole = subset.load_font
+
+    def bare(*arguments: Any, **options: Any) -> Any:
+        font = whole(*arguments, **options)
+        for table in _TYPESETTING.intersection(font.keys()):
+            del font[table]
+        return font
+
+    subset.load_font = bare
     vars(matplotlib.textpath)["MathTextParser"] = functools.cache(MathTextParser)
 
 

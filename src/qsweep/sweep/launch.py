@@ -5,13 +5,16 @@ can falsify. Here the outputs' own stamps decide: a stale rule is forced, and a 
 ancient inputs. Nothing in the output is touched until jobs run.
 """
 
+import atexit
 import contextlib
+import gc
 import json
 import logging
 import os
 import re
 import shutil
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -58,6 +61,14 @@ def _kernels(subject: Subject) -> list[str]:
 
 def _launch_folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.glob("*") if _NAME.fullmatch(path.name))
+
+
+def _hasten_exit() -> None:
+    """Python would wait a second for the scheduler's idle timers, and then collect everything."""
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and "JobScheduler" in repr(thread.function):
+            thread.cancel()
+    atexit.register(gc.freeze)
 
 
 class Launch:
@@ -159,6 +170,7 @@ class Launch:
     def finish(self) -> None:
         """Tidy up and, if the whole study is up to date, show its thresholds."""
         self._remove_launches()
+        _hasten_exit()
         if not self._stale_now() & self._stale_now(errors=True) & {"summary", "phase_diagram"}:
             *lines, _ = (self.output / outputs.CLOSING).read_text(encoding="utf-8").splitlines()
             diagram = self.output / "phase_diagram.pdf"

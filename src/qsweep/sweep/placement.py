@@ -82,9 +82,10 @@ class Placement:
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
         if self._local and sys.platform == "linux":
-            later = [job.rule for job in workflow.dag.needrun_jobs() if job.name in _REPORTS]
+            needed = {job.name for job in workflow.dag.needrun_jobs()}
+            later = [workflow.get_rule(rule) for rule in _REPORTS if rule in needed]
             if len(later) > 1 and not workflow.deployment_settings.deployment_method:
-                Standby(set(later))
+                Standby(later)
         if self._supervised:
             from qsweep.cluster.supervised import supervise
 

@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import select
 import shlex
 import signal
 import socket
@@ -20,11 +21,14 @@ from typing import Any, NoReturn
 
 _TABLES = ["qsweep.cli", "qsweep.sweep.aggregate", "qsweep.sweep.reports", "pyarrow.dataset"]
 _MODULES = {
-    "aggregate": [],
-    "fit": ["qsweep.analysis.groups", "statsmodels.regression.linear_model"],
-    "summary": ["qsweep.analysis.summary"],
+    "aggregate": _TABLES,
+    "fit": [*_TABLES, "qsweep.analysis.groups", "statsmodels.regression.linear_model"],
+    "summary": [*_TABLES, "qsweep.analysis.summary"],
 }
-_DRAWING = ["qsweep.figures.catalogue", "qsweep.figures.pdf"]
+_DRAWING = [  # for any other rule; in parts, between which a request is seen
+    *[*_TABLES, "matplotlib", "matplotlib.axes", "matplotlib.figure", "fontTools.subset"],
+    *["qsweep.figures.pdf", "qsweep.figures.catalogue"],
+]
 _DONE, _FAILED = b"0", b"1"
 
 
@@ -32,38 +36,40 @@ class Standby:
     """Takes over the shell commands of these rules of Snakemake's."""
 
     def __init__(self, rules: Iterable[Any]) -> None:
-        modules = list(_TABLES)
+        modules: list[str] = []
         for rule in rules:
-            modules += _MODULES.get(rule.name, _DRAWING)
-            rule.run_func = self._in_place_of(rule.run_func, rule.shellcmd)
+            modules += (own := _MODULES.get(rule.name, _DRAWING))
+            rule.run_func = self._in_place_of(rule.run_func, rule.shellcmd, own)
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
         with theirs:
-            command = [sys.executable, "-m", __name__, *modules]
-            self._server = subprocess.Popen(command, stdin=theirs, env=os.environ | threads)
+            command = [sys.executable, "-m", __name__, *dict.fromkeys(modules)]
+            self._server = subprocess.Popen(
+                command, stdin=theirs.fileno(), env=os.environ | threads
+            )
         atexit.register(self._close)
 
     def _close(self) -> None:
         self._server.terminate()  # it may still be importing
         self._server.wait()
 
-    def _ask(self, arguments: list[str]) -> bytes:
+    def _ask(self, *request: list[str]) -> bytes:
         """The stage's answer, or none if its process or the server died."""
         ours, theirs = socket.socketpair()
         with ours, contextlib.suppress(OSError):
             with theirs:
-                socket.send_fds(self._channel, [json.dumps(arguments).encode()], [theirs.fileno()])
+                socket.send_fds(self._channel, [json.dumps(request).encode()], [theirs.fileno()])
             return ours.recv(1)
         return b""
 
-    def _in_place_of(self, usual: Any, template: str) -> Any:
+    def _in_place_of(self, usual: Any, template: str, modules: list[str]) -> Any:
         from snakemake.utils import format as fill
 
         def run(*given: Any, **more: Any) -> None:
             _, _, params, wildcards, _, _, log, *_ = given
             command = fill(template, params=params, wildcards=wildcards, log=log)
             words = shlex.split(command)
-            answer = self._ask(words[words.index("stage") :])
+            answer = self._ask(modules, words[words.index("stage") :])
             if answer == _FAILED:
                 raise subprocess.CalledProcessError(1, command)
             if answer != _DONE:
@@ -75,6 +81,7 @@ class Standby:
 def _run(arguments: list[str], reply: int) -> NoReturn:
     from qsweep.cli import main
 
+    gc.enable()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or requests would wait for a dead server
@@ -92,20 +99,25 @@ def _reap(*_: object) -> None:
             pass
 
 
-def _serve(modules: list[str]) -> None:
+def _serve(ahead: list[str]) -> None:
+    """Import these while no request waits. A request has a stage's modules and arguments."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, _reap)
     gc.disable()
-    for module in modules:
-        importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
     channel = socket.socket(fileno=0)
-    while (request := socket.recv_fds(channel, 2**17, 1))[0]:
-        message, (reply,), *_ = request
+    while True:
+        while ahead and not select.select([channel], [], [], 0)[0]:
+            importlib.import_module(ahead.pop(0))
+        message, replies, *_ = socket.recv_fds(channel, 2**17, 1)
+        if not message:
+            return
+        modules, arguments = json.loads(message)
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
         if os.fork() == 0:
-            _run(json.loads(message), reply)
-        os.close(reply)
+            _run(arguments, *replies)
+        os.close(*replies)
 
 
 if __name__ == "__main__":
