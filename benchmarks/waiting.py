@@ -1,7 +1,9 @@
-"""How long a user waits, against the first release. The two take turns on two cores."""
+"""How long a user waits, against the first release. Each has two cores."""
 
 import compileall
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import qsweep
@@ -12,8 +14,8 @@ SMALL = ["--config", "sweeps={d: 4, m_star: 1, seeds: 10}"]
 
 
 def compare(root, old):
-    sources = {"old": old, "new": Path(qsweep.__file__).parents[1]}
-    for source in sources.values():
+    sources = old, Path(qsweep.__file__).parents[1]
+    for source in sources:
         compileall.compile_dir(source, quiet=1)  # as an install does
 
     def sweep(source, cache, *flags):
@@ -21,27 +23,32 @@ def compare(root, old):
         folder = tempfile.mkdtemp(dir=root)
         python("-m", "qsweep", "init", folder, source=old)
         flags = "-m", "snakemake", *flags, "--cores", 2
-        return python(*flags, folder=folder, source=source, NUMBA_CACHE_DIR=str(root / cache))
+        return python(*flags, folder=folder, source=source, NUMBA_CACHE_DIR=cache)
 
-    def row(title, measure, rounds=1):
-        found = [[measure(name, sources[name]) for name in sources] for _ in range(rounds)]
-        before, now = map(min, zip(*found, strict=True))
+    def row(title, before, now):
         return [title, f"{before:.3g} s", f"{now:.3g} s", f"{now / before:.2f}"]
 
-    yield row(
+    def in_turns(title, measure, rounds=1):
+        found = [[measure(source).wall for source in sources] for _ in range(rounds)]
+        return row(title, *map(min, zip(*found, strict=True)))
+
+    def together(title, cache):
+        """Long runs share the cores, so that both meet the same noise."""
+        with ThreadPoolExecutor() as pool:
+            return row(title, *pool.map(lambda source: sweep(source, cache()).cpu, sources))
+
+    empty, kept = partial(tempfile.mkdtemp, dir=root), str(root / "kept")
+    yield in_turns(
         "empty cache: the first `qsweep.train`",
-        lambda name, source: (
-            python("-c", TRAIN, source=source, NUMBA_CACHE_DIR=tempfile.mkdtemp(dir=root)).wall
-        ),
+        lambda source: python("-c", TRAIN, source=source, NUMBA_CACHE_DIR=empty()),
     )
-    yield row(
+    yield in_turns(
         "empty cache: the table of 100 runs at d = 4",
-        lambda name, source: sweep(source, name, "results/runs.parquet", *SMALL).wall,
+        lambda source: sweep(source, kept, "results/runs.parquet", *SMALL),
     )
-    yield row(
-        "those runs with their figures", lambda name, source: sweep(source, name, *SMALL).wall, 5
-    )
-    yield row("the default study, in CPU time", lambda name, source: sweep(source, name).cpu)
+    yield in_turns("those runs with their figures", lambda source: sweep(source, kept, *SMALL), 7)
+    yield together("the default study, in CPU time", lambda: kept)
+    yield together("the same with an empty cache", empty)
 
 
 with tempfile.TemporaryDirectory() as folder, first_release() as released:

@@ -17,7 +17,7 @@ for name, (category, what) in DRAWING.items():
             outputs_of(name, category),
         log:
             LOGS / f"{name}.log",
-        priority: len(FIGURES.get(name, ()))  # the longest first, so that no core idles at the end
+        priority: len(FIGURES.get(name, [name]))  # the longest first, so that no core idles at the end
         resources:
             mem_mb=PLACE.megabytes,
             runtime=PLACE.minutes,

@@ -32,8 +32,10 @@ def show(value: Any) -> str:
 
 def shown(groups: pd.DataFrame, name: str) -> pd.Series:
     """A setting's values as text. A group has no learning rate of its own if that is `auto`."""
-    text = groups[name].astype(object).map(show)
-    return text.replace("none", "auto") if name == "learning_rate" else text
+    texts = [show(value) for value in groups[name].tolist()]
+    if name == "learning_rate":
+        texts = ["auto" if text == "none" else text for text in texts]
+    return pd.Series(texts, groups.index, str, name)
 
 
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
@@ -57,7 +59,7 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
     if deltas.nunique() < table["label_noise"].nunique():
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
-    fixed = {name for name in SETTINGS if table[name].nunique() < 2}
+    fixed = {name for name in SETTINGS if len(set(table[name].tolist())) < 2}
     if table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
     return table.drop(columns=list(fixed))

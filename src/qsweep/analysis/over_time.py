@@ -32,23 +32,22 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
 
     Runs that have their own rates share no times, so by default the clock is logarithmic.
     """
-    own, values = samples["time"].to_numpy(float), np.stack(list(samples[column]))
+    own, values = samples["time"].to_numpy(float), np.array(samples[column].tolist())
     first = own[own > 0].min(initial=own.max())
     clock = np.geomspace(first, own.max(), _POINTS) if first else np.zeros(1)
     clock = clock if times is None else np.array([t for t in times if t <= own.max()] or [0.0])
-    rows, early = [], 1e-9 * first or 1.0  # which stands in for time 0
+    early = 1e-9 * first or 1.0  # which stands in for time 0
+    wanted, known = np.log(clock + early), np.log(own + early)
+    ends, shares = [], []
     for run in samples.groupby("seed").indices.values():
-        place = np.interp(np.log(clock + early), np.log(own[run] + early), np.arange(len(run)))
-        before, after = (
-            values[run[np.floor(place).astype(int)]],
-            values[run[np.ceil(place).astype(int)]],
-        )
-        share = (place % 1).reshape(-1, *[1] * (values.ndim - 1))
-        with np.errstate(all="ignore"):  # decays are straight on logarithmic axes
-            between = before * (after / before) ** share
-        rows.append(
-            np.where((before > 0) & (after > 0), between, before + share * (after - before))
-        )
+        place = np.interp(wanted, known[run], np.arange(len(run)))
+        ends.append([run[place.astype(int)], run[np.ceil(place).astype(int)]])
+        shares.append(place % 1)
+    before, after = values[np.swapaxes(ends, 0, 1)]
+    share = np.expand_dims(shares, tuple(range(2, before.ndim)))
+    with np.errstate(all="ignore"):  # decays are straight on logarithmic axes
+        between = before * (after / before) ** share
+    rows = np.where((before > 0) & (after > 0), between, before + share * (after - before))
     return Spread(clock, *np.quantile(rows, [0.25, 0.5, 0.75], axis=0))
 
 

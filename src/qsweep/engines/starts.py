@@ -46,6 +46,9 @@ class Starts:
     def position(self) -> str:
         return f"start {len(self._ends) + 1}, {self._trainer.position()}"
 
+    def work(self) -> None:
+        self._trainer.work()
+
     def advance(self) -> Run | None:
         run = self._trainer.advance()
         if run is None:

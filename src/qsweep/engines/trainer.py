@@ -27,6 +27,7 @@ class Trainer:
         if recording.record:
             self.setting.follow(recording)
         self._method: Method = load(ENGINES[training.engine].method)(self.setting)
+        self._outcome: str | None = None
 
     def _state(self) -> dict[str, Any]:
         return self.setting.state() | self.setting.track.state() | self._method.state()
@@ -42,10 +43,14 @@ class Trainer:
     def position(self) -> str:
         return f"n = {self.setting.instance.n}, t = {self.setting.time:.4g}"
 
+    def work(self) -> None:
+        """For a fraction of a second, or one step if that is longer."""
+        self._outcome = self._outcome or self._method.advance()
+
     def advance(self) -> Run | None:
-        """Work for a fraction of a second, or one step if that is longer. A Run at the end."""
-        outcome = self._method.advance()
-        return None if outcome is None else self._result(outcome)
+        """`work`, and give a Run at the end."""
+        self.work()
+        return None if self._outcome is None else self._result(self._outcome)
 
     def _advice(self, outcome: str) -> float:
         setting = self.setting

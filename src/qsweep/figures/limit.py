@@ -63,6 +63,8 @@ def _draw(axes: Any, family: Family, confidence: float) -> list[Any]:
 
 
 def limit(results: Results) -> Sheet:
+    if results.thresholds["d"].nunique() < MIN_DIMENSIONS:
+        return Sheet([])
     confidence, certificates = results.fit_settings["confidence"], results.computed("certificates")
     found = families(results.thresholds, results.cells, certificates, confidence)
     able = [f for f in found if max(len(p.d) for p in f.sources.values()) >= MIN_DIMENSIONS]

@@ -26,8 +26,8 @@ log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
 SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
-# Small runs are set up some at a time. One by one, that takes twice as long, since each run's
-# kernels push Python's code out of the processor's caches.
+# Small runs go some at a time through each phase: setting up, training, and reading the result.
+# One by one, Python's share takes twice as long, as kernels push its code out of the CPU's caches.
 _TOGETHER, _SMALL_ENTRIES = 16, 2**13
 _BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
@@ -90,18 +90,23 @@ class _Part:
         self._look()
 
     def prepare(self, pairs: list[tuple[int, int]]) -> None:
-        """Set up the small runs among these (seed, n), and note the CPU time that each took."""
-        self._ready, columns = {}, self._subject.ensemble.columns
+        """Begin the small runs among these (seed, n), and note the CPU time that each took."""
+        ensemble, self._ready = self._subject.ensemble, {}
         if self._subject.training is None or len(self._shelf.recording.kept) > len(SCALARS):
             return
-        for seed, n in pairs:
-            if (
-                max(n, self._subject.ensemble.width) * columns <= _SMALL_ENTRIES
-                and (seed, n) not in self._stored
-            ):
+        new = [pair for pair in pairs if pair not in self._stored and pair not in self._midway]
+        started = []
+        with contextlib.suppress(Exception):  # that run will meet it again, in its turn
+            for seed, n in new:
+                if max(n, ensemble.width) * ensemble.columns <= _SMALL_ENTRIES:
+                    began = time.process_time()
+                    started.append(((seed, n), self._start(seed, n), time.process_time() - began))
+            for pair, task, spent in started:
                 began = time.process_time()
-                with contextlib.suppress(Exception):  # its turn will meet that again
-                    self._ready[seed, n] = self._start(seed, n), time.process_time() - began
+                task.work()
+                self._ready[pair] = task, spent + time.process_time() - began
+                if self._clock.due():
+                    return
 
     def do(self, seed: int, n: int) -> str:
         """Compute one result unless it is stored. Returns what to count it as."""
