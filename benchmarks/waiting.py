@@ -18,10 +18,10 @@ def compare(root, old):
     for source in sources:
         compileall.compile_dir(source, quiet=1)  # as an install does
 
-    def sweep(source, cache, *flags):
-        """Both take the first release's folder, with its config."""
+    def sweep(source, cache, *flags, study=old):
+        """In the folder that `study`'s release writes, with its config."""
         folder = tempfile.mkdtemp(dir=root)
-        python("-m", "qsweep", "init", folder, source=old)
+        python("-m", "qsweep", "init", folder, source=study)
         flags = "-m", "snakemake", *flags, "--cores", 2
         return python(*flags, folder=folder, source=source, NUMBA_CACHE_DIR=cache)
 
@@ -47,8 +47,10 @@ def compare(root, old):
         lambda source: sweep(source, kept, "results/runs.parquet", *SMALL),
     )
     yield in_turns("those runs with their figures", lambda source: sweep(source, kept, *SMALL), 7)
-    yield together("the default study, in CPU time", lambda: kept)
+    yield together("the first release's default study, in CPU time", lambda: kept)
     yield together("the same with an empty cache", empty)
+    today = sweep(sources[1], empty(), study=sources[1])
+    yield ["today's default study, empty cache", "", f"{today.wall:.3g} s", ""]
 
 
 with tempfile.TemporaryDirectory() as folder, first_release() as released:

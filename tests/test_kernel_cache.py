@@ -30,7 +30,10 @@ COMMAND = [sys.executable, "-B", "-m", "toy.main"]
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     (tmp_path / "toy/native").mkdir(parents=True)
-    shutil.copy(ROOT / "src/qsweep/engines/native/jit.py", tmp_path / "toy/native")
+    for name in ("jit.py", "cache.py"):
+        source = (ROOT / "src/qsweep/engines/native" / name).read_text()
+        own = source.replace("qsweep.engines.native import", "toy.native import")
+        (tmp_path / "toy/native" / name).write_text(own)
     (tmp_path / "toy/helpers.py").write_text(HELPER.format(3))
     (tmp_path / "toy/main.py").write_text(MAIN)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

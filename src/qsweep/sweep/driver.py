@@ -94,7 +94,7 @@ def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) ->
                 due = began + 20 * (time.monotonic() - began)  # looking must cost little
             for line in next(news):
                 bar.write(line, sys.stdout)
-            stage = "Done" if ended else "Tables and figures"
+            stage = "Done" if process.returncode == 0 else "Tables and figures"
             bar.set_description_str("Runs and certificates" if bar.n < total else stage)
             if ended:
                 return

@@ -127,7 +127,8 @@ class Launch:
             self.jobs, self.kernels = self.jobs or [jobs.Job()], self.kernels or ["any"]
         elif workflow.execution_settings.no_hooks and not workflow.dryrun:
             self._write_orders()
-        if self.kernels and workflow.execution_settings and workflow.local_exec:
+        running = workflow.execution_settings and not workflow.dryrun
+        if self.kernels and running and workflow.local_exec:
             from qsweep.engines.native import cache
 
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]

@@ -161,11 +161,13 @@ class _Part:
             return {"error": f"{type(error).__name__}: {error}"}
 
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
-        began = time.process_time()
-        ready = self._ready.pop((seed, n), None)
-        task, spent = ready or (self._start(seed, n), 0.0)
-        began -= spent
         saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
+        began = time.process_time()
+        if saved is None and (seed, n) in self._ready:
+            task, spent = self._ready.pop((seed, n))
+            began -= spent
+        else:
+            task = self._start(seed, n)
         if saved is not None:
             task.restore(saved)
             began -= float(saved["cpu_seconds"])

@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numba.extending
 from numba.core.caching import UserProvidedCacheLocator
+from numba.core.compiler_lock import global_compiler_lock
 
 from qsweep.engines.native import cache
 from qsweep.engines.native.linking import AsEntryPoint, AsHelper
@@ -94,6 +95,7 @@ class _Anywhere(UserProvidedCacheLocator):
         return 0
 
 
+@global_compiler_lock  # it changes settings of the whole process for a while
 def entry_point(function: F, *arguments: Any) -> F:
     """Compile `function` for Python to call with arguments of these numba types."""
     options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": AsEntryPoint, **_OPTIONS}

@@ -1,0 +1,64 @@
+"""Kernels read a Reference's fields as Python does."""
+
+import gc
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+
+from qsweep.engines.native.jit import Kernel
+from qsweep.engines.native.references import Reference
+
+
+class Inner(NamedTuple):
+    pair: tuple[float, float]
+    cube: Any
+    flag: bool
+
+
+class Outer(NamedTuple):
+    count: int
+    inner: Inner
+    key: np.uint64
+    record: Any
+    out: Any
+
+
+@Kernel
+def read(given, i, j):
+    inner, out = given.inner, given.out
+    out[0], out[1], out[2], out[3] = given.count, inner.pair[1], inner.flag, given.key
+    out[4], out[5], out[6] = inner.cube[i, j, -1], inner.cube[i].T[0, j], inner.cube.size
+    given.record[0].steps += 1
+    return 0
+
+
+def example(cube, flag=True):
+    record = np.zeros(1, [("rate", "f8"), ("steps", "i8")])
+    return Outer(-3, Inner((0.5, 0.25), cube, flag), np.uint64(2**63), record, np.zeros(7))
+
+
+@pytest.mark.parametrize("precision", [np.float64, np.float32])
+def test_every_kind_of_field(precision):
+    rng = np.random.default_rng(0)
+    for shape in rng.integers(1, 6, (20, 3)):
+        cube, (i, j, _) = rng.random(shape, precision), map(int, rng.integers(shape))
+        given = example(cube, flag=bool(i % 2))
+        read(Reference(given), i, j)
+        expected = [-3, 0.25, i % 2, 2.0**63, cube[i, j, -1], cube[i, j, 0], cube.size]
+        assert (given.out.tolist(), given.record["steps"][0]) == (expected, 1)
+
+
+def test_a_reference_keeps_its_arrays_and_sees_their_changes():
+    given = example(np.ones((9, 99, 99)))
+    reference, out = Reference(given), given.out
+    given.inner.cube[0, 0] = 5
+    del given
+    gc.collect()
+    read(reference, 0, 0)
+    assert out[4] == 5
+
+
+def test_a_strided_array_is_refused():
+    with pytest.raises(AssertionError, match="contiguous"):
+        Reference(example(np.ones((4, 4, 4))[:, ::2]))
