@@ -28,7 +28,7 @@ log = logging.getLogger("qsweep")
 SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
 # Small runs go some at a time through each phase: setting up, training, and reading the result.
 # One by one, Python's share takes twice as long, as kernels push its code out of the CPU's caches.
-_TOGETHER, _SMALL_ENTRIES = 16, 2**13
+_TOGETHER, _SMALL_ROWS, _SMALL_COLUMNS = 16, 256, 64
 _BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
     *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
@@ -98,7 +98,7 @@ class _Part:
         started = []
         with contextlib.suppress(Exception):  # that run will meet it again, in its turn
             for seed, n in new:
-                if max(n, ensemble.width) * ensemble.columns <= _SMALL_ENTRIES:
+                if max(n, ensemble.width) <= _SMALL_ROWS and ensemble.columns <= _SMALL_COLUMNS:
                     began = time.process_time()
                     started.append(((seed, n), self._start(seed, n), time.process_time() - began))
             for pair, task, spent in started:
