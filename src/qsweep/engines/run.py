@@ -73,9 +73,8 @@ def is_optimal(
     """
     if not (np.isfinite(train) and np.isfinite(descent).all()):
         return False
-    empty = instance.operator.population_loss(
-        instance.teacher
-    ) + instance.noise @ instance.noise / (2 * instance.n)
+    noise_loss = instance.noise @ instance.noise / (2 * instance.n)
+    empty = instance.operator.population_loss(instance.teacher) + noise_loss
     fits = stopped and not (decay or instance.noise.any())
     if train + decay * student.trace() <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
         return True

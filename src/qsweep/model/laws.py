@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtr, chdtrc
 
 from qsweep.model.losses import Array
-from qsweep.model.sensing import Covariance
+from qsweep.model.sensing import Covariance, lower_triangle
 
 _CHANCE = 1e-7  # of a false alarm in one test
 _ROUNDING = 1e-2  # allowed in an entry that should be ±1, or a length that should be √d
@@ -79,7 +79,7 @@ def misfit(inputs: Array, distribution: str, covariance: Covariance | None) -> s
 def goe_misfit(triangles: Array) -> str | None:
     """Likewise, for the lower triangles of matrices."""
     d = math.isqrt(2 * triangles.shape[1])
-    squares = (triangles**2).sum(axis=0) / np.where(np.equal(*np.tril_indices(d)), 2, 1)
+    squares = (triangles**2).sum(axis=0) / np.where(np.equal(*lower_triangle(d)), 2, 1)
     n = len(triangles)
     if _unlikely(squares.sum(keepdims=True), triangles.size) or _unlikely(squares, n):
         return f"their variances are not 1 off the diagonal and 2 on it; scale them, or {_TEST_SET}"
