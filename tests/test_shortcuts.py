@@ -41,7 +41,9 @@ def test_stages_give_the_same_files_if_the_standby_dies_and_kernels_are_compiled
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
         "if 'qsweep.sweep.standby' in sys.orig_argv and 'DIE' in os.environ: os._exit(1)\n"
-        "if 'stage' in sys.orig_argv: print('a process of its own:', *sys.orig_argv)\n"
+        # In one write, or two stages that start together would share a line
+        "line = ' '.join(['a process of its own:', *sys.orig_argv, '\\n'])\n"
+        "if 'stage' in sys.orig_argv: os.write(1, line.encode())\n"
     )
     env = {"PYTHONPATH": str(tmp_path)}
     forked = snakemake(one, "--cores", "2", env=env)
