@@ -42,7 +42,7 @@ class DualSpace(NamedTuple):
     offset: Array
     # Scratch
     student: Array
-    unit: Array
+    unit: Array  # a unit vector or, when by entry, R·u
     spread: Array
     pushed: Array
 
@@ -97,7 +97,7 @@ def _add_entries(d: int, matrix: Array, out: Array) -> None:
     at = 0
     for i in range(d):
         for j in range(i):
-            out[at + j] += (matrix[i, j] + matrix[j, i]) / _ROOT2
+            out[at + j] += (matrix[i, j] + matrix[j, i]) * (1 / _ROOT2)
         out[at + i] += matrix[i, i]
         at += i + 1
 
@@ -119,8 +119,7 @@ def violation(s: DualSpace, matrix: Array, dual: Array, weight: float, out: Arra
     linalg.copy(out, s.offset)
     if s.by_entry:
         _add_entries(s.d, matrix, out)
-        for i in range(len(out)):
-            out[i] -= weight * linalg.dot(s.metric[i], dual)
+        linalg.add_product(out, -weight, s.metric, dual)
     else:
         sensing.measure(s.sensing, matrix, out)
         linalg.add(out, -weight, dual)
@@ -135,7 +134,7 @@ def spread(s: DualSpace, dual: Array, out: Array) -> None:
     at = 0
     for i in range(s.d):
         for j in range(i):
-            out[i, j] = out[j, i] = dual[at + j] / _ROOT2
+            out[i, j] = out[j, i] = dual[at + j] * (1 / _ROOT2)
         out[i, i] = dual[at + i]
         at += i + 1
 
@@ -144,10 +143,10 @@ def spread(s: DualSpace, dual: Array, out: Array) -> None:
 def train_loss(s: DualSpace, dual: Array) -> float:
     if not s.by_entry:
         return linalg.dot(dual, dual) / (2 * s.n)
-    total = 0.0
-    for i in range(len(dual)):
-        total += dual[i] * linalg.dot(s.metric[i], dual)
-    return s.least_loss + total / 2
+    for k in range(len(dual)):
+        s.unit[k] = 0.0
+    linalg.add_product(s.unit, 0.5, s.metric, dual)
+    return s.least_loss + linalg.dot(dual, s.unit)
 
 
 @helper

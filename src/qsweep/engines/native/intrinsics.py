@@ -191,6 +191,18 @@ def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
 
 
 @intrinsic
+def numbers(_: Any, column: Any) -> Any:
+    """A tile of one column, as a tuple."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [_part(builder, column, args[0], *at) for at in column.places]
+        first = ir.IntType(32)(0)
+        return cgutils.pack_array(builder, [builder.extract_element(x, first) for x in parts])
+
+    return types.UniTuple(types.float64, column.rows)(column), generate
+
+
+@intrinsic
 def row_sums(_: Any, tile: Any) -> Any:
     """The column of each row's sum, for a tile that is one vector wide."""
 

@@ -6,12 +6,15 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 from collections.abc import Callable
 
 from qsweep.engines.native.intrinsics import (
+    LANES,
     NARROW,
     WIDE,
     as_matrix,
     fortran,
     load,
     muladd,
+    numbers,
+    row_sums,
     store,
     strided,
     zeros,
@@ -23,6 +26,7 @@ from qsweep.model.losses import Array
 BLAS_ENTRIES = 128 * 128
 LAPACK_SIZE = 192
 _PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
+Four = tuple[float, float, float, float]
 
 
 @inline
@@ -37,11 +41,11 @@ def tile_width(remaining: int) -> int:
 def tile_panel(width: int, height: int = 4) -> Callable[..., None]:
     @inline
     def panel(
-        c: Array, a: Array, b: Array, j: int, rows: int, span: range, alpha: float, beta: float
+        c: Array, a: Array, b: Array, j: int, rows: int, depth: int, alpha: float, beta: float
     ) -> None:
         for i in range(0, rows, height):
             tile = zeros(height, width)
-            for k in span:
+            for k in range(depth):
                 tile = muladd(load(a, i, k, height, 1), load(b, k, j, 1, width), tile)
             if alpha != 1.0:
                 tile = muladd(tile, alpha, -0.0)
@@ -57,32 +61,26 @@ _panel4, _panel8, _panel12, _panel16, _panel24, _panel32 = map(tile_panel, (4, 8
 
 @inline
 def tiled_matmul(
-    c: Array,
-    a: Array,
-    b: Array,
-    sizes: tuple[int, int, int],
-    alpha: float,
-    beta: float,
-    lower: bool,
+    c: Array, a: Array, b: Array, sizes: tuple[int, int, int], alpha: float, beta: float
 ) -> None:
     """`matmul` in registers. `sizes` is (rows, columns, depth), spelt out so that callers can
-    make them constants. If `b` is `lower` triangular, the zeros above each panel are skipped."""
+    make them constants."""
     rows, columns, depth = sizes
     j = 0
     while j < columns:
-        width, span = tile_width(columns - j), range(j if lower else 0, depth)
+        width = tile_width(columns - j)
         if WIDE and width == 32:
-            _panel32(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel32(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif WIDE and width == 24:
-            _panel24(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel24(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif WIDE and width == 16:
-            _panel16(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel16(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif NARROW and width == 12:
-            _panel12(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel12(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif width == 8:
-            _panel8(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel8(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         else:
-            _panel4(c, a, b, j=j, rows=rows, span=span, alpha=alpha, beta=beta)
+            _panel4(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         j += width
 
 
@@ -90,7 +88,7 @@ def tiled_matmul(
 def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
     rows, columns, depth = c.shape[0], c.shape[1], b.shape[0]
     if depth * columns <= BLAS_ENTRIES:
-        tiled_matmul(c, a, b, sizes=(rows, columns, depth), alpha=alpha, beta=beta, lower=False)
+        tiled_matmul(c, a, b, sizes=(rows, columns, depth), alpha=alpha, beta=beta)
         return
     # BLAS reads by columns, so it computes cᵀ = bᵀaᵀ.
     form = _PLAIN if a.strides[1] == 8 else _TRANSPOSED
@@ -212,36 +210,66 @@ def factor(a: Array, pivots: Array, definite: bool) -> int:
     return negative
 
 
+@inline
+def _add_four_rows(target: Array, shares: Four, a: Array, top: int, start: int) -> None:
+    """target[start:] += shares @ a[top : top + 4, start:]."""
+    row, (s0, s1, s2, s3) = as_matrix(target, 1, len(a)), shares
+    if (len(a) - start) % LANES:
+        part = muladd(load(a, top, start, 1, 4), s0, load(row, 0, start, 1, 4))
+        part = muladd(load(a, top + 1, start, 1, 4), s1, part)
+        part = muladd(load(a, top + 2, start, 1, 4), s2, part)
+        store(row, 0, start, muladd(load(a, top + 3, start, 1, 4), s3, part))
+        start += 4
+    for j in range(start, len(a), LANES):
+        tile = muladd(load(a, top, j, 1, LANES), s0, load(row, 0, j, 1, LANES))
+        tile = muladd(load(a, top + 1, j, 1, LANES), s1, tile)
+        tile = muladd(load(a, top + 2, j, 1, LANES), s2, tile)
+        store(row, 0, j, muladd(load(a, top + 3, j, 1, LANES), s3, tile))
+
+
+@inline
+def _four_dots(a: Array, top: int, x: Array, start: int) -> Four:
+    """a[top : top + 4, start:] @ x[start:], from the far end, where x has been known longest."""
+    row, whole, part = as_matrix(x, 1, len(a)), zeros(4, LANES), zeros(4, 4)
+    for j in range(len(a) - LANES, start - 1, -LANES):
+        whole = muladd(load(a, top, j, 4, LANES), load(row, 0, j, 1, LANES), whole)
+    if start < len(a) and (len(a) - start) % LANES:
+        part = muladd(load(a, top, start, 4, 4), load(row, 0, start, 1, 4), part)
+    return numbers(muladd(row_sums(whole), 1.0, row_sums(part)))
+
+
+@helper
+def add_product(target: Array, factor: float, a: Array, x: Array) -> None:
+    """target += factor·ax for a symmetric matrix, of which it reads half."""
+    for k in range(0, len(a), 4):
+        shares = factor * x[k], factor * x[k + 1], factor * x[k + 2], factor * x[k + 3]
+        _add_four_rows(target, shares, a, top=k, start=k)
+        dots = _four_dots(a, k, x, start=k + 4)
+        for i in range(4):
+            target[k + i] += factor * dots[i]
+
+
 @helper
 def solve(u: Array, pivots: Array, x: Array) -> None:
     """Overwrite x with the solution of the system that `factor` has factored."""
-    n = len(u)
-    row = as_matrix(x, 1, n)
-    for top in range(0, n, 4):
-        for k in range(top, top + 4):
-            x[k] *= pivots[1, k]
-            for i in range(k + 1, top + 4):
-                x[i] -= x[k] * u[k, i]
-        x0, x1, x2, x3 = -x[top], -x[top + 1], -x[top + 2], -x[top + 3]
-        for j in range(top + 4, n, 4):
-            tile = muladd(load(u, top, j, 1, 4), x0, load(row, 0, j, 1, 4))
-            tile = muladd(load(u, top + 1, j, 1, 4), x1, tile)
-            tile = muladd(load(u, top + 2, j, 1, 4), x2, tile)
-            store(row, 0, j, muladd(load(u, top + 3, j, 1, 4), x3, tile))
+    n, scales = len(u), pivots[1]
+    for k in range(0, n, 4):
+        x0 = x[k] * scales[k]
+        x1 = (x[k + 1] - x0 * u[k, k + 1]) * scales[k + 1]
+        x2 = (x[k + 2] - x0 * u[k, k + 2] - x1 * u[k + 1, k + 2]) * scales[k + 2]
+        x3 = x[k + 3] - x0 * u[k, k + 3] - x1 * u[k + 1, k + 3] - x2 * u[k + 2, k + 3]
+        x3 *= scales[k + 3]
+        x[k], x[k + 1], x[k + 2], x[k + 3] = x0, x1, x2, x3
+        _add_four_rows(x, (-x0, -x1, -x2, -x3), u, top=k, start=k + 4)
     for k in range(n):
         x[k] /= pivots[0, k]
-    sums = pivots[2:, :4]
-    for top in range(n - 4, -1, -4):
-        block = zeros(4, 4)
-        for j in range(n - 4, top, -4):
-            block = muladd(load(u, top, j, 4, 4), load(row, 0, j, 1, 4), block)
-        store(sums, 0, 0, block)
-        for k in range(top + 3, top - 1, -1):
-            r = k - top
-            value = x[k] - (sums[r, 0] + sums[r, 1] + sums[r, 2] + sums[r, 3])
-            for i in range(top + 3, k, -1):
-                value -= u[k, i] * x[i]
-            x[k] = value * pivots[1, k]
+    for k in range(n - 4, -1, -4):
+        d0, d1, d2, d3 = _four_dots(u, k, x, start=k + 4)
+        x3 = (x[k + 3] - d3) * scales[k + 3]
+        x2 = (x[k + 2] - d2 - x3 * u[k + 2, k + 3]) * scales[k + 2]
+        x1 = (x[k + 1] - d1 - x3 * u[k + 1, k + 3] - x2 * u[k + 1, k + 2]) * scales[k + 1]
+        x0 = (x[k] - d0 - x3 * u[k, k + 3] - x2 * u[k, k + 2] - x1 * u[k, k + 1]) * scales[k]
+        x[k], x[k + 1], x[k + 2], x[k + 3] = x0, x1, x2, x3
 
 
 @helper

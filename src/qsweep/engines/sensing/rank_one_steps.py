@@ -2,14 +2,17 @@
 
 With W = Bᵀ, a step is P = WXᵀ, a scaling of P's columns by the residuals y − Σ P², and
 W ← (1 − ηλ)W + (η/n)PX. Samples run along the vector lanes, so no sum crosses lanes.
-Descent commutes with rotations of the inputs, and at middling d the steps are taken in a
-basis where X is lower triangular, which saves a tenth of the work at n = 3d.
+
+At middling d, the state is instead the part of P that belongs to d of the samples, V = WX₁ᵀ.
+Those columns then cost nothing, which saves a sixth of the work at n = 3d. The others are
+V(XX₁⁻¹)ᵀ, and the step is V ← (1 − ηλ)V + (η/n)P·XX₁ᵀ.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from qsweep.engines.native.intrinsics import (
     LANES,
@@ -38,63 +41,88 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem
 from qsweep.model.losses import Array
 
-ROTATE_FROM = 16  # the d from which triangular inputs pay
+# A basis of samples pays from this d, and up to this n/d.
+BASIS_FROM, BASIS_SAMPLES = 13, 8
+_WORST_CONDITION = 100.0  # of such a basis, in its largest entries
+
+
+def _basis_first(inputs: Array, labels: Array) -> tuple[Array, Array] | None:
+    """The rows of [X, y] with a well-conditioned X₁ at the top, and X₁⁻¹, if there is one."""
+    d = inputs.shape[1]
+    factors, swaps, _ = lapack.dgetrf(inputs)
+    inverse, singular = lapack.dgetri(factors[:d], np.arange(d))
+    if singular or not np.abs(inverse).max() * np.abs(inputs).max() < _WORST_CONDITION:
+        return None
+    return lapack.dlaswp(np.column_stack([inputs, labels]), swaps), inverse
 
 
 class FusedSteps(NamedTuple):
-    n: int
+    n: int  # with the empty samples that pad a basis
     centred: bool
     learning_rate: float
     weight_decay: float
     labels: Array
     covariance: Array
-    rotation: Array  # Q and Qᵀ, which make XQ lower triangular; empty, for Q = I
-    columns: Array  # (XQ)ᵀ
-    inputs: Array  # (η/n)·XQ
+    into_basis: Array  # X₁ᵀ and its inverse; empty if the state is W
+    out_of_basis: Array
+    columns: Array  # Xᵀ, or (XX₁⁻¹)ᵀ
+    inputs: Array  # (η/n)·X, or (η/n)·XX₁ᵀ
     # Scratch
     products: Array  # P
     residuals: Array
-    turned: Array  # WQ, or WΣ
+    turned: Array  # V, or WΣ
 
     @classmethod
     def build(cls, sensing: Any, p: Problem) -> "FusedSteps":
-        side, centred, width = len(sensing.columns), sensing.centred, padded(p.m)
-        rows = padded(p.n, LANES)  # so that every vector is aligned
-        turns = side >= ROTATE_FROM and side * rows <= BLAS_ENTRIES and not centred
+        n, d, side, width = p.n, p.d, padded(p.d), padded(p.m)
+        inputs, labels, rate = sensing.inputs[:n, :d], p.labels[:n], p.learning_rate / n
+        head = padded(d, LANES)  # so that every vector is aligned
+        small = head * padded(n + head - d, LANES) <= BLAS_ENTRIES and not sensing.centred
+        pays = small and BASIS_FROM <= d <= n <= BASIS_SAMPLES * d
+        found = _basis_first(inputs, labels) if pays else None
+        n, head, length = (n + head - d, head, head) if found else (n, 0, side)
+        rows = padded(n, LANES)
         arrays = allocate(
             labels=(rows,),
-            rotation=(2 * turns, side, side),
-            columns=(side, rows),
-            inputs=(rows, side),
+            into_basis=(side, head),
+            out_of_basis=(head, side),
+            columns=(length, rows),
+            inputs=(rows, length),
             products=(width, rows),
             residuals=(rows,),
-            turned=(width, side),
+            turned=(width, length),
         )
-        columns = arrays["columns"]
-        arrays["labels"][: p.n], columns[:, : p.n] = p.labels[: p.n], sensing.columns[:, : p.n]
-        if turns:
-            basis, columns[:] = np.linalg.qr(columns, mode="complete")
-            arrays["rotation"][:] = basis, basis.T
-        np.multiply(columns.T, p.learning_rate / p.n, out=arrays["inputs"])
+        if found:
+            table, inverse = found
+            basis, others = table[:d, :d].T, table[d:, :d]
+            arrays["into_basis"][:d, :d], arrays["out_of_basis"][:d, :d] = basis, inverse.T
+            arrays["labels"][:d], arrays["inputs"][:d, :d] = table[:d, d], rate * basis.T @ basis
+            labels, columns, inputs = table[d:, d], others @ inverse, others @ basis
+        else:
+            columns = inputs
+        arrays["labels"][head:n], arrays["columns"][:d, head:n] = labels, columns.T
+        np.multiply(inputs, rate, out=arrays["inputs"][head:n, :d])
         arrays["covariance"] = sensing.covariance
         rates: dict[str, Any] = {"learning_rate": p.learning_rate, "weight_decay": p.weight_decay}
-        return cls(n=p.n, centred=centred, **rates, **arrays)
+        return cls(n=n, centred=sensing.centred, **rates, **arrays)
 
     @helper
     def take_steps(self, weights: Array, count: int) -> None:
-        m, d = weights.shape
+        (m, d), head = weights.shape, len(self.out_of_basis)
         if self.centred or self.inputs.size > BLAS_ENTRIES:
             _unfused_steps(self, weights, count)
         elif m == d == 4:
             _steps4(self, weights, count)
         elif m == d == 8:
             _steps8(self, weights, count)
-        elif not self.rotation.size:
-            _tiled_steps(self, weights, count, m=m, d=d, lower=False)
-        elif count:
-            matmul(self.turned, weights, self.rotation[0], alpha=1.0, beta=0.0)
-            _tiled_steps(self, self.turned, count, m=m, d=d, lower=True)
-            matmul(weights, self.turned, self.rotation[1], alpha=1.0, beta=0.0)
+        else:
+            state = self.turned if head else weights
+            if head:
+                matmul(state, weights, self.into_basis, alpha=1.0, beta=0.0)
+            _tiled_steps(self, state, count, m=m, d=state.shape[1], head=head)
+            if head:  # only the move goes back, so weights at rest gain no rounding error
+                matmul(state, weights, self.into_basis, alpha=-1.0, beta=1.0)
+                matmul(weights, state, self.out_of_basis, alpha=1.0, beta=1.0)
 
 
 def _project(width: int) -> Callable[..., None]:
@@ -124,7 +152,18 @@ _whole8 = tile_panel(8, height=8)
 
 
 @inline
-def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lower: bool) -> None:
+def _weigh_basis(out: Array, state: Array, labels: Array, head: int) -> None:
+    """As `project`, for the first `head` columns of P, which are the state itself."""
+    for j in range(0, head, LANES):
+        residuals = load(labels, 0, j, 1, LANES)
+        for i in range(0, len(state), 4):
+            residuals = subtract_squares(residuals, load(state, i, j, 4, LANES))
+        for i in range(0, len(state), 4):
+            store(out, i, j, muladd(load(state, i, j, 4, LANES), residuals, -0.0))
+
+
+@inline
+def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, head: int) -> None:
     rows = len(s.inputs)
     # Restating the shapes makes the strides constants too.
     weights, inputs = strided(as_matrix(weights, m, d)), strided(as_matrix(s.inputs, rows, d))
@@ -132,35 +171,34 @@ def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, lowe
     labels = as_matrix(s.labels, 1, rows)
     keep = 1 - s.learning_rate * s.weight_decay
     for _ in range(count):
-        j = 0
+        _weigh_basis(products, weights, labels, head)
+        j = head
         while j < rows:
             # Unrolled at d = 8, tiles of 12 would spill out of narrow registers.
             width = 8 if NARROW and d == 8 and rows - j > 8 else tile_width(rows - j)
-            depth = min(d, j + width) if lower else d
             if WIDE and width == 32:
-                _project32(s, weights, labels, j=j, m=m, d=depth)
+                _project32(s, weights, labels, j=j, m=m, d=d)
             elif WIDE and width == 24:
-                _project24(s, weights, labels, j=j, m=m, d=depth)
+                _project24(s, weights, labels, j=j, m=m, d=d)
             elif WIDE and width == 16:
-                _project16(s, weights, labels, j=j, m=m, d=depth)
+                _project16(s, weights, labels, j=j, m=m, d=d)
             elif NARROW and width == 12:
-                _project12(s, weights, labels, j=j, m=m, d=depth)
+                _project12(s, weights, labels, j=j, m=m, d=d)
             elif NARROW and width == 4:
-                _project4(s, weights, labels, j=j, m=m, d=depth)
+                _project4(s, weights, labels, j=j, m=m, d=d)
             else:
-                _project8(s, weights, labels, j=j, m=m, d=depth)
+                _project8(s, weights, labels, j=j, m=m, d=d)
             j += width
         if WIDE and m == d == 8:
-            _whole8(weights, products, inputs, j=0, rows=8, span=range(s.n), alpha=1.0, beta=keep)
+            _whole8(weights, products, inputs, j=0, rows=8, depth=s.n, alpha=1.0, beta=keep)
         else:
-            sizes = m, d, s.n
-            tiled_matmul(weights, products, inputs, sizes, alpha=1.0, beta=keep, lower=lower)
+            tiled_matmul(weights, products, inputs, sizes=(m, d, s.n), alpha=1.0, beta=keep)
 
 
 def _square_steps(size: int) -> Callable[..., None]:
     @helper
     def steps(s: FusedSteps, weights: Array, count: int) -> None:
-        _tiled_steps(s, weights, count, m=size, d=size, lower=False)
+        _tiled_steps(s, weights, count, m=size, d=size, head=0)
 
     return steps
 
