@@ -12,7 +12,7 @@ def quadratic_forms(inputs: Array, matrix: Array) -> Array:
     if len(inputs) > _ROWS:
         tops = range(0, len(inputs), _ROWS)
         return np.concatenate([quadratic_forms(inputs[k : k + _ROWS], matrix) for k in tops])
-    return np.einsum("ki,ki->k", inputs @ matrix, inputs)
+    return np.vecdot(inputs @ matrix, inputs)
 
 
 def population_weights(distribution: str, d: int, centred: bool = False) -> tuple[float, ...]:
@@ -31,6 +31,8 @@ def population_loss(
 ) -> float:
     """E = ½·E(xᵀDx)² for D = A − A*. Label noise is not part of it."""
     overall, diagonal, trace = population_weights(distribution, len(difference), centred)
+    if diagonal == 1 and trace >= 0:
+        return float(overall * (np.vdot(difference, difference) + trace * difference.trace() ** 2))
     entries = difference.diagonal()
     if trace < 0:  # the mean of the diagonal is unseen, and may be far larger than the rest
         entries, trace = entries - entries.mean(), 0.0

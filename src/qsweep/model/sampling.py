@@ -54,7 +54,12 @@ def _normals(ensemble: Ensemble, seed: int, stream: int, shape: tuple[int, int])
 
 
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
-    units = _normals(ensemble, seed, _TEACHER, (ensemble.m_star, ensemble.d))
+    small = ensemble.d**2 <= _KEPT
+    return _kept_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
+
+
+def _teacher(ensemble: Ensemble, seed: int) -> Array:
+    units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
     eigenvalues = _eigenvalues(ensemble)
     if eigenvalues is None:
         teacher = units.T @ units / ensemble.m_star
@@ -64,6 +69,9 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
         factor = np.linalg.qr(units[: ensemble.rank].T)[0] * np.sqrt(eigenvalues)
         teacher = factor @ factor.T
     return ensemble.teacher_scale * teacher
+
+
+_kept_teacher = functools.lru_cache(maxsize=1)(_teacher)
 
 
 def variances(ensemble: Ensemble) -> Array:

@@ -56,7 +56,7 @@ class Jobs(Section):
 
     minutes: Automatic = Field(
         default="auto",
-        description="Target length of a job. `auto`: 1/300 of the work, from 30 s to 1 h",
+        description="Target length of a job. `auto`: 1/300 of the work, from 1 min to 1 h",
     )
     max_minutes: Whole = Field(
         default=1440,

@@ -65,7 +65,7 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
 def _job_count(total: float, settings: Jobs, cores: int) -> int:
     if settings.minutes != "auto":
         return math.ceil(min(total / (60 * settings.minutes), MAX_JOBS))
-    count = math.ceil(min(total / min(max(total / 300, 30.0), 3600.0), MAX_JOBS))
+    count = math.ceil(min(total / min(max(total / 300, 60.0), 3600.0), MAX_JOBS))
     whole_rounds = math.ceil(count / cores) * cores  # so that no core idles at the end
     return max(count, min(whole_rounds, int(total / SHORTEST_SECONDS), MAX_JOBS))
 

@@ -17,7 +17,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from qsweep.errors import QsweepError
@@ -32,6 +31,7 @@ _RANK_CUT = 1e-12  # singular values below this share of the largest count as ze
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
 _ROUNDS_BACK = 2  # a path's last points are too close to the edge of the cone to start from
 _THREADS_FROM = 2000  # samples
+_BLOCK = 64  # columns of LAPACK's workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,24 @@ def _matrix(coordinates: Array, rank: int, d: int) -> Array:
     return matrix
 
 
+def _pivoted(matrix: Array) -> tuple[Array, NDArray[np.intp], Array]:
+    """QR with pivoting, as LAPACK packs it: R over the reflectors, the order, and their scales.
+
+    For small matrices SciPy's `qr` takes three times as long, and Q is seldom needed.
+    """
+    if not matrix.size:
+        return matrix, np.arange(matrix.shape[1]), np.zeros(0)
+    packed, order, scales, *_ = lapack.dgeqp3(matrix, lwork=_BLOCK * (matrix.shape[1] + 1))
+    return packed, order - 1, scales
+
+
+def _divide(triangle: Array, right_side: Array, transposed: bool = False) -> Array:
+    """Reads the upper triangle alone."""
+    if not right_side.size:
+        return right_side
+    return lapack.dtrtrs(triangle, right_side, trans=transposed)[0]
+
+
 def _rank(triangle: Array) -> int:
     pivots = np.abs(triangle.diagonal())
     return int((pivots > _RANK_CUT * pivots.max(initial=1e-3)).sum())
@@ -74,12 +92,12 @@ def _blind_direction(features: Array) -> Array | None:
     """A unit vector that all rows are orthogonal to, if there is one."""
     if not len(features):
         return np.eye(features.shape[1], 1)[:, 0]
-    triangle, order = linalg.qr(features, mode="r", pivoting=True, check_finite=False)
+    triangle, order, _ = _pivoted(features)
     rank = _rank(triangle)
     if rank == features.shape[1]:
         return None
     vector = np.zeros(features.shape[1])
-    vector[order[:rank]] = linalg.solve_triangular(triangle[:rank, :rank], -triangle[:rank, rank])
+    vector[order[:rank]] = _divide(triangle[:rank, :rank], -triangle[:rank, rank])
     vector[order[rank]] = 1
     return vector / np.linalg.norm(vector)
 
@@ -129,7 +147,7 @@ class _Search:
         chosen = self._independent()
         # YU = 0 binds `seen` multipliers to the others. Pivoting picks well-conditioned ones.
         tangent = _features(self.points[chosen], rank)
-        q, triangle, order = linalg.qr(tangent.T, mode="economic", pivoting=True)
+        triangle, order, scales = _pivoted(tangent.T)
         chosen, seen = chosen[order], _rank(triangle)
         if seen < tangent.shape[1]:
             if rival := self._unseen():
@@ -144,14 +162,18 @@ class _Search:
         def complete(block: Array) -> Certificate:
             """The rival whose VᵀCV is `block`."""
             wanted = -quadratic_forms(self.points[chosen[:seen], rank:], block)
-            coordinates = q[:, :seen] @ linalg.solve_triangular(bound, wanted, trans="T")
+            coordinates = np.zeros(len(triangle))
+            if seen:
+                coordinates[:seen] = _divide(bound, wanted, transposed=True)
+                q = triangle[:, :seen], scales[:seen]
+                coordinates = lapack.dormqr("L", "N", *q, coordinates, lwork=1)[0]
             direction = _matrix(coordinates, rank, d)
             direction[rank:, rank:] = block
             return self._rival(direction)
 
         if seen == len(chosen):
             return complete(np.eye(d - rank))
-        coupling = linalg.solve_triangular(bound, triangle[:seen, seen:])
+        coupling = _divide(bound, triangle[:seen, seen:])
         space = Subspace(self.points[:, rank:], chosen, coupling)
         for start in filter(None, [self.owner.start, Point.cold(d - rank)]):
             path: deque[Point] = deque(maxlen=_ROUNDS_BACK + 1)

@@ -145,7 +145,7 @@ class _Newton:
         """The adjoint of `_combine`. One triangle of M gives each zᵀMz."""
         z = self._stretched
         half = blas.dtrmm(2.0, _shift(matrix.copy(), -matrix.diagonal() / 2).T, z.T)
-        forms = np.einsum("ik,ki->k", half, z)
+        forms = np.vecdot(half.T, z)
         return np.append(self._space.reduce(forms), np.vdot(self._metric, matrix))
 
     def _step(self, aim: Array | None) -> _Step:
@@ -214,8 +214,8 @@ class _Newton:
 
 def follow(space: Subspace, start: Point) -> Iterator[Round]:
     """Newton steps from `start`, until rounding stops them."""
-    missing = max(space.samples - len(start.multipliers), 0)
-    point, feasible = start._replace(multipliers=np.pad(start.multipliers, (0, missing))), False
+    missing = np.zeros(max(space.samples - len(start.multipliers), 0))
+    point, feasible = start._replace(multipliers=np.append(start.multipliers, missing)), False
     for _ in range(_MAX_ROUNDS):
         newton = _Newton(space, point, feasible)
         if not newton.factor():

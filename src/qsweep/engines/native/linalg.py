@@ -38,7 +38,7 @@ def tile_width(remaining: int) -> int:
     return 8 if remaining == 16 else min(remaining, 12)
 
 
-def tile_panel(width: int, height: int = 4) -> Callable[..., None]:
+def _panel(width: int, height: int = 4) -> Callable[..., None]:
     @inline
     def panel(
         c: Array, a: Array, b: Array, j: int, rows: int, depth: int, alpha: float, beta: float
@@ -56,7 +56,8 @@ def tile_panel(width: int, height: int = 4) -> Callable[..., None]:
     return panel
 
 
-_panel4, _panel8, _panel12, _panel16, _panel24, _panel32 = map(tile_panel, (4, 8, 12, 16, 24, 32))
+_panel4, _panel8, _panel12, _panel16, _panel24, _panel32 = map(_panel, (4, 8, 12, 16, 24, 32))
+_tall_panel8 = _panel(8, height=8)
 
 
 @inline
@@ -77,6 +78,8 @@ def tiled_matmul(
             _panel16(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif NARROW and width == 12:
             _panel12(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
+        elif WIDE and width == 8 and rows % 8 == 0:
+            _tall_panel8(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         elif width == 8:
             _panel8(c, a, b, j=j, rows=rows, depth=depth, alpha=alpha, beta=beta)
         else:

@@ -164,6 +164,8 @@ class RankOne(NamedTuple):
             matmul(self.whole, self.root, self.half, alpha=1.0, beta=0.0)
             difference = self.whole
         trace = linalg.trace(difference)
+        if on_diagonal == 1 and on_trace >= 0:
+            return overall * (linalg.norm_squared(difference) + on_trace * trace**2)
         mean = trace / self.d if on_trace < 0 else 0.0  # as in `losses.population_loss`
         diagonal = rest = 0.0
         for i in range(self.d):

@@ -32,7 +32,6 @@ from qsweep.engines.native.linalg import (
     add,
     inner,
     matmul,
-    tile_panel,
     tile_width,
     tiled_matmul,
     total,
@@ -148,7 +147,6 @@ def _project(width: int) -> Callable[..., None]:
 
 _project4, _project8, _project12 = map(_project, (4, 8, 12))
 _project16, _project24, _project32 = map(_project, (16, 24, 32))
-_whole8 = tile_panel(8, height=8)
 
 
 @inline
@@ -189,10 +187,7 @@ def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, head
             else:
                 _project8(s, weights, labels, j=j, m=m, d=d)
             j += width
-        if WIDE and m == d == 8:
-            _whole8(weights, products, inputs, j=0, rows=8, depth=s.n, alpha=1.0, beta=keep)
-        else:
-            tiled_matmul(weights, products, inputs, sizes=(m, d, s.n), alpha=1.0, beta=keep)
+        tiled_matmul(weights, products, inputs, sizes=(m, d, s.n), alpha=1.0, beta=keep)
 
 
 def _square_steps(size: int) -> Callable[..., None]:
