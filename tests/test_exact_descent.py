@@ -15,7 +15,7 @@ def exact(instance, steps, learning_rate=0.001, **options):
 @pytest.mark.parametrize(
     ("d", "n"),
     [(1, 1), (2, 5), (3, 7), (4, 12), (4, 13), (5, 3), (7, 23), (8, 25), (13, 41), (16, 48),
-     (19, 55), (33, 97), (70, 251)],
+     (19, 55), (33, 97), (70, 251), (3, 2500), (8, 100), (16, 200), (21, 400)],
 )  # fmt: skip
 def test_equals_a_numpy_loop(d, n):
     instance = Instance.draw(d, 2, n, seed=1)
@@ -50,6 +50,34 @@ def test_every_option_equals_a_loop_on_the_actual_weights(d, n, m, model, decay)
     assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(60e-4))
     assert np.abs(run.student - expected).max() < 1e-10
     assert run.population_loss == pytest.approx(instance.population_loss(expected), rel=1e-10)
+
+
+@pytest.mark.parametrize("sensing", ["rank-one", "centred", "goe"])
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"m": 9, "init": "gaussian"}, {"inputs": "rademacher"}, {"covariance_exponent": 4}],
+)
+@pytest.mark.parametrize("n", [14, 45, 400])
+def test_steps_in_a_basis_of_samples_or_by_entry_equal_a_loop(sensing, model, n):
+    model = {} if sensing == "goe" and "m" not in model else model
+    instance = Instance.draw(14, 3, n, sensing=sensing, label_noise=0.3, **model)
+    run = exact(instance, 200, 2e-4, weight_decay=0.2)
+    samples = references.matrices(instance)
+    batch = samples, np.tensordot(samples, instance.teacher) + instance.noise
+    expected = references.optimise(instance, "sgd", [batch] * 200, 2e-4, weight_decay=0.2)
+    assert np.abs(run.student - expected).max() < 1e-12
+
+
+@pytest.mark.filterwarnings("ignore::qsweep.InputLawWarning")
+@pytest.mark.parametrize("faint", [0, 1e-14, 1e-7, 1e-2])
+@pytest.mark.parametrize("n", [48, 300])
+def test_inputs_that_hardly_span_the_space_lose_no_accuracy(faint, n):
+    drawn = Instance.draw(16, 2, n)
+    inputs = drawn.inputs.copy()
+    inputs[:, 5] = inputs[:, 2] + faint * inputs[:, 5]
+    instance = Instance(inputs, drawn.teacher)
+    expected = references.final_student(instance, 0.001, 500)
+    assert np.abs(exact(instance, 500).student - expected).max() < 1e-12
 
 
 def test_a_step_follows_the_finite_difference_gradient():

@@ -2,7 +2,7 @@
 
 import functools
 from statistics import NormalDist
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _LEAPS = 45  # implicit steps in a run
 _FLOPS = 45e9
 # Explicit steps are tried where an implicit one costs this many of their stages, and flops.
 _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
+_GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
 
 
@@ -42,6 +43,19 @@ class Size(NamedTuple):
         """The size of the system that an implicit step solves."""
         blind = self.inputs == "rademacher" or (self.inputs, self.sensing) == ("sphere", CENTRED)
         return n if blind else np.minimum(n, self.d * (self.d + 1) / 2)
+
+    def sample_step_flops(self, n: Array | int, m: int) -> Any:
+        """Of an exact step that goes through the samples."""
+        return 4.0 * n * self.d * (3 * self.d if self.sensing == GOE else max(min(m, self.d), 4))
+
+    @property
+    def entry_step_flops(self) -> float:
+        """As many as take the time of one that reads their Gram matrix instead."""
+        return 2 * (self.d * (self.d + 1)) ** 2 + 12e3
+
+    def steps_by_entry(self, n: Array | int, m: int) -> Any:
+        possible = (self.d <= _GRAM_STEPS_TO) & (2 * n >= self.d * (self.d + 1))
+        return possible & (self.entry_step_flops < self.sample_step_flops(n, m))
 
     def leap_flops(self, n: Array) -> Array:
         d, k = self.d, self.unknowns(n)
@@ -119,9 +133,9 @@ def final_times(ensemble: Ensemble, training: "Training", n: Array) -> Array:
 
 
 def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
-    d = ensemble.d
-    width = 3 * d if ensemble.sensing == GOE else max(min(ensemble.width, d), 4)
-    return 3e-8 + 4 * n * d * width / 40e9
+    size, m = Size.of(ensemble), ensemble.width
+    flops = np.where(size.steps_by_entry(n, m), size.entry_step_flops, size.sample_step_flops(n, m))
+    return 3e-8 + flops / 40e9
 
 
 def stepping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
@@ -194,7 +208,9 @@ def _unit_bytes(ensemble: Ensemble) -> float:
 
 
 def stepping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
-    return _unit_bytes(ensemble) + float(Size.of(ensemble).kernel_bytes(n))
+    size = Size.of(ensemble)
+    gram = 8 * ensemble.d**4 * size.steps_by_entry(n, ensemble.width)
+    return _unit_bytes(ensemble) + float(size.kernel_bytes(n) + gram)
 
 
 def batch_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:

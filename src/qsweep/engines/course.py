@@ -9,6 +9,7 @@ import numpy as np
 
 from qsweep.engines import stability, stopping
 from qsweep.engines.dips import Watch
+from qsweep.engines.gram import Gram, gram_of
 from qsweep.engines.native.jit import Kernel
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
@@ -104,6 +105,10 @@ class Setting:
         watch = Watch.build(problem, stop.threshold)
         logs: dict[str, Any] = {"curve": self.curve, "track": self.track}
         return Course(problem=problem, stop=stop, watch=watch, **logs, **self._arrays)
+
+    @functools.cached_property
+    def gram(self) -> Gram | None:
+        return gram_of(self.instance)
 
     @functools.cached_property
     def reference(self) -> Reference:

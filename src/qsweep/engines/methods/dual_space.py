@@ -9,21 +9,23 @@ with G = spread(u).
   longer depends on n.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep.engines.course import Setting
+from qsweep.engines.gram import Gram
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.problem import Problem
 from qsweep.engines.sensing import interface as sensing
-from qsweep.machine import require_memory
 from qsweep.model.losses import Array
-from qsweep.model.sensing import Sensing, lower_triangle
+from qsweep.model.sensing import lower_triangle
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
 BY_ENTRY_FROM = 1.15
@@ -47,28 +49,25 @@ class DualSpace(NamedTuple):
     pushed: Array
 
 
-def _by_entry(p: Problem, operator: Sensing) -> dict[str, Any] | None:
-    if operator.entries(slice(0)) is None:
-        return None
-    require_memory(8 * 4 * (p.d * (p.d + 1) / 2) ** 2, "this run")
-    weights = np.where(np.equal(*lower_triangle(p.d)), 1.0, _ROOT2)
-    size = len(weights)
-    gram, pull = np.zeros((size, size)), np.zeros(size)
-    for start in range(0, p.n, 1024):
-        noise, entries = p.noise[start : start + 1024], operator.entries(slice(start, start + 1024))
-        assert entries is not None
-        features = np.zeros((len(noise), size), order="F")
-        np.multiply(entries, weights, out=features[: len(entries)])
-        gram += features.T @ features
-        pull += noise @ features
-    norm = np.abs(gram).sum(axis=0).max()
+@functools.lru_cache(maxsize=2)
+def _lengths(d: int) -> Array:
+    """What turns a lower triangle into coordinates."""
+    return np.where(np.equal(*lower_triangle(d)), 1.0, _ROOT2)
+
+
+def _by_entry(p: Problem, data: Gram) -> dict[str, Any] | None:
+    lengths = _lengths(p.d)
+    gram, pull, size = data.matrix * lengths, data.noise * lengths, len(lengths)
+    gram *= lengths[:, None]
+    norm = lapack.dlange("1", gram.T)
     root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
     if failed or lapack.dpocon(root, norm)[0] < 1e-9:
         return None  # the data do not see every entry, as with Rademacher inputs
     upper = lapack.dpotri(root, overwrite_c=True)[0]
     metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
     upper.flat[:: size + 1] /= 2
-    np.multiply(upper + upper.T, p.n, out=metric[:size, :size])
+    upper *= p.n
+    np.add(upper, upper.T, out=metric[:size, :size])
     offset[:size] = metric[:size, :size] @ pull / p.n
     np.fill_diagonal(metric[size:, size:], 1.0)
     unexplained = max(0.0, float(p.noise @ p.noise - pull @ offset[:size]))
@@ -76,9 +75,11 @@ def _by_entry(p: Problem, operator: Sensing) -> dict[str, Any] | None:
     return {"by_entry": True, "least_loss": least, "metric": metric, "offset": offset}
 
 
-def choose(p: Problem, operator: Sensing) -> DualSpace:
+def choose(setting: Setting) -> DualSpace:
+    p = setting.course.problem
     pays = p.n >= max(BY_ENTRY_FROM * p.d * (p.d + 1) / 2, BY_ENTRY_SAMPLES)
-    space: dict[str, Any] | None = _by_entry(p, operator) if pays else None
+    data = setting.gram if pays else None
+    space: dict[str, Any] | None = _by_entry(p, data) if data else None
     if space is None:
         space = {
             "by_entry": False,

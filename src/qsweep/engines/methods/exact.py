@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines import dips, stopping, track
+from qsweep.engines import costs, dips, stopping, track
 from qsweep.engines.course import Course, Method, Setting, fields
+from qsweep.engines.methods import entry_steps
+from qsweep.engines.methods.entry_steps import EntrySteps
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import Kernel, helper, operation
 from qsweep.engines.native.linalg import norm_squared
@@ -52,6 +54,7 @@ def take_steps(stepper: Any, weights: Array, count: int) -> None:
 class _Descent(NamedTuple):
     progress: Any  # one _PROGRESS record
     stepper: Any
+    by_entry: EntrySteps  # in its place, unless it is empty
     # Scratch
     before: Array  # the weights at the last check
     ahead: Array  # and one step on
@@ -67,6 +70,14 @@ class Handover(NamedTuple):
 
 
 @helper
+def _step(p: Problem, own: _Descent, weights: Array, count: int) -> None:
+    if own.by_entry.gram.size:
+        entry_steps.take_steps(own.by_entry, p, weights, count)
+    else:
+        take_steps(own.stepper, weights, count)
+
+
+@helper
 def _retrace(c: Course, own: _Descent, count: int) -> int:
     """Take the last `count` steps again, up to the first that takes E out of range, if any.
 
@@ -75,7 +86,7 @@ def _retrace(c: Course, own: _Descent, count: int) -> int:
     p, done, stride = c.problem, 0, max(count // 2, 1)
     while done < count:
         linalg.copy(c.weights, own.before)
-        take_steps(own.stepper, c.weights, stride)
+        _step(c.problem, own, c.weights, stride)
         left = stopping.crossed(c.stop, population_loss(p, c.weights)) != RUNNING
         if stride > 1 and (left or dips.may_dip(c.watch, p, share=stride / count)):
             stride //= 2
@@ -96,7 +107,7 @@ def _look_ahead(c: Course, own: _Descent, steps: int, end: int) -> None:
     linalg.copy(own.ahead, c.weights)
     while track.due_step(c.track, c.problem.learning_rate) < end:
         due = track.due_step(c.track, c.problem.learning_rate)
-        take_steps(own.stepper, own.ahead, max(due - steps, 0))
+        _step(c.problem, own, own.ahead, max(due - steps, 0))
         steps = max(due, steps)
         track.note(c.track, own.ahead)
 
@@ -129,7 +140,7 @@ def descend(c: Course, own: _Descent, handover: Handover) -> int:
         count = max(0, min(sample, c.stop.max_steps, progress.steps + longest) - progress.steps)
         _look_ahead(c, own, progress.steps, end=progress.steps + count)
         linalg.copy(own.before, c.weights)
-        take_steps(own.stepper, c.weights, count)
+        _step(c.problem, own, c.weights, count)
         spent += count * flops
         train, population, _, descent = observe(p, c.weights)
         if stopping.crossed(c.stop, population) != RUNNING or dips.may_dip(c.watch, p, share=1.0):
@@ -168,8 +179,12 @@ class ExactDescent(Method):
             stepper = problem.sensing.stepper(problem)
         else:
             stepper = PlainSteps(problem, **allocate(velocity=shape))
+        instance = setting.instance
+        size = costs.Size(instance.d, instance.sensing, instance.distribution)
+        gram = setting.gram if size.steps_by_entry(instance.n, problem.m) else None
+        by_entry = EntrySteps.build(problem, gram) if gram else entry_steps.UNUSED
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
-        self._own = _Descent(np.zeros(1, _PROGRESS), stepper, **scratch)
+        self._own = _Descent(np.zeros(1, _PROGRESS), stepper, by_entry, **scratch)
         self._reference, self._progress = Reference(self._own), self._own.progress[0]
         self._progress["patience"] = SHORT_PATIENCE
 

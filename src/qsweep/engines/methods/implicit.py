@@ -310,7 +310,7 @@ class Implicit:
     def _own(self) -> _Flow:
         """Built late: it is large, and descent may end before its first leap."""
         p = self.setting.course.problem
-        space = dual_space.choose(p, self.setting.instance.operator)
+        space = dual_space.choose(self.setting)
         return _Flow(
             for_descent=self._for_descent,
             progress=self._record,
