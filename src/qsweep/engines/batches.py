@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.engines.native import linalg
-from qsweep.engines.native.intrinsics import LANES
+from qsweep.engines.native.intrinsics import LANES, load, store
 from qsweep.engines.native.jit import inline
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.settings import MAX_STEPS, Training
@@ -39,6 +38,7 @@ class Pool(NamedTuple):
     samples: Array
     labels: Array
     order: Any  # a permutation of the samples, of which each batch shuffles the head
+    rows: Any  # scratch: those of the batch
     batch: Batch
 
 
@@ -55,16 +55,27 @@ def load_batch(pool: Pool, step: int) -> None:
     batch, order = pool.batch, pool.order
     if pool.mode == ALL:
         return
-    first = step * batch.size
+    first, rows = step * batch.size, pool.rows
+    if pool.mode == SOME:
+        for k in range(batch.size):  # apart from the swaps, this loop runs in vectors
+            rows[k] = k + int(_uniform(pool.key, first + k) * (len(order) - k))
+        for k in range(batch.size):
+            other = rows[k]
+            rows[k] = order[other]
+            order[other], order[k] = order[k], rows[k]
+    else:
+        for k in range(batch.size):
+            rows[k] = first % len(order) + k
+    columns = batch.samples.shape[1]
+    whole = columns // 16 * 16
     for k in range(batch.size):
-        if pool.mode == SOME:
-            other = k + int(_uniform(pool.key, first + k) * (len(order) - k))
-            row = order[other]
-            order[other], order[k] = order[k], row
-        else:
-            row = first % len(order) + k
-        linalg.copy(batch.samples[k], pool.samples[row])
+        row = rows[k]
         batch.labels[k] = pool.labels[row]
+        for j in range(0, whole, 16):
+            store(batch.samples, k, j, load(pool.samples, row, j, 1, 16))
+    for j in range(whole, columns, 4):
+        for k in range(batch.size):
+            store(batch.samples, k, j, load(pool.samples, rows[k], j, 1, 4))
 
 
 class Batches:
@@ -91,7 +102,8 @@ class Batches:
         scratch = allocate(shares=(padded(size),), products=(padded(size), padded(width, LANES)))
         batch = Batch(size, **(own if mode == ALL else room(size)), **scratch)
         key = self._stream(0).integers(2**64, dtype=np.uint64)
-        self.pool = Pool(mode, key, **own, order=np.arange(n), batch=batch)
+        rows = np.zeros(size, np.uint64)  # unsigned, or numba would test each for a negative index
+        self.pool = Pool(mode, key, **own, order=np.arange(n), rows=rows, batch=batch)
 
     def _stream(self, part: int) -> np.random.Generator:
         return sampling.batch_stream(self._instance._ensemble, self._instance._seed, part)
