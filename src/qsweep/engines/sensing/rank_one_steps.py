@@ -1,4 +1,4 @@
-"""Exact gradient-descent steps: 4nd² flops each, with nothing allocated.
+"""Exact gradient-descent steps: up to 4nd² flops each, with nothing allocated.
 
 With W = Bᵀ, a step is P = WXᵀ, a scaling of P's columns by the residuals y − Σ P², and
 W ← (1 − ηλ)W + (η/n)PX. Samples run along the vector lanes, so no sum crosses lanes.
