@@ -175,6 +175,7 @@ def test_a_saddle_is_not_a_stall(engine):
             "learning_rate": st.sampled_from([1e-9, 0.05, 1e6]),
             "weight_decay": st.sampled_from([1e-8, 0.1]),
             "threshold": st.sampled_from([0, 1e-12, 1]),
+            "max_steps": st.just(50),
         },
     ),
 )
@@ -199,7 +200,7 @@ def test_any_runs_outcome_is_true_of_its_final_student(sizes, model, training):
         "oscillating": settings.engine == "gd"
         and run.stable_learning_rate is not None
         and rate * (references.sharpness(instance, run.student) + np.linalg.norm(descent, 2)) > 1,
-        "unfinished": run.final_time == pytest.approx(1e15 * rate),
+        "unfinished": run.final_time == pytest.approx(training.get("max_steps", 1e15) * rate),
     }
     assert truths[run.outcome]
     assert run.outcome == "recovered" or loss >= settings.threshold * (1 - 1e-3)
