@@ -66,7 +66,7 @@ class Sensing(ABC):
         return None
 
     def entries(self, samples: slice) -> Array | None:
-        """The lower triangles of these M_k, as rows. They let the flow's cost not grow with n."""
+        """Lower triangles of these M_k, as rows. They keep a step's cost from growing with n."""
         return None
 
 
@@ -97,7 +97,8 @@ class RankOne(Sensing):
 
     def entries(self, samples: slice) -> Array:
         rows, columns = lower_triangle(self.inputs.shape[1])
-        return self.inputs[samples].take(rows, 1) * self.inputs[samples].take(columns, 1)
+        features = self.inputs[samples].T.copy()  # whole rows are quicker to gather
+        return (features[rows] * features[columns]).T
 
 
 class Centred(RankOne):

@@ -171,8 +171,9 @@ def interpolate(z: Solver, theta: float, stretch: float) -> None:
         weight = theta * (_DENSE[0, j] + (1 - theta) * (_DENSE[1, j] + theta * _DENSE[2, j]))
         linalg.add(z.point, weight, z.stages[j])
     duals = z.point[z.force.size :]
+    shrink = 1 / stretch
     for k in range(len(duals)):
-        duals[k] /= stretch
+        duals[k] *= shrink
 
 
 @helper

@@ -173,14 +173,14 @@ def invert(a: Array) -> int:
     for k in range(len(a)):
         negative += not a[k, k] > 0
         reciprocal = 1 / a[k, k]
-        a[k, k] = 1.0
-        for j in range(len(a)):
-            a[k, j] *= reciprocal
+        for j in range(0, len(a), 4):
+            store(a, k, j, muladd(load(a, k, j, 1, 4), reciprocal, -0.0))
         for i in range(len(a)):
             if i != k:
                 factor = a[i, k]
-                a[i, k] = 0.0
                 add(a[i], -factor, a[k])
+                a[i, k] = -factor * reciprocal  # last, or loading the row would wait for it
+        a[k, k] = reciprocal
     return negative
 
 
@@ -198,13 +198,12 @@ def factor(a: Array, pivots: Array, definite: bool) -> int:
         for k in range(n):
             pivots[0, k], pivots[1, k] = 1.0, 1 / a[k, k]
         return int(info != 0)
-    negative = 0
+    negative, scaled = 0, as_matrix(pivots[2:], n, 4)
     for top in range(0, n, 4):
-        for i in range(4):
-            for k in range(top):
-                pivots[2 + i, k] = a[k, top + i] * pivots[0, k]
+        for k in range(top):
+            store(scaled, k, 0, muladd(load(a, k, top, 1, 4), pivots[0, k], -0.0))
         if top:
-            matmul(a[top : top + 4, top:], pivots[2:, :top], a[:top, top:n], alpha=-1.0, beta=1.0)
+            matmul(a[top : top + 4, top:], scaled[:top].T, a[:top, top:n], alpha=-1.0, beta=1.0)
         for k in range(top, top + 4):
             negative += not a[k, k] > 0
             pivots[0, k] = pivots[1, k] = 1 / a[k, k]

@@ -22,14 +22,13 @@ _STRIP = 128  # rows of the flow's system that are formed at once, if it is larg
 @helper
 def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> None:
     matmul(wide, matrix, columns, alpha=1.0, beta=0.0)
-    for i in range(0, len(wide), 4):
-        for k in range(len(out)):
-            out[k] += (
-                wide[i, k] * columns[i, k]
-                + wide[i + 1, k] * columns[i + 1, k]
-                + wide[i + 2, k] * columns[i + 2, k]
-                + wide[i + 3, k] * columns[i + 3, k]
-            )
+    row = as_matrix(out, 1, len(out))
+    for k in range(0, len(out), 4):
+        even, odd = load(row, 0, k, 1, 4), zeros(1, 4)
+        for i in range(0, len(wide), 2):
+            even = muladd(load(wide, i, k, 1, 4), load(columns, i, k, 1, 4), even)
+            odd = muladd(load(wide, i + 1, k, 1, 4), load(columns, i + 1, k, 1, 4), odd)
+        store(row, 0, k, muladd(even, 1.0, odd))
 
 
 @helper
@@ -118,10 +117,11 @@ class RankOne(NamedTuple):
 
     @helper
     def adjoint(self, values: Array, out: Array) -> None:
-        wide = self.wide
-        for i in range(len(wide)):
-            for k in range(len(values)):
-                wide[i, k] = self.columns[i, k] * values[k]
+        wide, row = self.wide, as_matrix(values, 1, len(values))
+        for i in range(0, len(wide), 4):
+            for k in range(0, len(values), 4):
+                part = load(self.columns, i, k, 4, 4)
+                store(wide, i, k, muladd(part, load(row, 0, k, 1, 4), -0.0))
         matmul(out, wide, self.inputs, alpha=1 / self.n, beta=0.0)
         if self.centred:
             mean = linalg.total(values[: self.n]) / self.n
@@ -185,11 +185,12 @@ class RankOne(NamedTuple):
             matmul(out[top:end, top:], self.inputs[top:end], wide[:, top:], alpha=1.0, beta=0.0)
             own, later = products[:, top:end].T, products[:, top:]
             matmul(strip[: end - top, top:], own, later, alpha=1.0, beta=0.0)
-            for i in range(top, end):
-                into, gram = out[i, top:], strip[i - top, top:]
-                for k in range(len(into)):
-                    into[k] *= gram[k]
-                out[i, i] += 1.0
+            for i in range(top, end, 4):
+                for k in range(i, len(out), 4):
+                    gram = load(strip, i - top, k, 4, 4)
+                    store(out, i, k, muladd(load(out, i, k, 4, 4), gram, -0.0))
+        for i in range(len(out)):
+            out[i, i] += 1.0
         if self.centred:
             _centre(self, weights, resolvent, out)
         return True
