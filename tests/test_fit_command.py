@@ -198,7 +198,7 @@ def test_durations_count_in_seconds(fit):
         assert (record["alpha_c"], record["amplitude"]) == pytest.approx((2, 1000))
 
 
-@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip", "tar.gz"])
 def test_compressed_files(fit, command, suffix):
     FRAME.to_csv(f"t.csv.{suffix}")
     assert json.loads(command("fit", f"t.csv.{suffix}", "--format", "json")) == fit(CLEAN)

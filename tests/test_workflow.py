@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import time
-from types import SimpleNamespace
+from types import SimpleNamespace as Namespace
 
 import pandas as pd
 import pytest
@@ -16,6 +16,7 @@ from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_k
 import qsweep
 from qsweep.figures.names import RULE_OF
 from qsweep.sweep import launch, outputs
+from qsweep.sweep.snakemake_internals import Invocation
 
 OUTPUT = "my résultats/$(touch x); 'a'"
 CONFIG = {
@@ -38,9 +39,17 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "copy", symlinks=True, ignore=ignored)
 
 
+def being_read(**overrides):
+    """Snakemake's `workflow`, as a Snakefile finds it."""
+    return Namespace(
+        config_settings=Namespace(configfiles=[], config=overrides, config_args=[]),
+        resource_settings=Namespace(cores=1),
+        is_main_process=True,
+    )
+
+
 def launched(**overrides):
-    given = SimpleNamespace(configfiles=[], config=overrides, config_args=[])
-    return launch.launch(given, True, 1)
+    return launch.launch(being_read(**overrides))
 
 
 def test_the_main_job(finished):
@@ -64,7 +73,7 @@ def test_the_main_job(finished):
 
 def test_one_core_gives_the_same_numbers(finished, tmp_path):
     checkout(tmp_path, {"sweeps": CONFIG["sweeps"]})
-    snakemake(tmp_path, "--cores", "1", "results/thresholds.csv")
+    assert "Compiling" not in snakemake(tmp_path, "--cores", "1", "results/thresholds.csv")
     names = ["runs", "curves", "certificates", "thresholds", "cells"]
     assert_same_tables(tmp_path / "results", finished[0] / OUTPUT, names)
 
@@ -234,6 +243,19 @@ def test_a_read_only_output_is_refused_at_once(tmp_path, monkeypatch):
         launched(sweeps={"d": 2})
 
 
+def test_a_snakemake_that_has_changed_is_refused():
+    workflow = being_read(sweeps={"d": 2})
+    workflow.get_rule = str
+    workflow.dag = Namespace(forcerules=set(), ignore_incomplete=False)
+    workflow.dag_settings = Namespace(renamed_triggers=None)
+    with pytest.raises(qsweep.QsweepError, match=r"Snakemake 9.* no .*settings.rerun_triggers"):
+        Invocation(workflow).rerun_only(["fit"])
+    assert vars(workflow.dag_settings) == {"renamed_triggers": None}
+    del workflow.is_main_process
+    with pytest.raises(SystemExit, match=r"has no .*is_main_process"):
+        launch.launch(workflow)
+
+
 def test_lint_asks_only_for_environments(tmp_path):
     log = snakemake(checkout(tmp_path, {"paper_figures": True}), "--lint", ok=False)
     assert set(re.findall(r"^ +\* (.*):$", log, re.MULTILINE)) == {
@@ -256,9 +278,9 @@ def test_planning_imports_nothing_heavy(folder):
     old = yaml.safe_load((ROOT / "tests/data/corrected-1/config.yaml").read_text())["sweeps"]
     checkout(folder, CONFIG | {"sweeps": [more, *old]})
     code = (
-        "import json, sys, types; from qsweep.sweep.launch import launch; "
-        "given = types.SimpleNamespace(configfiles=[], config={}, config_args=[]); "
-        "print(json.dumps([len(launch(given, True, 1).jobs), *sys.modules]))"
+        "import json, sys; from types import SimpleNamespace as namespace; "
+        "from qsweep.sweep.launch import launch; "
+        f"print(json.dumps([len(launch({being_read()}).jobs), *sys.modules]))"
     )
     jobs, *loaded = json.loads(run([sys.executable, "-c", code], folder))
     assert jobs > 1

@@ -1,6 +1,6 @@
 rule aggregate:
     input:
-        lambda wildcards: LAUNCH.take_charge(workflow),
+        lambda wildcards: LAUNCH.take_charge(),
     output:
         outputs_of("aggregate"),
     log:

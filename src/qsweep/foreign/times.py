@@ -7,26 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pandas.io.common import get_handle
 
 from qsweep.errors import QsweepError
 from qsweep.foreign import sheets, values
 from qsweep.foreign.body import HEADER_WITHIN, body, find_header, tell
+from qsweep.foreign.compression import read_bytes
 from qsweep.foreign.header import LABEL, OWN, Roles
 from qsweep.text import decode
-
-MAX_BYTES = 2**30  # once decompressed
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as opened:
-            data: bytes = opened.handle.read(MAX_BYTES + 1)
-    except Exception as error:  # each kind of compression has errors of its own
-        raise QsweepError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
-    if len(data) > MAX_BYTES:
-        raise QsweepError(f"{path} holds more than a table may ({MAX_BYTES >> 30} GB)")
-    return data
 
 
 def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
@@ -111,7 +98,7 @@ def read_times(
 
     `names` gives the file's own name for any role. The index is the line number.
     """
-    data, roles, delimiter = _read_bytes(path), Roles(names, by), None
+    data, roles, delimiter = read_bytes(path), Roles(names, by), None
     try:
         if sheet is not None and not sheets.is_workbook(data):
             raise QsweepError("--sheet is for a workbook, and this is none")

@@ -5,16 +5,13 @@ can falsify. Here the outputs' own stamps decide: a stale rule is forced, and a 
 ancient inputs. Nothing in the output is touched until jobs run.
 """
 
-import atexit
 import contextlib
-import gc
 import json
 import logging
 import os
 import re
 import shutil
 import sys
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -33,6 +30,7 @@ from qsweep.sweep import jobs, outputs
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.placement import Placement
+from qsweep.sweep.snakemake_internals import Invocation
 from qsweep.sweep.survey import survey
 from qsweep.text import escape_unprintable
 
@@ -63,18 +61,11 @@ def _launch_folders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.glob("*") if _NAME.fullmatch(path.name))
 
 
-def _hasten_exit() -> None:
-    """Python would wait a second for the scheduler's idle timers, and then collect everything."""
-    for thread in threading.enumerate():
-        if isinstance(thread, threading.Timer) and "JobScheduler" in repr(thread.function):
-            thread.cancel()
-    atexit.register(gc.freeze)
-
-
 class Launch:
     """On a cluster node, it only needs to find its job."""
 
-    def __init__(self, config: Config, main_process: bool, cores: int) -> None:
+    def __init__(self, config: Config, snakemake: Invocation) -> None:
+        self._snakemake, main_process = snakemake, snakemake.is_main()
         self.output = Path(config.output)
         self.work, self.logs = self.output / ".work", self.output / "logs"
         # Jobs of an earlier invocation may still be running; they must not share our files.
@@ -86,7 +77,7 @@ class Launch:
         self.stale: set[str] = set()
         self._config, self._main_process = config, main_process
         if main_process:
-            self._prepare(cores)
+            self._prepare(snakemake.cores())
         self.placement = Placement(config.jobs, self._study if main_process else None, self.job)
 
     def _prepare(self, cores: int) -> None:
@@ -113,22 +104,19 @@ class Launch:
             return self.jobs[int(wildcards.job) - 1]
         return jobs.read_job(self.work / wildcards.launch / "plan.zip", int(wildcards.job))[0]
 
-    def take_charge(self, workflow: Any) -> list[Path]:
+    def take_charge(self) -> list[Path]:
         """Make Snakemake run the stale rules. Returns the files that mark the jobs as done.
 
         Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
         """
-        self.placement.arrange(workflow)
-        forced = [*self.stale, "figure"] if self._main_process else []
-        workflow.dag.forcerules.update(map(workflow.get_rule, forced))
-        workflow.dag.ignore_incomplete = True  # outputs are written whole or not at all
-        workflow.dag_settings.rerun_triggers = frozenset()
-        if workflow.execution_settings is None:  # a graph shows training even if none is left
+        snakemake = self._snakemake
+        self.placement.arrange(snakemake)
+        snakemake.rerun_only([*self.stale, "figure"] if self._main_process else [])
+        if snakemake.only_describes():  # a graph shows training even if none is left
             self.jobs, self.kernels = self.jobs or [jobs.Job()], self.kernels or ["any"]
-        elif workflow.execution_settings.no_hooks and not workflow.dryrun:
+        if snakemake.runs_jobs() and snakemake.skips_hooks():
             self._write_orders()
-        running = workflow.execution_settings and not workflow.dryrun
-        if self.kernels and running and workflow.local_exec:
+        if self.kernels and snakemake.runs_jobs() and snakemake.is_local():
             from qsweep.engines.native import cache
 
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
@@ -141,13 +129,13 @@ class Launch:
         with files.replacing(self.folder / "plan.zip") as temporary:
             jobs.write_plan(temporary, self.jobs)
 
-    def start(self, workflow: Any) -> None:
+    def start(self) -> None:
         """This is no dry run: put the output in order, and take on the cluster."""
         with _short_errors():
             self._lock = files.hold(self.work / "lock")
             if self._lock is None:
                 raise QsweepError(f"another sweep is running in {self.output}; wait, or stop it")
-            self.placement.begin(workflow, self.jobs)
+            self.placement.begin(self._snakemake, self.jobs)
             self._remove_launches()
             self._write_orders()
             if self._store.damaged:
@@ -171,7 +159,6 @@ class Launch:
     def finish(self) -> None:
         """Tidy up and, if the whole study is up to date, show its thresholds."""
         self._remove_launches()
-        _hasten_exit()
         if not self._stale_now() & self._stale_now(errors=True) & {"summary", "phase_diagram"}:
             *lines, _ = (self.output / outputs.CLOSING).read_text(encoding="utf-8").splitlines()
             diagram = self.output / "phase_diagram.pdf"
@@ -187,16 +174,15 @@ def _short_errors() -> Iterator[None]:
         sys.exit(f"Error: {error}")
 
 
-def launch(given: Any, main_process: bool, cores: int) -> Launch:
-    """Check the config and survey the store; exit with a short message if either is bad.
-
-    `given` is Snakemake's `config_settings`.
-    """
+def launch(workflow: object) -> Launch:
+    """Check the config and survey the store; exit with a short message if either is bad."""
     if not log.handlers:
         log.addHandler(logging.StreamHandler(sys.stderr))
         log.propagate = False
     with _short_errors():
+        snakemake = Invocation(workflow)
+        overrides, texts = snakemake.config_overrides()
         # Snakemake reads output=2024_01 as a number, so a path is taken as it was typed.
-        typed = parse_overrides(given.config_args)
-        overrides = {**given.config, **{key: typed[key] for key in typed.keys() & {"output"}}}
-        return Launch(load_config(given.configfiles, overrides), main_process, cores)
+        typed = parse_overrides(texts)
+        overrides = {**overrides, **{key: typed[key] for key in typed.keys() & {"output"}}}
+        return Launch(load_config(snakemake.config_files(), overrides), snakemake)

@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +12,7 @@ from qsweep.store.study import Study
 from qsweep.sweep import cost, outputs
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.jobs import Job
-from qsweep.sweep.standby import Standby
+from qsweep.sweep.snakemake_internals import Invocation
 
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
@@ -40,17 +39,6 @@ def _is_heavy(study: Study) -> bool:
     return results > _LIGHT_RESULTS or len(study.groups) > _LIGHT_GROUPS or disk > _LIGHT_BYTES
 
 
-def _can_supervise(workflow: Any) -> bool:
-    """Job arrays, other clusters and --immediate-submit are left to the plugin alone."""
-    settings, plugin = workflow.executor_settings, workflow.executor_plugin
-    if plugin is None or plugin.name != "slurm" or workflow.execution_settings.no_hooks:
-        return False
-    elsewhere = {"cluster", "clusters", "slurm_cluster"} & set(workflow.get_rule("train").resources)
-    return not (
-        settings.array_jobs or workflow.remote_execution_settings.immediate_submit or elsewhere
-    )
-
-
 class Placement:
     def __init__(self, settings: Jobs, study: Study | None, job: Callable[[Any], Job]) -> None:
         """A Snakemake that another has started for one job has no study."""
@@ -60,36 +48,31 @@ class Placement:
         given = settings.max_memory_gb
         self._most_mb = math.inf if given == "auto" else 1e3 * given
 
-    def arrange(self, workflow: Any) -> None:
-        """Once the executor is known."""
-        self._local, self._supervised = workflow.local_exec, _can_supervise(workflow)
+    def arrange(self, snakemake: Invocation) -> None:
+        """Once the executor is known. Other uses of Slurm than ours are left to its plugin."""
+        self._local, self._supervised = snakemake.is_local(), snakemake.submits_singly_to_slurm()
         if self._study is None:
             return
         light = ["compile", *_REPORTS]
         if self._supervised:
             small = [rule for rule in _REPORTS if rule not in outputs.OPTIONAL]
             light = [] if _is_heavy(self._study) else small
-        workflow.localrules(*light)
+        snakemake.keep_local(light)
         for resource, variable in SITE_VARIABLES.items():
             for rule in _RULES if variable in os.environ else []:
-                workflow.get_rule(rule).resources[resource] = os.environ[variable]
-        if self._local and "mem_mb" not in workflow.global_resources:
-            workflow.register_resource("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
+                snakemake.set_resource(rule, resource, os.environ[variable])
+        if self._local:
+            snakemake.share_memory(int(min(self._most_mb, total_memory() / 1e6)))
 
-    def begin(self, workflow: Any, pending: Iterable[Job]) -> None:
+    def begin(self, snakemake: Invocation, pending: Iterable[Job]) -> None:
         """Once there is a scheduler: refuse what cannot fit where it is to run."""
         if self._local and self._settings.max_memory_gb == "auto":
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
-        if self._local and sys.platform == "linux":
-            needed = {job.name for job in workflow.dag.needrun_jobs()}
-            later = [workflow.get_rule(rule) for rule in _REPORTS if rule in needed]
-            if len(later) > 1 and not workflow.deployment_settings.deployment_method:
-                Standby(later)
         if self._supervised:
             from qsweep.cluster.supervised import supervise
 
-            supervise(workflow, self._needs_of)
+            supervise(snakemake.workflow, self._needs_of)
 
     def _needs_of(self, job: Any) -> Needs | None:
         ours = not job.is_group() and job.name in _RULES

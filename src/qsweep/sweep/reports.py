@@ -12,7 +12,7 @@ from qsweep.store.results import Results
 from qsweep.store.writing import to_records, write_table
 from qsweep.sweep import outputs
 
-# Each stage imports only the heavy libraries that it uses. `standby` lists them too.
+# Each stage imports only the heavy libraries that it uses.
 
 
 def fit(folder: Path, settings: Fit) -> None:
