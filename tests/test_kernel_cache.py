@@ -1,17 +1,31 @@
-"""The cache of compiled code. Most cases use a toy kernel, compiled as the real ones are."""
+"""Compiling, and the cache of compiled code. Most cases use toy kernels, made as real ones are."""
 
+import importlib
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import version
 
+import numba
 import pytest
+from numba.core.codegen import CPUCodeLibrary
+from numba.core.compiler import CompileResult
+from packaging.requirements import Requirement
 from studies import ROOT, run
 
-HELPER = "from .native.jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
+from qsweep import QsweepError
+from qsweep.engines.native import cache, internals, jit
+from qsweep.engines.native.intrinsics import WIDE
+from qsweep.engines.native.references import Reference
+
+HELPER = "from toy.native.jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
 MAIN = """\
 from numba import float64, int64
-from toy.helpers import scaled
+from toy.methods.helpers import scaled
 from toy.native import jit
 
 def whole(x):
@@ -21,80 +35,218 @@ def real(x):
     return scaled(x) / 2
 
 kernels = jit.entry_point(whole, int64), jit.entry_point(real, float64)
-hits = sum(sum(kernel.stats.cache_hits.values()) for kernel in kernels)
-print(kernels[0](7), kernels[1](1), hits)
+print(kernels[0](7), kernels[1](1), sum(kernel.stats.cache_misses.total() for kernel in kernels))
 """
 COMMAND = [sys.executable, "-B", "-m", "toy.main"]
+COMPILED, LOADED = ["21", "1.5", "2"], ["21", "1.5", "0"]
+OPERATOR = """\
+from typing import NamedTuple
+from qsweep.engines.native.jit import helper
+
+class Operator(NamedTuple):
+    size: int
+
+    @helper
+    def measure(self):
+        return {} * self.size
+"""
 
 
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
-    (tmp_path / "toy/native").mkdir(parents=True)
+    """Run a package of two kernels in a process of its own."""
+    for folder in ("native", "methods"):
+        (tmp_path / "toy" / folder).mkdir(parents=True)
     for name in ("jit.py", "cache.py"):
         source = (ROOT / "src/qsweep/engines/native" / name).read_text()
-        own = source.replace("qsweep.engines.native import", "toy.native import")
-        (tmp_path / "toy/native" / name).write_text(own)
-    (tmp_path / "toy/helpers.py").write_text(HELPER.format(3))
+        own = "from toy.native import cache\nfrom qsweep.engines.native import "
+        source = source.replace("from qsweep.engines.native import cache, ", own)
+        (tmp_path / "toy/native" / name).write_text(source)
+    (tmp_path / "toy/methods/helpers.py").write_text(HELPER.format(3))
     (tmp_path / "toy/main.py").write_text(MAIN)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     return lambda **env: run(COMMAND, tmp_path, env=env).split()
 
 
-def test_concurrent_first_starts(toy, tmp_path):
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """For this process, whose other kernels must not hear of the settings that a test tries."""
+    monkeypatch.setattr(cache, "directory", lambda: tmp_path / "kernels")
+    monkeypatch.setattr(jit, "_settings_seen", set())
+    yield cache.directory()
+    monkeypatch.undo()
+    numba.config.reload_config()
+
+
+def triple(x):
+    return 3 * x
+
+
+def square(x):
+    return x * x
+
+
+def tried(function=triple):
+    """Its value at 7, and whether it had to be compiled."""
+    kernel = jit.entry_point(function, numba.int64)
+    return kernel(7), bool(kernel.stats.cache_misses)
+
+
+def test_concurrent_first_starts_serve_another_install_until_a_source_changes(toy, tmp_path):
     starts = [subprocess.Popen(COMMAND, cwd=tmp_path, stdout=subprocess.PIPE) for _ in range(6)]
     assert {tuple(start.communicate()[0].split()[:2]) for start in starts} == {(b"21", b"1.5")}
-    assert toy() == ["21", "1.5", "2"]
-
-
-def test_an_edit_in_another_file_recompiles(toy, tmp_path):
-    toy()
-    (tmp_path / "toy/helpers.py").write_text(HELPER.format(4))
-    assert toy() == ["28", "2.0", "0"]
-
-
-def test_an_edit_in_a_subfolder_recompiles(toy, tmp_path):
-    (tmp_path / "toy/methods").mkdir()
-    (tmp_path / "toy/helpers.py").write_text("from .methods.deep import scaled\n")
-    for factor in (3, 4):
-        (tmp_path / "toy/methods/deep.py").write_text(HELPER.format(factor).replace(" .", " .."))
-        assert toy()[0] == str(7 * factor)
-
-
-def test_another_install_shares_the_code(toy, tmp_path):
-    toy()
+    assert [path.suffix for path in tmp_path.glob("cache/*/*/*")] == [".kernel"] * 2
     shutil.copytree(tmp_path / "toy", tmp_path / "other/toy", copy_function=shutil.copy)
-    assert run(COMMAND, tmp_path / "other").split() == ["21", "1.5", "2"]
+    assert run(COMMAND, tmp_path / "other").split() == LOADED
+    (tmp_path / "toy/methods/helpers.py").write_text(HELPER.format(4))
+    assert toy() == ["28", "2.0", "2"]
 
 
-def test_each_cpu_has_its_own_code(toy):
-    toy()
-    assert toy(NUMBA_CPU_NAME="generic") == ["21", "1.5", "0"]
-    assert toy() == toy(NUMBA_CPU_NAME="generic") == ["21", "1.5", "2"]
-
-
-def test_nothing_is_written_to_the_install_and_no_cache_is_needed(toy, tmp_path):
+def test_each_cpu_and_level_of_optimisation_has_its_own_code_outside_the_install(toy, tmp_path):
     before = sorted((tmp_path / "toy").rglob("*"))
-    assert toy()[:2] == toy(XDG_CACHE_HOME=os.devnull)[:2] == ["21", "1.5"]
+    assert toy(NUMBA_OPT="0") == toy() == toy(NUMBA_CPU_NAME="generic") == COMPILED
+    assert toy() == toy(NUMBA_CPU_NAME="generic") == LOADED
+    assert toy(XDG_CACHE_HOME=os.devnull) == COMPILED
     assert sorted((tmp_path / "toy").rglob("*")) == before
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_heals(toy, tmp_path, suffix):
-    toy()
-    for path in tmp_path.rglob(f"*.{suffix}"):
-        path.write_bytes(path.read_bytes()[:40])
-    assert toy()[:2] == toy()[:2] == ["21", "1.5"]
-    assert toy()[2] == "2"
+@pytest.mark.parametrize(
+    "setting",
+    ["OPT=max", "BOUNDSCHECK=1", "LOOP_VECTORIZE=0", "SLP_VECTORIZE=1", "DEBUGINFO=1"],
+)
+def test_a_setting_of_the_compiler_has_its_own_code(empty_cache, monkeypatch, setting):
+    assert tried() == (21, True)
+    name, value = f"NUMBA_{setting}".split("=")
+    monkeypatch.setenv(name, value)
+    assert [tried(), tried()] == [(21, True), (21, False)]
+    monkeypatch.delenv(name)
+    assert tried(square) == (49, True)  # its helpers might date from the setting
+    jit._settings_seen.clear()  # as in a new process
+    assert [tried(), tried(square)] == [(21, False), (49, True)]
+
+
+def test_a_file_of_settings_counts_and_harmless_ones_do_not(empty_cache, tmp_path, monkeypatch):
+    tried()
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", "workqueue")
+    monkeypatch.setenv("NUMBA_CACHE_LOCATOR_CLASSES", "ZipCacheLocator")
+    assert tried() == (21, False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".numba_config.yaml").write_text("boundscheck: 1")
+    assert tried() == (21, True)
+
+
+def test_a_damaged_kernel_is_compiled_again(empty_cache):
+    tried(), tried(square)
+    other, path = sorted(empty_cache.iterdir())
+    whole = path.read_bytes()
+    starts = range(0, len(whole), 2048)
+    holes = [(whole[:at] + bytes(4096) + whole[at + 4096 :])[: len(whole)] for at in starts]
+    for damaged in [*holes, b"", whole[:40], whole[:-1], whole + b"\n", other.read_bytes()]:
+        path.write_bytes(damaged)
+        assert [tried(), tried()] == [(21, True), (21, False)]
+
+
+def test_a_kernel_from_other_sources_is_compiled_again(empty_cache, tmp_path, monkeypatch):
+    tried()
+    moved = empty_cache.rename(tmp_path / "other sources")
+    monkeypatch.setattr(cache, "directory", lambda: moved)
+    assert tried() == (21, True)
+
+
+def test_a_kernel_that_cannot_be_kept_runs_and_leaves_nothing(empty_cache):
+    tried()
+    (path,) = empty_cache.iterdir()
+    path.unlink()
+    path.mkdir()
+    assert tried() == tried() == (21, True)
+    assert list(empty_cache.iterdir()) == [path]
+
+
+def test_each_closure_has_its_own_code(empty_cache):
+    def times(factor):
+        return lambda x: factor * x
+
+    assert [tried(times(k)) for k in (2, 5, 2)] == [(14, True), (35, True), (14, False)]
+
+
+@jit.operation
+def measure(operator):
+    return 0
+
+
+def measured(operator):
+    return measure(operator)
+
+
+def test_an_edit_of_an_operator_outside_the_package_recompiles(empty_cache, tmp_path, monkeypatch):
+    """One process cannot hold two classes of one name, so the edit is only seen to miss."""
+    path = tmp_path / "outside.py"
+    path.write_text(OPERATOR.format(3))
+    monkeypatch.syspath_prepend(tmp_path)
+    reference = Reference(importlib.import_module("outside").Operator(7))
+
+    def compiles():
+        kernel = jit.entry_point(measured, numba.typeof(reference))
+        assert kernel(reference) == 21
+        return bool(kernel.stats.cache_misses)
+
+    assert [compiles(), compiles()] == [True, False]
+    path.write_text(OPERATOR.format(4))
+    assert compiles()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (CPUCodeLibrary, "_optimize_functions"),
+        (CPUCodeLibrary, "_optimize_final_module"),
+        (CPUCodeLibrary, "_finalize_final_module"),
+        (CompileResult, "_reduce"),
+        (numba.core.typed_passes, "NopythonRewrites"),
+    ],
+)
+def test_a_change_in_numba_is_a_clear_error(monkeypatch, owner, name):
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(QsweepError, match=f"numba {numba.__version__} .*{name}"):
+        runpy.run_path(internals.__file__)
+
+
+def test_numba_calls_our_overrides(empty_cache):
+    """If not, a helper would have machine code, and an entry point a copy that others can call."""
+    double = jit.helper(lambda x: 2 * x)
+    kernel = jit.entry_point(lambda x: double(x) + double(5), numba.int64)
+    assert kernel(1) == 12
+    (helper,), (whole,) = double.overloads.values(), kernel.overloads.values()
+    assert helper.library._compiled_object is None
+    assert "mul nsw i64 2," in helper.library.get_llvm_str()  # not yet a shift
+    assert helper.fndesc.mangled_name not in whole.library.get_llvm_str()
+
+
+def test_one_file_reaches_into_numba_whose_minor_version_is_held():
+    sources = (ROOT / "src").rglob("*.py")
+    reaching = [path.name for path in sources if re.search(r"numba\.core\b", path.read_text())]
+    assert reaching == ["internals.py"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    allowed = {
+        needed.name: needed.specifier for needed in map(Requirement, project["dependencies"])
+    }
+    for name in ("numba", "llvmlite"):
+        major, minor = map(int, version(name).split(".")[:2])
+        admitted = [f"{major}.{minor + step}.9" in allowed[name] for step in (-1, 0, 1)]
+        assert admitted == [False, True, False]
 
 
 def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
     """LLVM lowers vectors of any width on any CPU."""
-    from qsweep.engines.native.intrinsics import WIDE
-
-    files = ["tests/test_exact_descent.py", "tests/test_optimisers.py"]
+    files = [
+        "tests/test_exact_descent.py",
+        "tests/test_optimisers.py",
+        "tests/test_rank_one_pass.py",
+    ]
     files += ["tests/test_flow.py"] * ("QSWEEP_SLOW" in os.environ)
     chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
+    chosen += " or rank_one_pass.py"
     code = (
         "import sys, pytest; from qsweep.engines.native import jit; "
         f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "

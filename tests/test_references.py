@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
+from qsweep import QsweepError
+from qsweep.engines.native import references
 from qsweep.engines.native.jit import Kernel
 from qsweep.engines.native.references import Reference
 
@@ -59,6 +61,24 @@ def test_a_reference_keeps_its_arrays_and_sees_their_changes():
     assert out[4] == 5
 
 
-def test_a_strided_array_is_refused():
-    with pytest.raises(AssertionError, match="contiguous"):
-        Reference(example(np.ones((4, 4, 4))[:, ::2]))
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"cube": np.ones((4, 4, 4))[:, ::2]}, "contiguous arrays, and Outer.inner.cube is not"),
+        ({"cube": np.ones((2, 3, 4)).T}, "contiguous arrays, and Outer.inner.cube is not"),
+        ({"cube": np.ma.ones((2, 3, 4))}, "Outer.inner.cube, which is a MaskedArray"),
+        ({"flag": "yes"}, "Outer.inner.flag, which is a str"),
+        ({"pair": (np.ones(2), np.ones(2))}, "only of numbers, and Outer.inner.pair is not"),
+    ],
+)
+def test_what_a_kernel_would_misread_is_refused_by_name(fields, message):
+    given = example(np.ones((2, 2, 2)))
+    with pytest.raises(QsweepError, match=message):
+        Reference(given._replace(inner=given.inner._replace(**fields)))
+
+
+@pytest.mark.parametrize(("offset", "step"), [("_DATA", 1), ("_DATA", -1), ("_SHAPE", 1)])
+def test_another_layout_of_arrays_is_a_clear_error(monkeypatch, offset, step):
+    monkeypatch.setattr(references, offset, getattr(references, offset) + step)
+    with pytest.raises(QsweepError, match=f"cannot read the arrays of NumPy {np.__version__}"):
+        references._check_offsets()

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+import uuid
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,7 +17,8 @@ import llvmlite.binding
 
 def _fingerprint() -> str:
     cpu = os.environ.get("NUMBA_CPU_NAME") or llvmlite.binding.get_host_cpu_name()
-    digest = hashlib.sha256(f"{sys.version} {version('numba')} {cpu}".encode())
+    compiler = sys.version, version("numba"), version("llvmlite"), cpu
+    digest = hashlib.sha256(repr(compiler).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
@@ -37,6 +39,32 @@ def directory() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="qsweep-kernels-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    """Of the place too, so that one kernel's file cannot pass for another's."""
+    return hashlib.sha256(f"{directory().name}/{key}".encode() + code).hexdigest().encode()
+
+
+def read(key: str) -> bytes | None:
+    """The code kept under this key; None if it is missing or damaged."""
+    try:
+        checksum, _, code = (directory() / f"{key}.kernel").read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return code if checksum == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    """Keep the code if the disk will take it. Other processes may be doing the same."""
+    draft = directory() / f"{uuid.uuid4().hex}.draft"
+    with contextlib.suppress(OSError):
+        directory().mkdir(parents=True, exist_ok=True)  # the user may have emptied the cache
+        try:
+            draft.write_bytes(_checksum(key, code) + b"\n" + code)
+            draft.replace(directory() / f"{key}.kernel")
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def mark_compiled(kernels: str) -> None:

@@ -5,14 +5,22 @@ as the CPU allows. Nothing here checks bounds. In each function the first parame
 own, and callers leave it out.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import llvmlite.binding
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
-from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic, models, register_model
 
+from qsweep.engines.native.internals import (
+    BaseContext,
+    DataModelManager,
+    Signature,
+    TypingContext,
+    cgutils,
+)
 from qsweep.engines.native.jit import cpu_features
 from qsweep.engines.native.references import contiguous
 
@@ -22,6 +30,11 @@ NARROW = not WIDE  # numba drops a branch on a constant, but not on its negation
 # A narrow vector is one AVX2 register of 16, or two NEON registers of 32.
 WIDE_BYTES, WIDE_REGISTERS = (64, 24) if WIDE else (32, 12)
 LANES = WIDE_BYTES // 8
+
+# An intrinsic takes its arguments' types, and returns its signature and what emits its code.
+Values: TypeAlias = Sequence[Value]
+Emitter: TypeAlias = Callable[[BaseContext, IRBuilder, Signature, Values], Value | None]
+Typed: TypeAlias = tuple[Signature, Emitter]
 
 for _module, _routine in [("blas", "dgemm"), ("lapack", "dpotrf"), ("lapack", "dsyev")]:
     # Calling by symbol, not by address, keeps the compiled code cacheable.
@@ -43,34 +56,36 @@ class Tile(types.Type):
 
 @register_model(Tile)
 class _TileModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, tile: Tile) -> None:
+    def __init__(self, manager: DataModelManager, tile: Tile) -> None:
         super().__init__(manager, tile, ir.ArrayType(tile.vector, len(tile.places)))
 
 
-def _repeat(builder: Any, vector: Any, like: Tile) -> Any:
+def _repeat(builder: IRBuilder, vector: Value, like: Tile) -> Value:
     """Its first lane, in all the lanes of a tile."""
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), like.lanes)(None))
 
 
-def _splat(builder: Any, scalar: Any, like: Tile) -> Any:
+def _splat(builder: IRBuilder, scalar: Value, like: Tile) -> Value:
     if like.bits == 32:
         scalar = builder.fptrunc(scalar, ir.FloatType())
     first = builder.insert_element(like.vector(ir.Undefined), scalar, ir.IntType(32)(0))
     return _repeat(builder, first, like)
 
 
-def _part(builder: Any, kind: Tile, value: Any, row: int, vector: int) -> Any:
+def _part(builder: IRBuilder, kind: Tile, value: Value, row: int, vector: int) -> Value:
     """One vector of a tile, broadcast as NumPy would."""
     return builder.extract_value(value, row % kind.rows * kind.vectors + vector % kind.vectors)
 
 
-def _fused(builder: Any, tile: Tile, *operands: Any) -> Any:
+def _fused(builder: IRBuilder, tile: Tile, *operands: Value) -> Value:
     kind = ir.FunctionType(tile.vector, [tile.vector] * 3)
     name = f"llvm.fmuladd.v{tile.lanes}f{tile.bits}"
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
-def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile) -> list[Any]:
+def _pointers(
+    context: BaseContext, builder: IRBuilder, signature: Signature, args: Values, tile: Tile
+) -> list[Value]:
     """Addresses of the vectors of `tile` at args = (matrix, i, j, ...)."""
     model = context.data_model_manager[signature.args[0]]
     data, strides = (model.get(builder, args[0], name) for name in ("data", "strides"))
@@ -79,7 +94,7 @@ def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile)
         across = across.type(tile.bits // 8)
     i, j = (context.cast(builder, args[k], signature.args[k], types.intp) for k in (1, 2))
 
-    def past(address: Any, offset: Any) -> Any:
+    def past(address: Value, offset: Value) -> Value:
         return builder.gep(address, [offset], inbounds=True, source_etype=ir.IntType(8))
 
     corner = past(past(data, builder.mul(i, down)), builder.mul(j, across))
@@ -88,12 +103,17 @@ def _pointers(context: Any, builder: Any, signature: Any, args: Any, tile: Tile)
 
 
 @intrinsic
-def as_matrix(_: Any, array: Any, rows: Any, columns: Any) -> Any:
+def as_matrix(
+    _: TypingContext, array: types.Array, rows: types.Integer, columns: types.Integer
+) -> Typed:
     """A contiguous array's first entries, as a matrix. numba's `reshape` costs a call into C."""
-    assert array.layout == "C"
+    if array.layout != "C":
+        raise TypeError(f"as_matrix takes a contiguous array, not {array}")
     kind = array.copy(ndim=2)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         data = context.data_model_manager[array].get(builder, args[0], "data")
         return contiguous(context, builder, kind, data, list(args[1:]))
 
@@ -101,20 +121,22 @@ def as_matrix(_: Any, array: Any, rows: Any, columns: Any) -> Any:
 
 
 @intrinsic
-def strided(_: Any, array: Any) -> Any:
+def strided(_: TypingContext, array: types.Array) -> Typed:
     """The same array, with a type that says nothing of its layout."""
     return array.copy(layout="A")(array), lambda *arguments: arguments[-1][0]
 
 
 @intrinsic(prefer_literal=True)
-def zeros(_: Any, rows: Any, columns: Any) -> Any:
+def zeros(_: TypingContext, rows: types.IntegerLiteral, columns: types.IntegerLiteral) -> Typed:
     """A tile of zeros; its shape is a compile-time constant."""
     tile = Tile(rows.literal_value, columns.literal_value)
     return tile(rows, columns), lambda context, *_: context.get_value_type(tile)(None)
 
 
-def _loader(tile: Tile) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _loader(tile: Tile) -> Emitter:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         parts = [
             builder.load(at, typ=tile.vector, align=tile.bits // 8)
             for at in _pointers(context, builder, signature, args, tile)
@@ -125,14 +147,28 @@ def _loader(tile: Tile) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load(_: Any, matrix: Any, i: Any, j: Any, rows: Any, columns: Any) -> Any:
+def load(
+    _: TypingContext,
+    matrix: types.Array,
+    i: types.Integer,
+    j: types.Integer,
+    rows: types.IntegerLiteral,
+    columns: types.IntegerLiteral,
+) -> Typed:
     """matrix[i : i + rows, j : j + columns]. Rows must be contiguous unless `columns` is 1."""
     tile = Tile(rows.literal_value, columns.literal_value)
     return tile(matrix, i, j, rows, columns), _loader(tile)
 
 
 @intrinsic(prefer_literal=True)
-def load_wide(_: Any, matrix: Any, i: Any, j: Any, rows: Any, vectors: Any) -> Any:
+def load_wide(
+    _: TypingContext,
+    matrix: types.Array,
+    i: types.Integer,
+    j: types.Integer,
+    rows: types.IntegerLiteral,
+    vectors: types.IntegerLiteral,
+) -> Typed:
     """As `load`, in either precision, with a width in the widest vectors; 0 is one column."""
     bits = matrix.dtype.bitwidth
     lanes = 8 * WIDE_BYTES // bits
@@ -141,10 +177,14 @@ def load_wide(_: Any, matrix: Any, i: Any, j: Any, rows: Any, vectors: Any) -> A
 
 
 @intrinsic
-def store(_: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
+def store(
+    _: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer, tile: Tile
+) -> Typed:
     """Write `tile` into `matrix` with its corner at (i, j)."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> None:
         for k, at in enumerate(_pointers(context, builder, signature, args, tile)):
             part = builder.extract_value(args[3], k)
             builder.store(part, builder.bitcast(at, tile.vector.as_pointer()), align=tile.bits // 8)
@@ -153,14 +193,18 @@ def store(_: Any, matrix: Any, i: Any, j: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
+def muladd(
+    _: TypingContext, x: Tile | types.Float, y: Tile | types.Float, z: Tile | types.Float
+) -> Typed:
     """x·y + z elementwise, over tiles and floats, with broadcasting."""
     tiles = [kind for kind in (x, y, z) if isinstance(kind, Tile)]
     rows, columns = max(t.rows for t in tiles), max(t.columns for t in tiles)
     tile = Tile(rows, columns, tiles[0].bits)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def spread(kind: Any, value: Any) -> list[Any]:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
+        def spread(kind: types.Type, value: Value) -> list[Value]:
             """A vector for each of the result's places."""
             if not isinstance(kind, Tile):
                 return [_splat(builder, value, tile)] * len(tile.places)
@@ -177,10 +221,12 @@ def muladd(_: Any, x: Any, y: Any, z: Any) -> Any:
 
 
 @intrinsic
-def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
+def subtract_squares(_: TypingContext, row: Tile, tile: Tile) -> Typed:
     """row − (tile²).sum(axis=0)."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         sums = [_part(builder, row, args[0], 0, v) for v in range(row.vectors)]
         for r, v in tile.places:
             part = _part(builder, tile, args[1], r, v)
@@ -191,10 +237,12 @@ def subtract_squares(_: Any, row: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def numbers(_: Any, column: Any) -> Any:
+def numbers(_: TypingContext, column: Tile) -> Typed:
     """A tile of one column, as a tuple."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         parts = [_part(builder, column, args[0], *at) for at in column.places]
         first = ir.IntType(32)(0)
         return cgutils.pack_array(builder, [builder.extract_element(x, first) for x in parts])
@@ -203,10 +251,12 @@ def numbers(_: Any, column: Any) -> Any:
 
 
 @intrinsic
-def row_sums(_: Any, tile: Any) -> Any:
+def row_sums(_: TypingContext, tile: Tile) -> Typed:
     """The column of each row's sum, for a tile that is one vector wide."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), tile.vector])
         name = f"llvm.vector.reduce.fadd.v{tile.lanes}f64"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
@@ -219,17 +269,19 @@ def row_sums(_: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def over_root(_: Any, x: Any, y: Any, floor: Any) -> Any:
+def over_root(_: TypingContext, x: Tile, y: Tile, floor: types.Float) -> Typed:
     """x/(√y + floor), to rounding, for tiles x and y ≥ 0.
 
     Roots and quotients queue for one slow unit, so the root is left to Newton's method for 1/√y.
     Halving the exponent in y's bits starts it within 4%.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         whole, least = ir.VectorType(ir.IntType(64), x.lanes), _splat(builder, args[2], x)
 
-        def quotient(top: Any, square: Any) -> Any:
+        def quotient(top: Value, square: Value) -> Value:
             halved = builder.lshr(builder.bitcast(square, whole), whole(1))
             guess = builder.bitcast(builder.sub(whole(0x5FE6EB50C7B537A9), halved), x.vector)
             root, half = builder.fmul(square, guess), builder.fmul(guess, x.vector(0.5))
@@ -245,10 +297,12 @@ def over_root(_: Any, x: Any, y: Any, floor: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def fortran(_: Any, routine: Any, arguments: Any) -> Any:
+def fortran(_: TypingContext, routine: types.StringLiteral, arguments: types.BaseTuple) -> Typed:
     """Call a BLAS or LAPACK routine; return its last argument, which is LAPACK's `info`."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         pointers = []
         for kind, value in zip(arguments, cgutils.unpack_tuple(builder, args[1]), strict=True):
             if isinstance(kind, types.Array):

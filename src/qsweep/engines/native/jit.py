@@ -1,60 +1,49 @@
-"""How kernels are compiled and cached.
+"""How kernels are declared, compiled and cached.
 
-numba checks only a cached function's own file, and concurrent first compiles with different
-argument types can corrupt its index. So only entry points are cached, each with one explicit
-signature, in a folder named after that signature, all the kernel sources, the compiler and the CPU.
+Only entry points are cached, each with one explicit signature, under a key of all that their code
+depends on: the sources, the compiler, its settings and the CPU.
 """
 
 import gc
 import hashlib
 import inspect
+import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 import numba.extending
-from numba.core.caching import UserProvidedCacheLocator
-from numba.core.compiler_lock import global_compiler_lock
+from numba import types
 
-from qsweep.engines.native import cache
-from qsweep.engines.native.linking import AsEntryPoint, AsHelper
+from qsweep.engines.native import cache, internals
+from qsweep.engines.native.internals import cpu_features
 from qsweep.errors import QsweepError
 
 if numba.config.DISABLE_JIT:
     raise QsweepError("NUMBA_DISABLE_JIT is set, but the kernels only run compiled; unset it")
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
-# Without the runtime (_nrt) a kernel cannot allocate. Full fastmath would drop the NaN checks
-# that detect divergence, so only reordered sums and fused multiply-adds are allowed.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-_PRIVATE = {
-    **_OPTIONS,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "pipeline_class": AsHelper,
-}
-
-
-def cpu_features() -> str:
-    """Those that numba compiles for."""
-    features = numba.config.CPU_FEATURES
-    return str(numba.core.codegen.get_host_cpu_features() if features is None else features)
+# Full fastmath would drop the NaN checks that detect divergence, so only reordered sums and fused
+# multiply-adds are allowed. NUMBA_DEBUGINFO cannot describe a tile or a reference.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "debug": False}
+_HELPER = {**_OPTIONS, **internals.AS_HELPER}
+_ENTRY_POINT = {**_OPTIONS, **internals.AS_ENTRY_POINT, "nogil": True}
+# Settings of numba that change no code, and may differ between machines that share a cache.
+_HARMLESS = re.compile("CACHE|CUDA|GDB|THREAD")
+_compiling = threading.Lock()
 
 
 def _private(function: F, inlined: bool) -> F:
-    compiled = numba.njit(forceinline=inlined, **_PRIVATE)(function)
-    typing, plain = compiled.get_call_template, numba.types.unliteral
-    # Or it is compiled again for each constant that it is given. LLVM finds those by itself.
-    compiled.get_call_template = lambda args, named: typing(
-        tuple(map(plain, args)), {name: plain(kind) for name, kind in named.items()}
-    )
+    compiled = numba.njit(forceinline=inlined, **_HELPER)(function)
+    internals.ignore_constants(compiled)
     return cast(F, compiled)
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call."""
+    """Compile `function`, which only kernels may call. It can allocate no array."""
     return _private(function, inlined=False)
 
 
@@ -65,7 +54,7 @@ def inline(function: F) -> F:
 
 def shared(function: F) -> F:
     """A helper that Python may call too, uncompiled."""
-    return cast(F, numba.extending.register_jitable(**_PRIVATE)(function))
+    return cast(F, numba.extending.register_jitable(**_HELPER)(function))
 
 
 def operation(default: F) -> F:
@@ -75,53 +64,57 @@ def operation(default: F) -> F:
     """
     fallback = helper(default)
 
-    def choose(owner: Any, *others: Any) -> Callable[..., Any]:
+    def choose(owner: types.Type, *others: types.Type) -> Callable[..., object]:
         method = getattr(owner.instance_class, default.__name__, fallback)
         return lambda owner, *others: method(owner, *others)
 
-    options = {"forceinline": True, **_PRIVATE}
+    options = {"forceinline": True, **_HELPER}
     numba.extending.overload(default, jit_options=options, strict=False)(choose)
     return default
 
 
-class _Anywhere(UserProvidedCacheLocator):
-    """The folder's name vouches for the sources, so their path and their dates do not matter."""
-
-    @classmethod
-    def get_suitable_cache_subpath(cls, _: str) -> str:
-        return ""
-
-    def get_source_stamp(self) -> int:
-        return 0
+def _settings() -> str:
+    """numba's, from the environment and from .numba_config.yaml, as a compile would find them."""
+    numba.config.reload_config()
+    names = [name for name in dir(numba.config) if name.isupper() and not _HARMLESS.search(name)]
+    return repr({name: getattr(numba.config, name) for name in names})
 
 
-@global_compiler_lock  # it changes settings of the whole process for a while
-def entry_point(function: F, *arguments: Any) -> F:
-    """Compile `function` for Python to call with arguments of these numba types."""
-    options = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": AsEntryPoint, **_OPTIONS}
-    build = numba.njit(arguments, cache=True, **options)
-    variant = hashlib.sha256(f"{arguments} {numba.config.CPU_NAME} {cpu_features()}".encode())
+# A process may change its settings, and keeps the helpers that it compiled under earlier ones.
+_settings_seen = {_settings()}
+
+
+def _key(function: Callable[..., object], arguments: tuple[types.Type, ...]) -> str:
+    """What the code depends on, apart from what names the cache's folder."""
+    _settings_seen.add(_settings())
+    place = function.__module__, function.__qualname__, function.__code__.co_firstlineno
+    enclosed = inspect.getclosurevars(function).nonlocals
+    facts = place, enclosed, arguments, cpu_features(), sorted(_settings_seen)
+    digest = hashlib.sha256(repr(facts).encode())
     # An operator's class holds code too, and may be from outside the package.
     owners = [function, *(owner for kind in arguments for owner in getattr(kind, "classes", []))]
     for source in dict.fromkeys(map(inspect.getfile, owners)):
-        variant.update(Path(source).read_bytes())
-    directory, config = cache.directory() / variant.hexdigest()[:16], numba.config
-    users = config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES
-    config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = str(directory), f"{__name__}._Anywhere"
-    collecting = gc.get_threshold()
-    gc.set_threshold(1_000_000)  # the compiler makes many objects, and keeps most
-    try:
-        return cast(F, build(function))
-    except numba.core.errors.NumbaError:
-        raise
-    except Exception:
-        # A damaged cache fails in whatever way unpickling does, and a full disk on saving.
-        for path in directory.glob(f"*.{function.__name__}-*"):
-            path.unlink(missing_ok=True)
-        return cast(F, numba.njit(arguments, **options)(function))
-    finally:
-        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = users
-        gc.set_threshold(*collecting)
+        digest.update(Path(source).read_bytes())
+    return f"{function.__name__}-{digest.hexdigest()[:16]}"
+
+
+def entry_point(function: Callable[..., object], *arguments: types.Type) -> internals.Dispatcher:
+    """Compile `function` for Python to call with arguments of these numba types."""
+    with _compiling:
+        key, compiled = _key(function, arguments), numba.njit(**_ENTRY_POINT)(function)
+        collecting = gc.get_threshold()
+        gc.set_threshold(1_000_000)  # the compiler makes many objects, and keeps most
+        try:
+            if code := cache.read(key):
+                internals.restore(compiled, code)
+            else:
+                compiled.compile(arguments)
+                if code := internals.dump(compiled):
+                    cache.write(key, code)
+        finally:
+            gc.set_threshold(*collecting)
+    compiled.disable_compile()
+    return compiled
 
 
 class Kernel:
@@ -130,11 +123,11 @@ class Kernel:
     They are numbers, or a `Reference` where the function says NamedTuple.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._function = function
-        self.compiled: dict[tuple[Any, ...], Callable[..., int]] = {}
+        self.compiled: dict[tuple[object, ...], Callable[..., int]] = {}
 
-    def __call__(self, *arguments: Any) -> int:
+    def __call__(self, *arguments: object) -> int:
         key = tuple(getattr(argument, "_numba_type_", type(argument)) for argument in arguments)
         if key not in self.compiled:
             self.compiled[key] = entry_point(self._function, *map(numba.typeof, arguments))

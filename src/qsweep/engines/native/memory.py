@@ -25,7 +25,7 @@ def _offsets(shapes: tuple[tuple[int, ...], ...], kind: type) -> list[int]:
 
 
 def allocate(kind: type = float, /, **shapes: tuple[int, ...]) -> dict[str, Any]:
-    """Zeroed arrays by name, each starting on a cache line."""
+    """Zeroed arrays by name, each starting on a cache line. `Any` lets a call unpack them."""
     offsets = _offsets(tuple(shapes.values()), kind)
     block = np.zeros(offsets[-1] + 64, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % 64

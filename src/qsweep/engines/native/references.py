@@ -5,18 +5,17 @@ a run's hundred fields that slows both the kernels and their compiler. A `Refere
 once, a word for each number or array, and a kernel reads only those that it uses.
 """
 
+import ctypes
 import functools
 import hashlib
 import operator
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
     infer_getattr,
@@ -25,6 +24,15 @@ from numba.extending import (
     register_model,
     unbox,
 )
+
+from qsweep.engines.native.internals import (
+    AttributeTemplate,
+    BaseContext,
+    DataModelManager,
+    UnboxContext,
+    cgutils,
+)
+from qsweep.errors import QsweepError
 
 _WORD = ir.IntType(64)
 _SCALARS = {float: "d", np.float64: "d", int: "q", np.int64: "q", bool: "q", np.uint64: "Q"}
@@ -35,10 +43,28 @@ _DATA = object.__basicsize__ // 8
 _SHAPE = _DATA + 2
 
 
+def _check_offsets() -> None:
+    """Read an array as a kernel would. The last address is followed only if the rest is right."""
+    probe = np.zeros((2, 3, 5))
+    words = (ctypes.c_uint64 * (_SHAPE + 1)).from_address(id(probe))
+    if (
+        words[_DATA] != probe.ctypes.data
+        or ctypes.c_int.from_buffer(words, 8 * (_SHAPE - 1)).value != probe.ndim
+        or tuple((ctypes.c_int64 * probe.ndim).from_address(words[_SHAPE])) != probe.shape
+    ):
+        raise QsweepError(
+            f"the kernels cannot read the arrays of NumPy {np.__version__} on this Python; "
+            "they need a 64-bit CPython, and arrays laid out as in NumPy 2"
+        )
+
+
+_check_offsets()
+
+
 class Pointer(types.Type):
     """numba's type for a Reference."""
 
-    def __init__(self, instance_class: Any, fields: list[Any]) -> None:
+    def __init__(self, instance_class: type[NamedTuple], fields: list[types.Type]) -> None:
         self.instance_class, self.words = instance_class, 0
         self.classes, self.fields = [instance_class], {}
         for name, kind in zip(instance_class._fields, fields, strict=True):
@@ -49,14 +75,14 @@ class Pointer(types.Type):
         super().__init__(f"{instance_class.__name__}_{digest}")
 
 
-def _flatten(value: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
+def _flatten(value: tuple[object, ...], words: list[object]) -> tuple[object, ...]:
     """Append its words, and return its form: what its type depends on."""
-    form: list[Any] = [type(value)]
+    form: list[object] = [type(value)]
     for field in value:
         if (kind := type(field)) is np.ndarray:
             words.append(id(field))
             form.append(_ARRAY_FORM(field))
-        elif kind in _SCALARS:
+        elif kind in _SCALARS or not isinstance(field, tuple):
             words.append(field)
             form.append(kind)
         else:
@@ -65,35 +91,42 @@ def _flatten(value: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
 
 
 @functools.cache
-def _layout(form: Any) -> tuple[Any, str]:
-    """numba's type, and the format of the words."""
+def _layout(form: Any, name: str) -> tuple[types.Type, str]:
+    """numba's type, and the format of the words. `name` says where a fault is."""
     if not isinstance(form, tuple):
+        if form not in _SCALARS:
+            raise QsweepError(f"kernels cannot take {name}, which is a {form.__name__}")
         return numba.typeof(form()), _SCALARS[form]
     if isinstance(form[0], np.dtype):
         dtype, dimensions, in_order = form
-        assert in_order, "kernels take contiguous arrays"
+        if not in_order:
+            raise QsweepError(f"kernels take C-contiguous arrays, and {name} is not one")
         return types.Array(numba.from_dtype(dtype), dimensions, "C"), "Q"
-    kinds, formats = zip(*map(_layout, form[1:]), strict=True)
-    return types.Tuple(kinds) if form[0] is tuple else Pointer(form[0], [*kinds]), "".join(formats)
+    owner, *parts = form
+    if owner is tuple and not set(parts) <= _SCALARS.keys() - {bool}:
+        raise QsweepError(f"kernels take plain tuples only of numbers, and {name} is not one")
+    names = [f"{name}.{field}" for field in getattr(owner, "_fields", range(len(parts)))]
+    kinds, formats = zip(*map(_layout, parts, names), strict=True)
+    return types.Tuple(kinds) if owner is tuple else Pointer(owner, [*kinds]), "".join(formats)
 
 
 class Reference:
     """To a NamedTuple of numbers, tuples of them, contiguous arrays and other such NamedTuples."""
 
-    def __init__(self, value: tuple[Any, ...]) -> None:
-        words: list[Any] = []
-        self._numba_type_, layout = _layout(_flatten(value, words))
+    def __init__(self, value: tuple[object, ...]) -> None:
+        words: list[object] = []
+        self._numba_type_, layout = _layout(_flatten(value, words), type(value).__name__)
         self.words, self._kept = struct.pack(layout, *words), value
 
 
 @register_model(Pointer)
 class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Pointer) -> None:
+    def __init__(self, manager: DataModelManager, kind: Pointer) -> None:
         super().__init__(manager, kind, _WORD.as_pointer())
 
 
 @unbox(Pointer)
-def _unbox(_: Pointer, reference: Any, c: Any) -> Any:
+def _unbox(_: Pointer, reference: ir.Value, c: UnboxContext) -> NativeValue:
     words = c.pyapi.object_getattr_string(reference, "words")
     address = c.pyapi.bytes_as_string(words)
     c.pyapi.decref(words)
@@ -104,15 +137,17 @@ def _unbox(_: Pointer, reference: Any, c: Any) -> Any:
 class _Fields(AttributeTemplate):
     key = Pointer
 
-    def generic_resolve(self, owner: Pointer, name: str) -> Any:
+    def generic_resolve(self, owner: Pointer, name: str) -> types.Type | None:
         return owner.fields[name][1] if name in owner.fields else None
 
 
 @lower_getattr_generic(Pointer)
-def _field(context: Any, builder: Any, owner: Pointer, base: Any, name: str) -> Any:
+def _field(
+    context: BaseContext, builder: ir.IRBuilder, owner: Pointer, base: ir.Value, name: str
+) -> ir.Value:
     start, kind = owner.fields[name]
 
-    def read(address: Any, k: int, held: Any = _WORD) -> Any:
+    def read(address: ir.Value, k: int, held: ir.Type = _WORD) -> ir.Value:
         value = builder.load(builder.gep(address, [_WORD(k)], inbounds=True), typ=held)
         value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
@@ -133,7 +168,13 @@ def _field(context: Any, builder: Any, owner: Pointer, base: Any, name: str) -> 
     return read(base, start, held)
 
 
-def contiguous(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+def contiguous(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    kind: types.Array,
+    data: ir.Value,
+    shape: list[ir.Value],
+) -> ir.Value:
     """An array at `data`. numba's `populate_array` takes five times the instructions."""
     size = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [size]
