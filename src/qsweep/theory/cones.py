@@ -11,7 +11,12 @@ from qsweep.errors import QsweepError
 
 
 def cover_count(n: int, d: int) -> int:
-    """C(n, d) = 2 Σ_{k<d} binom(n − 1, k): the regions that n generic hyperplanes cut."""
+    """C(n, d) = 2 Σ_{k<d} binom(n − 1, k): the regions that n generic hyperplanes cut.
+
+    Args:
+        n: The number of hyperplanes through the origin, at least 1.
+        d: The dimension.
+    """
     if n < 1 or d < 0:
         raise QsweepError(f"need n ≥ 1 and d ≥ 0 (got n = {n}, d = {d})")
     return 2 * sum(math.comb(n - 1, k) for k in range(d))
@@ -22,6 +27,10 @@ def expected_rays(n: int, d: int) -> Fraction:
 
     It is the mean for Gaussian points conditioned to lie in a half-space. Points flipped
     into a given half-space span a cone with more rays.
+
+    Args:
+        n: The number of points.
+        d: The dimension.
     """
     if n < 2 or d < 2:
         raise QsweepError(f"need n ≥ 2 and d ≥ 2 (got n = {n}, d = {d})")
@@ -29,12 +38,20 @@ def expected_rays(n: int, d: int) -> Fraction:
 
 
 def ray_limit(alpha: float) -> float:
-    """The limit (A.12) of expected_rays(αd, d)/d as d grows."""
+    """The limit (A.12) of expected_rays(αd, d)/d as d grows.
+
+    Args:
+        alpha: n/d.
+    """
     return min(alpha, 2.0)
 
 
 def count_rays(points: ArrayLike) -> int:
-    """How many rows are not a non-negative combination of the others."""
+    """How many rows are not a non-negative combination of the others.
+
+    Args:
+        points: The points that span the cone, as rows. None may be zero.
+    """
     rows = np.asarray(points, dtype=float)
     rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
     if len(rows) == 1:

@@ -33,7 +33,7 @@ _LEAST_XI = 1e-9  # below which rounding takes over, and the error is reported a
 _MAY_BE_ZERO = ("delta", "weight_decay")
 
 
-def _check(**values: Any) -> None:
+def _check(**values: object) -> None:
     for name, value in values.items():
         least = 0 if name in _MAY_BE_ZERO else 1e-6
         if not (isinstance(value, numbers.Real) and least <= float(value) <= 1e6):
@@ -67,7 +67,13 @@ def _solve(excess: Callable[[float], float], start: float) -> float:
 
 @_over_a
 def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
-    """The least error of any estimate: 2aξ − Δ/2, where 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³."""
+    """The least error of any estimate: 2aξ − Δ/2, where 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³.
+
+    Args:
+        a: n/d². A number, or an array for an array of errors.
+        kappa_star: The teacher's width over d, κ*.
+        delta: Δ: the labels' noise has the variance d·Δ. Default 0.
+    """
     _check(a=a, kappa_star=kappa_star, delta=delta)
     share = min(kappa_star, 1)
     if not delta and a >= share - share**2 / 2:
@@ -129,6 +135,13 @@ def erm_mse(
     """The error of the minimiser of E_n + weight_decay·tr A, under centred or goe sensing.
 
     It is also where the flow ends. A `weight_decay` of 0 stands for the limit from above.
+
+    Args:
+        a: n/d². A number, or an array for an array of errors.
+        kappa_star: The teacher's width over d, κ*.
+        weight_decay: The weight of tr A in the objective.
+        delta: Δ: the labels' noise has the variance d·Δ. Default 0.
+        kappa: The student's width over d, κ. Default 1.
     """
     return _minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
 
@@ -141,14 +154,29 @@ def erm_spectrum(
     delta: float = 0,
     kappa: float = 1,
 ) -> Array:
-    """The density at x of that minimiser's eigenvalues. What it lacks of a mass of 1 lies at 0."""
+    """The density at x of that minimiser's eigenvalues. What it lacks of a mass of 1 lies at 0.
+
+    Args:
+        x: The eigenvalues at which to take the density.
+        a: n/d².
+        kappa_star: The teacher's width over d, κ*.
+        weight_decay: The weight of tr A in the objective.
+        delta: Δ: the labels' noise has the variance d·Δ. Default 0.
+        kappa: The student's width over d, κ. Default 1.
+    """
     _, found, q = _minimiser(a, kappa_star, weight_decay, delta, kappa)
     shifted = np.asarray(x, float) + q
     return np.where(shifted > max(q, found.cut), found.spectrum.transform(shifted).imag / np.pi, 0)
 
 
 def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -> float:
-    """The largest a at which noisy labels can be fitted exactly: a = I, with q = 0."""
+    """The largest a at which noisy labels can be fitted exactly: a = I, with q = 0.
+
+    Args:
+        kappa_star: The teacher's width over d, κ*.
+        delta: Δ: the labels' noise has the variance d·Δ.
+        kappa: The student's width over d, κ. Default 1.
+    """
     _check(kappa_star=kappa_star, delta=delta, kappa=kappa)
 
     def excess(xi: float) -> float:
@@ -165,6 +193,11 @@ def recovery_threshold(kappa_star: float, kappa: float = 1, regularised: bool = 
 
     Without weight decay, this is the conjecture of Martin et al. for centred or goe sensing.
     If `regularised`, it is for vanishing weight decay, or for rank-one sensing, which pins tr A.
+
+    Args:
+        kappa_star: The teacher's width over d, κ*.
+        kappa: The student's width over d, κ. Default 1.
+        regularised: Whether tr A is least among the fits. Default False.
     """
     _check(kappa_star=kappa_star, kappa=kappa)
     star, width = min(kappa_star, 1), min(kappa, 1)

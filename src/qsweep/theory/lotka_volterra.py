@@ -14,7 +14,12 @@ from qsweep.theory.population import integrate
 
 @dataclass(frozen=True)
 class LotkaVolterra:
-    """Competition between the m* informative eigenvalues λ and the d − m* others, ε."""
+    """Competition between the m* informative eigenvalues λ and the d − m* others, ε.
+
+    Args:
+        d: The input dimension.
+        m_star: The teacher's width m*, from 1 to d − 1.
+    """
 
     d: int
     m_star: int
@@ -24,17 +29,31 @@ class LotkaVolterra:
             raise QsweepError(f"need 0 < m_star < d (got d = {self.d}, m_star = {self.m_star})")
 
     def growth(self, signal: ArrayLike, rest: ArrayLike) -> Array:
-        """(d log λ/dt, d log ε/dt) at λ = `signal`, ε = `rest`: (B.1) and (B.2)."""
+        """(d log λ/dt, d log ε/dt) at λ = `signal`, ε = `rest`: (B.1) and (B.2).
+
+        Args:
+            signal: λ, a number or an array.
+            rest: ε, of the same shape.
+        """
         m, p = self.m_star, self.d - self.m_star
         lack, eps = 1 - np.asarray(signal, dtype=float), np.asarray(rest, dtype=float)
         return np.array([(2 * m + 4) * lack - 2 * p * eps, 2 * m * lack - 2 * (2 + p) * eps])
 
     def solve(self, times: ArrayLike) -> Array:
-        """Rows (λ, ε) at each time, from (1, 1)."""
+        """Rows (λ, ε) at each time, from (1, 1).
+
+        Args:
+            times: Non-negative, increasing times.
+        """
         return np.exp(integrate(lambda logs: self.growth(*np.exp(logs)), np.zeros(2), times))
 
     def loss(self, signal: ArrayLike, rest: ArrayLike) -> Array:
-        """The population loss at (λ, ε)."""
+        """The population loss at (λ, ε).
+
+        Args:
+            signal: λ, a number or an array.
+            rest: ε, of the same shape.
+        """
         m, p = self.m_star, self.d - self.m_star
         excess, eps = np.asarray(signal, dtype=float) - 1, np.asarray(rest, dtype=float)
         return m * excess**2 + p * eps**2 + (m * excess + p * eps) ** 2 / 2
@@ -44,17 +63,29 @@ class LotkaVolterra:
         return np.array([[0, 0], [0, self.m_star / (2 + self.d - self.m_star)], [1, 0]], float)
 
     def nullclines(self, signal: ArrayLike) -> Array:
-        """The ε at which λ is stationary, and the ε at which ε is, for each λ."""
+        """The ε at which λ is stationary, and the ε at which ε is, for each λ.
+
+        Args:
+            signal: λ, a number or an array.
+        """
         m, p = self.m_star, self.d - self.m_star
         lack = 1 - np.asarray(signal, dtype=float)
         return np.array([(m + 2) / p * lack, m / (2 + p) * lack])
 
     def early_rest(self, times: ArrayLike) -> Array:
-        """ε by (B.3), which holds until λ turns round."""
+        """ε by (B.3), which holds until λ turns round.
+
+        Args:
+            times: A time, or an array of them.
+        """
         return 1 / (1 + 2 * (2 + self.d - self.m_star) * np.asarray(times, dtype=float))
 
     def late_rest(self, times: ArrayLike) -> Array:
-        """ε → (m* + 2)/(4(d + 2)t), from (B.2) with λ on its nullcline."""
+        """ε → (m* + 2)/(4(d + 2)t), from (B.2) with λ on its nullcline.
+
+        Args:
+            times: A time, or an array of them.
+        """
         return (self.m_star + 2) / (4 * (self.d + 2) * np.asarray(times, dtype=float))
 
     def dip_time(self) -> float:
@@ -63,7 +94,11 @@ class LotkaVolterra:
         return p / (2 * (2 + m) * (2 + p))
 
     def logistic_signal(self, times: ArrayLike) -> Array:
-        """λ by (B.5), for times after t₀."""
+        """λ by (B.5), for times after t₀.
+
+        Args:
+            times: A time, or an array of them.
+        """
         since = np.asarray(times, dtype=float) - self.dip_time()
         return expit(logit((self.m_star + 2) / (self.d + 2)) + 2 * (self.m_star + 2) * since)
 

@@ -16,7 +16,14 @@ from qsweep.model.losses import Array, population_loss
 def integrate(
     velocity: Callable[[Array], Array], start: Array, times: ArrayLike, *, rough: bool = False
 ) -> Array:
-    """The solution of ẏ = velocity(y) at each time, stacked along the first axis."""
+    """The solution of ẏ = velocity(y) at each time, stacked along the first axis.
+
+    Args:
+        velocity: From a state to its derivative, of the same shape.
+        start: The state at time 0.
+        times: Non-negative, increasing times.
+        rough: Whether a relative tolerance of 1e-7 will do, in place of 1e-10. Default False.
+    """
     at = np.atleast_1d(np.asarray(times, dtype=float))
     if not (at.size and np.isfinite(at).all() and at[0] >= 0 and (np.diff(at) > 0).all()):
         raise QsweepError("times must be finite, non-negative and increasing")
@@ -48,13 +55,24 @@ def _velocity(student: Array, teacher: Array) -> Array:
 
 
 def matrix_flow(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = None) -> Array:
-    """A(t) under Ȧ = GA + AG, with G = tr(A* − A)·I + 2(A* − A). A(0) = I unless given."""
+    """A(t) under Ȧ = GA + AG, with G = tr(A* − A)·I + 2(A* − A).
+
+    Args:
+        teacher: A*, d × d.
+        times: Non-negative, increasing times.
+        start: A(0), d × d. The default, None, is I.
+    """
     target, initial = _matrices(teacher, start)
     return integrate(lambda student: _velocity(student, target), initial, times)
 
 
 def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
-    """The eigenvalues of A(t) from A(0) = I, by (A.49), given all d of the teacher's."""
+    """The eigenvalues of A(t) from A(0) = I, by (A.49), given all d of the teacher's.
+
+    Args:
+        spectrum: All d eigenvalues of the teacher.
+        times: Non-negative, increasing times.
+    """
     target = np.asarray(spectrum, dtype=float)
 
     def velocity(logarithms: Array) -> Array:
@@ -65,7 +83,12 @@ def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
 
 
 def eigenvalue_loss(spectrum: ArrayLike, eigenvalues: ArrayLike) -> Array:
-    """E for each row of `eigenvalue_flow`."""
+    """E for each row of `eigenvalue_flow`.
+
+    Args:
+        spectrum: All d eigenvalues of the teacher.
+        eigenvalues: The student's, in the same order, with a row for each time.
+    """
     error = np.asarray(eigenvalues, dtype=float) - np.asarray(spectrum, dtype=float)
     return (error**2).sum(axis=-1) + error.sum(axis=-1) ** 2 / 2
 
@@ -75,6 +98,11 @@ def loss_bound(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = N
 
     For a teacher of full rank the integrand grows exponentially, so the bound is meaningful
     only until A reaches A* to rounding.
+
+    Args:
+        teacher: A*, d × d.
+        times: Non-negative, increasing times.
+        start: A(0), d × d. The default, None, is I.
     """
     target, initial = _matrices(teacher, start)
     first = population_loss(initial - target)
@@ -94,20 +122,35 @@ def _weighted_error(student: Array, teacher: Array) -> float:
 
 
 def bound_constant(teacher: ArrayLike, students: ArrayLike) -> float:
-    """C of (A.46) over a sampled trajectory, for E(t) ≤ E(0) / (1 + 2·C·E(0)·t)."""
+    """C of (A.46) over a sampled trajectory, for E(t) ≤ E(0) / (1 + 2·C·E(0)·t).
+
+    Args:
+        teacher: A*, d × d.
+        students: A(t) at some times, stacked as by `matrix_flow`.
+    """
     target = np.asarray(teacher, dtype=float)
     return 1 / max(_weighted_error(student, target) for student in np.asarray(students, float))
 
 
 def late_loss(d: int, m_star: int, times: ArrayLike) -> Array:
-    """The limit E → p(m* + 2)/(16(d + 2)t²) for m* < d, with p = d − m*, whatever the spectrum."""
+    """The limit E → p(m* + 2)/(16(d + 2)t²) for m* < d, with p = d − m*, whatever the spectrum.
+
+    Args:
+        d: The input dimension.
+        m_star: The teacher's width m*.
+        times: Positive times.
+    """
     if not 0 < m_star < d:
         raise QsweepError("the 1/t² law needs 0 < m_star < d; see exponential_rate")
     return (d - m_star) * (m_star + 2) / (16 * (d + 2) * np.asarray(times, dtype=float) ** 2)
 
 
 def exponential_rate(spectrum: ArrayLike) -> float:
-    """κ in E ~ exp(−κt) for a teacher of full rank, from (A.49) linearised at the teacher."""
+    """κ in E ~ exp(−κt) for a teacher of full rank, from (A.49) linearised at the teacher.
+
+    Args:
+        spectrum: All d eigenvalues of the teacher.
+    """
     target = np.asarray(spectrum, dtype=float)
     if not (target > 0).all():
         raise QsweepError("the rate is exponential only if all d eigenvalues are positive")
@@ -127,6 +170,14 @@ def inverse_by_sde(
     """A⁻¹(time) as the mean of zzᵀ over paths of dz = tr(A − A*)z dt − 2A*z dt + 2 dW.
 
     These are (A.21) and (A.22), stepped by the stochastic Heun scheme.
+
+    Args:
+        teacher: A*, d × d.
+        time: When to take the mean.
+        start: A(0), d × d. The default, None, is I.
+        paths: How many paths are drawn. Default 20,000.
+        steps: How many steps each takes. Default 500.
+        seed: The seed of their noise. Default 0.
     """
     target, initial = _matrices(teacher, start)
     rng, dt = np.random.default_rng(seed), time / steps
@@ -140,6 +191,11 @@ def inverse_by_sde(
 
 
 def inverse_trace(teacher: ArrayLike, student: ArrayLike) -> float:
-    """tr(A*A⁻¹A*), which tends to tr A* along the flow (A.24)."""
+    """tr(A*A⁻¹A*), which tends to tr A* along the flow (A.24).
+
+    Args:
+        teacher: A*, d × d.
+        student: A, d × d and invertible.
+    """
     target = np.asarray(teacher, dtype=float)
     return float(np.trace(target @ np.linalg.solve(np.asarray(student, dtype=float), target)))

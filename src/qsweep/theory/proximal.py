@@ -13,6 +13,11 @@ def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
 
     A_p tends to the flow's A(pτ) with an error of first order in τ. With the coefficient
     2/τ printed in (A.4), it tends to A(pτ/2).
+
+    Args:
+        instance: The data, under rank-one sensing, and the start B_0.
+        tau: The step τ, above 0.
+        steps: How many steps to take.
     """
     if not (tau > 0 and steps >= 0):
         raise QsweepError(f"need tau > 0 and steps ≥ 0 (got tau = {tau}, steps = {steps})")
