@@ -13,16 +13,17 @@ checked here.
 
 import functools
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import blas, lapack
 
+from qsweep.devices.choice import DeviceName, choose_device
+from qsweep.devices.costs import CERTIFICATES_FROM
+from qsweep.devices.host import HOST, Array, Device, Indices
 from qsweep.errors import QsweepError
-from qsweep.machine import blas_threads, require_memory
+from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array, quadratic_forms
 from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.separation import Point, Subspace, follow
@@ -31,14 +32,17 @@ _RANK_CUT = 1e-12  # singular values below this share of the largest count as ze
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
 _ROUNDS_BACK = 2  # a path's last points are too close to the edge of the cone to start from
 _THREADS_FROM = 2000  # samples
-_BLOCK = 64  # columns of LAPACK's workspace
 
 
 @dataclass(frozen=True, eq=False)
 class Certificate:
-    """The verdict and its witness. `unique` is None where rounding leaves it open.
+    """The verdict of `certify`, and its witness.
 
-    A unique teacher comes with `multipliers`, unless the data determine every symmetric matrix.
+    Attributes:
+        unique: Whether the teacher is the only PSD fit. None where rounding leaves it open.
+        multipliers: The n numbers y that prove it unique. None (the default) with any other
+            verdict, or if the data determine every symmetric matrix.
+        rival: Another PSD matrix that fits, if the teacher is not unique. Default None.
     """
 
     unique: bool | None
@@ -47,68 +51,59 @@ class Certificate:
 
 
 @functools.lru_cache(maxsize=4)
-def _places(rank: int, d: int) -> tuple[NDArray[np.intp], ...]:
-    return np.triu_indices(rank, 0, d)
+def _places(rank: int, d: int) -> tuple[Indices, Indices, Array]:
+    """The rows and columns of the entries, and the norms of the matrices that they stand for."""
+    i, j = np.triu_indices(rank, 0, d)
+    return i, j, np.where(i == j, 1.0, np.sqrt(2))
 
 
-def _features(points: Array, rank: int) -> Array:
+def _features(device: Device, points: Array, rank: int) -> Array:
     """Row k is x_k·x_kᵀ in an orthonormal basis, without the block beyond `rank`."""
-    i, j = _places(rank, points.shape[1])
-    return points[:, i] * points[:, j] * np.where(i == j, 1.0, np.sqrt(2))
+    i, j, norms = _places(rank, points.shape[1])
+    return points[:, i] * points[:, j] * device.put(norms)
 
 
-def _matrix(coordinates: Array, rank: int, d: int) -> Array:
+def _matrix(device: Device, coordinates: Array, rank: int, d: int) -> Array:
     """The symmetric C with xᵀCx = _features(x)·coordinates."""
-    i, j = _places(rank, d)
-    matrix = np.zeros((d, d))
-    matrix[i, j] = matrix[j, i] = coordinates * np.where(i == j, 1.0, np.sqrt(0.5))
+    i, j, norms = _places(rank, d)
+    matrix = device.zeros(d, d)
+    matrix[i, j] = matrix[j, i] = coordinates / device.put(norms)
     return matrix
 
 
-def _pivoted(matrix: Array) -> tuple[Array, NDArray[np.intp], Array]:
-    """QR with pivoting, as LAPACK packs it: R over the reflectors, the order, and their scales.
-
-    For small matrices SciPy's `qr` takes three times as long, and Q is seldom needed.
-    """
-    if not matrix.size:
-        return matrix, np.arange(matrix.shape[1]), np.zeros(0)
-    packed, order, scales, *_ = lapack.dgeqp3(matrix, lwork=_BLOCK * (matrix.shape[1] + 1))
-    return packed, order - 1, scales
+def _forms(points: Array, matrix: Array) -> Array:
+    return ((points @ matrix) * points).sum(1)
 
 
-def _divide(triangle: Array, right_side: Array, transposed: bool = False) -> Array:
-    """Reads the upper triangle alone."""
-    if not right_side.size:
-        return right_side
-    return lapack.dtrtrs(triangle, right_side, trans=transposed)[0]
-
-
-def _rank(triangle: Array) -> int:
-    pivots = np.abs(triangle.diagonal())
+def _rank(device: Device, triangle: Array) -> int:
+    pivots = np.abs(device.get(triangle.diagonal()))
     return int((pivots > _RANK_CUT * pivots.max(initial=1e-3)).sum())
 
 
-def _blind_direction(features: Array) -> Array | None:
+def _blind_direction(device: Device, features: Array) -> Array | None:
     """A unit vector that all rows are orthogonal to, if there is one."""
-    if not len(features):
-        return np.eye(features.shape[1], 1)[:, 0]
-    triangle, order, _ = _pivoted(features)
-    rank = _rank(triangle)
+    triangle, order, _ = device.pivoted_qr(features)
+    rank = _rank(device, triangle)
     if rank == features.shape[1]:
         return None
-    vector = np.zeros(features.shape[1])
-    vector[order[:rank]] = _divide(triangle[:rank, :rank], -triangle[:rank, rank])
+    vector = device.zeros(features.shape[1])
+    if rank:
+        vector[order[:rank]] = device.divide(triangle[:rank, :rank], -triangle[:rank, rank])
     vector[order[rank]] = 1
-    return vector / np.linalg.norm(vector)
+    return vector / device.xp.linalg.norm(vector)
 
 
 class Certifier:
     """Verdicts for one teacher. Each search starts from where the last one went."""
 
-    def __init__(self, teacher: Array, rank: Rank | int) -> None:
+    def __init__(self, teacher: Array, rank: Rank | int, device: Device = HOST) -> None:
         """`rank` is as judged from a given teacher, or that with which the teacher was drawn."""
-        values, vectors = np.linalg.eigh(teacher)
-        self.teacher, self.spectrum, self.basis = teacher, values[::-1], vectors[:, ::-1]
+        self.device = device
+        with device.reporting_failures():
+            self.teacher = device.put(teacher)
+            values, vectors = device.xp.linalg.eigh(self.teacher)
+            values, self.basis = device.get(values), device.xp.flip(vectors, (1,))
+        self.spectrum = values[::-1]
         self.rank, self.exact = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
         self.start: Point | None = None
         self.independent = 0  # this many leading inputs are known each to add an equation
@@ -116,66 +111,85 @@ class Certifier:
     def certify(self, inputs: Array) -> Certificate:
         """The inputs of all calls are leading rows of one matrix."""
         n, d = inputs.shape
-        require_memory(8 * 4 * n * min(n, d**2), "this certificate")
-        with blas_threads(None if n >= _THREADS_FROM else 1):
+        self.device.require_memory(8 * 4 * n * min(n, d**2), "this certificate")
+        with blas_threads(None if n >= _THREADS_FROM else 1), self.device.reporting_failures():
             verdict = _Search(self, inputs).decide()
         # A rival is one at any higher rank too, but multipliers hold for this rank alone.
         return verdict if self.exact or verdict.multipliers is None else Certificate(None)
+
+    def snapshot(self) -> dict[str, Array | float]:
+        """The next start, in the inputs' coordinates: each device finds another basis for V."""
+        if self.start is None:
+            return {}
+        stretch, values, multipliers, shift = self.start
+        axes = self.basis[:, self.rank :] @ stretch
+        arrays = {"axes": axes, "values": values, "multipliers": multipliers}
+        return {name: self.device.get(array) for name, array in arrays.items()} | {"shift": shift}
+
+    def restore(self, snapshot: Mapping[str, Array]) -> None:
+        if "axes" in snapshot:
+            axes, values, multipliers = (
+                self.device.put(snapshot[name]) for name in ("axes", "values", "multipliers")
+            )
+            stretch = self.basis[:, self.rank :].T @ axes
+            self.start = Point(stretch, values, multipliers, float(snapshot["shift"]))
 
 
 class _Search:
     """The problem in the teacher's eigenbasis, range first, with inputs of unit length."""
 
     def __init__(self, owner: Certifier, inputs: Array) -> None:
-        self.owner, self.rank, self.n = owner, owner.rank, len(inputs)
-        lengths = np.linalg.norm(inputs, axis=1)
-        self.rows = np.flatnonzero(lengths)
+        self.owner, self.rank, self.n, self.device = owner, owner.rank, len(inputs), owner.device
+        self.linalg, inputs = self.device.xp.linalg, self.device.put(inputs)
+        lengths = self.linalg.norm(inputs, axis=1)
+        self.rows = np.flatnonzero(self.device.get(lengths))
         self.lengths = lengths[self.rows]
         self.points = inputs[self.rows] / self.lengths[:, None] @ owner.basis
 
     def decide(self) -> Certificate:
-        (n, d), rank = self.points.shape, self.rank
+        (n, d), rank, device = self.points.shape, self.rank, self.device
         if rank == d or n >= d * (d + 1) // 2:
-            blind = _blind_direction(_features(self.points, d))
+            blind = _blind_direction(device, _features(device, self.points, d))
             if blind is None:
                 return Certificate(True)
             if rank == d:
-                return self._rival(_matrix(blind, d, d))
+                return self._rival(_matrix(device, blind, d, d))
         if (n < d or not rank) and (rival := self._unseen()):
             return rival
 
         chosen = self._independent()
         # YU = 0 binds `seen` multipliers to the others. Pivoting picks well-conditioned ones.
-        tangent = _features(self.points[chosen], rank)
-        triangle, order, scales = _pivoted(tangent.T)
-        chosen, seen = chosen[order], _rank(triangle)
+        tangent = _features(device, self.points[chosen], rank)
+        triangle, order, scales = device.pivoted_qr(tangent.T)
+        chosen, seen = chosen[order], _rank(device, triangle)
         if seen < tangent.shape[1]:
             if rival := self._unseen():
                 return rival
-            blind = _blind_direction(_features(self.points[:, :rank], rank))
+            blind = _blind_direction(device, _features(device, self.points[:, :rank], rank))
             if blind is not None:
-                return self._rival(np.pad(_matrix(blind, rank, rank), (0, d - rank)))
+                direction = device.zeros(d, d)
+                direction[:rank, :rank] = _matrix(device, blind, rank, rank)
+                return self._rival(direction)
         bound = triangle[:seen, :seen]
         # An equation missed by δ can be met by a change of about δ times this.
-        leverage = 10 / abs(bound[-1, -1]) if seen else 0.0
+        leverage = 10 / abs(float(bound[-1, -1])) if seen else 0.0
 
         def complete(block: Array) -> Certificate:
             """The rival whose VᵀCV is `block`."""
-            wanted = -quadratic_forms(self.points[chosen[:seen], rank:], block)
-            coordinates = np.zeros(len(triangle))
+            wanted = -_forms(self.points[chosen[:seen], rank:], block)
+            coordinates = device.zeros(len(triangle))
             if seen:
-                coordinates[:seen] = _divide(bound, wanted, transposed=True)
-                q = triangle[:, :seen], scales[:seen]
-                coordinates = lapack.dormqr("L", "N", *q, coordinates, lwork=1)[0]
-            direction = _matrix(coordinates, rank, d)
+                coordinates[:seen] = device.divide(bound, wanted, transposed=True)
+                coordinates = device.reflect(triangle[:, :seen], scales[:seen], coordinates)
+            direction = _matrix(device, coordinates, rank, d)
             direction[rank:, rank:] = block
             return self._rival(direction)
 
         if seen == len(chosen):
-            return complete(np.eye(d - rank))
-        coupling = _divide(bound, triangle[:seen, seen:])
-        space = Subspace(self.points[:, rank:], chosen, coupling)
-        for start in filter(None, [self.owner.start, Point.cold(d - rank)]):
+            return complete(device.eye(d - rank))
+        coupling = device.divide(bound, triangle[:seen, seen:])
+        space = Subspace(device, self.points[:, rank:], chosen, coupling)
+        for start in filter(None, [self.owner.start, Point.cold(device, d - rank)]):
             path: deque[Point] = deque(maxlen=_ROUNDS_BACK + 1)
             for point, multipliers, block in follow(space, start):
                 path.append(point)
@@ -188,42 +202,41 @@ class _Search:
                     return verdict
         return Certificate(None)
 
-    def _independent(self) -> NDArray[np.intp]:
+    def _independent(self) -> Indices:
         """Repeated samples, and others that add no equation, keep the multiplier 0."""
         n = len(self.points)
         if n <= self.owner.independent:
             return np.arange(n)
-        gram = blas.dsyrk(1.0, self.points.T, trans=1)
-        _, order, count, _ = lapack.dpstrf(np.square(gram, out=gram), tol=1e-13, overwrite_a=1)
-        self.owner.independent = n if count == n else self.owner.independent
-        return np.sort(order[:count] - 1).astype(np.intp)
+        gram = self.device.gram(self.points)
+        gram *= gram
+        chosen = self.device.independent(gram, tolerance=1e-13)
+        self.owner.independent = n if len(chosen) == n else self.owner.independent
+        return chosen
 
     def _unseen(self) -> Certificate | None:
         """The rival along a direction that no input has a part in, if there is one."""
-        unseen = _blind_direction(self.points)
-        return None if unseen is None else self._rival(np.outer(unseen, unseen), semidefinite=True)
+        unseen = _blind_direction(self.device, self.points)
+        return None if unseen is None else self._rival(unseen[:, None] * unseen, semidefinite=True)
 
-    def _multipliers(
-        self, chosen: NDArray[np.intp], multipliers: Array, leverage: float
-    ) -> Certificate:
+    def _multipliers(self, chosen: Indices, multipliers: Array, leverage: float) -> Certificate:
         """Check the multipliers, and restate them for the inputs as given."""
         points, rank = self.points[chosen], self.rank
-        multipliers = multipliers / np.abs(multipliers).max()
+        multipliers = multipliers / abs(multipliers).max()
         dual = (points.T * multipliers) @ points
-        miss = np.linalg.norm(dual[:rank]) + 1e-15
-        lowest = np.linalg.eigvalsh(dual[rank:, rank:])[0]
+        miss = self.linalg.norm(dual[:rank]) + 1e-15
+        lowest = self.linalg.eigvalsh(dual[rank:, rank:])[0]
         if miss > _RESIDUAL or lowest <= miss * max(leverage, 10):
             return Certificate(None)
         full = np.zeros(self.n)
-        full[self.rows[chosen]] = multipliers / self.lengths[chosen] ** 2
+        full[self.rows[chosen]] = self.device.get(multipliers / self.lengths[chosen] ** 2)
         return Certificate(True, multipliers=full)
 
     def _rival(self, direction: Array, semidefinite: bool = False) -> Certificate:
         """Check C = `direction`, and step along it as far as is safely PSD."""
         rank, teacher = self.rank, self.owner.teacher
         spectrum, basis = self.owner.spectrum, self.owner.basis
-        direction = direction / np.linalg.norm(direction)
-        miss = np.linalg.norm(quadratic_forms(self.points, direction)) + 1e-15
+        direction = direction / self.linalg.norm(direction)
+        miss = self.linalg.norm(_forms(self.points, direction)) + 1e-15
         if miss > _RESIDUAL:
             return Certificate(None)
         inside, cross, block = (
@@ -231,20 +244,21 @@ class _Search:
             direction[rank:, :rank],
             direction[rank:, rank:],
         )
-        step = spectrum[0] if rank else 1.0
+        step = float(spectrum[0]) if rank else 1.0
         if rank and not semidefinite:
             if block.any():
-                if np.linalg.eigvalsh(block)[0] <= 10 * miss:
+                if self.linalg.eigvalsh(block)[0] <= 10 * miss:
                     return Certificate(None)
-                inside = inside - cross.T @ np.linalg.solve(block, cross)  # Schur complement
-            root = np.sqrt(spectrum[:rank])
-            step = 0.9 / max(-np.linalg.eigvalsh(inside / np.outer(root, root))[0], 1 / step)
+                inside = inside - cross.T @ self.linalg.solve(block, cross)  # Schur complement
+            root = self.device.put(np.sqrt(spectrum[:rank]))
+            lowest = float(self.linalg.eigvalsh(inside / (root[:, None] * root))[0])
+            step = 0.9 / max(-lowest, 1 / step)
         change = step * basis @ direction @ basis.T
         rival = teacher + (change + change.T) / 2
-        slack = max(-spectrum[-1], 0.0) + 1e-13 * np.abs(rival).max()
-        if np.linalg.eigvalsh(rival)[0] < -slack or np.array_equal(rival, teacher):
+        slack = max(-spectrum[-1], 0.0) + 1e-13 * float(abs(rival).max())
+        if self.linalg.eigvalsh(rival)[0] < -slack or (rival == teacher).all():
             return Certificate(None)
-        return Certificate(False, rival=rival)
+        return Certificate(False, rival=self.device.get(rival))
 
 
 def require_certifiable(instance: object) -> None:
@@ -258,7 +272,14 @@ def require_certifiable(instance: object) -> None:
         raise QsweepError("a certificate needs noise-free labels: the teacher does not fit these")
 
 
-def certify(instance: Instance) -> Certificate:
-    """Decide whether the teacher is the only PSD matrix that fits, and return a checked witness."""
+def certify(instance: Instance, *, device: DeviceName = "cpu") -> Certificate:
+    """Decide whether the teacher is the only PSD matrix that fits, and return a checked witness.
+
+    Args:
+        instance: Inputs under rank-one sensing, labelled by a teacher with no noise.
+        device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes over from 500
+            samples on. A `torch.device` is used at any size. The witness is a NumPy array.
+    """
     require_certifiable(instance)
-    return Certifier(instance.teacher, instance._rank).certify(instance.inputs)
+    chosen = choose_device(device, worthwhile=instance.n >= CERTIFICATES_FROM)
+    return Certifier(instance.teacher, instance._rank, chosen).certify(instance.inputs)

@@ -13,13 +13,10 @@ definite. A point need not be feasible, so one from a neighbouring problem is a 
 import bisect
 from collections.abc import Iterator
 from functools import reduce
+from operator import add
 from typing import NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import blas, lapack
-
-from qsweep.model.losses import Array
+from qsweep.devices.host import Array, Device, Indices
 
 _MAX_ROUNDS = 40
 _SMALLEST_GAP = 1e-13  # of a + b, which starts near 1; rounding has taken over long before
@@ -37,8 +34,8 @@ class Point(NamedTuple):
     shift: float  # a
 
     @classmethod
-    def cold(cls, size: int) -> Self:
-        return cls(np.eye(size), np.ones(size), np.zeros(0), 1.0)
+    def cold(cls, device: Device, size: int) -> Self:
+        return cls(device.eye(size), device.zeros(size) + 1, device.zeros(0), 1.0)
 
 
 class Round(NamedTuple):
@@ -52,15 +49,15 @@ class Round(NamedTuple):
 class Subspace:
     """The Y made of `points[rows]`, with y[:k] = −coupling·y[k:] for a coupling of k rows."""
 
-    def __init__(self, points: Array, rows: NDArray[np.intp], coupling: Array) -> None:
-        self.points, self.rows, self.coupling = points[rows], rows, np.asfortranarray(coupling)
+    def __init__(self, device: Device, points: Array, rows: Indices, coupling: Array) -> None:
+        self.device, self.points, self.rows, self.coupling = device, points[rows], rows, coupling
         self.samples, self.size = points.shape
         self.bound = len(coupling)
         # The trace of each free multiplier's Y, and then of I.
-        self.traces = np.append(self.reduce(np.square(self.points).sum(axis=1)), self.size)
+        self.traces = device.append(self.reduce((self.points**2).sum(1)), self.size)
 
     def expand(self, free: Array) -> Array:
-        return np.concatenate([-self.coupling @ free, free])
+        return self.device.xp.concat([-(self.coupling @ free), free])
 
     def reduce(self, values: Array) -> Array:
         """The adjoint of `expand`."""
@@ -69,15 +66,17 @@ class Subspace:
     def gram(self, stretched: Array) -> Array:
         """The lower triangle of the inner products of the Y that each free multiplier makes."""
         bound, free = stretched[: self.bound], stretched[self.bound :]
-        gram = blas.dsyrk(1.0, free.T, trans=1, lower=1)
+        gram = self.device.gram(free)
         gram *= gram
         if not self.bound:
             return gram
         own, cross = bound @ bound.T, free @ bound.T
         own *= own
         cross *= cross
-        half = blas.dgemm(0.5, own.T, self.coupling, -1.0, cross.T, overwrite_c=1)
-        return blas.dsyr2k(1.0, self.coupling, half, 1.0, gram, trans=1, lower=1, overwrite_c=1)
+        own /= 2
+        half = self.coupling.T @ own
+        half -= cross
+        return self.device.add_both_products(gram, self.coupling, half.T)
 
 
 class _Step(NamedTuple):
@@ -87,54 +86,41 @@ class _Step(NamedTuple):
     offset: float  # b after a full step
 
 
-def _shift(matrix: Array, diagonal: Array | float) -> Array:
-    """Add to the diagonal, in place."""
-    matrix.flat[:: len(matrix) + 1] += diagonal
-    return matrix
-
-
-def _root(matrix: Array) -> Array | None:
-    """The upper Cholesky factor, if there is one. Overwrites `matrix`."""
-    lower, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
-    return None if failed else lower.T
-
-
-def _step_length(values: Array, change: Array) -> float:
-    def safe(length: float) -> bool:
-        return _root(_shift(length / _TO_BOUNDARY * change, values)) is not None
-
-    return _STEP_LENGTHS[bisect.bisect_left(_STEP_LENGTHS[:-1], True, key=safe)]
-
-
 class _Newton:
     """The optimality conditions, linearised at a point. The shift a is one more multiplier."""
 
     def __init__(self, space: Subspace, point: Point, feasible: bool) -> None:
-        self._space, self._point = space, point
+        self._space, self._point, self._device = space, point, space.device
+        self._shift, append = space.device.shift, space.device.append
         self._stretched = space.points @ point.stretch
         self._metric = point.stretch.T @ point.stretch  # the I in Z, stretched
-        self._free = np.append(point.multipliers[space.rows[space.bound :]], point.shift)
+        self._free = append(point.multipliers[space.rows[space.bound :]], point.shift)
         # Z − Y − a·I, stretched. It costs an eighth of a round, and a full step removes it.
-        self.miss = None if feasible else _shift(-self._combine(self._free), point.values)
-        if self.miss is not None and np.abs(self.miss).max() < 1e-9 * point.values.min():
+        self.miss = None if feasible else self._shift(-self._combine(self._free), point.values)
+        if self.miss is not None and abs(self.miss).max() < 1e-9 * point.values.min():
             self.miss = None
 
     def factor(self) -> bool:
         """Near the optimum, or if I is a Y, the system is singular to rounding: nudge it."""
-        system = np.empty((len(self._free),) * 2, order="F")
+        device, size = self._device, len(self._free)
+        system = device.zeros(size, size).T  # by columns, as LAPACK takes it
         system[:-1, :-1] = self._space.gram(self._stretched)
         system[-1] = self._measure(self._metric)
         for nudge in (0.0, 1e-14, 1e-11):
-            _shift(system, nudge * system.diagonal())
-            self._factor, failed = lapack.dpotrf(system, lower=1, clean=0)
-            if not failed:
+            if nudge:
+                self._shift(system, nudge * system.diagonal())
+            if (factor := device.cholesky(device.copy(system))) is not None:
+                self._factor = factor
                 self._along_traces = self._solve(self._space.traces)
                 return True
         return False
 
     def _solve(self, right_side: Array) -> Array:
-        half = blas.dtrsv(self._factor, right_side, lower=1)
-        return blas.dtrsv(self._factor, half, lower=1, trans=1)
+        return self._device.cholesky_solve(self._factor, right_side)
+
+    def _is_definite(self, matrix: Array) -> bool:
+        """Overwrites `matrix`."""
+        return self._device.cholesky(matrix.T) is not None
 
     def _combine(self, free: Array) -> Array:
         """Y + a·I, stretched."""
@@ -142,17 +128,15 @@ class _Newton:
         return (z.T * self._space.expand(free[:-1])) @ z + free[-1] * self._metric
 
     def _measure(self, matrix: Array) -> Array:
-        """The adjoint of `_combine`. One triangle of M gives each zᵀMz."""
-        z = self._stretched
-        half = blas.dtrmm(2.0, _shift(matrix.copy(), -matrix.diagonal() / 2).T, z.T)
-        forms = np.vecdot(half.T, z)
-        return np.append(self._space.reduce(forms), np.vdot(self._metric, matrix))
+        """The adjoint of `_combine`."""
+        forms = self._space.reduce(self._device.forms(self._stretched, matrix))
+        return self._device.append(forms, self._device.dot(self._metric, matrix))
 
     def _step(self, aim: Array | None) -> _Step:
         """The step with Λ + ΔS + ΔZ = `aim` (or 0) that ends on both sets of equations."""
         size, traces = self._space.size, self._space.traces
         terms = [term for term in (aim, self.miss) if term is not None]
-        right_side = self._measure(reduce(np.add, terms)) if terms else np.zeros(len(traces))
+        right_side = self._measure(reduce(add, terms)) if terms else 0 * traces
         right_side[-1] -= size
         free = self._solve(right_side)
         offset = (traces @ (self._free + free) - size) / (traces @ self._along_traces)
@@ -161,21 +145,29 @@ class _Newton:
         if self.miss is not None:
             dual -= self.miss
         primal = -dual if aim is None else aim - dual
-        return _Step(_shift(primal, -self._point.values), dual, free, offset)
+        return _Step(self._shift(primal, -self._point.values), dual, free, offset)
 
     def corrected_step(self) -> _Step:
         """A step towards the central path, with the second-order term of a step to the optimum."""
         values, trial = self._point.values, self._step(None)
         product = trial.primal @ trial.dual
-        bend = (product + product.T) / np.add.outer(-values, -values)
-        return self._step(_shift(bend, _AIM * (values @ values / len(values)) / values))
+        bend = (product + product.T) / (-values[:, None] - values)
+        return self._step(self._shift(bend, _AIM * (values @ values / len(values)) / values))
+
+    def step_length(self, change: Array) -> float:
+        def safe(length: float) -> bool:
+            return self._is_definite(
+                self._shift(length / _TO_BOUNDARY * change, self._point.values)
+            )
+
+        return _STEP_LENGTHS[bisect.bisect_left(_STEP_LENGTHS[:-1], True, key=safe)]
 
     def find_multipliers(self, step: _Step, length: float) -> Array | None:
         """A y with Y ≻ 0, from the end of the dual step of this length or of the full one."""
         for s in sorted({length, 1.0}):
             free = self._free + s * step.free
-            dual = _shift(s * step.dual - free[-1] * self._metric, self._point.values)
-            if _root(dual if self.miss is None else dual - (1 - s) * self.miss) is not None:
+            dual = self._shift(s * step.dual - free[-1] * self._metric, self._point.values)
+            if self._is_definite(dual if self.miss is None else dual - (1 - s) * self.miss):
                 return self._space.expand(free[:-1])
         return None
 
@@ -185,45 +177,50 @@ class _Newton:
         A short step leaves part of the point's infeasibility, which the least change removes.
         """
         stretch, values, traces = self._point.stretch, self._point.values, self._space.traces
-        forms = self._space.reduce(np.square(self._stretched) @ values)
-        free = self._solve(np.append(forms, self._metric.diagonal() @ values - len(values)))
+        forms = self._space.reduce(self._stretched**2 @ values)
+        free = self._solve(
+            self._device.append(forms, self._metric.diagonal() @ values - len(values))
+        )
         own = (traces @ free) / (traces @ self._along_traces)
         offset = length * step.offset + (1 - length) * own
         if offset >= 0:
             return None
         change = length * step.primal
         change -= (1 - length) * self._combine(free - own * self._along_traces)
-        block = stretch @ _shift(change, values) @ stretch.T
-        block = _shift((block + block.T) / 2, -offset)
-        return None if _root(block.copy()) is None else block
+        block = stretch @ self._shift(change, values) @ stretch.T
+        block = self._shift((block + block.T) / 2, -offset)
+        return block if self._is_definite(self._device.copy(block)) else None
 
     def move(self, step: _Step, primal: float, dual: float) -> Point | None:
         """The point after steps of these lengths. None if there is no way on."""
-        space, values = self._space, self._point.values
-        root = _root(_shift(primal * step.primal, values))
+        space, device, values = self._space, self._device, self._point.values
+        root = device.cholesky(self._shift(primal * step.primal, values).T)
         if root is None or primal == dual == 0:
             return None
-        squares, vectors = np.linalg.eigh(root @ _shift(dual * step.dual, values) @ root.T)
+        product = root.T @ self._shift(dual * step.dual, values) @ root
+        squares, vectors = device.xp.linalg.eigh(product)
         if not (squares[0] > 0 and squares.mean() > _SMALLEST_GAP):
             return None
-        free, multipliers = self._free + dual * step.free, np.zeros(space.samples)
+        free, multipliers = self._free + dual * step.free, device.zeros(space.samples)
         multipliers[space.rows] = space.expand(free[:-1])
-        stretch = self._point.stretch @ root.T @ (vectors * squares**-0.25)
-        return Point(stretch, np.sqrt(squares), multipliers, float(free[-1]))
+        stretch = self._point.stretch @ root @ (vectors * squares**-0.25)
+        return Point(stretch, squares**0.5, multipliers, float(free[-1]))
 
 
 def follow(space: Subspace, start: Point) -> Iterator[Round]:
     """Newton steps from `start`, until rounding stops them."""
-    missing = np.zeros(max(space.samples - len(start.multipliers), 0))
-    point, feasible = start._replace(multipliers=np.append(start.multipliers, missing)), False
+    device = space.device
+    missing = device.zeros(max(space.samples - len(start.multipliers), 0))
+    point = start._replace(multipliers=device.xp.concat([start.multipliers, missing]))
+    feasible = False
     for _ in range(_MAX_ROUNDS):
         newton = _Newton(space, point, feasible)
         if not newton.factor():
             return
         step = newton.corrected_step()
-        if not np.isfinite(step.free).all():
+        if not device.xp.isfinite(step.free).all():
             return
-        primal, dual = (_step_length(point.values, change) for change in (step.primal, step.dual))
+        primal, dual = newton.step_length(step.primal), newton.step_length(step.dual)
         multipliers = newton.find_multipliers(step, dual)
         block = newton.find_block(step, primal) if multipliers is None else None
         yield Round(point, multipliers, block)

@@ -1,0 +1,109 @@
+"""A device is a kind of array, with the operations that NumPy and PyTorch do not spell alike.
+
+Code that runs on either takes everything else from `xp`, or from the arrays' own methods. Tensors
+are annotated as `Array` too. Indices are always NumPy's.
+"""
+
+import contextlib
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
+
+from qsweep import machine
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+_BLOCK = 64  # columns of LAPACK's workspace
+
+
+class Device:
+    """NumPy on the host. It calls LAPACK directly, since SciPy's checks dominate small work."""
+
+    xp: ModuleType = np
+
+    def put(self, array: Array) -> Array:
+        """A host array, in float64 on this device. It need not be a copy."""
+        return array
+
+    def get(self, array: Array) -> Array:
+        """An array of this device, on the host. It need not be a copy."""
+        return array
+
+    def require_memory(self, size: float, what: str) -> None:
+        machine.require_memory(size, what)
+
+    def reporting_failures(self) -> contextlib.AbstractContextManager[None]:
+        """Within it, trouble with the device itself is a QsweepError."""
+        return contextlib.nullcontext()
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape)
+
+    def eye(self, size: int) -> Array:
+        return np.eye(size)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy("K")
+
+    def append(self, vector: Array, value: Array | float) -> Array:
+        return np.concatenate((vector, [value]))
+
+    def dot(self, one: Array, other: Array) -> float:
+        """The sum of the products of their entries."""
+        return float(np.vdot(one, other))
+
+    def shift(self, matrix: Array, diagonal: Array | float) -> Array:
+        """Add to the diagonal, in place."""
+        matrix.flat[:: len(matrix) + 1] += diagonal
+        return matrix
+
+    def forms(self, rows: Array, symmetric: Array) -> Array:
+        """zᵀMz for each row z. One triangle of M is enough."""
+        halved = self.shift(symmetric.copy(), -symmetric.diagonal() / 2)
+        return np.vecdot(blas.dtrmm(2.0, halved.T, rows.T).T, rows)
+
+    def gram(self, rows: Array) -> Array:
+        """Their inner products. Only the lower triangle holds."""
+        return blas.dsyrk(1.0, rows.T, trans=1, lower=1)
+
+    def add_both_products(self, lower: Array, one: Array, other: Array) -> Array:
+        """lower + oneᵀ·other + otherᵀ·one. Overwrites `lower`; only the lower triangle holds."""
+        return blas.dsyr2k(1.0, one, other, 1.0, lower, trans=1, lower=1, overwrite_c=1)
+
+    def cholesky(self, lower: Array) -> Array | None:
+        """The lower factor, if there is one. Reads the lower triangle, and may overwrite it."""
+        factor, failed = lapack.dpotrf(lower, lower=1, overwrite_a=1)
+        return None if failed else factor
+
+    def cholesky_solve(self, factor: Array, vector: Array) -> Array:
+        return blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=1), lower=1, trans=1)
+
+    def independent(self, gram: Array, tolerance: float) -> Indices:
+        """A largest set of vectors, each with a squared distance over `tolerance` from the rest.
+
+        Reads the lower triangle of their Gram matrix, and may overwrite it.
+        """
+        _, order, count, _ = lapack.dpstrf(gram, tol=tolerance, lower=1, overwrite_a=1)
+        return np.sort(order[:count] - 1).astype(np.intp)
+
+    def pivoted_qr(self, matrix: Array) -> tuple[Array, Indices, Array]:
+        """As LAPACK packs it: R over the reflectors, the columns' order, and the scales."""
+        if not matrix.size:
+            return matrix, np.arange(matrix.shape[1]), np.zeros(0)
+        packed, order, scales, *_ = lapack.dgeqp3(matrix, lwork=_BLOCK * (matrix.shape[1] + 1))
+        return packed, order - 1, scales
+
+    def reflect(self, reflectors: Array, scales: Array, vector: Array) -> Array:
+        """Q·vector, from leading columns of `pivoted_qr`."""
+        return lapack.dormqr("L", "N", reflectors, scales, vector, lwork=1)[0]
+
+    def divide(self, upper: Array, right_side: Array, transposed: bool = False) -> Array:
+        """Solve a triangular system. Reads the upper triangle alone."""
+        if not right_side.size:
+            return right_side
+        return lapack.dtrtrs(upper, right_side, trans=transposed)[0]
+
+
+HOST = Device()

@@ -1,0 +1,148 @@
+"""The operations of `host.Device` on PyTorch's tensors. Nothing else imports PyTorch."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qsweep.devices.host import HOST, Array, Device, Indices
+from qsweep.errors import QsweepError
+
+# PyTorch's QR and Cholesky do not pivot, so they cannot tell a rank. Pivots that all stay above
+# this share of the largest show that it is full. Other matrices are pivoted on the host.
+_CLEARLY_INDEPENDENT = 1e-5
+_STRIP = 1024  # rows of a symmetric product that are taken at once, up to the diagonal
+
+
+def _clearly_independent(triangle: Tensor) -> bool:
+    pivots = triangle.diagonal().abs()
+    return bool(pivots.min() > _CLEARLY_INDEPENDENT * pivots.max())
+
+
+def _strips(size: int) -> Iterator[tuple[slice, slice]]:
+    """Rows and columns of blocks that cover a lower triangle."""
+    for top in range(0, size, _STRIP):
+        yield slice(top, top + _STRIP), slice(top + _STRIP)
+
+
+class TorchDevice(Device):
+    xp = torch
+
+    def __init__(self, place: torch.device) -> None:
+        self.place = place
+        self._float64 = {"dtype": torch.float64, "device": place}
+
+    def put(self, array: Array) -> Tensor:
+        return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(self.place)
+
+    def get(self, array: Tensor) -> Array:
+        return array.numpy(force=True)
+
+    def require_memory(self, size: float, what: str) -> None:
+        if self.place.type == "cpu":
+            super().require_memory(size, what)
+        elif size > (total := torch.cuda.get_device_properties(self.place).total_memory):
+            raise QsweepError(
+                f"{what} needs {size / 1e9:,.1f} GB of the GPU's memory; "
+                f"it has {total / 1e9:,.1f} GB"
+            )
+
+    @contextlib.contextmanager
+    def reporting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            raise QsweepError(f"the GPU failed: {str(error).splitlines()[0]}") from error
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, **self._float64)
+
+    def eye(self, size: int) -> Tensor:
+        return torch.eye(size, **self._float64)
+
+    def copy(self, array: Tensor) -> Tensor:
+        return array.clone()
+
+    def append(self, vector: Tensor, value: Tensor | float) -> Tensor:
+        return torch.cat([vector, torch.as_tensor(value, **self._float64)[None]])
+
+    def dot(self, one: Tensor, other: Tensor) -> float:
+        return float(one.ravel() @ other.ravel())
+
+    def shift(self, matrix: Tensor, diagonal: Tensor | float) -> Tensor:
+        matrix.diagonal().add_(diagonal)
+        return matrix
+
+    def forms(self, rows: Tensor, symmetric: Tensor) -> Tensor:
+        lower = self.shift(symmetric.tril(), -symmetric.diagonal() / 2)
+        total = self.zeros(len(rows))
+        for strip, left in _strips(len(lower)):
+            total += torch.linalg.vecdot(rows[:, left] @ lower[strip, left].T, rows[:, strip])
+        return 2 * total
+
+    def gram(self, rows: Tensor) -> Tensor:
+        lower = self.zeros(len(rows), len(rows))
+        for strip, left in _strips(len(rows)):
+            lower[strip, left].addmm_(rows[strip], rows[left].T)
+        return lower
+
+    def add_both_products(self, lower: Tensor, one: Tensor, other: Tensor) -> Tensor:
+        for strip, left in _strips(len(lower)):
+            lower[strip, left].addmm_(one.T[strip], other[:, left])
+            lower[strip, left].addmm_(other.T[strip], one[:, left])
+        return lower
+
+    def cholesky(self, lower: Tensor) -> Tensor | None:
+        factor, failed = torch.linalg.cholesky_ex(lower)
+        return None if failed else factor
+
+    def cholesky_solve(self, factor: Tensor, vector: Tensor) -> Tensor:
+        return self.divide(factor.T, self.divide(factor.T, vector, transposed=True))
+
+    def independent(self, gram: Tensor, tolerance: float) -> Indices:
+        factor = self.cholesky(gram)
+        if factor is not None and _clearly_independent(factor):
+            return np.arange(len(gram))
+        return HOST.independent(self.get(gram), tolerance)
+
+    def pivoted_qr(self, matrix: Tensor) -> tuple[Tensor, Indices, Tensor]:
+        """Elimination with partial pivoting picks columns that are about as well conditioned."""
+        if matrix.numel():
+            order = np.arange(matrix.shape[1])
+            for k, swap in enumerate(torch.linalg.lu_factor_ex(matrix.T).pivots.tolist()):
+                order[k], order[swap - 1] = order[swap - 1], order[k]
+            packed, scales = torch.geqrf(matrix[:, order])
+            if _clearly_independent(packed):
+                return packed, order, scales
+        packed, order, scales = HOST.pivoted_qr(self.get(matrix))
+        return self.put(packed), order, self.put(scales)
+
+    def reflect(self, reflectors: Tensor, scales: Tensor, vector: Tensor) -> Tensor:
+        return torch.ormqr(reflectors, scales, vector[:, None])[:, 0]
+
+    def divide(self, upper: Tensor, right_side: Tensor, transposed: bool = False) -> Tensor:
+        columns = right_side.reshape(len(upper), math.prod(right_side.shape[1:]))
+        triangle = upper.T if transposed else upper
+        solution = torch.linalg.solve_triangular(triangle, columns, upper=not transposed)
+        return solution.reshape(right_side.shape)
+
+
+def find(name: str | torch.device) -> TorchDevice:
+    """The CPU or a visible card, by PyTorch's name for it."""
+    place = torch.device(name)
+    if place.type == "cpu":
+        return TorchDevice(place)
+    if not torch.backends.cuda.is_built():
+        raise QsweepError(
+            f"device {place} needs a build of PyTorch with CUDA, and {torch.__version__} has none"
+        )
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (place.index or 0) >= count:
+        seen = f"only {count}" if count else "no"
+        raise QsweepError(
+            f"device {place} is not there: PyTorch sees {seen} GPU{'s' * (count > 1)}"
+        )
+    return TorchDevice(place)
