@@ -48,7 +48,7 @@ class Device:
         return array.copy("K")
 
     def append(self, vector: Array, value: Array | float) -> Array:
-        return np.concatenate((vector, [value]))
+        return np.concatenate((vector, np.array([value])))
 
     def dot(self, one: Array, other: Array) -> float:
         """The sum of the products of their entries."""
