@@ -71,7 +71,7 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     reports.summary(tmp_path)
     results, names = (
         Results(tmp_path),
-        [*FIGURES["figures"], *FIGURES["run_figures"]],
+        FIGURES["figures"],
     )
     pages = {
         name: list(catalogue.sheet(name, results).pages()) for name in ["phase_diagram", *names]

@@ -31,7 +31,7 @@ from qsweep.model.settings import MODEL_NAMES
 from qsweep.store import schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import aggregate, jobs
-from qsweep.sweep.worker import Worker, _Part
+from qsweep.sweep.worker import Worker
 
 SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
 # One run of about a second, which only a checkpoint can split.
@@ -172,22 +172,6 @@ def test_a_damaged_checkpoint_is_set_aside(tmp_path, undisturbed, caplog):
     sweep(tmp_path, LONG)
     assert f"{checkpoint} is damaged" in caplog.text
     assert_same_tables(tmp_path, undisturbed)
-
-
-def test_a_checkpoint_that_appears_after_a_run_was_begun_is_taken_up_afresh(tmp_path, monkeypatch):
-    grid, prepare = SMALL | {"certify": False}, _Part.prepare
-    sweep(tmp_path / "plain", grid)
-
-    def overtaken(part, pairs):
-        prepare(part, pairs)
-        assert pairs[0] in part._ready
-        saved = part._start(*pairs[0]).snapshot() | {"cpu_seconds": 0.0}
-        part._shelf.save_checkpoint(*pairs[0], saved)
-        part._look()
-
-    monkeypatch.setattr(_Part, "prepare", overtaken)
-    sweep(tmp_path / "raced", grid)
-    assert_same_tables(tmp_path / "plain", tmp_path / "raced")
 
 
 def test_two_workers_on_one_job(tmp_path, undisturbed):

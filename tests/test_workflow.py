@@ -116,7 +116,7 @@ def set_dates(paths, days):
         os.utime(path, (time.time() + days * 86400,) * 2)
 
 
-DRAWN = {"summary", "phase_diagram", "figures", "run_figures"}
+DRAWN = {"summary", "phase_diagram", "figures"}
 
 
 def test_dates_and_snakemakes_records_make_nothing_stale(folder):
@@ -190,7 +190,11 @@ def test_old_launches_are_cleaned_up(folder):
             (output / parent / name).mkdir()
     shutil.copy(output / "phase_diagram.pdf", output / "figures/figure_b1.pdf")
     (output / "figures/figure_b2.pdf").write_text("mine")
-    snakemake(folder, "--cores", "2", "--forcerun", "summary")
+    log = snakemake(folder, "--cores", "2", "--forcerun", "summary", "run_figures")
+    assert set(re.findall("^Job .*: (Writing|Drawing|Fitting)", log, re.MULTILINE)) == {
+        "Writing",
+        "Drawing",
+    }
     assert [path.name for path in output.glob(".work/*/")] == ["mine"]
     assert len(list(output.glob("logs/2*"))) <= launch.KEPT_LOGS
     assert (output / "logs/20200114-120000-abcd").exists()

@@ -1,7 +1,6 @@
 DRAWING = {
     "phase_diagram": ("Figures", "the phase diagram"),
-    "figures": ("Figures", "the figures against the sample size"),
-    "run_figures": ("Figures", "the losses and spectra"),
+    "figures": ("Figures", "the figures"),
     "paper_figures": ("The paper", "the paper's figures"),
     "extensive_figures": ("Extensive width", "the figures of extensive width"),
 }
@@ -31,6 +30,12 @@ for name, (category, what) in DRAWING.items():
             "{params.stage} --log {log:q} report -- {params.folder:q} {params.name}"
 
 
+# Another name for `figures`, which draws the losses and spectra too.
+rule run_figures:
+    input:
+        LAUNCH.files("figures"),
+
+
 # For a figure that is asked for by name, and is not known to be up to date. It comes after the rule
 # that draws its kind, and gets a page that says so if there is nothing to show.
 rule figure:
@@ -54,4 +59,4 @@ rule figure:
         "{params.stage} --log {log:q} report -- {params.folder:q} {wildcards.figure}"
 
 
-ruleorder: figures > run_figures > paper_figures > extensive_figures > figure
+ruleorder: figures > paper_figures > extensive_figures > figure

@@ -2,8 +2,10 @@
 
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
 FIGURES = {
-    "figures": ("extrapolation", "recovery", "final_loss", "limit"),
-    "run_figures": ("losses", "final_spectrum", "trajectories"),
+    "figures": (
+        *("extrapolation", "recovery", "final_loss", "limit"),
+        *("losses", "final_spectrum", "trajectories"),
+    ),
     "paper_figures": PAPER_FIGURES,
     "extensive_figures": (
         "mse",

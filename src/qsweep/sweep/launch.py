@@ -111,7 +111,8 @@ class Launch:
         """
         snakemake = self._snakemake
         self.placement.arrange(snakemake)
-        snakemake.rerun_only([*self.stale, "figure"] if self._main_process else [])
+        forced = [*self.stale, "figure", *["figures"] * snakemake.is_forced("run_figures")]
+        snakemake.rerun_only(forced if self._main_process else [])
         if snakemake.only_describes():  # a graph shows training even if none is left
             self.jobs, self.kernels = self.jobs or [jobs.Job()], self.kernels or ["any"]
         if snakemake.runs_jobs() and snakemake.skips_hooks():

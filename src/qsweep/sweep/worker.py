@@ -1,6 +1,5 @@
 """Running one job: compute what the store lacks, and save often and when told to stop."""
 
-import contextlib
 import logging
 import math
 import signal
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.cluster.endings import SAVED, STOPPED
-from qsweep.engines.recording import SCALARS
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
@@ -26,9 +24,6 @@ log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
 SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
-# Small runs go some at a time through each phase: setting up, training, and reading the result.
-# One by one, Python's share takes twice as long, as kernels push its code out of the CPU's caches.
-_TOGETHER, _SMALL_ROWS, _SMALL_COLUMNS = 16, 256, 64
 _BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
     *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
@@ -86,27 +81,7 @@ class _Part:
         self._rows: list[dict[str, Any]] = []
         self._seeds_held: set[int] = set()
         self._bytes_held = 0
-        self._ready: dict[tuple[int, int], tuple[Any, float]] = {}
         self._look()
-
-    def prepare(self, pairs: list[tuple[int, int]]) -> None:
-        """Begin the small runs among these (seed, n), and note the CPU time that each took."""
-        ensemble, self._ready = self._subject.ensemble, {}
-        if self._subject.training is None or len(self._shelf.recording.kept) > len(SCALARS):
-            return
-        new = [pair for pair in pairs if pair not in self._stored and pair not in self._midway]
-        started = []
-        with contextlib.suppress(Exception):  # that run will meet it again, in its turn
-            for seed, n in new:
-                if max(n, ensemble.width) <= _SMALL_ROWS and ensemble.columns <= _SMALL_COLUMNS:
-                    began = time.process_time()
-                    started.append(((seed, n), self._start(seed, n), time.process_time() - began))
-            for pair, task, spent in started:
-                began = time.process_time()
-                task.work()
-                self._ready[pair] = task, spent + time.process_time() - began
-                if self._clock.due():
-                    return
 
     def do(self, seed: int, n: int) -> str:
         """Compute one result unless it is stored. Returns what to count it as."""
@@ -163,11 +138,7 @@ class _Part:
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
         saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
         began = time.process_time()
-        if saved is None and (seed, n) in self._ready:
-            task, spent = self._ready.pop((seed, n))
-            began -= spent
-        else:
-            task = self._start(seed, n)
+        task = self._start(seed, n)
         if saved is not None:
             task.restore(saved)
             began -= float(saved["cpu_seconds"])
@@ -215,10 +186,7 @@ class Worker:
             load_kernels(subject.training.engine, subject.ensemble.sensing)
         part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock)
         try:
-            pairs = list(zip(seeds, sizes, strict=True))
-            for k, (seed, n) in enumerate(pairs):
-                if k % _TOGETHER == 0:
-                    part.prepare(pairs[k : k + _TOGETHER])
+            for seed, n in zip(seeds, sizes, strict=True):
                 shared = threads > 1 and is_big(n, subject.ensemble.d)
                 with blas_threads(threads if shared else None):
                     self.counts[part.do(seed, n)] += 1
