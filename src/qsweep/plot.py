@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from qsweep.errors import QsweepError
@@ -23,9 +24,10 @@ def _figure(name: str, shows: str, needs: str) -> Callable[..., Figure]:
         sheet = catalogue.sheet(name, select(results, settings))
         if not sheet.drawings:
             raise QsweepError(f"there is nothing to show: {name} needs {needs}")
-        figure = sheet.figure(ax)
-        if results.partial and ax is None:
-            style.mark_partial(figure)
+        with style.without_latex(np.ravel(ax)):
+            figure = sheet.figure(ax)
+            if results.partial and ax is None:
+                style.mark_partial(figure)
         return figure
 
     draw.__name__ = draw.__qualname__ = name
