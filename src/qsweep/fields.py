@@ -8,15 +8,25 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from qsweep.errors import QsweepError
+from qsweep.plain import MASKED, MAX_VALUES, NOISE, is_masked, plain
 
 MAX_RANGE = 100_000
 
 
+def _unmasked(value: object) -> Any:
+    value = plain(value)
+    if is_masked(value):
+        raise ValueError(MASKED)
+    return value
+
+
 def to_decimal(value: object) -> Decimal:
     """The decimal number that was written, whether it arrives as a number or as text."""
+    value = _unmasked(value)
     if isinstance(value, bool) or not isinstance(value, str | Decimal | numbers.Real):
         raise ValueError("must be a number")
     try:
@@ -30,10 +40,12 @@ def to_decimal(value: object) -> Decimal:
 
 
 def to_whole(value: object) -> int:
+    """7.999999999999999, as from np.geomspace, is 8."""
     number = to_decimal(value)
-    if number != math.floor(number):
+    nearest = round(number)
+    if abs(number - nearest) > min(Decimal(NOISE) * abs(number), Decimal("0.001")):
         raise ValueError("must be a whole number")
-    return int(number)
+    return nearest
 
 
 def to_real(value: object) -> float:
@@ -44,14 +56,18 @@ def to_choice(value: object) -> object:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
-def to_list(value: object) -> list[Any]:
-    """A list, from a list or from the single value that stands for one."""
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        return [value]
-    values = list(value)
+def to_list(value: object, most: int = MAX_VALUES) -> list[Any]:
+    """A list, from a list, an array or a generator, or from one value that stands for a list."""
+    values = _unmasked(value)
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    if isinstance(values, np.ndarray) and values.size <= most:
+        raise ValueError(f"must hold numbers or names, not {values.dtype}")
+    if not isinstance(values, list | range) or values[most:]:
+        raise ValueError(f"may have at most {most:,} values")
     if not values:
         raise ValueError("must not be an empty list")
-    return values
+    return list(values)
 
 
 def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
@@ -64,15 +80,15 @@ def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
     start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
     if step <= 0 or stop < start:
         raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
-    length = math.floor((stop - start) / step) + 1
+    length = math.floor((stop - start) / step * Decimal(1 + NOISE)) + 1
     if length > MAX_RANGE:
         raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
     return [start + k * step for k in range(length)]
 
 
-def to_values(value: object) -> list[Any]:
+def to_values(value: object, most: int = MAX_VALUES) -> list[Any]:
     """A list, from what `to_list` takes or from a range."""
-    return _to_range(value) if isinstance(value, Mapping) else to_list(value)
+    return _to_range(value) if isinstance(value, Mapping) else to_list(value, most)
 
 
 Whole = Annotated[int, BeforeValidator(to_whole)]
@@ -108,7 +124,7 @@ class Section(BaseModel):
     def _known_keys(cls, values: object) -> object:
         if values is not None and not isinstance(values, cls):
             cls.check_keys(values)
-        return {} if values is None else values
+        return {} if values is None else plain(values)
 
     @classmethod
     def parse(cls, values: object, where: str = "") -> Self:
@@ -120,7 +136,9 @@ class Section(BaseModel):
             keys = [part for part in first["loc"] if isinstance(part, str)]
             place = ".".join(filter(None, [where, *keys]))
             message = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-            if first["type"] == "missing":
+            if is_masked(first["input"]):
+                message = MASKED
+            elif first["type"] == "missing":
                 message = "is required"
             elif keys and not isinstance(first["input"], Mapping) and ", not " not in message:
                 message += f" (got {reprlib.repr(first['input'])})"

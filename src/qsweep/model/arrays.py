@@ -1,25 +1,42 @@
 """Checks of the arrays that users pass."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qsweep.errors import QsweepError
 from qsweep.model import precision
 from qsweep.model.losses import Array
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import GOE
+from qsweep.model.settings import MAX_SAMPLES
+from qsweep.plain import MASKED, is_masked
 
 _LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow
 
 
+def _as_given(name: str, values: ArrayLike) -> NDArray[Any]:
+    """In its own type. Data, unlike settings, are taken bit for bit."""
+    if isinstance(values, Iterator):
+        values = list(itertools.islice(values, MAX_SAMPLES + 1))
+    if isinstance(values, list | range) and values[MAX_SAMPLES:]:
+        raise QsweepError(f"{name} may have at most {MAX_SAMPLES:,} rows, unless it is an array")
+    if is_masked(values):
+        raise QsweepError(f"{name} {MASKED}")
+    with contextlib.suppress(TypeError, ValueError):
+        array = np.asarray(values)
+        if array.dtype.kind not in "cmM":
+            return array if array.dtype.kind == "f" else array.astype(np.float64)
+    raise QsweepError(f"{name} must be a rectangular array of real numbers")
+
+
 def checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
     """A float64 copy of `values`; a letter in `shape` stands for any size from 1 up."""
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError):
-        raise QsweepError(f"{name} must be a rectangular array of real numbers") from None
+    array = np.array(_as_given(name, values), dtype=np.float64, order="C")
     if array.ndim != len(shape) or any(
         size == 0 if isinstance(wanted, str) else size != wanted
         for size, wanted in zip(array.shape, shape, strict=True)
@@ -36,8 +53,9 @@ def checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
 
 
 def checked_psd(name: str, values: ArrayLike, d: int) -> tuple[Array, Rank]:
-    matrix = checked(name, values, d, d)
-    errors = precision.entry_errors(matrix, np.asarray(values).dtype)
+    given = _as_given(name, values)
+    matrix = checked(name, given, d, d)
+    errors = precision.entry_errors(matrix, given.dtype)
     tolerance = 1e-10 * np.abs(matrix).max()
     if (np.abs(matrix - matrix.T) > tolerance + 2 * errors).any():
         raise QsweepError(f"{name} must be a symmetric matrix")

@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,7 @@ from tqdm import tqdm
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, Whole
 from qsweep.machine import available_cores
+from qsweep.plain import plain
 from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store
@@ -41,13 +42,13 @@ class _Options(Section):
     partition: str | None
 
 
-def _plain(value: Any) -> Any:
-    """What JSON lacks, and users put in configs: arrays, ranges, paths, fractions."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return list(value) if isinstance(value, Iterable) else str(value)
+def _to_json(values: Mapping[str, Any]) -> str:
+    def written(value: object) -> object:
+        if isinstance(value, Section):
+            return value.model_dump()
+        return list(value) if isinstance(value, range) else str(value)  # a path or a decimal
+
+    return json.dumps(values, default=written, ensure_ascii=False)
 
 
 def _profile(name: str | os.PathLike[str]) -> str:
@@ -108,10 +109,11 @@ def _cause(log: Path) -> str:
     return "\n".join([*(reasons[:5] or text.splitlines()[-15:]), f"The whole log is in {log}"])
 
 
-def _config(given: Any) -> tuple[Config, str | None]:
-    """With the text of a file for Snakemake, if it came from none."""
+def _config(given: object) -> tuple[Config, dict[str, Any] | None]:
+    """With the values to write down for Snakemake, if they came from no file."""
     if isinstance(given, Mapping):
-        return config_of(given), json.dumps(given, default=_plain, ensure_ascii=False)
+        values = plain(given)  # once, so that the workflow reads what we have checked
+        return config_of(values), values
     if isinstance(given, str | os.PathLike):
         return load_config([Path(given).expanduser()]), None
     raise QsweepError(f"config must be a dict, or the path of a file; got {type(given).__name__}")
@@ -134,7 +136,7 @@ def run(
     options = _Options.parse({"cores": cores, "account": account, "partition": partition})
     if (account or partition) and not profile:
         raise QsweepError('account and partition are for profile="slurm"')
-    parsed, text = _config(config)
+    parsed, values = _config(config)
     study, output = checked_study(parsed), Path(parsed.output).absolute()
     files.check_writable(output)
     Store(output, quiet=True)  # refuses a newer format
@@ -150,11 +152,11 @@ def run(
     site = zip(SITE_VARIABLES.values(), (options.account, options.partition), strict=True)
     env = os.environ | {name: value for name, value in site if value}
     written = output / ".work" / f"config-{uuid.uuid4().hex}.json"
-    source = written if text else Path(str(config)).expanduser().absolute()
+    source = written if values else Path(str(config)).expanduser().absolute()
     command += ["--configfile", str(source), "--config", f"output={output}"]
     files.write(output / _LOG, "")
     try:
-        files.write(written, text or "")
+        files.write(written, _to_json(values or {}))
         with (output / _LOG).open("ab") as log:
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             process = psutil.Popen(command, cwd=written.parent, env=env, **streams)

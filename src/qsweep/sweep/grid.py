@@ -13,6 +13,7 @@ from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
+from qsweep.plain import before_float32
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config, refuse_recording
@@ -22,8 +23,15 @@ MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
 
 
+def _to_ratio(value: object) -> Decimal:
+    """A number that has been through float32 must not lose a sample by it."""
+    number = to_decimal(value)
+    meant = before_float32(float(number))
+    return to_decimal(meant) if meant > float(number) else number
+
+
 def _to_ratios(value: object) -> list[Decimal] | None:
-    return None if value is None else sorted(set(map(to_decimal, to_values(value))))
+    return None if value is None else sorted(set(map(_to_ratio, to_values(value))))
 
 
 def _to_alphas(value: object) -> object:
@@ -35,6 +43,8 @@ def _to_sizes(value: object) -> list[int] | None:
 
 
 def _to_seeds(value: object) -> range | list[int]:
+    if isinstance(value, range) and value[MAX_RUNS:]:
+        raise ValueError(f"a study may have at most {MAX_RUNS:,} runs")
     if isinstance(value, str) or not isinstance(value, Iterable):
         if not 1 <= to_whole(value) <= MAX_RUNS:
             raise ValueError(f"must be a count from 1 to {MAX_RUNS:,}, or a list of seeds")
@@ -83,7 +93,7 @@ def _axis(key: str, value: object) -> list[Any]:
     try:
         if key == "spectrum":
             values = to_list(value)
-            return values if any(isinstance(item, list) for item in values) else [value]
+            return values if any(isinstance(item, list | range) for item in values) else [value]
         return to_values(value)
     except ValueError as error:
         raise QsweepError(f"{key}: {error}") from None

@@ -1,14 +1,15 @@
 """From a sweep entry's α, n or n/d² to whole sample sizes."""
 
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from qsweep.errors import QsweepError
-from qsweep.model.settings import MAX_D, MAX_SAMPLES, Ensemble, floor_times
+from qsweep.model.losses import Array
+from qsweep.model.settings import MAX_SAMPLES, Ensemble
+from qsweep.plain import NOISE
 from qsweep.theory.thresholds import grid_centre
 
 MAX_NOTES = 10
@@ -41,24 +42,20 @@ class Sizes:
         return self._found[d]
 
     @functools.cached_property
-    def _numerators(self) -> tuple[Any, int]:
-        """The written values over one denominator, so that floors are exact and quick."""
-        ratios = [value.as_integer_ratio() for value in self._written]
-        common = math.lcm(*{below for _, below in ratios})
-        numerators = [above * (common // below) for above, below in ratios]
-        fits = max(numerators[-1] * MAX_D**2, common) < 2**63
-        return np.array(numerators, np.int64 if fits else object), common
+    def _raised(self) -> Array:
+        """The written values, and a little more: 2.3 × 100 is 230, however 2.3 was rounded."""
+        return np.array(self._written, float) * (1 + NOISE)
 
     def _at(self, d: int, unit: int) -> list[int]:
         key, written = self._key, self._written
-        for value in (written[0], written[-1]):
-            if not 1 <= (n := floor_times(value, unit)) <= MAX_SAMPLES:
-                gives = "" if key == "n" else f" gives n = {float(n):g} at d = {d}"
+        for k in (0, -1):
+            value, n = written[k], np.floor(float(self._raised[k]) * unit)
+            if not 1 <= n <= MAX_SAMPLES:
+                gives = "" if key == "n" else f" gives n = {n:g} at d = {d}"
                 raise QsweepError(
                     f"{key} = {float(value):g}{gives}; n must be from 1 to {MAX_SAMPLES:,}"
                 )
-        numerators, common = self._numerators
-        sizes = (numerators * unit // common).astype(np.int64)
+        sizes = (self._raised * unit).astype(np.int64)
         repeated = np.diff(sizes, prepend=0) == 0
         if repeated.any() and len(self._notes) < MAX_NOTES:
             n = sizes[repeated.argmax()]
