@@ -7,8 +7,10 @@ BIN := .venv/bin
 run: .venv/.has-run
 	$(BIN)/snakemake --cores $(CORES)
 
+# The tests start hundreds of Pythons, which may be set to keep no bytecode.
 test: .venv/.has-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
@@ -6,6 +9,19 @@ from qsweep.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# OpenBLAS's idle threads spin, and on busy cores one test then takes ten times as long.
+# This reaches the processes of `make test`, and all that a test starts.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+gc.set_threshold(100_000)  # each full collection walks every library that any test imports
+
+# These go first, so that the two processes end together.
+LONGEST = ["slurm", "workflow", "kills", "kernel_cache", "notebook", "docs", "reports", "install"]
+
+
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture
