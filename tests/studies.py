@@ -18,7 +18,7 @@ from qsweep.sweep.survey import survey
 from qsweep.sweep.worker import Worker
 
 ROOT = Path(__file__).parents[1]
-SNAKEMAKE = [sys.executable, "-m", "snakemake"]
+SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake"]  # with the import path of the command
 
 
 def study_of(sweeps, **sections):
@@ -84,6 +84,12 @@ def checkout(folder, config):
             (folder / name).symlink_to(ROOT / name)
     (folder / "config/config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
     return folder
+
+
+def hide_modules(folder, *names):
+    """Give a folder files of a user's, under the names of real modules."""
+    for name in names:
+        (folder / f"{name}.py").write_text(f"raise SystemExit('the wrong {name}.py has run')")
 
 
 def run(command, folder, ok=True, env=None, timeout=600):

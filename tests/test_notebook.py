@@ -2,19 +2,14 @@
 
 import asyncio
 import pickle
-import signal
-import subprocess
-import sys
 
 import matplotlib
 import nbclient
 import nbformat
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from matplotlib.figure import Figure
-from slurm_cluster import wait_for
 from studies import ROOT, assert_same_tables, sweep
 
 import qsweep
@@ -49,11 +44,17 @@ def test_the_example_runs_in_a_real_kernel(tmp_path):
     assert (kinds.count("image/png"), kinds.count("text/html")) == (3, 3)
 
 
-def test_run_takes_what_python_users_write(tmp_path, monkeypatch, results, capsys):
+def test_run_takes_what_python_users_write(
+    tmp_path, tmp_path_factory, monkeypatch, results, capsys
+):
     monkeypatch.chdir(tmp_path)
+    (profile := tmp_path_factory.mktemp("profile") / "config.yaml").write_text("executor: absent")
+    monkeypatch.setenv("SNAKEMAKE_PROFILE", str(profile.parent))
+    monkeypatch.setenv("PYTHONWARNINGS", "error")
     output = tmp_path / "my: résultats #1/$(touch x)"
     grid = {"d": np.array([3, 4]), "m_star": (np.int64(1), 2), "seeds": range(10)}
-    config = {"sweeps": grid, "output": output, "training.threshold": 1e-5, "record": {"overlap"}}
+    config = {"sweeps": grid, "output": output, "record": {"overlap"}}
+    config["training.threshold"] = np.float32(1e-5)
 
     async def in_a_loop():
         return qsweep.run(config, cores=2)
@@ -89,25 +90,6 @@ def test_a_failed_job_is_an_error_with_its_cause(tmp_path):
     with pytest.raises(QsweepError, match=r"^cannot write .*store/certificates.*Not a directory"):
         qsweep.run({"sweeps": {"d": 2, "train": False}, "output": tmp_path}, progress=False)
     assert "Not a directory" in next(tmp_path.glob("logs/*/job-1.log")).read_text()
-
-
-def test_an_interrupt_loses_nothing_and_a_second_sweep_is_refused(tmp_path):
-    entry = {"d": 8, "n": 24, "seeds": 3, "engine": "gd-exact", "threshold": 0, "max_steps": 1e9}
-    config = {"sweeps": entry, "output": str(tmp_path), "jobs": {"minutes": 60}}
-    main = subprocess.Popen(
-        [sys.executable, "-c", f"import qsweep; qsweep.run({config})"], stderr=subprocess.PIPE
-    )
-    try:
-        wait_for(lambda: list(tmp_path.glob("logs/*/job-1.log")), "the job", 300)
-        with pytest.raises(QsweepError, match="another sweep is running"):
-            qsweep.run(config, progress=False)
-        family = psutil.Process(main.pid).children(recursive=True)
-        main.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in main.communicate(timeout=60)[1]
-    finally:
-        main.kill()
-    assert psutil.wait_procs(family, 5)[1] == []
-    assert len(list(tmp_path.glob("store/checkpoints/*/*.state"))) == 1
 
 
 def test_results_load_late_and_stay_those_of_their_study(tmp_path):

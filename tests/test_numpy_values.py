@@ -98,7 +98,7 @@ def test_typed_numbers_keep_their_sizes_and_settings_their_identity():
         ({"n": 9.001}, "n: must be a whole number"),
         ({"alpha": masked([1.0, 2.0])}, "alpha: has masked entries"),
         ({"weight_decay": [0.1, np.ma.masked]}, "weight_decay: has masked entries"),
-        ({"certify": np.ma.masked}, "certify: has masked entries"),
+        ({"certify": masked([True, False])}, "certify: has masked entries"),
         ({"d": np.True_}, "d: must be a number"),
         ({"alpha": np.array([1j])}, "alpha: must hold numbers or names, not complex"),
     ],

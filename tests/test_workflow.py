@@ -11,7 +11,17 @@ from types import SimpleNamespace as Namespace
 import pandas as pd
 import pytest
 import yaml
-from studies import ROOT, assert_same_tables, checkout, run, snakemake, stored_keys, sweep, table
+from studies import (
+    ROOT,
+    assert_same_tables,
+    checkout,
+    hide_modules,
+    run,
+    snakemake,
+    stored_keys,
+    sweep,
+    table,
+)
 
 import qsweep
 from qsweep.figures.names import RULE_OF
@@ -29,7 +39,8 @@ CONFIG = {
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder = checkout(tmp_path_factory.mktemp("study"), CONFIG)
-    return folder, snakemake(folder, "--cores", "64")
+    hide_modules(folder, "random", "numbers", "pyarrow", "matplotlib")
+    return folder, snakemake(folder, "--cores", "64", env={"MPLBACKEND": "absent"})
 
 
 @pytest.fixture
@@ -286,6 +297,6 @@ def test_planning_imports_nothing_heavy(folder):
         "from qsweep.sweep.launch import launch; "
         f"print(json.dumps([len(launch({being_read()}).jobs), *sys.modules]))"
     )
-    jobs, *loaded = json.loads(run([sys.executable, "-c", code], folder))
+    jobs, *loaded = json.loads(run([sys.executable, "-P", "-c", code], folder))
     assert jobs > 1
     assert not set(loaded) & {"numba", "seaborn", "statsmodels", "pandas", "matplotlib"}

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import faulthandler
 import gc
 import json
 import logging
@@ -39,6 +40,7 @@ def stage(logs: tuple[Path, ...]) -> None:
     """Run one stage. Progress goes to the logs, and problems to the terminal too."""
     gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
     atexit.register(gc.freeze)  # and much of the time to exit
+    faulthandler.enable()  # a crash names its signal, and where it happened
     logging.raiseExceptions = False  # on a full disk, the store's own error says enough
     for terminal in logging.getLogger().handlers:
         terminal.setLevel(logging.WARNING)

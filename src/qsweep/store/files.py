@@ -5,12 +5,10 @@ and a rename within one folder. Nothing stored depends on a lock or an append.
 """
 
 import contextlib
-import fcntl
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from qsweep.errors import QsweepError
 
@@ -37,7 +35,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # as Windows needs
     try:
         os.fsync(descriptor)
     finally:
@@ -47,20 +45,6 @@ def _sync(path: Path) -> None:
 def write(path: Path, data: bytes | str) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
-
-
-def hold(path: Path) -> IO[bytes] | None:
-    """Lock a file until it is closed or this process ends. None if another holds it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    except OSError:
-        pass  # some shared file systems have no locks
-    return file
 
 
 def check_writable(folder: Path) -> None:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import time
 import uuid
@@ -26,6 +25,7 @@ from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
+from qsweep.sweep import child, lock
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.launch import checked_study
 from qsweep.sweep.placement import SITE_VARIABLES
@@ -33,7 +33,6 @@ from qsweep.sweep.scaffold import shipped
 from qsweep.sweep.survey import survey
 
 _LOG = "logs/snakemake.log"
-_SECONDS_TO_SAVE = 60
 
 
 class _Options(Section):
@@ -55,24 +54,6 @@ def _profile(name: str | os.PathLike[str]) -> str:
     if Path(name).is_dir():
         return str(Path(name).absolute())
     return str(shipped("slurm") if name == "slurm" else name)
-
-
-def _stop(process: psutil.Popen) -> None:
-    """Let the workers save. An interrupt from a terminal or from Jupyter has reached them too."""
-    family: list[psutil.Process] = [process]
-    with contextlib.suppress(psutil.NoSuchProcess):
-        family += process.children(recursive=True)
-    try:
-        for member in psutil.wait_procs(family, timeout=1)[1]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.send_signal(signal.SIGINT)
-        process.wait(_SECONDS_TO_SAVE)
-    except psutil.TimeoutExpired:
-        pass
-    finally:
-        for member in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
 
 
 def _news(log: Path) -> Iterator[list[str]]:
@@ -103,10 +84,21 @@ def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) ->
                 process.wait(1)
 
 
-def _cause(log: Path) -> str:
+def _cause(log: Path, status: int) -> str:
     text = log.read_text(encoding="utf-8", errors="replace")
-    reasons = list(dict.fromkeys(re.findall(r"^Error: (.*)", text, re.MULTILINE)))
-    return "\n".join([*(reasons[:5] or text.splitlines()[-15:]), f"The whole log is in {log}"])
+    reasons = re.findall(r"^Error: (.*)", text, re.MULTILINE)
+    for number in re.findall(r"died with <Signals.\w+: (\d+)>", text):
+        reasons.append(_killed("a job", int(number)))
+    if status < 0:
+        reasons.append(_killed("Snakemake", -status))
+    lines = list(dict.fromkeys(reasons))[:5] or text.splitlines()[-15:]
+    return "\n".join([*lines, f"The whole log is in {log}"])
+
+
+def _killed(who: str, number: int) -> str:
+    name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+    hint = ", as happens when memory runs out" * (name == "SIGKILL")
+    return f"{who} was killed by {name}{hint}; what was saved is kept, and the same call goes on"
 
 
 def _config(given: object) -> tuple[Config, dict[str, Any] | None]:
@@ -130,8 +122,24 @@ def run(
 ) -> Results:
     """Compute what a study lacks, make its tables and figures, and return them.
 
-    It uses all `cores` unless told otherwise. With `profile="slurm"` it runs on the cluster, by
-    ./slurm/config.yaml if there is one. After an interrupt, the same call carries on.
+    After an interrupt or a kill, the same call carries on from what was saved.
+
+    Args:
+        config: The study: a dict with the keys of a config file, or the path of such a file.
+            Its `output` is relative to the working folder, and is "results" if left out.
+        cores: How many cores of this machine to use. Default None: all.
+        profile: Where to run. Default None: here, whatever SNAKEMAKE_PROFILE says. "slurm" is
+            the cluster, by ./slurm/config.yaml if there is one. Any other Snakemake profile is
+            given by its name or folder.
+        account: The Slurm account. Default None: the profile's.
+        partition: The Slurm partition. Default None: the profile's.
+        progress: Whether to show a progress bar. Default True.
+
+    Returns:
+        The study's tables, as `qsweep.load` gives them.
+
+    Raises:
+        QsweepError: With the cause, if the config is wrong or a job fails.
     """
     options = _Options.parse({"cores": cores, "account": account, "partition": partition})
     if (account or partition) and not profile:
@@ -140,35 +148,33 @@ def run(
     study, output = checked_study(parsed), Path(parsed.output).absolute()
     files.check_writable(output)
     Store(output, quiet=True)  # refuses a newer format
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(shipped("Snakefile"))]
-    command += ["--nolock", "--nocolor"]  # the workflow has a lock that no kill leaves behind
-    if profile:
-        command += ["--profile", _profile(profile)]
+    lock.acquire(output).release()  # before we touch another sweep's log
+    command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
+    command += ["--nolock"]  # the workflow has a lock that no kill leaves behind
+    command += ["--profile", _profile(profile) if profile else "none", "--workflow-profile", "none"]
     if options.cores or not profile:
         command += [
             "--local-cores" if profile else "--cores",
             str(options.cores or available_cores()),
         ]
     site = zip(SITE_VARIABLES.values(), (options.account, options.partition), strict=True)
-    env = os.environ | {name: value for name, value in site if value}
+    variables = {name: value for name, value in site if value}
     written = output / ".work" / f"config-{uuid.uuid4().hex}.json"
     source = written if values else Path(str(config)).expanduser().absolute()
     command += ["--configfile", str(source), "--config", f"output={output}"]
     files.write(output / _LOG, "")
     try:
         files.write(written, _to_json(values or {}))
-        with (output / _LOG).open("ab") as log:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            process = psutil.Popen(command, cwd=written.parent, env=env, **streams)
+        process = child.start(command, written.parent, output / _LOG, variables)
         try:
             _watch(process, study, output, progress)
         except BaseException:
-            _stop(process)
+            child.stop(process)
             raise
     finally:
         written.unlink(missing_ok=True)
     if process.returncode:
-        raise QsweepError(_cause(output / _LOG))
+        raise QsweepError(_cause(output / _LOG, process.returncode))
     results = Results(output)
     if len(errors := results.errors()):
         first = errors["error"].iloc[0]

@@ -132,10 +132,10 @@ class Launch:
 
     def start(self) -> None:
         """This is no dry run: put the output in order, and take on the cluster."""
+        from qsweep.sweep import lock  # planning works on systems that have no locks
+
         with _short_errors():
-            self._lock = files.hold(self.work / "lock")
-            if self._lock is None:
-                raise QsweepError(f"another sweep is running in {self.output}; wait, or stop it")
+            self._lock = lock.acquire(self.output)
             self.placement.begin(self._snakemake, self.jobs)
             self._remove_launches()
             self._write_orders()
