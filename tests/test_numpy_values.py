@@ -16,6 +16,8 @@ from qsweep.sweep import driver
 from qsweep.sweep.config import config_of
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.yaml_reader import parse_yaml
+from qsweep.theory import cones, extensive, population, thresholds
+from qsweep.theory.lotka_volterra import LotkaVolterra
 
 F32 = np.float32
 
@@ -142,3 +144,21 @@ def test_masked_data_are_refused_and_other_forms_are_read():
     for given in (np.ma.array(labels), pd.Series(labels), iter(labels)):
         assert np.array_equal(Instance(pd.DataFrame(inputs), labels=given).labels, labels)
     assert np.array_equal(Instance(iter(inputs), iter(np.eye(3))).teacher, np.eye(3))
+
+
+def test_theory_takes_numpy_values():
+    assert thresholds.paper_samples(np.uint8(200), np.uint8(3)) == 794
+    assert thresholds.statistical_dimension(np.array(8), 2) == thresholds.statistical_dimension(
+        8, 2
+    )
+    assert thresholds.limit(np.array(2.3, F32)) == thresholds.limit(2.3)
+    assert cones.expected_rays(np.int8(100), np.int8(60)) == cones.expected_rays(100, 60)
+    assert LotkaVolterra(np.int8(120), np.array(9)).dip_time() == 111 / (2 * 11 * 113)
+    errors = extensive.bayes_mse(pd.Series(F32([0.1, 0.3])), kappa_star=np.float16(0.3))
+    assert errors.tolist() == [extensive.bayes_mse(a, 0.3) for a in (0.1, 0.3)]
+    flow = population.eigenvalue_flow(F32([2.3, 0.1]), (k / 10 for k in range(3)))
+    assert np.array_equal(flow, population.eigenvalue_flow([2.3, 0.1], [0, 0.1, 0.2]))
+    with pytest.raises(QsweepError, match="teacher has masked entries"):
+        population.matrix_flow(masked(np.eye(2)), [1])
+    with pytest.raises(QsweepError, match="times may have at most 1,000,000 values"):
+        population.late_loss(4, 1, range(1, 10**12))

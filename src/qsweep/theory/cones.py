@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
 from qsweep.errors import QsweepError
+from qsweep.plain import plain_arguments
 
 
+@plain_arguments
 def cover_count(n: int, d: int) -> int:
     """C(n, d) = 2 Σ_{k<d} binom(n − 1, k): the regions that n generic hyperplanes cut.
 
@@ -22,6 +24,7 @@ def cover_count(n: int, d: int) -> int:
     return 2 * sum(math.comb(n - 1, k) for k in range(d))
 
 
+@plain_arguments
 def expected_rays(n: int, d: int) -> Fraction:
     """2n·C(n − 1, d − 1)/C(n, d) of (A.11), exactly, for n, d ≥ 2.
 
@@ -37,6 +40,7 @@ def expected_rays(n: int, d: int) -> Fraction:
     return Fraction(2 * n * cover_count(n - 1, d - 1), cover_count(n, d))
 
 
+@plain_arguments
 def ray_limit(alpha: float) -> float:
     """The limit (A.12) of expected_rays(αd, d)/d as d grows.
 
@@ -46,6 +50,7 @@ def ray_limit(alpha: float) -> float:
     return min(alpha, 2.0)
 
 
+@plain_arguments
 def count_rays(points: ArrayLike) -> int:
     """How many rows are not a non-negative combination of the others.
 

@@ -18,6 +18,7 @@ from scipy.optimize import brentq
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
+from qsweep.plain import plain_arguments
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
 
@@ -65,6 +66,7 @@ def _solve(excess: Callable[[float], float], start: float) -> float:
     return float(brentq(excess, low, high, xtol=1e-14, rtol=1e-9))
 
 
+@plain_arguments
 @_over_a
 def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
     """The least error of any estimate: 2aξ − Δ/2, where 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³.
@@ -128,6 +130,7 @@ def _minimiser(
     return max(2 * a * xi - delta / 2, 0.0), found, found.shift(a, weight_decay)
 
 
+@plain_arguments
 @_over_a
 def erm_mse(
     a: float, kappa_star: float, weight_decay: float, delta: float = 0, kappa: float = 1
@@ -146,6 +149,7 @@ def erm_mse(
     return _minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
 
 
+@plain_arguments
 def erm_spectrum(
     x: ArrayLike,
     a: float,
@@ -169,6 +173,7 @@ def erm_spectrum(
     return np.where(shifted > max(q, found.cut), found.spectrum.transform(shifted).imag / np.pi, 0)
 
 
+@plain_arguments
 def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -> float:
     """The largest a at which noisy labels can be fitted exactly: a = I, with q = 0.
 
@@ -188,6 +193,7 @@ def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -
     return _Minimiser(kappa_star, kappa, max(_solve(excess, 1.0), _LEAST_XI)).integrals(0)[0]
 
 
+@plain_arguments
 def recovery_threshold(kappa_star: float, kappa: float = 1, regularised: bool = False) -> float:
     """The a from which noiseless labels give the teacher. Infinite if the student is narrower.
 

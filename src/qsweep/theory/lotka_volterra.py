@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
+from qsweep.plain import plain, plain_arguments
 from qsweep.theory.population import integrate
 
 
@@ -25,9 +26,11 @@ class LotkaVolterra:
     m_star: int
 
     def __post_init__(self) -> None:
+        vars(self).update(plain(vars(self)))
         if not 0 < self.m_star < self.d:
             raise QsweepError(f"need 0 < m_star < d (got d = {self.d}, m_star = {self.m_star})")
 
+    @plain_arguments
     def growth(self, signal: ArrayLike, rest: ArrayLike) -> Array:
         """(d log λ/dt, d log ε/dt) at λ = `signal`, ε = `rest`: (B.1) and (B.2).
 
@@ -39,6 +42,7 @@ class LotkaVolterra:
         lack, eps = 1 - np.asarray(signal, dtype=float), np.asarray(rest, dtype=float)
         return np.array([(2 * m + 4) * lack - 2 * p * eps, 2 * m * lack - 2 * (2 + p) * eps])
 
+    @plain_arguments
     def solve(self, times: ArrayLike) -> Array:
         """Rows (λ, ε) at each time, from (1, 1).
 
@@ -47,6 +51,7 @@ class LotkaVolterra:
         """
         return np.exp(integrate(lambda logs: self.growth(*np.exp(logs)), np.zeros(2), times))
 
+    @plain_arguments
     def loss(self, signal: ArrayLike, rest: ArrayLike) -> Array:
         """The population loss at (λ, ε).
 
@@ -62,6 +67,7 @@ class LotkaVolterra:
         """Rows (λ, ε): two unstable points, then the teacher."""
         return np.array([[0, 0], [0, self.m_star / (2 + self.d - self.m_star)], [1, 0]], float)
 
+    @plain_arguments
     def nullclines(self, signal: ArrayLike) -> Array:
         """The ε at which λ is stationary, and the ε at which ε is, for each λ.
 
@@ -72,6 +78,7 @@ class LotkaVolterra:
         lack = 1 - np.asarray(signal, dtype=float)
         return np.array([(m + 2) / p * lack, m / (2 + p) * lack])
 
+    @plain_arguments
     def early_rest(self, times: ArrayLike) -> Array:
         """ε by (B.3), which holds until λ turns round.
 
@@ -80,6 +87,7 @@ class LotkaVolterra:
         """
         return 1 / (1 + 2 * (2 + self.d - self.m_star) * np.asarray(times, dtype=float))
 
+    @plain_arguments
     def late_rest(self, times: ArrayLike) -> Array:
         """ε → (m* + 2)/(4(d + 2)t), from (B.2) with λ on its nullcline.
 
@@ -93,6 +101,7 @@ class LotkaVolterra:
         m, p = self.m_star, self.d - self.m_star
         return p / (2 * (2 + m) * (2 + p))
 
+    @plain_arguments
     def logistic_signal(self, times: ArrayLike) -> Array:
         """λ by (B.5), for times after t₀.
 

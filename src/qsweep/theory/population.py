@@ -11,6 +11,7 @@ from scipy.integrate import solve_ivp
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array, population_loss
+from qsweep.plain import plain_arguments
 
 
 def integrate(
@@ -54,6 +55,7 @@ def _velocity(student: Array, teacher: Array) -> Array:
     return half + half.T
 
 
+@plain_arguments
 def matrix_flow(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = None) -> Array:
     """A(t) under Ȧ = GA + AG, with G = tr(A* − A)·I + 2(A* − A).
 
@@ -66,6 +68,7 @@ def matrix_flow(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = 
     return integrate(lambda student: _velocity(student, target), initial, times)
 
 
+@plain_arguments
 def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
     """The eigenvalues of A(t) from A(0) = I, by (A.49), given all d of the teacher's.
 
@@ -82,6 +85,7 @@ def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
     return np.exp(integrate(velocity, np.zeros(len(target)), times))
 
 
+@plain_arguments
 def eigenvalue_loss(spectrum: ArrayLike, eigenvalues: ArrayLike) -> Array:
     """E for each row of `eigenvalue_flow`.
 
@@ -93,6 +97,7 @@ def eigenvalue_loss(spectrum: ArrayLike, eigenvalues: ArrayLike) -> Array:
     return (error**2).sum(axis=-1) + error.sum(axis=-1) ** 2 / 2
 
 
+@plain_arguments
 def loss_bound(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = None) -> Array:
     """The bound (A.43): E(0) / (1 + 2E(0) ∫ ds / tr[(A − A*)A⁻¹(A − A*)]).
 
@@ -121,6 +126,7 @@ def _weighted_error(student: Array, teacher: Array) -> float:
     return float(np.trace(error @ np.linalg.solve(student, error)))
 
 
+@plain_arguments
 def bound_constant(teacher: ArrayLike, students: ArrayLike) -> float:
     """C of (A.46) over a sampled trajectory, for E(t) ≤ E(0) / (1 + 2·C·E(0)·t).
 
@@ -132,6 +138,7 @@ def bound_constant(teacher: ArrayLike, students: ArrayLike) -> float:
     return 1 / max(_weighted_error(student, target) for student in np.asarray(students, float))
 
 
+@plain_arguments
 def late_loss(d: int, m_star: int, times: ArrayLike) -> Array:
     """The limit E → p(m* + 2)/(16(d + 2)t²) for m* < d, with p = d − m*, whatever the spectrum.
 
@@ -145,6 +152,7 @@ def late_loss(d: int, m_star: int, times: ArrayLike) -> Array:
     return (d - m_star) * (m_star + 2) / (16 * (d + 2) * np.asarray(times, dtype=float) ** 2)
 
 
+@plain_arguments
 def exponential_rate(spectrum: ArrayLike) -> float:
     """κ in E ~ exp(−κt) for a teacher of full rank, from (A.49) linearised at the teacher.
 
@@ -158,6 +166,7 @@ def exponential_rate(spectrum: ArrayLike) -> float:
     return float(2 * np.linalg.eigvalsh(4 * np.diag(target) + 2 * np.outer(root, root))[0])
 
 
+@plain_arguments
 def inverse_by_sde(
     teacher: ArrayLike,
     time: float,
@@ -190,6 +199,7 @@ def inverse_by_sde(
     return z.T @ z / paths
 
 
+@plain_arguments
 def inverse_trace(teacher: ArrayLike, student: ArrayLike) -> float:
     """tr(A*A⁻¹A*), which tends to tr A* along the flow (A.24).
 

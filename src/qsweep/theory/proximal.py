@@ -6,8 +6,10 @@ from scipy.optimize import minimize
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.plain import plain_arguments
 
 
+@plain_arguments
 def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
     """A_p = B_pB_pᵀ for p = 0..steps, where B_p minimises |B − B_{p−1}|²/τ + E_n(BBᵀ).
 

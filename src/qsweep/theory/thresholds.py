@@ -8,6 +8,7 @@ import numbers
 from qsweep.errors import QsweepError
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
+from qsweep.plain import plain_arguments
 from qsweep.theory.conjecture import solve_limit
 
 
@@ -17,6 +18,7 @@ def _rank(d: int, m_star: float) -> float:
     return min(m_star, d)
 
 
+@plain_arguments
 def paper_samples(d: int, m_star: float) -> float:
     """n_c = d(r + 1) − r(r + 1)/2 of (A.16), with r = min(m*, d).
 
@@ -28,6 +30,7 @@ def paper_samples(d: int, m_star: float) -> float:
     return d * (r + 1) - r * (r + 1) / 2
 
 
+@plain_arguments
 def degrees_of_freedom(d: int, m_star: float) -> float:
     """The dimension of the PSD matrices of rank r = min(m*, d). Fewer samples never suffice.
 
@@ -57,6 +60,7 @@ def _semicircle_tail(x: float) -> tuple[float, float]:
     return first / 2 - x * mass, second / 4 - x * first + x * x * mass
 
 
+@plain_arguments
 @functools.cache
 def statistical_dimension(d: int, m_star: float) -> float:
     """dr − r(r − 1)/2 + min over τ ≥ 0 of [rτ² + p·E(λ − τ)₊²], with r = min(m*, d), p = d − r.
@@ -80,6 +84,7 @@ def statistical_dimension(d: int, m_star: float) -> float:
     return degrees_of_freedom(d, r) + 2 * (p + 1) * (r * x * x + p * _semicircle_tail(x)[1])
 
 
+@plain_arguments
 def limit(m_star: float) -> float:
     """Our **conjecture** for the threshold in α as d → ∞ at a fixed teacher width.
 
@@ -94,6 +99,7 @@ def limit(m_star: float) -> float:
     return solve_limit(float(m_star))
 
 
+@plain_arguments
 def predicted_samples(d: int, m_star: float) -> float:
     """The threshold in n that follows from the conjecture, with nothing fitted.
 
@@ -107,6 +113,7 @@ def predicted_samples(d: int, m_star: float) -> float:
     return min(statistical_dimension(d, r) * limit(r) / (3 * r), d * (d + 1) / 2)
 
 
+@plain_arguments
 def expected_samples(d: int, m_star: int) -> float:
     """The centre of the `auto` grid. Stored studies depend on it, so it can never change.
 
@@ -137,6 +144,7 @@ def unregularised_ratio(kappa_star: float, kappa: float) -> float:
     return min(kappa - kappa**2 / 2, freedom)
 
 
+@plain_arguments
 def unpinned_samples(d: int, m_star: float) -> float:
     """The threshold in n under centred or goe sensing, whose labels do not pin tr A.
 
