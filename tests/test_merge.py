@@ -122,3 +122,31 @@ def test_status_gives_the_entries_that_show_the_rest(command, pair, tmp_path):
     checkout(tmp_path, {"sweeps": entries} | shared)
     said = command("status")
     assert (said.count(" 0 left"), "does not ask for" in said) == (2, False)
+
+
+@pytest.mark.parametrize("output", [None, "runs/first", "."])
+def test_work_goes_where_the_study_looks_for_it(command, pair, tmp_path, output):
+    command("init", "st")
+    if output:
+        (tmp_path / "st/config/config.yaml").write_text(f"output: {output}")
+    assert "added 10 runs" in command("merge", "other", "--into", "st")
+    store = tmp_path / "st" / (output or "results") / "store"
+    assert list(tmp_path.glob("st/**/store")) == [store]
+    assert "added 6 runs" in command("merge", "results", "--into", store)
+    assert sweep(store.parent, [OURS, *THEIRS]) == 0
+
+
+def test_a_stray_store_hides_nothing_and_can_be_brought_in(command, pair, tmp_path):
+    sweep(tmp_path / "other", OURS | {"d": 2})
+    command("merge", "other", "--into", "new")
+    assert sweep(tmp_path / "new", [OURS | {"d": 2}, *THEIRS]) == 0
+    shutil.move(tmp_path / "other/store", tmp_path)
+    assert "added 8 runs" in command("merge", ".")
+    assert sweep(pair[0], OURS | {"d": 2}) == 0
+
+
+def test_a_copied_study_may_name_an_output_that_is_ours_or_is_not_here(command, pair, tmp_path):
+    for output in ("/absent/results", pair[0]):
+        checkout(tmp_path / "other", {"output": str(output)})
+        assert "other/results: added" in command("merge", "other")
+    assert sweep(pair[0], THEIRS) == 0

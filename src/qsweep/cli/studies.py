@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
+from qsweep.sweep.config import Config, load_config, parse_overrides
 
 
 def _takes_config(command: Callable[[Config], None]) -> click.Command:
@@ -53,17 +53,6 @@ def status(config: Config) -> None:
     click.echo(overview.status(config))
 
 
-def _output_in(folder: Path) -> Path:
-    """Of a study's folder, its output folder or the store itself."""
-    configs = [folder / name for name in DEFAULT_FILES if (folder / name).is_file()]
-    named = [folder / load_config(configs[:1]).output] if configs else []
-    places = [folder, *named, folder / "results", *[folder.parent] * (folder.name == "store")]
-    for output in places:
-        if (output / "store").is_dir():
-            return output
-    raise click.ClickException(f"there is no store in {folder}; name a study or its output folder")
-
-
 @click.command()
 @click.argument(
     "folders", metavar="FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path)
@@ -71,8 +60,8 @@ def _output_in(folder: Path) -> Path:
 @click.option(
     "--into",
     type=click.Path(path_type=Path),
-    metavar="OUTPUT",
-    help="The output folder to add to; by default, that of the study in this folder.",
+    metavar="FOLDER",
+    help="The study or output folder to add to; by default, the study in this folder.",
 )
 def merge(folders: tuple[Path, ...], into: Path | None) -> None:
     """Add other studies' stored work to this one. They are not changed.
@@ -82,19 +71,18 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
     from qsweep.store import files, merging
     from qsweep.store.shelves import Store
     from qsweep.sweep import overview
+    from qsweep.sweep.folders import output_of, sources_in
 
-    output = into or Path(load_config([]).output)
+    output = output_of(into) if into else Path(load_config([]).output)
     files.check_writable(output)
-    target, sources = Store(output), [Store(_output_in(f), quiet=True) for f in folders]
-    for folder, source in zip(folders, sources, strict=True):
-        if source.root.resolve() == target.root.resolve():
-            raise click.ClickException(f"{folder} has the very store that would be added to")
+    target = Store(output)
+    sources = {p: Store(p, quiet=True) for folder in folders for p in sources_in(folder, output)}
     whole = True
-    for folder, source in zip(folders, sources, strict=True):
+    for folder, source in sources.items():
         result = merging.merge(source, target)
         click.echo(overview.merged(folder, result, source.damaged))
         whole &= not (result.conflicts or source.damaged)
-    click.echo("`qsweep status` lists what the config does not yet ask for.")
+    click.echo(f"The work is in {target.root}. `qsweep status` lists what no sweep asks for yet.")
     if not whole:
         raise click.ClickException("some work was left out, as listed above; all the rest came in")
 
