@@ -1,7 +1,6 @@
 """The limit d → ∞: our conjecture for it, and extrapolating measurements to it."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 from studies import sweep, table
@@ -91,9 +90,47 @@ def test_one_row_for_each_d_is_least_squares():
 def test_the_interval_covers_a_known_limit(seeds, widest):
     rng, d = np.random.default_rng(0), np.repeat(D, seeds)
     skewed = (rng.gamma(9, size=(400, len(d))) - 9) / 3
-    fits = [fit_limit({"d": d, "alpha": form(d) + 0.55 * d**-0.3 * noise}) for noise in skewed]
+    tables = ({"d": d, "alpha": form(d) + 0.55 * d**-0.3 * noise} for noise in skewed)
+    fits = [fit for table in tables if (fit := fit_limit(table, convex=True)).status != "grows"]
+    assert len(fits) >= 396
     assert 0.92 <= np.mean([fit.ci_low <= 3.3 <= fit.ci_high for fit in fits]) <= 0.98
     assert np.median([fit.ci_high - fit.alpha_limit for fit in fits]) < widest
+
+
+def drift(d):
+    return 0.2 + 0.8 * np.log(d)
+
+
+@pytest.mark.parametrize(
+    ("law", "seeds", "spread", "status"),
+    [
+        (form, 200, 0.15, "ok"),
+        (lambda d: 3 - 8 / d, 50, 0.2, "ok"),
+        (lambda d: 3 + 0 * d, 50, 0.2, "ok"),
+        (drift, 100, 0.3, "grows"),
+        (np.sqrt, 20, 0.3, "grows"),
+        (form, 4, 0.5, "not constrained"),
+    ],
+)
+def test_the_status_tells_a_limit_from_a_drift_and_from_noise(law, seeds, spread, status):
+    rng, d = np.random.default_rng(0), np.repeat(D, seeds)
+    fits = [fit_limit({"d": d, "alpha": law(d) + rng.normal(0, spread, len(d))}) for _ in range(40)]
+    assert np.mean([fit.status == status for fit in fits]) >= 0.9
+
+
+def test_a_drift_has_a_slope_and_no_limit():
+    alpha = drift(D) + np.random.default_rng(0).normal(0, 0.005, 5)
+    line = stats.linregress(np.log(D), alpha)
+    ends = line.slope + stats.t.ppf([0.025, 0.5, 0.975], 3) * line.stderr
+    fit = fit_limit({"d": D, "alpha": alpha})
+    assert (fit.status, fit.alpha_limit, fit.ci_low, fit.note) == ("grows", None, None, None)
+    assert [fit.log_slope_low, fit.log_slope, fit.log_slope_high] == pytest.approx(ends)
+    assert fit_limit({"d": D, "alpha": drift(D)}, convex=True).status == "grows"
+
+
+def test_only_theory_lends_its_exponent_in_silence():
+    assert "borrowed" in fit_limit({"d": D, "alpha": form(D)}).note
+    assert fit_limit({"d": D, "alpha": form(D)}, convex=True).note is None
 
 
 @pytest.mark.parametrize("count", range(4))
@@ -131,17 +168,20 @@ def test_a_study_has_a_limit_for_each_family_and_source(tmp_path):
     assert limits[["m_star", "source", "status", "points"]].to_numpy().tolist() == [
         [1, "fit", "too few d", 0],
         [1, "certificates", "too few d", 0],
-        [1, "fit", "ok", 4],
-        [1, "certificates", "ok", 5],
+        [1, "half", "too few d", 0],
+        [1, "fit", "not constrained", 4],
+        [1, "certificates", "not constrained", 5],
+        [1, "half", "not constrained", 5],
         [2, "fit", "too few d", 0],
         [2, "certificates", "too few d", 1],
+        [2, "half", "too few d", 0],
     ]
-    assert limits["m"].tolist() == pytest.approx([2, 2, *[np.nan] * 4], nan_ok=True)
-    expected = [np.nan, np.nan, limit(1), limit(1), limit(2), limit(2)]
+    assert limits["m"].tolist() == pytest.approx([2, 2, 2, *[np.nan] * 6], nan_ok=True)
+    expected = np.repeat([np.nan, limit(1), limit(2)], 3)
     assert limits["alpha_conjectured"].tolist() == pytest.approx(expected, nan_ok=True)
     own = table(tmp_path, "certificates").query("m_star == 1")
-    direct = fit_limit(pd.DataFrame({"d": own["d"], "alpha": (own["n_unique"] - 0.5) / own["d"]}))
-    assert limits.loc[3, ["alpha_limit", "ci_high"]].tolist() == pytest.approx(
+    direct = fit_limit({"d": own["d"], "alpha": (own["n_unique"] - 0.5) / own["d"]}, convex=True)
+    assert limits.loc[4, ["alpha_limit", "ci_high"]].tolist() == pytest.approx(
         [direct.alpha_limit, direct.ci_high]
     )
-    assert f"{direct.alpha_limit:.2f}" in reports.summary(tmp_path)
+    assert f"{direct.ci_high:.2f}" in reports.summary(tmp_path)

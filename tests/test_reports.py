@@ -33,6 +33,11 @@ SHAPES = {
     ),
     "certificates": ({"d": [4, 8], "train": False}, ["certified"], "not trained"),
     "narrow": ({"d": 4, "m": [1, 4]}, ["student width"], "narrower than d"),
+    "trapped": (
+        {"d": [6, 8], "m": 1, "init": "gaussian", "alpha": [0.5, 1, 2, 4, 8]},
+        ["half of the seeds recover"],
+        "| half recover   | its interval   | transition width   | α_c ",
+    ),
     "noise": ({"d": 3, "n": [9, 30], "label_noise": [0.1, 1]}, ["median final pop"], "α = 10"),
     "rademacher": (
         {"d": 4, "inputs": "rademacher"},
@@ -56,6 +61,7 @@ def words(figures):
     return " ".join(text.get_text() for figure in figures for text in figure.findobj(Text))
 
 
+COLLAPSED = {"one width", "certificates", "trapped", "limit"}
 NOT_DRAWN = {
     "certificates": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
     "diverged": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
@@ -79,6 +85,7 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     assert [word for word in drawn if word not in words(pages["phase_diagram"])] == []
     assert written in (tmp_path / "summary.md").read_text()
     absent = {"trajectories", *NOT_DRAWN.get(shape, []), *["limit"] * (shape != "limit")}
+    absent |= set() if shape in COLLAPSED else {"collapse"}
     assert {name for name in names if not pages[name]} == absent
     for figure in itertools.chain(*pages.values()):
         assert all(axes.has_data() for axes in figure.axes)

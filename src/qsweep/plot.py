@@ -49,6 +49,9 @@ final_spectrum = _figure("final_spectrum", "The final eigenvalues, and the teach
 trajectories = _figure(
     "trajectories", "What was recorded, against time.", "overlap, mse or eigenvalues in `record`"
 )
+collapse = _figure(
+    "collapse", "The share that recovers at each d, and its collapse.", "a transition at two d"
+)
 limit = _figure("limit", "The threshold against d, and its limit.", "thresholds at four d ≥ 4·m*")
 
 figure_1 = _figure("figure_1", "The paper's phase diagram.", _PAPERS)

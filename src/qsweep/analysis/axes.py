@@ -1,9 +1,8 @@
 """Which settings a study varies, and how to name its groups by them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from qsweep.engines.registry import ENGINES, paper_budget
 from qsweep.engines.settings import Training
@@ -13,14 +12,14 @@ SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
 
 
-def some(values: Any, most: int) -> list[int]:
+def some(values: ArrayLike, most: int) -> list[int]:
     """Evenly spread, with both ends."""
     values = np.unique(values)
     places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
     return list(values[places].tolist())
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     if pd.isna(value):
         return "none"
     return (

@@ -1,10 +1,9 @@
 """A study's result in few words: a threshold where runs recover, and else their final error."""
 
-from typing import Any
-
 import pandas as pd
 
 from qsweep.analysis.axes import coordinates
+from qsweep.analysis.doubts import TRAPPED, doubted
 
 
 def never_recover(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
@@ -12,7 +11,22 @@ def never_recover(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
     return thresholds["group"].map(cells.groupby("group")["recovered"].max()) == 0
 
 
-def error_text(cell: Any, column: str) -> str:
+def half_leads(thresholds: pd.DataFrame) -> bool:
+    """Whether `alpha_half` is these groups' headline: α_c misleads or is missing, or a
+    precision was asked for."""
+    lawless = thresholds["alpha_c"].isna().all() and thresholds["alpha_half"].notna().any()
+    asked = "precision" in thresholds and thresholds["precision"].notna().any()
+    return bool(asked or lawless or doubted(thresholds, TRAPPED).any())
+
+
+def without_trapped_laws(thresholds: pd.DataFrame) -> pd.DataFrame:
+    """The table as it is shown: where runs are trapped, that stands in place of α_c."""
+    trapped, law = doubted(thresholds, TRAPPED), thresholds[["alpha_c", "ci_low", "ci_high"]]
+    status = thresholds["status"].mask(trapped, "trapped")
+    return thresholds.assign(**law.astype(float).mask(trapped, axis=0), status=status)
+
+
+def error_text(cell: pd.Series, column: str) -> str:
     if cell["diverged"] == 1:
         return "diverged"
     return "" if pd.isna(cell[column]) else f"{cell[column]:.3g}" + "‡" * bool(cell["diverged"] > 0)
@@ -21,7 +35,12 @@ def error_text(cell: Any, column: str) -> str:
 def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """A row of text for each group, without the columns that would be empty."""
     blind, table = never_recover(thresholds, cells), coordinates(thresholds)
-    numbers = thresholds[["alpha_c", "ci_low", "ci_high", "alpha_half", "alpha_unique"]]
+    law, half = (
+        ["alpha_c", "ci_low", "ci_high"],
+        ["alpha_half", "alpha_half_low", "alpha_half_high"],
+    )
+    thresholds = without_trapped_laws(thresholds)
+    numbers = thresholds[[*(half + law if half_leads(thresholds) else law + half), "alpha_unique"]]
     text = numbers.map(lambda value: "" if pd.isna(value) else f"{value:.2f}")
     table = table.join(text).assign(status=thresholds["status"].mask(blind, "none recover"))
     last = cells.drop_duplicates("group", keep="last").set_index("group")

@@ -1,25 +1,32 @@
 """A table of convergence times, checked and sorted into one cell for each α."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from qsweep.analysis.columns import as_table, numbers, require
-from qsweep.engines.settings import UNSTABLE
+from qsweep.analysis.columns import Table, as_table, numbers, require
+from qsweep.analysis.crossing import Shares, Tally
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
 
 _BATCH_ENTRIES = 2_000_000  # bounds the memory that resamples take
 
 
+def _one_sample(table: pd.DataFrame) -> float:
+    """The α of one sample, if the table says what d is; else 0."""
+    if list(table.columns).count("d") != 1:
+        return 0.0
+    d = pd.to_numeric(table["d"], errors="coerce").astype(float).unique()
+    return 1 / float(d[0]) if len(d) == 1 and d[0] >= 1 else 0.0
+
+
 class Cells:
     """The times at each α, sorted, with runs that never recovered at +∞."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Table) -> None:
         table = as_table(source)
         alpha, time = numbers(table, "alpha"), numbers(table, "time")
         require(table, "alpha", (alpha > 0) & (alpha < np.inf), "positive and finite")
@@ -45,8 +52,9 @@ class Cells:
         self.owners = np.split(seed[order], starts[1:])[: len(starts)]
 
         self.runs = np.array([len(times) for times in self.times], int)
-        unstable = table["outcome"].isin(UNSTABLE).to_numpy() if "outcome" in table else []
-        self.unstable = np.bincount(self.alpha.searchsorted(alpha[unstable]), None, len(starts))
+        outcome = table["outcome"].to_numpy(str) if "outcome" in table else np.full(len(time), "")
+        self._outcomes = np.split(outcome[order], starts[1:])[: len(starts)]
+        self._step = _one_sample(table)
         (self.medians,), (self.shares,) = self._summarise(np.ones((1, max(self.seeds, 1)), int))
 
     def _summarise(self, counts: NDArray[np.int64]) -> tuple[Array, Array]:
@@ -81,10 +89,16 @@ class Cells:
             spreads[k] = np.log(self.medians[k] / max(lower, 1e-6 * self.medians[k])) / ndtri(0.75)
         return np.pi / 2 * spreads**2 / self.runs
 
-    def half_point(self) -> float | None:
-        """Where the recovered share last rises through one half, interpolated."""
-        below = np.flatnonzero(self.shares < 0.5)
-        if not len(below) or below[-1] == len(self.alpha) - 1:
-            return None
-        pair = slice(below[-1], below[-1] + 2)
-        return float(np.interp(0.5, self.shares[pair], self.alpha[pair]))
+    def count(self, *outcomes: str) -> NDArray[np.int64]:
+        """How many runs of each cell ended in one of these ways."""
+        return np.array([np.isin(own, outcomes).sum() for own in self._outcomes], int)
+
+    def recovery(self, confidence: float, also: str | None = None) -> Shares:
+        """The shares that recovered, or ended with the outcome `also`."""
+        tallies = [
+            Tally.of(alpha, np.isfinite(times) | (outcomes == also), seeds if self.seeds else None)
+            for alpha, times, outcomes, seeds in zip(
+                self.alpha, self.times, self._outcomes, self.owners, strict=True
+            )
+        ]
+        return Shares(tallies, confidence, self._step)

@@ -1,16 +1,19 @@
 """Checked columns of a table that comes from Python."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
 
+Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]
 
-def as_table(source: Any) -> pd.DataFrame:
+
+def as_table(source: Table) -> pd.DataFrame:
     try:
         return pd.DataFrame(source)
     except (TypeError, ValueError) as error:

@@ -1,22 +1,25 @@
 """Groups that differ only in d, and their rows of `limits`."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates
-from qsweep.analysis.limit import MIN_DIMENSIONS, Thresholds
-from qsweep.model.sensing import RANK_ONE
+from qsweep.analysis.doubts import TRAPPED, doubted
+from qsweep.analysis.groups import NOT_TRAINED
+from qsweep.analysis.limit import MIN_DIMENSIONS, LimitFit, Thresholds
+from qsweep.model.sensing import CENTRED, GOE
 from qsweep.theory.thresholds import limit
 
 # Nearer to full rank than this, the threshold follows d(d+1)/2 and not the large-d form.
 LEAST_D_PER_UNIT = 4
+_NORMAL_FREEDOM = 1e6  # with which Student's t is the normal law, as in the interval on a share
 NO_LIMITS = (
     f"No limit: it takes {MIN_DIMENSIONS} values of d, each at least {LEAST_D_PER_UNIT}·m*, "
-    "at one m*, with rank-one sensing and the same settings."
+    "at one m* and the same settings, and sensing other than centred or goe."
 )
 
 
@@ -33,14 +36,20 @@ class Family(NamedTuple):
         certified = source == "certificates" and len(self.sources[source].d) > 0
         return limit(self.m_star) if certified or self.groups["note"].isna().all() else None
 
-    def records(self, confidence: float) -> Iterator[dict[str, Any]]:
+    def extrapolate(self, source: str, confidence: float) -> LimitFit:
+        """Unstable or unfinished runs part the threshold of descent from that of theory."""
+        sound = source == "certificates" or self.groups["warning"].isna().all()
+        convex = bool(sound) and self.conjecture(source) is not None
+        return self.sources[source].extrapolate(confidence, convex)
+
+    def records(self, confidence: float) -> Iterator[dict[str, object]]:
         """A setting that changes with d, such as m = d, is left empty."""
         constant = self.groups[SETTINGS].nunique(dropna=False) == 1
         settings = self.groups.iloc[0][constant.index[constant]].dropna().to_dict()
-        for source, points in self.sources.items():
+        for source in self.sources:
             yield {
                 **settings,
-                **vars(points.extrapolate(confidence)),
+                **vars(self.extrapolate(source, confidence)),
                 "m_star": self.m_star,
                 "source": source,
                 "alpha_conjectured": self.conjecture(source),
@@ -48,12 +57,26 @@ class Family(NamedTuple):
 
 
 def _fitted(groups: pd.DataFrame, cells: pd.DataFrame, confidence: float) -> Thresholds:
-    groups = groups[groups["ci_high"] > groups["ci_low"]]
+    groups = groups[(groups["ci_high"] > groups["ci_low"]) & ~doubted(groups, TRAPPED)]
     seeds = cells[cells["fitted"]].groupby("group")["runs"].median()
     freedom = np.maximum(seeds[groups["group"]].to_numpy(float) - 1, 1)
     d, alpha, high = groups[["d", "alpha_c", "ci_high"]].to_numpy(float).T
     variance = ((high - alpha) / stdtrit(freedom, (1 + confidence) / 2)) ** 2
     return Thresholds(d, alpha, variance, freedom, 1 / variance)
+
+
+def comparable(groups: pd.DataFrame) -> pd.DataFrame:
+    """Those whose `alpha_half` are of one kind: certificates join runs that they predict."""
+    trained = groups["status"] != NOT_TRAINED
+    return groups[trained | groups["note"].isna() | ~trained.any()].dropna(subset="alpha_half")
+
+
+def _halves(groups: pd.DataFrame, confidence: float) -> Thresholds:
+    groups = comparable(groups).dropna(subset=["alpha_half_low", "alpha_half_high"])
+    names = ["d", "alpha_half", "alpha_half_low", "alpha_half_high"]
+    d, alpha, low, high = groups[names].to_numpy(float).T
+    variance = ((high - low) / 2 / ndtri((1 + confidence) / 2)) ** 2
+    return Thresholds(d, alpha, variance, np.full(len(d), _NORMAL_FREEDOM), 1 / variance)
 
 
 def _certified(groups: pd.DataFrame, certificates: pd.DataFrame) -> Thresholds:
@@ -64,20 +87,28 @@ def _certified(groups: pd.DataFrame, certificates: pd.DataFrame) -> Thresholds:
     return Thresholds.of_seeds(d, (low + high) / 2 / d)
 
 
-def families(
-    thresholds: pd.DataFrame, cells: pd.DataFrame, certificates: pd.DataFrame, confidence: float
-) -> list[Family]:
+def across_d(thresholds: pd.DataFrame) -> list[pd.DataFrame]:
+    """The sets of groups that differ only in d, by m*."""
     found = []
     # Apart, a width that follows d and one that does not are each seen to be one value.
     for _, part in thresholds.groupby(thresholds["m"] == thresholds["d"]):
         labels = coordinates(part).drop(columns="d").assign(m_star=part["m_star"])
         for _, rows in labels.groupby(list(labels), sort=False):
-            groups = part.loc[rows.index].sort_values("d")
-            large = groups[groups["d"] >= LEAST_D_PER_UNIT * groups["m_star"]]
-            large = large[large["sensing"] == RANK_ONE]  # under any other, α grows as d/4
-            sources = {
-                "fit": _fitted(large, cells, confidence),
-                "certificates": _certified(large, certificates),
-            }
-            found.append(Family(groups, sources))
-    return sorted(found, key=lambda family: family.m_star)
+            found.append(part.loc[rows.index].sort_values("d"))
+    return sorted(found, key=lambda groups: groups["m_star"].iloc[0])
+
+
+def families(
+    thresholds: pd.DataFrame, cells: pd.DataFrame, certificates: pd.DataFrame, confidence: float
+) -> list[Family]:
+    found = []
+    for groups in across_d(thresholds):
+        large = groups[groups["d"] >= LEAST_D_PER_UNIT * groups["m_star"]]
+        large = large[~large["sensing"].isin([CENTRED, GOE])]  # there α grows as d/4
+        sources = {
+            "fit": _fitted(large, cells, confidence),
+            "certificates": _certified(large, certificates),
+            "half": _halves(large, confidence),
+        }
+        found.append(Family(groups, sources))
+    return found

@@ -1,13 +1,15 @@
-"""Extrapolating the threshold α_c from convergence times."""
+"""The threshold of one group of runs: α_c from convergence times, and `alpha_half`."""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import pandas as pd
 
+from qsweep.analysis import doubts
 from qsweep.analysis.cells import Cells
+from qsweep.analysis.columns import Table
 from qsweep.analysis.power_law import (
     MIN_POINTS,
     NO_DIVERGENCE,
@@ -19,17 +21,38 @@ from qsweep.analysis.power_law import (
 from qsweep.analysis.recipes import Calibrated, Plain
 from qsweep.analysis.settings import Fit
 
+NO_TIME = "no dynamics"
+
 
 @dataclass(frozen=True, eq=False)
 class ThresholdFit:
-    """T ≈ amplitude·(α − α_c)^−θ·(α/α_c)^correction.
+    """Two estimates of one threshold: from the times, and from the share that recovers.
 
-    Unless `status` is "ok", it says why the numbers are None.
+    The median time follows T ≈ amplitude·(α − α_c)^−θ·(α/α_c)^correction. A number that could not
+    be had is None, which is also the default of each.
+
+    Attributes:
+        status: "ok", or why the power law has no numbers. `alpha_half` does not need it.
+        points: How many α the law was fitted to.
+        cells: A row for each α, with `alpha`, `runs`, the share `recovered` and its interval from
+            `recovered_low` to `recovered_high`, `median_time`, and whether that was `fitted`.
+        alpha_c: Where the median time diverges.
+        ci_low, ci_high: Its t interval, which is calibrated if the table has seeds.
+        bootstrap_low, bootstrap_high: Its percentiles over resamples of the seeds.
+        window_low, window_high: Its range over narrower windows of α.
+        theta, amplitude, correction: The law's other parameters.
+        alpha_half: Where the share of seeds that recover crosses one half.
+        alpha_half_low, alpha_half_high: Its interval. An end is None if no α on that side has a
+            share that differs significantly from one half.
+        transition_width: The range of α over which the share rises from 1/4 to 3/4.
+        alpha_c_plain, ci_plain_low, ci_plain_high: α_c and its interval by the paper's recipe.
+        warning: Set if runs were trapped, or if unstable or unfinished runs may have moved an
+            estimate.
     """
 
     status: str
     points: int
-    cells: pd.DataFrame = field(repr=False)  # alpha, runs, recovered, median_time, fitted
+    cells: pd.DataFrame = field(repr=False)
     alpha_c: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
@@ -39,14 +62,18 @@ class ThresholdFit:
     window_high: float | None = None
     theta: float | None = None
     amplitude: float | None = None
-    alpha_half: float | None = None  # where half the seeds recover; needs no fit
+    alpha_half: float | None = None
     correction: float | None = None
-    alpha_c_plain: float | None = None  # by the paper's recipe
+    alpha_c_plain: float | None = None
     ci_plain_low: float | None = None
     ci_plain_high: float | None = None
-    warning: str | None = None  # if unstable runs may have moved the fit
+    warning: str | None = None
+    alpha_half_low: float | None = None
+    alpha_half_high: float | None = None
+    transition_width: float | None = None
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, str | float | None]:
+        """Every attribute but `cells`, by name."""
         return {name: value for name, value in vars(self).items() if name != "cells"}
 
 
@@ -91,48 +118,69 @@ def _window_range(recipe: Plain) -> dict[str, float]:
     return {"window_low": min(values), "window_high": max(values)} if len(values) > 1 else {}
 
 
-def _warning(cells: Cells) -> str | None:
-    """Unstable runs count as never recovering, which moves any median that could be finite."""
-    counted = cells.unstable[cells.shares + cells.unstable / cells.runs >= 0.5 - 1e-12].sum()
-    if not counted:
-        return None
-    return (
-        f"α_c may be too high: {counted:,} unstable runs (oscillating or diverged) count as not "
-        "recovered; use learning_rate: auto"
-    )
-
-
-def fit_threshold(table: Any, **settings: Any) -> ThresholdFit:
-    """Fit the median convergence time at each α to a power law that diverges at α_c.
-
-    `table` has the columns `alpha`, `time` and optionally `seed`. A time of NaN or inf marks a
-    run that never recovered; keep such rows, since dropping them biases α_c low. Only with seeds
-    is the interval calibrated; without them, the fit is the paper's. An `outcome` column, as in
-    a study's runs, lets the result warn of unstable runs. Takes the config's `fit` keys:
-    `confidence`, `min_recovered` and `bootstrap`.
-    """
-    options, cells = Fit.parse(settings), Cells(table)
-    recipe = Plain(cells, options.min_recovered)
-    numbers = plain = _estimate(recipe, options.confidence)
-    if Calibrated.applies(cells):
-        recipe = Calibrated(cells, options.min_recovered)
-        numbers = _estimate(recipe, options.confidence)
-    if numbers["status"] == OK:
-        numbers = numbers | _bootstrap(recipe, options) | _window_range(recipe)
+def fit_cells(cells: Cells, options: Fit, timed: bool = True) -> ThresholdFit:
+    """Times that are not `timed`, such as counts of iterations, follow no law."""
+    shares = cells.recovery(options.confidence)
+    crossing, used = shares.crossing(), np.zeros(len(cells.alpha), bool)
+    numbers = plain = dict[str, Any](status=NO_TIME)
+    clauses = [doubts.unfinished(cells, crossing, options.confidence)]
+    if timed:
+        recipe = Plain(cells, options.min_recovered)
+        numbers = plain = _estimate(recipe, options.confidence)
+        if Calibrated.applies(cells):
+            recipe = Calibrated(cells, options.min_recovered)
+            numbers = _estimate(recipe, options.confidence)
+        if numbers["status"] == OK:
+            numbers = numbers | _bootstrap(recipe, options) | _window_range(recipe)
+        trapped, used = doubts.trapped(cells, crossing, numbers.get("alpha_c")), recipe.used
+        clauses = [trapped, doubts.unstable(cells), *clauses]
+    numbers = {**numbers, **shares.record()}
     summary = {
         "alpha": cells.alpha,
         "runs": cells.runs,
         "recovered": cells.shares,
         "median_time": cells.medians,
-        "fitted": recipe.used,
+        "fitted": used,
+        "recovered_low": shares.low,
+        "recovered_high": shares.high,
     }
     return ThresholdFit(
         **numbers,
-        points=int(recipe.used.sum()),
+        points=int(used.sum()),
         cells=pd.DataFrame(summary),
-        alpha_half=cells.half_point(),
         alpha_c_plain=plain.get("alpha_c"),
         ci_plain_low=plain.get("ci_low"),
         ci_plain_high=plain.get("ci_high"),
-        warning=_warning(cells),
+        warning=doubts.joined(*clauses),
     )
+
+
+def fit_threshold(
+    table: Table,
+    *,
+    confidence: float = 0.95,
+    min_recovered: float = 0.7,
+    bootstrap: int = 400,
+    **unknown: Never,
+) -> ThresholdFit:
+    """Find where the median convergence time diverges, and where half of the seeds recover.
+
+    Args:
+        table: A DataFrame, or what makes one, with a row for each run and the columns `alpha` and
+            `time`. A time of NaN or inf marks a run that never recovered; keep such rows, since
+            dropping them biases both estimates low. Three more columns are used if they are there.
+            With `seed`, the interval on α_c is calibrated; without it, the fit is the paper's.
+            `outcome`, as in a study's runs, tells of trapped, unstable and unfinished runs.
+            `d` tells which α are one sample apart, and so leave no doubt about what lies between.
+        confidence: The level of all intervals. Default: 0.95.
+        min_recovered: An α enters the paper's fit if at least this share of its seeds recovered.
+            Above 0.7, this holds for the calibrated fit too. Default: 0.7.
+        bootstrap: Resamples for the percentile interval, or 0 for none. Default: 400.
+        unknown: Any other key is refused, as in the config's section `fit`.
+
+    Raises:
+        QsweepError: If the table or a setting is not sound.
+    """
+    given = {"confidence": confidence, "min_recovered": min_recovered, "bootstrap": bootstrap}
+    options = Fit.parse(given | unknown)
+    return fit_cells(Cells(table), options)

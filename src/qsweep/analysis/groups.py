@@ -1,13 +1,13 @@
 """One row of `thresholds`, and its rows of `cells`, for each group of a study."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
-from qsweep.analysis.fit import ThresholdFit, fit_threshold
+from qsweep.analysis.crossing import Shares
+from qsweep.analysis.fit import fit_cells
 from qsweep.analysis.predictions import theory_errors
 from qsweep.analysis.settings import Fit
 from qsweep.engines.registry import ENGINES
@@ -24,8 +24,7 @@ from qsweep.theory.thresholds import (
 
 NOT_TRAINED = "not trained"
 NO_THRESHOLD = "threshold is 0"
-NO_TIME = "no dynamics"
-RUN_COLUMNS = "group n alpha seed outcome time train_loss population_loss unique mse".split()  # noqa: SIM905
+RUN_COLUMNS = "group d n alpha seed outcome time train_loss population_loss unique mse".split()  # noqa: SIM905
 
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
@@ -77,17 +76,18 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
 
 def analyse_group(
     ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    """`n_unique` holds each certified seed's smallest unique n."""
-    fit = fit_threshold(runs, **settings.model_dump())
+) -> tuple[dict[str, str | float | None], pd.DataFrame]:
+    """`n_unique` holds each certified seed's smallest unique n.
+
+    In a group with no runs, `alpha_half` is that of the certificates.
+    """
+    fit = fit_cells(Cells(runs), settings, timed=ENGINES[training.engine].timed)
     record = fit.record()
-    if not ENGINES[training.engine].timed:  # counts of iterations follow no law
-        fit.cells["fitted"] = False
-        record = ThresholdFit(NO_TIME, 0, fit.cells, alpha_half=fit.alpha_half).record()
     if runs.empty:
         record["status"] = NOT_TRAINED
+        record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
     elif training.threshold == 0:
-        record["status"] = NO_THRESHOLD
+        record |= {"status": NO_THRESHOLD, "warning": None}
     record["note"] = why_no_theory(ensemble, training)
     if record["note"] is None:
         record |= theory_lines(ensemble.d, ensemble.m_star, ensemble.sensing)

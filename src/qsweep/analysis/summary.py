@@ -1,26 +1,47 @@
 """A study's summary, in Markdown."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
+import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
 from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown, some
-from qsweep.analysis.brief import error_text, never_recover
+from qsweep.analysis.brief import error_text, half_leads, never_recover
 from qsweep.analysis.claims import tested_claims
+from qsweep.analysis.doubts import TRAPPED, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.families import NO_LIMITS
+from qsweep.analysis.limit import TOO_FEW_D
+from qsweep.analysis.power_law import OK
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
 
+_Cell = Callable[[pd.Series], str]
+
 _MOST_LISTED, _MOST_SIZES = 200, 8
-_UNSTABLE_FIT = (
-    "Unstable runs, which oscillated or diverged, count as not recovered and may have raised this "
-    "fit. learning_rate: auto avoids them."
-)
+_FOOTNOTES = {
+    UNSTABLE_RUNS: (
+        "†",
+        "Unstable runs, which oscillated or diverged, count as not recovered and may have raised "
+        "this fit. learning_rate: auto avoids them.",
+    ),
+    UNFINISHED_RUNS: (
+        "§",
+        "Unfinished runs count as not recovered, and would lower this if they went on to recover. "
+        "Raise max_steps to find out.",
+    ),
+    TRAPPED: (
+        "¶",
+        "Runs that fail are trapped and not slow, so the power law does not apply. The threshold "
+        "is where half recover.",
+    ),
+}
 _PREFACES = {
-    "Thresholds": "α_c is extrapolated from the convergence times, and is the α at which half of "
-    "the seeds recover. `certified` is the median of each seed's smallest unique n, divided by d; "
-    "as n is whole, it lies about 1/(2d) higher. `conjecture` is qsweep's own, and unproven.\n\n"
+    "Thresholds": "`half recover` is where the share of seeds that recover crosses one half, or "
+    "with no runs the share that is certified. Over the `transition width` it rises from 1/4 to "
+    "3/4. α_c estimates the same point from the convergence times. `certified` is the median of "
+    "each seed's smallest unique n, divided by d; as n is whole, it lies about 1/(2d) higher. "
+    "`conjecture` is qsweep's own, and unproven.\n\n"
 }
 
 
@@ -34,13 +55,15 @@ def _escaped(cell: object) -> str:
     return " ".join(str(cell).splitlines()).replace("|", "\\|")
 
 
-def _number(value: Any) -> str:
-    return "" if pd.isna(value) else f"{value:.2f}"
+def _number(value: float | None, places: int = 2) -> str:
+    return "" if pd.isna(value) else f"{value:.{places}f}"
 
 
-def _interval(row: Any, name: str) -> str:
-    low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
-    return "" if pd.isna(low) else f"{low:.2f} to {high:.2f}"
+def _interval(row: pd.Series, name: str, places: int = 2) -> str:
+    low, high = (_number(row.get(f"{name}_{end}"), places) for end in ("low", "high"))
+    if low and high:
+        return f"{low} to {high}"
+    return f"above {low}" if low else high and f"below {high}"
 
 
 def _filled(rows: Sequence[Mapping[str, str]]) -> str:
@@ -49,27 +72,54 @@ def _filled(rows: Sequence[Mapping[str, str]]) -> str:
     return markdown(header, ([row[name] for name in header] for row in rows))
 
 
-_THRESHOLD_CELLS: dict[str, Callable[[Any], str]] = {
-    "α_c": lambda row: (_number(row["alpha_c"]) or row["status"]) + "†" * pd.notna(row["warning"]),
-    "t interval": lambda row: _interval(row, "ci"),
-    "θ": lambda row: _number(row["theta"]),
-    "paper's recipe": lambda row: _number(row["alpha_c_plain"]),
-    "half recover": lambda row: _number(row["alpha_half"]),
+def _sign(row: pd.Series, doubt: str) -> str:
+    return _FOOTNOTES[doubt][0] * (doubt in str(row["warning"]))
+
+
+def _of_law(cell: _Cell, instead: str = "") -> _Cell:
+    return lambda row: instead if _sign(row, TRAPPED) else cell(row)
+
+
+def _half_places(row: pd.Series) -> int:
+    """Enough to tell the ends of the interval from its middle."""
+    span = np.ptp(row[["alpha_half_low", "alpha_half_high"]].to_numpy(float))
+    return 2 if np.isnan(span) else max(2, 1 - math.floor(math.log10(max(span, 1e-9))))
+
+
+_LAW_CELLS: dict[str, _Cell] = {
+    "α_c": _of_law(
+        lambda row: (_number(row["alpha_c"]) or row["status"]) + _sign(row, UNSTABLE_RUNS),
+        instead="trapped¶",
+    ),
+    "t interval": _of_law(lambda row: _interval(row, "ci")),
+    "θ": _of_law(lambda row: _number(row["theta"])),
+    "paper's recipe": _of_law(lambda row: _number(row["alpha_c_plain"])),
+}
+_HALF_CELLS: dict[str, _Cell] = {
+    "half recover": lambda row: (
+        _number(row["alpha_half"], _half_places(row)) + _sign(row, UNFINISHED_RUNS)
+    ),
+    "its interval": lambda row: _interval(row, "alpha_half", _half_places(row)),
+    "transition width": lambda row: _number(row["transition_width"]),
+}
+_THEORY_CELLS: dict[str, _Cell] = {
     "certified": lambda row: _number(row.get("alpha_unique")),
     "(A.16)": lambda row: _number(row.get("alpha_paper")),
     "conjecture": lambda row: _number(row.get("alpha_predicted")),
 }
-THRESHOLD_HEADINGS = list(_THRESHOLD_CELLS)
+THRESHOLD_HEADINGS = [*_LAW_CELLS, *_HALF_CELLS, *_THEORY_CELLS]
 
 
 def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
     """The fits, each named by its row of `labels`."""
+    estimates = _HALF_CELLS | _LAW_CELLS if half_leads(thresholds) else _LAW_CELLS | _HALF_CELLS
+    columns = estimates | _THEORY_CELLS
     rows = [
-        {**labels.loc[index], **{name: cell(row) for name, cell in _THRESHOLD_CELLS.items()}}
+        {**labels.loc[index], **{name: cell(row) for name, cell in columns.items()}}
         for index, row in thresholds.iterrows()
     ]
-    warned = thresholds["warning"].notna().any()
-    return _filled(rows) + f"\n\n† {_UNSTABLE_FIT}" * int(warned)
+    notes = [" ".join(note) for key, note in _FOOTNOTES.items() if doubted(thresholds, key).any()]
+    return "\n\n".join([_filled(rows), *notes])
 
 
 def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
@@ -100,26 +150,30 @@ def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict
     return found
 
 
+def _limit_cells(row: pd.Series) -> dict[str, str]:
+    pinned = row["status"] == OK
+    slope = f"{_number(row['log_slope'])} ({_interval(row, 'log_slope')})"
+    limit = _number(row["alpha_limit"]) if pinned else row["status"]
+    return {
+        "from": row["source"],
+        "α as d → ∞": limit + "°" * pd.notna(row["note"]),
+        "sampling interval": _interval(row, "ci"),
+        "over forms": _interval(row, "form") * pinned,
+        "slope in log d": "" if pinned else slope,
+        "conjecture": _number(row["alpha_conjectured"]),
+    }
+
+
 def limit_table(limits: pd.DataFrame) -> str:
-    """The limits that could be taken, or why there are none."""
-    limits = limits[limits["alpha_limit"].notna()]
+    """What the thresholds do as d grows, or why that cannot be said."""
+    limits = limits[limits["status"] != TOO_FEW_D]
     if limits.empty:
         return NO_LIMITS
     named = ["m_star", *(name for name in SETTINGS if limits[name].nunique(dropna=False) > 1)]
     labels = pd.DataFrame({name: shown(limits, name) for name in named})
-    return _filled(
-        [
-            {
-                **labels.loc[index],
-                "from": row["source"],
-                "α as d → ∞": _number(row["alpha_limit"]),
-                "sampling interval": _interval(row, "ci"),
-                "over forms": _interval(row, "form"),
-                "conjecture": _number(row["alpha_conjectured"]),
-            }
-            for index, row in limits.iterrows()
-        ]
-    )
+    rows = [{**labels.loc[index], **_limit_cells(row)} for index, row in limits.iterrows()]
+    notes = [f"° {note.capitalize()}." for note in limits["note"].dropna().unique()]
+    return "\n\n".join([_filled(rows), *notes])
 
 
 def rate_advice(runs: pd.DataFrame) -> list[str]:
@@ -143,7 +197,7 @@ def error_report(errors: pd.DataFrame) -> list[str]:
     ]
 
 
-def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, Any]) -> str:
+def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, float]) -> str:
     def listed(table: pd.DataFrame, name: str) -> str:
         values = shown(table.drop_duplicates(name).sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
@@ -228,7 +282,7 @@ def summarise(
     runs: pd.DataFrame,
     certificates: pd.DataFrame,
     errors: list[str],
-    fit: Mapping[str, Any],
+    fit: Mapping[str, float],
     partial: bool,
 ) -> str:
     claims = [(*c[:3], "yes" if c.agrees else "**no**") for c in tested_claims(thresholds, runs)]

@@ -126,11 +126,12 @@ def fit(
     table = read_times(file, names=names, by=by, decimal=decimal, sheet=sheet)
     thresholds, cells, labels = fit_groups(table, settings)
     if plot is not None:
-        from qsweep.figures import against_alpha, panels
+        from qsweep.figures import against_alpha, panels, shares
         from qsweep.figures.pdf import save
 
         dealt = panels.deal(thresholds.assign(group=thresholds.index), labels=labels)
-        save(plot, against_alpha.extrapolation(dealt, cells).pages())
+        sheets = [against_alpha.extrapolation(dealt, cells), shares.crossings(dealt, cells)]
+        save(plot, (page for sheet in sheets for page in sheet.pages()))
     if style == "json":
         click.echo(json.dumps(to_records(thresholds), indent=2))
     elif style == "csv":

@@ -1,13 +1,15 @@
-"""Figures against α, with a line for each group: times, recovery and final losses."""
+"""Figures against α, with a line for each group: times and final losses."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
+from qsweep.analysis.brief import without_trapped_laws
+from qsweep.analysis.doubts import UNSTABLE_RUNS, doubted
 from qsweep.figures import marks, panels, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
@@ -15,7 +17,7 @@ from qsweep.figures.sheets import Sheet
 _MOST_CURVES = 4  # in a panel of convergence times
 
 
-def _lines(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
+def _lines(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
     handles = []
     for group, own, look in panel.series(cells):
         axes.plot(own["alpha"], own[column], mew=0, lw=1, **look)
@@ -28,10 +30,11 @@ def _timed(cells: pd.DataFrame) -> pd.DataFrame:
     return cells[cells["median_time"].between(0, np.inf, inclusive="neither")]
 
 
-def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    panel = panel._replace(groups=without_trapped_laws(panel.groups))
     fitted, symbol = panel.groups["alpha_c"].notna().any(), units.symbol(panel.groups)
     inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
-    handles: list[Any] = []
+    handles: list[style.Key] = []
     times, left_out, places = [], 0, 2 + units.in_d2(panel.groups)
     for group, own, look in panel.series(_timed(cells)):
         used, unused = own[own["fitted"]], own[~own["fitted"]]
@@ -53,7 +56,7 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
             axes.plot(group.alpha_c, height, marker="|", ms=5, mew=1.2, **foot)
             inset.loglog(gaps, used["median_time"], ls="none", ms=1.8, **look)
             inset.loglog(fine, law, color=colour, lw=0.6)
-        estimate += " †" * pd.notna(group.warning)
+        estimate += " †" * (UNSTABLE_RUNS in str(group.warning))
         handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **look))
     title = f"{panels.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, handles, f"{title}${symbol}_c$")
@@ -77,24 +80,12 @@ def _draw_times(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
         keys.append(style.key(f"${symbol}_c$, with its $t$ interval", marker="|", ms=5, mew=1.2))
     if left_out:
         keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
-    if panel.groups["warning"].notna().any():
+    if doubted(panel.groups, UNSTABLE_RUNS).any():
         keys.append(style.key(f"† {marks.UNSTABLE['label']}", ls="none"))
     return keys
 
 
-def _draw_recovery(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
-    draw_share(axes, panel, cells, "recovered")
-    handles = [style.key("recovered", marker="o", lw=1)]
-    for group, own, look in panel.series(cells):
-        if pd.notna(group.alpha_paper) and own["unique"].notna().any():
-            axes.plot(own["alpha"], own["unique"], color=look["color"], lw=3.5, alpha=0.25)
-            handles.append(style.key("certified unique", lw=3.5, alpha=0.25))
-        diverged = own["diverged"] > 0
-        handles += marks.some(axes, own["alpha"], own["recovered"], diverged, marks.DIVERGED)
-    return handles
-
-
-def _draw_mse(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def _draw_mse(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     _lines(axes, panel, cells, "mse_mean")
     handles = [style.key("mean over seeds, with its standard error", marker="o", lw=1)]
     for _, own, look in panel.series(cells):
@@ -103,7 +94,7 @@ def _draw_mse(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     return handles
 
 
-def _draw_losses(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def _draw_losses(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     positive = cells[["loss_q1", "loss_median", "loss_q3"]].where(lambda losses: losses > 0)
     _lines(axes, panel, cells.assign(**positive), "loss_median")
     handles = [style.key("median over seeds that did not diverge", marker="o", lw=1)]
@@ -122,7 +113,7 @@ def _draw_losses(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     return handles
 
 
-def draw_errors(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def draw_errors(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     """A cell whose runs all diverged has no value, and is marked on the top edge."""
     cells = cells[cells["group"].isin(panel.groups["group"])]
     column = units.error(panel.groups, cells)
@@ -135,7 +126,7 @@ def draw_errors(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     return handles + marks.some(axes, cells["alpha"], 1.0, cells["diverged"] == 1, top)
 
 
-def draw_share(axes: Any, panel: Panel, cells: pd.DataFrame, column: str) -> None:
+def draw_share(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
     _lines(axes, panel, cells, column)
     axes.set(ylabel="share of seeds", ylim=(-0.03, 1.03))
 
@@ -147,10 +138,6 @@ def _showing(dealt: Sequence[Panel], cells: pd.DataFrame) -> list[Panel]:
 def extrapolation(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
     dealt = _showing([part for p in dealt for part in p.thinned(_MOST_CURVES)], _timed(cells))
     return Sheet.of(dealt, functools.partial(_draw_times, cells=cells), width=5.0)
-
-
-def recovery(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
-    return Sheet.of(dealt, functools.partial(_draw_recovery, cells=cells))
 
 
 def final_loss(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:

@@ -1,10 +1,12 @@
 """Figures against time, with a panel for each group: the seeds' median and middle half."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
+from numpy.typing import NDArray
 
 from qsweep.analysis.over_time import Spread, population_flow, spread
 from qsweep.engines.recording import SCALARS
@@ -21,7 +23,7 @@ _LABELS = {
     "eigenvalues": "eigenvalues of the student",
     "population_loss": "loss",
 }
-_FLOW = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
+_FLOW: style.Look = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
 _MEDIAN = "median over seeds; an ended run keeps its value"
 
 
@@ -32,14 +34,16 @@ def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
     return {n: spread(rows, column, group.results.recording.record_times) for n, rows in by_size}
 
 
-def _band(axes: Any, found: Spread, colour: Any) -> None:
+def _band(axes: Axes, found: Spread, colour: ColorType) -> None:
     marker = "o" if len(found.times) < 20 else ""
     axes.plot(found.times, found.median, color=colour, lw=1.1, marker=marker, ms=2.5)
     low, high = (np.maximum(ends, 1e-300) for ends in (found.low, found.high))  # past rounding
     axes.fill_between(found.times, low, high, color=colour, alpha=0.18, lw=0)
 
 
-def _finish(axes: Any, group: Chosen, column: str, times: Array, ranks: Any = None) -> list[Any]:
+def _finish(
+    axes: Axes, group: Chosen, column: str, times: Array, ranks: NDArray[np.int64] | None = None
+) -> list[style.Key]:
     """Scale the axes to the measurements, and then add the population flow."""
     ensemble, training = group.subject.ensemble, group.subject.training
     assert training is not None
@@ -60,14 +64,16 @@ def _finish(axes: Any, group: Chosen, column: str, times: Array, ranks: Any = No
     return keys
 
 
-def _draw_sizes(axes: Any, group: Chosen, column: str, found: dict[int, Spread]) -> list[Any]:
+def _draw_sizes(
+    axes: Axes, group: Chosen, column: str, found: dict[int, Spread]
+) -> list[style.Key]:
     for n, colour in group.series():
         _band(axes, found[n], colour)
     group.legend(axes)
     return _finish(axes, group, column, max((f.times for f in found.values()), key=max))
 
 
-def _draw_losses(axes: Any, panel: Chosen) -> list[Any]:
+def _draw_losses(axes: Axes, panel: Chosen) -> list[style.Key]:
     curves = dict(iter(panel.along("curves", ["train_loss", "population_loss"]).groupby("n")))
     for n, colour in panel.series():
         train = spread(curves[n], "train_loss")
@@ -77,11 +83,11 @@ def _draw_losses(axes: Any, panel: Chosen) -> list[Any]:
     return keys + _draw_sizes(axes, panel, "population_loss", found)
 
 
-def _draw_scalar(axes: Any, group: Chosen, column: str) -> list[Any]:
+def _draw_scalar(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
     return [style.key(_MEDIAN, lw=1.1), *_draw_sizes(axes, group, column, _recorded(group, column))]
 
 
-def _draw_eigenvalues(axes: Any, group: Chosen) -> list[Any]:
+def _draw_eigenvalues(axes: Axes, group: Chosen) -> list[style.Key]:
     """At the largest n: those at either end of the teacher's rank, and of the rest."""
     found, ensemble = _recorded(group, "eigenvalues")[group.sizes[-1]], group.subject.ensemble
     width, handles = min(ensemble.width, ensemble.d), []

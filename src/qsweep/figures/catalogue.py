@@ -4,7 +4,17 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from qsweep.figures import against_alpha, against_time, limit, panels, phase, spectra, units
+from qsweep.figures import (
+    against_alpha,
+    against_time,
+    collapse,
+    limit,
+    panels,
+    phase,
+    shares,
+    spectra,
+    units,
+)
 from qsweep.figures.names import PAPER_FIGURES
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
@@ -28,10 +38,13 @@ def _recovering(results: Results) -> list[Panel]:
 
 
 _USUAL: dict[str, Callable[[Results], Sheet]] = {
-    "phase_diagram": lambda r: phase.phase_diagram(_stopping(r.thresholds), r.cells),
+    "phase_diagram": lambda r: phase.phase_diagram(
+        _stopping(r.thresholds), r.cells, shares.with_certified(r)
+    ),
     "extrapolation": lambda r: against_alpha.extrapolation(_recovering(r), r.cells),
-    "recovery": lambda r: against_alpha.recovery(_recovering(r), r.cells),
+    "recovery": lambda r: shares.recovery(_recovering(r), r.cells),
     "final_loss": lambda r: against_alpha.final_loss(panels.deal(_trained(r)), r.cells),
+    "collapse": collapse.collapse,
     "losses": against_time.losses,
     "trajectories": against_time.trajectories,
     "final_spectrum": spectra.final_spectrum,

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 import pyarrow.compute as pc
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from qsweep.analysis.axes import coordinates, some
 from qsweep.analysis.over_time import median_teacher
@@ -15,7 +16,7 @@ from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
-SPREAD: dict[str, Any] = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
+SPREAD: style.Look = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
 
 
 class Chosen:
@@ -43,7 +44,7 @@ class Chosen:
     def teacher(self) -> Array:
         return median_teacher(self.subject.ensemble, self.ends["seed"].unique().tolist())
 
-    def series(self) -> Iterator[tuple[int, Any]]:
+    def series(self) -> Iterator[tuple[int, ColorType]]:
         return zip(self.sizes, style.ordered_colours(len(self.sizes)), strict=True)
 
     def label(self, n: int) -> str:
@@ -51,7 +52,7 @@ class Chosen:
         left_out = f" ({cell['diverged'] * cell['runs']:.0f} diverged)"
         return f"{cell['alpha']:.3g}" + left_out * bool(cell["diverged"] > 0)
 
-    def legend(self, axes: Any) -> None:
+    def legend(self, axes: Axes) -> None:
         handles = [style.key(self.label(n), color=colour) for n, colour in self.series()]
         panels.beside(axes, handles, f"${units.symbol(self.results.thresholds)}$")
 

@@ -1,13 +1,12 @@
 """The final error over the sample size and one setting: the result where nothing recovers."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from qsweep.figures import marks, units
+from qsweep.figures import marks, style, units
 from qsweep.figures.panels import Panel
 from qsweep.model.losses import Array
 
@@ -21,7 +20,7 @@ def _edges(centres: Array, logarithmic: bool) -> Array:
     return np.exp(edges) if logarithmic else edges
 
 
-def draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def draw(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     """A tile for each of the panel's cells, on a scale that spans all `cells`."""
     import seaborn as sns
 
@@ -37,10 +36,11 @@ def draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
             tiles.set(edgecolor="face", linewidth=0.6)  # or a viewer shows seams
         handles += marks.some(axes, x, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
         handles += marks.some(axes, x, own["alpha"], own[column] == 0, marks.ZERO)
-    panel.name_columns(axes, np.arange(len(panel.groups)))
+    panel.name_columns(axes, np.arange(len(panel.groups), dtype=float))
     axes.set(xlim=(-0.5, len(panel.groups) - 0.5), ylabel=units.samples(panel.groups))
     bar = axes.figure.colorbar(tiles, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
     bar.set_label(f"mean {units.MSE}" if column == "mse_mean" else f"median {units.LOSS}")
+    assert bar.solids is not None
     bar.solids.set(rasterized=False, edgecolor="face")
     if logarithmic:
         axes.set_yscale("log")

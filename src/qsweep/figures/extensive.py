@@ -1,9 +1,9 @@
 """Measurements over the theory of extensive width, each from the groups of a study that suit it."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from qsweep.analysis.axes import coordinates, show, some
 from qsweep.analysis.predictions import bayes_arguments, erm_arguments
@@ -12,14 +12,15 @@ from qsweep.figures import panels, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.figures.units import MSE
+from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import SETTING_NAMES, Subject
 from qsweep.store.results import Results
 from qsweep.theory import extensive
 
 RATIO = "samples, $n/d^2$"
-_BAYES: dict[str, Any] = {"color": style.INK, "ls": "--", "lw": 1, "label": "Bayes-optimal"}
-_POINTS: dict[str, Any] = {
+_BAYES: style.Look = {"color": style.INK, "ls": "--", "lw": 1, "label": "Bayes-optimal"}
+_POINTS: style.Look = {
     "ls": "none",
     "ms": 4.5,
     "mfc": "none",
@@ -66,25 +67,27 @@ def _deal(groups: pd.DataFrame, named: list[str], varying: list[str]) -> list[Pa
     return dealt
 
 
-def _colours(values: pd.Series) -> dict[Any, Any]:
+def _colours(values: pd.Series) -> dict[float, ColorType]:
     distinct = sorted(set(values))
     return dict(zip(distinct, style.ordered_colours(len(distinct)), strict=True))
 
 
-def _markers(groups: pd.DataFrame, everywhere: pd.DataFrame) -> tuple[dict[int, str], list[Any]]:
+def _markers(
+    groups: pd.DataFrame, everywhere: pd.DataFrame
+) -> tuple[dict[int, str], list[style.Key]]:
     """A marker for each d, the same in every panel, and the legend's entries."""
     sizes = sorted(set(everywhere["d"]))
     marker = {d: style.MARKERS[k % len(style.MARKERS)] for k, d in enumerate(sizes)}
-    look = {"ls": "none", "mfc": "none", "mew": 0.9}
+    look: style.Look = {"ls": "none", "mfc": "none", "mew": 0.9}
     used = sorted(set(groups["d"]))
     return marker, [style.key(f"$d$ = {d}", marker=marker[d], **look) for d in used]
 
 
-def _span(cells: pd.DataFrame, count: int = 60) -> Any:
+def _span(cells: pd.DataFrame, count: int = 60) -> Array:
     return np.linspace(0.9 * cells["n_over_d2"].min(), 1.03 * cells["n_over_d2"].max(), count)
 
 
-def _bayes(axes: Any, group: Any, cells: pd.DataFrame) -> list[Any]:
+def _bayes(axes: Axes, group: pd.Series, cells: pd.DataFrame) -> list[style.Key]:
     if not group.bayes:
         return []
     a = _span(cells, 120)
@@ -96,12 +99,16 @@ def _bayes(axes: Any, group: Any, cells: pd.DataFrame) -> list[Any]:
 def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]) -> Sheet:
     """The mse against n/d², with a colour for each value of `by`."""
 
-    def draw(axes: Any, panel: Panel) -> list[Any]:
+    def draw(axes: Axes, panel: Panel) -> list[style.Key]:
         colour, (marker, keys) = _colours(panel.groups[by]), _markers(panel.groups, groups)
         shown, first = cells[cells["group"].isin(panel.groups["group"])], panel.groups.iloc[0]
         for group in panel.groups.itertuples():
             own = shown[shown["group"] == group.group]
-            look = {"color": colour[getattr(group, by)], "marker": marker[group.d], **_POINTS}
+            look: style.Look = {
+                "color": colour[getattr(group, by)],
+                "marker": marker[group.d],
+                **_POINTS,
+            }
             axes.errorbar(own["n_over_d2"], own["mse_mean"], own["mse_error"].fillna(0), **look)
         a = _span(shown)
         if first["erm"] and first["delta"]:
@@ -136,7 +143,7 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
             title = f"{panel.title}\n$n/d^2$ = {n / panel.groups['d'].iloc[0] ** 2:.3g}"
             dealt.append(panel._replace(title=title, groups=panel.groups.assign(n=n)))
 
-    def draw(axes: Any, panel: Panel) -> list[Any]:
+    def draw(axes: Axes, panel: Panel) -> list[style.Key]:
         group = panel.groups.iloc[0]
         wanted = [("group", "==", group["group"]), ("n", "==", group["n"])]
         found = results.read("runs", ["final_spectrum"], wanted).dropna()
@@ -166,13 +173,13 @@ def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
     named = ["sensing", "d", "kappa_star", "delta", "weight_decay"]
     dealt = [p for p in _deal(groups, named, []) if p.groups["m"].nunique() > 2]
 
-    def draw(axes: Any, panel: Panel) -> list[Any]:
+    def draw(axes: Axes, panel: Panel) -> list[style.Key]:
         own = cells[cells["group"].isin(panel.groups["group"])]
         own = own[own.groupby("n")["m"].transform("nunique") > 2]
         first, colour = panel.groups.iloc[0], _colours(own["n_over_d2"])
         keys = [style.key("measured", marker="o", ls="none", mfc="none", mew=0.9)]
         for a, rows in own.groupby("n_over_d2"):
-            look = {"color": colour[a], "marker": "o", **_POINTS}
+            look: style.Look = {"color": colour[a], "marker": "o", **_POINTS}
             axes.errorbar(
                 rows["m"] / rows["d"], rows["mse_mean"], rows["mse_error"].fillna(0), **look
             )
@@ -197,13 +204,19 @@ def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
     return Sheet.of(dealt, draw, width=4.8)
 
 
-def _draw_thresholds(axes: Any, groups: pd.DataFrame) -> list[Any]:
+def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
     """Where half of the seeds recover, against κ*."""
     marker, keys = _markers(groups, groups)
     fine = np.linspace(0.005, max(1.0, groups["kappa_star"].max()), 200)
     for (sensing, rows), colour in zip(groups.groupby("sensing"), style.CONTRASTING, strict=False):
         for d, own in rows.groupby("d"):
-            look = {"color": colour, "marker": marker[d], "ls": "none", "mfc": "none", "mew": 0.9}
+            look: style.Look = {
+                "color": colour,
+                "marker": marker[d],
+                "ls": "none",
+                "mfc": "none",
+                "mew": 0.9,
+            }
             axes.plot(own["kappa_star"], own["alpha_half"] / d, **look)
         theory = [extensive.recovery_threshold(k, regularised=sensing == RANK_ONE) for k in fine]
         keys += axes.plot(fine, theory, color=colour, lw=1, label=f"{sensing}, as $d \\to \\infty$")

@@ -1,65 +1,92 @@
 """The threshold against d, and its limit."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from qsweep.analysis.axes import coordinates
 from qsweep.analysis.families import Family, families
-from qsweep.analysis.limit import FORM, MIN_DIMENSIONS
+from qsweep.analysis.limit import FORM, GROWS, MIN_DIMENSIONS, TOO_FEW_D, LimitFit
+from qsweep.analysis.power_law import OK
 from qsweep.figures import marks, panels, style
 from qsweep.figures.sheets import Sheet
+from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 _FAR = 1e12  # a d at which every theory has reached its limit
 _LOOKS = {
     "fit": marks.FITTED,
     "certificates": marks.CERTIFIED | {"label": "certified mean, with its interval"},
+    "half": marks.HALF | {"color": style.GREEN},
 }
+_COLOURS = {"fit": style.VERMILION, "certificates": style.BLUE, "half": style.GREEN}
+_SHIFTS = {"fit": -0.01, "certificates": 0.0, "half": 0.01}  # of the axis, so that no bar is hidden
 
 
-def _place(d: Any) -> Any:
+def _towards_infinity(d: ArrayLike) -> Array:
     """The form is a parabola on this axis, which ends at d = ∞."""
     return -(np.asarray(d, float) ** -FORM[0])
 
 
-def _draw(axes: Any, family: Family, confidence: float) -> list[Any]:
-    sizes = np.unique(np.concatenate([points.d for points in family.sources.values()]))
-    span = -_place(sizes[0])
-    fine = np.append(np.linspace(span, 0, 40)[:-1] ** (-1 / FORM[0]), _FAR)
-    handles, results, beyond = [], [], 0.0
-    for theory in marks.THEORY if any(map(family.conjecture, family.sources)) else []:
+def _verdict(fit: LimitFit) -> str:
+    if fit.status == OK:
+        borrowed = ", with a borrowed exponent" * (fit.note is not None)
+        return f"{fit.alpha_limit:.2f} ({fit.ci_low:.2f} to {fit.ci_high:.2f}){borrowed}"
+    if fit.status == GROWS:
+        interval = f"{fit.log_slope_low:.2f} to {fit.log_slope_high:.2f}"
+        return f"grows as {fit.log_slope:.2f} ({interval}) $\\times \\ln d$"
+    return fit.status
+
+
+def _draw(axes: Axes, family: Family, confidence: float) -> list[style.Key]:
+    """The axis goes on to d = ∞ only if some source has a limit to show there."""
+    sources = {name: points for name, points in family.sources.items() if len(points.d)}
+    fits = {name: family.extrapolate(name, confidence) for name in sources}
+    sizes = np.unique(np.concatenate([points.d for points in sources.values()]))
+    ends = any(fit.status == OK for fit in fits.values())
+    place = _towards_infinity if ends else np.log
+    fine = measured = np.geomspace(sizes[0], sizes[-1], 40)
+    if ends:
+        fine = np.append(np.linspace(-place(sizes[0]), 0, 40)[:-1] ** (-1 / FORM[0]), _FAR)
+    span, beyond = float(np.ptp(place(fine))), 0.0
+    handles: list[style.Key] = []
+    for theory in marks.THEORY if any(map(family.conjecture, sources)) else []:
         values = [theory.samples(d, family.m_star) / d for d in fine]
-        handles += axes.plot(_place(fine), values, **theory.look)
-    for source, points in family.sources.items():
-        if not len(points.d):
-            continue
-        look, fit = _LOOKS[source], points.extrapolate(confidence)
+        handles += axes.plot(place(fine), values, **theory.look)
+    results = []
+    for name, points in sources.items():
+        look, fit = _LOOKS[name], fits[name]
+        line: style.Look = {"color": _COLOURS[name], "alpha": 0.6}
         halves = stdtrit(points.freedom, (1 + confidence) / 2) * np.sqrt(points.variance)
-        at = _place(points.d) - 0.008 * span * (source == "fit")
+        at = place(points.d) + _SHIFTS[name] * span * (len(sources) > 1)
         handles.append(axes.errorbar(at, points.alpha, halves, lw=0.9, capsize=1.8, **look))
-        if fit.alpha_limit is None:
-            continue
-        colour = style.BLUE if source == "certificates" else style.VERMILION
-        beyond += 0.035 * span
-        axes.plot(_place(fine), points.curve(fine), color=colour, lw=1.6, alpha=0.6)
-        row = pd.DataFrame([vars(fit)])
-        ending = look | {"color": colour}
-        marks.mark(axes, np.array([beyond]), row, "alpha_limit", interval="ci", look=ending)
-        axes.vlines(beyond, fit.form_low, fit.form_high, color=colour, lw=7, alpha=0.25)
-        text = f"from {source}: {fit.alpha_limit:.2f} ({fit.ci_low:.2f} to {fit.ci_high:.2f})"
-        results.append(style.key(text, color=colour, lw=1.6, alpha=0.6))
-    axes.legend(handles=results, title=r"limit as $d \to \infty$", loc="upper left")
-    axes.axvline(0, color="0.75", lw=0.6, zorder=0)
+        if fit.status == OK:
+            beyond += 0.035 * span
+            axes.plot(place(fine), points.curve(fine), lw=1.6, **line)
+            row, ending = pd.DataFrame([vars(fit)]), look | {"color": _COLOURS[name]}
+            marks.mark(axes, np.array([beyond]), row, "alpha_limit", interval="ci", look=ending)
+            axes.vlines(beyond, row["form_low"], row["form_high"], _COLOURS[name], lw=7, alpha=0.25)
+        elif fit.status == GROWS:
+            axes.plot(place(measured), points.line(measured), lw=1.6, ls="--", **line)
+        if fit.status != TOO_FEW_D:
+            dashes = {OK: "-", GROWS: "--"}.get(fit.status, "none")
+            results.append(style.key(f"from {name}: {_verdict(fit)}", lw=1.6, ls=dashes, **line))
+    axes.legend(handles=results, title=r"as $d \to \infty$", loc="upper left")
     ticks = [sizes[0]]
     for d in sizes[1:]:  # without those that would overlap
-        ticks += [d] * int(min(_place(d) - _place(ticks[-1]), -_place(d)) > 0.06 * span)
-    axes.set_xticks([*_place(ticks), 0], [*(f"{d:g}" for d in ticks), "∞"])
-    axes.set_xlabel("input dimension $d$, on a scale of $d^{-2/5}$")
-    axes.set_ylabel(r"threshold in $\alpha = n/d$")
-    return [*handles, style.key("range over finite-size forms", lw=7, alpha=0.25)]
+        room = min(place(d) - place(ticks[-1]), -place(d) if ends else span)
+        ticks += [d] * int(room > 0.06 * span)
+    ticks += [np.inf] * ends
+    axes.set_xticks(place(ticks), [f"{d:g}".replace("inf", "∞") for d in ticks])
+    scale = "$d^{-2/5}$" if ends else r"$\log d$"
+    axes.set(xlabel=f"input dimension $d$, on a scale of {scale}")
+    axes.set(ylabel=r"threshold in $\alpha = n/d$")
+    if ends:
+        axes.axvline(0, color="0.75", lw=0.6, zorder=0)
+        handles.append(style.key("range over finite-size forms", lw=7, alpha=0.25))
+    return handles
 
 
 def limit(results: Results) -> Sheet:
@@ -77,7 +104,7 @@ def limit(results: Results) -> Sheet:
         for k, row in labels.iterrows()
     ]
 
-    def draw(axes: Any, panel: panels.Panel) -> list[Any]:
+    def draw(axes: Axes, panel: panels.Panel) -> list[style.Key]:
         return _draw(axes, able[panel.groups.index[0]], confidence)
 
     return Sheet.of(dealt, draw, width=5.6, height=4)

@@ -1,11 +1,14 @@
 """The marks and lines that stand for each kind of threshold, in every figure alike."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
+from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.figures import style
 from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
@@ -19,11 +22,11 @@ from qsweep.theory.thresholds import (
 
 class Theory(NamedTuple):
     column: str  # of `thresholds`
-    samples: Callable[[Any, Any], float]  # n at (d, m*)
-    look: dict[str, Any]
+    samples: Callable[[int, float], float]  # n at (d, m*)
+    look: style.Look
 
 
-_LINE = {"color": style.INK, "lw": 0.9, "zorder": 3}
+_LINE: style.Look = {"color": style.INK, "lw": 0.9, "zorder": 3}
 PAPER = Theory("alpha_paper", paper_samples, _LINE | {"label": "the paper's (A.16)", "ls": "--"})
 CONJECTURE = Theory("alpha_predicted", predicted_samples, _LINE | {"label": "our conjecture"})
 STATISTICAL = Theory(
@@ -39,29 +42,49 @@ UNPINNED = Theory(
 )
 
 # Markers are small or open, so that they hide no interval.
-FITTED = {
+FITTED: style.Look = {
     "label": "fitted threshold, with its $t$ interval",
     **{"color": style.VERMILION, "marker": "o", "ms": 2.2, "ls": "none", "zorder": 6},
 }
-CERTIFIED = {
+CERTIFIED: style.Look = {
     "label": "certified median, with its interval",
     **{"color": "black", "marker": "D", "ms": 3.6, "mfc": "white", "mew": 0.7, "ls": "none"},
     "zorder": 5,
 }
-HALF = {"label": "half of the seeds recover", "color": "black", "marker": "x", "ls": "none"}
-UNSTABLE = {
+HALF: style.Look = {
+    "label": "half of the seeds recover, with its interval",
+    **{"color": "black", "marker": "x", "ms": 3.6, "mew": 0.9, "ls": "none", "zorder": 6},
+}
+UNSTABLE: style.Look = {
     "label": "unstable runs may have raised this fit",
     **{"color": style.VERMILION, "marker": "^", "ms": 9, "mfc": "none", "mew": 0.8, "ls": "none"},
     "zorder": 6,
 }
-DIVERGED = {
+UNFINISHED = UNSTABLE | {"label": "unfinished runs may have raised this", "marker": "s", "ms": 8}
+DIVERGED: style.Look = {
     "label": "some runs diverged",
     **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},
 }
-ZERO = {"label": "exactly 0", "color": style.INK, "marker": "v", "mfc": "none", "ls": "none"}
+ZERO: style.Look = {
+    "label": "exactly 0",
+    "color": style.INK,
+    "marker": "v",
+    "mfc": "none",
+    "ls": "none",
+}
 
 
-def some(axes: Any, x: Any, y: Any, chosen: pd.Series, look: Any) -> list[Any]:
+def half(groups: pd.DataFrame) -> style.Look:
+    """The look of these groups' `alpha_half`."""
+    untrained = groups["status"] == NOT_TRAINED
+    verb = "recover" + " or are certified" * bool(untrained.any())
+    verb = "are certified" if untrained.all() else verb
+    return HALF | {"label": f"half of the seeds {verb}, with its interval"}
+
+
+def some(
+    axes: Axes, x: ArrayLike, y: ArrayLike, chosen: pd.Series, look: style.Look
+) -> list[style.Key]:
     """Mark the chosen points. The legend entry, if there were any."""
     x, y = (np.broadcast_to(values, len(chosen))[chosen.to_numpy(bool)] for values in (x, y))
     return list(axes.plot(x, y, **look)) if len(x) else []
@@ -82,8 +105,8 @@ def errors(rows: pd.DataFrame, value: str, interval: str) -> Array:
 
 
 def mark(
-    axes: Any, x: Array, rows: pd.DataFrame, value: str, *, interval: str = "", look: Any
-) -> list[Any]:
+    axes: Axes, x: Array, rows: pd.DataFrame, value: str, *, interval: str = "", look: style.Look
+) -> list[style.Key]:
     """Draw a column of estimates with their intervals. The legend entry, if there were any."""
     if rows[value].isna().all():
         return []

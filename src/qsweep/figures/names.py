@@ -3,7 +3,7 @@
 PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
 FIGURES = {
     "figures": (
-        *("extrapolation", "recovery", "final_loss", "limit"),
+        *("extrapolation", "recovery", "final_loss", "limit", "collapse"),
         *("losses", "final_spectrum", "trajectories"),
     ),
     "paper_figures": PAPER_FIGURES,

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from qsweep.analysis.axes import coordinates
 from qsweep.figures import style
+from qsweep.model.losses import Array
 
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
 
@@ -17,7 +19,7 @@ class Panel(NamedTuple):
     variable: str | None  # None for a lone group
     groups: pd.DataFrame  # rows of `thresholds`, in order, with the variable's `label`
 
-    def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, dict[str, Any]]]:
+    def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, style.Look]]:
         """Each group with its cells, and the colour and marker that stand for it."""
         colours = style.ordered_colours(len(self.groups))
         for k, group in enumerate(self.groups.itertuples()):
@@ -33,20 +35,21 @@ class Panel(NamedTuple):
         """Whether any run of each group does."""
         return self.groups["group"].isin(cells.loc[cells["recovered"] > 0, "group"])
 
-    def legend(self, axes: Any, handles: Sequence[Any], title: str = "") -> None:
+    def legend(self, axes: Axes, handles: Sequence[style.Key], title: str = "") -> None:
         if title or self.variable:
             beside(axes, handles, title or name(str(self.variable)))
 
-    def name_columns(self, axes: Any, places: Any = None) -> None:
+    def name_columns(self, axes: Axes, places: Array | None = None) -> None:
         """Put the variable on the horizontal axis, and each group's value at its place."""
         labels, variable = self.groups["label"], str(self.variable)
         if places is not None:
-            crowded = labels.str.len().sum() > 36
-            axes.set_xticks(places, labels, **({"rotation": 35, "ha": "right"} if crowded else {}))
+            axes.set_xticks(places, labels)
+            if labels.str.len().sum() > 36:
+                axes.set_xticklabels(labels, rotation=35, ha="right")
         axes.set_xlabel(_AXES.get(variable, name(variable)))
 
 
-def beside(axes: Any, handles: Sequence[Any], title: str) -> None:
+def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> None:
     """Name a panel's series."""
     axes.legend(
         handles=handles,
@@ -76,7 +79,7 @@ def title(settings: Iterable[tuple[str, object]]) -> str:
     return wrapped(parts)
 
 
-def deal(groups: pd.DataFrame, first: str = "", labels: Any = None) -> list[Panel]:
+def deal(groups: pd.DataFrame, first: str = "", labels: pd.DataFrame | None = None) -> list[Panel]:
     """Panels that between them show every group: across each axis, then m*, then d.
 
     The variable `first` goes before all others. `labels` replaces the groups' own coordinates.

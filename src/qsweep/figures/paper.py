@@ -1,10 +1,12 @@
 """The paper's figures of runs, each drawn from the groups of a study that match it."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import NullLocator
 
@@ -26,14 +28,14 @@ def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Seri
     return table.index, np.exp(logs.interpolate("index").mean(axis=1))
 
 
-def _each(groups: pd.DataFrame, draw: Any) -> list[Drawing]:
+def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]]) -> list[Drawing]:
     return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
 
 
 def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
     """B.1, from the groups with m* = 4 that never stop at a threshold."""
 
-    def draw(axes: Any, group: Any) -> list[Any]:
+    def draw(axes: Axes, group: Any) -> list[style.Key]:
         wanted = [("group", "==", group.group), ("time", ">", 0)]
         curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
         start, end = curves["time"].min(), curves["time"].max()
@@ -58,7 +60,7 @@ def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Sheet:
     """B.2."""
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
 
-    def draw(axes: Any, panel: panels.Panel, column: str) -> list[Any]:
+    def draw(axes: Axes, panel: panels.Panel, column: str) -> list[style.Key]:
         against_alpha.draw_share(axes, panel, cells, column)
         return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
 
@@ -73,12 +75,12 @@ def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Sheet:
 def sorted_losses(results: Results, groups: pd.DataFrame) -> Sheet:
     """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
 
-    def draw(axes: Any, group: Any) -> list[Any]:
+    def draw(axes: Axes, group: Any) -> list[style.Key]:
         wanted = [("group", "==", group.group), ("n", "==", 7)]
         runs = results.read("runs", ["train_loss", "population_loss"], wanted).dropna()
         runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-24)
-        dots = {"ls": "none", "ms": 2.5, "mew": 0}
-        handles = [
+        dots: style.Look = {"ls": "none", "ms": 2.5, "mew": 0}
+        handles: list[style.Key] = [
             *axes.plot(runs["population_loss"], "o", c=style.BLUE, label="population, $E$", **dots),
             *axes.plot(runs["train_loss"], "s", c=style.ORANGE, label="training, $E_n$", **dots),
             *axes.plot(runs["population_loss"] / 4e9, "k:", label="$E/(10^9 d)$, the test of B.2"),
@@ -91,10 +93,10 @@ def sorted_losses(results: Results, groups: pd.DataFrame) -> Sheet:
     return Sheet(_each(groups[seven].query("d == 4 and m_star == 1 and threshold == 0"), draw))
 
 
-def _against_d(axes: Any, groups: pd.DataFrame) -> list[Any]:
+def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
     d = groups["d"].to_numpy(float)
     fine = np.geomspace(max(d.min() / 1.2, 1), d.max() * 1.15, 100)
-    handles = [
+    handles: list[style.Key] = [
         axes.plot(fine, [theory.samples(x, 1) / x for x in fine], **theory.look)[0]
         for theory in marks.THEORY
     ]

@@ -3,15 +3,17 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from qsweep.analysis.brief import never_recover
+from qsweep.analysis.brief import half_leads, never_recover, without_trapped_laws
+from qsweep.analysis.doubts import UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
+from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.figures import against_alpha, error_map, marks, panels, share_map, style, units
+from qsweep.figures import against_alpha, error_map, marks, panels, share_map, shares, style, units
 from qsweep.figures.marks import mark
 from qsweep.figures.panels import Panel
 from qsweep.figures.share_map import Column
@@ -20,17 +22,21 @@ from qsweep.model.losses import Array
 
 # Estimates of the boundary between the phases, the most direct first.
 _MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]
-_ESTIMATES = [*_MEASURES[:-1], "ci_low", "ci_high", "alpha_unique_low", "alpha_unique_high"]
+_ESTIMATES = [
+    *_MEASURES[:-1],
+    *(f"{name}_{end}" for name in ("ci", "alpha_half", "alpha_unique") for end in ("low", "high")),
+]
 # Variables with values in between the measured ones, so that the map may join its columns.
 _CONTINUOUS = ("m_star", "d")
-_WORDS = {"fontsize": "small", "ha": "center", "va": "center", "color": "black"}
+_DOUBTS = {UNSTABLE_RUNS: marks.UNSTABLE, UNFINISHED_RUNS: marks.UNFINISHED}
+_WORDS: style.Look = {"fontsize": "small", "ha": "center", "va": "center", "color": "black"}
 
 
 def _boundary(groups: pd.DataFrame) -> pd.Series:
     return groups[_MEASURES].astype(float).bfill(axis=1).iloc[:, 0]
 
 
-def _positions(axes: Any, panel: Panel) -> Array:
+def _positions(axes: Axes, panel: Panel) -> Array:
     """Set up the horizontal axis. The groups' places on it."""
     groups, variable = panel.groups, str(panel.variable)
     x = np.arange(len(groups), dtype=float)
@@ -59,7 +65,7 @@ def _stretches(panel: Panel, x: Array, cells: pd.DataFrame) -> Iterator[list[Col
             yield [column for _, column in pairs]
 
 
-def _name_phases(axes: Any, panel: Panel, x: Array, columns: list[Column]) -> None:
+def _name_phases(axes: Axes, panel: Panel, x: Array, columns: list[Column]) -> None:
     """Write each phase's name where the map has room for it."""
     own = panel.groups[np.isin(x, [column.x for column in columns])]
     at, full_rank = np.array([c.x for c in columns]), (own["m_star"] >= own["d"]).to_numpy()
@@ -106,9 +112,11 @@ def _curve(theory: marks.Theory, panel: Panel, x: Array) -> tuple[Array, Array]:
     return np.add.outer(x, [-0.4, 0.4, 0.5]).ravel(), gaps.ravel()
 
 
-def _thresholds(axes: Any, panel: Panel, x: Array, less_conjecture: bool = False) -> list[Any]:
-    """The theory lines, the fitted boundary and the certified points."""
-    groups, handles = panel.groups.copy(), []
+def _thresholds(
+    axes: Axes, panel: Panel, x: Array, less_conjecture: bool = False
+) -> list[style.Key]:
+    """The theory lines, the measured boundary and the certified points."""
+    groups, handles = panel.groups.copy(), list[style.Key]()
     if less_conjecture:
         groups[_ESTIMATES] = groups[_ESTIMATES].sub(groups["alpha_predicted"], axis=0)
         groups["warning"] = None
@@ -116,24 +124,33 @@ def _thresholds(axes: Any, panel: Panel, x: Array, less_conjecture: bool = False
         at, values = _curve(theory, panel._replace(groups=own), x)
         zero = _curve(marks.CONJECTURE, panel, x)[1] if less_conjecture else 0
         handles += axes.plot(at, values - zero, **theory.look)
+    leads = half_leads(panel.groups)
+    value, interval = ("alpha_half", "alpha_half") if leads else ("alpha_c", "ci")
     if panel.variable in _CONTINUOUS:
-        low, middle, high = groups[["ci_low", "alpha_c", "ci_high"]].to_numpy(float).T
+        low, middle, high = groups[[f"{interval}_low", value, f"{interval}_high"]].to_numpy(float).T
         axes.fill_between(x, low, high, color=style.VERMILION, alpha=0.3, lw=0, zorder=2)
         axes.plot(x, middle, color=style.VERMILION, lw=0.7, zorder=4)
-    handles += mark(axes, x, groups, "alpha_c", interval="ci", look=marks.FITTED)
-    measured = groups["alpha_half"].fillna(groups["alpha_c"])
-    warned = groups.assign(boundary=measured.where(groups["warning"].notna()))
-    handles += mark(axes, x, warned, "boundary", look=marks.UNSTABLE)
     # Where the boundary is steep, a sideways shift would look like a disagreement.
     shift = 0.018 * np.ptp(axes.get_xlim()) if less_conjecture or panel.variable != "m_star" else 0
-    beside = x + shift * groups["alpha_c"].notna().to_numpy()
+    if leads:
+        look = marks.half(groups) | {"color": style.VERMILION, "zorder": 7}
+        handles += mark(axes, x, groups, value, interval=interval, look=look)
+    fitted = marks.FITTED | ({"color": "0.35"} if leads else {})
+    handles += mark(axes, x - shift * leads, groups, "alpha_c", interval="ci", look=fitted)
+    measured = groups["alpha_half"].fillna(groups["alpha_c"])
+    for doubt, look in _DOUBTS.items():
+        warned = groups.assign(boundary=measured.where(doubted(groups, doubt)))
+        handles += mark(axes, x, warned, "boundary", look=look)
+    beside = x + shift * groups[value].notna().to_numpy()
     look = marks.CERTIFIED
     return handles + mark(axes, beside, groups, "alpha_unique", interval="alpha_unique", look=look)
 
 
-def _close_up(axes: Any, panel: Panel, x: Array) -> None:
+def _close_up(axes: Axes, panel: Panel, x: Array) -> None:
     """A strip below the map, on whose scale the intervals can be read."""
-    rows = axes.get_subplotspec().subgridspec(2, 1, height_ratios=[2.7, 1], hspace=0)
+    place = axes.get_subplotspec()
+    assert place is not None
+    rows = place.subgridspec(2, 1, height_ratios=[2.7, 1], hspace=0)
     axes.set_subplotspec(rows[0])
     strip = axes.figure.add_subplot(rows[1])
     axes.figure.align_ylabels([axes, strip])
@@ -145,35 +162,44 @@ def _close_up(axes: Any, panel: Panel, x: Array) -> None:
     axes.tick_params(labelbottom=False)
 
 
-def _draw_lone(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def _draw_lone(
+    axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame
+) -> list[style.Key]:
     """One group: the share that recovers against α, with each threshold beside it."""
     rows = panel.groups
     group, handles = rows.iloc[0], []
-    own = cells[cells["group"] == group["group"]]
-    if len(own):
-        look = {"color": style.BLUE, "marker": "o", "label": "measured", "clip_on": False}
-        handles += axes.plot(own["alpha"], own["recovered"], **look)
+    own, curve = (table[table["group"] == group["group"]] for table in (cells, curves))
+    if len(curve):
+        look: style.Look = {"color": style.BLUE, "marker": "o"}
+        shares.draw(axes, curve, look)
+        handles.append(style.key("measured, with its interval", **look))
+    handles += shares.mark_halves(axes, rows)
+    places = [group[name] for name in _ESTIMATES]
     for theory, _ in marks.theories(rows):
         handles.append(axes.axvline(group[theory.column], **theory.look))
+        places.append(group[theory.column])
     for y, value, interval, look in [
-        (0.5, "alpha_c", "ci", marks.FITTED),
-        (0.4, "alpha_unique", "alpha_unique", marks.CERTIFIED),
+        (0.44, "alpha_c", "ci", marks.FITTED),
+        (0.38, "alpha_unique", "alpha_unique", marks.CERTIFIED),
     ]:
         if pd.notna(group[value]):
             spans = marks.errors(rows, value, interval)
             handles.append(axes.errorbar(group[value], y, xerr=spans, capsize=1.8, **look))
     if pd.isna(group["alpha_c"]) and len(own):
         handles.append(style.key(f"no fitted threshold: {group['status']}", ls="none"))
-    elif pd.notna(group["warning"]):
-        handles += axes.plot(group["alpha_c"], 0.5, **marks.UNSTABLE)
+    measured = rows["alpha_half"].fillna(rows["alpha_c"]).astype(float)
+    for doubt, look in _DOUBTS.items():
+        handles += marks.some(axes, measured, 0.5, doubted(rows, doubt) & measured.notna(), look)
     handles += marks.some(axes, own["alpha"], own["recovered"], own["diverged"] > 0, marks.DIVERGED)
-    axes.set(xlabel=units.samples(rows), ylabel="share of seeds that recover", ylim=(-0.03, 1.03))
+    what = "that recover" if len(own) else "that are certified"
+    axes.set(xlabel=units.samples(rows), ylabel=f"share of seeds {what}", ylim=(-0.03, 1.03))
+    shares.zoom(axes, curve, also=np.array(places, float).tolist())
     return handles
 
 
-def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
+def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -> list[style.Key]:
     if panel.variable is None:
-        return _draw_lone(axes, panel, cells)
+        return _draw_lone(axes, panel, cells, curves)
     groups, x = panel.groups, _positions(axes, panel)
     stretches = list(_stretches(panel, x, cells))
     width = 0.05 * np.ptp(x) if panel.variable in _CONTINUOUS else 0.8
@@ -181,9 +207,10 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     handles += _thresholds(axes, panel, x)
     for place, (_, own, _) in zip(x, panel.series(cells), strict=True):
         handles += marks.some(axes, place, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
-    unfitted = groups["alpha_c"].isna() & (groups["status"] != ZERO_TIME)
-    if (groups["alpha_predicted"].isna() | unfitted).any():
-        handles += mark(axes, x, groups, "alpha_half", look=marks.HALF | {"zorder": 6})
+    unfitted = groups["alpha_c"].isna() & ~groups["status"].isin([ZERO_TIME, NOT_TRAINED])
+    if not half_leads(groups) and (groups["alpha_predicted"].isna() | unfitted).any():
+        trained = groups.assign(half=groups["alpha_half"].mask(groups["status"] == NOT_TRAINED))
+        handles += mark(axes, x, trained, "half", interval="alpha_half", look=marks.HALF)
 
     # Far above every boundary the map is one colour, so it is cut off there.
     axes.use_sticky_edges = False
@@ -201,8 +228,14 @@ def _draw(axes: Any, panel: Panel, cells: pd.DataFrame) -> list[Any]:
     return handles
 
 
-def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
-    """The groups that never recover get a panel of their final errors, beside or instead."""
+def phase_diagram(
+    groups: pd.DataFrame, cells: pd.DataFrame, curves: pd.DataFrame | None = None
+) -> Sheet:
+    """The groups that never recover get a panel of their final errors, beside or instead.
+
+    `curves` may add to the shares in `cells` those of groups with certificates alone.
+    """
+    groups, curves = without_trapped_laws(groups), cells if curves is None else curves
     drawings, blind = [], groups["group"][never_recover(groups, cells)]
     errors = cells[cells["group"].isin(blind)]
     sound = errors.loc[errors["loss_median"] > 0, "group"]
@@ -210,11 +243,10 @@ def phase_diagram(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
     for panel in panels.deal(groups, first="m_star" if widths_first else "d"):
         keys = panel.groups["group"]
         if not (keys.isin(blind).all() and keys.isin(sound).any()):
-            drawings.append(
-                Drawing(panel.title, functools.partial(_draw, panel=panel, cells=cells))
-            )
+            draw = functools.partial(_draw, panel=panel, cells=cells, curves=curves)
+            drawings.append(Drawing(panel.title, draw))
         if keys.isin(sound).any():
             own = panel._replace(groups=panel.groups[keys.isin(blind)])
-            draw = error_map.draw if len(own.groups) > 1 else against_alpha.draw_errors
-            drawings.append(Drawing(panel.title, functools.partial(draw, panel=own, cells=errors)))
+            show = error_map.draw if len(own.groups) > 1 else against_alpha.draw_errors
+            drawings.append(Drawing(panel.title, functools.partial(show, panel=own, cells=errors)))
     return Sheet(drawings, height=4.3, finish=share_map.colour_bar)

@@ -1,27 +1,29 @@
 """The paper's figures of the population flow, which need no runs: B.6 and B.7."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from qsweep.figures import style
 from qsweep.figures.sheets import Drawing, Sheet
+from qsweep.model.losses import Array
 from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 
 
-def _pair(draw: Any, d: int) -> Sheet:
+def _pair(draw: Callable[..., list[style.Key]], d: int) -> Sheet:
     """Two views of the flow for one hidden unit in the teacher."""
     draw = functools.partial(draw, system=LotkaVolterra(d, 1))
     title = f"$d$ = {d}, $m^*$ = 1"
     return Sheet([Drawing(title, functools.partial(draw, second=k)) for k in (False, True)])
 
 
-def _portrait(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
+def _portrait(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key]:
     path = system.solve(np.concatenate([[0], np.geomspace(1e-4, 1e3, 500)]))
     signal = np.concatenate([np.geomspace(1e-2, 0.9, 100), 1 - np.geomspace(0.1, 1e-5, 100)])
-    field = {"color": "0.7", "linewidth": 0.5, "arrowsize": 0.6, "density": 0.9}
+    field: style.Look = {"color": "0.7", "linewidth": 0.5, "arrowsize": 0.6, "density": 0.9}
     if second:
         x, y = np.meshgrid(np.linspace(-1.5, 0.2, 80), np.linspace(-3, 0.1, 80))
         axes.streamplot(x, y, *system.growth(10**x, 10**y), **field)
@@ -31,7 +33,7 @@ def _portrait(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
         x, y = np.meshgrid(np.linspace(0, 1.2, 80), np.linspace(0, 1.05, 80))
         axes.streamplot(x, y, *(system.growth(x, y) * [x, y]), **field)
         axes.set(xlabel=r"$\lambda$", ylabel=r"$\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
-    scale: Any = np.log10 if second else np.asarray
+    scale: Callable[[Array], Array] = np.log10 if second else np.asarray
     one, other = scale(system.nullclines(signal))
     handles = [
         *axes.plot(*scale(path.T), color=style.BLUE, lw=2, label="solution from (1, 1)"),
@@ -46,7 +48,7 @@ def _portrait(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
     return handles
 
 
-def _against_time(axes: Any, system: LotkaVolterra, second: bool) -> list[Any]:
+def _against_time(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key]:
     times = np.geomspace(1e-5, 1e3, 600)
     signal, rest = system.solve(times).T
     dip, back = system.dip_time(), system.dip_time() + system.jump_time()

@@ -1,6 +1,7 @@
 """Choosing some of a study's groups by their settings."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from qsweep.fields import to_choice, to_list
 from qsweep.store.results import Results
 
 
-def _matches(groups: pd.DataFrame, name: str, value: Any) -> pd.Series:
+def _matches(groups: pd.DataFrame, name: str, value: object) -> pd.Series:
     """By value, or by the text that a figure shows for it."""
     column = groups[name]
-    if pd.api.types.is_number(value) and pd.api.types.is_numeric_dtype(column):
-        return pd.Series(np.isclose(column.astype(float), value, rtol=1e-9, atol=0), groups.index)
+    if isinstance(value, Real) and pd.api.types.is_numeric_dtype(column):
+        return pd.Series(
+            np.isclose(column.astype(float), float(value), rtol=1e-9, atol=0), groups.index
+        )
     text = str(to_choice(show(value))).replace("centered", "centred")
     return (shown(groups, name) == text) | (coordinates(groups).get(name, "") == text)
 

@@ -1,9 +1,10 @@
 """A filled map of the share of seeds that recover, over just the region that was measured."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap
 from matplotlib.contour import ContourSet
@@ -14,7 +15,7 @@ from qsweep.model.losses import Array
 _LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)
 _COLOURS = LinearSegmentedColormap.from_list("share", ["#e6ddd0", "#d5e3ea", "#79b0d9"])
 _SHARE = ScalarMappable(BoundaryNorm(_LEVELS, _COLOURS.N), _COLOURS)
-_DOT = {"color": "0.35", "marker": ".", "ms": 2.2, "mew": 0, "ls": "none", "zorder": 2}
+_DOT: style.Look = {"color": "0.35", "marker": ".", "ms": 2.2, "mew": 0, "ls": "none", "zorder": 2}
 
 
 class Column(NamedTuple):
@@ -32,7 +33,7 @@ class Column(NamedTuple):
         return np.array([low, self.pivot if low < self.pivot < high else (low + high) / 2, high])
 
 
-def fill(axes: Any, columns: Sequence[Column], width: float) -> list[Any]:
+def fill(axes: Axes, columns: Sequence[Column], width: float) -> list[style.Key]:
     """Shade from the first column to the last, or `width` about a lone one.
 
     Neighbours are blended at equal distances from their boundaries. Blending at equal α would
@@ -53,7 +54,7 @@ def fill(axes: Any, columns: Sequence[Column], width: float) -> list[Any]:
     return list(dots)
 
 
-def colour_bar(cells: Sequence[Any]) -> None:
+def colour_bar(cells: Sequence[Axes]) -> None:
     maps = [axes for axes in cells if axes.findobj(ContourSet)]
     if not maps:
         return
@@ -68,4 +69,5 @@ def colour_bar(cells: Sequence[Any]) -> None:
     bar = figure.colorbar(_SHARE, cax=place, ticks=np.linspace(0, 1, 6))
     bar.set_label("share of seeds that recover")
     bar.minorticks_off()
+    assert bar.solids is not None
     bar.solids.set(rasterized=False, edgecolor="face")

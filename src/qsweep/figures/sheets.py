@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from qsweep.errors import QsweepError
 from qsweep.figures import style
@@ -14,25 +15,33 @@ from qsweep.figures import style
 PER_PAGE, MOST_PANELS = 6, 60
 
 
+class Titled(Protocol):
+    @property
+    def title(self) -> str: ...
+
+
 class Drawing(NamedTuple):
     title: str
-    draw: Callable[[Any], Sequence[Any]]  # it returns legend entries for its kinds of mark
+    draw: Callable[[Axes], Sequence[style.Key]]  # it returns legend entries for its kinds of mark
 
 
 class Sheet(NamedTuple):
     drawings: Sequence[Drawing]
     width: float = 3.9  # of a panel, in inches
     height: float = 3.3
-    finish: Callable[[Sequence[Any]], None] | None = None  # given the axes that were drawn on
+    finish: Callable[[Sequence[Axes]], None] | None = None  # given the axes that were drawn on
     remark: str = ""
+    columns: int = 3  # the most panels in a row
 
     @classmethod
-    def of(cls, panels: Sequence[Any], draw: Callable[..., Sequence[Any]], **look: Any) -> "Sheet":
-        """`draw` takes axes and a `panel`, which has a title."""
+    def of(
+        cls, panels: Sequence[Titled], draw: Callable[..., Sequence[style.Key]], **look: Any
+    ) -> "Sheet":
+        """`draw` takes axes and a `panel`."""
         return cls([Drawing(p.title, functools.partial(draw, panel=p)) for p in panels], **look)
 
-    def _fill(self, cells: Sequence[Any], drawings: Sequence[Drawing]) -> None:
-        handles: list[Any] = []
+    def _fill(self, cells: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
+        handles: list[style.Key] = []
         for axes, drawing in zip(cells, drawings, strict=True):
             axes.set_title(drawing.title)
             handles += drawing.draw(axes)
@@ -41,7 +50,7 @@ class Sheet(NamedTuple):
         style.explain(cells[-1], handles + [style.key(self.remark, ls="none")] * bool(self.remark))
 
     def _page(self, drawings: Sequence[Drawing]) -> Figure:
-        figure, cells = style.grid(len(drawings), self.width, self.height)
+        figure, cells = style.grid(len(drawings), self.width, self.height, self.columns)
         self._fill(cells, drawings)
         style.follow_ink(figure)
         for axes in cells:
@@ -55,8 +64,8 @@ class Sheet(NamedTuple):
         if count > MOST_PANELS:
             yield style.notice(f"{count - MOST_PANELS} more panels are left out; see qsweep.plot.")
 
-    def figure(self, ax: Any = None) -> Figure:
-        count, cells = len(self.drawings), list(np.ravel([] if ax is None else ax))
+    def figure(self, ax: Axes | Sequence[Axes] | NDArray[np.object_] | None = None) -> Figure:
+        count, cells = len(self.drawings), list(np.array([] if ax is None else ax, object).flat)
         if not all(isinstance(axes, Axes) for axes in cells):
             raise QsweepError("ax must be Matplotlib axes, or a list or an array of them")
         if count > (MOST_PANELS if ax is None else len(cells)):

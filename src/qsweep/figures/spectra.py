@@ -1,8 +1,7 @@
 """The final student's eigenvalues, beside the teacher's."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from qsweep.figures import chosen, style
@@ -11,7 +10,7 @@ from qsweep.figures.sheets import Sheet
 from qsweep.store.results import Results
 
 
-def _draw(axes: Any, panel: Chosen) -> list[Any]:
+def _draw(axes: Axes, panel: Chosen) -> list[style.Key]:
     teacher = panel.teacher
     ranks, marker = np.arange(1, len(teacher) + 1), "o" * (len(teacher) <= 40)
     for n, colour in panel.series():
@@ -19,7 +18,9 @@ def _draw(axes: Any, panel: Chosen) -> list[Any]:
         low, median, high = np.quantile(spectra, [0.25, 0.5, 0.75], axis=0)
         axes.plot(ranks, median, color=colour, lw=1, marker=marker, ms=2.5)
         axes.fill_between(ranks, low, high, color=colour, alpha=0.18, lw=0)
-    look = {"marker": "o", "mfc": "none", "mew": 0.7, "ls": "none"} if marker else {"ls": "--"}
+    look: style.Look = (
+        {"marker": "o", "mfc": "none", "mew": 0.7, "ls": "none"} if marker else {"ls": "--"}
+    )
     handles = axes.plot(ranks, teacher, color=style.INK, ms=5.5, label="the teacher's", **look)
     if teacher[-1] == 0:  # what is left in the teacher's kernel is small, and is the error
         linear = 10 ** np.floor(np.log10(teacher[0] / 100))

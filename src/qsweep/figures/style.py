@@ -12,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.colors import to_rgb
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
@@ -22,6 +23,8 @@ from matplotlib.typing import ColorType
 BLUE, ORANGE, GREEN, VERMILION, PINK = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
 CONTRASTING = (BLUE, VERMILION, GREEN, PINK, ORANGE)
 INK = "0.15"
+Look = dict[str, Any]  # keywords for Matplotlib, whose values are of many types
+Key = Artist | Container  # what a legend can explain
 MARKERS = "osD^vPX<>p*h"
 
 _THEME: dict[Any, Any] = {
@@ -92,7 +95,7 @@ def ordered_colours(count: int) -> list[ColorType]:
     return [colours(place) for place in np.linspace(first, last, count)]
 
 
-def key(label: str, **style: Any) -> Line2D:
+def key(label: str, **style: Any) -> Key:
     """A legend entry."""
     return Line2D([], [], label=label, **{"color": INK, **style})
 
@@ -102,16 +105,16 @@ def in_ems(inches: float) -> float:
     return float(inches * matplotlib.rcParams["font.size"] / _THEME["font.size"])
 
 
-def grid(count: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """A page with `count` axes, up to three in a row."""
-    columns = 2 if count == 4 else min(count, 3)
+def grid(count: int, width: float, height: float, most: int) -> tuple[Figure, list[Axes]]:
+    """A page with `count` axes, up to `most` in a row."""
+    columns = 2 if count == 4 else min(count, most)
     rows = -(-count // columns)
     size = in_ems(max(width * columns, 5.6)), in_ems(height * rows + 0.2)
     figure = Page(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
-def explain(axes: Axes, handles: Sequence[Artist]) -> None:
+def explain(axes: Axes, handles: Sequence[Key]) -> None:
     """A legend with each label once: below our page, or below the user's axes."""
     figure, unique = axes.figure, list({handle.get_label(): handle for handle in handles}.values())
     if unique and isinstance(figure, Page):

@@ -4,7 +4,7 @@ import pandas as pd
 
 MSE = r"mse $= \Vert A - A^*\Vert^2/d$"
 LOSS = "final population loss, $E$"
-_IN_ALPHA = r"^(alpha|ci_|bootstrap_|window_)"
+_IN_ALPHA = r"^(alpha|ci_|bootstrap_|window_|transition_)"
 
 
 def in_d2(groups: pd.DataFrame) -> bool:

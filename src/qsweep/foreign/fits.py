@@ -1,6 +1,6 @@
 """Fitting a user's table, group by group."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -19,6 +19,8 @@ from qsweep.store.identity import Subject
 MAX_GROUPS = 5000
 MAX_ALPHAS, MAX_SEEDED_ALPHAS = 20_000, 1000  # in one fit; seeds are resampled, which is slow
 _UNFITTED = ["alpha_paper", "alpha_statistical", "alpha_predicted", "alpha_unique"]
+# A column's place in the CSV never changes, so the newest go last.
+_LAST = ["alpha_half_low", "alpha_half_high", "transition_width"]
 
 
 class Fits(NamedTuple):
@@ -32,7 +34,7 @@ def _subject(rows: pd.DataFrame) -> Subject | None:
     own = {role.removeprefix(OWN): rows[role] for role in rows if role.startswith(OWN)}
     if not own:
         return None
-    settings: dict[str, Any] = {name: rows[name].iloc[0] for name in ("d", "m_star")}
+    settings: dict[str, object] = {name: rows[name].iloc[0] for name in ("d", "m_star")}
     for name in own.keys() - {"outcome", "error"}:
         if text := own[name].iloc[0].replace(",", "."):
             settings[name] = text.split() if name == "spectrum" else text
@@ -41,10 +43,14 @@ def _subject(rows: pd.DataFrame) -> Subject | None:
     return Subject.from_settings(settings)
 
 
-def _fit(rows: pd.DataFrame, settings: Fit, subject: Subject | None) -> tuple[Any, pd.DataFrame]:
+def _fit(
+    rows: pd.DataFrame, settings: Fit, subject: Subject | None
+) -> tuple[dict[str, str | float | None], pd.DataFrame]:
     rows = rows.rename(columns={OWN + "outcome": "outcome"})
     fit = fit_threshold(rows, **settings.model_dump())
-    record = fit.record() | dict.fromkeys(_UNFITTED)
+    found = fit.record()
+    record = {name: found[name] for name in found if name not in _LAST}
+    record |= dict.fromkeys(_UNFITTED) | {name: found[name] for name in _LAST}
     obstacle = subject and subject.training and why_no_theory(subject.ensemble, subject.training)
     if "d" in rows and "m_star" in rows and not obstacle:
         sensing = subject.ensemble.sensing if subject else RANK_ONE

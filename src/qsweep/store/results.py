@@ -113,6 +113,8 @@ class Results:
         if old and name not in self._files and name in ("limits", "trajectories"):
             return layout.empty_table().to_pandas()
         self.about(name)
+        if layout is not None and name != "trajectories":  # whose columns depend on the study
+            old |= not set(layout.names).issubset(self._use(pq.read_schema, name).names)
         if not old or layout is None:
             return self._use(pq.read_table, name, columns=columns, filters=where).to_pandas()
         table = formats.upgrade_table(self._use(pq.read_table, name), layout)

@@ -34,6 +34,9 @@ _FIRST_SETTINGS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise", "m"],
     *["init", "init_scale", "engine", "learning_rate", "threshold", "max_steps", "weight_decay"],
 }
+_SECOND_SETTINGS = {
+    *["sensing", "starts", "covariance_exponent", "max_time", "batch_size", "online", "momentum"],
+}
 _GROUP = pa.field("group", _TEXT)
 _ERROR = pa.field("error", _TEXT)
 _PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
@@ -89,6 +92,7 @@ CELLS = pa.schema(
         _GROUP,
         *_UNITS,
         *_fields(_REAL, "mse_mean mse_error mse_bayes mse_theory diverged"),
+        *_fields(_REAL, "recovered_low recovered_high"),
     ]
 )
 THRESHOLDS = pa.schema(
@@ -106,7 +110,11 @@ THRESHOLDS = pa.schema(
         # New columns go last, so that a column's place in the CSV never changes.
         *_fields(_REAL, "correction alpha_c_plain ci_plain_low ci_plain_high alpha_predicted"),
         pa.field("warning", _TEXT),
-        *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS),
+        *(field for field in SETTINGS[2:] if field.name in _SECOND_SETTINGS),
+        *_fields(_REAL, "alpha_half_low alpha_half_high transition_width precision"),
+        pa.field("precision_reached", pa.bool_()),
+        pa.field("search", _TEXT),
+        *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS | _SECOND_SETTINGS),
     ]
 )
 LIMITS = pa.schema(
@@ -116,6 +124,8 @@ LIMITS = pa.schema(
         *_fields(_REAL, "alpha_limit ci_low ci_high form_low form_high alpha_conjectured"),
         pa.field("points", _WHOLE),
         *SETTINGS[2:],
+        *_fields(_REAL, "log_slope log_slope_low log_slope_high"),
+        pa.field("note", _TEXT),
     ]
 )
 

@@ -120,7 +120,7 @@ def summary(folder: Path) -> str:
     )
     _write(results, "summary.md", text)
     parts = [*found.values(), *rate_advice(runs)]
-    parts += [limit_table(limits)] * int(limits["alpha_limit"].notna().any())
+    parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
     closing = "\n\n".join(parts + errors)
     _write(results, outputs.CLOSING, closing)
     return closing

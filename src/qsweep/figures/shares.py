@@ -1,0 +1,106 @@
+"""The share of seeds that recover, with its error bars, over the range where it changes."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from qsweep.analysis.axes import CERTIFIED_BY
+from qsweep.analysis.crossing import Shares
+from qsweep.analysis.groups import NOT_TRAINED
+from qsweep.figures import marks, style, units
+from qsweep.figures.panels import Panel
+from qsweep.figures.sheets import Sheet
+from qsweep.store.pairs import Grid
+from qsweep.store.results import Results
+
+_SETTLED = 0.03  # a share this near to 0 or 1 has stopped changing
+_COLUMNS = ["group", "alpha", "recovered", "recovered_low", "recovered_high"]
+
+
+def with_certified(results: Results) -> pd.DataFrame:
+    """The cells' shares and, for each group with no runs, the shares that are certified."""
+    groups, parts = results.thresholds, [results.cells[_COLUMNS]]
+    untrained = groups[(groups["status"] == NOT_TRAINED) & groups["alpha_half"].notna()]
+    if untrained.empty:
+        return parts[0]
+    certificates = results.computed("certificates").dropna(subset="n_unique")
+    blocks = {group.key: group.certified() for group in results.study.groups}
+    for index, key, d in untrained[["group", "d"]].itertuples():
+        own = certificates.merge(untrained.loc[[index], CERTIFIED_BY])
+        sizes = own.loc[own["seed"].isin(Grid.union(blocks[key]).seeds), "n_unique"]
+        found = Shares.of_thresholds(sizes.to_numpy(float), d, results.fit_settings["confidence"])
+        columns = [key, found.alpha * d / units.per(groups, d), found.share, found.low, found.high]
+        parts.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
+    return pd.concat([part for part in parts if len(part)], ignore_index=True)
+
+
+def draw(axes: Axes, cells: pd.DataFrame, look: style.Look) -> None:
+    """One group's shares."""
+    low, high = cells[["recovered_low", "recovered_high"]].to_numpy(float).T
+    axes.plot(cells["alpha"], cells["recovered"], mew=0, lw=1, **look)
+    axes.vlines(cells["alpha"], low, high, color=look["color"], lw=0.7, alpha=0.7)
+    axes.set(ylabel="share of seeds", ylim=(-0.03, 1.03))
+
+
+def _key() -> style.Key:
+    return style.key("share of seeds, with its interval", marker="o", lw=1)
+
+
+def zoom(axes: Axes, cells: pd.DataFrame, also: Sequence[float] = ()) -> None:
+    """Cut the axis where every group's share has settled, but keep these places in view."""
+    ends = []
+    for _, own in cells.groupby("group"):
+        alpha, share = own[["alpha", "recovered"]].to_numpy(float).T
+        risen, short = np.flatnonzero(share > _SETTLED), np.flatnonzero(share < 1 - _SETTLED)
+        if len(risen) and len(short):
+            places = [risen[0] - 2, risen[0], short[-1], short[-1] + 2]
+            ends += list(alpha[np.clip(places, 0, len(alpha) - 1)])
+    if ends and np.ptp(ends):
+        low, high = np.nanmin([*ends, *also]), np.nanmax([*ends, *also])
+        axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+
+
+def mark_halves(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
+    """Each group's `alpha_half` with its interval. The legend entry, if there were any."""
+    groups = groups.dropna(subset="alpha_half")
+    if groups.empty:
+        return []
+    axes.axhline(0.5, color="0.8", lw=0.6, zorder=0)
+    spans, look = marks.errors(groups, "alpha_half", "alpha_half"), marks.half(groups)
+    return [axes.errorbar(groups["alpha_half"], [0.5] * len(groups), xerr=spans, capsize=3, **look)]
+
+
+def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    series = []
+    for group, own, look in panel.series(cells):
+        draw(axes, own, look)
+        series.append(style.key(group.label, **look))
+    panel.legend(axes, series)
+    axes.set_xlabel(units.samples(panel.groups))
+    zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
+    return [_key(), *mark_halves(axes, panel.groups)]
+
+
+def _draw_recovery(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    handles = draw_groups(axes, panel, cells)
+    for group, own, look in panel.series(cells):
+        if pd.notna(group.alpha_paper) and own["unique"].notna().any():
+            axes.plot(own["alpha"], own["unique"], color=look["color"], lw=3.5, alpha=0.25)
+            handles.append(style.key("certified unique", lw=3.5, alpha=0.25))
+        diverged = own["diverged"] > 0
+        handles += marks.some(axes, own["alpha"], own["recovered"], diverged, marks.DIVERGED)
+    return handles
+
+
+def recovery(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    return Sheet.of(dealt, functools.partial(_draw_recovery, cells=cells), width=4.6)
+
+
+def crossings(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    """For a table with no certificates: the panels in which some half point has an interval."""
+    ends = ["alpha_half_low", "alpha_half_high"]
+    dealt = [panel for panel in dealt if panel.groups[ends].notna().any(axis=None)]
+    return Sheet.of(dealt, functools.partial(draw_groups, cells=cells), width=4.6)
