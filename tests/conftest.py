@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -22,6 +23,18 @@ LONGEST = ["slurm", "workflow", "kills", "kernel_cache", "notebook", "docs", "re
 def pytest_collection_modifyitems(items):
     places = {f"test_{name}": place for place, name in enumerate(LONGEST)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_slurm_but_the_tests_own(tmp_path_factory):
+    """Snakemake's plugin runs scontrol at every launch, which would look for the site's Slurm."""
+    folder = tmp_path_factory.mktemp("no-slurm")
+    clients = "sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare"
+    for name in filter(shutil.which, clients.split()):
+        (folder / name).symlink_to(shutil.which("false"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PATH = f"{os.environ['PATH']}:/usr/sbin"
+PATH = f"{os.environ['PATH']}:/usr/sbin"  # read before conftest.py hides Slurm
 
 
 def why_unavailable():
@@ -106,7 +106,7 @@ class Cluster:
         # For rules other than ours, Snakemake calls srun without SLURM_CONF.
         restore = f"export SLURM_CONF={shlex.quote(self.env['SLURM_CONF'])}"
         (folder / "bin/srun").write_text(
-            f'#!/bin/sh\n{restore}\nexec {shutil.which("srun")} "$@"\n'
+            f'#!/bin/sh\n{restore}\nexec {shutil.which("srun", path=PATH)} "$@"\n'
         )
         (folder / "bin/srun").chmod(0o755)
 

@@ -56,7 +56,8 @@ class Study:
     def stand_in(self, program, lines):
         """`lines` of shell come first, and may call the real one as "$real"."""
         script = self.folder / "bin" / program
-        script.write_text(f'#!/bin/sh\nreal={shutil.which(program)}\n{lines}\nexec "$real" "$@"\n')
+        real = shutil.which(program, path=self.cluster.env["PATH"])
+        script.write_text(f'#!/bin/sh\nreal={real}\n{lines}\nexec "$real" "$@"\n')
         script.chmod(0o755)
 
     @contextlib.contextmanager
