@@ -48,6 +48,17 @@ def test_the_noisy_spectrum_has_the_moments_of_a_free_sum(kappa_star, xi):
     assert moments == pytest.approx([1, 1, 1 + 1 / kappa_star + xi], rel=2e-4)
 
 
+def test_the_transform_is_the_root_that_numpy_finds():
+    rng = np.random.default_rng(0)
+    for kappa, xi in 10 ** rng.uniform([-3, -9], [3, 4], (100, 2)):
+        spectrum = NoisySpectrum(kappa, xi)
+        inside = rng.choice(spectrum.above(-np.inf)[0], 5)
+        for x, g in zip(inside, spectrum.transform(inside), strict=True):
+            roots = np.roots([xi, -xi * kappa - x, 1 - kappa + kappa * x, -kappa])
+            assert g == pytest.approx(roots[roots.imag.argmax()], rel=1e-7)
+        assert not spectrum.transform(spectrum.edges[[0, -1]] + [-0.1, 0.1]).imag.any()
+
+
 @pytest.mark.parametrize("kappa_star", [0.05, 0.5, 1, 3])
 def test_limits_and_order(kappa_star):
     assert extensive.bayes_mse(1e-6, kappa_star) == pytest.approx(1 / kappa_star, rel=1e-3)

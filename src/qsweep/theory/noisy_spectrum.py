@@ -1,7 +1,7 @@
 """The spectrum of a Wishart teacher plus Wigner noise, as d → ∞."""
 
 import numpy as np
-from numpy.polynomial import Polynomial, legendre
+from numpy.polynomial import legendre, polynomial
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
@@ -15,27 +15,40 @@ _NODES = np.sin(np.pi / 2 * _ANGLES)
 _SPANS = np.pi / 2 * np.cos(np.pi / 2 * _ANGLES) * _WEIGHTS
 
 
+def _upper_root(total: Array, pairs: Array, product: float) -> Complex:
+    """The root of g³ − total·g² + pairs·g − product above the real axis; real if there is none.
+
+    At small ξ one root dwarfs the others, which Cardano's formula would lose. So it gives only the
+    root farthest from the mean, which is real and simple, and the rest is a quadratic.
+    """
+    mean = total / 3
+    p, q = pairs / 3 - mean * mean, (product - mean * (pairs - 2 * mean * mean)) / 2
+    u = (np.abs(q) + np.sqrt(q * q + p * p * p + 0j)) ** (1 / 3)
+    real = mean + np.copysign((u - p / u).real, q)
+    # A step of Newton's method restores the digits of a root that is far smaller than the mean.
+    real -= (((real - total) * real + pairs) * real - product) / (
+        (3 * real - 2 * total) * real + pairs
+    )
+    square = product / real  # of the other two: their product, and half their sum
+    middle = np.where(real * real > np.abs(square), (pairs - square) / real, total - real) / 2
+    return middle + 1j * np.sqrt(np.maximum(square - middle * middle, 0))
+
+
 class NoisySpectrum:
     """The law ρ of A* + √ξ·W. Its Stieltjes transform g solves x = ξg + κ*/(κ* − g) + 1/g."""
 
     def __init__(self, kappa_star: float, xi: float) -> None:
         self.kappa_star, self.xi = kappa_star, xi
         # The support is one interval or two, and ends where dx/dg = 0.
-        g = Polynomial([0, 1])
-        slope = (xi * g**2 - 1) * (kappa_star - g) ** 2 + kappa_star * g**2
-        turns = np.array([root.real for root in slope.roots() if root.imag == 0])
+        slope = np.convolve([-1, 0, xi], [kappa_star**2, -2 * kappa_star, 1])
+        slope[2] += kappa_star  # (ξg² − 1)(κ* − g)² + κ*g², from the constant up
+        turns = np.array([root.real for root in polynomial.polyroots(slope) if root.imag == 0])
         self.edges = np.sort(xi * turns + kappa_star / (kappa_star - turns) + 1 / turns)
 
     def transform(self, x: Array) -> Complex:
         """h + iπρ, inside the support."""
         kappa, xi = self.kappa_star, self.xi
-        companions = np.zeros((*np.shape(x), 3, 3))
-        companions[..., 1, 0] = companions[..., 2, 1] = 1
-        companions[..., 0, 0] = kappa + x / xi
-        companions[..., 0, 1] = (kappa - 1 - kappa * x) / xi
-        companions[..., 0, 2] = kappa / xi
-        roots = np.linalg.eigvals(companions).astype(complex)
-        return np.take_along_axis(roots, roots.imag.argmax(axis=-1)[..., None], -1)[..., 0]
+        return _upper_root(kappa + x / xi, (1 - kappa + kappa * x) / xi, kappa / xi)
 
     def above(self, level: float) -> tuple[Array, Array, Complex]:
         """Nodes and weights for integrals against ρ from `level` up, and g at the nodes."""
