@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 PATH = f"{os.environ['PATH']}:/usr/sbin"  # read before conftest.py hides Slurm
 
 
@@ -42,8 +44,17 @@ def wait_for(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return result
+
+
+def stand_in(folder, program, lines):
+    """`lines` of shell come first, and may call the real one as "$real"."""
+    real = shutil.which(program, path=PATH)
+    draft = folder / "draft"
+    draft.write_text(f'#!/bin/sh\nreal={real}\n{lines}\nexec "$real" "$@"\n')
+    draft.chmod(0o755)
+    draft.replace(folder / program)
 
 
 class Cluster:
@@ -55,6 +66,11 @@ class Cluster:
         """The words that a Slurm command prints."""
         done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
         return done.stdout.split()
+
+    def with_stand_ins(self, folder):
+        """The environment in which the programs that `stand_in` puts in `folder` come first."""
+        folder.mkdir(parents=True)
+        return self.env | {"PATH": f"{folder}:{self.env['PATH']}"}
 
     def configure(self):
         folder, host = self.folder, socket.gethostname().split(".")[0]
@@ -76,6 +92,7 @@ class Cluster:
             "DefMemPerCPU": 500,
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
             "SlurmdParameters": "config_overrides",
+            "PrivateData": "partitions",  # from all but root
             "MailProg": "/bin/true",
             "MinJobAge": 3600,
             "KillWait": 10,
@@ -86,7 +103,7 @@ class Cluster:
             "JobAcctGatherFrequency": 1,
             "JobAcctGatherParams": "OverMemoryKill,NoShared",
         }
-        node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000"
+        node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 MemSpecLimit=2000"
         lines = [f"{key}={value}" for key, value in settings.items()]
         lines += [
             f"NodeName={name} {node} Port={port}" for name, port in zip(NODES, ports, strict=True)
@@ -95,6 +112,8 @@ class Cluster:
             "PartitionName=test Nodes=ALL Default=YES",
             "PartitionName=short Nodes=ALL MaxTime=2",
             "PartitionName=small Nodes=ALL MaxMemPerNode=1400",
+            "PartitionName=tiny Nodes=ALL MaxMemPerNode=100",
+            "PartitionName=wide Nodes=ALL MinNodes=2",
             "PartitionName=unseen Nodes=ALL Hidden=YES",
             "PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF",
         ]
@@ -126,6 +145,8 @@ class Cluster:
 
 @contextlib.contextmanager
 def running_cluster():
+    if reason := why_unavailable():
+        (pytest.fail if os.environ.get("QSWEEP_REQUIRE_SLURM") else pytest.skip)(reason)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         folder.chmod(0o755)

@@ -1,14 +1,18 @@
-"""What jobs ask for, the reading of how they ended, and memory on one machine."""
+"""What jobs ask for, the reading of how they ended, late files, and memory on one machine."""
 
 import itertools
 import re
+from types import SimpleNamespace
 
 import pytest
-from studies import checkout, snakemake
+from studies import assert_same_tables, checkout, snakemake, study_of, sweep
 
-from qsweep.cluster import endings, site
-from qsweep.cluster.needs import Needs
+from qsweep.cluster import codes, endings, latency, site
+from qsweep.cluster.needs import Amounts, Needs
+from qsweep.errors import QsweepError
 from qsweep.machine import total_memory
+from qsweep.store.shelves import Store
+from qsweep.sweep.aggregate import aggregate
 
 
 def test_requests_grow_apart_and_stop_at_their_caps():
@@ -25,35 +29,80 @@ def test_requests_grow_apart_and_stop_at_their_caps():
 
 
 @pytest.mark.parametrize(
-    ("state", "own", "output", "kind"),
+    ("partitions", "request_"),
     [
-        (endings.FORGOTTEN, "12:00 finished\n", "", "done"),
-        (
-            endings.FORGOTTEN,
-            "12:00 started",
-            "*** CANCELLED AT 12:01 DUE TO TIME LIMIT ***",
-            "time",
-        ),
-        (endings.FORGOTTEN, "12:00 started", "", "lost"),
-        ("FAILED", "12:00 started", "error: Detected 1 oom_kill event in StepId=7.batch", "memory"),
-        ("FAILED", "12:00 failed: MemoryError: ", "MemoryError", "memory"),
-        ("FAILED", "12:00 failed: stopped by a signal; all work", "Error: stopped", "lost"),
-        ("FAILED", "12:00 failed: KeyError: 3", "", "error"),
-        ("FAILED", "", "script: 2: exec: /env/bin/python: not found", "error"),
-        ("FAILED", "", "", "lost"),
-        ("NODE_FAIL", "12:00 started", "", "lost"),
+        ([Amounts(100), Amounts(minutes=60)], (2200, 10)),
+        ([Amounts(minutes=2), Amounts(minutes=60)], (2200, 10)),
+        ([Amounts(1500), Amounts(minutes=2)], (2200, 2)),  # what one partition gives, not a blend
+        ([Amounts(100, 5)], (2200, 5)),
+        ([Amounts(0)], (0, 10)),
     ],
 )
-def test_how_a_job_ended(state, own, output, kind):
-    assert endings.ending(state, own, output).kind == kind
+def test_a_request_suits_one_of_its_partitions(partitions, request_):
+    needs = Needs("job 1", 120, 1000, most_minutes=30, most_mb=4000, partitions=partitions)
+    assert (needs.megabytes, needs.minutes) == request_
+
+
+@pytest.mark.parametrize(
+    ("state", "own", "output", "kind", "sure"),
+    [
+        (codes.FORGOTTEN, "12:00 finished\n", "", "DONE", True),
+        (codes.FORGOTTEN, "12:00 started", "*** CANCELLED DUE TO TIME LIMIT ***", "TIME", False),
+        ("TIMEOUT", "12:00 saved, with 3 to go", "", "TIME", True),
+        (codes.FORGOTTEN, "12:00 started", "", "LOST", False),
+        ("FAILED", "12:00 started", "error: Detected 1 oom_kill event in", "MEMORY", True),
+        ("FAILED", "12:00 failed: MemoryError: ", "MemoryError", "MEMORY", True),
+        ("FAILED", "12:00 failed: stopped by a signal; all work", "Error: stopped", "LOST", True),
+        ("FAILED", "12:00 failed: KeyError: 3", "", "ERROR", True),
+        ("FAILED", "", "script: 2: exec: /env/bin/python: not found", "ERROR", False),
+        ("FAILED", None, "Error in rule mine", "LOST", True),
+        ("FAILED", "", "", "LOST", False),
+        ("FAILED", "", None, "UNLAUNCHED", False),
+        ("CANCELLED", "", None, "LOST", False),
+        ("NODE_FAIL", "12:00 started", "", "LOST", False),
+    ],
+)
+def test_how_a_job_ended(state, own, output, kind, sure):
+    end = endings.ending(state, "JobLaunchFailure", own, output)
+    assert (end.kind.name, end.sure) == (kind, sure)
 
 
 def test_slurms_words():
     assert list(map(site.to_minutes, ["00:02:00", "2-03:04:00", "UNLIMITED"])) == [2, 3064, 1e999]
     policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
-    assert endings.is_full(f"AssocMaxSubmitJobLimit {policy}", others=False)
-    assert not endings.is_full(f"QOSMaxWallDurationPerJobLimit {policy}", others=True)
-    assert [endings.is_full(policy, others) for others in (True, False)] == [True, False]
+    kinds = [codes.QUEUE_FULL, codes.BAD_REQUEST, codes.TOO_LONG, codes.TOO_LARGE]
+    for limit, meaning in {
+        "AssocMaxSubmitJobLimit": [1, 0, 0, 0],
+        "QOSMaxSubmitJobPerUserLimit": [1, 0, 0, 0],
+        "MaxSubmitJobsPerAccount": [1, 0, 0, 0],
+        "QOSMaxWallDurationPerJobLimit": [0, 1, 1, 0],
+        "AssocMaxMemPerJob": [0, 1, 0, 1],
+        "": [0, 0, 0, 0],
+    }.items():
+        assert [bool(kind.search(f"{limit} {policy}")) for kind in kinds] == meaning
+    passing = "InvalidAccount InvalidQOS PartitionNodeLimit Constraints QOSMaxJobsPerUserLimit"
+    assert not any(map(codes.OVER_A_LIMIT.search, passing.split()))
+
+
+def test_tables_wait_for_late_shards_but_not_for_ever(tmp_path, monkeypatch):
+    sweeps, output = {"d": 3, "train": False, "seeds": 2}, tmp_path / "late"
+    sweep(tmp_path, sweeps)
+    clock = []
+
+    def sleep(seconds):
+        clock.append(seconds)
+        if sum(clock) == 50:
+            (tmp_path / "store").rename(output / "store")
+
+    fake = SimpleNamespace(monotonic=lambda: sum(clock), sleep=sleep)
+    monkeypatch.setattr(latency, "time", fake)
+    monkeypatch.setenv("QSWEEP_LATENCY_WAIT", "30")
+    with pytest.raises(QsweepError, match=r"2 certificates of .* are missing"):
+        aggregate(study_of(sweeps), Store(output), output)
+    assert sum(clock) == 30
+    aggregate(study_of(sweeps), Store(output), output)
+    assert sum(clock) == 50
+    assert_same_tables(output, tmp_path)
 
 
 @pytest.mark.parametrize(

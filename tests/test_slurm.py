@@ -1,4 +1,4 @@
-"""The Slurm profile on a real Slurm, under the policies of real sites.
+"""The Slurm profile on a real Slurm, through Snakemake. test_supervisor.py has the sites' policies.
 
 With QSWEEP_REQUIRE_SLURM set, these fail instead of being skipped where there is none. Those that
 wait for Slurm's own timers run only with QSWEEP_SLOW.
@@ -7,15 +7,17 @@ wait for Slurm's own timers run only with QSWEEP_SLOW.
 import contextlib
 import json
 import os
-import re
 import shutil
+import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import yaml
-from slurm_cluster import running_cluster, wait_for, why_unavailable
+from late_files import late_files
+from slurm_cluster import running_cluster, stand_in, wait_for
 from studies import (
     ROOT,
     SNAKEMAKE,
@@ -25,21 +27,25 @@ from studies import (
     snakemake,
     stored_keys,
     sweep,
+    table,
 )
+
+from qsweep.errors import QsweepError
 
 QUICK = {"slurm-init-seconds-before-status-checks": 1}
 PROFILE = ["--profile", "slurm", *(f"--{key}={value}" for key, value in QUICK.items())]
 TABLE = "results/runs.parquet"
 TINY = {"sweeps": {"d": 4, "train": False, "seeds": 2}}
+HEAVY = [  # enough groups for the tables and figures to be jobs
+    {"d": 3, "n": 9, "seeds": 2},
+    {"d": 2, "m_star": list(range(1, 62)), "train": False, "seeds": 1},
+]
 LONG = {"d": 16, "n": 48, "seeds": 1, "engine": "gd-exact", "threshold": 0, "certify": False}
 slow = pytest.mark.skipif("QSWEEP_SLOW" not in os.environ, reason="set QSWEEP_SLOW")
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    reason = why_unavailable()
-    if reason:
-        (pytest.fail if os.environ.get("QSWEEP_REQUIRE_SLURM") else pytest.skip)(reason)
     with running_cluster() as running:
         yield running
 
@@ -49,27 +55,21 @@ class Study:
 
     def __init__(self, cluster, folder):
         self.cluster, self.folder, self._log = cluster, folder, folder / "snakemake.log"
-        self.env = cluster.env | {"PATH": f"{folder / 'bin'}:{cluster.env['PATH']}"}
+        self.env = cluster.with_stand_ins(folder / "bin")
         self._earlier = set(self.cluster.ask("squeue", "-h", "-a", "-t", "all", "-o", "%A"))
-        (folder / "bin").mkdir(parents=True)
-
-    def stand_in(self, program, lines):
-        """`lines` of shell come first, and may call the real one as "$real"."""
-        script = self.folder / "bin" / program
-        real = shutil.which(program, path=self.cluster.env["PATH"])
-        script.write_text(f'#!/bin/sh\nreal={real}\n{lines}\nexec "$real" "$@"\n')
-        script.chmod(0o755)
 
     @contextlib.contextmanager
-    def running(self, config, *arguments, ok=True, **options):
+    def running(self, config, *arguments, ok=True, target=TABLE, seconds=240, **options):
         checkout(self.folder, config)
-        command, env = [*SNAKEMAKE, TABLE, *PROFILE, *arguments], os.environ | self.env
+        command, env = [*SNAKEMAKE, *target.split(), *PROFILE, *arguments], os.environ | self.env
         with self._log.open("w") as log:
-            main = subprocess.Popen(command, cwd=self.folder, env=env, stderr=log, **options)
-        self._main = main
+            main = subprocess.Popen(
+                command, cwd=self.folder, env=env, stdout=log, stderr=log, **options
+            )
+        self.main = main
         try:
             yield
-            assert (main.wait(240) == 0) == ok, self.said
+            assert (main.wait(seconds) == 0) == ok, self.said
         finally:
             main.kill()
             print(self.said)
@@ -97,7 +97,7 @@ class Study:
 
     def training(self, attempt=1):
         def begun():
-            assert self._main.poll() is None, self.said
+            assert self.main.poll() is None, self.said
             return self.logs.count("started, with") >= attempt
 
         wait_for(begun, f"attempt {attempt}", 200)
@@ -118,25 +118,25 @@ def test_the_first_releases_profile_works_and_users_text_stays_text(cluster, tmp
         [{"d": 4, "m_star": [1, 2], "seeds": 20}],
         "my résultats/$(touch x); 'a' `b` \"%j",
     )
-    folder = shutil.copytree(ROOT / "tests/data/init-1", tmp_path / "a $(touch y) 100%d study")
+    folder = shutil.copytree(ROOT / "tests/data/init-1", tmp_path / "a $(touch y) 100%d top5%jobs")
     config = {"sweeps": sweeps, "jobs": {"minutes": 0.005}}
     (folder / "config/config.yaml").write_text(json.dumps(config))
     sweep(tmp_path / "local", sweeps)
-    log = snakemake(folder, *PROFILE, "--config", f"output={output}", env=cluster.env)
+    site = ["--default-resources", "mem_mb_per_cpu=150", "slurm_partition=tiny,unseen"]
+    log = snakemake(folder, *PROFILE, *site, "--config", f"output={output}", env=cluster.env)
+    asked = cluster.ask("squeue", "-ha", "-t", "all", "-p", "unseen", "-o", "%A")
+    assert "MinMemoryCPU=1290M" in cluster.ask("scontrol", "-a", "show", "job", min(asked, key=int))
     assert log.count("has been submitted") == log.count("Starting job") + 2 > 3  # and two compile
     assert (folder / output / "phase_diagram.pdf").exists()
     assert [path for path in tmp_path.rglob("*") if path.name in "xy"] == []
     assert_same_tables(folder / output, tmp_path / "local")
 
 
-def test_run_from_python_and_heavy_reports_as_jobs(study):
-    profile = yaml.safe_load((ROOT / "slurm/config.yaml").read_text()) | QUICK
-    (study.folder / "slurm").mkdir()
-    (study.folder / "slurm/config.yaml").write_text(yaml.safe_dump(profile))
-    sweeps = [
-        {"d": 3, "n": 9, "seeds": 2},
-        {"d": 2, "m_star": list(range(1, 62)), "train": False, "seeds": 1},
-    ]
+def test_the_second_releases_profile_from_python_with_heavy_reports_as_jobs(study):
+    shutil.copytree(ROOT / "tests/data/init-2", study.folder, dirs_exist_ok=True)
+    with (study.folder / "slurm/config.yaml").open("a") as profile:
+        yaml.safe_dump(QUICK, profile)
+    sweeps = HEAVY
     code = f"import qsweep; qsweep.run({ {'sweeps': sweeps} }, profile='slurm', partition='short')"
     run([sys.executable, "-c", code], study.folder, env=study.env)
     sweep(study.folder / "local", sweeps)
@@ -193,55 +193,66 @@ def test_memory_grows_after_running_out_and_up_to_the_cap(study, partition, ends
     assert ("out of memory at the limit of 1.4 GB" in study.said) == (partition == "small")
 
 
-def test_requests_fit_the_partition(study):
-    study.run(TINY, *on("short"))
-    assert study.jobs("%l") == ["2:00"]
+def test_what_slurm_refuses_is_said_once(study):
+    config = {"sweeps": TINY["sweeps"] | {"seeds": 300}, "jobs": {"minutes": 1e-6}}
+    study.run(config, *on("test"), "constraint=absent", "--jobs=5", ok=False)
+    assert study.said.count("Invalid feature") == study.said.count("\nError: ") == 1
+    assert study.jobs() == []
+    assert study.said.count("Starting job") == 5
 
 
 @pytest.mark.parametrize(
-    ("config", "arguments", "reason"),
-    [
-        (TINY, on("absent"), "no partition 'absent'; set slurm_partition to one of test, short"),
-        (TINY, ["--default-resources", "slurm_account=absent"], "not confirm the account 'absent'"),
-        (TINY, [*on("short"), "--set-resources", "train:runtime=9"], "runtime = 9, and partition"),
-        ({"sweeps": {"d": 2048, "train": False, "seeds": 1}}, on("small"), "at most 1.4 GB"),
-        (TINY, ["--default-resources", "constraint=absent"], "sbatch refused a job: "),
-    ],
+    "number",
+    [signal.SIGTERM, *(pytest.param(n, marks=slow) for n in (signal.SIGHUP, signal.SIGINT))],
 )
-def test_what_cannot_run_is_said_once_and_nothing_is_submitted(study, config, arguments, reason):
-    study.stand_in("sacctmgr", "echo physics; exit")
-    study.run(config | {"jobs": {"minutes": 1e-6}}, *arguments, ok=False)
-    assert study.said.count(reason) == study.said.count("\nError: ") == 1
-    assert study.jobs() == []
+def test_a_sweep_that_is_stopped_leaves_nothing_in_the_queue(study, number):
+    def attached():
+        signal.signal(number, signal.SIG_DFL)  # even if the tests run in the background
+
+    (study.folder / "bin/deaf").touch()
+    stand_in(study.folder / "bin", "scancel", "echo >> bin/tries; [ -e bin/deaf ] && exit 1")
+    held = ["--default-resources", "slurm_extra='--hold'", "slurm_account=unlisted"]
+    with study.running(TINY | {"jobs": {"minutes": 1e-6}}, *held, ok=False, preexec_fn=attached):
+        wait_for(lambda: "reason: JobHeld" in study.said and len(study.jobs()) == 2, "the notice")
+        study.main.send_signal(number)
+        wait_for((study.folder / "bin/tries").exists, "scancel")
+        study.main.send_signal(number)  # as a closing terminal does, or an impatient user
+        wait_for(lambda: len((study.folder / "bin/tries").read_text()) > 1, "another try")
+        (study.folder / "bin/deaf").unlink()
+    assert study.jobs("%T,%a") == ["CANCELLED,unlisted"] * 2
 
 
-def test_a_job_that_would_wait_for_ever_is_reported(study):
-    study.stand_in(
-        "sbatch", 'for a; do shift; set -- "$@" "$(echo "$a" | sed s/^test$/short/)"; done'
-    )
-    study.run(TINY, ok=False)
-    assert re.search(r"never start our jobs \(Partition\w+\); lower jobs.max_minutes", study.said)
-    assert study.jobs("%T") == ["CANCELLED"]
+@slow
+@pytest.mark.parametrize(("seconds", "heavy"), [(30, False), (20, True)])
+def test_every_file_arrives_late(study, seconds, heavy):
+    sweeps = HEAVY if heavy else HEAVY[:1]
+    sweep(study.folder / "results", [{"d": 3, "n": 9, "seeds": 1}])  # old tables must not do
+    shutil.rmtree(study.folder / "results/store")
+    with late_files(study.folder, seconds):
+        study.run({"sweeps": sweeps}, "--retries=0", target="all", seconds=600)
+    sweep(study.folder / "local", sweeps)
+    assert_same_tables(study.folder / "results", study.folder / "local")
+    assert len(table(study.folder / "results", "thresholds")) == (62 if heavy else 1)
+    assert "Phase diagram: results/phase_diagram.pdf" in study.said
 
 
-def test_a_hidden_partition(study):
-    """Nothing is hidden from root, so another user asks."""
-    for program in ("squeue", "sinfo", "scontrol"):
-        study.stand_in(program, 'cd /; exec runuser -u nobody -- "$real" "$@"')
-    study.run(TINY, *on("unseen"))
-    assert (study.jobs("%P"), "Slurm: " in study.said) == (["unseen"], False)
-    assert "unseen" not in run(["squeue", "-t", "all"], study.folder, env=study.env)
+@slow
+def test_rules_of_a_users_own(study):
+    """They run under a Snakemake on the node. This one fails at first."""
+    rules = 'rule mine:\n    output: "mine"\n    shell: "mkdir tried || touch mine; test -e mine"\n'
+    (study.folder / "Snakefile").write_text((ROOT / "Snakefile").read_text() + rules)
+    study.run(TINY, target=f"mine {TABLE}")
+    assert study.said.count("Slurm: rule mine failed, and is resubmitted") == 1
 
 
-def test_jobs_wait_their_turn_under_a_cap(study):
-    study.stand_in(
-        "sbatch",
-        'if [ "$(squeue -h | wc -l)" -ge 2 ]; then\n'
-        "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1; fi",
-    )
-    study.run({"sweeps": TINY["sweeps"] | {"seeds": 6}, "jobs": {"minutes": 1e-6}}, "--retries=0")
-    assert study.jobs("%T") == ["COMPLETED"] * 6
-    assert study.said.count("QOSMaxSubmitJobPerUserLimit") == 1
+def test_a_changed_library_is_named(cluster, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])  # the plugin asks at import
+    from qsweep.cluster.executor import supervise
+
+    workflow = SimpleNamespace(async_run=0, get_rule=0, is_local=0, workdir_init=0)
+    workflow.scheduler = SimpleNamespace(_executor=None, keep_going=True)
+    with pytest.raises(QsweepError, match=r"snakemake 9\..* has no scheduler.keepgoing"):
+        supervise(workflow, [], None)
 
 
 def test_a_sure_error_fails_once_with_its_reason(study):

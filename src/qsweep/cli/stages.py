@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from qsweep.cluster import latency
 from qsweep.cluster.endings import FAILED, FINISHED
 from qsweep.errors import QsweepError
 
@@ -54,6 +55,12 @@ def stage(logs: tuple[Path, ...]) -> None:
     log.info("running on %s", socket.gethostname())
 
 
+def _files_of(output: Path, *rules: str) -> list[Path]:
+    from qsweep.sweep.outputs import FILES
+
+    return [output / name for rule in rules for name in FILES[rule]]
+
+
 @stage.command("compile")
 @click.argument("kernels")
 def compile_kernels(kernels: str) -> None:
@@ -91,6 +98,7 @@ def aggregate(output: Path, study: Path) -> None:
     from qsweep.store.study import Study
     from qsweep.sweep.aggregate import aggregate
 
+    latency.wait_for(study)
     store = Store(output, repair=True)
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
 
@@ -102,6 +110,7 @@ def fit(output: Path, settings: Path) -> None:
     from qsweep.analysis.settings import Fit
     from qsweep.sweep import reports
 
+    latency.wait_for(settings, *_files_of(output, "aggregate"))
     reports.fit(output, Fit.parse(json.loads(settings.read_bytes())))
 
 
@@ -111,4 +120,5 @@ def fit(output: Path, settings: Path) -> None:
 def report(output: Path, rule: str) -> None:
     from qsweep.sweep import reports
 
+    latency.wait_for(*_files_of(output, "aggregate", "fit"))
     reports.report(output, rule)

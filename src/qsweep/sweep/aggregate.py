@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from qsweep.cluster import latency
 from qsweep.engines.recording import OBSERVABLES, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import files, schemas, stamps
@@ -30,12 +31,16 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool) -> Iterator[Any]:
     subject, shards = shelf.subject, shelf.shards()
     fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
     for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
-        table = _gather(shelf, shards, window)
-        found = 0 if table is None else len(table)
-        if found < window.total and not partial:
+        for again in latency.looks():
+            shards = shelf.shards() if again else shards
+            table = _gather(shelf, shards, window)
+            found = 0 if table is None else len(table)
+            if found == window.total or partial:
+                break
+        else:
             raise QsweepError(
                 f"{window.total - found} {subject.kind} of {subject.key} are missing from "
-                "the store; run snakemake again to compute them"
+                "the store; run snakemake again, with a longer --latency-wait if files come late"
             )
         if found:
             yield table

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qsweep.cluster import latency
 from qsweep.engines.recording import NOTHING, Recording, check_size
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
@@ -110,6 +111,7 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
     """One job, and how many the plan has."""
+    latency.wait_for(path)
     with zipfile.ZipFile(path) as plan:
         saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
     parts = [

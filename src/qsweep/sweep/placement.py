@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from qsweep.cluster import latency
 from qsweep.cluster.needs import Needs
 from qsweep.machine import require_memory, total_memory
 from qsweep.store.study import Study
@@ -18,6 +19,7 @@ from qsweep.sweep.snakemake_internals import Invocation
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
 _REPORTS = [*outputs.FILES, "figure"]
 _RULES = ["compile", "train", *_REPORTS]
+_PER_CORE = "mem_mb_per_cpu"  # which the Slurm plugin prefers to mem_mb
 _COMPILING = 60.0, 300.0  # seconds and megabytes; it takes more where there is more
 # Beyond any of these, the tables and figures are too much for a login node.
 _LIGHT_RESULTS, _LIGHT_GROUPS, _LIGHT_BYTES = 50_000, 60, 3e8
@@ -51,6 +53,8 @@ class Placement:
     def arrange(self, snakemake: Invocation) -> None:
         """Once the executor is known. Other uses of Slurm than ours are left to its plugin."""
         self._local, self._supervised = snakemake.is_local(), snakemake.submits_singly_to_slurm()
+        if snakemake.runs_jobs():
+            latency.announce(snakemake.latency_wait())
         if self._study is None:
             return
         light = ["compile", *_REPORTS]
@@ -61,6 +65,10 @@ class Placement:
         for resource, variable in SITE_VARIABLES.items():
             for rule in _RULES if variable in os.environ else []:
                 snakemake.set_resource(rule, resource, os.environ[variable])
+        for rule in _RULES:  # where a site wants memory asked for by the core, ours is too
+            given = snakemake.overridden_resources(rule)
+            if snakemake.has_resource(rule, _PER_CORE) and _PER_CORE not in given:
+                snakemake.set_resource(rule, _PER_CORE, None if "mem" in given else self._per_core)
         if self._local:
             snakemake.share_memory(int(min(self._most_mb, total_memory() / 1e6)))
 
@@ -70,13 +78,9 @@ class Placement:
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
         if self._supervised:
-            from qsweep.cluster.supervised import supervise
+            from qsweep.cluster.executor import supervise
 
-            supervise(snakemake.workflow, self._needs_of)
-
-    def _needs_of(self, job: Any) -> Needs | None:
-        ours = not job.is_group() and job.name in _RULES
-        return self.needs(job.name, job.wildcards) if ours else None
+            supervise(snakemake.workflow, _RULES, self.needs)
 
     @functools.cached_property
     def _report(self) -> tuple[float, float]:
@@ -101,6 +105,9 @@ class Placement:
         """Local jobs share one total, so they claim only what they are expected to use."""
         own = self.needs(rulename, wildcards)
         return int(min(own.least_mb, self._most_mb)) if self._local else own.megabytes
+
+    def _per_core(self, wildcards: Any, rulename: str, threads: int) -> int:
+        return math.ceil(self.megabytes(wildcards, rulename) / threads)
 
     def minutes(self, wildcards: Any, rulename: str, attempt: int) -> int:
         own = self.needs(rulename, wildcards)

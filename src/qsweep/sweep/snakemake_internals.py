@@ -6,7 +6,7 @@ Python would let us set an attribute that a later version no longer reads; here 
 
 import importlib.metadata
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,9 @@ class Invocation:
     def skips_hooks(self) -> bool:
         return bool(self._read("execution_settings.no_hooks"))
 
+    def latency_wait(self) -> float:
+        return float(self._read("execution_settings.latency_wait"))
+
     def is_local(self) -> bool:
         return bool(self._read("local_exec"))
 
@@ -93,8 +96,15 @@ class Invocation:
     def _resources_of(self, rule: str) -> Any:
         return _get(self._read("get_rule")(rule), "resources")
 
-    def set_resource(self, rule: str, name: str, text: str) -> None:
-        self._resources_of(rule)[name] = text
+    def has_resource(self, rule: str, name: str) -> bool:
+        return name in set(self._resources_of(rule))
+
+    def overridden_resources(self, rule: str) -> set[str]:
+        """Those that --set-resources names. Snakemake calls mem_mb "mem"."""
+        return set(self._read("resource_settings._parsed_overwrite_resources").get(rule, ()))
+
+    def set_resource(self, rule: str, name: str, value: str | Callable[..., int] | None) -> None:
+        self._resources_of(rule)[name] = value
 
     def share_memory(self, megabytes: int) -> None:
         """Set the total for jobs that run at once, unless --resources has."""
