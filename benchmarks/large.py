@@ -4,7 +4,8 @@ import json
 
 import qsweep
 from benchmarks.timing import python, report, timed
-from qsweep.engines.stability import sharpness, teacher_sharpness
+from qsweep.engines.objective import SquareObjective
+from qsweep.engines.stability import sharpness, target
 
 
 def measure(d, m_star, n):
@@ -14,7 +15,8 @@ def measure(d, m_star, n):
     assert run["outcome"] == "recovered"
     instance = qsweep.Instance.draw(d, m_star, n)
     start = instance.weights / d**0.5
-    rate = 2 / max(teacher_sharpness(instance, 0), sharpness(instance, start, 0))
+    objective = SquareObjective(instance, 0)
+    rate = 2 / max(sharpness(target(objective)), sharpness(objective.at(start)))
     seconds, _ = timed(qsweep.train, instance, "gd-exact", learning_rate=rate / 2, max_steps=1000)
     estimate = run["time"] / rate * seconds / 1000
     return [

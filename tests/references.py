@@ -23,10 +23,11 @@ def matrices(instance):
     return np.array([np.outer(x, x) - centre for x in instance.inputs])
 
 
-def optimise(instance, engine, batches, learning_rate, momentum=0.0, weight_decay=0.0):
-    """SGD or Adam on B, with one step for each batch of (matrices, labels). The last A."""
+def students(instance, engine, batches, learning_rate, momentum=0.0, weight_decay=0.0):
+    """SGD or Adam on B, with one step for each batch of (matrices, labels). Yields every A."""
     b = instance.weights.T / np.sqrt(len(instance.weights))
     first, second = np.zeros_like(b), np.zeros_like(b)
+    yield b @ b.T
     for step, (samples, y) in enumerate(batches, 1):
         residuals = y - np.tensordot(samples, b @ b.T)
         g = weight_decay * b - np.tensordot(residuals, samples, 1) @ b / len(y)
@@ -37,7 +38,12 @@ def optimise(instance, engine, batches, learning_rate, momentum=0.0, weight_deca
             first, second = 0.9 * first + 0.1 * g, 0.999 * second + 0.001 * g * g
             size = np.sqrt(second / (1 - 0.999**step)) + 1e-8
             b = b - learning_rate * first / (1 - 0.9**step) / size
-    return b @ b.T
+        yield b @ b.T
+
+
+def optimise(*arguments, **options):
+    *_, student = students(*arguments, **options)
+    return student
 
 
 def descend_weights(instance, learning_rate, steps, weight_decay=0.0):

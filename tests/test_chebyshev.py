@@ -7,7 +7,7 @@ import pytest
 import references
 
 from qsweep import Instance, LearningRateWarning, train
-from qsweep.engines import costs
+from qsweep.engines import solvers
 from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
 
@@ -15,8 +15,8 @@ ALWAYS_IMPLICIT, NEVER_IMPLICIT = 0, np.inf
 
 
 def set_price(monkeypatch, price):
-    monkeypatch.setattr(costs.Size, "leap_price", lambda *_: price)
-    monkeypatch.setattr(costs.Size, "always_leaps", lambda *_: not price)
+    monkeypatch.setattr(solvers.Size, "leap_price", lambda *_: price)
+    monkeypatch.setattr(solvers.Size, "always_leaps", lambda *_: not price)
 
 
 @pytest.fixture

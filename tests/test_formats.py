@@ -61,6 +61,23 @@ def test_a_stored_checkpoint_resumes(tmp_path, version):
     assert table(tmp_path / "marked", "curves")["train_loss"][0] == -1
 
 
+@pytest.mark.parametrize("entry", range(7))
+def test_the_checkpoint_of_each_method_resumes(tmp_path, entry):
+    fixture = ROOT / "tests/data/midway-2"
+    config = load_config([fixture / "config.yaml"])
+    stopped, record = config.sweeps[entry], {"record": config.record}
+    shutil.copytree(fixture / "store", tmp_path / "store")
+    assert poison_checkpoint(tmp_path, stopped, **record)
+    sweep(tmp_path, stopped, **record)
+    sweep(tmp_path / "fresh", stopped, **record)
+    resumed, fresh = table(tmp_path), table(tmp_path / "fresh")
+    assert resumed["outcome"][0] == fresh["outcome"][0]
+    assert resumed["mse"][0] == pytest.approx(fresh["mse"][0], rel=1e-3, abs=1e-9)
+    assert table(tmp_path, "curves")["train_loss"][0] == -1 or "starts" in stopped
+    overlaps = [table(f, "trajectories")["overlap"][:9] for f in (tmp_path, tmp_path / "fresh")]
+    assert overlaps[0].tolist() == pytest.approx(overlaps[1].tolist(), rel=1e-4)
+
+
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     newer = formats.current() + 1
     with monkeypatch.context() as patch:
@@ -115,11 +132,12 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
     assert [shelf.load_checkpoint(0, 6) for shelf in shelves] == [None, {"time": 1.0}]
 
 
-def test_wrong_runs_of_the_first_release_are_computed_again_and_no_others(tmp_path):
-    fixture = ROOT / "tests/data/corrected-1"
+@pytest.mark.parametrize(("version", "count"), [(1, 7), (2, 4)])
+def test_wrong_runs_of_a_release_are_computed_again_and_no_others(tmp_path, version, count):
+    fixture = ROOT / f"tests/data/corrected-{version}"
     shutil.copytree(fixture / "store", tmp_path / "store")
     entries = load_config([fixture / "config.yaml"]).sweeps
-    wrong, sound = entries[:-2], entries[-2:]
+    wrong, sound = entries[:count], entries[count:]
     assert pending_jobs(tmp_path, sound) == []
     assert sweep(tmp_path, entries) == len(wrong)
     assert pending_jobs(tmp_path, wrong) == []

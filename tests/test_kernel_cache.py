@@ -258,14 +258,13 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
 
 def test_no_size_compiles_anything_new():
     from qsweep import Instance, train
-    from qsweep.engines.course import review
-    from qsweep.engines.methods.exact import descend
-    from qsweep.engines.methods.implicit import leap
+    from qsweep.engines.kernels.exact import descend
+    from qsweep.engines.kernels.implicit import leap
 
     train(Instance.draw(2, 1, 5))
-    before = [len(kernel.compiled) for kernel in (descend, leap, review)]
+    before = [len(kernel.compiled) for kernel in (descend, leap)]
     for d, n in [(3, 5), (9, 31), (4, 200)]:
         train(
             Instance.draw(d, 1, n, label_noise=n % 2), threshold=1, weight_decay=0, record=["mse"]
         )
-    assert [len(kernel.compiled) for kernel in (descend, leap, review)] == before
+    assert [len(kernel.compiled) for kernel in (descend, leap)] == before

@@ -12,7 +12,7 @@ from studies import sweep, table
 
 from qsweep import Instance, LearningRateWarning, QsweepError, train
 from qsweep.analysis.settings import Fit
-from qsweep.engines.methods import stochastic
+from qsweep.engines.batches import Batches
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
@@ -24,14 +24,11 @@ FOREVER = {"threshold": 0}
 
 
 def batches_of(instance, steps, **options):
-    """The samples and labels that each step sees, found by ending a run after each."""
-    training = Training(engine="sgd", learning_rate=1e-9, **FOREVER, **options)
-    method, size = Trainer(instance, training)._method, training.batch(instance.n)
-    batch, columns = method._own.pool.batch, instance.operator.inputs.shape[1]
+    """The samples and labels that each step sees."""
+    batches = Batches(Trainer(instance, Training(engine="sgd", **options)).task)
     for step in range(steps):
-        method._batches.prepare(step)
-        stochastic.optimise(method.setting.reference, method._reference, step + 1)
-        yield batch.samples[:size, :columns].copy(), batch.labels[:size].copy()
+        sensing, labels = batches.take(step)
+        yield sensing.inputs, labels
 
 
 def written_out(instance, batches):

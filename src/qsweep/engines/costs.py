@@ -1,119 +1,50 @@
 """What a run is expected to cost, on one core of about 45 GFLOP/s."""
 
-import functools
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Literal, Protocol
 
 import numpy as np
 
+from qsweep.engines.solvers import Size
 from qsweep.model.losses import Array
-from qsweep.model.sensing import CENTRED, GOE, RANK_ONE
 from qsweep.model.settings import Ensemble
 from qsweep.theory.thresholds import grid_centre
-
-if TYPE_CHECKING:
-    from qsweep.engines.settings import Training
 
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
 _LEAPS = 45  # implicit steps in a run
 _FLOPS = 45e9
-# Explicit steps are tried where an implicit one costs this many of their stages, and flops.
-_LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
-_GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
-_MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
 
 
-class Size(NamedTuple):
-    """What the cost of a step depends on, besides n."""
+class Effort(Protocol):
+    """Those of a `Training`'s settings on which its cost depends."""
 
-    d: int
-    sensing: str
-    inputs: str
+    learning_rate: float | Literal["auto"]
+    threshold: float
+    weight_decay: float
+    batch_size: int | None
+    online: bool
+    momentum: float
 
-    @classmethod
-    def of(cls, ensemble: Ensemble) -> Self:
-        return cls(ensemble.d, ensemble.sensing, ensemble.inputs)
+    def batch(self, n: int) -> int: ...
 
-    @property
-    def sharpness(self) -> float:
-        """About that of a teacher of the usual scale."""
-        return 4.0 * self.d if self.sensing == RANK_ONE else 60.0
-
-    def unknowns(self, n: Array) -> Array:
-        """The size of the system that an implicit step solves."""
-        blind = self.inputs == "rademacher" or (self.inputs, self.sensing) == ("sphere", CENTRED)
-        return n if blind else np.minimum(n, self.d * (self.d + 1) / 2)
-
-    def sample_step_flops(self, n: Array | int, m: int) -> Any:
-        """Of an exact step that goes through the samples."""
-        return 4.0 * n * self.d * (3 * self.d if self.sensing == GOE else max(min(m, self.d), 4))
-
-    @property
-    def entry_step_flops(self) -> float:
-        """As many as take the time of one that reads their Gram matrix instead."""
-        return 2 * (self.d * (self.d + 1)) ** 2 + 12e3
-
-    def steps_by_entry(self, n: Array | int, m: int) -> Any:
-        possible = (self.d <= _GRAM_STEPS_TO) & (2 * n >= self.d * (self.d + 1))
-        return possible & (self.entry_step_flops < self.sample_step_flops(n, m))
-
-    def leap_flops(self, n: Array) -> Array:
-        d, k = self.d, self.unknowns(n)
-        forming = 2 * k * k * d + 24 * n * d * d
-        if self.sensing == GOE:
-            forming = k * k * d * d / 2 + 6 * n * d**3
-        return k**3 / 3 + 24 * k * k + 72 * d**3 + np.where(k == n, forming, 0)
-
-    def stage_flops(self, n: Array) -> Array:
-        """Single precision counts half. With goe, the time goes into reading the samples."""
-        return (10 if self.sensing == GOE else 1) * n * self.d**2 + 8 * self.d**3 + 5e6
-
-    def stages(self, time: Array | float) -> Array:
-        """Of explicit steps up to this time."""
-        return 400 + 9 * np.sqrt(time * self.sharpness)
-
-    def copies_bytes(self, n: Array | int, copies: float) -> Array:
-        """Of the inputs, with room for the matrices of a method."""
-        columns = self.d * (self.d + 1) / 2 if self.sensing == GOE else self.d
-        return np.asarray(8 * (copies * n * columns + 60 * self.d**2))
-
-    def kernel_bytes(self, n: Array | int) -> Array:
-        return self.copies_bytes(n, 2 if self.sensing == GOE else 9)
-
-    def matrix_bytes(self, n: Array) -> Array:
-        k = self.unknowns(n / 1.15)
-        return 8 * np.where(k >= n / 1.15, n * n, 5 * k * k + 3072 * k)
-
-    def leap_price(self, n: Array, horizon: float) -> Array:
-        """An implicit step's cost in explicit stages. 0 and ∞ stand for always and never."""
-        flops = self.leap_flops(n)
-        price = flops / self.stage_flops(n)
-        too_large = self.matrix_bytes(n) > np.maximum(_MOST_BYTES, self.kernel_bytes(n))
-        never = too_large | (self.stages(horizon) < 5 * price)
-        cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
-        return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
-
-    @functools.lru_cache(maxsize=1024)  # noqa: B019
-    def always_leaps(self, n: int) -> bool:
-        """Whatever the horizon."""
-        return not self.leap_price(np.array(n, float), 1.0)
+    def steps(self, d: int, rate: float) -> int: ...
 
 
-def rate_of(ensemble: Ensemble, training: "Training") -> float:
+def rate_of(ensemble: Ensemble, training: Effort) -> float:
     rate = training.learning_rate
     if not isinstance(rate, str):
         return rate
-    if ensemble.sensing != RANK_ONE:  # about what `auto` chooses
+    if ensemble.operator.zero_mean:  # about what `auto` chooses
         return 1 / (40 + 8 * ensemble.d / ensemble.rank)
     return 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
 
 
-def _horizon(ensemble: Ensemble, training: "Training") -> float:
+def _horizon(ensemble: Ensemble, training: Effort) -> float:
     rate = rate_of(ensemble, training)
     return training.steps(ensemble.d, rate) * rate
 
 
-def final_times(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def final_times(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     """When runs stop, for a row of typical seeds at each n.
 
     Each seed has its own threshold n₀, spread about the expected one, and stops at a time
@@ -138,12 +69,12 @@ def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
     return 3e-8 + flops / 40e9
 
 
-def stepping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def stepping_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     steps = final_times(ensemble, training, n).mean(axis=1) / rate_of(ensemble, training)
     return 6e-4 + _step_seconds(ensemble, n) * steps
 
 
-def flow_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def flow_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     size = Size.of(ensemble)
     k, price = size.unknowns(n), size.leap_price(n, _horizon(ensemble, training))
     leaps = _LEAPS * (6e-6 + size.leap_flops(n) / np.where(k < 200, 32e9, 30e9))
@@ -157,29 +88,29 @@ def flow_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
     )
 
 
-def leaping_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def leaping_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     steps = min(1500, training.steps(ensemble.d, rate_of(ensemble, training)))
     return steps * _step_seconds(ensemble, n) + flow_seconds(ensemble, training, n)
 
 
-def minimiser_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     iterations = 130 / min(max(training.weight_decay, 1e-3) or 1, 0.5) ** 0.5
     iterations = min(iterations if training.weight_decay else 500, training.steps(ensemble.d, 1))
     return iterations * (Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7) / _FLOPS
 
 
-def _batch(training: "Training", n: Array) -> Array:
+def _batch(training: Effort, n: Array) -> Array:
     return np.array([training.batch(int(size)) for size in n], float)
 
 
-def _batch_seconds(ensemble: Ensemble, training: "Training", n: Array, width: int) -> Array:
+def _batch_seconds(ensemble: Ensemble, training: Effort, n: Array, width: int) -> Array:
     """Of one step."""
-    per_sample = 4 * ensemble.columns * (8 if ensemble.sensing == GOE else max(width, 8)) / 40e9
+    per_sample = 4 * ensemble.columns * (8 if ensemble.operator.dense else max(width, 8)) / 40e9
     drawing = 8e-9 * ensemble.columns if training.online else 5e-9
     return 5e-8 + _batch(training, n) * (per_sample + drawing)
 
 
-def sgd_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def sgd_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     rate, size = rate_of(ensemble, training), _batch(training, n)
     if training.learning_rate == "auto":
         rate /= 1 + 3 * ensemble.d / (training.batch_size or np.inf)
@@ -192,7 +123,7 @@ def sgd_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
     return 1e-3 + np.where(restless, budget, steps) * step
 
 
-def adam_seconds(ensemble: Ensemble, training: "Training", n: Array) -> Array:
+def adam_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     """A run that does not recover uses its whole budget."""
     step = (
         _batch_seconds(ensemble, training, n, ensemble.width) + 6e-10 * ensemble.d * ensemble.width
@@ -207,24 +138,24 @@ def _unit_bytes(ensemble: Ensemble) -> float:
     return 24.0 * (ensemble.m_star + ensemble.width) * ensemble.d
 
 
-def stepping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+def stepping_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size = Size.of(ensemble)
     gram = 8 * ensemble.d**4 * size.steps_by_entry(n, ensemble.width)
     return _unit_bytes(ensemble) + float(size.kernel_bytes(n) + gram)
 
 
-def batch_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+def batch_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size = training.batch(n)
     batches = (n + 4 * size) * ensemble.columns + (size + n + 8 * ensemble.d) * ensemble.width
     return stepping_bytes(ensemble, training, n) + 8.0 * batches
 
 
-def landscape_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
-    copies = 1.5 if ensemble.sensing == GOE else 2.7
+def landscape_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
+    copies = 1.5 if ensemble.operator.dense else 2.7
     return _unit_bytes(ensemble) + float(Size.of(ensemble).copies_bytes(n, copies))
 
 
-def flow_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size, samples = Size.of(ensemble), np.array(n, float)
     price = size.leap_price(samples, _horizon(ensemble, training))
     explicit = landscape_bytes(ensemble, training, n) if price else 0.0
@@ -232,7 +163,7 @@ def flow_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
     return explicit + (implicit if price < np.inf else 0.0)
 
 
-def leaping_bytes(ensemble: Ensemble, training: "Training", n: int) -> float:
+def leaping_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     steps_too = stepping_bytes(ensemble, training, n) + landscape_bytes(ensemble, training, n)
     price = Size.of(ensemble).leap_price(np.array(n, float), _horizon(ensemble, training))
     return steps_too if price == np.inf else flow_bytes(ensemble, training, n)

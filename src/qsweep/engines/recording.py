@@ -13,7 +13,7 @@ from qsweep.fields import Section, to_choice, to_list, to_real, to_values
 from qsweep.model.losses import Array
 
 SCALARS = ("overlap", "mse")
-OBSERVABLES = (*SCALARS, "eigenvalues", "student")  # by size
+OBSERVABLES = BUILT_IN = (*SCALARS, "eigenvalues", "student")  # by size
 # Step 0, and 8 steps a decade, the same for every run.
 SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, np.log10(MAX_STEPS) + 0.2, 1 / 8)]))
 MAX_TIMES, MAX_BYTES = 10_000, 2e9
@@ -22,9 +22,9 @@ MAX_TIMES, MAX_BYTES = 10_000, 2e9
 def _to_names(value: object) -> tuple[str, ...]:
     empty = value is None or (isinstance(value, list | tuple) and not value)
     names = [] if empty else [to_choice(name) for name in to_list(value)]
-    if any(not isinstance(name, str) or name not in OBSERVABLES for name in names):
-        raise ValueError(f"must list some of {', '.join(OBSERVABLES)}")
-    return tuple(name for name in OBSERVABLES if name in names)
+    if any(not isinstance(name, str) or name not in BUILT_IN for name in names):
+        raise ValueError(f"must list some of {', '.join(BUILT_IN)}")
+    return tuple(name for name in BUILT_IN if name in names)
 
 
 def _to_times(value: object) -> tuple[float, ...] | None:
@@ -71,8 +71,8 @@ class Recording(Section):
     @functools.cached_property
     def kept(self) -> tuple[str, ...]:
         """What a run holds in the end: also whatever is smaller, in case it is wanted later."""
-        last = max(map(OBSERVABLES.index, ("mse", *self.record)))
-        return OBSERVABLES[: last + 1] if self.record else ()
+        last = max(map(BUILT_IN.index, ("mse", *self.record)))
+        return BUILT_IN[: last + 1] if self.record else ()
 
     def covers(self, other: "Recording") -> bool:
         """Whether a run that was recorded so holds all that `other` asks for."""

@@ -2,14 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from qsweep.engines import costs
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
-
-if TYPE_CHECKING:
-    from qsweep.engines.settings import Training
 
 
 def paper_budget(d: int) -> int:
@@ -23,13 +20,15 @@ class Engine(NamedTuple):
     method: str  # its `Method` class, as module:name
     summary: str
     budget: Callable[[int], int] = paper_budget  # `max_steps` at a given d, if that is left out
-    seconds: Callable[[Ensemble, "Training", Array], Array] = costs.stepping_seconds  # at each n
-    memory: Callable[[Ensemble, "Training", int], float] = costs.stepping_bytes  # at a given n
+    seconds: Callable[[Ensemble, costs.Effort, Array], Array] = costs.stepping_seconds  # at each n
+    memory: Callable[[Ensemble, costs.Effort, int], float] = costs.stepping_bytes  # at a given n
     kernels: tuple[str, ...] = ()  # other engines whose compiled code it runs, in place of its own
     timed: bool = True  # if not, it has no learning rate, and its clock counts iterations
     flows: bool = False  # it can stop at any time, and not only after whole steps
     takes: tuple[str, ...] = ()  # of the `training` keys that only some engines have
     adaptive: bool = False  # it treats each weight apart, so no rotation or merger of units is free
+    compiled: str | None = None  # a twin of `method` in kernels, for the runs that those cover
+    operations: tuple[str, ...] = ()  # the optional ones of a compiled operator that the twin needs
 
 
 ENGINES = {
@@ -41,7 +40,11 @@ ENGINES = {
         memory=costs.leaping_bytes,
         kernels=("gd-exact", "flow"),
     ),
-    "gd-exact": Engine(method="qsweep.engines.methods.exact:ExactDescent", summary="every step"),
+    "gd-exact": Engine(
+        method="qsweep.engines.methods.descent:Descent",
+        summary="every step",
+        compiled="qsweep.engines.kernels.exact:CompiledDescent",
+    ),
     "flow": Engine(
         method="qsweep.engines.methods.flow:Flow",
         summary="the limit η → 0",
@@ -59,15 +62,17 @@ ENGINES = {
         timed=False,
     ),
     "sgd": Engine(
-        method="qsweep.engines.methods.stochastic:Sgd",
+        method="qsweep.engines.methods.optimisers:Sgd",
         summary="steps on batches, with momentum",
         budget=lambda d: 10**7,
         seconds=costs.sgd_seconds,
         memory=costs.batch_bytes,
         takes=("batch_size", "online", "momentum"),
+        compiled="qsweep.engines.kernels.stochastic:CompiledSgd",
+        operations=("pull",),
     ),
     "adam": Engine(
-        method="qsweep.engines.methods.stochastic:Adam",
+        method="qsweep.engines.methods.optimisers:Adam",
         summary="Adam, with β = (0.9, 0.999) and ε = 1e-8",
         budget=lambda d: 10**7,
         seconds=costs.adam_seconds,
@@ -75,5 +80,7 @@ ENGINES = {
         kernels=("sgd",),
         takes=("batch_size", "online"),
         adaptive=True,
+        compiled="qsweep.engines.kernels.stochastic:CompiledAdam",
+        operations=("pull",),
     ),
 }

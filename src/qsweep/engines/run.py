@@ -3,33 +3,49 @@
 import functools
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
-# How nearly an optimal student meets the conditions for a minimum, relative to the forces on it.
-OPTIMAL_WITHIN = 1e-4
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """How a run ended."""
+    """How a run ended, as `qsweep.train` returns it.
+
+    Attributes:
+        outcome: "recovered", "overfit", "stalled", "oscillating", "diverged" or "unfinished".
+            With no teacher, a run whose training loss falls to rounding is "fitted".
+        time: The convergence time T, or None unless the run recovered.
+        final_time: When the run ended: η × steps, or iterations for an engine with no clock.
+        train_loss: The final E_n.
+        population_loss: The final E. With no teacher it is the test set's, or NaN with none.
+        stable_learning_rate: A rate to try if the run oscillated or diverged, else None.
+        student: The final A, d × d.
+        curve: Rows of (time, train_loss, population_loss), 8 to a decade of time.
+        learning_rate: The rate that was used, which is what `auto` chose if it was that.
+        mse: ‖A − A*‖²/d, or None with no teacher.
+        overlap: tr(AA*)/(‖A‖·‖A*‖), or None with no teacher.
+        optimal: Whether A is a global minimum of E_n + λ·tr A, at any width. None at a
+            stationary point of a loss that is not convex.
+    """
 
     outcome: str
-    time: float | None  # the convergence time T; None unless recovered
+    time: float | None
     final_time: float
     train_loss: float
     population_loss: float
-    stable_learning_rate: float | None  # advice, if oscillating or diverged
-    student: Array = field(repr=False)  # the final A
-    curve: Array = field(repr=False)  # log-spaced rows of (time, train_loss, population_loss)
-    learning_rate: float = field(default=0.003, repr=False)  # what `auto` chose, if it was that
-    mse: float | None = None  # ‖A − A*‖²/d, if there is a teacher
-    overlap: float | None = None  # tr(AA*)/(‖A‖·‖A*‖)
-    optimal: bool = False  # whether A is a global minimum of E_n + λ·tr A, at any width
+    stable_learning_rate: float | None
+    student: Array = field(repr=False)
+    curve: Array = field(repr=False)
+    learning_rate: float = field(default=0.003, repr=False)
+    mse: float | None = None
+    overlap: float | None = None
+    optimal: bool | None = False
     _samples: dict[str, Array] = field(default_factory=dict, repr=False)  # a row for each time
 
     @property
@@ -38,7 +54,7 @@ class Run:
         return spectrum_of(self.student)
 
     @functools.cached_property
-    def trajectory(self) -> Any:
+    def trajectory(self) -> "pd.DataFrame":
         """A DataFrame with `time`, and what was recorded. Arrays stand whole in their cells."""
         import pandas as pd
 
@@ -52,37 +68,9 @@ def spectrum_of(student: Array) -> Array:
     return np.linalg.eigvalsh(student)[::-1].astype(float)
 
 
-def closeness(student: Array, teacher: Array) -> dict[str, Any]:
+def closeness(student: Array, teacher: Array) -> tuple[float, float]:
     """`mse` and `overlap`, which is 0 if either matrix is."""
-    with np.errstate(all="ignore"):  # a diverged student may overflow
-        difference = student - teacher
-        sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
-        return {
-            "mse": float(np.vdot(difference, difference)) / len(teacher),
-            "overlap": float(np.vdot(student, teacher) / sizes) if sizes else 0.0,
-        }
-
-
-def is_optimal(
-    instance: Instance, student: Array, *, descent: Array, train: float, decay: float, stopped: bool
-) -> bool:
-    """Whether G − λ ⪯ 0 and (G − λ)A = 0, which suffices since the objective is convex in A.
-
-    At a perfect fit no force is left to compare with, but nothing can do better. The same goes
-    for a close fit that was `stopped` at the threshold on its way there.
-    """
-    if not (np.isfinite(train) and np.isfinite(descent).all()):
-        return False
-    noise_loss = instance.noise @ instance.noise / (2 * instance.n)
-    empty = instance.operator.population_loss(instance.teacher) + noise_loss
-    fits = stopped and not (decay or instance.noise.any())
-    if train + decay * student.trace() <= (OPTIMAL_WITHIN if fits else 1e-12) * empty:
-        return True
-    pull, slack = (
-        descent - decay * np.eye(len(student)),
-        OPTIMAL_WITHIN * ((2 * train) ** 0.5 + decay),
-    )
-    size = max(float(np.linalg.norm(student)), OPTIMAL_WITHIN * empty**0.5)
-    return bool(
-        np.linalg.norm(pull @ student) <= slack * size and np.linalg.eigvalsh(pull)[-1] <= slack
-    )
+    difference = student - teacher
+    sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
+    overlap = float(np.vdot(student, teacher) / sizes) if sizes else 0.0
+    return float(np.vdot(difference, difference)) / len(teacher), overlap

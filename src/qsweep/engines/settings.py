@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qsweep.engines.registry import ENGINES, paper_budget
+from qsweep.engines.registry import ENGINES, Engine, paper_budget
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
 from qsweep.model.settings import Samples
 
 AUTO = "auto"
-MAX_STEPS, MAX_RATE = 10**18, 1e12
+MAX_STEPS, MAX_RATE = 10**18, 1e30
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
 CURVE_VALUES = ["time", "train_loss", "population_loss"]
@@ -44,7 +44,7 @@ def _to_rate(value: object) -> object:
     except ValueError as error:
         raise ValueError(f"{error}, or 'auto'") from None
     if not 0 < rate <= MAX_RATE:
-        raise ValueError("must be greater than 0 and at most 1e12, or 'auto'")
+        raise ValueError("must be greater than 0 and at most 1e30, or 'auto'")
     return rate
 
 
@@ -75,9 +75,9 @@ class Training(Section):
         "iterations for `erm`",
     )
     weight_decay: Real = Field(
-        default=0.0, ge=0, le=1e12, description="λ: descent minimises E_n + λ·tr A"
+        default=0.0, ge=0, le=1e30, description="λ: descent minimises E_n + λ·tr A"
     )
-    max_time: Annotated[Real, Field(gt=0, le=1e30)] | None = Field(
+    max_time: Annotated[Real, Field(gt=0, le=1e50)] | None = Field(
         default=None, description="A budget in time, in place of `max_steps`"
     )
     batch_size: Annotated[Samples | None, BeforeValidator(_to_batch)] = Field(
@@ -91,7 +91,7 @@ class Training(Section):
 
     @model_validator(mode="after")
     def _supported(self) -> Self:
-        engine = ENGINES[self.engine]
+        engine = self.traits
         for key in ("batch_size", "online", "momentum"):
             if getattr(self, key) and key not in engine.takes:
                 able = " and ".join(name for name in ENGINES if key in ENGINES[name].takes)
@@ -112,9 +112,13 @@ class Training(Section):
     def _one_budget(self) -> Self:
         if self.max_time is not None and self.max_steps is not None:
             raise ValueError("give max_steps or max_time, not both")
-        if self.max_time is not None and not ENGINES[self.engine].timed:
+        if self.max_time is not None and not self.traits.timed:
             raise ValueError(f"{self.engine} has no time; limit its iterations with max_steps")
         return self
+
+    @property
+    def traits(self) -> Engine:
+        return ENGINES[self.engine]
 
     def batch(self, n: int) -> int:
         """The samples in a step."""
@@ -127,7 +131,7 @@ class Training(Section):
             return None
         if isinstance(self.max_steps, int):
             return self.max_steps
-        return paper_budget(d) if self.max_steps == "paper" else ENGINES[self.engine].budget(d)
+        return paper_budget(d) if self.max_steps == "paper" else self.traits.budget(d)
 
     def steps(self, d: int, rate: float) -> int:
         """The budget in steps of this size: the fewest that reach `max_time`, if that is given."""

@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qsweep.engines.objective import Objective, Point
 from qsweep.engines.settings import MAX_RATE, Training
-from qsweep.model.instance import Instance
-from qsweep.model.losses import Array, quadratic_forms
+from qsweep.model.losses import Array
 from qsweep.model.sampling import spectral_weights
-from qsweep.model.sensing import GOE
 
 # Advice stays this far below 2/Λ, since the path can be sharper than its end.
 _MARGIN = 0.8
+_FAR_TOO_LOW, _FAR_TOO_HIGH = 1e-6, 10.0  # a rate, times the pace at the start
 
 
 def _top_eigenvalue(product: Callable[[Array], Array], shape: tuple[int, ...]) -> float:
@@ -26,53 +26,42 @@ def _top_eigenvalue(product: Callable[[Array], Array], shape: tuple[int, ...]) -
     if size <= 32:
         return float(np.linalg.eigvalsh([flat(unit) for unit in np.eye(size)])[-1])
     start = np.random.default_rng(0).standard_normal(size)
-    # ARPACK's tolerance is relative to the eigenvalue, so that must be kept away from 0.
-    shift = float(np.linalg.norm(flat(start)) / np.linalg.norm(start))
-    if not shift:  # no data to speak of
+    # ARPACK's tolerance is relative only for an eigenvalue that is not small, so it is kept near 1.
+    unit = float(np.linalg.norm(flat(start)) / np.linalg.norm(start))
+    if not unit:  # no data to speak of
         return 0.0
-    operator = LinearOperator((size, size), lambda v: flat(v) + shift * v.ravel(), dtype=float)
+    operator = LinearOperator((size, size), lambda v: flat(v) / unit + v.ravel(), dtype=float)
     top = eigsh(operator, 1, which="LA", v0=start, tol=1e-5, return_eigenvectors=False)[0]
-    return float(top) - shift
+    return (float(top) - 1) * unit
 
 
-def sharpness(instance: Instance, weights: Array, weight_decay: float) -> float:
-    """The top eigenvalue of −∂Ẇ/∂W at A = WᵀW. Descent is stable there if ηΛ < 2."""
-    sensing = instance.operator
-    descent = sensing.adjoint(instance.labels - sensing.measure(weights.T @ weights))
-
-    def hessian(direction: Array) -> Array:
-        pull = 2 * weights @ sensing.adjoint(sensing.measure(weights.T @ direction))
-        return pull - direction @ descent + weight_decay * direction
-
-    return _top_eigenvalue(hessian, weights.shape)
+def sharpness(point: Point) -> float:
+    """The top eigenvalue of −∂Ẇ/∂W. Descent is stable there if ηΛ < 2."""
+    return _top_eigenvalue(point.objective.hessian(point), point.weights.shape)
 
 
-def gain(instance: Instance) -> float:
-    """The top eigenvalue of E_n's Hessian in A."""
-    sensing = instance.operator
-    return _top_eigenvalue(lambda a: sensing.adjoint(sensing.measure(a)), instance.teacher.shape)
+def top_curvature(objective: Objective) -> float:
+    """The top eigenvalue of the square loss's Hessian in A."""
+    sensing, shape = objective.sensing, objective.instance.teacher.shape
+    return _top_eigenvalue(lambda a: sensing.adjoint(sensing.measure(a)), shape)
 
 
-def sharpness_bound(instance: Instance, weights: Array, gain: float) -> float:
-    """2·gain·‖A‖ − G's lowest eigenvalue: quick, and without weight decay."""
-    sensing, student = instance.operator, weights.T @ weights
-    descent = sensing.adjoint(sensing.measure(instance.teacher - student) + instance.noise)
-    spectra = np.linalg.eigvalsh([student, -descent])
-    return float(2 * gain * spectra[0, -1] + spectra[1, -1])
+def sharpness_bound(point: Point, curvature: float) -> float:
+    """A quick one, from the `top_curvature`, ‖A‖ and G's lowest eigenvalue."""
+    spectra, objective = np.linalg.eigvalsh([point.student, -point.descent]), point.objective
+    steepest = max(np.max(objective.bends(point.student)), 0.0) * curvature
+    return float(2 * steepest * spectra[0, -1] + spectra[1, -1]) + objective.decay
 
 
-def _target(instance: Instance) -> Array:
+def target(objective: Objective) -> Point:
     """The teacher or, if the labels are all noise, what they suggest in its place."""
-    if instance.teacher.any():
-        return instance.teacher
-    units = spectral_weights(instance._ensemble, instance.operator, instance.noise)
-    return units.T @ units / (len(units) * instance._ensemble.init_scale)
-
-
-def teacher_sharpness(instance: Instance, weight_decay: float) -> float:
-    values, vectors = np.linalg.eigh(_target(instance))
-    kept = values >= 1e-12 * values[-1]
-    return sharpness(instance, (vectors * np.sqrt(np.abs(values))).T[kept], weight_decay)
+    instance = objective.instance
+    student = instance.teacher
+    if not student.any():
+        units = spectral_weights(instance._ensemble, objective.sensing, instance.noise)
+        student = units.T @ units / (len(units) * instance._ensemble.init_scale)
+    values, vectors = np.linalg.eigh(student)
+    return objective.at((vectors * np.sqrt(np.abs(values))).T[values >= 1e-12 * values[-1]])
 
 
 def stable_rate(sharpest: float, learning_rate: float) -> float:
@@ -83,16 +72,18 @@ def stable_rate(sharpest: float, learning_rate: float) -> float:
     return _two_digits(rate)
 
 
-def _sample_sharpness(instance: Instance, start: Array) -> float:
-    """About the most that one sample's loss has, at the start or at a fit."""
-    students = _target(instance), start
-    if instance.sensing == GOE:
-        return 3.0 * instance.d * max(student.trace() for student in students)
-    sizes = np.maximum(*(quadratic_forms(instance.inputs, student) for student in students))
-    return 3 * float(((sizes + np.abs(instance.noise)) * (instance.inputs**2).sum(axis=1)).max())
+def lowered_rate(start: Point, advice: float) -> float | None:
+    """After an automatic rate failed: the advice, if no faster than the start's own pace allows.
+
+    None once it is so low that no rate is likely to help.
+    """
+    pace = sharpness_bound(start, top_curvature(start.objective))
+    pace = abs(pace) + float(np.linalg.norm(start.descent, 2))
+    rate = _two_digits(1 / pace) if advice * pace > _FAR_TOO_HIGH else advice
+    return rate if rate * pace > _FAR_TOO_LOW else None
 
 
-def automatic_rate(instance: Instance, training: Training) -> float:
+def automatic_rate(objective: Objective, training: Training) -> float:
     """1/Λ, rounded down to two digits, for a bound Λ on the sharpness at the start and at any fit.
 
     The sharpness is at most λ plus the top eigenvalue of the operator's curvature less G. Every
@@ -100,18 +91,22 @@ def automatic_rate(instance: Instance, training: Training) -> float:
     for the path between them. A batch adds its share of one sample's sharpness, and momentum
     lengthens the steps.
     """
-    sensing, labels = instance.operator, instance.labels
-    weights = instance.weights / math.sqrt(len(instance.weights))
-    measured = sensing.measure(weights.T @ weights)
-    at_fit, at_start = sensing.curvature(np.abs(labels)), sensing.curvature(measured)
+    instance, (sensing, labels) = objective.instance, objective.data
+    start = objective.at(instance.weights / math.sqrt(len(instance.weights)))
+    measured = sensing.measure(start.student)
+    bends = np.maximum(objective.bends(start.student), objective.bends(instance.teacher)).clip(0)
+    at_fit, at_start = (sensing.curvature(bends * seen) for seen in (np.abs(labels), measured))
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
-        bound = 2 * max(teacher_sharpness(instance, 0), sharpness(instance, weights, 0))
+        bound = 2 * (max(sharpness(target(objective)), sharpness(start)) - objective.decay)
     else:
-        bound = np.linalg.eigvalsh([at_fit, at_start - sensing.adjoint(labels - measured)]).max()
+        descent = sensing.adjoint(-objective.slopes(measured, labels))
+        bound = np.linalg.eigvalsh([at_fit, at_start - descent]).max()
     size = training.batch(instance.n)
     if size < instance.n or training.online:
-        bound += _sample_sharpness(instance, weights.T @ weights) / size
-    return _two_digits((1 - training.momentum) / max(bound + training.weight_decay, 1 / MAX_RATE))
+        students, spread = (target(objective).student, start.student), instance._spread
+        alone = max(sensing.sample_sharpness(a, instance.noise, spread) for a in students)
+        bound += np.max(bends) * alone / size
+    return _two_digits((1 - training.momentum) / max(bound + objective.decay, 1 / MAX_RATE))
 
 
 def _two_digits(rate: float) -> float:

@@ -1,14 +1,15 @@
 """Several starts on the same data, and their mean student."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from qsweep.engines.method import State
+from qsweep.engines.objective import Point
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.engines.run import Run, closeness, is_optimal
+from qsweep.engines.run import Run
 from qsweep.engines.settings import OUTCOMES, Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.trainer import Trainer, result_at
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
@@ -29,11 +30,11 @@ class Starts:
         recording = NOTHING if len(self._ends) else self._recording
         return Trainer(self._instance.start(len(self._ends)), self._training, recording)
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> State:
         own = {"total": self._total, "curve": self._curve, "ends": self._ends} | self._samples
         return self._trainer.snapshot() | {_PREFIX + name: own[name].copy() for name in own}
 
-    def restore(self, snapshot: Mapping[str, Any]) -> None:
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         own = (snapshot[_PREFIX + name].copy() for name in ("total", "curve", "ends"))
         self._total, self._curve, self._ends = own
         if len(self._ends) and self._recording.record:
@@ -45,9 +46,6 @@ class Starts:
 
     def position(self) -> str:
         return f"start {len(self._ends) + 1}, {self._trainer.position()}"
-
-    def work(self) -> None:
-        self._trainer.work()
 
     def advance(self) -> Run | None:
         run = self._trainer.advance()
@@ -64,33 +62,22 @@ class Starts:
         return None
 
     def _mean(self) -> Run:
-        instance, student = self._instance, self._total / len(self._ends)
         outcomes, times, rates, advice = self._ends.T
         # An unstable start spoils the mean more than an unfinished one.
         unstable = outcomes[np.isfinite(advice)]
         outcome = OUTCOMES[int((unstable if len(unstable) else outcomes).max())]
-        operator, recovered = instance.operator, outcome == "recovered"
+        task = self._trainer.task
         with np.errstate(all="ignore"):  # a diverged student may overflow
-            residuals = operator.measure(instance.teacher - student) + instance.noise
-            train, descent = float(np.mean(residuals**2)) / 2, operator.adjoint(residuals)
-            population = operator.population_loss(instance.teacher - student)
-        decay = self._training.weight_decay
-        return Run(
-            outcome=outcome,
-            time=float(times.max()) if recovered else None,
-            final_time=float(times.max()),
-            train_loss=train,
-            population_loss=population,
-            stable_learning_rate=float(advice.min()) if len(unstable) else None,
-            student=student,
-            curve=self._curve,
-            _samples=self._samples,
-            learning_rate=float(rates[0]),
-            **closeness(student, instance.teacher),
-            optimal=is_optimal(
-                instance, student, descent=descent, train=train, decay=decay, stopped=recovered
-            ),
-        )
+            return result_at(
+                Point(task.objective, None, self._total / len(self._ends)),
+                task.limits,
+                outcome,
+                final_time=float(times.max()),
+                learning_rate=float(rates[0]),
+                advice=float(advice.min()) if len(unstable) else None,
+                curve=self._curve,
+                samples=self._samples,
+            )
 
 
 def trainer_for(

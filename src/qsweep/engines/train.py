@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 from qsweep.engines.recording import Recording
 from qsweep.engines.run import Run
@@ -10,17 +9,34 @@ from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
 from qsweep.engines.teacherless import Teacherless
 from qsweep.errors import LearningRateWarning, QsweepError
+from qsweep.help import lists_keys
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 
 __all__ = ["Run", "train", "train_many"]
 
 
-def _train_all(instances: Iterable[Instance], settings: dict[str, Any]) -> list[Run]:
+def _warn_of(runs: list[Run], training: Training, trivial: int) -> None:
+    if trivial:
+        warnings.warn(
+            f"in {trivial} of {len(runs)} instances A = 0 already meets the threshold of "
+            f"{training.threshold:g}, so recovery says nothing; lower it, or scale the teacher up",
+            stacklevel=4,
+        )
+    if rates := [run.stable_learning_rate for run in runs if run.stable_learning_rate]:
+        warnings.warn(
+            f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
+            f"{training.learning_rate}; {min(rates):g} should be stable",
+            LearningRateWarning,
+            stacklevel=4,
+        )
+
+
+def _train_all(instances: Iterable[Instance], settings: dict[str, object]) -> list[Run]:
     Training.check_keys(settings, extra=Recording.model_fields)
     recording = Recording.from_dict(settings)
     training = Training.parse({k: v for k, v in settings.items() if k in Training.model_fields})
-    runs = []
+    runs, trivial = [], 0
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
@@ -32,25 +48,32 @@ def _train_all(instances: Iterable[Instance], settings: dict[str, Any]) -> list[
         for name in run._samples.keys() - {"time", *recording.record}:
             del run._samples[name]
         runs.append(run)
-    rates = [run.stable_learning_rate for run in runs if run.stable_learning_rate]
-    if rates:
-        warnings.warn(
-            f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
-            f"{training.learning_rate}; {min(rates):g} should be stable",
-            LearningRateWarning,
-            stacklevel=3,
-        )
+        trivial += instance._needs_no_training(training.threshold)
+    _warn_of(runs, training, trivial)
     return runs
 
 
-def train(instance: Instance, engine: str = "gd", **training: Any) -> Run:
-    """Train a student on one instance.
+@lists_keys(Training, Recording, but="engine")
+def train(instance: Instance, engine: str = "gd", **training: object) -> Run:
+    """Train a student on one instance, and return how the run ended.
 
-    Takes the config's `training` keys, with the same defaults, and `record` and `record_times`.
+    Args:
+        instance: The data, the teacher and the start.
+        engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
+            every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
+            step on batches.
+        **training: The config's `training` keys and what to record, as below.
     """
     return _train_all([instance], {"engine": engine, **training})[0]
 
 
-def train_many(instances: Iterable[Instance], engine: str = "gd", **training: Any) -> list[Run]:
-    """`train` for each instance in turn; they may differ in size."""
+@lists_keys(Training, Recording, but="engine")
+def train_many(instances: Iterable[Instance], engine: str = "gd", **training: object) -> list[Run]:
+    """`train` for each instance in turn. Returns their runs, in order.
+
+    Args:
+        instances: Any number of them. They may differ in size.
+        engine: As for `train`.
+        **training: The config's `training` keys and what to record, as below.
+    """
     return _train_all(instances, {"engine": engine, **training})

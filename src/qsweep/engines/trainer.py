@@ -1,20 +1,32 @@
-"""Driving one run with any method, in slices between which it can be saved."""
+"""The loop of one run: its samples, its budget, its end and its checkpoints, with any method."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from qsweep.engines import stability
-from qsweep.engines.course import Method, Setting
+from qsweep.engines import course, stability, stopping
+from qsweep.engines.checks import check
+from qsweep.engines.history import add_sample
+from qsweep.engines.method import Method, Reached, State
+from qsweep.engines.objective import Point
+from qsweep.engines.optimality import is_optimal
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.engines.registry import ENGINES
-from qsweep.engines.run import Run, closeness, is_optimal
-from qsweep.engines.settings import UNSTABLE, Training
+from qsweep.engines.run import Run, closeness
+from qsweep.engines.settings import AUTO, UNSTABLE, Training
+from qsweep.engines.task import Task
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins import load
+
+
+def _method_for(task: Task) -> Method:
+    engine = task.training.traits
+    compiled = engine.compiled if task.has_kernels(*engine.operations) else None
+    kind = load(compiled or engine.method)
+    if isinstance(kind, type) and issubclass(kind, Method):
+        return kind(task)
+    return course.Adapter(task, kind)
 
 
 class Trainer:
@@ -23,74 +35,134 @@ class Trainer:
     def __init__(
         self, instance: Instance, training: Training, recording: Recording = NOTHING
     ) -> None:
-        self.setting = Setting(instance, training)
-        if recording.record:
-            self.setting.follow(recording)
-        self._method: Method = load(ENGINES[training.engine].method)(self.setting)
-        self._outcome: str | None = None
+        self._given = instance, training, recording
+        self._begin(rate=None)
 
-    def _state(self) -> dict[str, Any]:
-        return self.setting.state() | self.setting.track.state() | self._method.state()
+    def _begin(self, rate: float | None) -> None:
+        self.task = Task(*self._given, rate=rate)
+        self.method = _method_for(self.task)
 
-    def snapshot(self) -> dict[str, Any]:
-        return {name: array.copy() for name, array in self._state().items()}
+    def _shared_state(self) -> State:
+        return self.task.arrays | self.task.history.state()
 
-    def restore(self, snapshot: Mapping[str, Any]) -> None:
+    def snapshot(self) -> State:
+        state = self._shared_state() | self.method.state()
+        copies = {name: array.copy(order="K") for name, array in state.items()}
+        return copies | {"learning_rate": np.array(self.task.rate)}
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         """From a snapshot with the same recording, unless this run has none."""
-        for name, array in self._state().items():
+        if (rate := float(snapshot.get("learning_rate", self.task.rate))) != self.task.rate:
+            self._begin(rate)
+        for name, array in self._shared_state().items():
             array[:] = snapshot[name]
+        self.method.restore(snapshot)
 
     def position(self) -> str:
-        return f"n = {self.setting.instance.n}, t = {self.setting.time:.4g}"
-
-    def work(self) -> None:
-        """For a fraction of a second, or one step if that is longer."""
-        self._outcome = self._outcome or self._method.advance()
+        return f"n = {self.task.instance.n}, t = {self.task.time:.4g}"
 
     def advance(self) -> Run | None:
-        """`work`, and give a Run at the end."""
-        self.work()
-        return None if self._outcome is None else self._result(self._outcome)
+        """Work for a fraction of a second, or one step if that is longer. At last, the result."""
+        with np.errstate(all="ignore"):  # a diverging run overflows
+            outcome = self._move()
+            if outcome in (None, "unfinished"):
+                outcome = self._end_if_exhausted() or outcome
+            if outcome is None:
+                return None
+            advice = self._advice(outcome) if outcome in UNSTABLE else None
+            return None if advice and self._tries_again(advice) else self._result(outcome, advice)
+
+    def _tries_again(self, advice: float) -> bool:
+        """An automatic rate that proves unstable is lowered, and the run begun anew."""
+        task, automatic = self.task, self.task.training.learning_rate == AUTO
+        rate = stability.lowered_rate(task.objective.at(task.start), advice) if automatic else None
+        if rate:
+            self._begin(rate)
+        return bool(rate)
+
+    def _move(self) -> str | None:
+        task, method, history = self.task, self.method, self.task.history
+        observation = np.inf if method.interpolates else history.next_observation
+        found = method.advance(min(task.next_stop, observation))
+        if isinstance(found, Reached):
+            return check(method, found)
+        if not method.interpolates:
+            history.observe_until(task.time + task.slack, method.student_at)
+        return found
+
+    def _end_if_exhausted(self) -> str | None:
+        """A run that only rounding moves has stalled. A perfect fit just waits out its budget."""
+        task, tests = self.task, self.method.standstill
+        if not (tests.overfits and stopping.is_flat(task.limits, task.history.samples)):
+            return None
+        point = self.method.point()
+        if not stopping.is_exhausted(task.limits, point, tests):
+            return None
+        if not (task.training.traits.timed and stopping.is_rounding(task.limits, point.fit.misfit)):
+            return "stalled"
+        history, end = task.history, task.limits.horizon
+        while (time := history.next_sample * task.rate) < end:
+            add_sample(history.curve, time, train=point.train, population=point.population)
+        history.observe_until(end, lambda _: point.student)
+        task.time = end
+        return "unfinished"
 
     def _advice(self, outcome: str) -> float:
-        setting = self.setting
-        points = [setting.start, setting.weights] if outcome == "oscillating" else [setting.start]
-        sharpest = max(setting.teacher_sharpness, *map(setting.sharpness, points))
-        rate, instance = stability.stable_rate(sharpest, setting.rate), setting.instance
-        plain = not ENGINES[setting.training.engine].takes
-        if not plain or len(setting.start) < instance.d or instance.noise.any():
-            return min(rate, stability.automatic_rate(instance, setting.training))  # less is known
-        return rate
+        task, objective = self.task, self.task.objective
+        ends = [task.start, task.weights] if outcome == "oscillating" else [task.start]
+        points = [stability.target(objective), *map(objective.at, ends)]
+        rate = stability.stable_rate(max(map(stability.sharpness, points)), task.rate)
+        plain = not (task.training.traits.takes or task.instance.noise.any())
+        if plain and len(task.start) >= task.instance.d:
+            return rate
+        return min(rate, stability.automatic_rate(objective, task.training))  # less is known
 
-    def _result(self, outcome: str) -> Run:
-        setting = self.setting
-        descent = self._method.conclude()
-        rows, filled = setting.curve
-        curve = rows[: filled[0]].copy()
-        with np.errstate(all="ignore"):  # diverged weights may overflow
-            student = setting.weights.T @ setting.weights
-        return Run(
-            outcome=outcome,
-            time=setting.time if outcome == "recovered" else None,
-            final_time=setting.time,
-            train_loss=float(curve[-1, 1]),
-            population_loss=float(curve[-1, 2]),
-            stable_learning_rate=self._advice(outcome) if outcome in UNSTABLE else None,
-            student=student,
-            curve=curve,
-            learning_rate=setting.rate,
-            _samples=setting.samples(),
-            **closeness(student, setting.instance.teacher),
-            optimal=outcome != "diverged"
-            and is_optimal(
-                setting.instance,
-                student,
-                descent=descent,
-                train=curve[-1, 1],
-                decay=setting.decay,
-                stopped=outcome == "recovered",
-            ),
+    def _result(self, outcome: str, advice: float | None) -> Run:
+        task, point = self.task, self.method.point()
+        add_sample(task.history.curve, task.time, train=point.train, population=point.population)
+        at_its_end = not task.training.traits.timed and outcome != "unfinished"
+        if at_its_end and point.population < task.training.threshold:
+            outcome = "recovered"
+        return result_at(
+            point,
+            task.limits,
+            outcome,
+            final_time=task.time,
+            learning_rate=task.rate,
+            advice=advice,
+            curve=task.history.samples.copy(),
+            samples=task.history.close(point.student, end=task.time, slack=task.slack),
         )
+
+
+def result_at(
+    point: Point,
+    limits: stopping.Limits,
+    outcome: str,
+    *,
+    final_time: float,
+    learning_rate: float,
+    advice: float | None,
+    curve: np.ndarray,
+    samples: dict[str, np.ndarray],
+) -> Run:
+    recovered = outcome == "recovered"
+    mse, overlap = closeness(point.student, point.objective.instance.teacher)
+    return Run(
+        outcome=outcome,
+        time=final_time if recovered else None,
+        final_time=final_time,
+        train_loss=point.train,
+        population_loss=point.population,
+        stable_learning_rate=advice,
+        student=point.student,
+        curve=curve,
+        learning_rate=learning_rate,
+        mse=mse,
+        overlap=overlap,
+        optimal=outcome != "diverged" and is_optimal(limits, point, stopped=recovered),
+        _samples=samples,
+    )
 
 
 @functools.cache

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qsweep.errors import InputLawWarning, QsweepError
+from qsweep.help import lists_keys
 from qsweep.machine import require_memory
 from qsweep.model import sampling
 from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.losses import Array
 from qsweep.model.precision import Rank
-from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE, Covariance, Sensing, unfold
-from qsweep.model.settings import Draw, Ensemble, Own
-from qsweep.plugins import load
+from qsweep.model.sensing import BUILT_IN, RANK_ONE, Covariance, Sensing, unfold
+from qsweep.model.settings import Draw, Ensemble, Model, Own
 
 
 def _refuse_mixtures(**given: object) -> None:
@@ -36,16 +36,24 @@ def _refuse_mixtures(**given: object) -> None:
 
 
 class Instance:
-    """Inputs (n × d), labelled by a positive semidefinite `teacher` (d × d) or by `labels` (n).
+    """One learning problem, from your own arrays. `Instance.draw` gives those of a sweep.
 
-    `sensing` is how a sample measures a matrix; with "goe", the inputs are symmetric matrices
-    (n × d × d). `noise` (n) is added to a teacher's labels.
-
-    The population loss is taken over inputs Σ^½·z, where Σ is the `covariance` and z follows the
-    `distribution`. With no teacher, it is taken over `test_inputs` and `test_labels`.
-
-    `weights` (m × d) holds the student's initial hidden units, with A(0) = (1/m) Σ wwᵀ. Or give
-    `m` and `init`, as in a config. `seed` decides a Gaussian start, and an optimiser's batches.
+    Args:
+        inputs: n × d. With "goe" sensing, n symmetric matrices: n × d × d.
+        teacher: The positive semidefinite A*, d × d, which labels the inputs. Or give `labels`.
+        noise: n values that are added to a teacher's labels. None adds nothing.
+        weights: The student's initial hidden units, m × d, with A(0) = (1/m) Σ wwᵀ. If None,
+            `m` and `init` decide them.
+        distribution: "gaussian", "rademacher" or "sphere": the law of z, where the population
+            loss is taken over inputs Σ^½·z.
+        sensing: How a sample measures a matrix: "rank-one", "centred" or "goe".
+        covariance: That Σ, d × d. None stands for I.
+        labels: n values, in place of a teacher.
+        test_inputs: With no teacher, the inputs over which the population loss is taken.
+        test_labels: Their labels.
+        m: The student's width. None stands for d.
+        init: The start, as in a config. None stands for "identity".
+        seed: Decides a Gaussian start, and an optimiser's batches.
     """
 
     teacher: Any  # an Array, or None
@@ -59,6 +67,8 @@ class Instance:
     _test: tuple[Array, Array] | None = None
     _ensemble: Ensemble  # what it was drawn from or, for a user's arrays, what is known of that
     _seed: int
+    _is_taught = True  # not so where a zero teacher stands in for none
+    _follows_law = False  # whether it was drawn from a built-in law, whose scales are known
 
     def __init__(
         self,
@@ -86,11 +96,13 @@ class Instance:
         )
         self.sensing, self.distribution, self._seed = own.sensing, own.distribution, own.seed
         samples, d = checked_samples("inputs", inputs, self.sensing, "d")
-        self._keep(samples)
         self._ensemble, n = own.ensemble(d), len(samples)
+        self._keep(samples)
         if covariance is not None:
-            if self.sensing == GOE:
-                raise QsweepError("goe sensing has no input vectors to give a covariance")
+            if not self._ensemble.operator.takes_vectors:
+                raise QsweepError(
+                    f"{self.sensing} sensing has no input vectors to give a covariance"
+                )
             self._covariance = Covariance.of(checked_psd("covariance", covariance, d)[0])
             if not self._covariance.root.any():
                 raise QsweepError("covariance must not be zero")
@@ -111,18 +123,27 @@ class Instance:
     def _check_law(self, samples: Array) -> None:
         from qsweep.model import laws  # it imports SciPy, which planning a sweep must not
 
-        if self.sensing == GOE:
-            problem = laws.goe_misfit(samples)
+        if self._ensemble.operator.dense:
+            law, problem = self.sensing, laws.goe_misfit(samples)
         else:
+            law = self.distribution
             problem = laws.misfit(samples, self.distribution, self._covariance)
         if problem:
-            law = GOE if self.sensing == GOE else self.distribution
             message = f"the population loss will be taken over {law} inputs, but {problem}"
             warnings.warn(message, InputLawWarning, stacklevel=3)
 
     @classmethod
-    def draw(cls, d: int, m_star: int | str, n: int, seed: int = 0, **model: Any) -> Self:
-        """The instance that a sweep trains on. `model` takes the config's `model` keys."""
+    @lists_keys(Model)
+    def draw(cls, d: int, m_star: int | str, n: int, seed: int = 0, **model: object) -> Self:
+        """The instance that a sweep trains on.
+
+        Args:
+            d: The inputs' dimension.
+            m_star: The teacher's width, or a share of d like "0.5d".
+            n: The number of samples. They are the first n of the seed's stream.
+            seed: Decides the teacher, the data, the start and the batches.
+            **model: The config's `model` keys, as below.
+        """
         draw = Draw.parse({"n": n, "seed": seed})
         return cls._from(Ensemble.parse({"d": d, "m_star": m_star, **model}), draw.n, draw.seed)
 
@@ -133,6 +154,7 @@ class Instance:
         self = cls.__new__(cls)  # drawn arrays need no checks
         self._ensemble, self._seed, self._rank = ensemble, seed, ensemble.rank
         self.sensing, self.distribution = ensemble.sensing, ensemble.inputs
+        self._follows_law = ensemble.sensing in BUILT_IN
         if ensemble.covariance_exponent:
             matrix = np.diag(sampling.variances(ensemble))
             self._covariance = Covariance(matrix, np.sqrt(matrix))
@@ -143,7 +165,7 @@ class Instance:
         return self
 
     def _keep(self, samples: Array) -> None:
-        setattr(self, "_triangles" if self.sensing == GOE else "inputs", samples)
+        setattr(self, "_triangles" if self._ensemble.operator.dense else "inputs", samples)
 
     def _start(self) -> Array:
         if self._ensemble.init == "spectral":
@@ -170,6 +192,15 @@ class Instance:
         return np.eye(self.d) if self._covariance is None else self._covariance.matrix
 
     @property
+    def _is_isotropic(self) -> bool:
+        return self._follows_law and self._covariance is None
+
+    @property
+    def _spread(self) -> Array:
+        """How strongly its samples see each direction: by their law, or else as they are."""
+        return self.covariance if self._follows_law else self.operator.spread()
+
+    @property
     def starts(self) -> int:
         return self._ensemble.starts
 
@@ -184,11 +215,40 @@ class Instance:
         return single
 
     def _operator(self, samples: Array) -> Sensing:
-        return load(OPERATORS[self.sensing])(samples, self.distribution, self._covariance)
+        return self._ensemble.operator(samples, self.distribution, self._covariance)
 
     @property
     def operator(self) -> Sensing:
-        return self._operator(self._triangles if self.sensing == GOE else self.inputs)
+        return self._operator(self._triangles if self._ensemble.operator.dense else self.inputs)
+
+    def _fresh(self, stream: np.random.Generator, count: int) -> tuple[Sensing, Array]:
+        """New samples of its law, and their labels."""
+        ensemble = self._ensemble
+        if self.noise.any() and not ensemble.label_noise:
+            raise QsweepError(
+                "online training draws fresh labels, so it needs a teacher, and either no "
+                "noise or the label_noise of Instance.draw"
+            )
+        normals = stream.standard_normal((count, ensemble.columns))
+        samples = sampling.isotropic_inputs(ensemble, normals)
+        if self._covariance is not None:
+            samples = samples @ self._covariance.root
+        operator = self._operator(samples)
+        labels = operator.measure(self.teacher)
+        if ensemble.label_noise:
+            labels += ensemble.label_noise * stream.standard_normal(count)
+        return operator, labels
+
+    def _with_zero_teacher(self) -> "Instance":
+        """For labels alone, which are then all noise. Its E weighs A as the inputs do."""
+        other = copy.copy(self)
+        other._is_taught = False
+        other.teacher, kind = np.zeros((self.d, self.d)), self._ensemble.operator
+        if kind.takes_vectors and not kind.zero_mean and self.inputs.any():
+            other._covariance = Covariance.of(self.inputs.T @ self.inputs / self.n)
+            other.distribution = "gaussian"
+            other._ensemble = self._ensemble.model_copy(update={"inputs": "gaussian"})
+        return other
 
     @property
     def labels(self) -> Array:
@@ -210,6 +270,10 @@ class Instance:
         if self._test is None:
             return math.nan
         return _half_square(self._test[1] - self._operator(self._test[0]).measure(student))
+
+    def _needs_no_training(self, threshold: float) -> bool:
+        """Whether A = 0 would count as recovered."""
+        return self.teacher is not None and self._score(np.zeros(self.teacher.shape)) < threshold
 
     def _student(self, student: ArrayLike) -> Array:
         return checked("student", student, self.d, self.d)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from qsweep.model.losses import Array
-from qsweep.model.sensing import GOE, Sensing, lower_triangle
+from qsweep.model.sensing import Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES = range(5)
@@ -81,7 +81,7 @@ def variances(ensemble: Ensemble) -> Array:
 
 def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
     """From rows of standard normals, which it overwrites, as the ensemble's operator takes them."""
-    if ensemble.sensing == GOE:
+    if ensemble.operator.dense:
         inputs[:, np.equal(*lower_triangle(ensemble.d))] *= np.sqrt(2)
     if ensemble.inputs == "rademacher":
         return np.copysign(1.0, inputs)

@@ -6,7 +6,8 @@ Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
 import functools
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +22,9 @@ OPERATORS = {
     CENTRED: "qsweep.model.sensing:Centred",
     GOE: "qsweep.model.sensing:Goe",
 }
+BUILT_IN = tuple(OPERATORS)
 _SPELLINGS = {"centered": CENTRED}
+_PROBES = 16
 
 
 class Covariance(NamedTuple):
@@ -39,10 +42,13 @@ class Covariance(NamedTuple):
 class Sensing(ABC):
     """The operator of some inputs, with population losses taken under their law."""
 
-    # Its compiled twin, as module:name; see `engines.sensing.interface`.
-    compiled: ClassVar[str]
+    # Its twin for kernels, if it has one, as module:name; see `engines.sensing.interface`.
+    compiled: ClassVar[str | None] = None
     # Its twin for methods that form no n × n matrix; see `engines.sensing.products`.
     products: ClassVar[str] = "qsweep.engines.sensing.products:Products"
+    takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
+    dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
+    zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
 
     def __init__(
         self, inputs: Array, distribution: str, covariance: Covariance | None = None
@@ -61,6 +67,28 @@ class Sensing(ABC):
     def population_loss(self, difference: Array) -> float:
         """½·E tr(M·difference)², over fresh samples."""
 
+    def select(self, rows: np.ndarray | slice) -> Self:
+        """The operator of some of its samples."""
+        return type(self)(self.inputs[rows], self.distribution, self.covariance)
+
+    def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
+        """W·adjoint(slopes(measure(WᵀW)))."""
+        return weights @ self.adjoint(slopes(self.measure(weights.T @ weights)))
+
+    def spread(self) -> Array:
+        """How strongly the samples see each direction: the inputs' covariance, or its like.
+
+        It is the mean of M², scaled to the size of M. Sums with random signs estimate that.
+        """
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(self.inputs)))
+        sums = np.array([self.adjoint(row) for row in signs])
+        squares = len(self.inputs) * (sums @ sums).mean(axis=0)
+        return squares / (math.sqrt(squares.trace()) or 1.0)
+
+    def sample_sharpness(self, student: Array, noise: Array, spread: Array) -> float:
+        """About the most that one sample's square loss has in W, at this student or near it."""
+        return 3 * float(spread.trace() * np.vdot(spread, student))
+
     def curvature(self, measured: Array) -> Array | None:
         """A C with (2/n) Σ tr(M_k·WᵀΔ)² ≤ tr(ΔCΔᵀ) wherever WᵀW measures so, if one is known."""
         return None
@@ -74,7 +102,7 @@ class RankOne(Sensing):
     """M = xxᵀ."""
 
     compiled = "qsweep.engines.sensing.rank_one:RankOne"
-    products = "qsweep.engines.sensing.products:RankOneProducts"
+    products = "qsweep.engines.sensing.rank_one_products:RankOneProducts"
 
     def measure(self, matrix: Array) -> Array:
         return losses.quadratic_forms(self.inputs, matrix)
@@ -84,6 +112,19 @@ class RankOne(Sensing):
 
     def population_loss(self, difference: Array) -> float:
         return losses.population_loss(self._whitened(difference), self.distribution)
+
+    def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
+        activations = self.inputs @ weights.T
+        shares = slopes(np.vecdot(activations, activations)) / len(activations)
+        activations *= shares[:, None]
+        return activations.T @ self.inputs
+
+    def spread(self) -> Array:
+        return self.inputs.T @ self.inputs / len(self.inputs)
+
+    def sample_sharpness(self, student: Array, noise: Array, spread: Array) -> float:
+        sizes = losses.quadratic_forms(self.inputs, student) + np.abs(noise)
+        return 3 * float((sizes * (self.inputs**2).sum(axis=1)).max())
 
     def _whitened(self, matrix: Array) -> Array:
         """The matrix that gives isotropic inputs the same labels."""
@@ -104,6 +145,9 @@ class RankOne(Sensing):
 class Centred(RankOne):
     """M = xxᵀ − Σ, where the covariance Σ is I unless it is given."""
 
+    zero_mean = True
+    backpropagate = Sensing.backpropagate
+
     @functools.cached_property
     def mean(self) -> Array:
         return np.eye(self.inputs.shape[1]) if self.covariance is None else self.covariance.matrix
@@ -121,6 +165,9 @@ class Centred(RankOne):
     def population_loss(self, difference: Array) -> float:
         return losses.population_loss(self._whitened(difference), self.distribution, centred=True)
 
+    def spread(self) -> Array:
+        return (super().spread() + self.mean) / 2
+
     def curvature(self, measured: Array) -> None:
         return None
 
@@ -136,6 +183,7 @@ class Goe(Sensing):
 
     compiled = "qsweep.engines.sensing.goe:Goe"
     products = "qsweep.engines.sensing.products:GoeProducts"
+    takes_vectors, dense, zero_mean = False, True, True
 
     def measure(self, matrix: Array) -> Array:
         return self.inputs @ fold(matrix)
@@ -151,7 +199,7 @@ class Goe(Sensing):
 
 
 @functools.lru_cache(maxsize=2)
-def lower_triangle(d: int) -> tuple[Any, ...]:
+def lower_triangle(d: int) -> tuple[np.ndarray, ...]:
     """Its rows and its columns, which callers must not change."""
     return np.tril_indices(d)
 

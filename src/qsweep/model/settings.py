@@ -18,7 +18,8 @@ from qsweep.fields import (
     to_list,
     to_real,
 )
-from qsweep.model.sensing import GOE, RANK_ONE, to_sensing
+from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
+from qsweep.plugins import load
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
@@ -125,13 +126,21 @@ class Model(Section):
     def _coherent(self) -> Self:
         if self.spectrum is not None and self.spectrum_exponent is not None:
             raise ValueError("give spectrum or spectrum_exponent, not both")
-        if self.sensing == GOE and self.inputs != "gaussian":
-            raise ValueError(f"goe sensing has Gaussian matrices, and no {self.inputs} inputs")
-        if self.sensing == GOE and self.covariance_exponent:
-            raise ValueError("goe sensing has no input vectors to give a covariance_exponent")
+        if not self.operator.takes_vectors and self.inputs != "gaussian":
+            raise ValueError(
+                f"{self.sensing} sensing draws its own samples: no {self.inputs} inputs"
+            )
+        if not self.operator.takes_vectors and self.covariance_exponent:
+            raise ValueError(
+                f"{self.sensing} sensing has no input vectors to give a covariance_exponent"
+            )
         if self.starts > 1 and self.init != "gaussian":
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
+
+    @property
+    def operator(self) -> type[Sensing]:
+        return load(OPERATORS[self.sensing])
 
     def why_no_certificate(self) -> str | None:
         if self.sensing != RANK_ONE:
@@ -142,9 +151,13 @@ class Model(Section):
         """Why no amount of data makes the teacher the only fit, if that is so."""
         if self.label_noise:
             return "with label noise the teacher does not fit the data"
+        return self.blind_spot()
+
+    def blind_spot(self) -> str | None:
+        """What of A the samples never see, if anything."""
         if self.inputs == "rademacher":
             return "Rademacher inputs see the diagonal of A only through its trace"
-        if self.inputs == "sphere" and self.sensing != RANK_ONE:
+        if self.inputs == "sphere" and self.operator.zero_mean:
             return "centred inputs on the sphere do not see the trace of A"
         return None
 
@@ -191,7 +204,7 @@ class Ensemble(Model):
     @property
     def columns(self) -> int:
         """How many numbers a sample has."""
-        return self.d * (self.d + 1) // 2 if self.sensing == GOE else self.d
+        return self.d * (self.d + 1) // 2 if self.operator.dense else self.d
 
     @property
     def rank(self) -> int:
@@ -229,8 +242,8 @@ class Own(Section):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if self.sensing == GOE and self.distribution != "gaussian":
-            raise ValueError("with goe sensing, the distribution must be gaussian")
+        if not load(OPERATORS[self.sensing]).takes_vectors and self.distribution != "gaussian":
+            raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
         return self
 
     def ensemble(self, d: int) -> Ensemble:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from qsweep.engines.settings import AUTO
 from qsweep.store import suspects
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
@@ -44,6 +45,22 @@ def _ends_off_the_fits(subject: Subject) -> bool:
     return _runs(subject) and (ensemble.width < ensemble.d or ensemble.label_noise > 0)
 
 
+def _chooses_its_rate(subject: Subject) -> bool:
+    return subject.training is not None and subject.training.learning_rate == AUTO
+
+
+def _can_exhaust(subject: Subject) -> bool:
+    """With a clock, a perfect fit still waits out its budget. Some steps never come to rest."""
+    training = subject.training
+    if training is None or training.traits.adaptive or training.online:
+        return False
+    return not training.traits.timed or bool(training.weight_decay) or _ends_off_the_fits(subject)
+
+
+def _has_a_covariance(subject: Subject) -> bool:
+    return _runs(subject) and subject.ensemble.covariance_exponent > 0
+
+
 # Append only. The first entry leads from numerics version 1 to 2.
 CORRECTIONS = [
     # E is watched between checks, for dips below the threshold.
@@ -56,6 +73,12 @@ CORRECTIONS = [
     Correction(_ends_off_the_fits, suspects.advised, _none),
     # An error is no result.
     Correction(lambda subject: True, suspects.abandoned, _none),
+    # An automatic rate that proves unstable is lowered.
+    Correction(_chooses_its_rate, suspects.advised, _none),
+    # A run that only rounding moves has stalled.
+    Correction(_can_exhaust, suspects.flat_at_the_budget, _none),
+    # Optimality is judged in each direction by the forces along it.
+    Correction(_has_a_covariance, suspects.judged_by_its_forces, _none),
 ]
 
 

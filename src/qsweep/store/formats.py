@@ -3,6 +3,7 @@
 Stored files are never rewritten: each states its versions, and is upgraded as it is read.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,8 +38,16 @@ def _name_the_progress(arrays: Arrays) -> Arrays:
     return arrays | implicit | {name: progress[name] for name in progress.dtype.names}
 
 
+def _distrust_the_carried_loss(arrays: Arrays) -> Arrays:
+    """The minimiser of format 2 did not keep the E_n that it had last taken in float64."""
+    return arrays | {"retaken_train": math.inf, "near_rest": 0} if "retake_at" in arrays else arrays
+
+
 # The first entry leads from format 1 to 2.
-MIGRATIONS = [Migration(runs=_add_learning_rate, checkpoint=_name_the_progress)]
+MIGRATIONS = [
+    Migration(runs=_add_learning_rate, checkpoint=_name_the_progress),
+    Migration(checkpoint=_distrust_the_carried_loss),
+]
 
 
 def current() -> int:

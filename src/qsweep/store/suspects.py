@@ -68,6 +68,25 @@ def settled_at_the_budget(subject: Subject, table: Any) -> Mask:
         return _ended(table, "unfinished") & (np.abs(losses[last] / losses[last - 1] - 1) < 0.01)
 
 
+def flat_at_the_budget(subject: Subject, table: Any) -> Mask:
+    """Unfinished, with √E steady to rounding over the last interval of the curve."""
+    losses, rows = _curves(table)
+    ends = np.searchsorted(rows, np.arange(len(table) + 1))
+    first, after = ends[:-1], ends[1:]
+    with np.errstate(all="ignore"):
+        size = np.sqrt(losses)
+        change = np.abs(size[after - 1] - size[after - 2])
+        return _ended(table, "unfinished") & (change < 1e-11 * (size[first] + size[after - 1]))
+
+
+def judged_by_its_forces(subject: Subject, table: Any) -> Mask:
+    """Those whose `optimal` came from the test of G, and not from a perfect fit or from nothing."""
+    assert subject.training is not None
+    forceless = not (subject.ensemble.label_noise or subject.training.weight_decay)
+    plain = _ended(table, "overfit", "diverged", *["recovered"] * forceless)
+    return np.array([optimal is not None for optimal in table["optimal"].to_pylist()]) & ~plain
+
+
 def diverged_in_range(subject: Subject, table: Any) -> Mask:
     """Diverged, with a final E that has not grown by 10¹⁵."""
     losses, rows = _curves(table)

@@ -1,57 +1,68 @@
 """The gradient flow, by explicit steps for as long as they cost less than implicit ones."""
 
-from typing import Any
+import math
 
 import numpy as np
 
-from qsweep.engines import costs, stopping
-from qsweep.engines.course import Method, Setting, fields
+from qsweep.engines import solvers, stopping
+from qsweep.engines.kernels.implicit import Implicit
+from qsweep.engines.kernels.task import CompiledTask
+from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.methods.chebyshev import Chebyshev
-from qsweep.engines.methods.implicit import Implicit
 from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
-from qsweep.machine import is_big
+from qsweep.engines.objective import Point
+from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
 
 class Flow(Method):
-    def __init__(self, setting: Setting, for_descent: bool = False) -> None:
-        super().__init__(setting)
+    """Implicit steps exist only as kernels. Descent that leaps passes its own `compiled` task."""
+
+    interpolates = True
+
+    def __init__(
+        self, task: Task, for_descent: bool = False, compiled: CompiledTask | None = None
+    ) -> None:
+        super().__init__(task)
         self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
-        self.progress = self._record[0]
-        self._implicit = Implicit(setting, self._record, for_descent)
-        instance = setting.instance
-        size = costs.Size(instance.d, instance.sensing, instance.distribution)
-        price = 0.0
-        if not size.always_leaps(instance.n):
-            price = float(size.leap_price(np.array(instance.n, float), setting.stop.horizon))
-        elif not is_big(instance.n, instance.d):
-            self._implicit.prepare()
-        self._explicit = Chebyshev(setting, self._record, for_descent, price) if price else None
+        self.progress, price = self._record[0], math.inf
+        if task.has_kernels():
+            price = solvers.Size.of(task.instance._ensemble).price(
+                task.instance.n, task.limits.horizon
+            )
+        self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
+        self._explicit = Chebyshev(task, self._record, for_descent, price) if price else None
 
     @property
-    def _solver(self) -> Chebyshev | Implicit:
-        return self._explicit if self._explicit and not self._switched[0] else self._implicit
+    def _stepping_explicitly(self) -> Chebyshev | None:
+        return None if self._switched[0] else self._explicit
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         explicit = self._explicit.state() | {"switched": self._switched} if self._explicit else {}
         return fields(self._record) | self._implicit.state() | explicit
 
-    def leap(self) -> int:
-        event = self._solver.leap()
-        if event == STUCK:
-            raise ArithmeticError(f"the flow's solver is stuck at t = {self.setting.time:g}")
-        if event == COSTLY:
+    def leap(self, until: float) -> Reached | int:
+        explicit = self._stepping_explicitly
+        found = explicit.leap(until) if explicit else self._implicit.leap()
+        if found == STUCK:
+            raise ArithmeticError(f"the flow's solver is stuck at t = {self.task.time:g}")
+        if found == COSTLY:
             self._switched[0], self.progress["leaping"] = 1, 0
-            return self.leap()
-        return event
+            return self.leap(until)
+        return found
+
+    def advance(self, until: float) -> Reached | str | None:
+        found = self.leap(until)
+        return found if isinstance(found, Reached) else stopping.outcome(found)
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""
-        return self._solver.proposed_weights()
+        return (self._stepping_explicitly or self._implicit).proposed_weights()
 
-    def advance(self) -> str | None:
-        return stopping.outcome(self.leap())
+    def point(self) -> Point:
+        explicit = self._stepping_explicitly
+        return explicit.point() if explicit else super().point()
 
-    def conclude(self) -> Array:
-        solver = self._solver
-        return solver.landscape.conclude() if isinstance(solver, Chebyshev) else super().conclude()
+    def student_at(self, time: float) -> Array:
+        explicit = self._stepping_explicitly
+        return explicit.student_at(time) if explicit else super().student_at(time)

@@ -1,14 +1,15 @@
 """Descent that follows the flow wherever the two give the same answer."""
 
 import functools
-from typing import Any
 
 from qsweep.engines import stability, stopping
-from qsweep.engines.course import Method, Setting
-from qsweep.engines.methods.exact import SMOOTH, ExactDescent, Handover
+from qsweep.engines.kernels.exact import CompiledDescent
+from qsweep.engines.kernels.implicit import SHORTEST_LEAP
+from qsweep.engines.method import Method, Reached, State
+from qsweep.engines.methods.descent import SMOOTH, Descent, Handover
 from qsweep.engines.methods.flow import Flow
-from qsweep.engines.methods.implicit import SHORTEST_LEAP
 from qsweep.engines.methods.leaps import SHARP, TOO_FAST
+from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
 # Descent and flow drift apart in time by half the relative change of the velocity in a step.
@@ -18,42 +19,49 @@ EDGE_PRECISION = 0.005
 
 
 class LeapingDescent(Method):
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self._descent, self._flow = ExactDescent(setting), Flow(setting, for_descent=True)
+    interpolates = True
 
-    def state(self) -> dict[str, Any]:
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        kernels = CompiledDescent(task) if task.has_kernels() else None
+        self._descent = kernels or Descent(task)
+        self._flow = Flow(task, for_descent=True, compiled=kernels.compiled if kernels else None)
+
+    def state(self) -> State:
         return self._descent.state() | self._flow.state()
 
-    def advance(self) -> str | None:
+    def student_at(self, time: float) -> Array:
+        return (self._flow if self._flow.progress["leaping"] else self._descent).student_at(time)
+
+    def advance(self, until: float) -> Reached | str | None:
         progress = self._flow.progress
+        found: Reached | int = SMOOTH
         if not progress["leaping"]:
-            event = self._descent.descend(Handover(SMOOTHNESS, bool(progress["at_edge"])))
-            if event != SMOOTH:
-                return stopping.outcome(event)
-        event = self._flow.leap()
-        if event == SHARP:
+            found = self._descent.descend(until, Handover(SMOOTHNESS, bool(progress["at_edge"])))
+        if found == SMOOTH:  # kernels may have gone past `until`, taking the samples on their way
+            found = self._flow.leap(self.task.next_stop)
+        if found == SHARP:
             self._examine_leap()
-        elif event == TOO_FAST:
+        elif found == TOO_FAST:
             self._descent.catch_up()
-        return stopping.outcome(event)
+        return found if isinstance(found, Reached) else stopping.outcome(found)
 
     @functools.cached_property
-    def _gain(self) -> float:
-        return stability.gain(self.setting.instance)
+    def _curvature(self) -> float:
+        return stability.top_curvature(self.objective)
 
     def _is_stable(self, weights: Array) -> bool:
-        setting = self.setting
-        bound = stability.sharpness_bound(setting.instance, weights, self._gain) + setting.decay
-        return setting.rate * bound < 2 or setting.rate * setting.sharpness(weights) < 2
+        point, edge = self.objective.at(weights), 2 / self.task.rate
+        bound = stability.sharpness_bound(point, self._curvature)
+        return bound < edge or stability.sharpness(point) < edge
 
     def _examine_leap(self) -> None:
         """Allow the proposed leap if descent is stable at its end; else shorten or forbid it."""
-        setting, progress = self.setting, self._flow.progress
+        task, progress = self.task, self._flow.progress
         if self._is_stable(self._flow.proposed_weights()):
             progress["cleared"] = 1
             return
-        near = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * setting.time
+        near = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * task.time
         progress["step_size"] = 0.0 if near else progress["step_size"] / 4
-        if progress["step_size"] < SHORTEST_LEAP * setting.rate:
+        if progress["step_size"] < SHORTEST_LEAP * task.rate:
             progress["at_edge"] = 1

@@ -8,6 +8,7 @@ import numpy as np
 SHARP, TOO_FAST, STUCK, COSTLY = -3, -4, -5, -6
 # Far beyond what any run has needed: a guarantee that the flow ends.
 MAX_ATTEMPTS = 100_000
+MOST_GROWTH = 4.0  # of a step's length, from one to the next
 
 PROGRESS = np.dtype(
     [
@@ -19,3 +20,9 @@ PROGRESS = np.dtype(
         ("clock_rate", "f8"),
     ]
 )
+
+
+def step_factor(error: float, order: int, hopeless: float) -> float:
+    """By how much to change a step whose error, which goes as its length to this order, is 1 at
+    the tolerance. An error that is `hopeless`, or NaN, follows no such law."""
+    return 0.85 * (error + 1e-10) ** (-1 / order) if error < hopeless else 0.2

@@ -1,7 +1,8 @@
 """The operator whose samples are whole symmetric matrices, kept as their lower triangles."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
@@ -72,7 +73,7 @@ class Goe(NamedTuple):
         _unfold(self.d, self.folded, out)
 
     @helper
-    def pull(self, batch: Any, factor: Array, out: Array) -> None:
+    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
         transposed = self.weights
         for i in range(factor.shape[0]):
             for j in range(len(transposed)):

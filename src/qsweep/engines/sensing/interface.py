@@ -6,8 +6,8 @@ operations below. Each call here becomes a call of that method when a kernel is 
 arrays are padded, and their padding must stay zero.
 
 The first three operations are required. The others make an operator fast, and so does a method
-`stepper(problem)`, which returns a NamedTuple with a `take_steps` of its own. `sgd` and `adam`
-need `pull`.
+`stepper(problem)`, which returns a NamedTuple with a `take_steps` of its own. Without `pull`,
+`sgd` and `adam` run in NumPy.
 """
 
 from typing import Any
@@ -51,5 +51,5 @@ def surely_flatter(sensing: Any, descent: Array, limit: float) -> bool:
 
 @operation
 def pull(sensing: Any, batch: Any, factor: Array, out: Array) -> None:
-    """out ← G·B, where B is `factor` and G is that of a `batches.Batch` at A = BBᵀ."""
+    """out ← G·B, where B is `factor` and G is that of a `kernels.batches.Batch` at A = BBᵀ."""
     raise NotImplementedError

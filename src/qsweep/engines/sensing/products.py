@@ -8,10 +8,8 @@ import functools
 
 import numpy as np
 
-from qsweep.engines.sensing.rank_one_pass import Inputs
-from qsweep.machine import allowed_threads
 from qsweep.model.losses import Array
-from qsweep.model.sensing import Centred, Sensing, fold, unfold
+from qsweep.model.sensing import Sensing, fold, unfold
 
 _STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products
 
@@ -30,30 +28,6 @@ class Products:
     def response(self, matrix: Array) -> Array:
         """How G changes when A changes by `matrix`, to single precision."""
         return self.residuals(matrix, 0.0)[1]
-
-
-class RankOneProducts(Products):
-    @functools.cached_property
-    def _double(self) -> Inputs:
-        return Inputs(self._operator.inputs, np.float64)
-
-    @functools.cached_property
-    def _single(self) -> Inputs:
-        return Inputs(self._operator.inputs, np.float32)
-
-    def _sweep(self, inputs: Inputs, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
-        operator = self._operator
-        shifted = labels + operator.offset(matrix) if isinstance(operator, Centred) else labels
-        residuals, total = inputs.sweep(matrix, shifted, threads=allowed_threads())
-        if isinstance(operator, Centred):
-            total -= residuals.sum() * operator.mean
-        return residuals, total / len(residuals)
-
-    def residuals(self, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
-        return self._sweep(self._double, matrix, labels)
-
-    def response(self, matrix: Array) -> Array:
-        return self._sweep(self._single, matrix, 0.0)[1]
 
 
 class GoeProducts(Products):

@@ -1,20 +1,20 @@
 """The operator M = xxᵀ or, if it is centred, xxᵀ − Σ."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.engines.kernels.batches import Batch
+from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg
 from qsweep.engines.native.intrinsics import LANES, as_matrix, load, muladd, row_sums, store, zeros
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.problem import Problem
 from qsweep.engines.sensing.rank_one_steps import FusedSteps
 from qsweep.model import losses
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
-from qsweep.model.sensing import CENTRED
 
 _STRIP = 128  # rows of the flow's system that are formed at once, if it is large
 
@@ -32,13 +32,13 @@ def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> 
 
 
 @helper
-def _offset(s: Any, matrix: Array) -> float:
+def _offset(s: "RankOne", matrix: Array) -> float:
     """tr(Σ·matrix)."""
     return linalg.inner(s.covariance, matrix) if s.covariance.size else linalg.trace(matrix)
 
 
 @helper
-def _centre(s: Any, weights: Array, resolvent: Array, out: Array) -> None:
+def _centre(s: "RankOne", weights: Array, resolvent: Array, out: Array) -> None:
     """Add (2/n)(tr ΣMΣA − v_k − v_l) to the system, where v = xᵀMΣAx."""
     matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
     if s.covariance.size:
@@ -93,7 +93,7 @@ class RankOne(NamedTuple):
             margin=(side, side),
             pivots=(6, side),
         )
-        centred = instance.sensing == CENTRED
+        centred = instance.operator.zero_mean
         weights = losses.population_weights(instance.distribution, d, centred)
         self = cls(n=n, d=d, centred=centred, loss_weights=weights, **arrays)
         if instance._covariance is not None:
@@ -104,7 +104,7 @@ class RankOne(NamedTuple):
         np.matmul(self.wide, self.inputs, out=self.curvature)
         return self
 
-    def stepper(self, problem: Problem) -> Any:
+    def stepper(self, problem: Problem) -> FusedSteps:
         return FusedSteps.build(self, problem)
 
     @helper
@@ -131,7 +131,7 @@ class RankOne(NamedTuple):
                 out[i, i] -= mean
 
     @inline
-    def pull(self, batch: Any, factor: Array, out: Array) -> None:
+    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
         products, offset, weight = batch.products, 0.0, 1 / batch.size
         if self.centred:
             if self.covariance.size:

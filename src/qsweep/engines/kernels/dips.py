@@ -1,20 +1,19 @@
 """Whether E may have dipped below the threshold between two points at which it was above.
 
-√E is a norm of D = A* − A, so its least value on the chord between two students is known in
-closed form. A method that finds the chord too close looks at points in between.
+A method that finds them too close to it looks at points in between; see `stopping.may_dip`.
 """
 
 from typing import NamedTuple
 
+from qsweep.engines import stopping
+from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, shared
 from qsweep.engines.native.memory import allocate
-from qsweep.engines.problem import Problem
 from qsweep.engines.sensing import interface as sensing
 from qsweep.model.losses import Array
 
-# How far the path between two checks may stray from its chord, in lengths of the chord.
-BEND = 0.5
+too_close = shared(stopping.may_dip)
 
 
 class Watch(NamedTuple):
@@ -25,14 +24,6 @@ class Watch(NamedTuple):
     @classmethod
     def build(cls, p: Problem, threshold: float) -> "Watch":
         return cls(threshold, **allocate(anchor=p.teacher.shape, chord=p.teacher.shape))
-
-
-@shared
-def too_close(first: float, last: float, length: float, share: float, threshold: float) -> bool:
-    """From E at a chord's two ends, and of their difference."""
-    along = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
-    least = first + along * (last - first - length) + along * along * length
-    return max(least, 0.0) ** 0.5 - BEND * share * length**0.5 < threshold**0.5
 
 
 @helper

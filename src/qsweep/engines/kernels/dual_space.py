@@ -16,16 +16,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep.engines.course import Setting
-from qsweep.engines.gram import Gram
+from qsweep.engines.kernels.gram import Gram
+from qsweep.engines.kernels.task import CompiledTask
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.problem import Problem
+from qsweep.engines.objective import Objective
 from qsweep.engines.sensing import interface as sensing
 from qsweep.model.losses import Array
-from qsweep.model.sensing import lower_triangle
+from qsweep.model.sensing import lower_triangle, unfold
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
 BY_ENTRY_FROM = 1.15
@@ -55,9 +55,26 @@ def _lengths(d: int) -> Array:
     return np.where(np.equal(*lower_triangle(d)), 1.0, _ROOT2)
 
 
-def _by_entry(p: Problem, data: Gram) -> dict[str, Any] | None:
-    lengths = _lengths(p.d)
-    gram, pull, size = data.matrix * lengths, data.noise * lengths, len(lengths)
+def _least_squares(objective: Objective, metric: Array, pull: Array) -> tuple[Array, float]:
+    """The coordinates of the matrix that best explains the labels' noise, and E_n there.
+
+    Refining them against the residuals lets that E_n fall to rounding, if they can be fitted.
+    """
+    sensing, noise, d = objective.sensing, objective.instance.noise, objective.instance.d
+    best, lengths = np.zeros(len(pull)), _lengths(d)
+    if not noise.any():
+        return best, 0.0
+    for _ in range(3):
+        best += metric @ pull
+        residuals = noise - sensing.measure(unfold(best / lengths))
+        pull = sensing.adjoint(residuals)[lower_triangle(d)] * lengths
+    return best, float(residuals @ residuals) / (2 * len(noise))
+
+
+def _by_entry(objective: Objective, data: Gram) -> tuple[float, Array, Array] | None:
+    """The least loss, the metric and the offset."""
+    lengths, n = _lengths(objective.instance.d), objective.instance.n
+    gram, size = data.matrix * lengths, len(lengths)
     gram *= lengths[:, None]
     norm = lapack.dlange("1", gram.T)
     root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
@@ -66,30 +83,22 @@ def _by_entry(p: Problem, data: Gram) -> dict[str, Any] | None:
     upper = lapack.dpotri(root, overwrite_c=True)[0]
     metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
     upper.flat[:: size + 1] /= 2
-    upper *= p.n
+    upper *= n
     np.add(upper, upper.T, out=metric[:size, :size])
-    offset[:size] = metric[:size, :size] @ pull / p.n
+    offset[:size], least = _least_squares(objective, metric[:size, :size], data.noise * lengths / n)
     np.fill_diagonal(metric[size:, size:], 1.0)
-    unexplained = max(0.0, float(p.noise @ p.noise - pull @ offset[:size]))
-    least = unexplained / (2 * p.n)
-    return {"by_entry": True, "least_loss": least, "metric": metric, "offset": offset}
+    return least, metric, offset
 
 
-def choose(setting: Setting) -> DualSpace:
-    p = setting.course.problem
+def choose(compiled: CompiledTask) -> DualSpace:
+    p = compiled.shared.problem
     pays = p.n >= max(BY_ENTRY_FROM * p.d * (p.d + 1) / 2, BY_ENTRY_SAMPLES)
-    data = setting.gram if pays else None
-    space: dict[str, Any] | None = _by_entry(p, data) if data else None
-    if space is None:
-        space = {
-            "by_entry": False,
-            "least_loss": 0.0,
-            "metric": np.zeros((0, 0)),
-            "offset": p.noise,
-        }
+    data = compiled.gram if pays else None
+    found = _by_entry(compiled.task.objective, data) if data else None
+    least, metric, offset = found or (0.0, np.zeros((0, 0)), p.noise)
     square = p.teacher.shape
     scratch = allocate(student=square, unit=p.noise.shape, spread=square, pushed=square)
-    return DualSpace(p.n, p.d, p.sensing, **space, **scratch)
+    return DualSpace(p.n, p.d, p.sensing, found is not None, least, metric, offset, **scratch)
 
 
 @helper

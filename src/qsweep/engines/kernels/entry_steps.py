@@ -4,23 +4,24 @@ G is an affine function of the entries of A* − A, whose matrix the data fix on
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qsweep.engines.gram import Gram
+from qsweep.engines.kernels.gram import Gram
+from qsweep.engines.kernels.problem import Problem, shortfall
 from qsweep.engines.native import linalg
 from qsweep.engines.native.intrinsics import LANES, as_matrix
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.problem import Problem, shortfall
 from qsweep.model.losses import Array
 from qsweep.model.sensing import lower_triangle
 
 
 @functools.lru_cache(maxsize=2)
-def _places(d: int) -> tuple[Any, Any, Array]:
+def _places(d: int) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Array]:
     """Each entry's place in a padded matrix, its mirror image's, and how many places it has."""
     rows, columns = lower_triangle(d)
     below, above = rows * padded(d) + columns, columns * padded(d) + rows
@@ -28,8 +29,8 @@ def _places(d: int) -> tuple[Any, Any, Array]:
 
 
 class EntrySteps(NamedTuple):
-    below: Any
-    above: Any
+    below: NDArray[np.uint32]
+    above: NDArray[np.uint32]
     counts: Array
     gram: Array
     offset: Array  # ηG at A = A*

@@ -10,7 +10,7 @@ from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing import interface as sensing
-from qsweep.model.instance import Instance
+from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 from qsweep.plugins import load
 
@@ -19,7 +19,6 @@ class Problem(NamedTuple):
     n: int
     d: int
     m: int
-    scale: float  # the population loss of A = 0: the yardstick for rounding
     learning_rate: float
     weight_decay: float
     sensing: Any  # a compiled operator
@@ -32,29 +31,26 @@ class Problem(NamedTuple):
     descent: Array
 
     @classmethod
-    def build(
-        cls, instance: Instance, *, m: int, scale: float, rate: float, decay: float
-    ) -> "Problem":
-        n, d = instance.n, instance.d
+    def build(cls, task: Task) -> "Problem":
+        instance, (m, d), n = task.instance, task.weights.shape, task.instance.n
         row, square = (padded(n),), (padded(d), padded(d))
         self = cls(
             n=n,
             d=d,
             m=m,
-            scale=scale,
-            learning_rate=rate,
-            weight_decay=decay,
-            sensing=load(instance.operator.compiled).build(instance, padded(m)),
+            learning_rate=task.rate,
+            weight_decay=task.objective.decay,
+            sensing=load(task.objective.sensing.compiled).build(instance, padded(m)),
             **allocate(teacher=square, labels=row, noise=row),
             **allocate(difference=square, residuals=row, descent=square),
         )
         self.teacher[:d, :d] = instance.teacher
-        self.labels[:n], self.noise[:n] = instance.labels, instance.noise
+        self.labels[:n], self.noise[:n] = task.objective.data.labels, instance.noise
         return self
 
 
-class Reading(NamedTuple):
-    """The losses at some weights. The arrays hold until the problem is next observed."""
+class Losses(NamedTuple):
+    """At some weights. The arrays hold until the problem is next observed."""
 
     train: float  # E_n
     population: float  # E
@@ -76,13 +72,13 @@ def population_loss(p: Problem, weights: Array) -> float:
 
 
 @helper
-def observe(p: Problem, weights: Array) -> Reading:
+def observe(p: Problem, weights: Array) -> Losses:
     population = population_loss(p, weights)
     linalg.copy(p.residuals, p.noise)
     sensing.measure(p.sensing, p.difference, p.residuals)
     sensing.adjoint(p.sensing, p.residuals, p.descent)
     train = linalg.dot(p.residuals, p.residuals) / (2 * p.n)
-    return Reading(train=train, population=population, residuals=p.residuals, descent=p.descent)
+    return Losses(train=train, population=population, residuals=p.residuals, descent=p.descent)
 
 
 @helper

@@ -18,14 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.engines.methods import dual_space
-from qsweep.engines.methods.dual_space import DualSpace
+from qsweep.engines.kernels import dual_space
+from qsweep.engines.kernels.dual_space import DualSpace
+from qsweep.engines.kernels.problem import Problem, shortfall, velocity
 from qsweep.engines.native import linalg
 from qsweep.engines.native.intrinsics import as_matrix
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.problem import Problem, shortfall, velocity
 from qsweep.model.losses import Array
 
 GAMMA = 0.25

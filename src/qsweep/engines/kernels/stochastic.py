@@ -1,49 +1,41 @@
-"""Optimisers that step on batches: SGD with momentum, and Adam.
-
-They work on B = Wᵀ, with the gradient g = −(G − λ)B of the step's batch. Such runs need not come to
-rest, and their E is noisy. So E is checked at set steps, and T is the first check that finds it
-below the threshold.
-"""
+"""SGD and Adam, as `methods.optimisers` and `stepper` define them. They work on B = Wᵀ."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from qsweep.engines import stopping, track
-from qsweep.engines.batches import ALL, FRESH, Batches, Pool, load_batch
-from qsweep.engines.course import Course, Method, Setting, fields
+from qsweep.engines import stepper
+from qsweep.engines.batches import Batches
+from qsweep.engines.kernels import history, stopping
+from qsweep.engines.kernels.batches import Pool, load_batch
+from qsweep.engines.kernels.history import add_sample, next_sample
+from qsweep.engines.kernels.problem import observe, population_loss
+from qsweep.engines.kernels.task import CompiledTask, Shared
+from qsweep.engines.method import Method, State, fields
+from qsweep.engines.methods.optimisers import BETA_1, BETA_2, EPSILON, RESTLESS
 from qsweep.engines.native.intrinsics import as_matrix, load, muladd, over_root, store
-from qsweep.engines.native.jit import Kernel, helper
+from qsweep.engines.native.jit import Kernel, helper, shared
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
-from qsweep.engines.problem import observe, population_loss
-from qsweep.engines.record import next_sample, record
+from qsweep.engines.objective import Batch
 from qsweep.engines.sensing import interface as sensing
-from qsweep.engines.stopping import OVERFIT, RUNNING, UNFINISHED, Moment
+from qsweep.engines.stepper import CHECK_PASSES, SCHEDULE
+from qsweep.engines.stopping import OVERFIT, RUNNING, UNFINISHED, Standstill, outcome
+from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-# Checks of E are this share of the steps so far apart, up to the steps that see so many samples
-# for each dimension. The whole training set is checked after this many passes over it.
-CHECK_SHARE, CHECK_SAMPLES, CHECK_PASSES = 0.01, 64, 200
 PAUSE_FLOPS = 2e9
+_PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]  # 1 − β₁ᵗ and 1 − β₂ᵗ
 
-_PROGRESS = np.dtype(
-    [
-        ("steps", "i8"),
-        ("check_at", "i8"),  # the step at which E is next checked
-        ("review_at", "i8"),  # and E_n
-        ("first_bias", "f8"),  # 1 − β₁ᵗ
-        ("second_bias", "f8"),
-    ]
-)
+check_gap = shared(stepper.check_gap)
 
 
 class _Optimiser(NamedTuple):
-    progress: Any  # one _PROGRESS record
+    progress: np.ndarray  # one _PROGRESS record
     adaptive: bool
     momentum: float
+    standstill: Standstill
     pool: Pool
     factor: Array  # B
     first: Array  # the moments of −g
@@ -52,7 +44,7 @@ class _Optimiser(NamedTuple):
 
 
 @helper
-def _take_steps(c: Course, own: _Optimiser, count: int) -> None:
+def _take_steps(c: Shared, own: _Optimiser, count: int) -> None:
     p, progress, momentum = c.problem, own.progress[0], own.momentum
     rate, decay = p.learning_rate, p.weight_decay
     size = own.factor.size
@@ -87,7 +79,7 @@ def _take_steps(c: Course, own: _Optimiser, count: int) -> None:
 
 
 @helper
-def _publish(c: Course, own: _Optimiser) -> None:
+def _publish(c: Shared, own: _Optimiser) -> None:
     for i in range(c.weights.shape[0]):
         for j in range(c.weights.shape[1]):
             c.weights[i, j] = own.factor[j, i]
@@ -95,73 +87,78 @@ def _publish(c: Course, own: _Optimiser) -> None:
 
 
 @helper
-def _check(c: Course, own: _Optimiser) -> int:
+def _check(c: Shared, own: _Optimiser) -> int:
     p, progress, pool = c.problem, own.progress[0], own.pool
-    verdict = stopping.crossed(c.stop, population_loss(p, c.weights))
+    verdict = stopping.crossed(c.limits, population_loss(p, c.weights))
     if verdict != RUNNING:
         return verdict
     steps, sampled = progress.steps, progress.steps >= next_sample(c.curve)
-    # Adam's steps do not shrink with the gradient, and fresh data never stop pushing.
-    settles = not own.adaptive and pool.mode != FRESH
+    settles = own.standstill.overfits
     if sampled or (settles and steps >= progress.review_at):
         train, population, _, descent = observe(p, c.weights)
         if sampled:
-            record(c.curve, c.time[0], train=train, population=population)
+            add_sample(c.curve, c.time[0], train=train, population=population)
         if settles:
-            now = Moment(c.weights, descent, train=train, population=population)
-            verdict = stopping.hopeless(c.stop, now)
-            if verdict == OVERFIT or (verdict != RUNNING and pool.mode == ALL):
+            verdict = stopping.settled(c.tests, c.weights, descent, train, population)
+            if verdict == OVERFIT or (verdict != RUNNING and own.standstill.stalls):
                 return verdict
         progress.review_at = steps + CHECK_PASSES * p.n // pool.batch.size
-    gap = max(min(int(CHECK_SHARE * steps), CHECK_SAMPLES * p.d // pool.batch.size), 1)
-    progress.check_at = min(steps + gap, int(next_sample(c.curve)), c.stop.max_steps)
-    return UNFINISHED if steps >= c.stop.max_steps else RUNNING
+    gap = check_gap(steps, p.d, pool.batch.size)
+    progress.check_at = min(steps + gap, int(next_sample(c.curve)), c.limits.max_steps)
+    return UNFINISHED if steps >= c.limits.max_steps else RUNNING
 
 
 @Kernel
-def optimise(c: Course, own: _Optimiser, limit: int) -> int:
+def optimise(c: Shared, own: _Optimiser, limit: int) -> int:
     """Take steps until the run ends, it is time to pause, or `limit` have been taken in all."""
     progress, rate = own.progress[0], c.problem.learning_rate
     flops = 4.0 * own.pool.batch.samples.size * len(c.weights) + 1000
     limit = min(limit, progress.steps + 1 + int(PAUSE_FLOPS / flops))
     while True:
         _publish(c, own)
-        while track.due_step(c.track, rate) <= progress.steps:
-            track.note(c.track, c.weights)
+        while history.due_step(c.observations, rate) <= progress.steps:
+            history.observe_at(c.observations, c.weights)
         verdict = _check(c, own) if progress.steps >= progress.check_at else RUNNING
         if verdict != RUNNING or progress.steps >= limit:
             return verdict
-        goal = min(progress.check_at, track.due_step(c.track, rate), limit)
+        goal = min(progress.check_at, history.due_step(c.observations, rate), limit)
         _take_steps(c, own, goal - progress.steps)
 
 
-class Sgd(Method):
+class CompiledSgd(Method):
     adaptive: ClassVar[bool] = False
+    interpolates = True
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        start, training = setting.course.weights.T, setting.training
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._compiled, self._batches = CompiledTask(task), Batches(task)
+        self.standstill = RESTLESS if self.adaptive else stepper.standstill_under(self._batches)
+        start = self._compiled.shared.weights.T
         d, m = start.shape
         shape = d, padded(m, 8 if m > 16 else 4)  # long rows start on a cache line
-        self._batches = Batches(setting.instance, training, width=shape[1])
         self._own = _Optimiser(
             progress=np.zeros(1, _PROGRESS),
             adaptive=self.adaptive,
-            momentum=training.momentum,
-            pool=self._batches.pool,
+            momentum=task.training.momentum,
+            standstill=self.standstill,
+            pool=Pool.build(self._batches, width=shape[1]),
             **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], shape)),
         )
         self._own.factor[:, :m] = start
         self._reference = Reference(self._own)
+        self._filled: Batch | None = None
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         own = {name: getattr(self._own, name) for name in ("factor", "first", "second")}
         return fields(self._own.progress) | own | self._batches.state()
 
-    def advance(self) -> str | None:
+    def advance(self, until: float) -> str | None:
         limit = self._batches.prepare(int(self._own.progress["steps"][0]))
-        return stopping.outcome(optimise(self.setting.reference, self._reference, limit))
+        if self._filled is not self._batches.pool:
+            self._filled = self._batches.pool
+            self._own.pool.fill(self._filled)
+        return outcome(optimise(self._compiled.reference, self._reference, limit))
 
 
-class Adam(Sgd):
+class CompiledAdam(CompiledSgd):
     adaptive = True

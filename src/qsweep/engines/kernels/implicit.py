@@ -1,23 +1,26 @@
-"""Following the flow by implicit steps: step control, the loss curve and the threshold crossing."""
+"""Following the flow by implicit steps, with the loss curve and the threshold crossing."""
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from qsweep.engines import dips, stopping, track
-from qsweep.engines.course import Course, Setting
-from qsweep.engines.methods import dual_space, rosenbrock
-from qsweep.engines.methods.leaps import MAX_ATTEMPTS, SHARP, STUCK, TOO_FAST
-from qsweep.engines.methods.rosenbrock import Solver, unpack
+import numpy as np
+
+from qsweep.engines.kernels import dips, dual_space, history, rosenbrock, stopping
+from qsweep.engines.kernels.history import add_sample, next_sample
+from qsweep.engines.kernels.problem import Problem, observe, population_loss
+from qsweep.engines.kernels.rosenbrock import Solver, unpack
+from qsweep.engines.kernels.task import CompiledTask, Shared
+from qsweep.engines.method import State
+from qsweep.engines.methods import leaps
+from qsweep.engines.methods.leaps import MAX_ATTEMPTS, MOST_GROWTH, SHARP, STUCK, TOO_FAST
 from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import Kernel, helper, inline
+from qsweep.engines.native.jit import Kernel, helper, inline, shared
 from qsweep.engines.native.linalg import matmul, norm_squared
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
-from qsweep.engines.problem import Problem, observe, population_loss
-from qsweep.engines.record import next_sample, record
 from qsweep.engines.sensing import interface as sensing
-from qsweep.engines.stopping import LOSS_FLOOR, RECOVERED, RUNNING, UNFINISHED, Moment
+from qsweep.engines.stopping import RECOVERED, RUNNING, UNFINISHED
 from qsweep.model.losses import Array
 
 # A step's error in A relative to √E, and in W relative to W.
@@ -34,10 +37,12 @@ FINEST_SHARE = 1 / 1024
 SHORTEST_LEAP = 30
 PAUSE_FLOPS = 1e9
 
+step_factor = shared(leaps.step_factor)
+
 
 class _Flow(NamedTuple):
     for_descent: bool  # if not, no learning rate constrains the flow
-    progress: Any  # one `leaps.PROGRESS` record
+    progress: np.ndarray  # one `leaps.PROGRESS` record
     dual: Array  # the residuals as the solver carries them
     solver: Solver
     # Scratch
@@ -57,35 +62,39 @@ def _on_clock(duration: float, rate: float) -> float:
 
 
 @helper
-def _take_off(c: Course, own: _Flow) -> int:
+def _take_off(c: Shared, own: _Flow) -> int:
     """Set the dual vector and a first step size from the weights alone."""
     p, progress = c.problem, own.progress[0]
     now = observe(p, c.weights)
     if c.curve.filled[0] == 0:
-        record(c.curve, 0.0, train=now.train, population=now.population)
+        add_sample(c.curve, 0.0, train=now.train, population=now.population)
     dual_space.adopt(own.solver.space, now.residuals, now.descent, out=own.dual)
-    pace = norm_squared(now.descent) ** 0.5 + p.weight_decay + 1e-10 * p.scale**0.5
+    least = stopping.force(c.limits, 1e-10 * stopping.label_size(c.limits))
+    pace = norm_squared(now.descent) ** 0.5 + least
     progress.step_size = max(0.2 * c.time[0], 0.1 / pace)
     if own.for_descent:
         progress.step_size = max(progress.step_size, 2 * SHORTEST_LEAP * p.learning_rate)
     progress.clock_rate = 0.0
     progress.leaping = 1
-    return RECOVERED if now.population < c.stop.threshold else RUNNING
+    return RECOVERED if now.population < c.limits.threshold else RUNNING
 
 
 @helper
-def _error(p: Problem, own: _Flow, population: float) -> float:
+def _error(c: Shared, own: _Flow, population: float) -> float:
     """The step's estimated error, with 1 at the tolerance. NaN if the step broke down."""
-    z = own.solver
+    p, z, units = c.problem, own.solver, c.limits.units
     weights, _, dual = unpack(z.point, z.force)
     slip, _, dual_slip = unpack(z.stages[-1], weights)
     before = unpack(z.start, weights)[2]
     matmul(own.square, weights.T, slip, alpha=1.0, beta=0.0)
     matmul(own.square, slip.T, weights, alpha=1.0, beta=1.0)
-    floor = LOSS_FLOOR * p.scale
-    in_student = sensing.population_loss(p.sensing, own.square) / (population + floor)
+    train = 0.0 if c.limits.has_teacher else dual_space.train_loss(z.space, dual)
+    floor = stopping.loss_floor(c.limits, norm_squared(weights))
+    scale = stopping.error_scale(c.limits, train, population, floor)
+    in_student = sensing.population_loss(p.sensing, own.square) / scale
     in_weights = norm_squared(slip) / (norm_squared(weights) + 1e-300)
-    size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + 1e-4 * floor
+    least = 1e-4 * floor * units.gain * (units.sample**2 if z.space.by_entry else 1.0)
+    size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + least
     in_dual = linalg.dot(dual_slip, dual_slip) / size
     return ((in_student + in_weights) / TOLERANCE**2 + in_dual / DUAL_TOLERANCE**2) ** 0.5
 
@@ -142,9 +151,9 @@ def _land(own: _Flow, weights: Array, h: float) -> None:
 
 
 @helper
-def _recover(c: Course, own: _Flow, end: float, h: float) -> float:
+def _recover(c: Shared, own: _Flow, end: float, h: float) -> float:
     """Land just below the threshold, which the last step crossed before θ = `end`."""
-    p, z, threshold = c.problem, own.solver, c.stop.threshold
+    p, z, threshold = c.problem, own.solver, c.limits.threshold
     growth, level = own.progress[0].clock_rate * h, threshold
     for _ in range(4):
         theta = _crossing(p, z, level=level, end=end, growth=growth)
@@ -160,13 +169,13 @@ def _recover(c: Course, own: _Flow, end: float, h: float) -> float:
 
 
 @helper
-def _dip(c: Course, z: Solver, span: tuple[float, float], growth: float) -> float:
+def _dip(c: Shared, z: Solver, span: tuple[float, float], growth: float) -> float:
     """A θ in `span` with E below the threshold, or −1. The anchor is at the span's start."""
     p, (low, high) = c.problem, span
     done, share = 0.0, 0.5
     while done < 1:
         theta = low + (done + share) * (high - low)
-        if _visit(p, z, theta, growth=growth) < c.stop.threshold:
+        if _visit(p, z, theta, growth=growth) < c.limits.threshold:
             return theta
         if share > FINEST_SHARE and dips.may_dip(c.watch, p, share=share):
             share /= 2
@@ -178,7 +187,7 @@ def _dip(c: Course, z: Solver, span: tuple[float, float], growth: float) -> floa
 
 
 @helper
-def _sample(c: Course, own: _Flow, h: float) -> float:
+def _sample(c: Shared, own: _Flow, h: float) -> float:
     """Record the curve along the last step. Return a θ with E below the threshold, or −1."""
     p, z = c.problem, own.solver
     rate, dual = own.progress[0].clock_rate, unpack(z.point, c.weights)[2]
@@ -190,7 +199,7 @@ def _sample(c: Course, own: _Flow, h: float) -> float:
         theta = _on_clock(max(time - c.time[0], 0.0), rate) / h
         high = min(theta, 1.0)
         population = _visit(p, z, high, growth=rate * h)
-        if population < c.stop.threshold:
+        if population < c.limits.threshold:
             return high
         if dips.may_dip(c.watch, p, share=1.0):
             dip = _dip(c, z, (low, high), growth=rate * h)
@@ -199,19 +208,19 @@ def _sample(c: Course, own: _Flow, h: float) -> float:
             _visit(p, z, high, growth=rate * h)
         if theta > 1:
             return -1.0
-        record(c.curve, time, train=dual_space.train_loss(z.space, dual), population=population)
+        add_sample(c.curve, time, train=dual_space.train_loss(z.space, dual), population=population)
         low = high
 
 
 @helper
-def _observe(c: Course, z: Solver, h: float, rate: float) -> None:
+def _observe(c: Shared, z: Solver, h: float, rate: float) -> None:
     """Take the observables that are due along the last step."""
     while True:
-        theta = _on_clock(max(track.due(c.track) - c.time[0], 0.0), rate) / h
+        theta = _on_clock(max(history.due(c.observations) - c.time[0], 0.0), rate) / h
         if not theta <= 1:
             return
         rosenbrock.interpolate(z, theta, 1.0)
-        track.note(c.track, unpack(z.point, z.force)[0])
+        history.observe_at(c.observations, unpack(z.point, z.force)[0])
 
 
 @helper
@@ -227,7 +236,7 @@ def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
 
 
 @Kernel
-def leap(c: Course, own: _Flow) -> int:
+def leap(c: Shared, own: _Flow) -> int:
     """Follow the flow until the run ends or it is time to pause.
 
     When standing in for descent, also stop where the flow moves TOO_FAST to equal it, and
@@ -236,7 +245,7 @@ def leap(c: Course, own: _Flow) -> int:
     p, z, progress = c.problem, own.solver, own.progress[0]
     if not progress.leaping and _take_off(c, own) == RECOVERED:
         return RECOVERED
-    horizon = c.stop.horizon
+    horizon = c.limits.horizon
     start_weights, start_descent, start_dual = unpack(z.start, c.weights)
     weights, descent, dual = unpack(z.point, c.weights)
     flops = len(dual) ** 3 / 3 + 50.0 * len(dual) * len(descent) ** 2 + 1e5
@@ -255,16 +264,17 @@ def leap(c: Course, own: _Flow) -> int:
         last = _on_clock(horizon - c.time[0], rate)
         h = min(progress.step_size, last)
         # The error estimate cannot see a faint direction grow, so resolve its rate directly.
-        resolved = stopping.grows_slower(c.stop, start_weights, start_descent, rate=1 / h)
+        resolved = stopping.grows_slower(c.tests, start_weights, start_descent, rate=1 / h)
         if not (resolved and rosenbrock.linearise(z, z.start, h)):
             progress.step_size = 0.6 * h
             continue
         rosenbrock.step(z, h, rate)
-        error = _error(p, own, population_loss(p, weights))
+        error = _error(c, own, population_loss(p, weights))
         if error <= 1 and c.time[0] + _elapsed(h, rate) > NEAR_THE_END * horizon:
             error = max(error, _move_error(own))
+        factor = step_factor(error, 4, 300.0)
         if not error <= 1:
-            progress.step_size = h * (0.85 * error**-0.25 if error < 300 else 0.2)
+            progress.step_size = h * factor
             continue
 
         stretch = math.exp(rate * h)
@@ -286,12 +296,11 @@ def leap(c: Course, own: _Flow) -> int:
         linalg.copy(c.weights, z.point)
         linalg.copy(own.dual, dual)
         train, population = dual_space.train_loss(z.space, dual), population_loss(p, weights)
-        now = Moment(weights, descent, train=train, population=population)
-        verdict = stopping.hopeless(c.stop, now)
+        verdict = stopping.settled(c.tests, weights, descent, train, population)
         if verdict != RUNNING or c.time[0] >= horizon:
             _land(own, c.weights, h)
             return UNFINISHED if verdict == RUNNING else verdict
-        following = h * stretch * min(4.0, 0.85 * (error + 1e-10) ** -0.25)
+        following = h * stretch * min(MOST_GROWTH, factor)
         _set_clock(own, c.time[0], h=following, duration=duration)
     return RUNNING
 
@@ -299,38 +308,33 @@ def leap(c: Course, own: _Flow) -> int:
 class Implicit:
     """Rosenbrock steps, each of which factors a matrix of up to n × n."""
 
-    def __init__(self, setting: Setting, record: Any, for_descent: bool) -> None:
-        self.setting, self._for_descent, self._record = setting, for_descent, record
-        self._dual = allocate(dual=(padded(setting.instance.n),))["dual"]
+    def __init__(self, compiled: CompiledTask, progress: np.ndarray, for_descent: bool) -> None:
+        self._compiled, self._for_descent, self._progress = compiled, for_descent, progress
+        self._dual = allocate(dual=(padded(compiled.task.instance.n),))["dual"]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         return {"dual": self._dual}
 
     @functools.cached_property
     def _own(self) -> _Flow:
         """Built late: it is large, and descent may end before its first leap."""
-        p = self.setting.course.problem
-        space = dual_space.choose(self.setting)
+        shared, space = self._compiled.shared, dual_space.choose(self._compiled)
         return _Flow(
             for_descent=self._for_descent,
-            progress=self._record,
+            progress=self._progress,
             dual=self._dual[: len(space.offset)],
-            solver=Solver.build(p, space),
-            **allocate(square=p.teacher.shape, move=self.setting.course.weights.shape),
+            solver=Solver.build(shared.problem, space),
+            **allocate(square=shared.problem.teacher.shape, move=shared.weights.shape),
         )
 
     @functools.cached_property
-    def _references(self) -> tuple[Reference, Reference]:
-        return self.setting.reference, Reference(self._own)
-
-    def prepare(self) -> None:
-        """Build now what the first leap would."""
-        self._references  # noqa: B018
+    def _reference(self) -> Reference:
+        return Reference(self._own)
 
     def leap(self) -> int:
-        return leap(*self._references)
+        return leap(self._compiled.reference, self._reference)
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""
-        like, (m, d) = self.setting.course.weights, self.setting.weights.shape
+        like, (m, d) = self._compiled.shared.weights, self._compiled.task.weights.shape
         return self._own.solver.point[: like.size].reshape(like.shape)[:m, :d]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.machine import require_memory
-from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.model.sensing import Sensing
 
 _SAMPLES = 1024  # at a time
 
@@ -18,11 +18,11 @@ class Gram(NamedTuple):
     noise: Array  # Fᵀ times the labels' noise
 
 
-def gram_of(instance: Instance) -> Gram | None:
-    """None if the operator does not give its entries."""
-    operator, size = instance.operator, instance.d * (instance.d + 1) // 2
+def gram_of(operator: Sensing, labels: Array, d: int) -> Gram | None:
+    """`labels` is their noise. None if the operator does not give its entries."""
+    size = d * (d + 1) // 2
     matrix, noise = np.zeros((0, 0)), np.zeros(size)
-    for start in range(0, instance.n, _SAMPLES):
+    for start in range(0, len(labels), _SAMPLES):
         entries = operator.entries(slice(start, start + _SAMPLES))
         if entries is None:
             return None
@@ -31,5 +31,5 @@ def gram_of(instance: Instance) -> Gram | None:
         else:
             require_memory(8 * 4 * size**2, "this run")
             matrix = entries.T @ entries
-        noise += instance.noise[start : start + _SAMPLES] @ entries
+        noise += labels[start : start + _SAMPLES] @ entries
     return Gram(matrix, noise)

@@ -1,0 +1,147 @@
+"""What is kept of a run's past: the curve of its losses, and the observables that were asked for.
+
+Nothing here moves a run. Kernels fill the same arrays, through `kernels.history`.
+"""
+
+import bisect
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.recording import BUILT_IN, SAMPLE_STEPS, Recording, check_size, sample_bytes
+from qsweep.engines.run import closeness, spectrum_of
+from qsweep.engines.settings import CURVE_VALUES
+from qsweep.model.losses import Array
+
+_STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
+
+
+def sample_after(steps: float) -> int:
+    """The first step beyond this one at which the curve has a sample."""
+    return _STEPS[min(bisect.bisect(_STEPS, steps), len(_STEPS) - 1)]
+
+
+class Curve(NamedTuple):
+    rows: Array  # of CURVE_VALUES
+    filled: NDArray[np.int64]  # one number: how many of them hold samples
+
+
+def add_sample(curve: Curve, time: float, train: float, population: float) -> None:
+    """In place of the last one if that is no earlier, or if no row is left."""
+    k = min(max(curve.filled[0], 0), len(curve.rows))
+    if k == len(curve.rows) or (k > 0 and curve.rows[k - 1, 0] >= time):
+        k -= 1
+    curve.rows[k, 0], curve.rows[k, 1], curve.rows[k, 2] = time, train, population
+    curve.filled[0] = k + 1
+
+
+class Observations(NamedTuple):
+    """Each observable has a row for each time, or no row if it is not kept."""
+
+    times: Array  # rising, and then ∞, whose row is for the run's end
+    filled: NDArray[np.int64]  # one number: how many rows hold samples
+    overlap: Array
+    mse: Array
+    eigenvalues: Array
+    student: Array
+    teacher: Array
+    # Scratch for kernels
+    square: Array
+    work: Array
+
+
+_NONE = Observations(
+    np.array([np.inf]),
+    np.zeros(1, np.int64),
+    *(np.zeros((0,) * dimensions) for dimensions in (1, 1, 2, 3, 2, 2, 1)),
+)
+
+
+def _observations(times: Array, kept: tuple[str, ...], teacher: Array) -> Observations:
+    d, times = len(teacher), np.append(times, np.inf)
+    check_size(len(times) * sample_bytes(kept, d), d)
+    shapes = {"overlap": (), "mse": (), "eigenvalues": (d,), "student": (d, d)}
+    rows = {name: (len(times) * (name in kept), *shapes[name]) for name in shapes}
+    arrays = allocate(**rows, square=(padded(d), padded(d)), work=(8 * d,))
+    return Observations(times, np.zeros(1, np.int64), teacher=teacher.copy(), **arrays)
+
+
+class History:
+    """With `curve_students`, it also keeps the student of each of the curve's samples."""
+
+    def __init__(
+        self, recording: Recording, teacher: Array, rate: float, end: float, curve_students: bool
+    ) -> None:
+        self._recording, self._rate = recording, rate
+        rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
+        self.curve, self.observations = Curve(rows, np.zeros(1, np.int64)), _NONE
+        if recording.record or curve_students:
+            shared, chosen = SAMPLE_STEPS * rate, recording.record_times
+            times = shared if chosen is None else np.array(chosen)
+            times = np.union1d(times, shared) if curve_students else times
+            kept = BUILT_IN if curve_students else recording.kept
+            self.observations = _observations(times[times <= end + rate], kept, teacher)
+
+    def state(self) -> dict[str, np.ndarray]:
+        names = ["filled", *BUILT_IN] if self.observations is not _NONE else []
+        taken = {f"track_{name}": getattr(self.observations, name) for name in names}
+        return {"curve": self.curve.rows, "samples": self.curve.filled} | taken
+
+    @property
+    def samples(self) -> Array:
+        """The curve so far."""
+        return self.curve.rows[: self.curve.filled[0]]
+
+    @property
+    def next_sample(self) -> int:
+        """The step at which the curve's next sample is due."""
+        count = self.curve.filled[0]
+        last = float(self.curve.rows[count - 1, 0]) / self._rate if count else -1.0
+        return sample_after(last * (1 + 1e-12) + 0.5)
+
+    @property
+    def next_observation(self) -> float:
+        return float(self.observations.times[self.observations.filled[0]])
+
+    def observe_until(self, time: float, student_at: Callable[[float], Array]) -> None:
+        while (due := self.next_observation) <= time:
+            self._observe(student_at(due))
+
+    def _observe(self, student: Array) -> None:
+        taken = self.observations
+        k = taken.filled[0]
+        taken.mse[k], taken.overlap[k] = closeness(student, taken.teacher)
+        if len(taken.eigenvalues):
+            taken.eigenvalues[k] = spectrum_of(student)
+        if len(taken.student):
+            taken.student[k] = student
+        taken.filled[0] += 1
+
+    def curve_students(self) -> Array:
+        """Those of all the curve's samples but the last."""
+        taken, times = self.observations, self.samples[:-1, 0] * (1 + 1e-12)
+        return taken.student[taken.times.searchsorted(times, "right") - 1]
+
+    def close(self, student: Array, end: float, slack: float) -> dict[str, Array]:
+        """The observables up to the run's `end`, give or take `slack`; methods may have looked on.
+
+        The shared times end with the run, as the curve's do.
+        """
+        recording, taken = self._recording, self.observations
+        if not recording.record:
+            return {}
+        times, chosen = taken.times.copy(), recording.record_times
+        early = int(times.searchsorted(end if chosen is None else end - slack))
+        taken.filled[0] = min(taken.filled[0], early)
+        self.observe_until(
+            np.nextafter(end, -1) if chosen is None else end + slack, lambda _: student
+        )
+        if chosen is None:
+            times[taken.filled[0]] = end
+            self._observe(student)
+        rows = np.arange(taken.filled[0])
+        rows = rows if chosen is None else rows[np.isin(times[rows], chosen)]
+        return {"time": times[rows]} | {name: getattr(taken, name)[rows] for name in recording.kept}

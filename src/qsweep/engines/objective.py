@@ -1,0 +1,212 @@
+"""What training minimises: E_n + λ·tr A as a function of the weights W, with A = WᵀW.
+
+Time follows half of that, as in the paper. So the velocity is W(G − λ), where G = −∂E_n/∂A, and a
+Hessian product is how the velocity falls along a direction.
+"""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from qsweep.engines.sensing.products import Products
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+from qsweep.model.sensing import Sensing
+from qsweep.plugins import load
+
+# From predictions and labels to each sample's loss ℓ, and to ∂ℓ/∂prediction.
+Loss = Callable[[Array, Array], tuple[Array, Array]]
+
+
+class Batch(NamedTuple):
+    sensing: Sensing
+    labels: Array
+
+
+class Fit(NamedTuple):
+    """How a student meets the training set."""
+
+    train: float  # E_n
+    misfit: float  # half the mean squared residual, which is E_n under the square loss
+    slope: float  # the root mean square of ∂ℓ/∂prediction
+    descent: Array  # G
+
+
+def student_change(weights: Array, move: Array) -> Array:
+    """(W + V)ᵀ(W + V) − WᵀW, without cancellation."""
+    half = (weights + move / 2).T @ move
+    return half + half.T
+
+
+class Point:
+    """A student, and what is known there. Each quantity is computed when it is first asked for.
+
+    An estimator's point has a student and no weights.
+    """
+
+    def __init__(
+        self, objective: "Objective", weights: Array | None, student: Array | None = None
+    ) -> None:
+        self.objective, self._weights = objective, weights
+        self.student: Array = self.weights.T @ self.weights if student is None else student
+
+    @property
+    def has_weights(self) -> bool:
+        return self._weights is not None
+
+    @property
+    def weights(self) -> Array:
+        assert self._weights is not None
+        return self._weights
+
+    @cached_property
+    def difference(self) -> Array:
+        """A* − A."""
+        return self.objective.instance.teacher - self.student
+
+    @cached_property
+    def population(self) -> float:
+        """E."""
+        return self.objective.population_loss(self.difference)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.objective.fit(self)
+
+    @cached_property
+    def train(self) -> float:
+        """E_n."""
+        return self.fit.train
+
+    @property
+    def descent(self) -> Array:
+        """G."""
+        return self.fit.descent
+
+    @cached_property
+    def velocity(self) -> Array:
+        return self.objective.velocity(self.weights, self.descent)
+
+
+class Objective:
+    """For any sensing and any loss that is a sum over the samples."""
+
+    def __init__(self, instance: Instance, decay: float, loss: Loss) -> None:
+        self.instance, self.decay, self.loss = instance, decay, loss
+        self.sensing = instance.operator
+        self.products = Products(self.sensing)
+        self.population_loss = self.sensing.population_loss
+
+    def for_many_products(self) -> Self:
+        """The same, through the operator's fastest products, which take a while to set up."""
+        other = copy.copy(self)
+        other.products = load(self.sensing.products)(self.sensing)
+        return other
+
+    @cached_property
+    def data(self) -> Batch:
+        """The whole training set."""
+        return Batch(self.sensing, self.instance.labels)
+
+    def at(self, weights: Array) -> Point:
+        """It keeps `weights`, which must not change afterwards."""
+        return Point(self, weights)
+
+    def fit(self, point: Point) -> Fit:
+        predictions, labels = self.sensing.measure(point.student), self.data.labels
+        values, slopes = self.loss(predictions, labels)
+        return Fit(
+            train=float(np.mean(values)),
+            misfit=float(np.mean((labels - predictions) ** 2)) / 2,
+            slope=float(np.mean(slopes**2)) ** 0.5,
+            descent=self.sensing.adjoint(-slopes),
+        )
+
+    def slopes(self, predictions: Array, labels: Array) -> Array:
+        return self.loss(predictions, labels)[1]
+
+    def gradient(self, weights: Array, batch: Batch) -> Array:
+        """W(λ − G), for the G of these samples."""
+        sensing, labels = batch
+        gradient = sensing.backpropagate(weights, lambda seen: self.slopes(seen, labels))
+        return gradient + self.decay * weights if self.decay else gradient
+
+    def velocity(self, weights: Array, descent: Array) -> Array:
+        return weights @ descent - self.decay * weights
+
+    def response(self, point: Point, change: Array, rough: bool) -> Array:
+        """How G changes when A changes by `change`. If `rough`, single precision will do."""
+        return Point(self, None, point.student + change).descent - point.descent
+
+    def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
+        """How G and E_n change with A, from where G = `descent`. Single precision will do."""
+        here = self.at(weights)
+        there = Point(self, None, here.student + change)
+        return there.descent - descent, there.train - here.train
+
+    def bends(self, student: Array) -> Array | float:
+        """∂²ℓ/∂prediction² for each sample, by central differences."""
+        predictions, labels = self.sensing.measure(student), self.data.labels
+        sizes = np.abs(predictions) + np.abs(labels)
+        nudge = 1e-6 * (sizes + 1e-3 * sizes.mean()) + 1e-150
+        above, below = (self.slopes(predictions + side, labels) for side in (nudge, -nudge))
+        return np.nan_to_num((above - below) / (2 * nudge))
+
+    def hessian(self, point: Point) -> Callable[[Array], Array]:
+        """Its product with a direction that is shaped like W."""
+        sensing, weights, bends = self.sensing, point.weights, self.bends(point.student)
+
+        def product(direction: Array) -> Array:
+            pull = 2 * weights @ sensing.adjoint(bends * sensing.measure(weights.T @ direction))
+            return pull - self.velocity(direction, point.descent)
+
+        return product
+
+    def is_above_tangent(self, student: Array) -> bool:
+        """Whether each sample's loss stays above its tangent here, as a convex one does.
+
+        It is tried on either side, at distances from 10⁻⁴ to 10⁴ times the labels' size.
+        """
+        predictions, labels = self.sensing.measure(student), self.data.labels
+        values, slopes = self.loss(predictions, labels)
+        size = np.abs(labels).mean() + np.abs(predictions).mean()
+        for step in np.outer([-size, size], np.logspace(-4, 4, 33)).ravel():
+            rounding = 1e-9 * (np.abs(values) + np.abs(step * slopes))
+            if (self.loss(predictions + step, labels)[0] < values + step * slopes - rounding).any():
+                return False
+        return True
+
+
+def _square(predictions: Array, labels: Array) -> tuple[Array, Array]:
+    return (predictions - labels) ** 2 / 2, predictions - labels
+
+
+class SquareObjective(Objective):
+    """ℓ = r²/2. G is then linear in A* − A, which spares products and cancellation."""
+
+    def __init__(self, instance: Instance, decay: float) -> None:
+        super().__init__(instance, decay, _square)
+
+    def fit(self, point: Point) -> Fit:
+        residuals, descent = self.products.residuals(-point.difference, self.instance.noise)
+        train = float(residuals @ residuals) / (2 * len(residuals))
+        return Fit(train=train, misfit=train, slope=(2 * train) ** 0.5, descent=descent)
+
+    def slopes(self, predictions: Array, labels: Array) -> Array:
+        return predictions - labels
+
+    def response(self, point: Point, change: Array, rough: bool) -> Array:
+        return self.products.response(change) if rough else self.products.residuals(change, 0.0)[1]
+
+    def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
+        response = self.products.response(change)
+        return response, float(-np.vdot(descent, change) - np.vdot(response, change) / 2)
+
+    def bends(self, student: Array) -> float:
+        return 1.0
+
+    def is_above_tangent(self, student: Array) -> bool:
+        return True

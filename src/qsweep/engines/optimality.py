@@ -1,0 +1,59 @@
+"""Whether a student is a global minimum of E_n + λ·tr A, at any width."""
+
+import numpy as np
+
+from qsweep.engines import stopping
+from qsweep.engines.objective import Point
+from qsweep.engines.stopping import Limits
+from qsweep.model.losses import Array
+
+# How nearly an optimal student meets the conditions for a minimum, relative to the forces on it.
+OPTIMAL_WITHIN = 1e-4
+# Of features scaled to one size, a combination with less variance than this is rounding.
+_FAINTEST = 1e-10
+
+
+def _factor(forces: Array) -> Array:
+    """An invertible L with LLᵀ = `forces`, which may be singular and badly scaled."""
+    sizes = np.sqrt(np.where(forces.diagonal() > 0, forces.diagonal(), 1.0))
+    balanced = forces / np.outer(sizes, sizes) + _FAINTEST * np.eye(len(forces))
+    return sizes[:, None] * np.linalg.cholesky(balanced)
+
+
+def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
+    """Whether G − λ ⪯ 0 and (G − λ)A = 0. Each direction is judged by the forces along it."""
+    identity, slope, student = np.eye(len(point.student)), point.fit.slope, point.student
+    pull, force = point.descent - limits.weight_decay * identity, stopping.force(limits, slope)
+    instance = point.objective.instance
+    if force and not instance._is_isotropic:
+        factor = _factor((slope * instance._spread + limits.weight_decay * identity) / force)
+        inverse = np.linalg.inv(factor / factor.diagonal()[:, None]) / factor.diagonal()
+        pull, student = inverse @ pull @ inverse.T, factor.T @ student @ factor
+    slack = OPTIMAL_WITHIN * force
+    size = max(float(np.linalg.norm(student)), OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
+    return bool(
+        np.linalg.norm(pull @ student) <= slack * size and np.linalg.eigvalsh(pull)[-1] <= slack
+    )
+
+
+def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
+    """A stationary point is optimal if the loss is convex. If that is in doubt, None.
+
+    At a perfect fit no force is left to compare with, but nothing can do better. The same goes
+    for a close fit that was `stopped` at the threshold on its way there.
+    """
+    objective, fit, student = point.objective, point.fit, point.student
+    if not (np.isfinite(fit.train) and np.isfinite(fit.descent).all()):
+        return False
+    if not point.has_weights:
+        spectrum = np.linalg.eigvalsh(student)
+        if spectrum[0] < -OPTIMAL_WITHIN * spectrum[-1]:  # no network computes it
+            return False
+    noise, decay = objective.instance.noise, limits.weight_decay
+    empty = objective.population_loss(objective.instance.teacher) * limits.units.gain
+    empty += float(noise @ noise) / (2 * len(noise))
+    within = OPTIMAL_WITHIN if stopped and not (decay or noise.any()) else 1e-12
+    fits = fit.misfit + decay * student.trace() <= within * empty
+    if not (fits or _is_stationary(limits, point, empty)):
+        return False
+    return objective.is_above_tangent(student) or None

@@ -1,0 +1,63 @@
+"""Methods that are a rule for one step, on the gradient of that step's batch.
+
+Such runs need not come to rest, and their E may be noisy. So E is checked at set steps, and T is
+the first check that finds it below the threshold.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from qsweep.engines.batches import ALL, FRESH, Batches
+from qsweep.engines.history import sample_after
+from qsweep.engines.method import Method, Reached, State, fields
+from qsweep.engines.stopping import Standstill
+from qsweep.engines.task import Task
+from qsweep.model.losses import Array
+
+# Checks of E are this share of the steps so far apart, up to the steps that see so many samples
+# for each dimension. The whole training set is checked after this many passes over it.
+CHECK_SHARE, CHECK_SAMPLES, CHECK_PASSES = 0.01, 64, 200
+SCHEDULE = [
+    ("steps", "i8"),
+    ("check_at", "i8"),  # the step at which E is next checked
+    ("review_at", "i8"),  # and E_n
+]
+
+
+def check_gap(steps: int, d: int, batch: int) -> int:
+    return max(min(int(CHECK_SHARE * steps), CHECK_SAMPLES * d // batch), 1)
+
+
+def standstill_under(batches: Batches) -> Standstill:
+    """Fresh data never stop pushing, and minibatches only at a perfect fit."""
+    return Standstill(overfits=batches.mode != FRESH, stalls=batches.mode == ALL)
+
+
+class Stepper(Method):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._batches, self._schedule = Batches(task), np.zeros(1, SCHEDULE)
+        self.standstill = standstill_under(self._batches)
+
+    @abstractmethod
+    def step(self, weights: Array, gradient: Array) -> Array:
+        """The next weights. `weights - self.task.rate * gradient` is a step of descent."""
+
+    def state(self) -> State:
+        return fields(self._schedule) | self._batches.state()
+
+    def advance(self, until: float) -> Reached | None:
+        task, (steps, check_at, review_at) = self.task, self._schedule.item()
+        end = max(min(check_at, int(until / task.rate + 0.5)), steps)
+        weights, gradient, take = task.weights.copy(), self.objective.gradient, self._batches.take
+        for number in range(steps, end):
+            weights = self.step(weights, gradient(weights, take(number)))
+        task.weights[:], task.time, self._schedule["steps"] = weights, end * task.rate, end
+        if end < check_at:
+            return None
+        size, thorough = self._batches.size, end >= min(review_at, task.history.next_sample)
+        check_at = min(end + check_gap(end, task.instance.d, size), sample_after(end))
+        review_at = end + CHECK_PASSES * task.instance.n // size if thorough else review_at
+        self._schedule[0] = end, min(check_at, task.limits.max_steps), review_at
+        return Reached(self.point(), thorough)

@@ -1,0 +1,106 @@
+"""One run, as its method is given it."""
+
+import math
+
+import numpy as np
+
+from qsweep.engines import stability
+from qsweep.engines.history import History
+from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.objective import Objective, SquareObjective
+from qsweep.engines.recording import Recording
+from qsweep.engines.settings import Training
+from qsweep.engines.stopping import Limits
+from qsweep.engines.units import units_of
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+from qsweep.plugins import load
+
+
+def _initial_factor(weights: Array, as_given: bool) -> Array:
+    """Rows W with WᵀW = A(0): independent ones, unless A(t) depends on more than A(0)."""
+    factor = weights[weights.any(axis=1)] / math.sqrt(len(weights))
+    if as_given or np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
+        return factor
+    rank = np.linalg.matrix_rank(factor)
+    if rank == len(factor):
+        return factor
+    _, values, directions = np.linalg.svd(factor, full_matrices=False)
+    return values[:rank, None] * directions[:rank]
+
+
+def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
+    units, noise = units_of(objective, start), objective.instance.noise
+    sizes = units.loss + objective.population_loss(start) + float(noise @ noise) / units.gain
+    steps = training.steps(len(start), rate)
+    in_time = training.max_time if training.traits.flows else None
+    # With no clock, passing the teacher on the way means nothing unless it is itself a minimiser.
+    on_the_way = training.traits.timed or not (training.weight_decay or noise.any())
+    return Limits(
+        threshold=training.threshold if on_the_way else 0.0,
+        blow_up=1e16 * sizes,
+        max_steps=steps,
+        horizon=in_time or steps * rate,
+        weight_decay=training.weight_decay,
+        units=units,
+        has_teacher=objective.instance._is_taught,
+    )
+
+
+class Task:
+    """What to minimise and at what rate, and the `weights` and the `time`, which the method moves.
+
+    `rate` stands in for the training's own. `limits` and `history` are the trainer's: a method
+    that takes long strides may read the first, so as not to pass the threshold unseen, and
+    kernels use both inside their loops.
+    """
+
+    def __init__(
+        self, instance: Instance, training: Training, recording: Recording, rate: float | None
+    ) -> None:
+        self.instance, self.training, traits = instance, training, training.traits
+        self.objective: Objective = SquareObjective(instance, training.weight_decay)
+        self.start = _initial_factor(instance.weights, as_given=traits.adaptive)
+        given = rate or (training.learning_rate if traits.timed else 1.0)
+        automatic = isinstance(given, str)
+        self.rate = (
+            stability.automatic_rate(self.objective, training) if automatic else float(given)
+        )
+        self.limits = _limits(self.objective, training, self.start.T @ self.start, self.rate)
+        self.history = History(
+            recording,
+            instance.teacher,
+            self.rate,
+            end=self.limits.horizon,
+            curve_students=instance._test is not None,
+        )
+        m, d = self.start.shape
+        # Kernels work on these very arrays, in which the weights are padded with zeros.
+        self.arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
+        self.weights: Array = self.arrays["weights"][:m, :d]
+        self.weights[:] = self.start
+
+    @property
+    def time(self) -> float:
+        return float(self.arrays["time"][0])
+
+    @time.setter
+    def time(self, value: float) -> None:
+        self.arrays["time"][0] = value
+
+    @property
+    def next_stop(self) -> float:
+        """The time of the curve's next sample, or the end of the budget."""
+        return min(self.history.next_sample * self.rate, self.limits.horizon)
+
+    @property
+    def slack(self) -> float:
+        """How far the clock may be from a time, and count as there."""
+        return 1e-12 * self.time if self.training.traits.flows else self.rate / 2
+
+    def has_kernels(self, *operations: str) -> bool:
+        """Whether compiled code covers its loss and operator, with these optional operations."""
+        twin = self.objective.sensing.compiled
+        if twin is None or not isinstance(self.objective, SquareObjective):
+            return False
+        return all(hasattr(load(twin), name) for name in operations)
