@@ -23,7 +23,8 @@ SECTIONS = [
     "waiting",
     "scale",
 ]
-WHOLE_MACHINE = {"coverage", "study", "waiting", "scale"}
+ON_REQUEST = ["gpu"]
+WHOLE_MACHINE = {"gpu", "coverage", "study", "waiting", "scale"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -41,8 +42,9 @@ def pin():
 
 
 def main(names):
-    if unknown := set(names) - set(SECTIONS):
-        sys.exit(f"unknown section {unknown.pop()!r}; the sections are {', '.join(SECTIONS)}")
+    if unknown := set(names) - {*SECTIONS, *ON_REQUEST}:
+        known = ", ".join(SECTIONS + ON_REQUEST)
+        sys.exit(f"unknown section {unknown.pop()!r}; the sections are {known}")
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = [line.split(": ")[1] for line in lines if line.startswith("model name")]

@@ -4,6 +4,9 @@
 # default-resources:
 #   slurm_account: my-account
 #   slurm_partition: my-partition
+# set-resources:
+#   train_on_gpu:                # the jobs that ask for a GPU, under jobs.device: cuda
+#     slurm_partition: my-gpu-partition
 
 executor: slurm
 jobs: 200                      # in the queue at once

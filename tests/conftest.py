@@ -48,3 +48,22 @@ def command(tmp_path, monkeypatch):
         return result.stdout if ok else result.output
 
     return invoke
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    module.set_num_threads(1)
+    return module
+
+
+@pytest.fixture
+def tensors(torch, monkeypatch):
+    """A device of PyTorch's: the CPU, or a card with QSWEEP_DEVICE=cuda."""
+
+    def refuse(*_, **__):
+        raise TypeError("NumPy was given a tensor, which it could not read on a card")
+
+    monkeypatch.setattr(torch.Tensor, "__array__", refuse)
+    monkeypatch.setattr("qsweep.devices.pytorch._STRIP", 7)  # several, as at large sizes
+    return torch.device(os.environ.get("QSWEEP_DEVICE", "cpu"))

@@ -89,6 +89,7 @@ class Cluster:
             "ProctrackType": "proctrack/linuxproc",
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU_Memory",
+            "GresTypes": "gpu",
             "DefMemPerCPU": 500,
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
             "SlurmdParameters": "config_overrides",
@@ -106,7 +107,8 @@ class Cluster:
         node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 MemSpecLimit=2000"
         lines = [f"{key}={value}" for key, value in settings.items()]
         lines += [
-            f"NodeName={name} {node} Port={port}" for name, port in zip(NODES, ports, strict=True)
+            f"NodeName={name} {node} Port={port} Gres=gpu:1"
+            for name, port in zip(NODES, ports, strict=True)
         ]
         lines += [
             "PartitionName=test Nodes=ALL Default=YES",
@@ -118,6 +120,7 @@ class Cluster:
             "PartitionName=urgent Nodes=ALL PriorityTier=10 PreemptMode=OFF",
         ]
         (folder / "slurm.conf").write_text("\n".join([*lines, ""]))
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")  # only to be counted
         for name in ("state", "bin", *(f"spool/{name}" for name in NODES)):
             (folder / name).mkdir(parents=True)
         (folder / "munge.key").write_bytes(os.urandom(128))

@@ -1,30 +1,16 @@
-"""PyTorch's tensors against NumPy: on the CPU, or on a card with QSWEEP_DEVICE=cuda."""
+"""Naming a device, and certificates on PyTorch's tensors against NumPy's."""
 
-import os
 import sys
 
 import numpy as np
 import pytest
 from witnesses import checked_verdict
 
-from qsweep import Instance, QsweepError, certify, unique_threshold
+from qsweep import Instance, QsweepError, certify, train, unique_threshold
 from qsweep.devices.choice import choose_device
 from qsweep.devices.host import HOST
 from qsweep.model.settings import Ensemble
 from qsweep.theory.boundary import BoundarySearch
-
-
-@pytest.fixture
-def torch():
-    module = pytest.importorskip("torch")
-    module.set_num_threads(1)
-    return module
-
-
-@pytest.fixture
-def tensors(torch, monkeypatch):
-    monkeypatch.setattr("qsweep.devices.pytorch._STRIP", 7)  # several, as at large sizes
-    return torch.device(os.environ.get("QSWEEP_DEVICE", "cpu"))
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda:256", "mps", "", None, 0])
@@ -33,7 +19,7 @@ def test_an_unknown_device_is_refused(name):
         certify(Instance.draw(3, 1, 5), device=name)
 
 
-@pytest.mark.parametrize("function", [certify, unique_threshold])
+@pytest.mark.parametrize("function", [certify, unique_threshold, train])
 def test_a_card_needs_pytorch_even_for_small_work(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.delitem(sys.modules, "qsweep.devices.pytorch", raising=False)

@@ -146,6 +146,18 @@ def test_the_second_releases_profile_from_python_with_heavy_reports_as_jobs(stud
     assert set(study.jobs("%l")) == {"2:00"}
 
 
+def test_only_the_jobs_that_use_a_gpu_ask_for_one(study, torch):
+    """With no real card, that job ends with the reason, and is not tried again."""
+    config = {"sweeps": {"d": [4, 256], "train": False, "seeds": 1}, "jobs": {"device": "cuda"}}
+    elsewhere = "--set-resources", "train_on_gpu:slurm_partition=unseen"
+    study.run(config, *elsewhere, ok=torch.cuda.is_available())
+    shown = (" ".join(study.cluster.ask("scontrol", "-a", "show", "job", k)) for k in study.jobs())
+    asked = zip(study.jobs("%P"), ("TresPerJob=gres" in text for text in shown), strict=True)
+    assert sorted(asked) == [("test", False), ("unseen", True)]
+    assert "COMPLETED" in study.jobs("%T")
+    assert torch.cuda.is_available() or "device cuda" in study.said
+
+
 def test_a_cancelled_or_preempted_job_asks_for_no_more_and_carries_on(study):
     # With checkpoints a minute apart, only the save on SIGTERM can keep this run's progress.
     config = {"sweeps": LONG | {"max_steps": 1.5e7}, "jobs": {"checkpoint_seconds": 60}}

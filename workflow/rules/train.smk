@@ -38,3 +38,15 @@ rule train:
     shell:
         "{params.stage} --log {log:q} --log {params.kept:q} train -- {params.folder:q} "
         "{params.plan:q} {wildcards.job} {threads}"
+
+
+# A rule of its own, so that a profile can give these jobs another partition.
+use rule train as train_on_gpu with:
+    input:
+        [],
+    output:
+        touch(WORK / "{launch}" / "{job,[0-9]+}.gpu.done"),
+    resources:
+        mem_mb=PLACE.megabytes,
+        runtime=PLACE.minutes,
+        gpu=1,

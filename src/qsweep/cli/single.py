@@ -56,18 +56,22 @@ def _format(*choices: str) -> Callable[[Any], Any]:
 @click.option("--n-over-d2", help="n/d², in place of --alpha.")
 @click.option("--seed", default="0", show_default=True)
 @click.option("--certify/--no-certify", default=True, help="Also decide if the fit is unique.")
+@click.option("--device", default="cpu", show_default=True, help="cuda: a GPU, for large work.")
 @_options(_helps(Model) | _helps(Training))
 @_format("json")
-def train(seed: str, style: str, **options: Any) -> None:
+def train(seed: str, device: str, style: str, **options: Any) -> None:
     """Train one student. The result is that row of any sweep."""
+    from qsweep.devices.choice import choose_device
+    from qsweep.devices.host import HOST
     from qsweep.sweep.config import Config
     from qsweep.sweep.launch import checked_study
 
+    jobs = {} if choose_device(device) is HOST else {"device": "cuda"}
     entry = {**_given(options), "seeds": [seed]}
     if "spectrum" in entry:
         entry["spectrum"] = entry["spectrum"].strip("[]").replace(",", " ").split()
     try:
-        (group,) = checked_study(Config.parse({"sweeps": entry})).groups
+        (group,) = checked_study(Config.parse({"sweeps": entry, "jobs": jobs})).groups
     except QsweepError as error:
         raise QsweepError(str(error).removeprefix("sweep 1: ")) from None
     (block,) = group.blocks
@@ -76,9 +80,9 @@ def train(seed: str, style: str, **options: Any) -> None:
     place = {"n": block.sizes[0], "seed": block.seeds[0]}
     instance = qsweep.Instance.draw(**place, **group.ensemble.model_dump())
     with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
-        run = qsweep.train(instance, **group.training.model_dump())
+        run = qsweep.train(instance, device=device, **group.training.model_dump())
     row = {name: value for name, value in vars(run).items() if name not in _ARRAYS}
-    row["unique"] = qsweep.certify(instance).unique if block.certify else None
+    row["unique"] = qsweep.certify(instance, device=device).unique if block.certify else None
     place = {"d": instance.d, "m_star": group.ensemble.m_star, **place}
     row = {**place, "alpha": instance.n / instance.d, **row}
     if style == "json":

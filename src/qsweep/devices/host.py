@@ -24,12 +24,11 @@ class Device:
     xp: ModuleType = np
 
     def put(self, array: Array) -> Array:
-        """A host array, in float64 on this device. It need not be a copy."""
+        """An array of the host or of this device, on this device. It need not be a copy."""
         return array
 
-    def get(self, array: Array) -> Array:
-        """An array of this device, on the host. It need not be a copy."""
-        return array
+    def total_memory(self) -> int:
+        return machine.total_memory()
 
     def require_memory(self, size: float, what: str) -> None:
         machine.require_memory(size, what)
@@ -51,8 +50,15 @@ class Device:
         return np.concatenate((vector, np.array([value])))
 
     def dot(self, one: Array, other: Array) -> float:
-        """The sum of the products of their entries."""
-        return float(np.vdot(one, other))
+        """The sum of the products of their entries, as NumPy's float, which may overflow."""
+        return np.float64(np.vdot(one, other))
+
+    def norm(self, array: Array) -> float:
+        return np.sqrt(self.dot(array, array))
+
+    def add_multiple(self, vector: Array, factor: Array, other: Array) -> Array:
+        """vector + factor·other. Overwrites `vector`."""
+        return blas.daxpy(other, vector, a=factor)
 
     def shift(self, matrix: Array, diagonal: Array | float) -> Array:
         """Add to the diagonal, in place."""
@@ -107,3 +113,13 @@ class Device:
 
 
 HOST = Device()
+
+
+def to_host(array: np.ndarray) -> np.ndarray:
+    """An array of any device, in NumPy. It need not be a copy."""
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
+def fill(array: np.ndarray, values: np.ndarray) -> None:
+    """Overwrite an array of any device with values from the host."""
+    array[...] = values if isinstance(array, np.ndarray) else array.new_tensor(values)

@@ -1,4 +1,4 @@
-"""The operations of `host.Device` on PyTorch's tensors. Nothing else imports PyTorch."""
+"""The operations of `host.Device` on PyTorch's tensors."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qsweep.devices.host import HOST, Array, Device, Indices
+from qsweep.devices.host import HOST, Array, Device, Indices, to_host
 from qsweep.errors import QsweepError
 
 # PyTorch's QR and Cholesky do not pivot, so they cannot tell a rank. Pivots that all stay above
@@ -35,19 +35,21 @@ class TorchDevice(Device):
         self.place = place
         self._float64 = {"dtype": torch.float64, "device": place}
 
-    def put(self, array: Array) -> Tensor:
-        return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(self.place)
+    def put(self, array: Array | Tensor) -> Tensor:
+        if isinstance(array, Tensor):
+            return array
+        return torch.tensor(np.ascontiguousarray(array), **self._float64)
 
-    def get(self, array: Tensor) -> Array:
-        return array.numpy(force=True)
+    def total_memory(self) -> int:
+        if self.place.type == "cpu":
+            return super().total_memory()
+        return int(torch.cuda.get_device_properties(self.place).total_memory)
 
     def require_memory(self, size: float, what: str) -> None:
-        if self.place.type == "cpu":
-            super().require_memory(size, what)
-        elif size > (total := torch.cuda.get_device_properties(self.place).total_memory):
+        if size > (total := self.total_memory()):
             raise QsweepError(
-                f"{what} needs {size / 1e9:,.1f} GB of the GPU's memory; "
-                f"it has {total / 1e9:,.1f} GB"
+                f"{what} needs {size / 1e9:,.1f} GB of memory; "
+                f"device {self.place} has {total / 1e9:,.1f} GB"
             )
 
     @contextlib.contextmanager
@@ -70,7 +72,10 @@ class TorchDevice(Device):
         return torch.cat([vector, torch.as_tensor(value, **self._float64)[None]])
 
     def dot(self, one: Tensor, other: Tensor) -> float:
-        return float(one.ravel() @ other.ravel())
+        return np.float64((one.ravel() @ other.ravel()).item())
+
+    def add_multiple(self, vector: Tensor, factor: Tensor, other: Tensor) -> Tensor:
+        return vector.addcmul_(other, factor)  # the factor stays on the card, so nothing waits
 
     def shift(self, matrix: Tensor, diagonal: Tensor | float) -> Tensor:
         matrix.diagonal().add_(diagonal)
@@ -106,7 +111,7 @@ class TorchDevice(Device):
         factor = self.cholesky(gram)
         if factor is not None and _clearly_independent(factor):
             return np.arange(len(gram))
-        return HOST.independent(self.get(gram), tolerance)
+        return HOST.independent(to_host(gram), tolerance)
 
     def pivoted_qr(self, matrix: Tensor) -> tuple[Tensor, Indices, Tensor]:
         """Elimination with partial pivoting picks columns that are about as well conditioned."""
@@ -117,7 +122,7 @@ class TorchDevice(Device):
             packed, scales = torch.geqrf(matrix[:, order])
             if _clearly_independent(packed):
                 return packed, order, scales
-        packed, order, scales = HOST.pivoted_qr(self.get(matrix))
+        packed, order, scales = HOST.pivoted_qr(to_host(matrix))
         return self.put(packed), order, self.put(scales)
 
     def reflect(self, reflectors: Tensor, scales: Tensor, vector: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ from qsweep.theory.thresholds import grid_centre
 
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
 _LEAPS = 45  # implicit steps in a run
-_FLOPS = 45e9
+FLOPS = 45e9
+Products = tuple[Array | float, Array | float]  # how many a run takes: rough ones, and exact ones
 
 
 class Effort(Protocol):
@@ -39,7 +40,7 @@ def rate_of(ensemble: Ensemble, training: Effort) -> float:
     return 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
 
 
-def _horizon(ensemble: Ensemble, training: Effort) -> float:
+def horizon(ensemble: Ensemble, training: Effort) -> float:
     rate = rate_of(ensemble, training)
     return training.steps(ensemble.d, rate) * rate
 
@@ -50,17 +51,17 @@ def final_times(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     Each seed has its own threshold n₀, spread about the expected one, and stops at a time
     that goes as (n/n₀ − 1)⁻² on either side of it.
     """
-    horizon = _horizon(ensemble, training)
+    end = horizon(ensemble, training)
     if training.weight_decay:
-        return np.full((len(n), 1), min(horizon, 2000 / training.weight_decay))
+        return np.full((len(n), 1), min(end, 2000 / training.weight_decay))
     if training.threshold == 0:
-        return np.full((len(n), 1), horizon)
+        return np.full((len(n), 1), end)
     centre, fill = grid_centre(ensemble), ensemble.rank / ensemble.d
     spread = 0.65 * np.sqrt(centre * (1 - fill)) + 0.5
     excess = n[:, None] / np.maximum(centre + spread * _QUANTILES, 1) - 1
     tail = 3000 * min(1e-5 / training.threshold, 1e30) ** 0.5
     above = np.where(fill < 1, tail * ((1 - fill) ** 1.5 + 0.03), 100.0)
-    return np.minimum(np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6), horizon)
+    return np.minimum(np.where(excess > 0, above, 150.0) / (excess**2 + 1e-6), end)
 
 
 def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
@@ -76,13 +77,13 @@ def stepping_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
 
 def flow_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     size = Size.of(ensemble)
-    k, price = size.unknowns(n), size.leap_price(n, _horizon(ensemble, training))
+    k, price = size.unknowns(n), size.leap_price(n, horizon(ensemble, training))
     leaps = _LEAPS * (6e-6 + size.leap_flops(n) / np.where(k < 200, 32e9, 30e9))
     implicit = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0) + leaps
     if not price.any():
         return implicit
     stages = size.stages(final_times(ensemble, training, n)).mean(axis=1)
-    explicit = stages * size.stage_flops(n) / _FLOPS
+    explicit = stages * size.stage_flops(n) / FLOPS
     return np.select(
         [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
     )
@@ -93,10 +94,23 @@ def leaping_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     return steps * _step_seconds(ensemble, n) + flow_seconds(ensemble, training, n)
 
 
-def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
+def flow_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
+    return 0.0, Size.of(ensemble).stages(final_times(ensemble, training, n)).mean(axis=1)
+
+
+def _iterations(ensemble: Ensemble, training: Effort) -> float:
     iterations = 130 / min(max(training.weight_decay, 1e-3) or 1, 0.5) ** 0.5
-    iterations = min(iterations if training.weight_decay else 500, training.steps(ensemble.d, 1))
-    return iterations * (Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7) / _FLOPS
+    return min(iterations if training.weight_decay else 500, training.steps(ensemble.d, 1))
+
+
+def minimiser_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
+    iterations = _iterations(ensemble, training)
+    return iterations, 5 + iterations / 20
+
+
+def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
+    flops = Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7
+    return _iterations(ensemble, training) * flops / FLOPS
 
 
 def _batch(training: Effort, n: Array) -> Array:
@@ -157,7 +171,7 @@ def landscape_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
 
 def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size, samples = Size.of(ensemble), np.array(n, float)
-    price = size.leap_price(samples, _horizon(ensemble, training))
+    price = size.leap_price(samples, horizon(ensemble, training))
     explicit = landscape_bytes(ensemble, training, n) if price else 0.0
     implicit = stepping_bytes(ensemble, training, n) + float(size.matrix_bytes(samples))
     return explicit + (implicit if price < np.inf else 0.0)
@@ -165,5 +179,5 @@ def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
 
 def leaping_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     steps_too = stepping_bytes(ensemble, training, n) + landscape_bytes(ensemble, training, n)
-    price = Size.of(ensemble).leap_price(np.array(n, float), _horizon(ensemble, training))
+    price = Size.of(ensemble).leap_price(np.array(n, float), horizon(ensemble, training))
     return steps_too if price == np.inf else flow_bytes(ensemble, training, n)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.devices.host import fill, to_host
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
@@ -41,11 +42,11 @@ class Method(ABC):
 
     def point(self) -> Point:
         """Where the run is now."""
-        return self.objective.at(self.task.weights.copy())
+        return self.objective.at(self.task.device.copy(self.task.weights))
 
     def student_at(self, time: float) -> Array:
-        """A at a time within the last move."""
-        return self.point().student
+        """A at a time within the last move, in NumPy."""
+        return to_host(self.point().student)
 
     def escape(self, point: Point) -> bool:
         """A last chance to leave a point at which the run has stalled. Whether it did."""
@@ -57,7 +58,7 @@ class Method(ABC):
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         for name, array in self.state().items():
-            array[...] = saved[name]
+            fill(array, saved[name])
 
 
 def fields(record: np.ndarray) -> State:

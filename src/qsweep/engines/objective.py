@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from qsweep.devices.host import HOST
 from qsweep.engines.sensing.products import Products
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
@@ -65,7 +66,7 @@ class Point:
     @cached_property
     def difference(self) -> Array:
         """A* − A."""
-        return self.objective.instance.teacher - self.student
+        return self.objective.teacher - self.student
 
     @cached_property
     def population(self) -> float:
@@ -92,28 +93,40 @@ class Point:
 
 
 class Objective:
-    """For any sensing and any loss that is a sum over the samples."""
+    """For any sensing and any loss that is a sum over the samples.
 
-    def __init__(self, instance: Instance, decay: float, loss: Loss) -> None:
+    Its arrays are those of its `device`. `sensing` stands in for the instance's own operator.
+    """
+
+    def __init__(
+        self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
+    ) -> None:
         self.instance, self.decay, self.loss = instance, decay, loss
-        self.sensing = instance.operator
+        self.sensing = sensing or instance.operator
+        self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
         self.products = Products(self.sensing)
         self.population_loss = self.sensing.population_loss
 
     def for_many_products(self) -> Self:
-        """The same, through the operator's fastest products, which take a while to set up."""
+        """The same, through the operator's fastest products, which take a while to set up.
+
+        If the operator is on a GPU, so are this one's arrays.
+        """
         other = copy.copy(self)
         other.products = load(self.sensing.products)(self.sensing)
+        other.device = device = other.products.device
+        other.teacher, other.noise = device.put(self.teacher), device.put(self.noise)
+        vars(other).pop("data", None)
         return other
 
     @cached_property
     def data(self) -> Batch:
         """The whole training set."""
-        return Batch(self.sensing, self.instance.labels)
+        return Batch(self.sensing, self.sensing.measure(self.teacher) + self.noise)
 
     def at(self, weights: Array) -> Point:
         """It keeps `weights`, which must not change afterwards."""
-        return Point(self, weights)
+        return Point(self, self.device.put(weights))
 
     def fit(self, point: Point) -> Fit:
         predictions, labels = self.sensing.measure(point.student), self.data.labels
@@ -187,11 +200,11 @@ def _square(predictions: Array, labels: Array) -> tuple[Array, Array]:
 class SquareObjective(Objective):
     """ℓ = r²/2. G is then linear in A* − A, which spares products and cancellation."""
 
-    def __init__(self, instance: Instance, decay: float) -> None:
-        super().__init__(instance, decay, _square)
+    def __init__(self, instance: Instance, decay: float, sensing: Sensing | None = None) -> None:
+        super().__init__(instance, decay, _square, sensing)
 
     def fit(self, point: Point) -> Fit:
-        residuals, descent = self.products.residuals(-point.difference, self.instance.noise)
+        residuals, descent = self.products.residuals(-point.difference, self.noise)
         train = float(residuals @ residuals) / (2 * len(residuals))
         return Fit(train=train, misfit=train, slope=(2 * train) ** 0.5, descent=descent)
 
@@ -202,8 +215,8 @@ class SquareObjective(Objective):
         return self.products.response(change) if rough else self.products.residuals(change, 0.0)[1]
 
     def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
-        response = self.products.response(change)
-        return response, float(-np.vdot(descent, change) - np.vdot(response, change) / 2)
+        response, dot = self.products.response(change), self.device.dot
+        return response, float(-dot(descent, change) - dot(response, change) / 2)
 
     def bends(self, student: Array) -> float:
         return 1.0

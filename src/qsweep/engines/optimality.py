@@ -22,17 +22,18 @@ def _factor(forces: Array) -> Array:
 
 def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
     """Whether G − λ ⪯ 0 and (G − λ)A = 0. Each direction is judged by the forces along it."""
-    identity, slope, student = np.eye(len(point.student)), point.fit.slope, point.student
-    pull, force = point.descent - limits.weight_decay * identity, stopping.force(limits, slope)
-    instance = point.objective.instance
+    instance, device = point.objective.instance, point.objective.device
+    slope, student, decay = point.fit.slope, point.student, limits.weight_decay
+    pull, force = device.shift(device.copy(point.descent), -decay), stopping.force(limits, slope)
     if force and not instance._is_isotropic:
-        factor = _factor((slope * instance._spread + limits.weight_decay * identity) / force)
+        factor = _factor((slope * instance._spread + decay * np.eye(len(student))) / force)
         inverse = np.linalg.inv(factor / factor.diagonal()[:, None]) / factor.diagonal()
+        factor, inverse = device.put(factor), device.put(inverse)
         pull, student = inverse @ pull @ inverse.T, factor.T @ student @ factor
     slack = OPTIMAL_WITHIN * force
-    size = max(float(np.linalg.norm(student)), OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
+    size = max(device.norm(student), OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
     return bool(
-        np.linalg.norm(pull @ student) <= slack * size and np.linalg.eigvalsh(pull)[-1] <= slack
+        device.norm(pull @ student) <= slack * size and device.xp.linalg.eigvalsh(pull)[-1] <= slack
     )
 
 
@@ -43,17 +44,18 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
     for a close fit that was `stopped` at the threshold on its way there.
     """
     objective, fit, student = point.objective, point.fit, point.student
-    if not (np.isfinite(fit.train) and np.isfinite(fit.descent).all()):
+    xp = objective.device.xp
+    if not (np.isfinite(fit.train) and xp.isfinite(fit.descent).all()):
         return False
     if not point.has_weights:
-        spectrum = np.linalg.eigvalsh(student)
+        spectrum = xp.linalg.eigvalsh(student)
         if spectrum[0] < -OPTIMAL_WITHIN * spectrum[-1]:  # no network computes it
             return False
     noise, decay = objective.instance.noise, limits.weight_decay
-    empty = objective.population_loss(objective.instance.teacher) * limits.units.gain
+    empty = objective.population_loss(objective.teacher) * limits.units.gain
     empty += float(noise @ noise) / (2 * len(noise))
     within = OPTIMAL_WITHIN if stopped and not (decay or noise.any()) else 1e-12
-    fits = fit.misfit + decay * student.trace() <= within * empty
+    fits = fit.misfit + decay * float(student.trace()) <= within * empty
     if not (fits or _is_stationary(limits, point, empty)):
         return False
     return objective.is_above_tangent(student) or None

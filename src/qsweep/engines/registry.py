@@ -29,6 +29,8 @@ class Engine(NamedTuple):
     adaptive: bool = False  # it treats each weight apart, so no rotation or merger of units is free
     compiled: str | None = None  # a twin of `method` in kernels, for the runs that those cover
     operations: tuple[str, ...] = ()  # the optional ones of a compiled operator that the twin needs
+    # If its method runs on a GPU's arrays: its products with the samples, at each n
+    on_cards: Callable[[Ensemble, costs.Effort, Array], costs.Products] | None = None
 
 
 ENGINES = {
@@ -52,6 +54,7 @@ ENGINES = {
         seconds=costs.flow_seconds,
         memory=costs.flow_bytes,
         flows=True,
+        on_cards=costs.flow_products,
     ),
     "erm": Engine(
         method="qsweep.engines.methods.minimiser:Minimiser",
@@ -60,6 +63,7 @@ ENGINES = {
         seconds=costs.minimiser_seconds,
         memory=costs.landscape_bytes,
         timed=False,
+        on_cards=costs.minimiser_products,
     ),
     "sgd": Engine(
         method="qsweep.engines.methods.optimisers:Sgd",

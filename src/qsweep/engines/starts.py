@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qsweep.devices.host import HOST, Device
 from qsweep.engines.method import State
 from qsweep.engines.objective import Point
 from qsweep.engines.recording import NOTHING, Recording
@@ -19,7 +20,10 @@ _PREFIX = "starts_"
 class Starts:
     """As a Trainer. The curve and observables are the first start's; the outcome is the worst."""
 
-    def __init__(self, instance: Instance, training: Training, recording: Recording) -> None:
+    def __init__(
+        self, instance: Instance, training: Training, recording: Recording, device: Device
+    ) -> None:
+        self._device = device
         self._instance, self._training, self._recording = instance, training, recording
         self._samples: dict[str, Array] = {}
         self._total, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
@@ -28,7 +32,8 @@ class Starts:
 
     def _next(self) -> Trainer:
         recording = NOTHING if len(self._ends) else self._recording
-        return Trainer(self._instance.start(len(self._ends)), self._training, recording)
+        start = self._instance.start(len(self._ends))
+        return Trainer(start, self._training, recording, self._device)
 
     def snapshot(self) -> State:
         own = {"total": self._total, "curve": self._curve, "ends": self._ends} | self._samples
@@ -41,6 +46,7 @@ class Starts:
             self._samples = {
                 k: snapshot[_PREFIX + k].copy() for k in ("time", *self._recording.kept)
             }
+        del self._trainer  # a card may have no room for the samples of two
         self._trainer = self._next()
         self._trainer.restore(snapshot)
 
@@ -58,6 +64,7 @@ class Starts:
         self._ends, self._total = np.vstack([self._ends, end]), self._total + run.student
         if len(self._ends) == self._instance.starts:
             return self._mean()
+        del self._trainer
         self._trainer = self._next()
         return None
 
@@ -81,6 +88,6 @@ class Starts:
 
 
 def trainer_for(
-    instance: Instance, training: Training, recording: Recording = NOTHING
+    instance: Instance, training: Training, recording: Recording = NOTHING, device: Device = HOST
 ) -> Trainer | Starts:
-    return (Trainer if instance.starts == 1 else Starts)(instance, training, recording)
+    return (Trainer if instance.starts == 1 else Starts)(instance, training, recording, device)

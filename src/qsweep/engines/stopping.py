@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from qsweep.engines.objective import Point
 from qsweep.engines.settings import OUTCOMES
 from qsweep.engines.units import Units
@@ -130,13 +128,15 @@ def is_slow(limits: Limits, speed: float, size: float, rate: float) -> bool:
 
 def fastest_growth(point: Point) -> float:
     """The highest rate of any direction that the student spans, however faintly."""
-    span = np.linalg.qr(point.weights.T)[0]
-    return float(np.linalg.eigvalsh(span.T @ point.descent @ span)[-1]) - point.objective.decay
+    linalg = point.objective.device.xp.linalg
+    span = linalg.qr(point.weights.T)[0]
+    return float(linalg.eigvalsh(span.T @ point.descent @ span)[-1]) - point.objective.decay
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:
     """Near a saddle the velocity is tiny too, but some faint direction is still growing."""
-    speed, size = (float(np.vdot(part, part)) for part in (point.velocity, point.weights))
+    dot = point.objective.device.dot
+    speed, size = (float(dot(part, part)) for part in (point.velocity, point.weights))
     return is_slow(limits, speed, size, rest) and fastest_growth(point) < growth
 
 

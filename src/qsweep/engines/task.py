@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from qsweep.engines import stability
+from qsweep.devices.host import HOST, Device
+from qsweep.engines import cards, stability
 from qsweep.engines.history import History
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective, SquareObjective
@@ -14,6 +15,7 @@ from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.model.sensing import Sensing
 from qsweep.plugins import load
 
 
@@ -47,19 +49,34 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
     )
 
 
+def _operator(instance: Instance, device: Device) -> Sensing:
+    if device is HOST:
+        return instance.operator
+    from qsweep.engines.sensing.on_device import OnDevice  # it imports PyTorch
+
+    device.require_memory(cards.memory_bytes(instance._ensemble, instance.n), "this run")
+    return OnDevice(instance.operator, device)
+
+
 class Task:
     """What to minimise and at what rate, and the `weights` and the `time`, which the method moves.
 
     `rate` stands in for the training's own. `limits` and `history` are the trainer's: a method
     that takes long strides may read the first, so as not to pass the threshold unseen, and
-    kernels use both inside their loops.
+    kernels use both inside their loops. The `weights` are on the `device`.
     """
 
     def __init__(
-        self, instance: Instance, training: Training, recording: Recording, rate: float | None
+        self,
+        instance: Instance,
+        training: Training,
+        recording: Recording,
+        device: Device = HOST,
+        rate: float | None = None,
     ) -> None:
         self.instance, self.training, traits = instance, training, training.traits
-        self.objective: Objective = SquareObjective(instance, training.weight_decay)
+        self.device, sensing = device, _operator(instance, device)
+        self.objective: Objective = SquareObjective(instance, training.weight_decay, sensing)
         self.start = _initial_factor(instance.weights, as_given=traits.adaptive)
         given = rate or (training.learning_rate if traits.timed else 1.0)
         automatic = isinstance(given, str)
@@ -77,8 +94,9 @@ class Task:
         m, d = self.start.shape
         # Kernels work on these very arrays, in which the weights are padded with zeros.
         self.arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
+        self.arrays["weights"][:m, :d] = self.start
+        self.arrays["weights"] = device.put(self.arrays["weights"])
         self.weights: Array = self.arrays["weights"][:m, :d]
-        self.weights[:] = self.start
 
     @property
     def time(self) -> float:

@@ -8,6 +8,7 @@ import dataclasses
 
 import numpy as np
 
+from qsweep.devices.host import Device
 from qsweep.engines import stopping
 from qsweep.engines.recording import SCALARS, Recording
 from qsweep.engines.run import Run
@@ -22,7 +23,9 @@ FITTED = "fitted"  # the training loss has fallen to rounding
 class Teacherless:
     """As a Trainer. The curve's test losses are taken afterwards, from recorded students."""
 
-    def __init__(self, instance: Instance, training: Training, recording: Recording) -> None:
+    def __init__(
+        self, instance: Instance, training: Training, recording: Recording, device: Device
+    ) -> None:
         if needy := [name for name in recording.record if name in SCALARS]:
             raise QsweepError(f"{needy[0]} compares the student with a teacher, and there is none")
         if training.threshold and "threshold" in training.model_fields_set:
@@ -30,7 +33,7 @@ class Teacherless:
         if training.online:
             raise QsweepError("online training needs a teacher to label its fresh inputs")
         self._instance, unending = instance, training.model_copy(update={"threshold": 0.0})
-        self._trainer = Trainer(instance._with_zero_teacher(), unending, recording)
+        self._trainer = Trainer(instance._with_zero_teacher(), unending, recording, device)
 
     def advance(self) -> Run | None:
         run, task = self._trainer.advance(), self._trainer.task

@@ -3,6 +3,11 @@
 import warnings
 from collections.abc import Iterable
 
+import numpy as np
+
+from qsweep.devices.choice import DeviceName, choose_device
+from qsweep.devices.host import HOST, Device
+from qsweep.engines import cards
 from qsweep.engines.recording import Recording
 from qsweep.engines.run import Run
 from qsweep.engines.settings import Training
@@ -32,7 +37,31 @@ def _warn_of(runs: list[Run], training: Training, trivial: int) -> None:
         )
 
 
-def _train_all(instances: Iterable[Instance], settings: dict[str, object]) -> list[Run]:
+def _device_for(instance: Instance, training: Training, name: DeviceName) -> Device:
+    ensemble, n = instance._ensemble, np.array(instance.n, float)
+    device = choose_device(name)
+    if device is HOST or (isinstance(name, str) and not cards.is_large(ensemble, n)):
+        return HOST
+    by_cost = isinstance(name, str)
+    if cards.takes(ensemble, training, n) if by_cost else cards.can_take(ensemble, training):
+        return device
+    warnings.warn(f"this run stays on the CPU: a GPU takes {cards.WHAT_RUNS}", stacklevel=4)
+    return HOST
+
+
+def _run(instance: Instance, training: Training, recording: Recording, device: Device) -> Run:
+    with blas_threads(None if is_big(instance.n, instance.d) else 1), device.reporting_failures():
+        start = Teacherless if instance.teacher is None else trainer_for
+        trainer = start(instance, training, recording, device)
+        while (run := trainer.advance()) is None:
+            pass
+    return run
+
+
+def _train_all(
+    instances: Iterable[Instance], settings: dict[str, object], device: DeviceName
+) -> list[Run]:
+    choose_device(device)
     Training.check_keys(settings, extra=Recording.model_fields)
     recording = Recording.from_dict(settings)
     training = Training.parse({k: v for k, v in settings.items() if k in Training.model_fields})
@@ -40,11 +69,7 @@ def _train_all(instances: Iterable[Instance], settings: dict[str, object]) -> li
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
-        with blas_threads(None if is_big(instance.n, instance.d) else 1):
-            start = Teacherless if instance.teacher is None else trainer_for
-            trainer = start(instance, training, recording)
-            while (run := trainer.advance()) is None:
-                pass
+        run = _run(instance, training, recording, _device_for(instance, training, device))
         for name in run._samples.keys() - {"time", *recording.record}:
             del run._samples[name]
         runs.append(run)
@@ -54,7 +79,9 @@ def _train_all(instances: Iterable[Instance], settings: dict[str, object]) -> li
 
 
 @lists_keys(Training, Recording, but="engine")
-def train(instance: Instance, engine: str = "gd", **training: object) -> Run:
+def train(
+    instance: Instance, engine: str = "gd", *, device: DeviceName = "cpu", **training: object
+) -> Run:
     """Train a student on one instance, and return how the run ended.
 
     Args:
@@ -62,18 +89,27 @@ def train(instance: Instance, engine: str = "gd", **training: object) -> Run:
         engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
             every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
             step on batches.
+        device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes the large runs
+            of some engines. A `torch.device` is used at any size.
         **training: The config's `training` keys and what to record, as below.
     """
-    return _train_all([instance], {"engine": engine, **training})[0]
+    return _train_all([instance], {"engine": engine, **training}, device)[0]
 
 
 @lists_keys(Training, Recording, but="engine")
-def train_many(instances: Iterable[Instance], engine: str = "gd", **training: object) -> list[Run]:
+def train_many(
+    instances: Iterable[Instance],
+    engine: str = "gd",
+    *,
+    device: DeviceName = "cpu",
+    **training: object,
+) -> list[Run]:
     """`train` for each instance in turn. Returns their runs, in order.
 
     Args:
         instances: Any number of them. They may differ in size.
         engine: As for `train`.
+        device: As for `train`. Default "cpu".
         **training: The config's `training` keys and what to record, as below.
     """
-    return _train_all(instances, {"engine": engine, **training})
+    return _train_all(instances, {"engine": engine, **training}, device)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qsweep.devices.host import HOST, Device, fill, to_host
 from qsweep.engines import course, stability, stopping
 from qsweep.engines.checks import check
 from qsweep.engines.history import add_sample
@@ -33,9 +34,13 @@ class Trainer:
     """One run in progress. Where it is paused, saved or restored does not affect a bit of it."""
 
     def __init__(
-        self, instance: Instance, training: Training, recording: Recording = NOTHING
+        self,
+        instance: Instance,
+        training: Training,
+        recording: Recording = NOTHING,
+        device: Device = HOST,
     ) -> None:
-        self._given = instance, training, recording
+        self._given = instance, training, recording, device
         self._begin(rate=None)
 
     def _begin(self, rate: float | None) -> None:
@@ -47,7 +52,7 @@ class Trainer:
 
     def snapshot(self) -> State:
         state = self._shared_state() | self.method.state()
-        copies = {name: array.copy(order="K") for name, array in state.items()}
+        copies = {name: to_host(array).copy(order="K") for name, array in state.items()}
         return copies | {"learning_rate": np.array(self.task.rate)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
@@ -55,7 +60,7 @@ class Trainer:
         if (rate := float(snapshot.get("learning_rate", self.task.rate))) != self.task.rate:
             self._begin(rate)
         for name, array in self._shared_state().items():
-            array[:] = snapshot[name]
+            fill(array, snapshot[name])
         self.method.restore(snapshot)
 
     def position(self) -> str:
@@ -103,7 +108,7 @@ class Trainer:
         history, end = task.history, task.limits.horizon
         while (time := history.next_sample * task.rate) < end:
             add_sample(history.curve, time, train=point.train, population=point.population)
-        history.observe_until(end, lambda _: point.student)
+        history.observe_until(end, lambda _: to_host(point.student))
         task.time = end
         return "unfinished"
 
@@ -131,7 +136,7 @@ class Trainer:
             learning_rate=task.rate,
             advice=advice,
             curve=task.history.samples.copy(),
-            samples=task.history.close(point.student, end=task.time, slack=task.slack),
+            samples=task.history.close(to_host(point.student), end=task.time, slack=task.slack),
         )
 
 
@@ -146,8 +151,8 @@ def result_at(
     curve: np.ndarray,
     samples: dict[str, np.ndarray],
 ) -> Run:
-    recovered = outcome == "recovered"
-    mse, overlap = closeness(point.student, point.objective.instance.teacher)
+    recovered, student = outcome == "recovered", to_host(point.student)
+    mse, overlap = closeness(student, point.objective.instance.teacher)
     return Run(
         outcome=outcome,
         time=final_time if recovered else None,
@@ -155,7 +160,7 @@ def result_at(
         train_loss=point.train,
         population_loss=point.population,
         stable_learning_rate=advice,
-        student=point.student,
+        student=student,
         curve=curve,
         learning_rate=learning_rate,
         mse=mse,

@@ -164,6 +164,15 @@ class Instance:
         self.weights = self._start()
         return self
 
+    def _leading(self, n: int) -> Self:
+        """The drawn instance of the same seed with no more samples. It shares their memory."""
+        other = copy.copy(self)
+        vars(other).pop("inputs", None)
+        other._keep(self.operator.inputs[:n])
+        other.noise = self.noise[:n]
+        other.weights = self.weights if n == self.n else other._start()
+        return other
+
     def _keep(self, samples: Array) -> None:
         setattr(self, "_triangles" if self._ensemble.operator.dense else "inputs", samples)
 

@@ -15,6 +15,11 @@ def quadratic_forms(inputs: Array, matrix: Array) -> Array:
     return np.vecdot(inputs @ matrix, inputs)
 
 
+def square_sum(matrix: Array) -> Array:
+    entries = matrix.ravel()
+    return entries @ entries
+
+
 def population_weights(distribution: str, d: int, centred: bool = False) -> tuple[float, ...]:
     """(c, w, t) such that ½·E(xᵀDx)² = c·(Σ_{i≠j} D_ij² + w·Σ D_ii² + t·(tr D)²).
 
@@ -29,14 +34,14 @@ def population_weights(distribution: str, d: int, centred: bool = False) -> tupl
 def population_loss(
     difference: Array, distribution: str = "gaussian", centred: bool = False
 ) -> float:
-    """E = ½·E(xᵀDx)² for D = A − A*. Label noise is not part of it."""
+    """E = ½·E(xᵀDx)² for D = A − A*, which may be a tensor. Label noise is not part of it."""
     overall, diagonal, trace = population_weights(distribution, len(difference), centred)
     if diagonal == 1 and trace >= 0:
-        return float(overall * (np.vdot(difference, difference) + trace * difference.trace() ** 2))
+        return float(overall * (square_sum(difference) + trace * difference.trace() ** 2))
     entries = difference.diagonal()
     if trace < 0:  # the mean of the diagonal is unseen, and may be far larger than the rest
         entries, trace = entries - entries.mean(), 0.0
-    rest = difference.copy()
-    rest.flat[:: len(rest) + 1] = 0
-    squares = np.vdot(rest, rest) + diagonal * (entries @ entries)
+    rest, places = 1 * difference, np.arange(len(difference))
+    rest[places, places] = 0
+    squares = square_sum(rest) + diagonal * (entries @ entries)
     return float(overall * (squares + trace * entries.sum() ** 2))

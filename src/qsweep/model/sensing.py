@@ -192,7 +192,7 @@ class Goe(Sensing):
         return unfold(values @ self.inputs / len(values))
 
     def population_loss(self, difference: Array) -> float:
-        return float(np.vdot(difference, difference))
+        return float(losses.square_sum(difference))
 
     def entries(self, samples: slice) -> Array:
         return self.inputs[samples]

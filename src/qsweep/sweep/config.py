@@ -52,7 +52,11 @@ Automatic = Annotated[float | Literal["auto"], BeforeValidator(_to_automatic)]
 
 
 class Jobs(Section):
-    """How the work is cut up. No result depends on these, but for `threads` in its last bits."""
+    """How the work is cut up, and where it runs.
+
+    No result depends on these, but for `threads` in its last bits, and `device` within the
+    method's tolerance.
+    """
 
     minutes: Automatic = Field(
         default="auto",
@@ -70,7 +74,19 @@ class Jobs(Section):
         "`auto`: what the machine or the partition has",
     )
     threads: Whole = Field(
-        default=1, ge=1, le=1024, description="Cores for a job with big runs (n·d² ≥ 4·10⁶)"
+        default=1,
+        ge=1,
+        le=1024,
+        description="Cores for a job with big runs (n·d² ≥ 4·10⁶). On a GPU, the cores that draw "
+        "instances, besides the one that drives it",
+    )
+    device: Annotated[Literal["cpu", "cuda"], BeforeValidator(to_choice)] = Field(
+        default="cpu", description="`cuda` gives large runs and certificates to a GPU"
+    )
+    max_gpu_memory_gb: Automatic = Field(
+        default="auto",
+        description="The memory of a GPU, beyond which work is refused. `auto`: that of this "
+        "machine's smallest, or 300 on a cluster",
     )
     checkpoint_seconds: Real = Field(
         default=30.0, ge=0.01, le=60, description="How often a job saves its work"

@@ -40,12 +40,16 @@ def recorded_bytes(subject: Subject, recording: Recording) -> float:
     return recording.most_bytes(d, training.steps(d, costs.rate_of(subject.ensemble, training)))
 
 
+def saving_bytes(subject: Subject, recording: Recording) -> float:
+    return _COPIES * recorded_bytes(subject, recording)
+
+
 def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> float:
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
         own = ENGINES[subject.training.engine].memory(ensemble, subject.training, n)
-        return own + _COPIES * recorded_bytes(subject, recording)
+        return own + saving_bytes(subject, recording)
     return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
 
 

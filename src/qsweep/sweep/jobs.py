@@ -1,11 +1,13 @@
 """Packing the work that is left into jobs of about equal cost, and the file that lists them."""
 
+import contextlib
+import functools
 import itertools
 import json
 import math
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,13 +20,17 @@ from qsweep.machine import is_big, total_memory
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
 from qsweep.store.study import Study
-from qsweep.sweep import cost
+from qsweep.sweep import cards, cost
 from qsweep.sweep.config import Config, Jobs
 
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
 SHORTEST_SECONDS = 2.0
+_LARGEST_CARD_GB = 300.0  # where it is not known which will run a job
 _WINDOW = 2**17  # results that are packed at once
+
+
+Work = Sequence[tuple[Subject, Grid]]
 
 
 @dataclass
@@ -35,32 +41,69 @@ class Job:
     threads: int = 1
     checkpoint_seconds: float = 30.0
     recording: Recording = NOTHING
+    gpu_bytes: float = 0.0  # 0 for a job that uses no GPU
 
     @classmethod
     def under(cls, config: Config) -> "Job":
         return cls(checkpoint_seconds=config.jobs.checkpoint_seconds, recording=config.recording)
 
 
-def check_memory(subject: Subject, n: int, recording: Recording, limit_gb: float) -> None:
-    check_size(cost.recorded_bytes(subject, recording), subject.ensemble.d)
-    needed = (cost.memory_bytes(subject, n, recording) + cost.WORKER_BYTES) / 1e9
-    if needed > limit_gb:
+def _host_bytes(subject: Subject, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
+    if not gpu:
+        return cost.memory_bytes(subject, n, recording)
+    return cards.host_bytes(subject, n, settings.threads) + cost.saving_bytes(subject, recording)
+
+
+def _refuse_over(limit_gb: float, needed: float, subject: Subject, n: int, gpu: bool) -> None:
+    if needed / 1e9 > limit_gb:
         ensemble = subject.ensemble
         what = f"a run with n = {n}" if subject.training else "a certificate"
         remedy = "" if subject.training else "set certify: false, or "
+        kind, key = ("a GPU's memory", "max_gpu_memory_gb") if gpu else ("memory", "max_memory_gb")
         raise QsweepError(
-            f"{what} at d = {ensemble.d}, m_star = {ensemble.m_star} needs about {needed:,.1f} GB "
-            f"of memory, over the limit of {limit_gb:,.1f} GB; {remedy}raise jobs.max_memory_gb "
-            "if the machine that runs it has more"
+            f"{what} at d = {ensemble.d}, m_star = {ensemble.m_star} needs about "
+            f"{needed / 1e9:,.1f} GB of {kind}, over the limit of {limit_gb:,.1f} GB; "
+            f"{remedy}raise jobs.{key} if the machine that runs it has more"
         )
+
+
+def _card_limit(settings: Jobs) -> float:
+    if settings.max_gpu_memory_gb != "auto":
+        return settings.max_gpu_memory_gb
+    if not shutil.which("sbatch"):
+        with contextlib.suppress(QsweepError):  # a study can be planned where it cannot run
+            return min(card.total_memory() for card in cards.visible()) / 1e9
+    return _LARGEST_CARD_GB
 
 
 def check_study_memory(study: Study, settings: Jobs) -> None:
     limit = settings.max_memory_gb
     if limit == "auto":
         limit = 1000.0 if shutil.which("sbatch") else total_memory() / 1e9
-    for subject, grid in study.work:
-        check_memory(subject, int(grid.sizes[-1]), study.recording, limit)
+    for gpu, work in _by_device(study.work, settings).items():
+        card_limit = _card_limit(settings) if gpu else math.inf
+        for subject, grid in work:
+            n = int(grid.sizes[-1])
+            check_size(cost.recorded_bytes(subject, study.recording), subject.ensemble.d)
+            if gpu:
+                _refuse_over(card_limit, cards.memory_bytes(subject, n), subject, n, gpu=True)
+            needed = _host_bytes(subject, n, study.recording, settings, gpu) + cost.WORKER_BYTES
+            _refuse_over(limit, needed, subject, n, gpu=False)
+
+
+def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:
+    """The work, by whether it runs on a GPU."""
+    if settings.device == "cpu":
+        return {False: work}
+    shares: dict[bool, list[tuple[Subject, Grid]]] = {}
+    for subject, grid in work:
+        taken = cards.takes(subject, grid.sizes)[grid.columns()]
+        for gpu in np.unique(taken).tolist():
+            share = (
+                grid if (taken == gpu).all() else Grid.of_pairs(*grid.part(taken == gpu).pairs())
+            )
+            shares.setdefault(gpu, []).append((subject, share))
+    return shares
 
 
 def _job_count(total: float, settings: Jobs, cores: int) -> int:
@@ -71,10 +114,17 @@ def _job_count(total: float, settings: Jobs, cores: int) -> int:
     return max(count, min(whole_rounds, int(total / SHORTEST_SECONDS), MAX_JOBS))
 
 
-def pack(pending: Sequence[tuple[Subject, Grid]], config: Config, cores: int) -> list[Job]:
+def pack(pending: Work, config: Config, cores: int) -> list[Job]:
+    """Jobs for the CPU, and jobs for a GPU. A card takes seconds to start, so none is cut short."""
+    shares = _by_device(pending, config.jobs)
+    return [job for gpu in shares for job in _cut(shares[gpu], config, 1 if gpu else cores, gpu)]
+
+
+def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
-    costs = [cost.seconds(subject, grid.sizes) for subject, grid in pending]
+    seconds = functools.partial(cards.seconds, drawers=settings.threads) if gpu else cost.seconds
+    costs = [seconds(subject, grid.sizes) for subject, grid in pending]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
     jobs: dict[int, Job] = {}
@@ -93,11 +143,24 @@ def pack(pending: Sequence[tuple[Subject, Grid]], config: Config, cores: int) ->
                     largest = int(grid.sizes[columns[own].max()])
                     job.parts.append((subject, window.part(own)))
                     job.seconds += float(each[own].sum())
-                    memory = cost.memory_bytes(subject, largest, job.recording)
+                    memory = _host_bytes(subject, largest, job.recording, settings, gpu)
                     job.memory_bytes = max(job.memory_bytes, memory)
-                    if is_big(largest, subject.ensemble.d):
+                    if gpu:  # one core drives the card, and the others draw
+                        job.gpu_bytes = max(job.gpu_bytes, cards.memory_bytes(subject, largest))
+                        job.threads = max(
+                            job.threads, 1 + settings.threads * bool(subject.training)
+                        )
+                    elif is_big(largest, subject.ensemble.d):
                         job.threads = settings.threads
     return list(jobs.values())
+
+
+def done_files(folder: Path, jobs: Sequence[Job]) -> list[Path]:
+    """What the rules `train` and `train_on_gpu` leave, for the plan in this folder."""
+    return [
+        folder / f"{number}{'.gpu' * bool(job.gpu_bytes)}.done"
+        for number, job in enumerate(jobs, 1)
+    ]
 
 
 def write_plan(path: Path, jobs: Sequence[Job]) -> None:

@@ -85,7 +85,8 @@ class Launch:
         pending = survey(self._study, self._store).pending
         if pending:
             self.jobs = jobs.pack(pending, self._config, min(cores, available_cores()))
-            self.kernels = sorted({name for subject, _ in pending for name in _kernels(subject)})
+            on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
+            self.kernels = sorted({name for subject in on_cpu for name in _kernels(subject)})
         self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
         if self.stale.intersection(self.rules):
             files.check_writable(self.output)
@@ -110,7 +111,7 @@ class Launch:
         Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
         """
         snakemake = self._snakemake
-        self.placement.arrange(snakemake)
+        self.placement.arrange(snakemake, self.jobs)
         forced = [*self.stale, "figure", *["figures"] * snakemake.is_forced("run_figures")]
         snakemake.rerun_only(forced if self._main_process else [])
         if snakemake.only_describes():  # a graph shows training even if none is left
@@ -121,7 +122,7 @@ class Launch:
             from qsweep.engines.native import cache
 
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
-        return [self.folder / f"{number}.done" for number in range(1, len(self.jobs) + 1)]
+        return jobs.done_files(self.folder, self.jobs)
 
     def _write_orders(self) -> None:
         """What the rules read in place of the config, which the user may edit meanwhile."""

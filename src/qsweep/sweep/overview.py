@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from qsweep.engines.cards import WHAT_RUNS
 from qsweep.engines.settings import OUTCOMES
 from qsweep.machine import available_cores
 from qsweep.store.merging import Merged
@@ -36,6 +37,21 @@ def _lines(rows: Sequence[tuple[str, object]]) -> str:
     return "\n".join(f"{name + ':':<17}{value}" for name, value in rows)
 
 
+def _seconds(packed: Sequence[jobs.Job], gpu: bool) -> float:
+    return sum(job.seconds for job in packed if bool(job.gpu_bytes) == gpu)
+
+
+def _gpu_needs(packed: Sequence[jobs.Job]) -> list[tuple[str, str]]:
+    sizes = [job.gpu_bytes for job in packed if job.gpu_bytes]
+    if not sizes:
+        return [("GPU time", f"none: {WHAT_RUNS}, and certificates, if they are large")]
+    time = duration(_seconds(packed, gpu=True))
+    return [
+        ("GPU time", f"about {time} of an H100, in {len(sizes):,} of the jobs"),
+        ("GPU memory", f"about {_size(max(sizes))} for the largest job"),
+    ]
+
+
 def plan(config: Config) -> str:
     study = checked_study(config)
     found = survey(study, Store(Path(config.output)))
@@ -53,8 +69,9 @@ def plan(config: Config) -> str:
             ("Runs", counts["runs"]),
             ("Certified seeds", counts["certificates"]),
             ("Jobs", f"{len(packed):,} to run, the longest about {duration(longest)}"),
-            ("CPU time", f"about {duration(sum(job.seconds for job in packed))}"),
+            ("CPU time", f"about {duration(_seconds(packed, gpu=False))}"),
             ("Memory", f"about {_size(memory)} for the largest job"),
+            *(_gpu_needs(packed) if config.jobs.device == "cuda" else []),
             ("Disk", f"about {_size(disk)} in all"),
         ]
     )
@@ -63,9 +80,13 @@ def plan(config: Config) -> str:
 def status(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
     found = survey(study, store, details=True)
-    left = sum(cost.total_seconds(subject, grid) for subject, grid in found.pending)
-    if found.estimated_seconds > 1:  # correct the model by how it has done so far
-        left *= found.spent_seconds / found.estimated_seconds
+    if config.jobs.device == "cuda":
+        packed = jobs.pack(found.pending, config, 1)
+        left, on_gpu = _seconds(packed, gpu=False), _seconds(packed, gpu=True)
+    else:
+        left, on_gpu = sum(cost.total_seconds(*work) for work in found.pending), 0.0
+        if found.estimated_seconds > 1:  # correct the model by how it has done so far
+            left *= found.spent_seconds / found.estimated_seconds
     counts = {
         kind: f"{found.done[kind]:,} done, {found.wanted[kind] - found.done[kind]:,} left"
         for kind in ("runs", "certificates")
@@ -78,7 +99,8 @@ def status(config: Config) -> str:
             ("Saved midway", f"{found.checkpoints:,}"),
             ("Outcomes", ", ".join(outcomes) or "none yet"),
             ("CPU time spent", duration(found.spent_seconds)),
-            ("CPU time left", f"about {duration(left)}" if found.pending else "none"),
+            ("CPU time left", f"about {duration(left)}" if left else "none"),
+            *[("GPU time left", f"about {duration(on_gpu)}")] * bool(on_gpu),
         ]
     ) + _unasked(list(strays(study, store, config.shared_settings())))
 

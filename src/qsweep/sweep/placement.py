@@ -1,16 +1,18 @@
 """Where each of a launch's jobs runs, and with what."""
 
+import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from qsweep.cluster import latency
 from qsweep.cluster.needs import Needs
+from qsweep.errors import QsweepError
 from qsweep.machine import require_memory, total_memory
 from qsweep.store.study import Study
-from qsweep.sweep import cost, outputs
+from qsweep.sweep import cards, cost, outputs
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.jobs import Job
 from qsweep.sweep.snakemake_internals import Invocation
@@ -18,7 +20,8 @@ from qsweep.sweep.snakemake_internals import Invocation
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
 _REPORTS = [*outputs.FILES, "figure"]
-_RULES = ["compile", "train", *_REPORTS]
+_TRAINING = ["train", "train_on_gpu"]
+_RULES = ["compile", *_TRAINING, *_REPORTS]
 _PER_CORE = "mem_mb_per_cpu"  # which the Slurm plugin prefers to mem_mb
 _COMPILING = 60.0, 300.0  # seconds and megabytes; it takes more where there is more
 # Beyond any of these, the tables and figures are too much for a login node.
@@ -50,7 +53,7 @@ class Placement:
         given = settings.max_memory_gb
         self._most_mb = math.inf if given == "auto" else 1e3 * given
 
-    def arrange(self, snakemake: Invocation) -> None:
+    def arrange(self, snakemake: Invocation, pending: Sequence[Job]) -> None:
         """Once the executor is known. Other uses of Slurm than ours are left to its plugin."""
         self._local, self._supervised = snakemake.is_local(), snakemake.submits_singly_to_slurm()
         if snakemake.runs_jobs():
@@ -64,23 +67,35 @@ class Placement:
         snakemake.keep_local(light)
         for resource, variable in SITE_VARIABLES.items():
             for rule in _RULES if variable in os.environ else []:
-                snakemake.set_resource(rule, resource, os.environ[variable])
+                if rule != "train_on_gpu" or resource not in snakemake.overridden_resources(rule):
+                    snakemake.set_resource(rule, resource, os.environ[variable])
         for rule in _RULES:  # where a site wants memory asked for by the core, ours is too
             given = snakemake.overridden_resources(rule)
             if snakemake.has_resource(rule, _PER_CORE) and _PER_CORE not in given:
                 snakemake.set_resource(rule, _PER_CORE, None if "mem" in given else self._per_core)
         if self._local:
-            snakemake.share_memory(int(min(self._most_mb, total_memory() / 1e6)))
+            snakemake.share("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
+        if self._local and snakemake.runs_jobs() and any(job.gpu_bytes for job in pending):
+            with contextlib.suppress(QsweepError):  # `begin` says what is missing
+                snakemake.share("gpu", len(cards.visible()))
 
-    def begin(self, snakemake: Invocation, pending: Iterable[Job]) -> None:
+    def begin(self, snakemake: Invocation, pending: Sequence[Job]) -> None:
         """Once there is a scheduler: refuse what cannot fit where it is to run."""
         if self._local and self._settings.max_memory_gb == "auto":
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
+        if pending and self._settings.device == "cuda":
+            self._require_cards(max(job.gpu_bytes for job in pending))
         if self._supervised:
             from qsweep.cluster.executor import supervise
 
             supervise(snakemake.workflow, _RULES, self.needs)
+
+    def _require_cards(self, largest: float) -> None:
+        cards.require_pytorch()
+        for card in cards.visible() if self._local else []:
+            if self._settings.max_gpu_memory_gb == "auto":
+                card.require_memory(largest, "the largest run")
 
     @functools.cached_property
     def _report(self) -> tuple[float, float]:
@@ -89,7 +104,7 @@ class Placement:
     def needs(self, rule: str, wildcards: Any) -> Needs:
         key = (rule, *wildcards)
         if key not in self._needs:
-            if rule == "train":
+            if rule in _TRAINING:
                 job, name = self._job(wildcards), f"job {wildcards.job}"
                 amounts = job.seconds, (cost.WORKER_BYTES + job.memory_bytes) / 1e6
             else:

@@ -106,7 +106,7 @@ class Invocation:
     def set_resource(self, rule: str, name: str, value: str | Callable[..., int] | None) -> None:
         self._resources_of(rule)[name] = value
 
-    def share_memory(self, megabytes: int) -> None:
+    def share(self, resource: str, total: int) -> None:
         """Set the total for jobs that run at once, unless --resources has."""
-        if "mem_mb" not in self._read("global_resources"):
-            self._read("register_resource")("mem_mb", megabytes)
+        if resource not in self._read("global_resources"):
+            self._read("register_resource")(resource, total)

@@ -1,5 +1,6 @@
 """Running one job: compute what the store lacks, and save often and when told to stop."""
 
+import contextlib
 import logging
 import math
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from qsweep.cluster.endings import SAVED, STOPPED
+from qsweep.devices.host import HOST, Device
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
@@ -17,6 +19,8 @@ from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.schemas import CURVE_VALUES
 from qsweep.store.shelves import Shelf, Store
+from qsweep.sweep import cards
+from qsweep.sweep.drawing import DrawnAhead
 from qsweep.sweep.jobs import Job
 from qsweep.theory.boundary import Boundary, BoundarySearch
 
@@ -75,13 +79,19 @@ class _Clock:
 class _Part:
     """The work of a job on one shelf, and the finished rows that are not yet stored."""
 
-    def __init__(self, shelf: Shelf, seeds: list[int], clock: _Clock) -> None:
+    def __init__(self, shelf: Shelf, seeds: list[int], clock: _Clock, device: Device) -> None:
+        self._device = device
+        self._ahead: DrawnAhead | None = None
         self._subject, self._shelf, self._clock = shelf.subject, shelf, clock
         self._seed_range, self._left = (min(seeds), max(seeds)), len(seeds)
         self._rows: list[dict[str, Any]] = []
         self._seeds_held: set[int] = set()
         self._bytes_held = 0
         self._look()
+
+    def draw_ahead(self, pairs: list[tuple[int, int]], threads: int) -> DrawnAhead:
+        self._ahead = DrawnAhead(self._subject.ensemble, set(pairs) - self._stored, threads)
+        return self._ahead
 
     def do(self, seed: int, n: int) -> str:
         """Compute one result unless it is stored. Returns what to count it as."""
@@ -120,15 +130,17 @@ class _Part:
         """A Trainer or a BoundarySearch: both have advance, snapshot and restore."""
         ensemble, training = self._subject.ensemble, self._subject.training
         if training is None:
-            return BoundarySearch.of_seed(ensemble, seed)
+            return BoundarySearch.of_seed(ensemble, seed, self._device)
         from qsweep.engines.starts import trainer_for
 
-        return trainer_for(Instance._from(ensemble, n, seed), training, self._shelf.recording)
+        instance = self._ahead(seed, n) if self._ahead else Instance._from(ensemble, n, seed)
+        return trainer_for(instance, training, self._shelf.recording, self._device)
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """The result's cells or, so that one run does not fail its whole job, its error."""
         try:
-            return self._compute(seed, n)
+            with self._device.reporting_failures():
+                return self._compute(seed, n)
         except (QsweepError, MemoryError):
             raise  # a signal, or trouble with the machine, which the next run would meet too
         except Exception as error:
@@ -160,6 +172,7 @@ class _Part:
 class Worker:
     def __init__(self, output: Path, job: Job) -> None:
         self._store, self._job = Store(output, repair=True), job
+        self._locks = output / ".work"
         self._clock = _Clock(job.checkpoint_seconds)
         self.counts: Counter[str] = Counter()
 
@@ -168,27 +181,30 @@ class Worker:
         previous = {s: signal.signal(s, self._clock.stop) for s in (signal.SIGTERM, signal.SIGINT)}
         total = sum(grid.total for _, grid in self._job.parts)
         log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
+        card = cards.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
         try:
-            with blas_threads(1):
+            with blas_threads(1), card as device:
                 for subject, grid in self._job.parts:
-                    self._run_part(subject, *grid.pairs(), threads=threads)
+                    self._run_part(subject, *grid.pairs(), threads=threads, device=device)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
     def _run_part(
-        self, subject: Subject, seeds: list[int], sizes: list[int], *, threads: int
+        self, subject: Subject, seeds: list[int], sizes: list[int], *, threads: int, device: Device
     ) -> None:
-        if subject.training is not None:
+        if subject.training is not None and device is HOST:
             from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
 
             # Now, so that no run's CPU time includes it
             load_kernels(subject.training.engine, subject.ensemble.sensing)
-        part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock)
-        try:
-            for seed, n in zip(seeds, sizes, strict=True):
-                shared = threads > 1 and is_big(n, subject.ensemble.d)
+        part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock, device)
+        pairs = list(zip(seeds, sizes, strict=True))
+        with contextlib.ExitStack() as ending:
+            ending.callback(part.flush)
+            if subject.training is not None and device is not HOST:
+                ending.callback(part.draw_ahead(pairs, max(threads - 1, 1)).close)
+            for seed, n in pairs:
+                shared = device is HOST and threads > 1 and is_big(n, subject.ensemble.d)
                 with blas_threads(threads if shared else None):
                     self.counts[part.do(seed, n)] += 1
-        finally:
-            part.flush()

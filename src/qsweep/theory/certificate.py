@@ -20,7 +20,7 @@ import numpy as np
 
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.costs import CERTIFICATES_FROM
-from qsweep.devices.host import HOST, Array, Device, Indices
+from qsweep.devices.host import HOST, Array, Device, Indices, to_host
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
@@ -75,15 +75,15 @@ def _forms(points: Array, matrix: Array) -> Array:
     return ((points @ matrix) * points).sum(1)
 
 
-def _rank(device: Device, triangle: Array) -> int:
-    pivots = np.abs(device.get(triangle.diagonal()))
+def _rank(triangle: Array) -> int:
+    pivots = np.abs(to_host(triangle.diagonal()))
     return int((pivots > _RANK_CUT * pivots.max(initial=1e-3)).sum())
 
 
 def _blind_direction(device: Device, features: Array) -> Array | None:
     """A unit vector that all rows are orthogonal to, if there is one."""
     triangle, order, _ = device.pivoted_qr(features)
-    rank = _rank(device, triangle)
+    rank = _rank(triangle)
     if rank == features.shape[1]:
         return None
     vector = device.zeros(features.shape[1])
@@ -102,7 +102,7 @@ class Certifier:
         with device.reporting_failures():
             self.teacher = device.put(teacher)
             values, vectors = device.xp.linalg.eigh(self.teacher)
-            values, self.basis = device.get(values), device.xp.flip(vectors, (1,))
+            values, self.basis = to_host(values), device.xp.flip(vectors, (1,))
         self.spectrum = values[::-1]
         self.rank, self.exact = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
         self.start: Point | None = None
@@ -124,7 +124,7 @@ class Certifier:
         stretch, values, multipliers, shift = self.start
         axes = self.basis[:, self.rank :] @ stretch
         arrays = {"axes": axes, "values": values, "multipliers": multipliers}
-        return {name: self.device.get(array) for name, array in arrays.items()} | {"shift": shift}
+        return {name: to_host(array) for name, array in arrays.items()} | {"shift": shift}
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         if "axes" in snapshot:
@@ -142,7 +142,7 @@ class _Search:
         self.owner, self.rank, self.n, self.device = owner, owner.rank, len(inputs), owner.device
         self.linalg, inputs = self.device.xp.linalg, self.device.put(inputs)
         lengths = self.linalg.norm(inputs, axis=1)
-        self.rows = np.flatnonzero(self.device.get(lengths))
+        self.rows = np.flatnonzero(to_host(lengths))
         self.lengths = lengths[self.rows]
         self.points = inputs[self.rows] / self.lengths[:, None] @ owner.basis
 
@@ -161,7 +161,7 @@ class _Search:
         # YU = 0 binds `seen` multipliers to the others. Pivoting picks well-conditioned ones.
         tangent = _features(device, self.points[chosen], rank)
         triangle, order, scales = device.pivoted_qr(tangent.T)
-        chosen, seen = chosen[order], _rank(device, triangle)
+        chosen, seen = chosen[order], _rank(triangle)
         if seen < tangent.shape[1]:
             if rival := self._unseen():
                 return rival
@@ -228,7 +228,7 @@ class _Search:
         if miss > _RESIDUAL or lowest <= miss * max(leverage, 10):
             return Certificate(None)
         full = np.zeros(self.n)
-        full[self.rows[chosen]] = self.device.get(multipliers / self.lengths[chosen] ** 2)
+        full[self.rows[chosen]] = to_host(multipliers / self.lengths[chosen] ** 2)
         return Certificate(True, multipliers=full)
 
     def _rival(self, direction: Array, semidefinite: bool = False) -> Certificate:
@@ -258,7 +258,7 @@ class _Search:
         slack = max(-spectrum[-1], 0.0) + 1e-13 * float(abs(rival).max())
         if self.linalg.eigvalsh(rival)[0] < -slack or (rival == teacher).all():
             return Certificate(None)
-        return Certificate(False, rival=self.device.get(rival))
+        return Certificate(False, rival=to_host(rival))
 
 
 def require_certifiable(instance: object) -> None:

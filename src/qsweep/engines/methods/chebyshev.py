@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.devices.host import to_host
 from qsweep.engines import stopping
 from qsweep.engines.method import Reached, State
 from qsweep.engines.methods.leaps import (
@@ -32,7 +33,9 @@ TOLERANCE, MOVE_TOLERANCE = 3e-4, 0.03
 # leave the training loss far too high, and never let a run come to rest.
 DAMPING = 3.0
 MOST_STAGES = 2000
-SINGLE_STAGES = 200  # beyond which a step would magnify single precision's rounding too much
+# A step magnifies rounding by up to the square of its stages. It takes rough products while that
+# leaves their error below 1, and for no more stages than this.
+ROUGH_STAGES = 200
 SHORTEST_LEAP = 10  # descent steps
 _MARGIN = 1.15  # on the estimate of Λ, which is from below
 _FASTEST_GROWTH = 0.2  # in a step, of a direction too faint for the error estimate to see
@@ -71,8 +74,8 @@ class Chebyshev:
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
         self._task, self._progress = task, progress[0]
         self._for_descent, self._price = for_descent, price
-        self._objective = task.objective.for_many_products()
-        self._sharpest, self._sharpness = np.zeros(task.weights.shape), np.zeros(1)
+        self._objective, self._device = task.objective.for_many_products(), task.device
+        self._sharpest, self._sharpness = task.device.zeros(*task.weights.shape), np.zeros(1)
         start = self._objective.at(task.start)
         self._last = start, start, 0.0  # the last step's two ends, and its length
         self._proposed = task.weights
@@ -85,8 +88,8 @@ class Chebyshev:
 
     def point(self) -> Point:
         end = self._last[1]  # which saves taking the losses twice, and changes no result
-        if not np.array_equal(end.weights, self._task.weights):
-            end = self._objective.at(self._task.weights.copy())
+        if not (end.weights == self._task.weights).all():
+            end = self._objective.at(self._device.copy(self._task.weights))
             self._last = end, end, 0.0
         return end
 
@@ -96,7 +99,7 @@ class Chebyshev:
         s = min(max(1 - (self._task.time - time) / h, 0.0), 1.0) if h else 1.0
         bend = s * (1 - s) * h * ((1 - s) * base.velocity - s * end.velocity)
         weights = base.weights + s * s * (3 - 2 * s) * (end.weights - base.weights) + bend
-        return weights.T @ weights
+        return to_host(weights.T @ weights)
 
     def _velocity(self, base: Point, move: Array, rough: bool = True) -> Array:
         response = self._objective.response(base, student_change(base.weights, move), rough)
@@ -104,47 +107,52 @@ class Chebyshev:
 
     def _probe(self, base: Point, rounds: int) -> None:
         """Improve the sharpest direction and its curvature, by Lanczos steps from the last."""
+        device, norm, shape = self._device, self._device.norm, self._sharpest.shape
         if not self._sharpest.any():
-            self._sharpest[:] = np.random.default_rng(0).standard_normal(self._sharpest.shape)
-        nudge = 1e-6 * np.linalg.norm(base.weights) + 1e-150
-        basis, images = [self._sharpest / np.linalg.norm(self._sharpest)], []
+            self._sharpest[:] = device.put(np.random.default_rng(0).standard_normal(shape))
+        nudge = 1e-6 * norm(base.weights) + 1e-150
+        basis, images = [self._sharpest / norm(self._sharpest)], []
         for _ in range(rounds):
             images.append((base.velocity - self._velocity(base, nudge * basis[-1])) / nudge)
             rest = images[-1]
             for vector in basis:
-                rest = rest - np.vdot(vector, rest) * vector
-            if np.linalg.norm(rest) <= 1e-5 * np.linalg.norm(images[-1]):
+                rest = rest - device.dot(vector, rest) * vector
+            if norm(rest) <= 1e-5 * norm(images[-1]):
                 break
-            basis.append(rest / np.linalg.norm(rest))
-        span = np.array(basis[: len(images)])
-        values, vectors = np.linalg.eigh(np.tensordot(span, images, axes=([1, 2], [1, 2])))
-        self._sharpest[:] = np.tensordot(vectors[:, -1], span, axes=1)
+            basis.append(rest / norm(rest))
+        span, mapped = (
+            device.xp.stack([part.ravel() for part in parts])
+            for parts in (basis[: len(images)], images)
+        )
+        values, vectors = np.linalg.eigh(to_host(span @ mapped.T))
+        self._sharpest[:] = (device.put(vectors[:, -1]) @ span).reshape(shape)
         self._sharpness[0] = _MARGIN * np.abs(values).max() + 1e-300
 
     def _step(self, base: Point, h: float) -> Point:
         count = _stage_count(h * self._sharpness[0])
-        move = earlier = np.zeros(base.weights.shape)
-        velocity = base.velocity
+        move = earlier = self._device.zeros(*base.weights.shape)
+        velocity, roughness = base.velocity, self._objective.products.roughness
+        rough = count <= ROUGH_STAGES and count**2 * roughness < 1
         for stage, (last, before, push, first) in enumerate(_scheme(count).stages):
             if stage:
-                velocity = self._velocity(base, move, rough=count <= SINGLE_STAGES)
+                velocity = self._velocity(base, move, rough)
             drive = (h * push) * velocity + (h * first) * base.velocity
             move, earlier = last * move + before * earlier + drive, move
         return self._objective.at(base.weights + move)
 
     def _error(self, base: Point, end: Point, h: float) -> float:
         """1 at the tolerance, and NaN if the step broke down."""
-        move = end.weights - base.weights
+        move, dot = end.weights - base.weights, self._device.dot
         slip = 0.4 * h * (base.velocity + end.velocity) - 0.8 * move
-        half, size = end.weights.T @ slip, np.vdot(end.weights, end.weights) + 1e-300
+        half, size = end.weights.T @ slip, dot(end.weights, end.weights) + 1e-300
         limits = self._task.limits
         floor = stopping.loss_floor(limits, size)
         scale = stopping.error_scale(limits, end.fit.misfit, end.population, floor)
         in_student = self._objective.population_loss(half + half.T) / scale
-        slipped = np.vdot(slip, slip)
+        slipped = dot(slip, slip)
         # Rounding in the velocities, times a long step, is no error of the step.
         noise = 1e-30 * size * (1 + h * self._sharpness[0]) ** 2
-        in_move = slipped / (MOVE_TOLERANCE**2 * np.vdot(move, move) + noise + 1e-300)
+        in_move = slipped / (MOVE_TOLERANCE**2 * dot(move, move) + noise + 1e-300)
         return float(np.sqrt((in_student + slipped / size) / TOLERANCE**2 + in_move))
 
     def _longest(self, base: Point) -> float:

@@ -26,7 +26,7 @@ class Flow(Method):
         super().__init__(task)
         self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
         self.progress, price = self._record[0], math.inf
-        if task.has_kernels():
+        if task.has_kernels():  # never on a GPU
             price = solvers.Size.of(task.instance._ensemble).price(
                 task.instance.n, task.limits.horizon
             )

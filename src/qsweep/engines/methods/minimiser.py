@@ -2,11 +2,10 @@
 
 In W the Hessian is about c·WWᵀ from the left plus λ − G from the right, where c is the data's mean
 curvature. Scaling by the inverse of c·WWᵀ + μ, with μ the size of λ − G, takes the spread of A's
-eigenvalues out of the problem. G is carried along in single precision, and retaken now and then.
+eigenvalues out of the problem. G is carried along in low precision, and retaken now and then.
 """
 
 import numpy as np
-from scipy.linalg import blas
 
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, Reached, State, fields
@@ -17,8 +16,9 @@ from qsweep.model.losses import Array
 
 MEMORY = 8  # pairs of a move and the change of the gradient over it
 REST, GROWTH = 1e-6, 5e-5  # as in `stopping`
-# G is retaken when the gradient has shrunk by this factor, and after this many iterations.
-RETAKE_SHRINK, RETAKE_AFTER = 1e-3, 50
+# G is retaken after this many iterations, and when the gradient has shrunk by this factor, or to
+# this many times the error of the products.
+RETAKE_AFTER, RETAKE_SHRINK, RETAKE_MARGIN = 50, 1e-3, 20
 RESCALE_AFTER = 4  # iterations for which a preconditioner is kept
 # The E_n that is carried along is too rough to report once it has shrunk by this factor.
 _TRUSTED_SHRINK = 0.1
@@ -41,9 +41,9 @@ class Minimiser(Method):
         super().__init__(task)
         self.objective, self._record = task.objective.for_many_products(), np.zeros(1, _PROGRESS)
         self._progress, d = self._record[0], task.instance.d
-        self._descent, self._velocity = np.zeros((d, d)), np.zeros(task.weights.shape)
-        self._scaling = np.zeros((len(task.weights),) * 2)
-        self._moves, self._changes = np.zeros((2, MEMORY, *task.weights.shape))
+        self._device, zeros, m = task.device, task.device.zeros, len(task.weights)
+        self._descent, self._velocity, self._scaling = zeros(d, d), zeros(m, d), zeros(m, m)
+        self._moves, self._changes = zeros(2, MEMORY, m, d)
 
     def state(self) -> State:
         own = {"descent": self._descent, "moves": self._moves, "changes": self._changes}
@@ -52,7 +52,7 @@ class Minimiser(Method):
     def advance(self, until: float) -> Reached | str | None:
         task, progress = self.task, self._progress
         if not progress["curvature"]:
-            probe = np.random.default_rng(0).standard_normal(self._descent.shape)
+            probe = self._device.put(np.random.default_rng(0).standard_normal(self._descent.shape))
             progress["curvature"] = max(self._stiffness(probe + probe.T), 1e-100)
             return self._retake()
         if progress["near_rest"]:
@@ -67,7 +67,7 @@ class Minimiser(Method):
         self._take(*found)
         if (
             progress["age"] >= RETAKE_AFTER
-            or np.linalg.norm(self._velocity) < progress["retake_at"]
+            or self._device.norm(self._velocity) < progress["retake_at"]
         ):
             return self._retake()
         point = self.point()
@@ -80,8 +80,8 @@ class Minimiser(Method):
 
     def _stiffness(self, direction: Array) -> float:
         """The square loss's curvature along a change of A."""
-        response = self.objective.products.response(direction)
-        return float(-np.vdot(direction, response) / np.vdot(direction, direction))
+        response, dot = self.objective.products.response(direction), self._device.dot
+        return float(-dot(direction, response) / dot(direction, direction))
 
     def _measure(self) -> Point:
         point, progress = self.point(), self._progress
@@ -92,61 +92,68 @@ class Minimiser(Method):
 
     def _retake(self) -> Reached:
         point, progress = self._measure(), self._progress
-        speed, size = np.linalg.norm(point.velocity), np.linalg.norm(point.weights)
+        speed, size = self._device.norm(point.velocity), self._device.norm(point.weights)
         at_rest = REST * stopping.force(self.task.limits, point.fit.slope) * size
-        progress["retake_at"] = max(RETAKE_SHRINK * speed, min(at_rest, speed / 3))
+        shrink = max(RETAKE_SHRINK, RETAKE_MARGIN * self.objective.products.roughness)
+        progress["retake_at"] = max(shrink * speed, min(at_rest, speed / 3))
         progress["near_rest"] = speed < 1e3 * at_rest
         return Reached(point)
 
     def escape(self, point: Point) -> bool:
         """Leave a saddle: turn a hidden unit that has died out to where the objective falls."""
         curvature, self._progress["near_rest"] = self._progress["curvature"], 0
-        pulls, directions = np.linalg.eigh(point.descent)
-        excess = pulls[-1] - self.objective.decay
-        sizes, units = np.linalg.eigh(point.weights @ point.weights.T)
-        force = stopping.force(self.task.limits, point.fit.slope)
-        if not excess > GROWTH * force or sizes[0] * curvature > 1e-3 * excess:
+        xp = self._device.xp
+        pulls, directions = xp.linalg.eigh(point.descent)
+        excess = float(pulls[-1]) - self.objective.decay
+        if not excess > GROWTH * stopping.force(self.task.limits, point.fit.slope):
             return False
-        stiffness = self._stiffness(np.outer(directions[:, -1], directions[:, -1]))
+        sizes, units = xp.linalg.eigh(point.weights @ point.weights.T)
+        if float(sizes[0]) * curvature > 1e-3 * excess:
+            return False
+        stiffness = self._stiffness(xp.outer(directions[:, -1], directions[:, -1]))
         length = (excess / max(stiffness, curvature)) ** 0.5
-        self.task.weights += length * np.outer(units[:, 0], directions[:, -1])
+        self.task.weights += length * xp.outer(units[:, 0], directions[:, -1])
         self._measure()
         self._progress["pairs"] = 0
         return True
 
     def _rescale(self) -> None:
-        weights, d = self.task.weights, len(self._descent)
-        slack = np.linalg.norm(self._descent - self.objective.decay * np.eye(d)) / d**0.5
+        weights, d, device = self.task.weights, len(self._descent), self._device
+        slack = device.norm(self._descent - self.objective.decay * device.eye(d)) / d**0.5
         gram = self._progress["curvature"] * (weights @ weights.T)
-        gram.flat[:: len(gram) + 1] += slack + 1e-13 * gram.trace() + 1e-300
-        self._scaling[:] = np.linalg.inv(gram)
+        device.shift(gram, slack + 1e-13 * gram.trace() + 1e-300)
+        self._scaling[:] = device.xp.linalg.inv(gram)
 
     def _direction(self) -> Array:
         """The two-loop recursion, about the preconditioner. Each pair has a product of 1."""
-        count = self._progress["pairs"]
+        count, add_multiple = self._progress["pairs"], self._device.add_multiple
         newest_first = [k % MEMORY for k in range(count - 1, max(count - MEMORY, 0) - 1, -1)]
         pairs = [(self._moves[k].ravel(), self._changes[k].ravel()) for k in newest_first]
-        shape, direction, shares = self._velocity.shape, self._velocity.flatten(), []
+        shape, direction, shares = (
+            self._velocity.shape,
+            self._device.copy(self._velocity).ravel(),
+            [],
+        )
         for move, change in pairs:
             shares.append(move @ direction)
-            direction = blas.daxpy(change, direction, a=-shares[-1])
+            direction = add_multiple(direction, -shares[-1], change)
         direction = (self._scaling @ direction.reshape(shape)).ravel()
         direction /= (
             pairs[0][1] @ (self._scaling @ pairs[0][1].reshape(shape)).ravel() if pairs else 2
         )
         for (move, change), share in zip(pairs[::-1], shares[::-1], strict=True):
-            direction = blas.daxpy(move, direction, a=share - change @ direction)
+            direction = add_multiple(direction, share - change @ direction, move)
         return direction.reshape(shape)
 
     def _search(self, move: Array) -> tuple[Array, Array, float] | None:
         """A share of `move` that lowers the objective enough, with the changes of G and E_n."""
         for _ in range(30):
-            slope = -2 * np.vdot(self._velocity, move)
+            slope = -2 * self._device.dot(self._velocity, move)
             if not slope < 0:
                 break
             change = student_change(self.task.weights, move)
             response, train = self.objective.changes(self.task.weights, self._descent, change)
-            gain = train + self.objective.decay * change.trace()
+            gain = train + self.objective.decay * float(change.trace())
             if gain < 1e-4 * slope:
                 return move, response, train
             move = move * min(max(slope / (2 * (slope - gain)), 0.05), 0.5)
@@ -159,8 +166,8 @@ class Minimiser(Method):
         progress["train"], progress["age"] = max(progress["train"] + train, 0), progress["age"] + 1
         velocity = self.objective.velocity(self.task.weights, self._descent)
         change, self._velocity[:] = self._velocity - velocity, velocity
-        if (product := np.vdot(move, change)) > 0:
+        if (product := self._device.dot(move, change)) > 0:
             slot = progress["pairs"] % MEMORY
-            np.divide(move, product**0.5, out=self._moves[slot])
-            np.divide(change, product**0.5, out=self._changes[slot])
+            self._device.xp.divide(move, product**0.5, out=self._moves[slot])
+            self._device.xp.divide(change, product**0.5, out=self._changes[slot])
             progress["pairs"] += 1

@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from qsweep.devices.host import HOST
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing, fold, unfold
 
@@ -16,6 +17,9 @@ _STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between the
 
 class Products:
     """For any operator, through its NumPy methods."""
+
+    device = HOST  # whose arrays it takes
+    roughness = 1e-7  # the error of a `response`, relative to its size
 
     def __init__(self, operator: Sensing) -> None:
         self._operator = operator
@@ -26,7 +30,7 @@ class Products:
         return residuals, self._operator.adjoint(residuals)
 
     def response(self, matrix: Array) -> Array:
-        """How G changes when A changes by `matrix`, to single precision."""
+        """How G changes when A changes by `matrix`, to within the `roughness`."""
         return self.residuals(matrix, 0.0)[1]
 
 

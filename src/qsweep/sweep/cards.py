@@ -1,0 +1,95 @@
+"""Which of a sweep's work goes to a GPU, what it costs there, and which card a job gets."""
+
+import contextlib
+import importlib.util
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qsweep.devices.costs import CERTIFICATES_FROM
+from qsweep.engines import cards
+from qsweep.errors import QsweepError
+from qsweep.model.losses import Array
+from qsweep.store.identity import Subject
+from qsweep.theory.thresholds import expected_samples
+
+if TYPE_CHECKING:
+    from qsweep.devices.host import Device
+
+_PYTORCH_BYTES = 3e9  # of the host's memory, with CUDA's libraries loaded
+_DRAW_SECONDS = 1e-8  # of a number, on one core
+
+
+def _samples(subject: Subject) -> float:
+    """Those of a certificate at the threshold."""
+    return expected_samples(subject.ensemble.d, subject.ensemble.m_star)
+
+
+def takes(subject: Subject, sizes: ArrayLike) -> NDArray[np.bool_]:
+    """At which of these sample sizes a card does the work."""
+    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    if training is None:
+        return np.full(n.shape, _samples(subject) >= CERTIFICATES_FROM)
+    return cards.takes(ensemble, training, n)
+
+
+def seconds(subject: Subject, sizes: ArrayLike, drawers: int) -> Array:
+    """For one seed on an H100, which may have to wait for the threads that draw its samples."""
+    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    if training is None:
+        size, d = _samples(subject), ensemble.d
+        return np.full(len(n), 0.5 + 2e-3 * d + 3e-12 * size**3 + 1e-10 * size * d * d)
+    drawing = _DRAW_SECONDS * n * ensemble.columns / drawers
+    return np.maximum(cards.seconds(ensemble, training, n), drawing * (n == n.max()))
+
+
+def memory_bytes(subject: Subject, n: int) -> float:
+    """On the card."""
+    if subject.training is None:
+        return 1e9 + 8.0 * 8 * _samples(subject) ** 2
+    return cards.memory_bytes(subject.ensemble, n)
+
+
+def host_bytes(subject: Subject, n: int, drawers: int) -> float:
+    """The samples in use and those that are being drawn, and the student's few copies."""
+    ensemble = subject.ensemble
+    if subject.training is None:
+        return _PYTORCH_BYTES + 8.0 * (3 * _samples(subject) + 10 * ensemble.d) * ensemble.d
+    copies = 1 + drawers * (1 if ensemble.inputs == "gaussian" else 2)
+    return _PYTORCH_BYTES + 8.0 * (copies * n * ensemble.columns + 80 * ensemble.d**2)
+
+
+def require_pytorch() -> None:
+    """Where jobs are submitted there may be no card, but they run in this environment."""
+    if importlib.util.find_spec("torch") is None:
+        raise QsweepError("device cuda needs PyTorch, which comes with the extra qsweep[gpu]")
+
+
+def visible() -> list["Device"]:
+    """The cards that this process may use. Having none is an error."""
+    from qsweep.devices.choice import choose_device  # planning imports neither SciPy nor PyTorch
+
+    count = choose_device("cuda").xp.cuda.device_count()
+    return [choose_device(f"cuda:{index}") for index in range(count)]
+
+
+@contextlib.contextmanager
+def reserve(folder: Path) -> Iterator["Device"]:
+    """A card that no other job with this folder holds or, if all are held, the first."""
+    import filelock
+
+    devices = visible()
+    with contextlib.ExitStack() as held:
+        for index, device in enumerate(devices if len(devices) > 1 else []):
+            lock = filelock.FileLock(folder / f"gpu-{socket.gethostname()}-{index}.lock")
+            try:
+                held.enter_context(lock.acquire(timeout=0))
+            except OSError:  # it is held, or this file system has no locks
+                continue
+            yield device
+            return
+        yield devices[0]
