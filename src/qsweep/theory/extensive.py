@@ -4,11 +4,13 @@ The error is mse = ‖A − A*‖²/d, and the labels' noise has the variance d�
 from the density ρ of A* + √ξ·W, where W has the semicircle law on [−2, 2]. The Bayes-optimal
 error is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024), and the
 minimiser's to Erba, Troiani, Zdeborová and Krzakala (2025) and Martin, Biroli and Bach (2026).
+`spectrum_mse` solves the minimiser's equations for any teacher, with sums at its own d.
 """
 
 import functools
 import math
 import numbers
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +20,9 @@ from scipy.optimize import brentq
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
+from qsweep.model.settings import MAX_D
 from qsweep.plain import plain_arguments
+from qsweep.theory import finite_spectrum
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
 
@@ -28,6 +32,7 @@ __all__ = [
     "erm_spectrum",
     "interpolation_threshold",
     "recovery_threshold",
+    "spectrum_mse",
 ]
 
 _LEAST_XI = 1e-9  # below which rounding takes over, and the error is reported as 0
@@ -82,10 +87,24 @@ def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
         return 0.0
 
     def excess(xi: float) -> float:
-        _, weights, g = NoisySpectrum(kappa_star, xi).above(-np.inf)
-        return 1 - 2 * a + delta / (2 * xi) - 4 * xi / 3 * float(weights @ g.imag**2)
+        return (NoisySpectrum(kappa_star, xi).posterior_mse() + delta / 2) / xi - 2 * a
 
     return max(2 * a * _solve(excess, (1 / kappa_star + delta) / (2 * a)) - delta / 2, 0.0)
+
+
+def _shift(freedom: Callable[[float], float], top: float, a: float, decay: float) -> float:
+    """The q with I/a + λ/q = 1, for λ half the weight decay. As λ → 0 it is 0, or has I = a.
+
+    `freedom` gives I at a q, and is 0 from `top` on.
+    """
+    half = decay / 2
+    if half >= top or (not half and freedom(0) <= a):
+        return half
+
+    def excess(q: float) -> float:
+        return freedom(q) / a + (half / q if half else 0.0) - 1
+
+    return half if excess(half) <= 0 else float(brentq(excess, half, top, xtol=1e-15))
 
 
 class _Minimiser:
@@ -104,15 +123,7 @@ class _Minimiser:
         return freedom, 1 + 1 / spectrum.kappa_star + kept + 4 * spectrum.xi * freedom
 
     def shift(self, a: float, decay: float) -> float:
-        """The q with I/a + λ/q = 1, for λ half the weight decay. As λ → 0 it is 0, or has I = a."""
-        half, top = decay / 2, self.spectrum.edges[-1]
-        if half >= top or (not half and self.integrals(0)[0] <= a):
-            return half
-
-        def excess(q: float) -> float:
-            return self.integrals(q)[0] / a + (half / q if half else 0.0) - 1
-
-        return half if excess(half) <= 0 else float(brentq(excess, half, top, xtol=1e-15))
+        return _shift(lambda q: self.integrals(q)[0], self.spectrum.edges[-1], a, decay)
 
 
 def _minimiser(
@@ -147,6 +158,73 @@ def erm_mse(
         kappa: The student's width over d, κ. Default 1.
     """
     return _minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
+
+
+def _numbers(name: str, values: ArrayLike, least: float = 0) -> Array:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise QsweepError(f"{name} must hold real numbers (got {reprlib.repr(values)})") from None
+    if (bad := array[~((array >= least) & (array < 1e100))]).size:
+        raise QsweepError(f"{name} must be finite and at least {least:.2g} (got {bad[0]:g})")
+    return array
+
+
+def _teacher(eigenvalues: ArrayLike) -> Array:
+    """In falling order. Those that rounding left just below 0 are 0."""
+    values = _numbers("eigenvalues", eigenvalues, least=-1e100)
+    if values.ndim != 1 or not 1 <= len(values) <= MAX_D:
+        raise QsweepError(
+            f"eigenvalues must list all d of the teacher's, zeros included, for a d of up to "
+            f"{MAX_D} (got the shape {values.shape})"
+        )
+    if values.min() < -1e-6 * values.max():
+        raise QsweepError(f"the teacher must have no negative eigenvalue (got {values.min():g})")
+    return np.sort(np.maximum(values, 0))[::-1]
+
+
+@plain_arguments
+def spectrum_mse(
+    eigenvalues: ArrayLike,
+    n: ArrayLike,
+    weight_decay: float,
+    delta: float = 0,
+    m: int | None = None,
+) -> float | Array:
+    """As `erm_mse`, for a teacher of any spectrum, at its own d.
+
+    With x and u the eigenpairs of A* + √ξ·W, the student is Σ v·uuᵀ, where v = max(x − q, 0) for
+    the top m and 0 for the rest. With I = [Σ_{i<j} (v_i − v_j)/(x_i − x_j) + #{v > 0}]/d², q and ξ
+    solve I/a + weight_decay/(2q) = 1 and 2aξ = mse + Δ/2. I and the mse are means over a few fixed
+    draws of W. Under centred sensing, the result is too low unless n is many times d.
+
+    Args:
+        eigenvalues: All d eigenvalues of A*, zeros included, in any order.
+        n: The sample size. A number, or an array for an array of errors.
+        weight_decay: The weight of tr A in the objective; 0 stands for the limit from above.
+        delta: Δ: the labels' noise has the variance d·Δ. Default 0.
+        m: The student's width. Default d.
+    """
+    teacher, sizes = _teacher(eigenvalues), _numbers("n", n, least=1)
+    d = len(teacher)
+    for name, value in [("weight_decay", weight_decay), ("delta", delta)]:
+        if _numbers(name, value).ndim:
+            raise QsweepError(f"{name} must be one number (got {reprlib.repr(value)})")
+    if not (m is None or (isinstance(m, numbers.Real) and m >= 1 and m % 1 == 0)):
+        raise QsweepError(f"m must be a whole number of at least 1 (got {m!r})")
+    width, noise = int(m or d), float(delta)
+    scale = math.sqrt(teacher @ teacher / d or noise or 1)
+    spectrum = finite_spectrum.shared(tuple(teacher / scale))
+
+    def at(a: float) -> float:
+        def mse(sample: finite_spectrum.Sample) -> float:
+            decay = float(weight_decay) / scale
+            q = _shift(lambda q: sample.integrals(q, width)[0], sample.top, a, decay)
+            return sample.integrals(q, width)[1]
+
+        return scale**2 * spectrum.error(mse, a, noise / scale**2)
+
+    return _over_a(at)(sizes / d**2)
 
 
 @plain_arguments
