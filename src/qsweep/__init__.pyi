@@ -1,5 +1,7 @@
 from . import plot as plot
 from . import theory as theory
+from .analysis.exponent import ExponentFit as ExponentFit
+from .analysis.exponent import fit_exponent as fit_exponent
 from .analysis.fit import ThresholdFit as ThresholdFit
 from .analysis.fit import fit_threshold as fit_threshold
 from .analysis.limit import LimitFit as LimitFit

@@ -17,6 +17,10 @@ from qsweep.plain import MASKED, MAX_VALUES, NOISE, is_masked, plain
 MAX_RANGE = 100_000
 
 
+class _Rounded(Decimal):
+    """A point of a logarithmic range, for which the nearest whole number will do."""
+
+
 def _unmasked(value: object) -> Any:
     value = plain(value)
     if is_masked(value):
@@ -43,7 +47,8 @@ def to_whole(value: object) -> int:
     """7.999999999999999, as from np.geomspace, is 8."""
     number = to_decimal(value)
     nearest = round(number)
-    if abs(number - nearest) > min(Decimal(NOISE) * abs(number), Decimal("0.001")):
+    allowed = min(Decimal(NOISE) * abs(number), Decimal("0.001"))
+    if abs(number - nearest) > allowed and not isinstance(value, _Rounded):
         raise ValueError("must be a whole number")
     return nearest
 
@@ -70,20 +75,34 @@ def to_list(value: object, most: int = MAX_VALUES) -> list[Any]:
     return list(values)
 
 
+def _count(steps: Decimal) -> range:
+    length = math.floor(steps * Decimal(1 + NOISE)) + 1
+    if length > MAX_RANGE:
+        raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
+    return range(length)
+
+
 def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
-    """start, start + step, … up to and including stop."""
-    keys = ["start", "stop", "step"]
+    """start, start + step, … up to and including stop; or start, start·10^(1/per_decade), …"""
+    keys = ["start", "stop", "step", "per_decade"]
     for key in value.keys() - set(keys):
         raise ValueError(unknown_key(key, keys))
     if not value.keys() >= {"start", "stop"}:
         raise ValueError("a range needs start and stop")
-    start, stop, step = (to_decimal(value.get(key, 1)) for key in keys)
-    if step <= 0 or stop < start:
-        raise ValueError(f"a range needs step > 0 and stop ≥ start (got {start}, {stop}, {step})")
-    length = math.floor((stop - start) / step * Decimal(1 + NOISE)) + 1
-    if length > MAX_RANGE:
-        raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
-    return [start + k * step for k in range(length)]
+    start, stop, step, density = (to_decimal(value.get(key, 1)) for key in keys)
+    if "per_decade" not in value:
+        if step <= 0 or stop < start:
+            got = f"{start}, {stop}, {step}"
+            raise ValueError(f"a range needs step > 0 and stop ≥ start (got {got})")
+        return [start + k * step for k in _count((stop - start) / step)]
+    if "step" in value:
+        raise ValueError("a range takes step or per_decade, not both")
+    if density <= 0 or not 0 < start <= stop:
+        got = f"{start}, {stop}, {density}"
+        raise ValueError(f"a range needs per_decade > 0 and stop ≥ start > 0 (got {got})")
+    # So few digits are the same from any start on the grid, and the store knows runs by them.
+    places = _count((stop / start).log10() * density)
+    return [_Rounded(f"{start * 10 ** (k / density):.12g}") for k in places]
 
 
 def to_values(value: object, most: int = MAX_VALUES) -> list[Any]:

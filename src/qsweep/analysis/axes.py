@@ -19,6 +19,23 @@ def some(values: ArrayLike, most: int) -> list[int]:
     return list(values[places].tolist())
 
 
+def is_geometric(values: ArrayLike) -> bool:
+    """Whether a grid is better seen on a logarithmic axis. Its zeros are ignored."""
+    grid = np.unique(np.asarray(values, float))
+    grid = grid[(grid > 0) & (grid < np.inf)]
+    if len(grid) < 3:
+        return False
+    by_ratios, by_steps = (gaps.std() / gaps.mean() for gaps in np.diff([np.log(grid), grid]))
+    span = grid[-1] / grid[0]
+    return bool(by_ratios < by_steps and (span >= 30 or (span >= 4 and by_ratios < 0.35)))
+
+
+def wants_logarithms(sizes: ArrayLike, groups: pd.DataFrame) -> bool:
+    """Whether a power law is to be looked for along these sample sizes or widths."""
+    decaying = (groups["spectrum_exponent"] > 0).all() and len(np.unique(sizes)) > 2
+    return bool(decaying) or is_geometric(sizes)
+
+
 def show(value: object) -> str:
     if pd.isna(value):
         return "none"
