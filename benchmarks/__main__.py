@@ -1,10 +1,10 @@
 """Run each section in a process of its own, on one thread, and print Markdown."""
 
 import os
-import platform
 import subprocess
 import sys
-from pathlib import Path
+
+from qsweep.machine import cpu_model
 
 SECTIONS = [
     "exact",
@@ -19,6 +19,7 @@ SECTIONS = [
     "minimiser",
     "published",
     "coverage",
+    "exponent",
     "study",
     "waiting",
     "scale",
@@ -45,10 +46,7 @@ def main(names):
     if unknown := set(names) - {*SECTIONS, *ON_REQUEST}:
         known = ", ".join(SECTIONS + ON_REQUEST)
         sys.exit(f"unknown section {unknown.pop()!r}; the sections are {known}")
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    models = [line.split(": ")[1] for line in lines if line.startswith("model name")]
-    print(f"{(models or [platform.machine()])[0]}, {os.cpu_count()} cores", flush=True)
+    print(f"{cpu_model()}, {os.cpu_count()} cores", flush=True)
     os.environ.pop("OPENBLAS_CORETYPE", None)  # it can hold BLAS back from the widest vectors
     warm = "from qsweep.engines.trainer import load_kernels as load; load('gd'); load('erm')"
     subprocess.run([sys.executable, "-c", warm], check=True)

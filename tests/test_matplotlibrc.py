@@ -73,6 +73,8 @@ def test_each_font_is_embedded_once_as_truetype(tmp_path):
 
 @pytest.mark.parametrize("own_axes", [False, True])
 def test_a_plot_keeps_the_style_and_needs_no_latex(results, styled, own_axes):
+    if not own_axes:
+        del styled["axes.prop_cycle"]
     with matplotlib.rc_context(styled):
         ax = Figure(figsize=(20, 20)).subplots() if own_axes else None
         figure = qsweep.plot.losses(results, ax=ax, m_star=2)
@@ -81,4 +83,8 @@ def test_a_plot_keeps_the_style_and_needs_no_latex(results, styled, own_axes):
     axes = figure.axes[0]
     assert (axes.xaxis.label.get_size(), axes.get_facecolor()) == (40, (0, 0, 0, 1))
     assert axes.yaxis.label.get_parse_math()
-    assert min(sum(to_rgb(line.get_color())) for line in axes.lines) > 1  # they show on black
+    colours = {line.get_color() for line in axes.lines}
+    if own_axes:
+        assert colours == {"r", "g", "white"}
+    else:
+        assert min(sum(to_rgb(colour)) for colour in colours) > 1  # they show on black

@@ -55,6 +55,7 @@ def test_growing_a_grid_computes_only_the_new_runs(tmp_path, more, new):
 
 
 CHANGES = {
+    "teacher_norm": "frobenius",
     "teacher": "orthonormal", "teacher_scale": 2, "spectrum": [2], "spectrum_exponent": 1,
     "inputs": "sphere", "label_noise": 0.1, "m": 2, "init": "gaussian", "init_scale": 0.1,
     "engine": "flow", "learning_rate": 0.002, "threshold": 1e-4, "max_steps": 1000,

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,13 @@ from qsweep.errors import QsweepError
 def available_cores() -> int:
     """Within this process's affinity and its cgroup's quota."""
     return int(loky.cpu_count())
+
+
+def cpu_model() -> str:
+    """Its name where Linux gives one, and else its architecture."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"^model name\s*: (.+)", info.read_text() if info.exists() else "", re.M)
+    return named[1] if named else platform.machine()
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:

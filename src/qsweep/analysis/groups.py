@@ -8,7 +8,7 @@ from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
-from qsweep.analysis.predictions import theory_errors
+from qsweep.analysis.predictions import bayes_errors, minimiser_errors
 from qsweep.analysis.settings import Fit
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
@@ -97,6 +97,10 @@ def analyse_group(
         values = median_interval(n_unique / ensemble.d, settings.confidence)
         record |= dict(zip(names, values, strict=True))
     cells = pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)
-    ratios = cells["n"].to_numpy(float) / ensemble.d**2
-    units = {"n_over_d2": ratios, "delta": ensemble.noise_per_d}
-    return record, cells.assign(**units, **theory_errors(ensemble, training, ratios))
+    sizes, seeds = cells["n"].to_numpy(float), np.unique(runs["seed"]).tolist()
+    return record, cells.assign(
+        n_over_d2=sizes / ensemble.d**2,
+        delta=ensemble.noise_per_d,
+        mse_bayes=bayes_errors(ensemble, training, sizes),
+        mse_theory=minimiser_errors(ensemble, training, seeds, sizes),
+    )

@@ -27,19 +27,23 @@ class Spread(NamedTuple):
     high: Array
 
 
-def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = None) -> Spread:
-    """Of one cell's runs, each in order of time. One that has ended keeps its last value.
+def on_one_clock(
+    samples: pd.DataFrame, column: str, times: Sequence[float] | None = None, beyond: bool = False
+) -> tuple[Array, list[int], Array]:
+    """The times, the seeds, and a row of values for each, from one cell's runs in order of time.
 
-    Runs that have their own rates share no times, so by default the clock is logarithmic.
+    A run that has ended keeps its last value. Runs that have their own rates share no times, so by
+    default the clock is logarithmic. `times` are cut where all runs have ended, unless `beyond`.
     """
     own, values = samples["time"].to_numpy(float), np.array(samples[column].tolist())
     first = own[own > 0].min(initial=own.max())
     clock = np.geomspace(first, own.max(), _POINTS) if first else np.zeros(1)
-    clock = clock if times is None else np.array([t for t in times if t <= own.max()] or [0.0])
+    if times is not None:
+        clock = np.array([t for t in times if beyond or t <= own.max()] or [0.0])
     early = 1e-9 * first or 1.0  # which stands in for time 0
     wanted, known = np.log(clock + early), np.log(own + early)
-    ends, shares = [], []
-    for run in samples.groupby("seed").indices.values():
+    ends, shares, runs = [], [], samples.groupby("seed").indices
+    for run in runs.values():
         place = np.interp(wanted, known[run], np.arange(len(run)))
         ends.append([run[place.astype(int)], run[np.ceil(place).astype(int)]])
         shares.append(place % 1)
@@ -48,6 +52,11 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
     with np.errstate(all="ignore"):  # decays are straight on logarithmic axes
         between = before * (after / before) ** share
     rows = np.where((before > 0) & (after > 0), between, before + share * (after - before))
+    return clock, list(runs), rows
+
+
+def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = None) -> Spread:
+    clock, _, rows = on_one_clock(samples, column, times)
     return Spread(clock, *np.quantile(rows, [0.25, 0.5, 0.75], axis=0))
 
 

@@ -1,50 +1,97 @@
 """What the theory of extensive width says of a group's mse."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from qsweep.engines.settings import Training
+from qsweep.model import sampling
 from qsweep.model.losses import Array
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.model.settings import Ensemble
 from qsweep.theory import extensive
 
 _MOST_POINTS = 100  # beyond which a curve is interpolated
+_MOST_TEACHERS = 8  # of those whose spectrum changes with the seed
+_LEAST_ALPHA = 10  # below which `spectrum_mse` can be off by half
+
+
+def _isotropic(ensemble: Ensemble) -> bool:
+    return ensemble.inputs == "gaussian" and not ensemble.covariance_exponent
 
 
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
     """Those of `extensive.bayes_mse`, with the teacher's scale taken out, if it applies."""
-    shaped = ensemble.spectrum is not None or ensemble.spectrum_exponent is not None
-    shaped = shaped or bool(ensemble.covariance_exponent)
     delta = ensemble.noise_per_d / ensemble.teacher_scale**2
-    if shaped or (ensemble.teacher, ensemble.inputs) != ("gaussian", "gaussian") or delta > 1e6:
+    if not (ensemble.wishart and _isotropic(ensemble)) or delta > 1e6:
         return None
     return {"kappa_star": ensemble.m_star / ensemble.d, "delta": delta}
 
 
+def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
+    """Of the problem that the theory is for. Without weight decay, the end depends on the start."""
+    averaged = ensemble.starts > 1 and ensemble.width < ensemble.d  # over different minima
+    sensed = _isotropic(ensemble) and ensemble.sensing in (CENTRED, GOE)
+    return sensed and training.weight_decay > 0 and not (averaged or training.online)
+
+
 def erm_arguments(ensemble: Ensemble, training: Training) -> dict[str, float] | None:
-    """Likewise for `extensive.erm_mse`. Without weight decay, the end depends on the start."""
+    """Likewise for `extensive.erm_mse`."""
     shared, decay = bayes_arguments(ensemble), training.weight_decay / ensemble.teacher_scale
-    if not (shared and 0 < decay <= 1e6 and ensemble.sensing in (CENTRED, GOE)):
-        return None
-    if ensemble.starts > 1 and ensemble.width < ensemble.d:  # a mean of different minima
+    if not (shared and decay <= 1e6 and _ends_at_the_minimiser(ensemble, training)):
         return None
     return shared | {"weight_decay": decay, "kappa": ensemble.width / ensemble.d}
 
 
-def theory_errors(ensemble: Ensemble, training: Training, ratios: Array) -> dict[str, Any]:
-    """`mse_bayes` and `mse_theory` at these rising values of n/d²."""
-    ratios = np.clip(ratios, 1e-6, 1e6)
-    some = ratios[:: 1 + len(ratios) // _MOST_POINTS]
-    some = np.union1d(some, ratios[-1:])
+def _curve(function: Callable[[Array], Array | float], sizes: Array) -> Array:
+    if not len(sizes):
+        return sizes
+    some = np.union1d(sizes[:: 1 + len(sizes) // _MOST_POINTS], sizes[-1:])
+    return np.interp(sizes, some, function(some))
 
-    def curve(function: Any, arguments: dict[str, float] | None) -> Any:
-        if arguments is None or training.online or not len(ratios):
-            return np.nan
-        return ensemble.teacher_scale**2 * np.interp(ratios, some, function(some, **arguments))
 
-    return {
-        "mse_bayes": curve(extensive.bayes_mse, bayes_arguments(ensemble)),
-        "mse_theory": curve(extensive.erm_mse, erm_arguments(ensemble, training)),
-    }
+def _as_d_grows(
+    function: Callable[..., float], arguments: dict[str, float], ensemble: Ensemble, sizes: Array
+) -> Array:
+    ratios = np.clip(sizes / ensemble.d**2, 1e-6, 1e6)
+    return ensemble.teacher_scale**2 * _curve(functools.partial(function, **arguments), ratios)
+
+
+def bayes_errors(ensemble: Ensemble, training: Training, sizes: Array) -> Array:
+    """`mse_bayes` at these rising n, and NaN where it does not apply."""
+    arguments = bayes_arguments(ensemble)
+    if arguments is None or training.online:
+        return np.full(len(sizes), np.nan)
+    return _as_d_grows(extensive.bayes_mse, arguments, ensemble, sizes)
+
+
+@functools.lru_cache(maxsize=64)
+def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
+    """Those of the first seeds' teachers, or one if the seed does not change it."""
+    drawn: list[Array] = []
+    for seed in seeds:
+        drawn.append(np.linalg.eigvalsh(sampling.draw_teacher(ensemble, seed)).astype(float))
+        if len(drawn) == 2 and np.ptp(drawn, axis=0).max() <= 1e-9 * np.max(drawn):
+            return drawn[:1]
+    return drawn
+
+
+def minimiser_errors(
+    ensemble: Ensemble, training: Training, seeds: Sequence[int], sizes: Array
+) -> Array:
+    """`mse_theory` likewise: as d → ∞ for the Gaussian teacher, and else at this d."""
+    if arguments := erm_arguments(ensemble, training):
+        return _as_d_grows(extensive.erm_mse, arguments, ensemble, sizes)
+    errors = np.full(len(sizes), np.nan)
+    exact = ensemble.sensing == GOE and ensemble.width >= ensemble.d
+    sound = sizes >= (1 if exact else _LEAST_ALPHA * ensemble.d)
+    if sound.any() and _ends_at_the_minimiser(ensemble, training):
+        problem = training.weight_decay, ensemble.noise_per_d, ensemble.width
+        spectra = _spectra(ensemble.model_copy(update={"m": None}), tuple(seeds[:_MOST_TEACHERS]))
+
+        def mean(n: Array) -> Array:
+            return np.array([extensive.spectrum_mse(x, n, *problem) for x in spectra]).mean(axis=0)
+
+        errors[sound] = _curve(mean, sizes[sound])
+    return errors

@@ -53,6 +53,20 @@ class Run:
         """The final student's eigenvalues, largest first."""
         return spectrum_of(self.student)
 
+    @property
+    def best_loss(self) -> float | None:
+        """The least population loss on `curve`, which early stopping would give; None with none."""
+        return self._best(column=2)
+
+    @property
+    def best_time(self) -> float | None:
+        """The first time at which `curve` has that loss."""
+        return self._best(column=0)
+
+    def _best(self, column: int) -> float | None:
+        rows = self.curve[np.isfinite(self.curve[:, 2])]
+        return float(rows[rows[:, 2].argmin(), column]) if len(rows) else None
+
     @functools.cached_property
     def trajectory(self) -> "pd.DataFrame":
         """A DataFrame with `time`, and what was recorded. Arrays stand whole in their cells."""

@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 from qsweep.analysis.brief import without_trapped_laws
 from qsweep.analysis.doubts import UNSTABLE_RUNS, doubted
-from qsweep.figures import marks, panels, style, units
+from qsweep.figures import marks, panels, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
 
@@ -21,8 +21,9 @@ def _lines(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
     handles = []
     for group, own, look in panel.series(cells):
         axes.plot(own["alpha"], own[column], mew=0, lw=1, **look)
-        handles.append(style.key(group.label, **look))
+        handles += [style.key(group.label, **look)] * int(own[column].notna().any())
     panel.legend(axes, handles)
+    scales.samples(axes, panel.groups, cells)
     axes.set_xlabel(units.samples(panel.groups))
 
 
@@ -57,10 +58,12 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
             inset.loglog(gaps, used["median_time"], ls="none", ms=1.8, **look)
             inset.loglog(fine, law, color=colour, lw=0.6)
         estimate += " †" * (UNSTABLE_RUNS in str(group.warning))
-        handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **look))
+        mark = look if len(own) else {"ls": "none"}
+        handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **mark))
     title = f"{panels.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, handles, f"{title}${symbol}_c$")
     axes.set(xlabel=units.samples(panel.groups), ylabel="median convergence time, $T$")
+    scales.samples(axes, panel.groups, cells)
     # Room above and below keeps the inset and the intervals clear of the data.
     spread = max(times) / min(times)
     axes.set(yscale="log", ylim=(min(times) / 2 / spread**0.12, max(times) * 2 * spread**0.35))
@@ -87,10 +90,11 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
 
 def _draw_mse(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     _lines(axes, panel, cells, "mse_mean")
-    handles = [style.key("mean over seeds, with its standard error", marker="o", lw=1)]
+    handles = [style.key(str(marks.MEAN["label"]), marker="o", lw=1)]
     for _, own, look in panel.series(cells):
         axes.errorbar(own["alpha"], own["mse_mean"], own["mse_error"], ls="none", c=look["color"])
-    axes.set(ylabel=units.MSE)
+    logarithmic = axes.get_xscale() == "log" and (cells["mse_mean"] > 0).any()
+    axes.set(ylabel=units.MSE, yscale="log" if logarithmic else "linear")
     return handles
 
 
@@ -98,7 +102,7 @@ def _draw_losses(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Ke
     positive = cells[["loss_q1", "loss_median", "loss_q3"]].where(lambda losses: losses > 0)
     _lines(axes, panel, cells.assign(**positive), "loss_median")
     handles = [style.key("median over seeds that did not diverge", marker="o", lw=1)]
-    handles.append(style.key("middle half of the seeds", lw=7, alpha=0.2))
+    handles += [style.key(**marks.SPREAD)] * int((cells["runs"] > 1).any())
     foot = marks.ZERO | {"transform": axes.get_xaxis_transform(), "clip_on": False}
     for _, own, look in panel.series(cells):
         low, high = positive.loc[own.index, "loss_q1"], positive.loc[own.index, "loss_q3"]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qsweep.analysis.over_time import Spread, population_flow, spread
 from qsweep.engines.recording import SCALARS
 from qsweep.engines.registry import ENGINES
-from qsweep.figures import chosen, panels, style, units
+from qsweep.figures import chosen, palette, panels, style, units
 from qsweep.figures.chosen import Chosen
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.model.losses import Array
@@ -57,10 +57,12 @@ def _finish(
     clock = "time, $t$" if ENGINES[training.engine].timed else "iterations"
     axes.set(xlabel=clock, ylabel=_LABELS[column])
     flow = population_flow(ensemble, training, group.teacher, times)
-    keys = [style.key(**chosen.SPREAD)]
+    keys = group.band_key()
     if flow:
         values = flow[column] if ranks is None else flow[column][:, ranks]
+        measured = axes.dataLim.frozen()
         keys += axes.plot(times, values, color=style.INK, **_FLOW)
+        axes.dataLim = measured
     return keys
 
 
@@ -92,7 +94,7 @@ def _draw_eigenvalues(axes: Axes, group: Chosen) -> list[style.Key]:
     found, ensemble = _recorded(group, "eigenvalues")[group.sizes[-1]], group.subject.ensemble
     width, handles = min(ensemble.width, ensemble.d), []
     ranks = [k for k in sorted({1, 2, ensemble.rank, ensemble.rank + 1, width}) if k <= width]
-    for k, colour in zip(ranks, style.CONTRASTING, strict=False):
+    for k, colour in zip(ranks, palette.contrasting(len(ranks)), strict=True):
         _band(axes, Spread(found.times, *(values[:, k - 1] for values in found[1:])), colour)
         handles.append(style.key(str(k), color=colour))
     panels.beside(axes, handles, "rank")
@@ -113,7 +115,7 @@ def trajectories(results: Results) -> Sheet:
             draw = functools.partial(_draw_scalar, group=group, column=column)
             drawings.append(Drawing(group.title, draw))
         if "eigenvalues" in record:
-            size = f"${units.symbol(results.thresholds)}$ = {group.label(group.sizes[-1])}"
+            size = [(units.size(results.thresholds), group.label(group.sizes[-1]))]
             draw = functools.partial(_draw_eigenvalues, group=group)
-            drawings.append(Drawing(f"{group.title}\n{size}", draw))
+            drawings.append(Drawing(f"{group.title}, {panels.title(size)}", draw))
     return Sheet(drawings, width=4.4, remark=remark)

@@ -11,6 +11,7 @@ from qsweep.figures import (
     limit,
     panels,
     phase,
+    scaling,
     shares,
     spectra,
     units,
@@ -61,6 +62,8 @@ def sheet(name: str, results: Results) -> Sheet:
     """It has no drawings if there is nothing to show."""
     if name in _USUAL:
         return _USUAL[name](_in_own_units(results))
+    if name == "scaling":
+        return scaling.scaling(results)
     if name == "limit":
         return limit.limit(results)
     module = "paper" if name in PAPER_FIGURES else "extensive"

@@ -11,12 +11,11 @@ from matplotlib.typing import ColorType
 from qsweep.analysis.axes import coordinates, some
 from qsweep.analysis.over_time import median_teacher
 from qsweep.engines.recording import SCALARS
-from qsweep.figures import panels, style, units
+from qsweep.figures import marks, palette, panels, style, units
 from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
-SPREAD: style.Look = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
 
 
 class Chosen:
@@ -45,7 +44,11 @@ class Chosen:
         return median_teacher(self.subject.ensemble, self.ends["seed"].unique().tolist())
 
     def series(self) -> Iterator[tuple[int, ColorType]]:
-        return zip(self.sizes, style.ordered_colours(len(self.sizes)), strict=True)
+        return zip(self.sizes, palette.ordered(len(self.sizes)), strict=True)
+
+    def band_key(self) -> list[style.Key]:
+        """The entry for the band over seeds, if there are several."""
+        return [style.key(**marks.SPREAD)] * int(self.ends["n"].duplicated().any())
 
     def label(self, n: int) -> str:
         cell = self._cells.loc[n]

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from qsweep.figures import marks, style, units
+from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.model.losses import Array
 
@@ -28,7 +27,7 @@ def draw(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     sizes = cells[column][cells[column] > 0]
     norm = LogNorm(sizes.min() / 1.1, sizes.max() * 1.1)
     cells, colours = cells[cells["group"].isin(panel.groups["group"])], sns.cm.mako_r
-    logarithmic, handles = cells["alpha"].max() > 7 * cells["alpha"].min(), []
+    logarithmic, handles = scales.samples(axes, panel.groups, cells, along="y"), []
     for x, (_, own, _) in enumerate(panel.series(cells)):
         if len(own):
             edges, values = _edges(own["alpha"].to_numpy(), logarithmic), own[[column]].to_numpy()
@@ -42,8 +41,4 @@ def draw(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     bar.set_label(f"mean {units.MSE}" if column == "mse_mean" else f"median {units.LOSS}")
     assert bar.solids is not None
     bar.solids.set(rasterized=False, edgecolor="face")
-    if logarithmic:
-        axes.set_yscale("log")
-        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-        axes.yaxis.set_major_formatter("{x:g}")
     return handles

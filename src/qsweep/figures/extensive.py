@@ -5,49 +5,53 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
-from qsweep.analysis.axes import coordinates, show, some
-from qsweep.analysis.predictions import bayes_arguments, erm_arguments
-from qsweep.engines.settings import Training
-from qsweep.figures import panels, style
+from qsweep.analysis.axes import coordinates, show, some, wants_logarithms
+from qsweep.analysis.predictions import bayes_errors, erm_arguments, minimiser_errors
+from qsweep.figures import marks, palette, panels, scales, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.figures.units import MSE
 from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
-from qsweep.store.identity import SETTING_NAMES, Subject
 from qsweep.store.results import Results
+from qsweep.store.study import Group
 from qsweep.theory import extensive
 
-RATIO = "samples, $n/d^2$"
-_BAYES: style.Look = {"color": style.INK, "ls": "--", "lw": 1, "label": "Bayes-optimal"}
-_POINTS: style.Look = {
-    "ls": "none",
-    "ms": 4.5,
-    "mfc": "none",
-    "mew": 0.9,
-    "elinewidth": 0.8,
-    "clip_on": False,
-}
-_NAMES = {"kappa_star": r"$\kappa^*$", "kappa": r"$\kappa$", "delta": r"$\Delta$", "d": "$d$"}
+_POINTS: style.Look = {"ls": "none", "ms": 4.5, "mfc": "none", "mew": 0.9, "elinewidth": 0.8}
+_MINIMISER: style.Look = {"label": "the minimiser, in theory", "lw": 1}
+_WIDTHS = 30  # on a line of theory
 
 
-def _described(groups: pd.DataFrame) -> pd.DataFrame:
-    """With the field's units, and each group's arguments to the theory."""
-    settings = groups[SETTING_NAMES].astype(object)
-    subjects = [
-        Subject.from_settings(row.dropna().drop("spectrum", errors="ignore").to_dict())
-        for _, row in settings.iterrows()
-    ]
-    plain = groups["spectrum"].isna()
-    bayes = [bayes_arguments(s.ensemble) for s in subjects]
-    erm = [erm_arguments(s.ensemble, s.training or Training()) for s in subjects]
+def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:
+    """With the field's units, each one's `Group`, and its arguments to the theory as d → ∞."""
+    own = groups["group"].map({group.key: group for group in results.study.groups})
     return groups.assign(
         kappa_star=groups["m_star"] / groups["d"],
         kappa=groups["m"] / groups["d"],
-        delta=[s.ensemble.noise_per_d for s in subjects],
-        bayes=pd.Series(bayes, groups.index).where(plain, None),
-        erm=pd.Series(erm, groups.index).where(plain, None),
+        delta=[group.ensemble.noise_per_d for group in own],
+        own=own,
+        erm=[erm_arguments(group.ensemble, group.training) for group in own],
     )
+
+
+def _minimiser(group: Group, sizes: Array, **changes: int) -> Array:
+    ensemble, seeds = group.ensemble.model_copy(update=changes), group.grid().seeds.tolist()
+    return minimiser_errors(ensemble, group.training, seeds, sizes)
+
+
+def _theory(axes: Axes, x: Array, errors: Array, colour: ColorType) -> list[style.Key]:
+    if np.isnan(errors).all():
+        return []
+    axes.plot(x, errors, color=colour, **_MINIMISER)
+    return [style.key(**_MINIMISER)]
+
+
+def _error_axis(axes: Axes) -> None:
+    if axes.get_xscale() == "log":
+        axes.set_yscale("log", nonpositive="mask")
+    else:
+        axes.set_ylim(0, None)
+    axes.set_ylabel(MSE)
 
 
 def _deal(groups: pd.DataFrame, named: list[str], varying: list[str]) -> list[Panel]:
@@ -59,17 +63,15 @@ def _deal(groups: pd.DataFrame, named: list[str], varying: list[str]) -> list[Pa
     labels = groups[named + others].astype(object).map(show)
     needed = labels.groupby(named)[others].transform("nunique") > 1 if others else {}
     labels = labels[named + [name for name in others if needed[name].any()]]
-    dealt = []
-    for values, rows in labels.groupby(list(labels), sort=False):
-        pairs = zip(labels, values, strict=True)
-        parts = (f"{_NAMES.get(name, name)}\xa0=\xa0{style.literal(x)}" for name, x in pairs)
-        dealt.append(Panel(panels.wrapped(parts), None, groups.loc[rows.index]))
-    return dealt
+    return [
+        Panel(panels.title(zip(labels, values, strict=True)), None, groups.loc[rows.index])
+        for values, rows in labels.groupby(list(labels), sort=False)
+    ]
 
 
 def _colours(values: pd.Series) -> dict[float, ColorType]:
     distinct = sorted(set(values))
-    return dict(zip(distinct, style.ordered_colours(len(distinct)), strict=True))
+    return dict(zip(distinct, palette.ordered(len(distinct)), strict=True))
 
 
 def _markers(
@@ -83,50 +85,39 @@ def _markers(
     return marker, [style.key(f"$d$ = {d}", marker=marker[d], **look) for d in used]
 
 
-def _span(cells: pd.DataFrame, count: int = 60) -> Array:
-    return np.linspace(0.9 * cells["n_over_d2"].min(), 1.03 * cells["n_over_d2"].max(), count)
-
-
-def _bayes(axes: Axes, group: pd.Series, cells: pd.DataFrame) -> list[style.Key]:
-    if not group.bayes:
-        return []
-    a = _span(cells, 120)
-    return list(
-        axes.plot(a, group.teacher_scale**2 * extensive.bayes_mse(a, **group.bayes), **_BAYES)
-    )
-
-
 def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]) -> Sheet:
-    """The mse against n/d², with a colour for each value of `by`."""
+    """The mse against n/d², with a colour for each value of `by`, and theory at the largest d."""
 
     def draw(axes: Axes, panel: Panel) -> list[style.Key]:
         colour, (marker, keys) = _colours(panel.groups[by]), _markers(panel.groups, groups)
-        shown, first = cells[cells["group"].isin(panel.groups["group"])], panel.groups.iloc[0]
+        shown = cells[cells["group"].isin(panel.groups["group"])]
         for group in panel.groups.itertuples():
             own = shown[shown["group"] == group.group]
-            look: style.Look = {
+            look: style.Look = _POINTS | {
                 "color": colour[getattr(group, by)],
                 "marker": marker[group.d],
-                **_POINTS,
             }
-            axes.errorbar(own["n_over_d2"], own["mse_mean"], own["mse_error"].fillna(0), **look)
-        a = _span(shown)
+            errors = own["mse_error"].fillna(0)
+            axes.errorbar(own["n_over_d2"], own["mse_mean"], errors, clip_on=False, **look)
+        spaced = np.geomspace if scales.samples(axes, panel.groups, shown) else np.linspace
+        a = spaced(0.9 * shown["n_over_d2"].min(), 1.03 * shown["n_over_d2"].max(), 60)
+        largest = panel.groups.sort_values("d").drop_duplicates(by, keep="last")
+        first = largest.iloc[0]
         if first["erm"] and first["delta"]:
             arguments = {name: first["erm"][name] for name in ("kappa_star", "delta", "kappa")}
             edge = extensive.interpolation_threshold(**arguments)
             if a[0] < edge < a[-1]:
-                label, a = (
-                    "interpolation threshold",
-                    np.union1d(a, edge + np.linspace(-0.02, 0.02, 17)),
-                )
-                keys.append(axes.axvline(edge, color="0.5", ls=":", lw=0.9, label=label))
-        for group in panel.groups.dropna(subset="erm").drop_duplicates(by).itertuples():
-            errors = group.teacher_scale**2 * extensive.erm_mse(a[a > 0], **group.erm)
-            axes.plot(a[a > 0], errors, color=colour[getattr(group, by)], lw=1)
-            keys.append(style.key("the minimiser, in theory", lw=1))
-        keys += _bayes(axes, first, shown)
+                a = np.union1d(a, edge * np.linspace(0.94, 1.06, 17))
+                look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "interpolation threshold"}
+                keys.append(axes.axvline(edge, **look))
+        for group in largest.itertuples():
+            errors = _minimiser(group.own, a * group.d**2)
+            keys += _theory(axes, a, errors, colour[getattr(group, by)])
+        least = bayes_errors(first["own"].ensemble, first["own"].training, a * first["d"] ** 2)
+        keys += axes.plot(a, least, **marks.BAYES)
         panel.legend(axes, [style.key(show(x), color=c, lw=3) for x, c in colour.items()], by)
-        axes.set(xlabel=RATIO, ylabel=MSE, ylim=(0, None))
+        axes.set_xlabel(panels.axis_name("n_over_d2"))
+        _error_axis(axes)
         return keys
 
     return Sheet.of(_deal(groups, named, [by]), draw, width=4.8)
@@ -140,7 +131,8 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
     for panel in _deal(groups, ["d", "kappa_star", "delta", "weight_decay"], []):
         sizes = cells.loc[cells["group"] == panel.groups["group"].iloc[0], "n"].to_numpy()
         for n in some(sizes, 3):
-            title = f"{panel.title}\n$n/d^2$ = {n / panel.groups['d'].iloc[0] ** 2:.3g}"
+            ratio = f"{n / panel.groups['d'].iloc[0] ** 2:.3g}"
+            title = f"{panel.title}, {panels.title([('n_over_d2', ratio)])}"
             dealt.append(panel._replace(title=title, groups=panel.groups.assign(n=n)))
 
     def draw(axes: Axes, panel: Panel) -> list[style.Key]:
@@ -152,7 +144,7 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
         kept = values[values > 1e-3 * scale]
         bins = np.linspace(0, 1.05 * kept.max(initial=scale), 31)
         heights = np.histogram(kept, bins)[0] / len(values) / bins[1]
-        bars = axes.stairs(heights, bins, fill=True, color=style.BLUE, alpha=0.45)
+        bars = axes.stairs(heights, bins, fill=True, color=palette.contrasting(1)[0], alpha=0.45)
         bars.set_label("measured, over all seeds")
         x = np.linspace(1e-6, bins[-1], 400)
         density = extensive.erm_spectrum(x / scale, group["n"] / group["d"] ** 2, **group["erm"])
@@ -171,34 +163,32 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
 def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
     """The mse against m/d, wherever a study has three widths or more."""
     named = ["sensing", "d", "kappa_star", "delta", "weight_decay"]
-    dealt = [p for p in _deal(groups, named, []) if p.groups["m"].nunique() > 2]
+
+    def across_widths(panel: Panel) -> pd.DataFrame:
+        own = cells[cells["group"].isin(panel.groups["group"])]
+        return own[own.groupby("n")["m"].transform("nunique") > 2]
+
+    dealt = [p for p in _deal(groups, named, []) if len(across_widths(p))]
 
     def draw(axes: Axes, panel: Panel) -> list[style.Key]:
-        own = cells[cells["group"].isin(panel.groups["group"])]
-        own = own[own.groupby("n")["m"].transform("nunique") > 2]
+        own = across_widths(panel)
         first, colour = panel.groups.iloc[0], _colours(own["n_over_d2"])
         keys = [style.key("measured", marker="o", ls="none", mfc="none", mew=0.9)]
+        logarithmic = wants_logarithms(own["m"], panel.groups)
+        spaced = np.geomspace if logarithmic else np.linspace
+        widths = np.union1d(spaced(own["m"].min(), own["m"].max(), _WIDTHS).astype(int), own["m"])
         for a, rows in own.groupby("n_over_d2"):
-            look: style.Look = {"color": colour[a], "marker": "o", **_POINTS}
-            axes.errorbar(
-                rows["m"] / rows["d"], rows["mse_mean"], rows["mse_error"].fillna(0), **look
-            )
-            if first["erm"]:
-                kappas = np.linspace(panel.groups["kappa"].min(), panel.groups["kappa"].max(), 45)
-                errors = [extensive.erm_mse(a, **first["erm"] | {"kappa": k}) for k in kappas]
-                axes.plot(
-                    kappas, first["teacher_scale"] ** 2 * np.array(errors), color=colour[a], lw=1
-                )
-                keys.append(style.key("the minimiser, in theory", lw=1))
-        keys.append(
-            axes.axvline(
-                first["kappa_star"], color="0.5", ls=":", lw=0.9, label="the teacher's width"
-            )
-        )
-        panel.legend(
-            axes, [style.key(f"{a:.3g}", color=c, lw=3) for a, c in colour.items()], "$n/d^2$"
-        )
-        axes.set(xlabel=r"student width, $\kappa = m/d$", ylabel=MSE, ylim=(0, None))
+            look: style.Look = _POINTS | {"color": colour[a], "marker": "o", "clip_on": False}
+            errors, n = rows["mse_error"].fillna(0), rows["n"].to_numpy(float)[:1]
+            axes.errorbar(rows["m"] / rows["d"], rows["mse_mean"], errors, **look)
+            errors = np.concatenate([_minimiser(first["own"], n, m=m) for m in widths.tolist()])
+            keys += _theory(axes, widths / first["d"], errors, colour[a])
+        look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "the teacher's width"}
+        keys.append(axes.axvline(first["kappa_star"], **look))
+        series = [style.key(f"{a:.3g}", color=c, lw=3) for a, c in colour.items()]
+        panel.legend(axes, series, "$n/d^2$")
+        axes.set(xlabel=r"student width, $\kappa = m/d$", xscale="log" if logarithmic else "linear")
+        _error_axis(axes)
         return keys
 
     return Sheet.of(dealt, draw, width=4.8)
@@ -208,7 +198,8 @@ def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
     """Where half of the seeds recover, against κ*."""
     marker, keys = _markers(groups, groups)
     fine = np.linspace(0.005, max(1.0, groups["kappa_star"].max()), 200)
-    for (sensing, rows), colour in zip(groups.groupby("sensing"), style.CONTRASTING, strict=False):
+    colours = palette.contrasting(groups["sensing"].nunique())
+    for (sensing, rows), colour in zip(groups.groupby("sensing"), colours, strict=True):
         for d, own in rows.groupby("d"):
             look: style.Look = {
                 "color": colour,
@@ -221,7 +212,7 @@ def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
         theory = [extensive.recovery_threshold(k, regularised=sensing == RANK_ONE) for k in fine]
         keys += axes.plot(fine, theory, color=colour, lw=1, label=f"{sensing}, as $d \\to \\infty$")
     share = np.minimum(fine, 1)
-    keys += axes.plot(fine, share - share**2 / 2, **_BAYES)
+    keys += axes.plot(fine, share - share**2 / 2, **marks.BAYES)
     axes.set(xlabel=r"teacher width, $\kappa^* = m^*/d$", xlim=(0, None), ylim=(0, None))
     axes.set(ylabel="$n/d^2$ at which half of the seeds recover")
     return keys
@@ -231,7 +222,8 @@ def sheet(name: str, results: Results) -> Sheet:
     cells = results.cells.dropna(subset="mse_mean")
     if cells.empty:
         return Sheet([])
-    groups = _described(results.thresholds[results.thresholds["group"].isin(cells["group"])])
+    groups = results.thresholds[results.thresholds["group"].isin(cells["group"])]
+    groups = _described(results, groups)
     single, wide = groups["starts"] == 1, groups["kappa"] >= 1
     sizes = groups["group"].map(cells.groupby("group").size())
     curves = groups[single & (groups["weight_decay"] > 0) & (sizes > 3)]

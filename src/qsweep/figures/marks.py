@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from qsweep.analysis.groups import NOT_TRAINED
@@ -65,6 +66,14 @@ DIVERGED: style.Look = {
     "label": "some runs diverged",
     **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},
 }
+MEAN: style.Look = {
+    "label": "mean over seeds, with its standard error",
+    "marker": "o",
+    "ls": "none",
+}
+BAYES: style.Look = {"label": "Bayes-optimal", "color": style.INK, "ls": "--", "lw": 1}
+STROKES: style.Look = {"marker": "_", "ms": 14, "mew": 1.2, "ls": "none"}  # for points apart
+SPREAD: style.Look = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
 ZERO: style.Look = {
     "label": "exactly 0",
     "color": style.INK,
@@ -88,6 +97,17 @@ def some(
     """Mark the chosen points. The legend entry, if there were any."""
     x, y = (np.broadcast_to(values, len(chosen))[chosen.to_numpy(bool)] for values in (x, y))
     return list(axes.plot(x, y, **look)) if len(x) else []
+
+
+def theory(
+    axes: Axes, x: ArrayLike, y: pd.Series, colour: ColorType, look: style.Look
+) -> list[style.Key]:
+    """A series' theory, behind its measurements. The legend entry, if there was any."""
+    if not y.count():
+        return []
+    look = look if y.count() > 1 else STROKES
+    axes.plot(x, y, color=colour, zorder=1, **look)
+    return [style.key("theory", **look)]
 
 
 def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:

@@ -1,17 +1,24 @@
 """Dealing a study's groups into panels, in each of which one thing varies."""
 
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.legend import Legend
 
 from qsweep.analysis.axes import coordinates
-from qsweep.figures import style
+from qsweep.figures import palette, style
 from qsweep.model.losses import Array
 
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
+_AXES |= {"n": "samples, $n$", "n_over_d2": "samples, $n/d^2$"}
+_AXES["alpha"] = r"samples per dimension, $\alpha = n/d$"
+_SYMBOLS = {
+    **{"d": "$d$", "m_star": "$m^*$", "m": "$m$", "n": "$n$", "n_over_d2": "$n/d^2$"},
+    **{"alpha": r"$\alpha$", "kappa_star": r"$\kappa^*$", "kappa": r"$\kappa$"},
+    "delta": r"$\Delta$",
+}
 
 
 class Panel(NamedTuple):
@@ -21,7 +28,7 @@ class Panel(NamedTuple):
 
     def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, style.Look]]:
         """Each group with its cells, and the colour and marker that stand for it."""
-        colours = style.ordered_colours(len(self.groups))
+        colours = palette.ordered(len(self.groups))
         for k, group in enumerate(self.groups.itertuples()):
             look = {"color": colours[k], "marker": style.MARKERS[k % len(style.MARKERS)]}
             yield group, cells[cells["group"] == group.group], look
@@ -36,7 +43,7 @@ class Panel(NamedTuple):
         return self.groups["group"].isin(cells.loc[cells["recovered"] > 0, "group"])
 
     def legend(self, axes: Axes, handles: Sequence[style.Key], title: str = "") -> None:
-        if title or self.variable:
+        if handles and (title or self.variable):
             beside(axes, handles, title or name(str(self.variable)))
 
     def name_columns(self, axes: Axes, places: Array | None = None) -> None:
@@ -46,13 +53,14 @@ class Panel(NamedTuple):
             axes.set_xticks(places, labels)
             if labels.str.len().sum() > 36:
                 axes.set_xticklabels(labels, rotation=35, ha="right")
-        axes.set_xlabel(_AXES.get(variable, name(variable)))
+        axes.set_xlabel(axis_name(variable))
 
 
-def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> None:
+def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> Legend:
     """Name a panel's series."""
-    axes.legend(
-        handles=handles,
+    return axes.legend(
+        handles,
+        [str(handle.get_label()) for handle in handles],
         title=title,
         loc="upper left",
         bbox_to_anchor=(1, 1),
@@ -63,20 +71,17 @@ def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> None:
 
 
 def name(variable: str) -> str:
-    return {"d": "$d$", "m_star": "$m^*$", "m": "$m$"}.get(variable, style.literal(variable))
+    return _SYMBOLS.get(variable, style.literal(variable))
 
 
-def wrapped(parts: Iterable[str]) -> str:
-    return textwrap.fill(", ".join(parts), 46, break_on_hyphens=False)
+def axis_name(variable: str) -> str:
+    return _AXES.get(variable, name(variable))
 
 
 def title(settings: Iterable[tuple[str, object]]) -> str:
-    parts = (
-        f"{name(column)}\xa0=\xa0{style.literal(value)}"
-        for column, value in settings
-        if value != "none"
-    )
-    return wrapped(parts)
+    """Its only plain spaces follow the commas between settings, so lines break only there."""
+    parts = (f"{name(key)} = {style.literal(value)}" for key, value in settings if value != "none")
+    return ", ".join(part.replace(" ", "\xa0") for part in parts)
 
 
 def deal(groups: pd.DataFrame, first: str = "", labels: pd.DataFrame | None = None) -> list[Panel]:

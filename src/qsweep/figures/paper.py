@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 
 from qsweep.analysis.claims import PAPER_ESTIMATES, in_papers_model
 from qsweep.analysis.power_law import OK
-from qsweep.figures import against_alpha, marks, panels, phase, population, style
+from qsweep.figures import against_alpha, marks, palette, panels, phase, population, style
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.store.results import Results
 
@@ -39,7 +39,7 @@ def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
         wanted = [("group", "==", group.group), ("time", ">", 0)]
         curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
         start, end = curves["time"].min(), curves["time"].max()
-        colours = style.ordered_colours(curves["alpha"].nunique())
+        colours = palette.ordered(curves["alpha"].nunique())
         for colour, (alpha, rows) in zip(colours, curves.groupby("alpha"), strict=True):
             runs = [run[["time", "population_loss"]].to_numpy() for _, run in rows.groupby("seed")]
             axes.add_collection(LineCollection(runs, color=colour, lw=0.3, alpha=0.12))
@@ -65,7 +65,7 @@ def success_criteria(cells: pd.DataFrame, dealt: list[panels.Panel]) -> Sheet:
         return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
 
     drawings = [
-        Drawing(f"{panel.title}: {title}", functools.partial(draw, panel=panel, column=column))
+        Drawing(f"{panel.title}, {title}", functools.partial(draw, panel=panel, column=column))
         for panel in dealt
         for column, title in titles.items()
     ]

@@ -13,7 +13,18 @@ from qsweep.analysis.brief import half_leads, never_recover, without_trapped_law
 from qsweep.analysis.doubts import UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.figures import against_alpha, error_map, marks, panels, share_map, shares, style, units
+from qsweep.figures import (
+    against_alpha,
+    error_map,
+    marks,
+    palette,
+    panels,
+    scales,
+    share_map,
+    shares,
+    style,
+    units,
+)
 from qsweep.figures.marks import mark
 from qsweep.figures.panels import Panel
 from qsweep.figures.share_map import Column
@@ -170,7 +181,7 @@ def _draw_lone(
     group, handles = rows.iloc[0], []
     own, curve = (table[table["group"] == group["group"]] for table in (cells, curves))
     if len(curve):
-        look: style.Look = {"color": style.BLUE, "marker": "o"}
+        look: style.Look = {"color": palette.contrasting(1)[0], "marker": "o"}
         shares.draw(axes, curve, look)
         handles.append(style.key("measured, with its interval", **look))
     handles += shares.mark_halves(axes, rows)
@@ -193,6 +204,7 @@ def _draw_lone(
     handles += marks.some(axes, own["alpha"], own["recovered"], own["diverged"] > 0, marks.DIVERGED)
     what = "that recover" if len(own) else "that are certified"
     axes.set(xlabel=units.samples(rows), ylabel=f"share of seeds {what}", ylim=(-0.03, 1.03))
+    scales.samples(axes, rows, own)
     shares.zoom(axes, curve, also=np.array(places, float).tolist())
     return handles
 
@@ -213,6 +225,7 @@ def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -
         handles += mark(axes, x, trained, "half", interval="alpha_half", look=marks.HALF)
 
     # Far above every boundary the map is one colour, so it is cut off there.
+    scales.samples(axes, groups, cells, along="y")
     axes.use_sticky_edges = False
     axes.margins(y=0.02)
     bottom, top = axes.get_ylim()

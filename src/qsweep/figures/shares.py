@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from qsweep.analysis.axes import CERTIFIED_BY
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.groups import NOT_TRAINED
-from qsweep.figures import marks, style, units
+from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
 from qsweep.store.pairs import Grid
@@ -60,7 +60,7 @@ def zoom(axes: Axes, cells: pd.DataFrame, also: Sequence[float] = ()) -> None:
             ends += list(alpha[np.clip(places, 0, len(alpha) - 1)])
     if ends and np.ptp(ends):
         low, high = np.nanmin([*ends, *also]), np.nanmax([*ends, *also])
-        axes.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
+        axes.set_xlim(scales.widen(axes.xaxis, low, high, 0.04))
 
 
 def mark_halves(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
@@ -80,6 +80,7 @@ def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
         series.append(style.key(group.label, **look))
     panel.legend(axes, series)
     axes.set_xlabel(units.samples(panel.groups))
+    scales.samples(axes, panel.groups, cells)
     zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
     return [_key(), *mark_halves(axes, panel.groups)]
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from qsweep.errors import QsweepError
-from qsweep.figures import style
+from qsweep.figures import layers, scales, style
 
 PER_PAGE, MOST_PANELS = 6, 60
 
@@ -32,6 +33,7 @@ class Sheet(NamedTuple):
     finish: Callable[[Sequence[Axes]], None] | None = None  # given the axes that were drawn on
     remark: str = ""
     columns: int = 3  # the most panels in a row
+    source: layers.Source | None = None
 
     @classmethod
     def of(
@@ -41,20 +43,17 @@ class Sheet(NamedTuple):
         return cls([Drawing(p.title, functools.partial(draw, panel=p)) for p in panels], **look)
 
     def _fill(self, cells: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
-        handles: list[style.Key] = []
         for axes, drawing in zip(cells, drawings, strict=True):
-            axes.set_title(drawing.title)
-            handles += drawing.draw(axes)
+            layers.Layer(axes, drawing.title, drawing.draw, self.source)
+            scales.tidy_ticks(axes)
         if self.finish:
             self.finish(cells)
-        style.explain(cells[-1], handles + [style.key(self.remark, ls="none")] * bool(self.remark))
+        layers.caption(cells, self.remark)
 
     def _page(self, drawings: Sequence[Drawing]) -> Figure:
         figure, cells = style.grid(len(drawings), self.width, self.height, self.columns)
         self._fill(cells, drawings)
         style.follow_ink(figure)
-        for axes in cells:
-            style.thin_ticks(axes)
         return figure
 
     def pages(self) -> Iterator[Figure]:
@@ -76,7 +75,8 @@ class Sheet(NamedTuple):
         if ax is None:
             with style.themed():
                 return self._page(self.drawings)
-        self._fill(cells[:count], self.drawings)
+        with style.themed() if isinstance(cells[0].figure, style.Page) else nullcontext():
+            self._fill(cells[:count], self.drawings)
         for axes in cells[:count]:
             style.follow_ink(axes)
         return cells[0].figure.figure  # past any subfigure

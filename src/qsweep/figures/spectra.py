@@ -22,15 +22,19 @@ def _draw(axes: Axes, panel: Chosen) -> list[style.Key]:
         {"marker": "o", "mfc": "none", "mew": 0.7, "ls": "none"} if marker else {"ls": "--"}
     )
     handles = axes.plot(ranks, teacher, color=style.INK, ms=5.5, label="the teacher's", **look)
-    if teacher[-1] == 0:  # what is left in the teacher's kernel is small, and is the error
+    if panel.subject.ensemble.spectrum_exponent:
+        axes.set(xscale="log", yscale="log")
+        axes.set_ylim(teacher[teacher > 0][-1] / 30, 1.5 * axes.dataLim.ymax)
+    elif teacher[-1] == 0:  # what is left in the teacher's kernel is small, and is the error
         linear = 10 ** np.floor(np.log10(teacher[0] / 100))
         axes.set_yscale("symlog", linthresh=linear)
         axes.set_ylim(-0.2 * linear, 1.5 * axes.dataLim.ymax)
     axes.set(xlabel="rank", ylabel="eigenvalue of the final $A$")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    if axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     panel.legend(axes)
     median = style.key("the student's: median over seeds", lw=1, marker=marker, ms=2.5)
-    return [median, style.key(**chosen.SPREAD), *handles]
+    return [median, *panel.band_key(), *handles]
 
 
 def final_spectrum(results: Results) -> Sheet:

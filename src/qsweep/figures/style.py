@@ -2,26 +2,21 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import matplotlib
 import matplotlib.style
-import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
-from matplotlib.colors import to_rgb
 from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
-from matplotlib.ticker import NullLocator
-from matplotlib.typing import ColorType
 
 # seaborn's colorblind palette. To import seaborn takes as long as to draw a figure.
 BLUE, ORANGE, GREEN, VERMILION, PINK = "#0173b2", "#de8f05", "#029e73", "#d55e00", "#cc78bc"
-CONTRASTING = (BLUE, VERMILION, GREEN, PINK, ORANGE)
 INK = "0.15"
 Look = dict[str, Any]  # keywords for Matplotlib, whose values are of many types
 Key = Artist | Container  # what a legend can explain
@@ -87,14 +82,6 @@ def literal(text: object) -> str:
     return " ".join(str(text).split()).replace("$", r"\$")
 
 
-def ordered_colours(count: int) -> list[ColorType]:
-    """Colours that stay in order, and apart, under colour blindness and in grey."""
-    colours = matplotlib.colormaps["viridis"]
-    on_dark = sum(to_rgb(matplotlib.rcParams["text.color"])) > 1.5
-    first, last = (0.3, 1) if on_dark else (0, 0.88)  # one end would fade into the page
-    return [colours(place) for place in np.linspace(first, last, count)]
-
-
 def key(label: str, **style: Any) -> Key:
     """A legend entry."""
     return Line2D([], [], label=label, **{"color": INK, **style})
@@ -114,32 +101,6 @@ def grid(count: int, width: float, height: float, most: int) -> tuple[Figure, li
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 
 
-def explain(axes: Axes, handles: Sequence[Key]) -> None:
-    """A legend with each label once: below our page, or below the user's axes."""
-    figure, unique = axes.figure, list({handle.get_label(): handle for handle in handles}.values())
-    if unique and isinstance(figure, Page):
-        widths = [in_ems(0.55 + 0.055 * len(str(handle.get_label()))) for handle in unique]
-        columns = len(unique)  # as many as fit. They fill from the top, one after another
-        while (
-            columns > 1 and sum(map(max, np.array_split(widths, columns))) > figure.get_figwidth()
-        ):
-            columns -= 1
-        figure.set_figheight(figure.get_figheight() + in_ems(0.16) * -(-len(unique) // columns))
-        figure.legend(handles=unique, loc="outside lower center", ncols=columns)
-    elif unique:
-        if earlier := axes.get_legend():
-            axes.add_artist(earlier).set_clip_on(False)
-        axes.legend(handles=unique, loc="upper center", bbox_to_anchor=(0.5, -0.2))
-
-
-def thin_ticks(axes: Axes) -> None:
-    """Over many decades, minor ticks say nothing, and take half of the time to draw."""
-    for axis in (axes.xaxis, axes.yaxis):
-        low, high = axis.get_view_interval()
-        if axis.get_scale() != "linear" and high > 300 * low:
-            axis.set_minor_locator(NullLocator())
-
-
 def follow_ink(figure: Artist) -> None:
     """Give our neutral lines the colour of the user's text, as a dark style needs."""
     ink = matplotlib.rcParams["text.color"]
@@ -155,4 +116,5 @@ def notice(text: str) -> Figure:
 
 
 def mark_partial(figure: Figure) -> None:
-    figure.suptitle("PARTIAL: the sweep has not finished", color=VERMILION, weight="bold")
+    words = f"PARTIAL: the sweep has not finished\n{figure.get_suptitle()}"
+    figure.suptitle(words.strip(), color=VERMILION, weight="bold")

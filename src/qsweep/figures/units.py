@@ -24,6 +24,10 @@ def per(groups: pd.DataFrame, d: float) -> float:
     return d * d if in_d2(groups) else d
 
 
+def size(groups: pd.DataFrame) -> str:
+    return "n_over_d2" if in_d2(groups) else "alpha"
+
+
 def symbol(groups: pd.DataFrame) -> str:
     return "a" if in_d2(groups) else r"\alpha"
 

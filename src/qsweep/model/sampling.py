@@ -68,6 +68,8 @@ def _teacher(ensemble: Ensemble, seed: int) -> Array:
     else:
         factor = np.linalg.qr(units[: ensemble.rank].T)[0] * np.sqrt(eigenvalues)
         teacher = factor @ factor.T
+    if ensemble.teacher_norm == "frobenius":
+        teacher = teacher * np.sqrt(ensemble.d / np.vdot(teacher, teacher))
     return ensemble.teacher_scale * teacher
 
 

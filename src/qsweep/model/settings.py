@@ -121,6 +121,11 @@ class Model(Section):
     delta: Annotated[Real, Field(ge=0, le=1e12)] | None = Field(
         default=None, description="Δ, in place of `label_noise`, which is then √(d·Δ)"
     )
+    teacher_norm: Annotated[Literal["trace", "frobenius"], Choice] = Field(
+        default="trace",
+        description="`trace` leaves A* as it is drawn. `frobenius` scales it to tr A*² = d, "
+        "before `teacher_scale`",
+    )
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -137,6 +142,12 @@ class Model(Section):
         if self.starts > 1 and self.init != "gaussian":
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
+
+    @property
+    def wishart(self) -> bool:
+        """Whether the teacher is the Gaussian one, as it is drawn but for `teacher_scale`."""
+        shaped = self.spectrum is not None or self.spectrum_exponent is not None
+        return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
 
     @property
     def operator(self) -> type[Sensing]:

@@ -16,7 +16,7 @@ DECLARED = Ensemble.model_fields | Training.model_fields
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
-    *["m", "init", "init_scale", "starts"],
+    *["m", "init", "init_scale", "starts", "teacher_norm"],
 }
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.errors import QsweepError
-from qsweep.store import formats, schemas, stamps
+from qsweep.store import best, formats, origins, schemas, stamps
 from qsweep.store.identity import Subject
 from qsweep.store.study import Study
 
@@ -117,10 +117,20 @@ class Results:
             old |= not set(layout.names).issubset(self._use(pq.read_schema, name).names)
         if not old or layout is None:
             return self._use(pq.read_table, name, columns=columns, filters=where).to_pandas()
-        table = formats.upgrade_table(self._use(pq.read_table, name), layout)
+        table = self._use(pq.read_table, name)
+        lacking = set(best.NAMES).intersection(columns or layout.names) - set(table.column_names)
+        if lacking and "curves" in self._files:
+            table = best.from_curves(table, self._use(pq.read_table, "curves", columns=best.READS))
+        table = formats.upgrade_table(table, layout)
         if where is not None:
             table = table.filter(pq.filters_to_expression(where))
         return table.select(columns or layout.names).to_pandas()
+
+    def columns(self, name: str) -> list[str]:
+        """The names of a table's columns."""
+        if name in ("curves", "trajectories") and name in self._files:
+            return list(self._use(pq.read_schema, name).names)
+        return list(getattr(_LAYOUTS[name], "names", []))
 
     def computed(self, name: str, columns: Sequence[str] | None = None) -> Any:
         """The rows of `runs` or `certificates` that hold a result."""
@@ -156,6 +166,10 @@ class Results:
             return None
         heading, table = self._brief()
         return f"<p>{html.escape(heading)}</p>{table.to_html(index=False, max_rows=20)}"
+
+    def computed_by(self) -> list[origins.Origin]:
+        """What computed the stored runs and certificates that these tables hold."""
+        return origins.listed(self._use(pq.read_metadata, "runs").metadata)
 
     def stamp(self, name: str) -> str:
         return str(self._use(stamps.of_table, name))

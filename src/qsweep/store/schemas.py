@@ -1,16 +1,14 @@
 """The columns of every Parquet file, and the metadata that each carries."""
 
-import functools
 import json
 import typing
-from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
 
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import CURVE_VALUES
-from qsweep.store import corrections, formats
+from qsweep.store import corrections, formats, origins
 from qsweep.store.identity import DECLARED, SETTING_NAMES
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
@@ -76,6 +74,7 @@ RUNS = pa.schema(
         _ERROR,
         *_UNITS,
         *_QUALITY,
+        *_fields(_REAL, "best_loss best_time"),
     ]
 )
 CERTIFICATES = pa.schema(
@@ -153,19 +152,13 @@ def trajectories(axes: set[str], recording: Recording) -> Any:
     )
 
 
-@functools.cache
-def _packages() -> dict[str, str]:
-    names = ["qsweep", "numpy", "scipy", "numba", "pyarrow", "pandas", "statsmodels"]
-    return {name: version(name) for name in names}
-
-
 def described(schema: Any, settings: Any, **more: Any) -> Any:
-    """`schema` with the format version, the resolved settings and the package versions."""
+    """`schema` with the format version, the resolved settings and what computed it."""
     about = {
         "format_version": formats.current(),
         "numerics_version": corrections.current(),
         "settings": settings,
-        "packages": _packages(),
+        **origins.here(),
     }
     return schema.with_metadata({"qsweep": json.dumps(about | more)})
 

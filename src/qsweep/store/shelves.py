@@ -24,6 +24,7 @@ from qsweep.errors import QsweepError
 from qsweep.store import corrections, files, formats, schemas
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
+from qsweep.store.origins import Origin
 
 log = logging.getLogger("qsweep")
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
@@ -149,6 +150,7 @@ class Shelf:
         self._schema = schemas.shard(subject.kind, recording)
         self._folder = store.root / subject.kind / subject.key
         self._settings = subject.settings()
+        self.origins: dict[Shard, Origin] = {}  # of those that have been read
 
     def shards(self) -> list[Shard]:
         return _shards(self._folder)
@@ -167,6 +169,7 @@ class Shelf:
             return None
         if self.recording.record and not Recording.from_dict(about).covers(self.recording):
             return None
+        self.origins[shard] = Origin.of(about)
         later = corrections.since(about["numerics_version"], subject)
         columns = columns or self._schema.names
         recent = about["format_version"] == formats.current() and not later

@@ -21,13 +21,13 @@ _PREFIX = "qsweep-stamp"
 
 
 @functools.cache
-def _code() -> str:
+def source_hash() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def stamp(*causes: Any) -> str:
-    text = json.dumps([_code(), corrections.current(), *causes], sort_keys=True)
+    text = json.dumps([source_hash(), corrections.current(), *causes], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 

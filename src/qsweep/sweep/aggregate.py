@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from qsweep.cluster import latency
 from qsweep.engines.recording import OBSERVABLES, Recording
 from qsweep.errors import QsweepError
-from qsweep.store import files, schemas, stamps
+from qsweep.store import best, files, origins, schemas, stamps
 from qsweep.store.arrays import to_integers
+from qsweep.store.origins import Origin
 from qsweep.store.pairs import Grid
 from qsweep.store.shelves import Shard, Shelf, Store
 from qsweep.store.study import Group, Study
@@ -26,14 +27,14 @@ _UNREPEATED = ("train_loss", "population_loss", *OBSERVABLES)
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
-def _windows(shelf: Shelf, grid: Grid, partial: bool) -> Iterator[Any]:
-    """The stored rows of `grid`, each once, ordered by seed and n."""
+def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iterator[Any]:
+    """The stored rows of `grid`, each once, ordered by seed and n. Their origins go in `used`."""
     subject, shards = shelf.subject, shelf.shards()
     fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
     for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
         for again in latency.looks():
             shards = shelf.shards() if again else shards
-            table = _gather(shelf, shards, window)
+            table = _gather(shelf, shards, window, used)
             found = 0 if table is None else len(table)
             if found == window.total or partial:
                 break
@@ -46,7 +47,7 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool) -> Iterator[Any]:
             yield table
 
 
-def _gather(shelf: Shelf, shards: list[Shard], window: Grid) -> Any:
+def _gather(shelf: Shelf, shards: list[Shard], window: Grid, used: set[Origin]) -> Any:
     tables, places, seeds = [], [], window.pairs()[0]
     for shard in shards:
         if not shard.overlaps(seeds[0], seeds[-1]):
@@ -56,6 +57,7 @@ def _gather(shelf: Shelf, shards: list[Shard], window: Grid) -> Any:
             found = window.locate(to_integers(table["seed"]), to_integers(table["n"]))
             tables.append(table.filter(found >= 0))
             places.append(found[found >= 0])
+            used.update([shelf.origins[shard]] if len(places[-1]) else [])
     if not tables:
         return None
     table, place = pa.concat_tables(tables), np.concatenate(places)
@@ -131,9 +133,9 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             for name, layout in zip(TABLES, layouts, strict=True)
         ]
         empty = schemas.SHARDS["certificates"].empty_table()
-        bounds, errors = {}, 0
+        bounds, errors, used = {}, 0, set[Origin]()
         for subject, grid in study.certificates():
-            table = pa.concat_tables([empty, *_windows(store.shelf(subject), grid, partial)])
+            table = pa.concat_tables([empty, *_windows(store.shelf(subject), grid, partial, used)])
             bounds[subject] = table
             errors += len(table) - table["error"].null_count
             certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
@@ -142,12 +144,15 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
-            for table in _windows(store.shelf(group.subject, recording), group.grid(), partial):
+            for table in _windows(
+                store.shelf(group.subject, recording), group.grid(), partial, used
+            ):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique(table, certified)
+                columns |= best.lowest(table["curve_time"], table["curve_population_loss"])
                 runs.write_table(_table(layouts[0], constants, columns))
                 samples = _samples(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_table(layouts[1], constants, samples))
@@ -155,6 +160,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                     samples = _trajectories(columns, recording, d)
                     trajectories.write_table(_table(layouts[3], constants, samples))
 
+        runs.add_key_value_metadata(origins.metadata(used))
         stamp = tables_stamp(study, partial, errors=errors > 0)
         for name, writer in zip(TABLES, writers, strict=True):
             writer.add_key_value_metadata(stamps.metadata(stamp, Path(f"{name}.parquet")))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from qsweep.analysis.settings import Fit
 from qsweep.store import files, schemas, stamps
+from qsweep.store.origins import Origin
 from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
 from qsweep.store.writing import to_records, write_table
@@ -97,9 +98,21 @@ def report(folder: Path, name: str) -> None:
         _draw(Results(folder), name, path, even_empty=True)
 
 
+def _provenance(results: Results) -> str:
+    from qsweep.analysis.summary import markdown
+
+    fitted, trained = Origin.of(results.about("thresholds")), results.computed_by()
+    rows = [["stored results", *origin] for origin in trained if origin != fitted]
+    rows.append(["the rest" if rows else "everything", *fitted])
+    header = ["Computed", "qsweep", "Source (SHA-256)", "Packages", "CPU"]
+    table = markdown(header, ([cell or "not recorded" for cell in row] for row in rows))
+    return f"## To cite this study\n\n{table}\n"
+
+
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
-    from qsweep.analysis import claims
+    from qsweep.analysis import claims, scaling
+    from qsweep.analysis.scaling_summary import scaling_findings
     from qsweep.analysis.summary import error_report, findings, limit_table, rate_advice, summarise
 
     results = Results(folder)
@@ -107,6 +120,11 @@ def summary(folder: Path) -> str:
     runs = results.computed("runs", claims.RUN_COLUMNS)
     errors = error_report(results.errors())
     found = findings(thresholds, results.cells, in_d2=results.study.in_d2())
+    found |= scaling_findings(
+        scaling.Errors(thresholds, results.cells),
+        lambda: results.computed("runs", scaling.RUN_COLUMNS),
+        results.fit_settings["confidence"],
+    )
     text = summarise(
         found=found,
         thresholds=thresholds,
@@ -118,7 +136,7 @@ def summary(folder: Path) -> str:
         fit=results.fit_settings,
         partial=results.partial,
     )
-    _write(results, "summary.md", text)
+    _write(results, "summary.md", f"{text}\n{_provenance(results)}")
     parts = [*found.values(), *rate_advice(runs)]
     parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
     closing = "\n\n".join(parts + errors)

@@ -1,0 +1,27 @@
+# A teacher whose spectrum is a power law: errors over theory, and exponents. See docs/scaling.md.
+output: results/scaling
+
+model:
+  sensing: centred
+  init: gaussian
+  spectrum_exponent: 1.25
+  teacher_norm: frobenius
+  delta: 0.1
+
+training:
+  engine: erm
+  weight_decay: 0.1
+
+sweeps:
+  # Against the sample size, from 10d on. The summary picks the best decay for each n.
+  - d: 100
+    m_star: d
+    n: {start: 1000, stop: 20000, per_decade: 4}
+    weight_decay: [0.05, 0.1, 0.2, 0.4, 0.8]
+    seeds: 6
+
+  # Against the width. With few samples, a narrow student is the best.
+  - {d: 100, m_star: d, m: {start: 1, stop: 100, per_decade: 5}, n: 3162, seeds: 6}
+
+  # With many, a narrow student's error is the tail of the spectrum that it leaves out.
+  - {d: 100, m_star: d, m: [3, 4, 6, 8, 11], n: 30000, seeds: 6}

@@ -1,0 +1,206 @@
+"""Any column against any other, with nothing but seeds averaged."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
+from pandas.api.types import infer_dtype, is_numeric_dtype
+
+from qsweep.analysis.axes import is_geometric, wants_logarithms
+from qsweep.engines.registry import ENGINES
+from qsweep.errors import QsweepError
+from qsweep.figures import joined, layers, marks, palette, panels, style, units
+from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
+from qsweep.figures.selection import OF_GROUPS
+from qsweep.figures.sheets import Drawing, Sheet
+from qsweep.figures.splits import Dealer, Split
+from qsweep.store.results import Results
+
+_MOST_SERIES, _MOST_MARKERS = 100, 25
+_SERIES = ["_colour", "_mark"]
+_DASHES = ["", (4, 1.5), (3, 1.25, 1.5, 1.25), (5, 1, 1, 1, 1, 1), (8, 3)]
+_THEORY = {
+    **dict.fromkeys(["mse", "mse_mean"], "mse_theory"),
+    **dict.fromkeys(["alpha_c", "alpha_half", "alpha_unique"], "alpha_predicted"),
+}
+_INTERVALS = {"alpha_c": "ci", "alpha_c_plain": "ci_plain"}  # and else the column's own name
+_SHARES = ("overlap", "recovered", "not_overfit", "unique", "diverged", "optimal")
+_NAMES = {
+    **{"mse": units.MSE, "mse_mean": units.MSE, "overlap": "overlap with the teacher"},
+    **{"population_loss": "population loss, $E$", "train_loss": "training loss, $E_n$"},
+    **{TIME: "convergence time, $T$", "recovered": "share of seeds that recover"},
+}
+
+
+def _drawable(column: pd.Series) -> pd.Series:
+    """Names as text, and numbers as floats, with NaN for those that are not finite."""
+    if (kind := infer_dtype(column)) == "mixed":
+        raise QsweepError(f"{column.name} {joined.LISTS}")
+    if kind == "string":
+        return column.map(style.literal, na_action="ignore")
+    return column.astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def _spans_decades(values: pd.Series) -> bool:
+    return bool(values.min() >= 0 and values.max() > 100 * values[values > 0].min())
+
+
+class Comparison:
+    """The arguments are those of `qsweep.plot.compare`."""
+
+    def __init__(
+        self,
+        studies: Mapping[str, Results],
+        x: str,
+        y: str,
+        hue: str | None,
+        col: str | None,
+        estimator: str | None,
+        selection: Mapping[str, object],
+    ) -> None:
+        self._x, self._y, self._hue, self._col = x, y, hue, col
+        asked = [name for name in (hue, col) if name]
+        tables = Joined(studies, x, y, asked, selection)
+        self._source = layers.Source(", ".join(studies), tables.groups)
+        self._moving, self._of_seeds = tables.level == joined.SAMPLES, tables.level > joined.CELLS
+        self._median = estimator == "median" if estimator else self._moving
+        self._interval = [f"{_INTERVALS.get(y, y)}_{end}" for end in ("low", "high")]
+        self._theory = [] if self._moving or y not in _THEORY else [_THEORY[y]]
+        self._theory += ["mse_bayes"] * (self._theory == ["mse_theory"] and x in SIZES)
+        rows = tables.rows([*tables.labels, *self._interval, *self._theory, "mse_error"])
+        drawable = {name: _drawable(rows[name]) for name in (x, y, *asked)}
+        rows = rows.assign(_x=drawable[x], _y=drawable[y])
+        self._gaps = bool(rows["_y"].isna().any())
+        self._rows = rows.dropna(subset=["_x", "_y"]).reset_index(drop=True)
+        if self._rows.empty:
+            raise QsweepError(f"there is nothing to show: no row has both {x} and {y}")
+        controlled = x in [*OF_GROUPS, *SIZES, STUDY, "seed"] or (self._moving and x == TIME)
+        self._averaged = controlled and is_numeric_dtype(rows["_y"])
+        self._lines = self._averaged and is_numeric_dtype(rows["_x"])
+        self._dealer = Dealer(self._rows, tables.labels, x, [*asked, *selection])
+        if self._moving and x != TIME:
+            self._dealer.by_time_too()
+
+    def _estimates(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+        """A point for each panel, series and x, with its band. And what the band is."""
+        by_point = rows.groupby(["_panel", *_SERIES, "_x"])
+        values, words = by_point["_y"], ""
+        middle = low = high = values.median() if self._median else values.mean()
+        if self._of_seeds and values.size().max() > 1:
+            if self._median:
+                low, high = values.quantile(0.25), values.quantile(0.75)
+            else:
+                low, high = middle - values.sem(), middle + values.sem()
+            words = "median and middle half" if self._median else "mean and standard error"
+            words += " over seeds" + " that have a value" * self._gaps
+            words += "; an ended run keeps its value" * self._moving
+        elif self._y == "mse_mean" and rows["mse_error"].notna().any():
+            error, words = by_point["mse_error"].first(), "mean and standard error over seeds"
+            low, high = middle - error, middle + error
+        elif set(self._interval) <= set(rows):
+            low, high = (by_point[end].first().astype(float) for end in self._interval)
+            words = "confidence interval"
+        points = by_point[self._theory].first().astype(float)
+        return points.assign(_y=middle, _low=low, _high=high).reset_index(), words
+
+    def _draw_bands(
+        self, axes: Axes, points: pd.DataFrame, colours: Sequence[ColorType]
+    ) -> list[style.Key]:
+        """With the theory behind them."""
+        keys, bounds = [], set()
+        look: style.Look = {"ls": ":", "lw": 1.5} if self._lines else marks.STROKES
+        for (place, _), own in points.groupby(_SERIES):
+            x, ends, colour = own["_x"], own[["_low", "_high"]].to_numpy().T, colours[place]
+            if self._lines and len(own) > 1:
+                axes.fill_between(x, *ends, color=colour, alpha=0.18, lw=0)
+            else:
+                axes.vlines(x, *ends, color=colour, alpha=0.25, lw=7)
+            if self._theory:
+                keys += marks.theory(axes, x, own[self._theory[0]], colour, look)
+            if "mse_bayes" in own and own["mse_bayes"].count() > 1:
+                bounds.add((tuple(x), tuple(own["mse_bayes"])))
+        for bound in sorted(bounds):
+            keys += axes.plot(*bound, **marks.BAYES)
+        return keys
+
+    def _scale(self, axes: Axes, points: pd.DataFrame) -> None:
+        """By the points of all panels, and the grid of the longest series."""
+        x, y = points["_x"], points["_y"]
+        grid = max((own for _, own in points.groupby(["_panel", *_SERIES])["_x"]), key=len)
+        if is_numeric_dtype(x):
+            of_a_law = self._x in [*SIZES, "m"] and wants_logarithms(grid, self._source.groups)
+            geometric = is_geometric(grid) if self._averaged else _spans_decades(x)
+            if geometric and x.min() == 0 and self._x in OF_GROUPS:
+                axes.set_xscale("symlog", linthresh=x[x > 0].min(), linscale=0.5)
+            elif of_a_law or (geometric and x.min() >= 0):
+                axes.set_xscale("log", nonpositive="mask")
+            elif self._rows[self._x].dtype.kind == "i" and axes.get_xscale() == "linear":
+                axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        if is_numeric_dtype(y) and self._y not in _SHARES:
+            error = ("mse" in self._y or "loss" in self._y) and y.min() > 0
+            if _spans_decades(y) or (error and axes.get_xscale() != "linear"):
+                axes.set_yscale("log")
+
+    def _axis_name(self, name: str) -> str:
+        if name == TIME and self._moving:
+            clocks = {ENGINES[engine].timed for engine in self._source.groups["engine"]}
+            return " or ".join("time, $t$" if timed else "iterations" for timed in sorted(clocks))
+        return _NAMES.get(name) or panels.axis_name(name)
+
+    def _draw(
+        self, axes: Axes, panel: int, points: pd.DataFrame, colour: Split, mark: Split, band: str
+    ) -> list[style.Key]:
+        own, lone = points[points["_panel"] == panel], len(colour.names) == 1
+        ordered = lone and is_numeric_dtype(self._rows[colour.names[0]])
+        colours = (palette.ordered if ordered else palette.contrasting)(len(colour.texts))
+        markers = dict(zip(range(len(mark.texts)), itertools.cycle(style.MARKERS)))
+        dashes = dict(zip(markers, itertools.cycle(_DASHES)))
+        dotted = bool(not self._lines or own.groupby(_SERIES).size().min() <= _MOST_MARKERS)
+        look: style.Look = {"x": "_x", "y": "_y", "hue": "_colour", "style": "_mark", "ax": axes}
+        look |= {
+            "palette": dict(enumerate(colours)),
+            "markers": dotted and markers,
+            "legend": False,
+        }
+        if self._lines:
+            sns.lineplot(own, estimator=None, dashes=dashes, mew=0, **look)
+        else:
+            sns.scatterplot(own, s=25 if self._averaged else 10, linewidth=0, **look)
+        keys = self._draw_bands(axes, own, colours) if self._averaged else []
+        self._scale(axes, points)
+        axes.set(xlabel=self._axis_name(self._x), ylabel=self._axis_name(self._y))
+
+        def entry(label: str, ink: ColorType, k: int) -> style.Key:
+            line = ((0, dashes[k]) if dashes[k] else "-") if self._lines else "none"
+            return style.key(label, color=ink, marker=markers[k] * dotted, ls=line)
+
+        in_colour, marked = (sorted(set(own[name])) for name in _SERIES)
+        series = [entry(colour.label(k, True), colours[k], 0) for k in in_colour if colour.names]
+        series += [entry(mark.label(k), style.INK, k) for k in marked if mark.names]
+        if series:
+            titled = lone and colour.names != [STUDY]
+            panels.beside(axes, series, panels.name(colour.names[0]) if titled else "")
+        return [style.key(band, lw=7, alpha=0.2)] * bool(band) + keys
+
+    def sheet(self, one_axes: bool) -> Sheet:
+        colour, mark, panel = self._dealer.deal(self._hue, self._col, one_axes, self._averaged)
+        if len(colour.texts) * len(mark.texts) > _MOST_SERIES:
+            raise QsweepError(
+                f"the values of {', '.join(colour.names + mark.names)} make more than "
+                f"{_MOST_SERIES} series; select fewer, as with d=8"
+            )
+        rows = self._rows.assign(_colour=colour.places, _mark=mark.places, _panel=panel.places)
+        points, band = self._estimates(rows) if self._averaged else (rows, "")
+        draw = functools.partial(self._draw, points=points, colour=colour, mark=mark, band=band)
+        shared = self._dealer.title(colour, mark, panel)
+        drawings = [
+            Drawing(f"{shared}, {panel.label(k)}", functools.partial(draw, panel=k))
+            for k in range(len(panel.texts))
+        ]
+        return Sheet(drawings, width=4.8, height=3.5, source=self._source)

@@ -1,0 +1,41 @@
+"""Which axes are logarithmic."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, NullLocator
+
+from qsweep.analysis.axes import wants_logarithms
+
+
+def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x") -> bool:
+    """Make the axis of sample sizes logarithmic if these groups' cells call for it. Whether so."""
+    grids = cells[cells["group"].isin(groups["group"])].groupby("group")["alpha"]
+    longest: pd.Series = max((sizes for _, sizes in grids), key=len, default=[])
+    if logarithmic := wants_logarithms(longest, groups):
+        axes.set(**{f"{along}scale": "log"})
+    return logarithmic
+
+
+def widen(axis: Axis, low: float, high: float, share: float) -> tuple[float, float]:
+    """These limits, with a share of their distance on the axis' own scale added at each end."""
+    scale = axis.get_transform()
+    ends = scale.transform([max(low, high / 1e3) if axis.get_scale() == "log" else low, high])
+    low, high = scale.inverted().transform(ends + share * np.ptp(ends) * np.array([-1, 1]))
+    return low, high
+
+
+def tidy_ticks(axes: Axes) -> None:
+    """Over few decades, powers of ten are too few to read values by.
+
+    Over many, minor ticks say nothing, and take half of the time to draw.
+    """
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = sorted(axis.get_view_interval())
+        if axis.get_scale() != "linear" and high > 300 * low:
+            axis.set_minor_locator(NullLocator())
+        elif isinstance(axis.get_major_locator(), LogLocator) and high < 40 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 8 * low else AutoLocator())
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
