@@ -30,6 +30,7 @@ def why_unavailable():
 
 
 NODES = ("one", "two")
+AS_A_USER = 'cd /; exec runuser -u nobody -- "$real" "$@"'  # nothing is hidden from root
 
 
 def _free_ports(count):

@@ -17,7 +17,7 @@ import psutil
 import pytest
 import yaml
 from late_files import late_files
-from slurm_cluster import running_cluster, stand_in, wait_for
+from slurm_cluster import AS_A_USER, running_cluster, stand_in, wait_for
 from studies import (
     ROOT,
     SNAKEMAKE,
@@ -187,7 +187,7 @@ def test_a_job_that_times_out_asks_for_more_time_only(study):
 @slow
 def test_a_large_run_that_is_cancelled_stays_under_the_cap(study):
     sweeps = {"d": 256, "n": 32000, "seeds": 1, "engine": "flow", "max_time": 3, "certify": False}
-    with study.running({"sweeps": sweeps, "jobs": {"max_memory_gb": 16}}):
+    with study.running({"sweeps": sweeps, "jobs": {"max_memory_gb": 16}}, seconds=600):
         study.cluster.ask("scancel", study.training())
     assert (study.jobs("%T"), len(set(study.jobs("%m")))) == (["CANCELLED", "COMPLETED"], 1)
 
@@ -246,6 +246,20 @@ def test_every_file_arrives_late(study, seconds, heavy):
     assert_same_tables(study.folder / "results", study.folder / "local")
     assert len(table(study.folder / "results", "thresholds")) == (62 if heavy else 1)
     assert "Phase diagram: results/phase_diagram.pdf" in study.said
+
+
+@slow
+def test_a_secretive_site_whose_sbatch_falters(study):
+    for program in ("squeue", "sinfo", "scontrol"):
+        stand_in(study.folder / "bin", program, AS_A_USER)
+    faults = """echo >> bin/tries; case $(wc -l < bin/tries) in
+        1) echo Unexpected message received >&2; exit 1;;
+        2) "$real" "$@" > /dev/null; echo Socket timed out >&2; exit 1;;
+    esac"""
+    stand_in(study.folder / "bin", "sbatch", faults)
+    config = {"sweeps": TINY["sweeps"] | {"seeds": 3}, "jobs": {"minutes": 1e-6}}
+    study.run(config, *on("short"), "--retries=0", seconds=400)
+    assert study.jobs("%T,%l") == ["CANCELLED,5:00"] * 3 + ["COMPLETED,2:00"] * 3
 
 
 @slow

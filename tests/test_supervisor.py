@@ -8,14 +8,13 @@ import shlex
 import uuid
 
 import pytest
-from slurm_cluster import running_cluster, stand_in, wait_for
+from slurm_cluster import AS_A_USER, running_cluster, stand_in, wait_for
 
 from qsweep.cluster import site
 from qsweep.cluster.needs import Amounts, Needs
 from qsweep.cluster.supervisor import Supervisor, Timing
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
-AS_A_USER = 'cd /; exec runuser -u nobody -- "$real" "$@"'  # nothing is hidden from root
 
 
 @pytest.fixture(scope="module")
