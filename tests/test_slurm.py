@@ -206,8 +206,9 @@ def test_memory_grows_after_running_out_and_up_to_the_cap(study, partition, ends
 
 
 def test_what_slurm_refuses_is_said_once(study):
-    config = {"sweeps": TINY["sweeps"] | {"seeds": 300}, "jobs": {"minutes": 1e-6}}
-    study.run(config, *on("test"), "constraint=absent", "--jobs=5", ok=False)
+    config = {"sweeps": TINY["sweeps"] | {"seeds": 8}, "jobs": {"minutes": 1e-6}}
+    study.run(config, *on("tiny"), "constraint=absent", "--jobs=5", ok=False)
+    assert study.said.count("over the limit of 100 in partition tiny; Slurm will decide") == 1
     assert study.said.count("Invalid feature") == study.said.count("\nError: ") == 1
     assert study.jobs() == []
     assert study.said.count("Starting job") == 5

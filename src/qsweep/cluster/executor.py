@@ -157,10 +157,11 @@ class SupervisedExecutor(plugin.Executor):
         for rule in filter(workflow.is_local, map(workflow.get_rule, rules)):
             _require("rule", rule)
             rule.restart_times = 0  # here, a failure would only come again
-        for job in workflow.dag.needrun_jobs():  # a checkpoint may bring more
-            _require("job", job)
-            if job.name in rules and not job.is_local:
-                self._supervisor.forewarn(_Attempt(self, job))
+        planned = workflow.dag.needrun_jobs()  # a checkpoint may bring more
+        if ours := [job for job in planned if job.name in rules and not job.is_local]:
+            _require("job", ours[0])
+            largest = max(ours, key=lambda job: needs_of(job.name, job.wildcards).least_mb)
+            self._supervisor.forewarn(_Attempt(self, largest))
         self.wait, self.wait_thread = False, self._supervisor
         self._supervisor.start()
 
