@@ -10,10 +10,11 @@ import pandas as pd
 import yaml
 
 from qsweep.store.shelves import Store
-from qsweep.sweep import jobs
+from qsweep.sweep import jobs, searches
 from qsweep.sweep.aggregate import aggregate
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
+from qsweep.sweep.rounds import Round, next_round
 from qsweep.sweep.survey import survey
 from qsweep.sweep.worker import Worker
 
@@ -27,18 +28,22 @@ def study_of(sweeps, **sections):
 
 def pending_jobs(output, sweeps, **sections):
     config = Config.parse({"sweeps": sweeps, **sections})
-    pending = survey(resolve(config)[0], Store(output)).pending
+    pending = survey(searches.so_far(resolve(config)[0], Store(output)), Store(output)).pending
     return jobs.pack(pending, config, 1) if pending else []
 
 
 def sweep(output, sweeps, **sections):
     """Compute what is missing and write the tables. Returns how many runs were trained."""
-    counts = Counter()
-    for job in pending_jobs(output, sweeps, **sections):
-        worker = Worker(output, job)
-        worker.run()
-        counts += worker.counts
-    aggregate(study_of(sweeps, **sections), Store(output, repair=True), output)
+    counts, config = Counter(), Config.parse({"output": output, "sweeps": sweeps, **sections})
+    study = searches.so_far(resolve(config)[0], Store(output))
+    rounds = [Round("", study, pending_jobs(output, sweeps, **sections))]
+    while rounds[-1].jobs:
+        for job in rounds[-1].jobs:
+            worker = Worker(output, job)
+            worker.run()
+            counts += worker.counts
+        rounds.append(next_round(rounds, config, 1) if study.searches else Round("", study, []))
+    aggregate(rounds[-1].study, Store(output, repair=True), output)
     return counts.total() - counts["certified seeds"] - counts["already stored"]
 
 

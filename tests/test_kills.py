@@ -21,7 +21,10 @@ from studies import (
 )
 
 LONG = {"d": 8, "n": 24, "seeds": 2, "engine": "gd-exact", "threshold": 0, "max_steps": 2.5e7}
-SWEEPS = [{"d": 8, "m_star": [1, 3], "seeds": 40}, LONG]
+SWEEPS = [{"d": 8, "m_star": [1, 3], "seeds": 30}, LONG, {"d": 4, "precision": 0.2}]
+# Who is killed, and after which new log. The last is of a later round of the search.
+ANY_JOB, LATER_JOB = "results/logs/*/[ja]*.log", "results/logs/*/*/job-*.log"
+KILLS = [("all", ANY_JOB), ("workers", ANY_JOB), ("snakemake", ANY_JOB), ("all", LATER_JOB)]
 CONFIG = {"sweeps": SWEEPS, "jobs": {"minutes": 0.025, "checkpoint_seconds": 0.2}}
 ARGUMENTS = ["results/runs.parquet", "--cores", "2"]
 
@@ -62,13 +65,12 @@ def kill(processes):
 
 def test_no_saved_work_is_lost(tmp_path, undisturbed):
     """Each sweep is killed again and again, and restarted while any orphans are still at work."""
-    wanted, kills, chance = int(os.environ.get("QSWEEP_KILLS", "3")), 0, random.Random(0)
+    wanted, kills, chance = int(os.environ.get("QSWEEP_KILLS", "4")), 0, random.Random(0)
     while kills < wanted:
         folder, orphans, saved = checkout(tmp_path / str(kills), CONFIG), [], set()
         try:
             while kills < wanted:
-                victims, delay = ["all", "workers", "snakemake"][kills % 3], chance.uniform(0, 2)
-                found = kill_midway(folder, victims, "results/logs/*/[ja]*.log", delay)
+                found = kill_midway(folder, *KILLS[kills % len(KILLS)], chance.uniform(0, 2))
                 if found is None:
                     break
                 assert saved <= (saved := set(stored_keys(folder / "results")))

@@ -115,7 +115,7 @@ def on(partition):
 
 def test_the_first_releases_profile_works_and_users_text_stays_text(cluster, tmp_path):
     sweeps, output = (
-        [{"d": 4, "m_star": [1, 2], "seeds": 20}],
+        [{"d": 4, "seeds": 20}, {"d": 2, "m_star": 2, "precision": 0.1}],
         "my résultats/$(touch x); 'a' `b` \"%j",
     )
     folder = shutil.copytree(ROOT / "tests/data/init-1", tmp_path / "a $(touch y) 100%d top5%jobs")
@@ -127,6 +127,7 @@ def test_the_first_releases_profile_works_and_users_text_stays_text(cluster, tmp
     asked = cluster.ask("squeue", "-ha", "-t", "all", "-p", "unseen", "-o", "%A")
     assert "MinMemoryCPU=1290M" in cluster.ask("scontrol", "-a", "show", "job", min(asked, key=int))
     assert log.count("has been submitted") == log.count("Starting job") + 2 > 3  # and two compile
+    assert "Search, round 2: d = 2, m_star = 2: reached" in log
     assert (folder / output / "phase_diagram.pdf").exists()
     assert [path for path in tmp_path.rglob("*") if path.name in "xy"] == []
     assert_same_tables(folder / output, tmp_path / "local")

@@ -11,3 +11,11 @@ def outputs_of(name, category=None):
         if path.suffix in (".pdf", ".md", ".csv"):
             paths[k] = report(path, f"../report/{path.stem}.rst", category=category)
     return paths
+
+
+def all_jobs(wildcards):
+    """Snakemake stops this at the first round that has not run, and calls it again afterwards."""
+    LAUNCH.take_charge()
+    for name in LAUNCH.searching_rounds():
+        checkpoints.search.get(launch=name)
+    return LAUNCH.last_files()

@@ -1,6 +1,6 @@
 rule aggregate:
     input:
-        lambda wildcards: LAUNCH.take_charge(),
+        all_jobs,
     output:
         outputs_of("aggregate"),
     log:
@@ -11,7 +11,7 @@ rule aggregate:
     params:
         stage=STAGE,
         folder=lambda wildcards: OUTPUT,
-        study=lambda wildcards: LAUNCH.folder / "study.json",
+        study=lambda wildcards: LAUNCH.study_file,
     message:
         "Gathering the runs into tables"
     shell:

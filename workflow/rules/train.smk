@@ -19,7 +19,7 @@ rule compile:
 
 rule train:
     input:
-        lambda wildcards: [WORK / wildcards.launch / f"{name}.compiled" for name in LAUNCH.kernels],
+        lambda wildcards: [LAUNCH.folder / f"{name}.compiled" for name in LAUNCH.kernels],
     output:
         touch(WORK / "{launch}" / "{job,[0-9]+}.done"),
     log:
@@ -50,3 +50,15 @@ use rule train as train_on_gpu with:
         mem_mb=PLACE.megabytes,
         runtime=PLACE.minutes,
         gpu=1,
+
+
+# A search for a precision chooses its next runs once those of a round are stored. Each round has a
+# `launch` of its own. Fixed grids are all in the first, and without a search this rule is not used.
+checkpoint search:
+    input:
+        lambda wildcards: LAUNCH.done_files(wildcards.launch),
+    output:
+        touch(WORK / "{launch}" / "searched"),
+    localrule: True
+    message:
+        "Choosing the next runs"

@@ -48,4 +48,6 @@ def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
         error_text(last.loc[key], "loss_median") if erring else ""
         for key, erring in zip(thresholds["group"], blind, strict=True)
     ]
+    missed = thresholds["precision_reached"].eq(False)
+    table["search"] = thresholds["search"].astype(object).where(missed, "")
     return table.loc[:, (table != "").any()]

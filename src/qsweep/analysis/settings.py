@@ -6,7 +6,7 @@ from qsweep.fields import Real, Section, Whole
 
 
 class Fit(Section):
-    """How α_c is extrapolated. Changing these refits, and trains nothing."""
+    """How α_c is extrapolated. Changing these trains nothing, but for a search's `confidence`."""
 
     confidence: Real = Field(default=0.95, gt=0, lt=1, description="The level of all intervals")
     min_recovered: Real = Field(

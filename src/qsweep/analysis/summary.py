@@ -138,8 +138,18 @@ def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str
     return f"Where no run recovers, the {what}:\n\n{tables}{remark}"
 
 
+def _search_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
+    reached = thresholds["precision_reached"].map({True: "yes", False: "**no**"})
+    rows = [
+        [*labels.loc[index], show(row["precision"]), reached[index], row["search"]]
+        for index, row in thresholds.iterrows()
+    ]
+    return markdown([*labels, "precision", "reached", "search"], rows)
+
+
 def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict[str, str]:
-    """By heading: the thresholds of the groups that recover, and the errors of those that don't."""
+    """By heading: the thresholds of the groups that recover, the errors of those that don't, and
+    how each search ended."""
     labels, blind, found = coordinates(thresholds), never_recover(thresholds, cells), {}
     if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
         statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")
@@ -147,6 +157,8 @@ def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict
     if blind.any():
         own = labels.set_index(thresholds["group"])[blind.to_numpy()]
         found["Final errors"] = _error_tables(own, cells, in_d2)
+    if len(searched := thresholds.dropna(subset="precision")):
+        found["Searches"] = _search_table(searched, labels)
     return found
 
 

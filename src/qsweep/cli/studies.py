@@ -91,7 +91,7 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
 def preview(config: Config) -> None:
     """Draw what has finished so far into OUTPUT/partial. Safe while a sweep runs."""
     from qsweep.store.shelves import Store
-    from qsweep.sweep import reports
+    from qsweep.sweep import reports, searches
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.launch import checked_study
     from qsweep.sweep.outputs import FIGURES, OPTIONAL
@@ -100,7 +100,7 @@ def preview(config: Config) -> None:
     store, folder = Store(output), output / "partial"
     if not store.root.is_dir():
         raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
-    aggregate(study, store, folder, partial=True)
+    aggregate(searches.so_far(study, store), store, folder, partial=True)
     reports.fit(folder, config.fit)
     for name in ["phase_diagram", *FIGURES]:
         if name not in OPTIONAL or getattr(config, name):

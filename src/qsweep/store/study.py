@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 from qsweep import __version__
+from qsweep.analysis.search import Counts, Goal, Progress
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
@@ -14,13 +15,37 @@ from qsweep.store.identity import DECLARED, Subject
 from qsweep.store.pairs import Block, Grid
 
 
+class Search(NamedTuple):
+    """A sweep entry with a `precision`, in one group."""
+
+    goal: Goal
+    entry: Block  # the sizes to start from, and all the seeds that it may take
+    progress: Progress
+
+    def blocks(self, counts: Counts) -> list[Block]:
+        """The runs, or the certificates, with this many of its first seeds at each n."""
+        return [
+            self.entry._replace(
+                sizes=sorted(n for n in counts if n and counts[n] == count),
+                seeds=self.entry.seeds[:count],
+            )
+            for count in sorted(set(counts.values()))
+        ]
+
+
 @dataclass
 class Group:
     """The runs that share all settings but n and the seed. Each group gets one fit."""
 
     ensemble: Ensemble
     training: Training
-    blocks: list[Block]
+    blocks: list[Block]  # the fixed grids
+    searches: list[Search] = field(default_factory=list)  # by runs, then by certificates alone
+
+    @property
+    def all_blocks(self) -> list[Block]:
+        """With what the searches have asked for so far."""
+        return self.blocks + [b for s in self.searches for b in s.blocks(s.progress.counts)]
 
     @functools.cached_property
     def subject(self) -> Subject:
@@ -32,14 +57,14 @@ class Group:
 
     @property
     def in_d2(self) -> bool:
-        return any(block.in_d2 for block in self.blocks)
+        return any(block.in_d2 for block in self.all_blocks)
 
     def grid(self) -> Grid:
-        return Grid.union([block for block in self.blocks if block.sizes])
+        return Grid.union([block for block in self.all_blocks if block.sizes])
 
     def certified(self) -> list[Block]:
         """A certificate covers every n of a seed, and is filed under n = 0."""
-        return [block._replace(sizes=[0]) for block in self.blocks if block.certify]
+        return [block._replace(sizes=[0]) for block in self.all_blocks if block.certify]
 
     def sort_key(self) -> tuple[Any, ...]:
         return tuple((value is not None, value) for value in self.subject.columns().values())
@@ -67,10 +92,40 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
     return entry if implied else entry | {"certify": False}
 
 
+def _block_to_dict(block: Block) -> dict[str, object]:
+    seeds = len(block.seeds) if isinstance(block.seeds, range) else block.seeds
+    return {"n": block.sizes, "seeds": seeds, "certify": block.certify}
+
+
+def _block_from_dict(saved: Mapping[str, Any], in_d2: bool) -> Block:
+    seeds = range(saved["seeds"]) if isinstance(saved["seeds"], int) else saved["seeds"]
+    return Block(saved["n"], seeds, certify=saved["certify"], in_d2=in_d2)
+
+
+def _search_to_dict(search: Search) -> dict[str, object]:
+    counts = sorted(map(list, search.progress.counts.items()))
+    progress = search.progress._asdict() | {"counts": counts}
+    return {"goal": search.goal._asdict(), "entry": _block_to_dict(search.entry), **progress}
+
+
+def _search_from_dict(saved: Mapping[str, Any], in_d2: bool) -> Search:
+    progress = Progress(dict(saved["counts"]), saved["words"], saved["ended"])
+    return Search(Goal(**saved["goal"]), _block_from_dict(saved["entry"], in_d2), progress)
+
+
 @dataclass
 class Study:
     groups: list[Group]
     recording: Recording = NOTHING
+
+    @property
+    def searches(self) -> list[tuple[Group, Search]]:
+        return [(group, search) for group in self.groups for search in group.searches]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is known which runs it consists of."""
+        return all(search.progress.ended for _, search in self.searches)
 
     def _certified(self) -> dict[Subject, list[Block]]:
         blocks: dict[Subject, list[Block]] = {}
@@ -91,30 +146,26 @@ class Study:
     def in_d2(self, keys: Container[str] | None = None) -> bool:
         """Whether the sample sizes of these groups, or of all, were given as n/d²."""
         chosen = (group for group in self.groups if keys is None or group.key in keys)
-        trained = [group for group in chosen if any(block.sizes for block in group.blocks)]
+        trained = [group for group in chosen if any(block.sizes for block in group.all_blocks)]
         return bool(trained) and all(group.in_d2 for group in trained)
 
     def to_config(self) -> dict[str, Any]:
         sweeps = [entry_of(group.subject, block) for group in self.groups for block in group.blocks]
+        sweeps += [
+            entry_of(group.subject, search.entry) | {"precision": search.goal.precision}
+            for group, search in self.searches
+        ]
         return {"sweeps": sweeps, **(self.recording.to_dict() if self.recording.record else {})}
 
     def to_dict(self) -> dict[str, Any]:
         groups = [
             {
                 "settings": group.subject.settings(),
-                "blocks": [
-                    {
-                        "n": block.sizes,
-                        "seeds": len(block.seeds)
-                        if isinstance(block.seeds, range)
-                        else block.seeds,
-                        "certify": block.certify,
-                    }
-                    for block in group.blocks
-                ],
+                "blocks": list(map(_block_to_dict, group.blocks)),
                 "group": group.key,
                 "in_d2": group.in_d2,
             }
+            | ({"searches": list(map(_search_to_dict, group.searches))} if group.searches else {})
             for group in self.groups
         ]
         return {"qsweep": __version__, "groups": groups, **self.recording.to_dict()}
@@ -125,14 +176,8 @@ class Study:
         for saved in description["groups"]:
             subject = Subject.from_settings(saved["settings"])
             assert subject.training is not None
-            blocks = [
-                Block(
-                    block["n"],
-                    range(seeds) if isinstance(seeds := block["seeds"], int) else seeds,
-                    certify=block["certify"],
-                    in_d2=saved.get("in_d2", False),
-                )
-                for block in saved["blocks"]
-            ]
-            groups.append(Group(subject.ensemble, subject.training, blocks))
+            in_d2 = saved.get("in_d2", False)
+            blocks = [_block_from_dict(block, in_d2) for block in saved["blocks"]]
+            searches = [_search_from_dict(search, in_d2) for search in saved.get("searches", [])]
+            groups.append(Group(subject.ensemble, subject.training, blocks, searches))
         return cls(groups, Recording.from_dict(description))

@@ -25,7 +25,7 @@ from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
-from qsweep.sweep import child, lock
+from qsweep.sweep import child, lock, searches
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.launch import checked_study
 from qsweep.sweep.placement import SITE_VARIABLES
@@ -63,21 +63,32 @@ def _news(log: Path) -> Iterator[list[str]]:
             yield [line.rstrip() for line in lines if line.startswith("Slurm: ")]
 
 
+def _interval_so_far(study: Study) -> str:
+    """That of the first search that is still going, and how many others are."""
+    reports = zip(searches.reports(study), study.searches, strict=True)
+    going = [line for line, (_, search) in reports if not search.progress.ended]
+    return "".join(going[:1]) + f", and {len(going) - 1:,} more searches" * (len(going) > 1)
+
+
 def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) -> None:
-    total, due = sum(grid.total for _, grid in study.work), 0.0
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} [{elapsed}]"
+    """The bar's total grows as searches ask for more."""
+    total, due, computed = sum(grid.total for _, grid in study.work), 0.0, False
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} [{elapsed}{postfix}]"
     news = _news(output / _LOG)
     with tqdm(total=total, file=sys.stdout, disable=not progress, bar_format=layout) as bar:
         while True:
             ended = process.poll() is not None
-            if progress and (ended or time.monotonic() >= due) and bar.n < total:
-                began = time.monotonic()
-                bar.n = survey(study, Store(output, quiet=True)).done.total()
+            if progress and (ended or time.monotonic() >= due) and not computed:
+                began, store = time.monotonic(), Store(output, quiet=True)
+                found = survey(study := searches.so_far(study, store), store)
+                bar.n, bar.total = found.done.total(), found.wanted.total()
+                bar.set_postfix_str(_interval_so_far(study), refresh=False)
+                computed = study.is_settled and not found.pending
                 due = began + 20 * (time.monotonic() - began)  # looking must cost little
             for line in next(news):
                 bar.write(line, sys.stdout)
             stage = "Done" if process.returncode == 0 else "Tables and figures"
-            bar.set_description_str("Runs and certificates" if bar.n < total else stage)
+            bar.set_description_str(stage if computed else "Runs and certificates")
             if ended:
                 return
             with contextlib.suppress(psutil.TimeoutExpired):

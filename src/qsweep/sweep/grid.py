@@ -5,22 +5,24 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
-from qsweep.fields import Section, to_choice, to_decimal, to_list, to_values, to_whole
+from qsweep.fields import Real, Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plain import before_float32
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config, refuse_recording
+from qsweep.sweep.searches import new_search
 from qsweep.sweep.sizes import Sizes
 
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
+SEARCH_SEEDS = 10_000  # the cap, where an entry with a precision gives none
 
 
 def _to_ratio(value: object) -> Decimal:
@@ -76,6 +78,13 @@ class Sweep(Section):
     seeds: Annotated[Any, BeforeValidator(_to_seeds)] = Field(
         default=100, validate_default=True, description="A count, for seeds from 0 up, or a list"
     )
+    precision: Real | None = Field(
+        default=None,
+        gt=0,
+        description="[Search](thresholds.md#asking-for-a-precision) until the interval on "
+        f"`alpha_half` has this half-width. `seeds` is then a cap, {SEARCH_SEEDS:,} if left out, "
+        "and sizes are where to start",
+    )
     train: bool = Field(default=True, description="`false` asks for certificates alone")
     certify: bool = Field(default=True, description="`false` skips the certificates")
 
@@ -86,6 +95,16 @@ class Sweep(Section):
         if not (self.train or self.certify):
             raise ValueError("train and certify are both false, which leaves nothing to do")
         return self
+
+
+class _Wish(NamedTuple):
+    precision: float
+    block: Block
+
+    @property
+    def laxity(self) -> tuple[float, int]:
+        """Of two wishes for the same search, the one with less of this holds."""
+        return self.precision, -len(self.block.seeds)
 
 
 def _axis(key: str, value: object) -> list[Any]:
@@ -101,7 +120,8 @@ def _axis(key: str, value: object) -> list[Any]:
 
 def _expand(
     entry: object, shared: Mapping[str, Any], notes: set[str]
-) -> Iterator[tuple[Ensemble, Training, Block]]:
+) -> Iterator[tuple[Ensemble, Training, Block, float | None]]:
+    """Each combination of an entry's settings, with its block and its precision."""
     refuse_recording(entry)
     Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields])
     assert isinstance(entry, Mapping)
@@ -112,6 +132,8 @@ def _expand(
     if math.prod(map(len, axes.values())) > MAX_GROUPS:
         raise QsweepError(f"more than {MAX_GROUPS:,} combinations of d, m_star and settings")
     sizes = Sizes({key: getattr(sweep, key) for key in ("n", "alpha", "n_over_d2")}, notes)
+    searching = sweep.precision is not None
+    seeds = range(SEARCH_SEEDS) if searching and "seeds" not in entry else sweep.seeds
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         training = Training.parse({k: values.pop(k) for k in Training.model_fields if k in values})
@@ -119,9 +141,23 @@ def _expand(
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
-        trained = sizes.of(ensemble) if sweep.train else []
+        if searching and sweep.train and training.threshold == 0:
+            raise QsweepError("precision needs runs that can recover, but threshold is 0")
+        trained = sizes.of(ensemble, searching) if sweep.train else []
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
-        yield ensemble, training, Block(trained, sweep.seeds, certify=certify, in_d2=in_d2)
+        yield ensemble, training, Block(trained, seeds, certify, in_d2), sweep.precision
+
+
+def _add_searches(
+    groups: Mapping[str, Group], wishes: Mapping[tuple[str, bool], _Wish], config: Config, room: int
+) -> None:
+    """They share equally the runs for which the fixed grids leave `room`."""
+    for (key, _), (precision, block) in sorted(wishes.items()):
+        most = room // len(wishes)
+        search = new_search(groups[key], block, precision, config.fit.confidence, most)
+        if not 0 < sum(search.progress.counts.values()) <= most:
+            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
+        groups[key].searches.append(search)
 
 
 def resolve(config: Config) -> tuple[Study, list[str]]:
@@ -131,12 +167,18 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     notes: set[str] = set()
     least: Counter[str] = Counter()  # each group's largest block, to refuse early
     floor = 0
+    wishes: dict[tuple[str, bool], _Wish] = {}  # by group, and whether for certificates alone
     for number, entry in enumerate(config.sweeps, 1):
         try:
-            for ensemble, training, block in _expand(entry, shared, notes):
+            for ensemble, training, block, precision in _expand(entry, shared, notes):
                 new = Group(ensemble, training, [])
-                groups.setdefault(new.key, new).blocks.append(block)
-                growth = max(0, max(len(block.sizes), 1) * len(block.seeds) - least[new.key])
+                group, seeds = groups.setdefault(new.key, new), len(block.seeds)
+                if precision is None:
+                    group.blocks.append(block)
+                else:
+                    kind, wish, seeds = (new.key, not block.sizes), _Wish(precision, block), 1
+                    wishes[kind] = min(wishes.get(kind, wish), wish, key=lambda w: w.laxity)
+                growth = max(0, max(len(block.sizes), 1) * seeds - least[new.key])
                 least[new.key] += growth
                 floor += growth
                 if floor > MAX_RUNS:
@@ -150,4 +192,5 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
         runs += count(group.blocks, most=MAX_RUNS - runs)
         if runs > MAX_RUNS:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
+    _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
     return Study(sorted(groups.values(), key=Group.sort_key), config.recording), sorted(notes)

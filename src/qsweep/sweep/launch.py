@@ -6,6 +6,7 @@ ancient inputs. Nothing in the output is touched until jobs run.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -26,10 +27,13 @@ from qsweep.store import files, stamps
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
-from qsweep.sweep import jobs, outputs
+from qsweep.sweep import jobs, outputs, searches
 from qsweep.sweep.config import Config, load_config, parse_overrides
+from qsweep.sweep.forecast import forecast
 from qsweep.sweep.grid import resolve
+from qsweep.sweep.jobs import Job
 from qsweep.sweep.placement import Placement
+from qsweep.sweep.rounds import Round, next_round
 from qsweep.sweep.snakemake_internals import Invocation
 from qsweep.sweep.survey import survey
 from qsweep.text import escape_unprintable
@@ -72,21 +76,39 @@ class Launch:
         self.name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.folder = self.work / self.name
         self.rules = [r for r in outputs.FILES if r not in outputs.OPTIONAL or getattr(config, r)]
-        self.jobs: list[jobs.Job] = []
+        self._rounds = [Round(self.name, Study([]), [])]
         self.kernels: list[str] = []
         self.stale: set[str] = set()
-        self._config, self._main_process = config, main_process
+        self._config, self._main_process, self._in_charge = config, main_process, False
+        largest = None
         if main_process:
-            self._prepare(snakemake.cores())
-        self.placement = Placement(config.jobs, self._study if main_process else None, self.job)
+            self._cores = min(snakemake.cores(), available_cores())
+            self._prepare()
+            largest = forecast(self._study, self._store, most=True)
+        self.placement = Placement(config.jobs, largest, self.job)
 
-    def _prepare(self, cores: int) -> None:
-        self._study, self._store = checked_study(self._config), Store(self.output)
-        pending = survey(self._study, self._store).pending
-        if pending:
-            self.jobs = jobs.pack(pending, self._config, min(cores, available_cores()))
-            on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
-            self.kernels = sorted({name for subject in on_cpu for name in _kernels(subject)})
+    @property
+    def jobs(self) -> list[Job]:
+        """Those of the first round, which are known before anything runs."""
+        return self._rounds[0].jobs
+
+    @property
+    def _study(self) -> Study:
+        return self._rounds[-1].study
+
+    @property
+    def study_file(self) -> Path:
+        return self.work / self._rounds[-1].name / "study.json"
+
+    def _prepare(self) -> None:
+        study, self._store = checked_study(self._config), Store(self.output)
+        study = searches.so_far(study, self._store)
+        if study.searches:
+            jobs.check_study_memory(study, self._config.jobs)
+        pending = survey(study, self._store).pending
+        self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
+        on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
+        self.kernels = sorted({name for subject in on_cpu for name in _kernels(subject)})
         self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
         if self.stale.intersection(self.rules):
             files.check_writable(self.output)
@@ -100,36 +122,61 @@ class Launch:
         fresh = [rule for rule in rules if self._main_process and rule not in self.stale]
         return paths + [path for rule in fresh for path in outputs.drawn(self.output, rule)]
 
-    def job(self, wildcards: Any) -> jobs.Job:
+    def _round(self, name: str) -> Round:
+        return next(own for own in self._rounds if own.name == name)
+
+    def done_files(self, name: str) -> list[Path]:
+        """The files that mark a round's jobs as done, and the rounds before it."""
+        own = self._round(name)
+        before = self._rounds[: self._rounds.index(own)]
+        ends = [self.work / earlier.name / "searched" for earlier in before[-1:]]
+        return ends + jobs.done_files(self.work / name, own.jobs)
+
+    def searching_rounds(self) -> Iterator[str]:
+        """The rounds whose results a search awaits. Ask for each only once the last has run."""
+        for k in itertools.count() if self._study.searches else ():
+            if k == len(self._rounds):
+                with _short_errors():
+                    self._rounds.append(next_round(self._rounds, self._config, self._cores))
+                    self.placement.require_room(self._rounds[k].jobs)
+                    self._rounds[k].write_orders(self.work)
+            if not self._rounds[k].jobs:
+                return
+            yield self._rounds[k].name
+
+    def last_files(self) -> list[Path]:
+        """Those of the last round so far."""
+        return self.done_files(self._rounds[-1].name)
+
+    def job(self, wildcards: Any) -> Job:
         if self._main_process:
-            return self.jobs[int(wildcards.job) - 1]
+            return self._round(wildcards.launch).jobs[int(wildcards.job) - 1]
         return jobs.read_job(self.work / wildcards.launch / "plan.zip", int(wildcards.job))[0]
 
-    def take_charge(self) -> list[Path]:
-        """Make Snakemake run the stale rules. Returns the files that mark the jobs as done.
+    def take_charge(self) -> None:
+        """Make Snakemake run the stale rules.
 
         Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
         """
-        snakemake = self._snakemake
+        if self._in_charge:  # it does so again after each round
+            return
+        snakemake, self._in_charge = self._snakemake, True
         self.placement.arrange(snakemake, self.jobs)
         forced = [*self.stale, "figure", *["figures"] * snakemake.is_forced("run_figures")]
         snakemake.rerun_only(forced if self._main_process else [])
         if snakemake.only_describes():  # a graph shows training even if none is left
-            self.jobs, self.kernels = self.jobs or [jobs.Job()], self.kernels or ["any"]
+            self._rounds[0] = self._rounds[0]._replace(jobs=self.jobs or [Job()])
+            self.kernels = self.kernels or ["any"]
         if snakemake.runs_jobs() and snakemake.skips_hooks():
             self._write_orders()
         if self.kernels and snakemake.runs_jobs() and snakemake.is_local():
             from qsweep.engines.native import cache
 
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
-        return jobs.done_files(self.folder, self.jobs)
 
     def _write_orders(self) -> None:
-        """What the rules read in place of the config, which the user may edit meanwhile."""
-        files.write(self.folder / "study.json", json.dumps(self._study.to_dict()))
         files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
-        with files.replacing(self.folder / "plan.zip") as temporary:
-            jobs.write_plan(temporary, self.jobs)
+        self._rounds[0].write_orders(self.work)
 
     def start(self) -> None:
         """This is no dry run: put the output in order, and take on the cluster."""
@@ -137,7 +184,8 @@ class Launch:
 
         with _short_errors():
             self._lock = lock.acquire(self.output)
-            self.placement.begin(self._snakemake, self.jobs)
+            self.placement.require_room(self.jobs)
+            self.placement.begin(self._snakemake)
             self._remove_launches()
             self._write_orders()
             if self._store.damaged:

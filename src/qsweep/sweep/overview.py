@@ -1,6 +1,6 @@
 """The texts of `qsweep plan`, `status` and `merge`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from qsweep.machine import available_cores
 from qsweep.store.merging import Merged
 from qsweep.store.pairs import Block
 from qsweep.store.shelves import Store
-from qsweep.store.study import entry_of
-from qsweep.sweep import cost, jobs
+from qsweep.store.study import Study, entry_of
+from qsweep.sweep import cost, jobs, searches
 from qsweep.sweep.config import Config
+from qsweep.sweep.forecast import forecast
 from qsweep.sweep.launch import checked_study
 from qsweep.sweep.strays import strays
-from qsweep.sweep.survey import survey
+from qsweep.sweep.survey import Survey, survey
 
 _MOST_ENTRIES = 30
 
@@ -37,58 +38,87 @@ def _lines(rows: Sequence[tuple[str, object]]) -> str:
     return "\n".join(f"{name + ':':<17}{value}" for name, value in rows)
 
 
-def _seconds(packed: Sequence[jobs.Job], gpu: bool) -> float:
-    return sum(job.seconds for job in packed if bool(job.gpu_bytes) == gpu)
+def _seconds(plans: Sequence[Sequence[jobs.Job]], gpu: bool) -> list[float]:
+    return [sum(job.seconds for job in own if bool(job.gpu_bytes) == gpu) for own in plans]
 
 
-def _gpu_needs(packed: Sequence[jobs.Job]) -> list[tuple[str, str]]:
-    sizes = [job.gpu_bytes for job in packed if job.gpu_bytes]
+def _gpu_needs(plans: Sequence[Sequence[jobs.Job]]) -> list[tuple[str, str]]:
+    sizes = [job.gpu_bytes for job in plans[-1] if job.gpu_bytes]
     if not sizes:
         return [("GPU time", f"none: {WHAT_RUNS}, and certificates, if they are large")]
-    time = duration(_seconds(packed, gpu=True))
+    time = _span(_seconds(plans, gpu=True), duration)
     return [
         ("GPU time", f"about {time} of an H100, in {len(sizes):,} of the jobs"),
         ("GPU memory", f"about {_size(max(sizes))} for the largest job"),
     ]
 
 
+def _span(values: Iterable[float], show: Callable[[float], str] = "{:,}".format) -> str:
+    """One figure, or a range where searches leave it open."""
+    return " to ".join(dict.fromkeys(map(show, sorted(values))))
+
+
+def _outlook(study: Study, store: Store, found: Survey) -> list[tuple[Study, Survey]]:
+    """The finished study or, while that is not known, about the smallest and the largest."""
+    if study.is_settled:
+        return [(study, found)]
+    ends = [forecast(study, store, most) for most in (False, True)]
+    return [(end, survey(end, store)) for end in ends]
+
+
+def _searches(study: Study) -> list[tuple[str, str]]:
+    if not study.searches:
+        return []
+    lines, ended = searches.reports(study), sum(s.progress.ended for _, s in study.searches)
+    more = [f"and {len(lines) - _MOST_ENTRIES:,} more"] * (len(lines) > _MOST_ENTRIES)
+    heading = f"{ended:,} of {len(lines):,} ended"
+    return [("Searches", "\n  ".join([heading, *lines[:_MOST_ENTRIES], *more]))]
+
+
 def plan(config: Config) -> str:
-    study = checked_study(config)
-    found = survey(study, Store(Path(config.output)))
-    packed = jobs.pack(found.pending, config, available_cores())
+    study, store = checked_study(config), Store(Path(config.output))
+    found = survey(study := searches.so_far(study, store), store)
+    outlook = _outlook(study, store, found)
+    plans = [jobs.pack(end.pending, config, available_cores()) for _, end in outlook]
+    packed, largest = plans[-1], outlook[-1][0]
     longest = max((job.seconds for job in packed), default=0.0)
     memory = max((job.memory_bytes for job in packed), default=0.0) + cost.WORKER_BYTES
-    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in study.work)
+    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in largest.work)
     counts = {
-        k: f"{found.wanted[k]:,} ({found.done[k]:,} stored)" for k in ("runs", "certificates")
+        kind: f"{_span(end.wanted[kind] for _, end in outlook)} ({found.done[kind]:,} stored)"
+        for kind in ("runs", "certificates")
     }
+    batches = f"{len(packed):,} to run, the longest about {duration(longest)}"
     return _lines(
         [
             ("Output", config.output),
             ("Groups", f"{len(study.groups):,}"),
             ("Runs", counts["runs"]),
             ("Certified seeds", counts["certificates"]),
-            ("Jobs", f"{len(packed):,} to run, the longest about {duration(longest)}"),
-            ("CPU time", f"about {duration(_seconds(packed, gpu=False))}"),
+            ("Jobs", batches if study.is_settled else "in rounds, as the searches ask for them"),
+            ("CPU time", f"about {_span(_seconds(plans, gpu=False), duration)}"),
             ("Memory", f"about {_size(memory)} for the largest job"),
-            *(_gpu_needs(packed) if config.jobs.device == "cuda" else []),
+            *(_gpu_needs(plans) if config.jobs.device == "cuda" else []),
             ("Disk", f"about {_size(disk)} in all"),
+            *_searches(study),
         ]
     )
 
 
 def status(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
-    found = survey(study, store, details=True)
+    found = survey(study := searches.so_far(study, store), store, details=True)
+    ends = [end for _, end in _outlook(study, store, found)]
     if config.jobs.device == "cuda":
-        packed = jobs.pack(found.pending, config, 1)
-        left, on_gpu = _seconds(packed, gpu=False), _seconds(packed, gpu=True)
+        plans = [jobs.pack(end.pending, config, 1) for end in ends]
+        left, on_gpu = _seconds(plans, gpu=False), _seconds(plans, gpu=True)
     else:
-        left, on_gpu = sum(cost.total_seconds(*work) for work in found.pending), 0.0
+        left, on_gpu = [sum(cost.total_seconds(*work) for work in e.pending) for e in ends], []
         if found.estimated_seconds > 1:  # correct the model by how it has done so far
-            left *= found.spent_seconds / found.estimated_seconds
+            left = [seconds * found.spent_seconds / found.estimated_seconds for seconds in left]
     counts = {
-        kind: f"{found.done[kind]:,} done, {found.wanted[kind] - found.done[kind]:,} left"
+        kind: f"{found.done[kind]:,} done, "
+        f"{_span(end.wanted[kind] - end.done[kind] for end in ends)} left"
         for kind in ("runs", "certificates")
     }
     outcomes = [f"{found.outcomes[name]:,} {name}" for name in OUTCOMES if found.outcomes[name]]
@@ -99,8 +129,9 @@ def status(config: Config) -> str:
             ("Saved midway", f"{found.checkpoints:,}"),
             ("Outcomes", ", ".join(outcomes) or "none yet"),
             ("CPU time spent", duration(found.spent_seconds)),
-            ("CPU time left", f"about {duration(left)}" if left else "none"),
-            *[("GPU time left", f"about {duration(on_gpu)}")] * bool(on_gpu),
+            ("CPU time left", f"about {_span(left, duration)}" if any(left) else "none"),
+            *[("GPU time left", f"about {_span(on_gpu, duration)}")] * any(on_gpu),
+            *_searches(study),
         ]
     ) + _unasked(list(strays(study, store, config.shared_settings())))
 

@@ -75,17 +75,20 @@ class Placement:
                 snakemake.set_resource(rule, _PER_CORE, None if "mem" in given else self._per_core)
         if self._local:
             snakemake.share("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
-        if self._local and snakemake.runs_jobs() and any(job.gpu_bytes for job in pending):
-            with contextlib.suppress(QsweepError):  # `begin` says what is missing
+        if self._local and snakemake.runs_jobs() and pending and self._settings.device == "cuda":
+            with contextlib.suppress(QsweepError):  # `require_room` says what is missing
                 snakemake.share("gpu", len(cards.visible()))
 
-    def begin(self, snakemake: Invocation, pending: Sequence[Job]) -> None:
-        """Once there is a scheduler: refuse what cannot fit where it is to run."""
+    def require_room(self, pending: Sequence[Job]) -> None:
+        """Refuse what cannot fit where it is to run."""
         if self._local and self._settings.max_memory_gb == "auto":
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(cost.WORKER_BYTES + largest, "the largest run")
         if pending and self._settings.device == "cuda":
             self._require_cards(max(job.gpu_bytes for job in pending))
+
+    def begin(self, snakemake: Invocation) -> None:
+        """Once there is a scheduler."""
         if self._supervised:
             from qsweep.cluster.executor import supervise
 

@@ -1,5 +1,7 @@
 """The stages after aggregation: the fit, the figures and the summary."""
 
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,22 @@ from qsweep.store import files, schemas, stamps
 from qsweep.store.origins import Origin
 from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
+from qsweep.store.study import Group
 from qsweep.store.writing import to_records, write_table
 from qsweep.sweep import outputs
 
 # Each stage imports only the heavy libraries that it uses.
+
+
+def _searched(group: Group, record: Mapping[str, str | float | None]) -> dict[str, object]:
+    """The columns about a group's search. The interval in its own row says whether it is there."""
+    if not group.searches:
+        return {}
+    goal, _, progress = group.searches[0]
+    low, high = record["alpha_half_low"], record["alpha_half_high"]
+    span = high - low if isinstance(low, float) and isinstance(high, float) else math.inf
+    reached = span / 2 <= goal.precision * (1 + 1e-9)
+    return {"precision": goal.precision, "precision_reached": reached, "search": progress.words}
 
 
 def fit(folder: Path, settings: Fit) -> None:
@@ -42,7 +56,7 @@ def fit(folder: Path, settings: Fit) -> None:
             settings,
         )
         constants = group.subject.columns() | {"group": group.key}
-        thresholds.append(constants | record)
+        thresholds.append(constants | record | _searched(group, record))
         cells += [constants | row for row in to_records(by_size)]
     about = {**about, "fit": settings.model_dump()}
     stamp = outputs.fit_stamp(results.stamp("runs"), settings)

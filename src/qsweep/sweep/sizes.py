@@ -16,11 +16,14 @@ MAX_NOTES = 10
 # `alpha: auto`, as multiples of the expected threshold. A narrow student needs more data.
 AUTO = (0.7, 0.8, 0.9, 0.95, 1.0, 1.02, 1.05, 1.1, 1.15, 1.2, 1.3, 1.4, 1.6, 1.8, 2.1, 2.5)
 AUTO_NARROW = (3.0, 3.5, 4.0, 5.0, 6.0, 8.0)
+# Likewise, where a search for a precision starts.
+START, START_NARROW = (0.8, 0.93, 1.0, 1.1, 1.3), (1.7, 2.5)
 
 
-def _automatic_sizes(ensemble: Ensemble) -> list[int]:
+def _automatic_sizes(ensemble: Ensemble, searching: bool) -> list[int]:
     centre = grid_centre(ensemble)
-    ratios = AUTO + AUTO_NARROW if ensemble.width < ensemble.d else AUTO
+    usual, narrow = (START, START_NARROW) if searching else (AUTO, AUTO_NARROW)
+    ratios = usual + narrow if ensemble.width < ensemble.d else usual
     return sorted({max(1, round(ratio * centre)) for ratio in ratios})
 
 
@@ -33,10 +36,10 @@ class Sizes:
         self._notes, self._written = notes, sorted(set(given[self._key])) if self._key else []
         self._found: dict[int, list[int]] = {}
 
-    def of(self, ensemble: Ensemble) -> list[int]:
+    def of(self, ensemble: Ensemble, searching: bool) -> list[int]:
         d = ensemble.d
         if self._key is None:
-            return _automatic_sizes(ensemble)
+            return _automatic_sizes(ensemble, searching)
         if d not in self._found:
             self._found[d] = self._at(d, unit={"n": 1, "alpha": d}.get(self._key, d * d))
         return self._found[d]
