@@ -1,4 +1,7 @@
-"""How often the interval on α_c covers the certified threshold, over independent studies."""
+"""How often the interval on α_c covers the certified threshold, over independent studies.
+
+The section goes on with `searches` and `limits`, which can also be run alone.
+"""
 
 import itertools
 from concurrent.futures import ProcessPoolExecutor
@@ -7,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import qsweep
+from benchmarks import limits, searches
 from benchmarks.timing import report
 from qsweep.engines.registry import paper_budget
 from qsweep.sweep.config import Config
@@ -107,3 +111,5 @@ def main(pool):
 if __name__ == "__main__":
     with ProcessPoolExecutor() as executor:
         main(executor)
+        searches.main(executor)
+    limits.main()
