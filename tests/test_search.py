@@ -15,7 +15,7 @@ from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Goal, follow
 from qsweep.analysis.settings import Fit
 from qsweep.store.shelves import Store
-from qsweep.sweep import reports, searches, worker
+from qsweep.sweep import cost, reports, searches, worker
 from qsweep.sweep.config import Config
 from qsweep.sweep.rounds import Round, next_round
 
@@ -116,9 +116,10 @@ def alone(tmp_path_factory):
 
 
 def assert_says_its_interval(row):
-    said = re.search(r"(\S+) ± (\S+)", row.search).groups()
+    said = re.search(r"(\S+) \((\S+) to (\S+), ±(\S+)\)", row.search).groups()
     half = (row.alpha_half_high - row.alpha_half_low) / 2
-    assert list(map(float, said)) == pytest.approx([row.alpha_half, half], abs=0.05 * half)
+    figures = [row.alpha_half, row.alpha_half_low, row.alpha_half_high, half]
+    assert list(map(float, said)) == pytest.approx(figures, abs=0.05 * half)
 
 
 def test_the_tables_tell_what_was_reached(alone):
@@ -146,7 +147,7 @@ def test_what_else_is_stored_changes_nothing_and_a_tighter_search_reuses_all(alo
 
 def test_one_call_runs_every_round_and_shows_the_interval_so_far(alone, tmp_path, capsys):
     results = qsweep.run({"sweeps": ENTRY, "output": tmp_path / "results"}, cores=1)
-    assert re.search(r"d = 4, m_star = 1: 1\.\d+ ± 0\.\d+ so far", capsys.readouterr().out)
+    assert re.search(r"d = 4, m_star = 1: 1\.\d+ \(.*±0\.\d+\) so far", capsys.readouterr().out)
     assert "Search, round 2: d = 4" in (results.folder / "logs/snakemake.log").read_text()
     assert_same_tables(results.folder, alone, TABLES)
     assert "Nothing to be done" in snakemake(checkout(tmp_path, {"sweeps": ENTRY}), "-n")
@@ -197,6 +198,15 @@ def test_a_round_that_left_nothing_is_not_repeated(tmp_path):
         next_round([Round("first", study_of(ENTRY), [])], config, 1)
 
 
+def test_a_later_round_that_is_too_large_stops_the_sweep_with_the_reason(tmp_path):
+    entry = ENTRY | {"label_noise": 1, "n": 5, "seeds": 1}
+    first = cost.WORKER_BYTES + cost.memory_bytes(study_of(entry).groups[0].subject, 5)
+    config = {"sweeps": entry, "output": tmp_path, "jobs": {"max_memory_gb": (first + 1) / 1e9}}
+    with pytest.raises(qsweep.QsweepError, match=r"^a run with n = 6 .* raise jobs.max_memory_gb"):
+        qsweep.run(config, cores=1, progress=False)
+    assert len(stored_keys(tmp_path)) == 1
+
+
 def test_plan_gives_a_range_and_status_the_interval_so_far(alone, tmp_path, command):
     def says(name, output, **entry):
         checkout(tmp_path, {"sweeps": ENTRY | entry, "output": str(output)})
@@ -207,7 +217,7 @@ def test_plan_gives_a_range_and_status_the_interval_so_far(alone, tmp_path, comm
     assert int(low.replace(",", "")) <= len(table(alone)) <= int(high.replace(",", ""))
     assert re.search(r"CPU time: +about \S+ s to \S+ s", text)
     text = says("status", alone, precision=0.01)
-    assert re.search(r"done, \S+ to \S+ left(.|\n)*d = 4, m_star = 1: \S+ ± \S+ so far", text)
+    assert re.search(r"done, \S+ to \S+ left(.|\n)*d = 4, m_star = 1: \S+ \(.*±.*\) so far", text)
     assert "1 of 1 ended" in says("status", alone)
     assert "so far" not in says("plan", alone)
 

@@ -54,13 +54,14 @@ def _ladder(most: int) -> Iterator[int]:
 
 
 def _text(crossing: Crossing) -> str:
-    """As in "3.808 ± 0.019"."""
+    """As in "3.808 (3.790 to 3.828, ±0.019)". The interval need not be symmetric."""
     if crossing.alpha is None:
         return "no transition found"
     if math.isinf(crossing.half_width):
-        return f"{crossing.alpha:.2f} with an open interval"
+        return f"{crossing.alpha:.2f} (with an open interval)"
     places = max(2, 1 - math.floor(math.log10(max(crossing.half_width, 1e-9))))
-    return f"{crossing.alpha:.{places}f} ± {crossing.half_width:.{places}f}"
+    figures = (f"{value:.{places}f}" for value in (*crossing, crossing.half_width))
+    return "{} ({} to {}, ±{})".format(*figures)
 
 
 def _ending(goal: Goal, crossing: Crossing, seeds: int, obstacle: str = "") -> str:

@@ -132,14 +132,20 @@ class Launch:
         ends = [self.work / earlier.name / "searched" for earlier in before[-1:]]
         return ends + jobs.done_files(self.work / name, own.jobs)
 
+    def _plan_round(self) -> None:
+        try:
+            self._rounds.append(own := next_round(self._rounds, self._config, self._cores))
+            self.placement.require_room(own.jobs)
+            own.write_orders(self.work)
+        except QsweepError as error:  # by now, Snakemake would take an exit for Ctrl-C
+            log.error("Error: %s", error)
+            raise
+
     def searching_rounds(self) -> Iterator[str]:
         """The rounds whose results a search awaits. Ask for each only once the last has run."""
         for k in itertools.count() if self._study.searches else ():
             if k == len(self._rounds):
-                with _short_errors():
-                    self._rounds.append(next_round(self._rounds, self._config, self._cores))
-                    self.placement.require_room(self._rounds[k].jobs)
-                    self._rounds[k].write_orders(self.work)
+                self._plan_round()
             if not self._rounds[k].jobs:
                 return
             yield self._rounds[k].name
