@@ -10,6 +10,7 @@ SECTIONS = [
     "exact",
     "narrow",
     "optimisers",
+    "pieces",
     "stiff",
     "leaping",
     "certificate",

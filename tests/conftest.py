@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from qsweep.cli import main
+from qsweep.pieces.registry import PIECES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,6 +36,11 @@ def no_slurm_but_the_tests_own(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(folder), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_pieces_of_other_tests():
+    PIECES.clear()
 
 
 @pytest.fixture

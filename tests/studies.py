@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from qsweep.store.shelves import Store
-from qsweep.sweep import jobs, searches
+from qsweep.sweep import jobs, provisions, searches
 from qsweep.sweep.aggregate import aggregate
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
@@ -19,6 +19,7 @@ from qsweep.sweep.survey import survey
 from qsweep.sweep.worker import Worker
 
 ROOT = Path(__file__).parents[1]
+PLUGIN = str(ROOT / "tests/plugin.py")
 SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake"]  # with the import path of the command
 
 
@@ -36,6 +37,7 @@ def sweep(output, sweeps, **sections):
     """Compute what is missing and write the tables. Returns how many runs were trained."""
     counts, config = Counter(), Config.parse({"output": output, "sweeps": sweeps, **sections})
     study = searches.so_far(resolve(config)[0], Store(output))
+    provisions.keep(Store(output), config.code, [group.subject for group in study.groups])
     rounds = [Round("", study, pending_jobs(output, sweeps, **sections))]
     while rounds[-1].jobs:
         for job in rounds[-1].jobs:

@@ -67,5 +67,5 @@ def test_the_new_method_gets_the_store_and_checkpoints(tmp_path):
 def test_an_unknown_name_is_refused():
     with pytest.raises(QsweepError, match="'adam' or 'heavy-ball'"):
         train(bilinear(), "heavy-bal")
-    with pytest.raises(QsweepError, match="goe, bilinear"):
+    with pytest.raises(QsweepError, match="'goe' or 'bilinear'"):
         Instance([[1.0]], [[1.0]], sensing="linear")

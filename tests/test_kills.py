@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 from studies import (
+    PLUGIN,
     SNAKEMAKE,
     assert_same_tables,
     checkout,
@@ -89,18 +90,20 @@ def test_no_saved_work_is_lost(tmp_path, undisturbed):
         LONG | {"max_steps": 1e7},
         LONG | {"engine": "sgd", "batch_size": 4, "momentum": 0.5, "max_steps": 3e6},
         LONG | {"engine": "adam", "batch_size": 4, "online": True, "max_steps": 8e5},
+        LONG | {"engine": "noisy_lion", "noise": 0.1, "batch_size": 4, "max_steps": 1.5e4},
     ],
     ids=lambda entry: entry["engine"],
 )
 def test_a_killed_run_goes_on_from_its_checkpoint(tmp_path, entry):
     entry = entry | {"label_noise": 0.1, "learning_rate": 1e-4}
     folder, whole = tmp_path / "study", tmp_path / "whole"
-    checkout(folder, CONFIG | {"sweeps": [entry], "record": ["eigenvalues"]})
+    sections = {"record": ["eigenvalues"], "plugins": [PLUGIN] * ("noise" in entry)}
+    checkout(folder, CONFIG | {"sweeps": [entry]} | sections)
     psutil.wait_procs(kill_midway(folder, "all", "results/store/checkpoints/*/*.state"), 1)
-    midway = poison_checkpoint(folder / "results", entry, record=["eigenvalues"])
+    midway = poison_checkpoint(folder / "results", entry, **sections)
     snakemake(folder, "--unlock")
     snakemake(folder, *ARGUMENTS)
     curves = table(folder / "results", "curves")
     assert set(curves.query("train_loss == -1")["seed"]) == {seed for seed, _ in midway} != set()
-    sweep(whole, entry, record=["eigenvalues"])
+    sweep(whole, entry, **sections)
     assert_same_tables(folder / "results", whole, ["runs", "trajectories"])

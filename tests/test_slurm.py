@@ -13,12 +13,14 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import every_kind
 import psutil
 import pytest
 import yaml
 from late_files import late_files
 from slurm_cluster import AS_A_USER, running_cluster, stand_in, wait_for
 from studies import (
+    PLUGIN,
     ROOT,
     SNAKEMAKE,
     assert_same_tables,
@@ -133,15 +135,18 @@ def test_the_first_releases_profile_works_and_users_text_stays_text(cluster, tmp
     assert_same_tables(folder / output, tmp_path / "local")
 
 
-def test_the_second_releases_profile_from_python_with_heavy_reports_as_jobs(study):
+def test_the_second_releases_profile_from_python_with_plugins_and_heavy_reports(study):
     shutil.copytree(ROOT / "tests/data/init-2", study.folder, dirs_exist_ok=True)
     with (study.folder / "slurm/config.yaml").open("a") as profile:
         yaml.safe_dump(QUICK, profile)
-    sweeps = HEAVY
-    code = f"import qsweep; qsweep.run({ {'sweeps': sweeps} }, profile='slurm', partition='short')"
+    sweeps, own = HEAVY + every_kind.SWEEPS, {"plugins": PLUGIN, "record": every_kind.RECORD}
+    code = (
+        f"import qsweep; qsweep.run({ {'sweeps': sweeps} | own }, None, 'slurm', partition='short')"
+    )
     run([sys.executable, "-c", code], study.folder, env=study.env)
-    sweep(study.folder / "local", sweeps)
+    sweep(study.folder / "local", sweeps, **own)
     assert_same_tables(study.folder / "results", study.folder / "local")
+    every_kind.assert_as_plain_loops(study.folder / "results")
     submitted = set(study.cluster.ask("squeue", "-h", "-t", "all", "-p", "short", "-o", "%k"))
     assert {"rule_aggregate", "rule_fit", "rule_phase_diagram"} < submitted
     assert set(study.jobs("%l")) == {"2:00"}

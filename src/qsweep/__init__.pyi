@@ -1,3 +1,4 @@
+from . import define as define
 from . import plot as plot
 from . import theory as theory
 from .analysis.exponent import ExponentFit as ExponentFit

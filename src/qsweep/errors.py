@@ -5,6 +5,10 @@ class QsweepError(ValueError):
     """Bad input or a bad environment. Commands print the message without a traceback."""
 
 
+class PieceError(QsweepError):
+    """A user's own piece raised an error, or returned what it must not."""
+
+
 class InputLawWarning(UserWarning):
     """Inputs are plainly not of the law under which the population loss will be taken."""
 

@@ -1,15 +1,39 @@
 """Which settings a study varies, and how to name its groups by them."""
 
+import json
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qsweep.engines.registry import ENGINES, paper_budget
+from qsweep.engines.registry import Engine, paper_budget, traits_of
 from qsweep.engines.settings import Training
 from qsweep.model.settings import MODEL_NAMES
+from qsweep.pieces.registry import Use
 
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
+
+
+def _pieces(groups: pd.DataFrame) -> list[dict[str, dict[str, object]]]:
+    return [json.loads(cell) if isinstance(cell, str) else {} for cell in groups["pieces"]]
+
+
+def settings_of(groups: pd.DataFrame) -> list[str]:
+    """`SETTINGS`, and the keys of the users' pieces in these rows."""
+    keys: set[str] = set()
+    for pieces in _pieces(groups.drop_duplicates("pieces")):
+        keys.update(pieces.pop("record", {}))
+        uses = (Use.from_dict(saved) for saved in pieces.values() if "code" in saved)
+        keys.update(name for use in uses for name, _ in use.arguments)
+    return SETTINGS + sorted(keys)
+
+
+def engines_of(groups: pd.DataFrame) -> list[Engine]:
+    """Each row's."""
+    own = [pieces.get("engine") for pieces in _pieces(groups)]
+    named = zip(groups["engine"], own, strict=True)
+    return [traits_of(Use.from_dict(saved) if saved else name) for name, saved in named]
 
 
 def some(values: ArrayLike, most: int) -> list[int]:
@@ -61,7 +85,8 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     terms of it, so that m = d or `max_steps: paper` is one value. So is a learning rate that
     changes only with d, as it must for stability.
     """
-    names = ["d", "m_star", *SETTINGS]
+    settings = settings_of(groups)
+    names = ["d", "m_star", *settings]
     table = pd.DataFrame({name: shown(groups, name) for name in names})
     for name in ("m", "m_star"):
         relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
@@ -69,13 +94,13 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
             table[name] = relative
     on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
     table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
-    usual = [ENGINES[engine].budget(d) for engine, d in groups[["engine", "d"]].to_numpy()]
+    usual = [engine.budget(d) for engine, d in zip(engines_of(groups), groups["d"], strict=True)]
     if (groups["max_steps"].isna() | (groups["max_steps"] == usual)).all():
         table["max_steps"] = ""  # it follows from the engine
     deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
     if deltas.nunique() < table["label_noise"].nunique():
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
-    fixed = {name for name in SETTINGS if len(set(table[name].tolist())) < 2}
+    fixed = {name for name in settings if len(set(table[name].tolist())) < 2}
     if table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
     return table.drop(columns=list(fixed))

@@ -31,8 +31,9 @@ def fails_ratio_test(runs: pd.DataFrame, d: int | pd.Series) -> pd.Series:
 
 def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
     """The groups with either of the paper's teachers, and no other change to its model."""
+    groups = groups[groups["pieces"].isna()]
     same = groups["note"].isna()
-    same &= groups["engine"].map(lambda name: ENGINES[name].timed and not ENGINES[name].takes)
+    same &= groups["engine"].isin([name for name, e in ENGINES.items() if e.timed and not e.takes])
     for name, field in Model.model_fields.items():
         if name not in ("teacher", "m", "delta"):
             same &= groups[name].isna() if field.default is None else groups[name] == field.default

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates
+from qsweep.analysis.axes import CERTIFIED_BY, coordinates, settings_of
 from qsweep.analysis.doubts import TRAPPED, doubted
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.limit import MIN_DIMENSIONS, LimitFit, Thresholds
@@ -44,7 +44,10 @@ class Family(NamedTuple):
 
     def records(self, confidence: float) -> Iterator[dict[str, object]]:
         """A setting that changes with d, such as m = d, is left empty."""
-        constant = self.groups[SETTINGS].nunique(dropna=False) == 1
+        constant = (
+            self.groups[[*settings_of(self.groups), "pieces", "estimated_on"]].nunique(dropna=False)
+            == 1
+        )
         settings = self.groups.iloc[0][constant.index[constant]].dropna().to_dict()
         for source in self.sources:
             yield {

@@ -8,13 +8,13 @@ from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
-from qsweep.analysis.predictions import bayes_errors, minimiser_errors
+from qsweep.analysis.predictions import bayes_errors, minimiser_errors, own_spectra
 from qsweep.analysis.settings import Fit
-from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
+from qsweep.pieces.registry import Use
 from qsweep.theory.thresholds import (
     paper_samples,
     predicted_samples,
@@ -24,11 +24,17 @@ from qsweep.theory.thresholds import (
 
 NOT_TRAINED = "not trained"
 NO_THRESHOLD = "threshold is 0"
-RUN_COLUMNS = "group d n alpha seed outcome time train_loss population_loss unique mse".split()  # noqa: SIM905
+RUN_COLUMNS = [
+    *["group", "d", "n", "alpha", "seed", "outcome", "time", "train_loss", "population_loss"],
+    *["unique", "mse", "teacher_spectrum"],
+]
 
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     """Why uniqueness of the fit does not predict recovery, if it does not."""
+    own = ensemble.has_own_teacher or ensemble.has_own_samples or training.has_own_pieces
+    if own or isinstance(ensemble.init, Use):
+        return "the theory of thresholds is not known to hold for pieces or arrays of your own"
     if training.online:
         return "online steps see fresh data, so n sets no limit"
     if ensemble.width < ensemble.d:
@@ -81,7 +87,7 @@ def analyse_group(
 
     In a group with no runs, `alpha_half` is that of the certificates.
     """
-    fit = fit_cells(Cells(runs), settings, timed=ENGINES[training.engine].timed)
+    fit = fit_cells(Cells(runs), settings, timed=training.traits.timed)
     record = fit.record()
     if runs.empty:
         record["status"] = NOT_TRAINED
@@ -90,7 +96,7 @@ def analyse_group(
         record |= {"status": NO_THRESHOLD, "warning": None}
     record["note"] = why_no_theory(ensemble, training)
     if record["note"] is None:
-        record |= theory_lines(ensemble.d, ensemble.m_star, ensemble.sensing)
+        record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))
         record["note"] = ensemble.why_no_certificate()
     if len(n_unique):
         names = ["alpha_unique", "alpha_unique_low", "alpha_unique_high"]
@@ -102,5 +108,5 @@ def analyse_group(
         n_over_d2=sizes / ensemble.d**2,
         delta=ensemble.noise_per_d,
         mse_bayes=bayes_errors(ensemble, training, sizes),
-        mse_theory=minimiser_errors(ensemble, training, seeds, sizes),
+        mse_theory=minimiser_errors(ensemble, training, seeds, sizes, own_spectra(ensemble, runs)),
     )

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model import sampling
 from qsweep.model.losses import Array
@@ -60,9 +59,12 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
     return Spread(clock, *np.quantile(rows, [0.25, 0.5, 0.75], axis=0))
 
 
-def median_teacher(ensemble: Ensemble, seeds: Sequence[int]) -> Array:
-    """The median over seeds of each of its eigenvalues, largest first."""
-    teachers = (sampling.draw_teacher(ensemble, seed) for seed in seeds)
+def median_teacher(ensemble: Ensemble, runs: pd.DataFrame) -> Array:
+    """The median over these runs' seeds of each of its eigenvalues, largest first."""
+    runs = runs.drop_duplicates("seed")
+    if ensemble.has_own_teacher:
+        return np.asarray(np.median(runs["teacher_spectrum"].tolist(), axis=0)).clip(0)
+    teachers = (sampling.draw_teacher(ensemble, seed) for seed in runs["seed"].tolist())
     spectrum = np.median([np.linalg.eigvalsh(teacher)[::-1] for teacher in teachers], axis=0)
     return np.where(np.arange(ensemble.d) < ensemble.rank, spectrum, 0.0)
 
@@ -74,10 +76,12 @@ def population_flow(
 
     From a multiple of I, and with isotropic Gaussian inputs, only the eigenvalues move (A.49).
     """
-    engine = ENGINES[training.engine]
+    engine = training.traits
     isotropic = ensemble.inputs == "gaussian" and not ensemble.covariance_exponent
     aligned = ensemble.init == "identity" and ensemble.width >= ensemble.d
     if not (isotropic and aligned and engine.timed) or engine.adaptive:
+        return None
+    if training.has_own_pieces or ensemble.has_own_samples:
         return None
     pinned = ensemble.sensing == RANK_ONE
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from qsweep.engines.settings import Training
 from qsweep.model import sampling
@@ -18,7 +19,9 @@ _LEAST_ALPHA = 10  # below which `spectrum_mse` can be off by half
 
 
 def _isotropic(ensemble: Ensemble) -> bool:
-    return ensemble.inputs == "gaussian" and not ensemble.covariance_exponent
+    return ensemble.inputs == "gaussian" and not (
+        ensemble.covariance_exponent or ensemble.has_own_samples
+    )
 
 
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
@@ -33,7 +36,11 @@ def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
     """Of the problem that the theory is for. Without weight decay, the end depends on the start."""
     averaged = ensemble.starts > 1 and ensemble.width < ensemble.d  # over different minima
     sensed = _isotropic(ensemble) and ensemble.sensing in (CENTRED, GOE)
-    return sensed and training.weight_decay > 0 and not (averaged or training.online)
+    return (
+        sensed
+        and training.weight_decay > 0
+        and not (averaged or training.online or training.has_own_pieces)
+    )
 
 
 def erm_arguments(ensemble: Ensemble, training: Training) -> dict[str, float] | None:
@@ -77,18 +84,32 @@ def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
     return drawn
 
 
+def own_spectra(ensemble: Ensemble, runs: pd.DataFrame) -> list[Array]:
+    """Those of the first seeds' teachers, if they are the user's and so cannot be drawn here."""
+    if not ensemble.has_own_teacher:
+        return []
+    first = runs.drop_duplicates("seed").nsmallest(_MOST_TEACHERS, "seed")
+    return [np.array(spectrum).clip(0) for spectrum in first["teacher_spectrum"]]
+
+
 def minimiser_errors(
-    ensemble: Ensemble, training: Training, seeds: Sequence[int], sizes: Array
+    ensemble: Ensemble,
+    training: Training,
+    seeds: Sequence[int],
+    sizes: Array,
+    own: Sequence[Array] = (),
 ) -> Array:
     """`mse_theory` likewise: as d → ∞ for the Gaussian teacher, and else at this d."""
     if arguments := erm_arguments(ensemble, training):
         return _as_d_grows(extensive.erm_mse, arguments, ensemble, sizes)
     errors = np.full(len(sizes), np.nan)
+    known = bool(own) or not ensemble.has_own_teacher
     exact = ensemble.sensing == GOE and ensemble.width >= ensemble.d
     sound = sizes >= (1 if exact else _LEAST_ALPHA * ensemble.d)
-    if sound.any() and _ends_at_the_minimiser(ensemble, training):
+    if known and sound.any() and _ends_at_the_minimiser(ensemble, training):
         problem = training.weight_decay, ensemble.noise_per_d, ensemble.width
-        spectra = _spectra(ensemble.model_copy(update={"m": None}), tuple(seeds[:_MOST_TEACHERS]))
+        first = tuple(seeds[:_MOST_TEACHERS])
+        spectra = own or _spectra(ensemble.model_copy(update={"m": None}), first)
 
         def mean(n: Array) -> Array:
             return np.array([extensive.spectrum_mse(x, n, *problem) for x in spectra]).mean(axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from qsweep.analysis.axes import CERTIFIED_BY, SETTINGS, coordinates, show, shown, some
+from qsweep.analysis.axes import CERTIFIED_BY, coordinates, settings_of, show, shown, some
 from qsweep.analysis.brief import error_text, half_leads, never_recover
 from qsweep.analysis.claims import tested_claims
 from qsweep.analysis.doubts import TRAPPED, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
@@ -15,6 +15,7 @@ from qsweep.analysis.families import NO_LIMITS
 from qsweep.analysis.limit import TOO_FEW_D
 from qsweep.analysis.power_law import OK
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
+from qsweep.model.sampling import HELD_OUT
 
 _Cell = Callable[[pd.Series], str]
 
@@ -181,7 +182,10 @@ def limit_table(limits: pd.DataFrame) -> str:
     limits = limits[limits["status"] != TOO_FEW_D]
     if limits.empty:
         return NO_LIMITS
-    named = ["m_star", *(name for name in SETTINGS if limits[name].nunique(dropna=False) > 1)]
+    named = [
+        "m_star",
+        *(name for name in settings_of(limits) if limits[name].nunique(dropna=False) > 1),
+    ]
     labels = pd.DataFrame({name: shown(limits, name) for name in named})
     rows = [{**labels.loc[index], **_limit_cells(row)} for index, row in limits.iterrows()]
     notes = [f"° {note.capitalize()}." for note in limits["note"].dropna().unique()]
@@ -214,10 +218,20 @@ def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, f
         values = shown(table.drop_duplicates(name).sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
 
-    rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *SETTINGS]]
+    rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *settings_of(thresholds)]]
     if len(cells):
         rows += [("alpha", listed(cells, "alpha")), ("seeds", listed(cells, "runs"))]
     return markdown(["Setting", "Values"], rows + [(f"fit.{k}", show(v)) for k, v in fit.items()])
+
+
+def estimation_notes(thresholds: pd.DataFrame) -> list[str]:
+    estimated = thresholds["estimated_on"].dropna()
+    return [
+        f"In {count:,} of {len(thresholds):,} groups the population loss has no closed form, and "
+        f"is estimated on {'up to ' * (samples != 'fresh samples')}{HELD_OUT:,} {samples} for each "
+        "seed. So is whether a run has recovered."
+        for samples, count in estimated.value_counts().items()
+    ]
 
 
 def _outcomes(runs: pd.DataFrame) -> str:
@@ -306,6 +320,7 @@ def summarise(
         *errors,
         "## Settings",
         _settings(thresholds, cells, fit),
+        *estimation_notes(thresholds),
         "## Outcomes",
         _outcomes(runs),
         *rate_advice(runs),

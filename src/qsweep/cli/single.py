@@ -78,9 +78,9 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
     if len(block.sizes) > 1:
         raise QsweepError("give the sample size, with --alpha, --n or --n-over-d2")
     place = {"n": block.sizes[0], "seed": block.seeds[0]}
-    instance = qsweep.Instance.draw(**place, **group.ensemble.model_dump())
+    instance = qsweep.Instance.draw(**place, **dict(group.ensemble))
     with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
-        run = qsweep.train(instance, device=device, **group.training.model_dump())
+        run = qsweep.train(instance, device=device, **dict(group.training))
     row = {name: value for name, value in vars(run).items() if name not in _ARRAYS}
     row["unique"] = qsweep.certify(instance, device=device).unique if block.certify else None
     place = {"d": instance.d, "m_star": group.ensemble.m_star, **place}

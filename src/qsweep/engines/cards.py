@@ -7,16 +7,16 @@ from qsweep.engines import costs
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import Size
 from qsweep.model.losses import Array
-from qsweep.model.sensing import BUILT_IN
 from qsweep.model.settings import Ensemble
 
-WHAT_RUNS = "erm and the matrix-free flow, with the square loss and a built-in sensing"
+WHAT_RUNS = "erm and the matrix-free flow, with the square loss and built-in inputs and sensing"
 _LAUNCH_SECONDS = 3e-3  # of an iteration, however small
 _CONTEXT_BYTES = 1e9  # CUDA's own, with its libraries' workspace
 
 
 def can_take(ensemble: Ensemble, training: Training) -> bool:
-    return training.traits.on_cards is not None and ensemble.sensing in BUILT_IN
+    own = ensemble.has_own_samples or training.has_own_pieces
+    return training.traits.on_cards is not None and not own
 
 
 def is_large(ensemble: Ensemble, n: Array) -> NDArray[np.bool_]:

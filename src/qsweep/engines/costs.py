@@ -98,19 +98,19 @@ def flow_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
     return 0.0, Size.of(ensemble).stages(final_times(ensemble, training, n)).mean(axis=1)
 
 
-def _iterations(ensemble: Ensemble, training: Effort) -> float:
-    iterations = 130 / min(max(training.weight_decay, 1e-3) or 1, 0.5) ** 0.5
-    return min(iterations if training.weight_decay else 500, training.steps(ensemble.d, 1))
+def iterations(ensemble: Ensemble, training: Effort) -> float:
+    decayed = 130 / min(max(training.weight_decay, 1e-3), 0.5) ** 0.5
+    return min(decayed if training.weight_decay else 500, training.steps(ensemble.d, 1))
 
 
 def minimiser_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
-    iterations = _iterations(ensemble, training)
-    return iterations, 5 + iterations / 20
+    count = iterations(ensemble, training)
+    return count, 5 + count / 20
 
 
 def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     flops = Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7
-    return _iterations(ensemble, training) * flops / FLOPS
+    return iterations(ensemble, training) * flops / FLOPS
 
 
 def _batch(training: Effort, n: Array) -> Array:
@@ -137,15 +137,18 @@ def sgd_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     return 1e-3 + np.where(restless, budget, steps) * step
 
 
-def adam_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
+def adaptive_steps(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     """A run that does not recover uses its whole budget."""
-    step = (
-        _batch_seconds(ensemble, training, n, ensemble.width) + 6e-10 * ensemble.d * ensemble.width
-    )
     budget = float(training.steps(ensemble.d, rate_of(ensemble, training)))
     able = training.threshold and not (ensemble.label_noise or training.weight_decay)
     recovers = bool(able) & (training.online | (n > 1.2 * grid_centre(ensemble)))
-    return 1e-3 + np.where(recovers, min(budget, 1e6), budget) * step
+    return np.where(recovers, min(budget, 1e6), budget)
+
+
+def adam_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
+    width = ensemble.width
+    step = _batch_seconds(ensemble, training, n, width) + 6e-10 * ensemble.d * width
+    return 1e-3 + adaptive_steps(ensemble, training, n) * step
 
 
 def _unit_bytes(ensemble: Ensemble) -> float:

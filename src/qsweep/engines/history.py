@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.recording import BUILT_IN, SAMPLE_STEPS, Recording, check_size, sample_bytes
+from qsweep.engines.recording import OBSERVABLES, SAMPLE_STEPS, Recording, check_size, sample_bytes
 from qsweep.engines.run import closeness, spectrum_of
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.losses import Array
@@ -82,11 +82,11 @@ class History:
             shared, chosen = SAMPLE_STEPS * rate, recording.record_times
             times = shared if chosen is None else np.array(chosen)
             times = np.union1d(times, shared) if curve_students else times
-            kept = BUILT_IN if curve_students else recording.kept
+            kept = OBSERVABLES if curve_students else recording.watched
             self.observations = _observations(times[times <= end + rate], kept, teacher)
 
     def state(self) -> dict[str, np.ndarray]:
-        names = ["filled", *BUILT_IN] if self.observations is not _NONE else []
+        names = ["filled", *OBSERVABLES] if self.observations is not _NONE else []
         taken = {f"track_{name}": getattr(self.observations, name) for name in names}
         return {"curve": self.curve.rows, "samples": self.curve.filled} | taken
 
@@ -144,4 +144,6 @@ class History:
             self._observe(student)
         rows = np.arange(taken.filled[0])
         rows = rows if chosen is None else rows[np.isin(times[rows], chosen)]
-        return {"time": times[rows]} | {name: getattr(taken, name)[rows] for name in recording.kept}
+        return {"time": times[rows]} | {
+            name: getattr(taken, name)[rows] for name in recording.watched
+        }

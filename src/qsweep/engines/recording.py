@@ -5,35 +5,48 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep.engines.settings import MAX_STEPS
+from qsweep.engines.settings import MAX_STEPS, Observed, Training
 from qsweep.errors import QsweepError
-from qsweep.fields import Section, to_choice, to_list, to_real, to_values
+from qsweep.fields import Section, to_list, to_real, to_values
 from qsweep.model.losses import Array
+from qsweep.pieces.registry import Use, arguments_of, find, keys_named, to_name
 
 SCALARS = ("overlap", "mse")
-OBSERVABLES = BUILT_IN = (*SCALARS, "eigenvalues", "student")  # by size
+OBSERVABLES = (*SCALARS, "eigenvalues", "student")  # by size
 # Step 0, and 8 steps a decade, the same for every run.
 SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, np.log10(MAX_STEPS) + 0.2, 1 / 8)]))
 MAX_TIMES, MAX_BYTES = 10_000, 2e9
 
 
-def _to_names(value: object) -> tuple[str, ...]:
-    empty = value is None or (isinstance(value, list | tuple) and not value)
-    names = [] if empty else [to_choice(name) for name in to_list(value)]
-    if any(not isinstance(name, str) or name not in BUILT_IN for name in names):
-        raise ValueError(f"must list some of {', '.join(BUILT_IN)}")
-    return tuple(name for name in BUILT_IN if name in names)
+def _to_observable(value: object) -> str | Use:
+    if isinstance(value, Mapping) and "code" in value:  # as it is stored
+        return Use.from_dict(value)
+    if piece := find("record", value):
+        return Use(piece.kind, piece.name, piece.code, bound=piece)  # each run has the arguments
+    return to_name("record", OBSERVABLES, value)
+
+
+def to_entries(value: object) -> list[object]:
+    return (
+        [] if value is None or (isinstance(value, list | tuple) and not value) else to_list(value)
+    )
+
+
+def _to_names(value: object) -> tuple[str | Use, ...]:
+    """Ours, by size, and then users' by name."""
+    chosen = set(map(_to_observable, to_entries(value)))
+    own = sorted((use for use in chosen if isinstance(use, Use)), key=str)
+    return (*(name for name in OBSERVABLES if name in chosen), *own)
 
 
 def _to_times(value: object) -> tuple[float, ...] | None:
     if value is None:
         return None
-    given = to_values(value)
-    if len(given) > MAX_TIMES:
+    times = sorted(set(map(to_real, to_values(value, MAX_TIMES))))
+    if len(times) > MAX_TIMES:
         raise ValueError(f"may have at most {MAX_TIMES:,} times")
-    times = sorted(set(map(to_real, given)))
     if times[0] < 0:
         raise ValueError("must not be negative")
     return tuple(times)
@@ -53,10 +66,10 @@ def check_size(size: float, d: int) -> None:
 
 
 class Recording(Section):
-    record: Annotated[tuple[str, ...], BeforeValidator(_to_names)] = Field(
+    record: Annotated[tuple[str | Use, ...], PlainValidator(_to_names)] = Field(
         default=(),
-        description="What to record along each run: any of `overlap`, `mse`, `eigenvalues` and "
-        "`student`",
+        description="What to record along each run: any of `overlap`, `mse`, `eigenvalues`, "
+        "`student` and your own observables",
     )
     record_times: Annotated[tuple[float, ...] | None, BeforeValidator(_to_times)] = Field(
         default=None, description="When: a list or a range of times. If left out, the curves' own"
@@ -71,14 +84,28 @@ class Recording(Section):
     @functools.cached_property
     def kept(self) -> tuple[str, ...]:
         """What a run holds in the end: also whatever is smaller, in case it is wanted later."""
-        last = max(map(BUILT_IN.index, ("mse", *self.record)))
-        return BUILT_IN[: last + 1] if self.record else ()
+        last = max(OBSERVABLES.index(name) for name in ("mse", *self.names) if name in OBSERVABLES)
+        return (*OBSERVABLES[: last + 1], *map(str, self.own)) if self.record else ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.record))
+
+    @property
+    def own(self) -> tuple[Use, ...]:
+        """The user's observables. They are taken when a run ends, from its recorded students."""
+        return tuple(use for use in self.record if isinstance(use, Use))
+
+    @property
+    def watched(self) -> tuple[str, ...]:
+        """What a run holds on its way."""
+        return OBSERVABLES if self.own else self.kept
 
     def covers(self, other: "Recording") -> bool:
         """Whether a run that was recorded so holds all that `other` asks for."""
         own, wanted = self.record_times, other.record_times
         in_time = own == wanted or bool(own and wanted and set(own).issuperset(wanted))
-        return not other.record or (in_time and set(self.kept).issuperset(other.record))
+        return not other.record or (in_time and {*self.kept, *self.own}.issuperset(other.record))
 
     def samples(self, ends: Array, rate: float) -> Array:
         """How many are taken in runs that end at these times."""
@@ -89,11 +116,12 @@ class Recording(Section):
     def most_bytes(self, d: int, steps: float) -> float:
         """For one run with a budget of so many steps."""
         shared = int(SAMPLE_STEPS.searchsorted(steps, "right")) + 1
-        return len(self.record_times or range(shared)) * sample_bytes(self.kept, d)
+        return len(self.record_times or range(shared)) * sample_bytes(self.watched, d)
 
     def to_dict(self) -> dict[str, Any]:
         times = self.record_times
-        return {"record": list(self.record), "record_times": times and list(times)}
+        record = [name.to_dict() if isinstance(name, Use) else name for name in self.record]
+        return {"record": record, "record_times": times and list(times)}
 
     @staticmethod
     def from_dict(values: Mapping[str, Any]) -> "Recording":
@@ -103,3 +131,19 @@ class Recording(Section):
 
 
 NOTHING = Recording.model_construct()
+
+
+def training_keys(values: Mapping[str, object], recording: Recording) -> list[str]:
+    """With those of the pieces that `values` name, and of the user's observables."""
+    observed = [name for use in recording.own for name in use.piece.keys]
+    return [*Training.model_fields, *keys_named(values, Training.model_fields), *observed]
+
+
+def training_of(values: Mapping[str, object], recording: Recording) -> Training:
+    """From those of `values` that are its keys."""
+    names = {*Training.model_fields, *keys_named(values, Training.model_fields)}
+    own = {name: values[name] for name in values if name in names}
+    observing = arguments_of(Use.of(use.piece, values) for use in recording.own)
+    if not observing:
+        return Training.parse(own)
+    return Observed.parse(own | {"observing": list(observing.items())})

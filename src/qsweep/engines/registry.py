@@ -7,6 +7,7 @@ from typing import NamedTuple
 from qsweep.engines import costs
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
+from qsweep.pieces.registry import REGISTERED, Use
 
 
 def paper_budget(d: int) -> int:
@@ -88,3 +89,40 @@ ENGINES = {
         operations=("pull",),
     ),
 }
+BUILT_IN = tuple(ENGINES)
+
+_OPTIMISER = Engine(
+    method="qsweep.engines.methods.own:Optimiser",
+    summary="a user's optimiser",
+    budget=lambda d: 10**7,
+    seconds=costs.adam_seconds,
+    memory=costs.batch_bytes,
+    takes=("batch_size", "online"),
+    adaptive=True,
+)
+_ESTIMATOR = Engine(
+    method="qsweep.engines.methods.own:Estimator",
+    summary="a user's estimator",
+    budget=lambda d: 1,
+    memory=costs.landscape_bytes,
+    timed=False,
+)
+_FLAGS = ("timed", "flows", "adaptive")
+
+
+def traits_to_store(engine: Engine) -> tuple[str, ...]:
+    return (*(flag for flag in _FLAGS if getattr(engine, flag)), *engine.takes)
+
+
+def traits_of(engine: str | Use) -> Engine:
+    """Of one that a user has registered and that is not loaded here, as much as was stored."""
+    if not isinstance(engine, Use):
+        return ENGINES[engine]
+    stored = engine.traits
+    if engine.kind == REGISTERED:
+        timed, flows, adaptive = (flag in stored for flag in _FLAGS)
+        stand_in = Engine("", "", timed=timed, flows=flows, adaptive=adaptive, takes=stored)
+        return ENGINES.get(engine.name, stand_in)
+    if engine.kind == "estimator":
+        return _ESTIMATOR
+    return _OPTIMISER._replace(takes=_OPTIMISER.takes + stored)

@@ -3,25 +3,24 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep.engines.registry import ENGINES, Engine, paper_budget
+from qsweep.engines.registry import ENGINES, Engine, paper_budget, traits_of
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
-from qsweep.model.settings import Samples
+from qsweep.model.settings import Samples, one_of
+from qsweep.pieces.keys import Value
+from qsweep.pieces.registry import Use, bind, to_name
 
-AUTO = "auto"
+AUTO, SQUARE = "auto", "square"
+LOSSES = (SQUARE,)
 MAX_STEPS, MAX_RATE = 10**18, 1e30
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
 CURVE_VALUES = ["time", "train_loss", "population_loss"]
 
 
-def _to_engine(value: object) -> object:
-    name = to_choice(value)
-    if not isinstance(name, str) or name not in ENGINES:
-        *others, last = map(repr, ENGINES)
-        raise ValueError(f"must be {', '.join(others)} or {last}")
-    return name
+def _to_engine(value: object) -> str | Use:
+    return to_name("engine", ENGINES, value)
 
 
 def _to_budget(value: object) -> object:
@@ -55,7 +54,7 @@ def _to_batch(value: object) -> object:
 class Training(Section):
     """How a student is trained. As with `Model`, these defaults can never change."""
 
-    engine: Annotated[str, BeforeValidator(_to_engine)] = Field(
+    engine: Annotated[str | Use, PlainValidator(_to_engine)] = Field(
         default="gd",
         description=". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
     )
@@ -88,6 +87,14 @@ class Training(Section):
         default=False, description="For `sgd` and `adam`: every batch is fresh data, of any size"
     )
     momentum: Real = Field(default=0.0, ge=0, lt=1, description="For `sgd`: v ← momentum·v + g")
+    loss: Annotated[str | Use, one_of("loss", LOSSES)] = Field(
+        default=SQUARE, description="Each sample's share of E_n. `square`: r²/2"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_pieces(cls, values: object) -> object:
+        return bind(values, Training.model_fields)
 
     @model_validator(mode="after")
     def _supported(self) -> Self:
@@ -118,7 +125,15 @@ class Training(Section):
 
     @property
     def traits(self) -> Engine:
-        return ENGINES[self.engine]
+        return traits_of(self.engine)
+
+    @property
+    def observable_arguments(self) -> dict[str, Value]:
+        return {}
+
+    @property
+    def has_own_pieces(self) -> bool:
+        return isinstance(self.engine, Use) or isinstance(self.loss, Use)
 
     def batch(self, n: int) -> int:
         """The samples in a step."""
@@ -137,3 +152,13 @@ class Training(Section):
         """The budget in steps of this size: the fewest that reach `max_time`, if that is given."""
         reaching = min((self.max_time or 0.0) / rate * (1 - 1e-12), MAX_STEPS)
         return self.budget(d) or max(math.ceil(reaching), 1)
+
+
+class Observed(Training):
+    """With the arguments of the observables that it records, which tell runs apart as axes do."""
+
+    observing: tuple[tuple[str, Value], ...]
+
+    @property
+    def observable_arguments(self) -> dict[str, Value]:
+        return dict(self.observing)

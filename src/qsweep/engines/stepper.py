@@ -11,13 +11,14 @@ import numpy as np
 from qsweep.engines.batches import ALL, FRESH, Batches
 from qsweep.engines.history import sample_after
 from qsweep.engines.method import Method, Reached, State, fields
-from qsweep.engines.stopping import Standstill
+from qsweep.engines.stopping import RUNNING, Standstill, crossed
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
 # Checks of E are this share of the steps so far apart, up to the steps that see so many samples
 # for each dimension. The whole training set is checked after this many passes over it.
 CHECK_SHARE, CHECK_SAMPLES, CHECK_PASSES = 0.01, 64, 200
+_PAUSE_FLOPS = 2e8
 SCHEDULE = [
     ("steps", "i8"),
     ("check_at", "i8"),  # the step at which E is next checked
@@ -48,16 +49,24 @@ class Stepper(Method):
         return fields(self._schedule) | self._batches.state()
 
     def advance(self, until: float) -> Reached | None:
+        """A check that finds E in its range, and is due for nothing else, needs no trainer."""
         task, (steps, check_at, review_at) = self.task, self._schedule.item()
-        end = max(min(check_at, int(until / task.rate + 0.5)), steps)
+        size, d, limits = self._batches.size, task.instance.d, task.limits
+        last = min(int(until / task.rate + 0.5), steps + 1 + int(_PAUSE_FLOPS / (size * d * d)))
         weights, gradient, take = task.weights.copy(), self.objective.gradient, self._batches.take
-        for number in range(steps, end):
-            weights = self.step(weights, gradient(weights, take(number)))
-        task.weights[:], task.time, self._schedule["steps"] = weights, end * task.rate, end
-        if end < check_at:
-            return None
-        size, thorough = self._batches.size, end >= min(review_at, task.history.next_sample)
-        check_at = min(end + check_gap(end, task.instance.d, size), sample_after(end))
-        review_at = end + CHECK_PASSES * task.instance.n // size if thorough else review_at
-        self._schedule[0] = end, min(check_at, task.limits.max_steps), review_at
-        return Reached(self.point(), thorough)
+        due, found = min(review_at, task.history.next_sample), None
+        while found is None:
+            for number in range(steps, min(check_at, last)):
+                weights = self.step(weights, gradient(weights, take(number)))
+            steps = max(min(check_at, last), steps)
+            if steps < check_at:
+                break
+            point = self.objective.at(weights.copy())  # which a rule may change in place
+            if steps >= min(due, last) or crossed(limits, point.population) != RUNNING:
+                found = Reached(point, thorough=steps >= due)
+            check_at = min(steps + check_gap(steps, d, size), sample_after(steps), limits.max_steps)
+        if found and found.thorough:
+            review_at = steps + CHECK_PASSES * task.instance.n // size
+        task.weights[:], task.time = weights, steps * task.rate
+        self._schedule[0] = steps, check_at, review_at
+        return found

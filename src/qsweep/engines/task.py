@@ -9,6 +9,7 @@ from qsweep.engines import cards, stability
 from qsweep.engines.history import History
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective, SquareObjective
+from qsweep.engines.own_loss import OwnLoss
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.stopping import Limits
@@ -16,12 +17,16 @@ from qsweep.engines.units import units_of
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
+from qsweep.pieces.registry import Use
 from qsweep.plugins import load
 
 
-def _initial_factor(weights: Array, as_given: bool) -> Array:
-    """Rows W with WᵀW = A(0): independent ones, unless A(t) depends on more than A(0)."""
-    factor = weights[weights.any(axis=1)] / math.sqrt(len(weights))
+def _initial_factor(weights: Array, as_given: bool, whole: bool) -> Array:
+    """Rows W with WᵀW = A(0): independent ones, unless A(t) depends on more than A(0).
+
+    Units that are zero never move, but a user's method is given the `whole` of W.
+    """
+    factor = weights[weights.any(axis=1) | whole] / math.sqrt(len(weights))
     if as_given or np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
         return factor
     rank = np.linalg.matrix_rank(factor)
@@ -29,6 +34,14 @@ def _initial_factor(weights: Array, as_given: bool) -> Array:
         return factor
     _, values, directions = np.linalg.svd(factor, full_matrices=False)
     return values[:rank, None] * directions[:rank]
+
+
+def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
+    if not isinstance(training.loss, Use):
+        return SquareObjective(instance, training.weight_decay, _operator(instance, device))
+    loss, units = OwnLoss(training.loss), instance.weights
+    loss.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
+    return Objective(instance, training.weight_decay, loss)
 
 
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
@@ -75,9 +88,9 @@ class Task:
         rate: float | None = None,
     ) -> None:
         self.instance, self.training, traits = instance, training, training.traits
-        self.device, sensing = device, _operator(instance, device)
-        self.objective: Objective = SquareObjective(instance, training.weight_decay, sensing)
-        self.start = _initial_factor(instance.weights, as_given=traits.adaptive)
+        own = isinstance(training.engine, Use) and training.engine.kind == "optimiser"
+        self.start = _initial_factor(instance.weights, as_given=traits.adaptive, whole=own)
+        self.device, self.objective = device, objective_of(instance, training, device)
         given = rate or (training.learning_rate if traits.timed else 1.0)
         automatic = isinstance(given, str)
         self.rate = (

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording import Recording, training_keys, training_of
 from qsweep.engines.run import Run
 from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
@@ -62,15 +62,15 @@ def _train_all(
     instances: Iterable[Instance], settings: dict[str, object], device: DeviceName
 ) -> list[Run]:
     choose_device(device)
-    Training.check_keys(settings, extra=Recording.model_fields)
     recording = Recording.from_dict(settings)
-    training = Training.parse({k: v for k, v in settings.items() if k in Training.model_fields})
+    training = training_of(settings, recording)
+    Recording.check_keys(settings, extra=training_keys(settings, recording))
     runs, trivial = [], 0
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
         run = _run(instance, training, recording, _device_for(instance, training, device))
-        for name in run._samples.keys() - {"time", *recording.record}:
+        for name in run._samples.keys() - {"time", *recording.names}:
             del run._samples[name]
         runs.append(run)
         trivial += instance._needs_no_training(training.threshold)
@@ -88,7 +88,7 @@ def train(
         instance: The data, the teacher and the start.
         engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
             every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
-            step on batches.
+            step on batches. It may also name an optimiser or an estimator of your own.
         device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes the large runs
             of some engines. A `torch.device` is used at any size.
         **training: The config's `training` keys and what to record, as below.

@@ -12,6 +12,7 @@ from qsweep.engines.history import add_sample
 from qsweep.engines.method import Method, Reached, State
 from qsweep.engines.objective import Point
 from qsweep.engines.optimality import is_optimal
+from qsweep.engines.own_observables import with_own_observables
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
@@ -128,6 +129,8 @@ class Trainer:
         at_its_end = not task.training.traits.timed and outcome != "unfinished"
         if at_its_end and point.population < task.training.threshold:
             outcome = "recovered"
+        recording = self._given[2]
+        samples = task.history.close(to_host(point.student), end=task.time, slack=task.slack)
         return result_at(
             point,
             task.limits,
@@ -136,7 +139,7 @@ class Trainer:
             learning_rate=task.rate,
             advice=advice,
             curve=task.history.samples.copy(),
-            samples=task.history.close(to_host(point.student), end=task.time, slack=task.slack),
+            samples=with_own_observables(samples, task.instance, task.training, recording),
         )
 
 

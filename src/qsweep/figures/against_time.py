@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
+from qsweep.analysis.axes import some
 from qsweep.analysis.over_time import Spread, population_flow, spread
 from qsweep.engines.recording import SCALARS
-from qsweep.engines.registry import ENGINES
 from qsweep.figures import chosen, palette, panels, style, units
 from qsweep.figures.chosen import Chosen
 from qsweep.figures.sheets import Drawing, Sheet
@@ -29,7 +29,8 @@ _MEDIAN = "median over seeds; an ended run keeps its value"
 
 def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
     along = group.along("trajectories", [column])
-    samples = pd.concat([along, group.ends[list(along)]]).drop_duplicates(["n", "seed", "time"])
+    ends = [group.ends[list(along)]] if column in group.ends else []
+    samples = pd.concat([along, *ends]).drop_duplicates(["n", "seed", "time"])
     by_size = samples.sort_values(["seed", "time"]).groupby("n")
     return {n: spread(rows, column, group.results.recording.record_times) for n, rows in by_size}
 
@@ -37,7 +38,8 @@ def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
 def _band(axes: Axes, found: Spread, colour: ColorType) -> None:
     marker = "o" if len(found.times) < 20 else ""
     axes.plot(found.times, found.median, color=colour, lw=1.1, marker=marker, ms=2.5)
-    low, high = (np.maximum(ends, 1e-300) for ends in (found.low, found.high))  # past rounding
+    least = -np.inf if (found.median < 0).any() else 1e-300  # past rounding
+    low, high = (np.maximum(ends, least) for ends in (found.low, found.high))
     axes.fill_between(found.times, low, high, color=colour, alpha=0.18, lw=0)
 
 
@@ -50,15 +52,16 @@ def _finish(
     gaps = np.diff(times)
     if len(gaps) and gaps.max() > 5 * gaps.min():
         axes.set_xscale("log", nonpositive="mask")
-    if column != "overlap" and axes.dataLim.ymax > 0:
+    spans = 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax
+    if column != "overlap" and axes.dataLim.ymax > 0 and (column in _LABELS or spans):
         axes.set_yscale("log", nonpositive="mask")
         high = 2 * axes.dataLim.ymax
         axes.set_ylim(max(axes.dataLim.minposy / 2, 1e-12 * high), high)
-    clock = "time, $t$" if ENGINES[training.engine].timed else "iterations"
-    axes.set(xlabel=clock, ylabel=_LABELS[column])
+    clock = "time, $t$" if training.traits.timed else "iterations"
+    axes.set(xlabel=clock, ylabel=_LABELS.get(column, column))
     flow = population_flow(ensemble, training, group.teacher, times)
     keys = group.band_key()
-    if flow:
+    if flow and column in flow:
         values = flow[column] if ranks is None else flow[column][:, ranks]
         measured = axes.dataLim.frozen()
         keys += axes.plot(times, values, color=style.INK, **_FLOW)
@@ -89,16 +92,18 @@ def _draw_scalar(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
     return [style.key(_MEDIAN, lw=1.1), *_draw_sizes(axes, group, column, _recorded(group, column))]
 
 
-def _draw_eigenvalues(axes: Axes, group: Chosen) -> list[style.Key]:
-    """At the largest n: those at either end of the teacher's rank, and of the rest."""
-    found, ensemble = _recorded(group, "eigenvalues")[group.sizes[-1]], group.subject.ensemble
-    width, handles = min(ensemble.width, ensemble.d), []
-    ranks = [k for k in sorted({1, 2, ensemble.rank, ensemble.rank + 1, width}) if k <= width]
+def _draw_entries(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
+    """At the largest n. Of eigenvalues, those at the ends of the teacher's rank and of the rest."""
+    found, ensemble = _recorded(group, column)[group.sizes[-1]], group.subject.ensemble
+    ranks, handles = some(range(1, found.median.shape[1] + 1), 5), []
+    if column == "eigenvalues":
+        width = min(ensemble.width, ensemble.d)
+        ranks = [k for k in sorted({1, 2, ensemble.rank, ensemble.rank + 1, width}) if k <= width]
     for k, colour in zip(ranks, palette.contrasting(len(ranks)), strict=True):
         _band(axes, Spread(found.times, *(values[:, k - 1] for values in found[1:])), colour)
         handles.append(style.key(str(k), color=colour))
-    panels.beside(axes, handles, "rank")
-    keys = _finish(axes, group, "eigenvalues", found.times, ranks=np.subtract(ranks, 1))
+    panels.beside(axes, handles, "rank" if column == "eigenvalues" else "entry")
+    keys = _finish(axes, group, column, found.times, ranks=np.subtract(ranks, 1))
     return [style.key(_MEDIAN, lw=1.1), *keys]
 
 
@@ -108,14 +113,17 @@ def losses(results: Results) -> Sheet:
 
 
 def trajectories(results: Results) -> Sheet:
-    (groups, remark), record = chosen.groups(results, moving=True), results.recording.record
+    (groups, remark), record = chosen.groups(results, moving=True), results.recording.names
+    own = {use.name: "array" in use.traits for use in results.recording.own}
+    scalars = [name for name in record if name in SCALARS or own.get(name) is False]
+    arrays = [name for name in record if name == "eigenvalues" or own.get(name)]
     drawings = []
     for group in groups:
-        for column in (name for name in SCALARS if name in record):
+        for column in scalars:
             draw = functools.partial(_draw_scalar, group=group, column=column)
             drawings.append(Drawing(group.title, draw))
-        if "eigenvalues" in record:
-            size = [(units.size(results.thresholds), group.label(group.sizes[-1]))]
-            draw = functools.partial(_draw_eigenvalues, group=group)
+        size = [(units.size(results.thresholds), group.label(group.sizes[-1]))]
+        for column in arrays:
+            draw = functools.partial(_draw_entries, group=group, column=column)
             drawings.append(Drawing(f"{group.title}, {panels.title(size)}", draw))
     return Sheet(drawings, width=4.4, remark=remark)

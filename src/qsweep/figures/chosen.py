@@ -30,7 +30,7 @@ class Chosen:
         """Each run's last sample, named as in `trajectories`."""
         names = {"final_time": "time", "final_spectrum": "eigenvalues"}
         sound = self._own & (pc.field("outcome") != "diverged") & pc.field("n").isin(self.sizes)
-        runs = self.results.read("runs", ["n", "seed", *SCALARS, *names], sound)
+        runs = self.results.read("runs", ["n", "seed", "teacher_spectrum", *SCALARS, *names], sound)
         return runs.groupby("n").head(_MOST_SEEDS).rename(columns=names)
 
     def along(self, table: str, columns: list[str]) -> pd.DataFrame:
@@ -41,7 +41,7 @@ class Chosen:
 
     @functools.cached_property
     def teacher(self) -> Array:
-        return median_teacher(self.subject.ensemble, self.ends["seed"].unique().tolist())
+        return median_teacher(self.subject.ensemble, self.ends)
 
     def series(self) -> Iterator[tuple[int, ColorType]]:
         return zip(self.sizes, palette.ordered(len(self.sizes)), strict=True)

@@ -12,12 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from qsweep.analysis.axes import is_geometric, wants_logarithms
-from qsweep.engines.registry import ENGINES
+from qsweep.analysis.axes import engines_of, is_geometric, wants_logarithms
 from qsweep.errors import QsweepError
 from qsweep.figures import joined, layers, marks, palette, panels, style, units
 from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
-from qsweep.figures.selection import OF_GROUPS
+from qsweep.figures.selection import of_groups
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.figures.splits import Dealer, Split
 from qsweep.store.results import Results
@@ -80,7 +79,7 @@ class Comparison:
         self._rows = rows.dropna(subset=["_x", "_y"]).reset_index(drop=True)
         if self._rows.empty:
             raise QsweepError(f"there is nothing to show: no row has both {x} and {y}")
-        controlled = x in [*OF_GROUPS, *SIZES, STUDY, "seed"] or (self._moving and x == TIME)
+        controlled = x in [*tables.settings, *SIZES, STUDY, "seed"] or (self._moving and x == TIME)
         self._averaged = controlled and is_numeric_dtype(rows["_y"])
         self._lines = self._averaged and is_numeric_dtype(rows["_x"])
         self._dealer = Dealer(self._rows, tables.labels, x, [*asked, *selection])
@@ -136,7 +135,7 @@ class Comparison:
         if is_numeric_dtype(x):
             of_a_law = self._x in [*SIZES, "m"] and wants_logarithms(grid, self._source.groups)
             geometric = is_geometric(grid) if self._averaged else _spans_decades(x)
-            if geometric and x.min() == 0 and self._x in OF_GROUPS:
+            if geometric and x.min() == 0 and self._x in of_groups(self._source.groups):
                 axes.set_xscale("symlog", linthresh=x[x > 0].min(), linscale=0.5)
             elif of_a_law or (geometric and x.min() >= 0):
                 axes.set_xscale("log", nonpositive="mask")
@@ -149,7 +148,7 @@ class Comparison:
 
     def _axis_name(self, name: str) -> str:
         if name == TIME and self._moving:
-            clocks = {ENGINES[engine].timed for engine in self._source.groups["engine"]}
+            clocks = {engine.timed for engine in engines_of(self._source.groups)}
             return " or ".join("time, $t$" if timed else "iterations" for timed in sorted(clocks))
         return _NAMES.get(name) or panels.axis_name(name)
 

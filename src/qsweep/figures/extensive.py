@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from qsweep.analysis.axes import coordinates, show, some, wants_logarithms
-from qsweep.analysis.predictions import bayes_errors, erm_arguments, minimiser_errors
+from qsweep.analysis.predictions import bayes_errors, erm_arguments, minimiser_errors, own_spectra
 from qsweep.figures import marks, palette, panels, scales, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
@@ -22,6 +22,13 @@ _MINIMISER: style.Look = {"label": "the minimiser, in theory", "lw": 1}
 _WIDTHS = 30  # on a line of theory
 
 
+def _own_spectra(results: Results, group: Group) -> list[Array]:
+    if not group.ensemble.has_own_teacher:
+        return []
+    runs = results.computed("runs", ["group", "seed", "teacher_spectrum"])
+    return own_spectra(group.ensemble, runs[runs["group"] == group.key])
+
+
 def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:
     """With the field's units, each one's `Group`, and its arguments to the theory as d → ∞."""
     own = groups["group"].map({group.key: group for group in results.study.groups})
@@ -30,13 +37,14 @@ def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:
         kappa=groups["m"] / groups["d"],
         delta=[group.ensemble.noise_per_d for group in own],
         own=own,
+        spectra=[_own_spectra(results, group) for group in own],
         erm=[erm_arguments(group.ensemble, group.training) for group in own],
     )
 
 
-def _minimiser(group: Group, sizes: Array, **changes: int) -> Array:
+def _minimiser(group: Group, spectra: list[Array], sizes: Array, **changes: int) -> Array:
     ensemble, seeds = group.ensemble.model_copy(update=changes), group.grid().seeds.tolist()
-    return minimiser_errors(ensemble, group.training, seeds, sizes)
+    return minimiser_errors(ensemble, group.training, seeds, sizes, spectra)
 
 
 def _theory(axes: Axes, x: Array, errors: Array, colour: ColorType) -> list[style.Key]:
@@ -111,7 +119,7 @@ def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: 
                 look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "interpolation threshold"}
                 keys.append(axes.axvline(edge, **look))
         for group in largest.itertuples():
-            errors = _minimiser(group.own, a * group.d**2)
+            errors = _minimiser(group.own, group.spectra, a * group.d**2)
             keys += _theory(axes, a, errors, colour[getattr(group, by)])
         least = bayes_errors(first["own"].ensemble, first["own"].training, a * first["d"] ** 2)
         keys += axes.plot(a, least, **marks.BAYES)
@@ -181,7 +189,9 @@ def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
             look: style.Look = _POINTS | {"color": colour[a], "marker": "o", "clip_on": False}
             errors, n = rows["mse_error"].fillna(0), rows["n"].to_numpy(float)[:1]
             axes.errorbar(rows["m"] / rows["d"], rows["mse_mean"], errors, **look)
-            errors = np.concatenate([_minimiser(first["own"], n, m=m) for m in widths.tolist()])
+            errors = np.concatenate(
+                [_minimiser(first["own"], first["spectra"], n, m=m) for m in widths.tolist()]
+            )
             keys += _theory(axes, widths / first["d"], errors, colour[a])
         look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "the teacher's width"}
         keys.append(axes.axvline(first["kappa_star"], **look))

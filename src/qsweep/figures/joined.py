@@ -13,7 +13,7 @@ from qsweep.engines.recording import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.errors import QsweepError
 from qsweep.fields import to_real, to_values
-from qsweep.figures.selection import OF_GROUPS, narrow, with_delta
+from qsweep.figures.selection import narrow, of_groups, with_delta
 from qsweep.store.results import Results
 
 STUDY, TIME = "study", "time"
@@ -41,6 +41,7 @@ class Joined:
 
     Attributes:
         level: The table that a row comes from.
+        settings: The columns that say which group a row is of.
         labels: For each chosen group, by study and key: the settings that vary, as text.
     """
 
@@ -55,6 +56,7 @@ class Joined:
         self._studies = studies
         self._groups = with_delta(_stacked({k: r.thresholds for k, r in studies.items()}))
         self._cells = _stacked({name: results.cells for name, results in studies.items()})
+        self.settings = of_groups(self._groups)
         labels = coordinates(self._groups).assign(**self._groups[_GROUP])
         named = [x, y, *splits, *selection]
         timed = y != TIME and TIME in named and (x == TIME or self._moves(y))
@@ -68,7 +70,7 @@ class Joined:
                     f"{name} is not a column of the {_ROWS[self.level]}, which {y} comes from"
                 )
         later = dict(selection)
-        for name in [name for name in selection if name in [*OF_GROUPS, STUDY]]:
+        for name in [name for name in selection if name in [*self.settings, STUDY]]:
             self._groups = narrow(self._groups, name, later.pop(name))
         self._cells = self._cells.merge(self._groups[_GROUP])
         for name in [name for name in selection if name in SIZES]:
@@ -79,7 +81,7 @@ class Joined:
         self._later, self._whole = later, STUDY not in selection
 
     def _moves(self, name: str) -> bool:
-        recorded = (results.recording.record for results in self._studies.values())
+        recorded = (results.recording.names for results in self._studies.values())
         return name in CURVE_VALUES or name in SCALARS or any(name in own for own in recorded)
 
     def _columns(self, table: str) -> list[str]:
@@ -123,7 +125,7 @@ class Joined:
             *_RUN,
             "outcome",
             "final_time",
-            *(names - set(OF_GROUPS) | names & {"learning_rate"}),
+            *(names - set(self.settings) | names & {"learning_rate"}),
         ]
         runs = _stacked(
             {name: self._read(name, "runs", wanted) for name in self._cells[STUDY].unique()}

@@ -6,15 +6,20 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from qsweep.analysis.axes import SETTINGS, coordinates, show, shown
+from qsweep.analysis.axes import SETTINGS, coordinates, settings_of, show, shown
 from qsweep.errors import QsweepError
 from qsweep.fields import to_choice, to_values
 from qsweep.plain import NOISE, before_float32
 from qsweep.store.results import Results
 
-OF_GROUPS = ["d", "m_star", *SETTINGS, "delta", "group"]
+_OF_GROUPS = ["d", "m_star", *SETTINGS, "delta", "group"]
 _POWERS = {"alpha": 1, "n_over_d2": 2}  # of d, in a ratio of samples
 _MOST_CHOICES = 20
+
+
+def of_groups(groups: pd.DataFrame) -> list[str]:
+    """The columns that say which group a row is of."""
+    return [*dict.fromkeys([*_OF_GROUPS, *settings_of(groups)])]
 
 
 def _text(value: object) -> str:
@@ -34,7 +39,7 @@ def _matches(table: pd.DataFrame, name: str, value: object) -> pd.Series:
             return found | (table["n"] == sizes)
         return found if found.any() else shown(table, name) == f"{number:.12g}"
     found = shown(table, name).map(_text) == _text(value)
-    if name in OF_GROUPS:  # such as m = 0.5d
+    if name in _OF_GROUPS:  # such as m = 0.5d
         found |= coordinates(table).get(name, "") == _text(value)
     return found
 
@@ -65,7 +70,7 @@ def select(results: Results, settings: Mapping[str, object]) -> Results:
     """The groups with these settings."""
     groups, cells = with_delta(results.thresholds), results.cells
     for name, wanted in settings.items():
-        if name not in OF_GROUPS:
+        if name not in of_groups(groups):
             varying = ", ".join(coordinates(results.thresholds))
             raise QsweepError(f"{name!r} is not a setting; this study's groups differ in {varying}")
         groups = narrow(groups, name, wanted)

@@ -8,7 +8,6 @@ import pandas as pd
 from qsweep.analysis.axes import shown
 from qsweep.figures import panels, style
 from qsweep.figures.joined import SIZES, STUDY, TIME
-from qsweep.figures.selection import OF_GROUPS
 
 
 class Split(NamedTuple):
@@ -32,7 +31,7 @@ class Dealer:
         self, rows: pd.DataFrame, settings: pd.DataFrame, x: str, named: Sequence[str]
     ) -> None:
         """`settings` has each group's, as text. `named` are the columns that the user named."""
-        self._rows, self._x = rows, x
+        self._rows, self._x, self._settings = rows, x, settings.columns.drop(STUDY)
         self._labels = rows[[STUDY, "group"]].merge(settings, how="left").drop(columns="group")
         if "n" in rows and x not in SIZES:
             sizes = [name for name in named if name in SIZES]
@@ -66,7 +65,7 @@ class Dealer:
         found = [STUDY] * (rows[STUDY].nunique() > 1 and STUDY not in [*asked, x])
         known = [self._labels[STUDY], *map(self._texts, asked)]
         curves = x in SIZES and rows.groupby([STUDY, "group"])["n"].nunique().max() > 1
-        if x in [*OF_GROUPS, *SIZES] and not curves:
+        if x in [*self._settings, *SIZES] and not curves:
             known.append(self._texts(x))
         for name in sorted(self._labels, key=lambda name: name in ("d", "m_star", *SIZES, TIME)):
             if name != x and self._labels[name].groupby(known).nunique().max() > 1:

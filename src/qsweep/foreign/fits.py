@@ -35,7 +35,8 @@ def _subject(rows: pd.DataFrame) -> Subject | None:
     if not own:
         return None
     settings: dict[str, object] = {name: rows[name].iloc[0] for name in ("d", "m_star")}
-    for name in own.keys() - {"outcome", "error"}:
+    settings |= {"pieces": own["pieces"].iloc[0]} if "pieces" in own else {}
+    for name in own.keys() - {"pieces", "outcome", "error"}:
         if text := own[name].iloc[0].replace(",", "."):
             settings[name] = text.split() if name == "spectrum" else text
     if "learning_rate" in own and own["learning_rate"].nunique() > 1:
@@ -53,7 +54,7 @@ def _fit(
     record |= dict.fromkeys(_UNFITTED) | {name: found[name] for name in _LAST}
     obstacle = subject and subject.training and why_no_theory(subject.ensemble, subject.training)
     if "d" in rows and "m_star" in rows and not obstacle:
-        sensing = subject.ensemble.sensing if subject else RANK_ONE
+        sensing = str(subject.ensemble.sensing) if subject else RANK_ONE
         record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]), sensing)
     return record, fit.cells
 

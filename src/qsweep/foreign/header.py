@@ -44,7 +44,8 @@ class Roles:
             if same & {"d", "m_star", "group"}:  # these are fitted apart anyway
                 del positions[role]
         if set(names) >= _OWN_SIGNS:
-            own = [name for name in (*SETTING_NAMES[2:], "outcome", "error") if name in names]
+            ours = (*SETTING_NAMES[2:], "pieces", "outcome", "error")
+            own = [name for name in ours if name in names]
             positions |= {OWN + name: names.index(name) for name in own}
         return positions
 

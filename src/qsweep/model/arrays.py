@@ -13,9 +13,9 @@ from qsweep.model import precision
 from qsweep.model.losses import Array
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import GOE
-from qsweep.model.settings import MAX_SAMPLES
 from qsweep.plain import MASKED, is_masked
 
+MAX_SAMPLES = 10**7
 _LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow
 
 

@@ -15,9 +15,12 @@ from qsweep.machine import require_memory
 from qsweep.model import sampling
 from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.losses import Array
+from qsweep.model.own import OwnSensing
 from qsweep.model.precision import Rank
-from qsweep.model.sensing import BUILT_IN, RANK_ONE, Covariance, Sensing, unfold
+from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, Sensing, unfold
 from qsweep.model.settings import Draw, Ensemble, Model, Own
+from qsweep.pieces import returns
+from qsweep.pieces.registry import Use
 
 
 def _refuse_mixtures(**given: object) -> None:
@@ -33,6 +36,26 @@ def _refuse_mixtures(**given: object) -> None:
             raise QsweepError(f"give {one} or {min(names & others)}, not both")
     if len(names & {"test_inputs", "test_labels"}) == 1:
         raise QsweepError("a test set needs both test_inputs and test_labels")
+
+
+def _covariance_of(ensemble: Ensemble) -> Covariance | None:
+    if not ensemble.covariance_exponent:
+        return None
+    matrix = np.diag(sampling.variances(ensemble))
+    return Covariance(matrix, np.sqrt(matrix))
+
+
+def _operator_of(ensemble: Ensemble, samples: Array, covariance: Covariance | None) -> Sensing:
+    kind = ensemble.operator
+    if kind is OwnSensing and isinstance(ensemble.sensing, Use):
+        return OwnSensing(samples, ensemble.sensing, ensemble.d)
+    return kind(samples, str(ensemble.inputs), covariance)
+
+
+@functools.lru_cache(maxsize=1)  # a seed's runs come in a row
+def _held_out(ensemble: Ensemble, seed: int, count: int) -> HeldOut:
+    samples = sampling.draw_held_out(ensemble, seed, count)
+    return HeldOut(_operator_of(ensemble, samples, _covariance_of(ensemble)), ensemble.d)
 
 
 class Instance:
@@ -64,6 +87,7 @@ class Instance:
     _rank: Rank | int  # the teacher's: as judged, or as drawn
     _triangles: Array  # with goe sensing, the inputs as its operator takes them
     _covariance: Covariance | None = None
+    _held_out: HeldOut | None = None
     _test: tuple[Array, Array] | None = None
     _ensemble: Ensemble  # what it was drawn from or, for a user's arrays, what is known of that
     _seed: int
@@ -142,7 +166,8 @@ class Instance:
             m_star: The teacher's width, or a share of d like "0.5d".
             n: The number of samples. They are the first n of the seed's stream.
             seed: Decides the teacher, the data, the start and the batches.
-            **model: The config's `model` keys, as below.
+            **model: The config's `model` keys, as below. They may name your own pieces, whose
+                keys then go here too.
         """
         draw = Draw.parse({"n": n, "seed": seed})
         return cls._from(Ensemble.parse({"d": d, "m_star": m_star, **model}), draw.n, draw.seed)
@@ -151,15 +176,17 @@ class Instance:
     def _from(cls, ensemble: Ensemble, n: int, seed: int) -> Self:
         units = ensemble.m_star + ensemble.width
         require_memory(8 * (n * ensemble.columns + units * ensemble.d), "the instance")
+        ensemble.check_size(n)
         self = cls.__new__(cls)  # drawn arrays need no checks
         self._ensemble, self._seed, self._rank = ensemble, seed, ensemble.rank
-        self.sensing, self.distribution = ensemble.sensing, ensemble.inputs
-        self._follows_law = ensemble.sensing in BUILT_IN
-        if ensemble.covariance_exponent:
-            matrix = np.diag(sampling.variances(ensemble))
-            self._covariance = Covariance(matrix, np.sqrt(matrix))
+        self.sensing, self.distribution = str(ensemble.sensing), str(ensemble.inputs)
+        self._follows_law, self._covariance = not ensemble.has_own_samples, _covariance_of(ensemble)
         self._keep(sampling.draw_inputs(ensemble, seed, n))
         self.teacher = sampling.draw_teacher(ensemble, seed)
+        if ensemble.has_own_teacher:
+            self._rank = checked_psd("teacher", self.teacher, ensemble.d)[1]
+        if ensemble.estimated_on():
+            self._held_out = _held_out(ensemble, seed, sampling.held_out_count(ensemble, n))
         self.noise = sampling.draw_noise(ensemble, seed, n)
         self.weights = self._start()
         return self
@@ -176,10 +203,23 @@ class Instance:
     def _keep(self, samples: Array) -> None:
         setattr(self, "_triangles" if self._ensemble.operator.dense else "inputs", samples)
 
-    def _start(self) -> Array:
-        if self._ensemble.init == "spectral":
-            return sampling.spectral_weights(self._ensemble, self.operator, self.labels)
-        return sampling.draw_weights(self._ensemble, self._seed)
+    def _start(self, number: int = 0) -> Array:
+        ensemble, init = self._ensemble, self._ensemble.init
+        if isinstance(init, Use):
+            stream, m = sampling.start_stream(ensemble, self._seed, number), ensemble.width
+            found = init.call(stream, self._for_a_piece(), m)
+            if not (units := returns.finite(init, found, "m × d hidden units", (m, self.d))).any():
+                raise init.fault("returned only zeros, where the gradient vanishes")
+            return math.sqrt(ensemble.init_scale) * units
+        if init == "spectral":
+            return sampling.spectral_weights(ensemble, self.operator, self.labels)
+        return sampling.draw_weights(ensemble, self._seed, number)
+
+    def _for_a_piece(self) -> Self:
+        """With arrays that cannot be written to."""
+        other, own = copy.copy(self), vars(self).items()
+        vars(other).update({k: returns.read_only(v) for k, v in own if isinstance(v, np.ndarray)})
+        return other
 
     @functools.cached_property
     def inputs(self) -> Array:
@@ -220,11 +260,13 @@ class Instance:
         single = copy.copy(self)
         single._ensemble = self._ensemble.model_copy(update={"starts": 1})
         if number:
-            single.weights = sampling.draw_weights(self._ensemble, self._seed, start=number)
+            single.weights = self._start(number)
         return single
 
     def _operator(self, samples: Array) -> Sensing:
-        return self._ensemble.operator(samples, self.distribution, self._covariance)
+        operator = _operator_of(self._ensemble, samples, self._covariance)
+        operator.held_out = self._held_out
+        return operator
 
     @property
     def operator(self) -> Sensing:
@@ -238,8 +280,9 @@ class Instance:
                 "online training draws fresh labels, so it needs a teacher, and either no "
                 "noise or the label_noise of Instance.draw"
             )
-        normals = stream.standard_normal((count, ensemble.columns))
-        samples = sampling.isotropic_inputs(ensemble, normals)
+        if ensemble.inputs_file:
+            raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
+        samples = sampling.fresh_samples(ensemble, stream, count)
         if self._covariance is not None:
             samples = samples @ self._covariance.root
         operator = self._operator(samples)

@@ -9,11 +9,14 @@ import functools
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from qsweep.model import own
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
+from qsweep.pieces.registry import REGISTERED, Use
 
-_TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES = range(5)
+_TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
+HELD_OUT = 4096  # samples
 # A spectral start keeps at least this share of the top eigenvalue, or a unit could never grow.
 _FAINTEST = 1e-3
 _KEPT = 4096  # numbers at the start of a stream
@@ -30,6 +33,15 @@ def _stream(ensemble: Ensemble, seed: int, stream: int, part: int = 0) -> Genera
 def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
     """For an optimiser's batches. Each part of it can be drawn without the ones before."""
     return _stream(ensemble, seed, _BATCHES, part)
+
+
+def method_stream(ensemble: Ensemble, seed: int) -> Generator:
+    """For what a method draws itself."""
+    return _stream(ensemble, seed, _METHOD)
+
+
+def start_stream(ensemble: Ensemble, seed: int, start: int) -> Generator:
+    return _stream(ensemble, seed, _WEIGHTS, start)
 
 
 def _eigenvalues(ensemble: Ensemble) -> Array | None:
@@ -54,6 +66,12 @@ def _normals(ensemble: Ensemble, seed: int, stream: int, shape: tuple[int, int])
 
 
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
+    if ensemble.teacher_file:
+        stack = ensemble.teacher_file.values
+        return _scaled(ensemble, stack[seed % len(stack)])
+    if isinstance(use := ensemble.teacher, Use):
+        stream = _stream(ensemble, seed, _TEACHER)
+        return _scaled(ensemble, own.teacher(use, stream, ensemble.d, ensemble.m_star))
     small = ensemble.d**2 <= _KEPT
     return _kept_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
 
@@ -68,7 +86,11 @@ def _teacher(ensemble: Ensemble, seed: int) -> Array:
     else:
         factor = np.linalg.qr(units[: ensemble.rank].T)[0] * np.sqrt(eigenvalues)
         teacher = factor @ factor.T
-    if ensemble.teacher_norm == "frobenius":
+    return _scaled(ensemble, teacher)
+
+
+def _scaled(ensemble: Ensemble, teacher: Array) -> Array:
+    if ensemble.teacher_norm == "frobenius" and teacher.any():
         teacher = teacher * np.sqrt(ensemble.d / np.vdot(teacher, teacher))
     return ensemble.teacher_scale * teacher
 
@@ -92,11 +114,48 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
     return inputs
 
 
-def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
-    inputs = isotropic_inputs(ensemble, _normals(ensemble, seed, _INPUTS, (n, ensemble.columns)))
+def _sampler(ensemble: Ensemble) -> Use | None:
+    pieces = (ensemble.inputs, ensemble.sensing)
+    return next((use for use in pieces if isinstance(use, Use) and use.kind != REGISTERED), None)
+
+
+def fresh_samples(ensemble: Ensemble, stream: Generator, count: int) -> Array:
+    """Before any covariance."""
+    if use := _sampler(ensemble):
+        return own.samples(use, stream, count, ensemble.d)
+    return isotropic_inputs(ensemble, stream.standard_normal((count, ensemble.columns)))
+
+
+def _shaped(ensemble: Ensemble, inputs: Array) -> Array:
     if ensemble.covariance_exponent:
         inputs *= np.sqrt(variances(ensemble))
     return inputs
+
+
+def _shuffled_rows(ensemble: Ensemble, seed: int, chosen: slice) -> Array:
+    assert ensemble.inputs_file is not None
+    rows = ensemble.inputs_file.values
+    return rows[_stream(ensemble, seed, _INPUTS).permutation(len(rows))[chosen]]
+
+
+def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
+    if ensemble.inputs_file:
+        return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(n)))
+    if _sampler(ensemble):
+        return _shaped(ensemble, fresh_samples(ensemble, _stream(ensemble, seed, _INPUTS), n))
+    normals = _normals(ensemble, seed, _INPUTS, (n, ensemble.columns))
+    return _shaped(ensemble, isotropic_inputs(ensemble, normals))
+
+
+def held_out_count(ensemble: Ensemble, n: int) -> int:
+    return min(ensemble.inputs_file.shape[0] - n, HELD_OUT) if ensemble.inputs_file else HELD_OUT
+
+
+def draw_held_out(ensemble: Ensemble, seed: int, count: int) -> Array:
+    """Samples that are in no training set of this seed: of a file, the last after shuffling."""
+    if ensemble.inputs_file:
+        return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
+    return _shaped(ensemble, fresh_samples(ensemble, _stream(ensemble, seed, _HELD_OUT), count))
 
 
 def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:
@@ -110,7 +169,7 @@ def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
     m, d = ensemble.width, ensemble.d
     if ensemble.init == "identity":
         return np.sqrt(ensemble.init_scale * m) * np.eye(m, d)
-    units = _stream(ensemble, seed, _WEIGHTS, start).standard_normal((m, d))
+    units = start_stream(ensemble, seed, start).standard_normal((m, d))
     return np.sqrt(ensemble.init_scale) * units
 
 

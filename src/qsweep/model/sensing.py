@@ -14,6 +14,7 @@ import numpy as np
 from qsweep.fields import to_choice
 from qsweep.model import losses
 from qsweep.model.losses import Array
+from qsweep.pieces.registry import Use, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
 # Each operator's class, as module:name.
@@ -23,8 +24,10 @@ OPERATORS = {
     GOE: "qsweep.model.sensing:Goe",
 }
 BUILT_IN = tuple(OPERATORS)
-_SPELLINGS = {"centered": CENTRED}
+SHARED_KERNELS = {RANK_ONE: RANK_ONE, CENTRED: RANK_ONE, GOE: GOE}  # whose compiled code each runs
+SPELLINGS = {"centered": CENTRED}
 _PROBES = 16
+_MOMENTS_TO = 40  # the d up to which their product is cheaper than held-out samples
 
 
 class Covariance(NamedTuple):
@@ -39,6 +42,21 @@ class Covariance(NamedTuple):
         return cls(matrix, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
+class HeldOut:
+    """Samples that no step sees. E is taken over them where it has no closed form."""
+
+    def __init__(self, operator: "Sensing", d: int) -> None:
+        self.operator, self.moments = operator, None
+        if d <= _MOMENTS_TO and (entries := operator.entries(slice(None))) is not None:
+            self.moments = entries.T @ entries / (2 * len(entries))
+
+    def loss(self, difference: Array) -> float:
+        if self.moments is None:
+            return float(np.mean(self.operator.measure(difference) ** 2)) / 2
+        folded = fold(difference)
+        return abs(float(folded @ self.moments @ folded))  # rounding may take it below 0
+
+
 class Sensing(ABC):
     """The operator of some inputs, with population losses taken under their law."""
 
@@ -49,6 +67,7 @@ class Sensing(ABC):
     takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
     dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
     zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
+    held_out: HeldOut | None = None  # in place of the law
 
     def __init__(
         self, inputs: Array, distribution: str, covariance: Covariance | None = None
@@ -111,7 +130,9 @@ class RankOne(Sensing):
         return (self.inputs.T * (values / len(values))) @ self.inputs
 
     def population_loss(self, difference: Array) -> float:
-        return losses.population_loss(self._whitened(difference), self.distribution)
+        if self.held_out:
+            return self.held_out.loss(difference)
+        return losses.population_loss(self._whitened(difference), self.distribution, self.zero_mean)
 
     def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
         activations = self.inputs @ weights.T
@@ -161,9 +182,6 @@ class Centred(RankOne):
 
     def adjoint(self, values: Array) -> Array:
         return super().adjoint(values) - values.mean() * self.mean
-
-    def population_loss(self, difference: Array) -> float:
-        return losses.population_loss(self._whitened(difference), self.distribution, centred=True)
 
     def spread(self) -> Array:
         return (super().spread() + self.mean) / 2
@@ -218,9 +236,7 @@ def unfold(triangles: Array) -> Array:
     return triangles[..., places]
 
 
-def to_sensing(value: object) -> str:
-    """An operator's name, however it is spelt."""
-    name = to_choice(value)
-    if not isinstance(name, str) or (name := _SPELLINGS.get(name, name)) not in OPERATORS:
-        raise ValueError(f"must be one of {', '.join(OPERATORS)}")
-    return name
+def to_sensing(value: object) -> str | Use:
+    """An operator's name, however it is spelt, or a piece."""
+    spelt = SPELLINGS.get(str(to_choice(value)), value) if isinstance(value, str) else value
+    return to_name("sensing", OPERATORS, spelt)

@@ -1,12 +1,13 @@
 """The settings that decide an instance, each declared once."""
 
+import functools
 import math
 import re
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from qsweep.errors import QsweepError
 from qsweep.fields import (
@@ -18,20 +19,35 @@ from qsweep.fields import (
     to_list,
     to_real,
 )
-from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
+from qsweep.model.array_files import ArrayFile
+from qsweep.model.arrays import MAX_SAMPLES
+from qsweep.model.own import OwnSensing
+from qsweep.model.sensing import BUILT_IN, OPERATORS, RANK_ONE, Sensing, to_sensing
+from qsweep.pieces.registry import REGISTERED, Use, bind, find, to_name
 from qsweep.plugins import load
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
-MAX_SAMPLES = 10**7
 MAX_SEED = 2**63 - 1
 
 Distribution = Literal["gaussian", "rademacher", "sphere"]
 Init = Literal["identity", "gaussian", "spectral"]
+TEACHERS, DISTRIBUTIONS, INITS = ("gaussian", "orthonormal"), get_args(Distribution), get_args(Init)
+FILE_KEYS = ("teacher_file", "inputs_file")
+LEAST_HELD_OUT = 10  # rows of an inputs_file
 Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
 Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
 Samples = Annotated[Whole, Field(ge=1, le=MAX_SAMPLES)]
 Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
+
+
+def one_of(slot: str, names: tuple[str, ...]) -> PlainValidator:
+    """Of a setting that holds one of these names, or a user's piece."""
+    return PlainValidator(functools.partial(to_name, slot, names))
+
+
+def _file(key: str) -> PlainValidator:
+    return PlainValidator(lambda value: ArrayFile.read(key, value))
 
 
 def floor_times(factor: Decimal, size: int) -> int:
@@ -71,7 +87,7 @@ class Model(Section):
     can never change, and a new setting's default must leave every run as it was.
     """
 
-    teacher: Annotated[Literal["gaussian", "orthonormal"], Choice] = Field(
+    teacher: Annotated[str | Use, one_of("teacher", TEACHERS)] = Field(
         default="gaussian",
         description="`gaussian`: A* = (1/m*) Σ wwᵀ with w ~ N(0, I). "
         "`orthonormal`: the projector on a random subspace of dimension min(m*, d)",
@@ -86,7 +102,7 @@ class Model(Section):
         description="γ: the i-th eigenvalue of A* is proportional to i^−γ, and their sum is d "
         "(`gaussian`) or min(m*, d) (`orthonormal`)",
     )
-    inputs: Annotated[Distribution, Choice] = Field(
+    inputs: Annotated[str | Use, one_of("inputs", DISTRIBUTIONS)] = Field(
         default="gaussian",
         description="`gaussian`, `rademacher` (entries ±1) or `sphere` (uniform, radius √d)",
     )
@@ -94,13 +110,13 @@ class Model(Section):
         default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
     )
     m: Width | None = Field(default=None, description="Student width; d if left out")
-    init: Annotated[Init, Choice] = Field(
+    init: Annotated[str | Use, one_of("init", INITS)] = Field(
         default="identity",
         description="`identity`: A(0) = I, or a rank-m projector if m < d. "
         "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
-    sensing: Annotated[str, BeforeValidator(to_sensing)] = Field(
+    sensing: Annotated[str | Use, PlainValidator(to_sensing)] = Field(
         default=RANK_ONE,
         description="What a sample measures. `rank-one`: xᵀAx. `centred`: xᵀAx − tr A. "
         "`goe`: tr ZA, for a symmetric Gaussian Z",
@@ -126,6 +142,18 @@ class Model(Section):
         description="`trace` leaves A* as it is drawn. `frobenius` scales it to tr A*² = d, "
         "before `teacher_scale`",
     )
+    teacher_file: Annotated[ArrayFile | None, _file("teacher_file")] = Field(
+        default=None,
+        description="A file with A*, or with a stack of K: seed s takes number s mod K",
+    )
+    inputs_file: Annotated[ArrayFile | None, _file("inputs_file")] = Field(
+        default=None, description="A file with an input in each row. Each seed shuffles them"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_pieces(cls, values: object) -> object:
+        return bind(values, Model.model_fields)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -139,23 +167,60 @@ class Model(Section):
             raise ValueError(
                 f"{self.sensing} sensing has no input vectors to give a covariance_exponent"
             )
-        if self.starts > 1 and self.init != "gaussian":
+        if self.starts > 1 and not (self.init == "gaussian" or isinstance(self.init, Use)):
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
+
+    @model_validator(mode="after")
+    def _one_source_each(self) -> Self:
+        if self.teacher_file and self.teacher != "gaussian":
+            raise ValueError("give teacher or teacher_file, not both")
+        if self.inputs_file and self.inputs != "gaussian":
+            raise ValueError("give inputs or inputs_file, not both")
+        if self.has_own_teacher and not (self.spectrum is self.spectrum_exponent is None):
+            raise ValueError("a teacher of your own has its own spectrum; give none")
+        if self.has_own_inputs and not (self.sensing in BUILT_IN and self.operator.takes_vectors):
+            raise ValueError(f"inputs of your own are for rank-one or centred, not {self.sensing}")
+        return self
+
+    @property
+    def has_own_teacher(self) -> bool:
+        return bool(self.teacher_file) or isinstance(self.teacher, Use)
+
+    @property
+    def has_own_inputs(self) -> bool:
+        return bool(self.inputs_file) or isinstance(self.inputs, Use)
+
+    @property
+    def has_own_samples(self) -> bool:
+        return self.has_own_inputs or self.sensing not in BUILT_IN
 
     @property
     def wishart(self) -> bool:
         """Whether the teacher is the Gaussian one, as it is drawn but for `teacher_scale`."""
-        shaped = self.spectrum is not None or self.spectrum_exponent is not None
+        shaped = self.spectrum or self.spectrum_exponent is not None or self.has_own_teacher
         return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
 
     @property
     def operator(self) -> type[Sensing]:
-        return load(OPERATORS[self.sensing])
+        """Of an operator that is not loaded, only the traits are of use."""
+        if isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED:
+            return OwnSensing
+        return load(OPERATORS.get(str(self.sensing), "qsweep.model.sensing:Sensing"))
+
+    def estimated_on(self) -> str | None:
+        """The samples over which E is taken, if it has no closed form."""
+        if self.inputs_file:
+            return "held-out rows"
+        drawn = isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED
+        unscored = drawn and "population_loss" not in getattr(self.sensing, "traits", ())
+        return "fresh samples" if self.has_own_inputs or unscored else None
 
     def why_no_certificate(self) -> str | None:
         if self.sensing != RANK_ONE:
             return f"certificates are for {RANK_ONE} sensing, not {self.sensing}"
+        if self.has_own_teacher or self.has_own_inputs:
+            return "a study certifies only qsweep's own teachers and input laws"
         return self.why_no_unique_fit()
 
     def why_no_unique_fit(self) -> str | None:
@@ -165,7 +230,7 @@ class Model(Section):
         return self.blind_spot()
 
     def blind_spot(self) -> str | None:
-        """What of A the samples never see, if anything."""
+        """What of A the samples never see, if anything is known."""
         if self.inputs == "rademacher":
             return "Rademacher inputs see the diagonal of A only through its trace"
         if self.inputs == "sphere" and self.operator.zero_mean:
@@ -226,6 +291,25 @@ class Ensemble(Model):
         return self.d if self.m is None else self.m
 
     @model_validator(mode="after")
+    def _files_fit(self) -> Self:
+        for key in FILE_KEYS:
+            if (file := getattr(self, key)) and file.shape[-1] != self.d:
+                raise ValueError(f"{key}: {file} is for d = {file.shape[-1]}, and d is {self.d}")
+        return self
+
+    @property
+    def most_samples(self) -> int:
+        return self.inputs_file.shape[0] - LEAST_HELD_OUT if self.inputs_file else MAX_SAMPLES
+
+    def check_size(self, n: int) -> None:
+        if self.inputs_file and n > self.most_samples:
+            rows = self.inputs_file.shape[0]
+            raise QsweepError(
+                f"inputs_file: {self.inputs_file} has {rows:,} rows, too few for n = {n:,}; at "
+                f"least {LEAST_HELD_OUT} must be left over, to score the student"
+            )
+
+    @model_validator(mode="after")
     def _spectrum_fits(self) -> Self:
         if self.spectrum is not None and len(self.spectrum) != self.rank:
             raise ValueError(
@@ -242,11 +326,17 @@ class Draw(Section):
     seed: Seed
 
 
+def _to_operator(value: object) -> str | Use:
+    if find("sensing", value):
+        raise ValueError("is a piece, which draws its own samples; use Instance.draw")
+    return to_sensing(value)
+
+
 class Own(Section):
     """The settings that come with a user's own arrays."""
 
     distribution: Distribution
-    sensing: Annotated[str, BeforeValidator(to_sensing)]
+    sensing: Annotated[str, BeforeValidator(_to_operator)]
     init: Annotated[Init, Choice]
     m: Width | None
     seed: Seed

@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from qsweep.engines.settings import AUTO, Training
-from qsweep.model.settings import MODEL_NAMES, Ensemble
+from qsweep.engines.settings import AUTO, Observed, Training
+from qsweep.model.array_files import ArrayFile
+from qsweep.model.settings import FILE_KEYS, MODEL_NAMES, Ensemble
+from qsweep.pieces.keys import Value
+from qsweep.pieces.registry import Use, arguments_of
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
 DECLARED = Ensemble.model_fields | Training.model_fields
@@ -16,7 +19,7 @@ DECLARED = Ensemble.model_fields | Training.model_fields
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
-    *["m", "init", "init_scale", "starts", "teacher_norm"],
+    *["m", "init", "init_scale", "starts", "teacher_norm", *FILE_KEYS],
 }
 
 
@@ -33,35 +36,73 @@ class Subject:
 
     def certifier(self) -> "Subject":
         """The certificates of these runs. Models that must have the same verdicts share them."""
-        return Subject(Ensemble.parse(self.ensemble.model_dump(exclude=_SAME_VERDICTS)), None)
+        kept = {name: value for name, value in self.ensemble if name not in _SAME_VERDICTS}
+        return Subject(Ensemble.parse(kept), None)
+
+    @functools.cached_property
+    def own(self) -> dict[str, Use | ArrayFile]:
+        """The settings that are a user's pieces or files."""
+        values = [*self.ensemble, *(self.training or ())]
+        return {name: value for name, value in values if isinstance(value, Use | ArrayFile)}
+
+    @property
+    def uses(self) -> list[Use]:
+        return [value for value in self.own.values() if isinstance(value, Use)]
+
+    @property
+    def _observing(self) -> dict[str, Value]:
+        return self.training.observable_arguments if self.training else {}
+
+    def arguments(self) -> dict[str, Value]:
+        """The keys of its pieces."""
+        observables = Use("observable", "an observable", "", tuple(self._observing.items()))
+        return arguments_of([*self.uses, observables])
 
     def settings(self) -> dict[str, Any]:
-        """Every setting, with those that depend on d worked out."""
-        values = self.ensemble.model_dump() | {"m": self.ensemble.width}
+        """Every setting, with those that depend on d worked out.
+
+        A user's are given by name, and `pieces` then holds all that is known of them.
+        """
+        values = dict(self.ensemble) | {"m": self.ensemble.width}
         if self.training is not None:
-            values |= self.training.model_dump()
+            values |= dict(self.training)
             values["max_steps"] = self.training.budget(self.ensemble.d)
-        return {name: values[name] for name in SETTING_NAMES if name in values}
+        values |= {name: str(value) for name, value in self.own.items()}
+        pieces: dict[str, object] = {name: value.to_dict() for name, value in self.own.items()}
+        pieces |= {"record": self._observing} if self._observing else {}
+        named = {name: values[name] for name in SETTING_NAMES if name in values}
+        return named | {"pieces": pieces} if pieces else named
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        training = {k: v for k, v in settings.items() if k in Training.model_fields}
-        ensemble = Ensemble.parse({k: v for k, v in settings.items() if k not in training})
-        return cls(ensemble, Training.parse(training) if training else None)
+        """It needs no plugin. `pieces` may be a table's cell."""
+        values = dict(settings)
+        pieces = values.pop("pieces", None) or {}
+        pieces = dict(json.loads(pieces) if isinstance(pieces, str) else pieces)
+        observing = {"observing": list(pieces.pop("record").items())} if "record" in pieces else {}
+        for name, saved in pieces.items():
+            values[name] = (ArrayFile if name in FILE_KEYS else Use).from_dict(saved)
+        training = {k: v for k, v in values.items() if k in Training.model_fields}
+        ensemble = Ensemble.parse({k: v for k, v in values.items() if k not in training})
+        kind = Observed if observing else Training
+        return cls(ensemble, kind.parse(training | observing) if training else None)
 
     def columns(self) -> dict[str, Any]:
-        """`settings` as table cells."""
-        values = self.settings()
-        if values["spectrum"] is not None:
-            values["spectrum"] = " ".join(map(repr, values["spectrum"]))
+        """`settings` and `arguments` as table cells."""
+        values = self.settings() | self.arguments()
+        values |= {k: " ".join(map(str, v)) for k, v in values.items() if isinstance(v, tuple)}
         if values.get("learning_rate") == AUTO:  # each run has its own
             values["learning_rate"] = None
-        return values
+        values["pieces"] = json.dumps(values["pieces"]) if "pieces" in values else None
+        return values | {"estimated_on": self.ensemble.estimated_on()}
 
     @functools.cached_property
     def key(self) -> str:
         """A hash of the settings that differ from their defaults, so new settings move nothing."""
-        named = {k: v for k, v in self.settings().items() if v != DECLARED[k].default}
+        settings = self.settings()
+        named = {k: v for k, v in settings.items() if k in DECLARED and v != DECLARED[k].default}
+        named |= {name: value.identity() for name, value in self.own.items()}
+        named |= {"record": self._observing} if self._observing else {}
         text = json.dumps([1, named], sort_keys=True)  # the 1 is in every stored folder's hash
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         return f"d{self.ensemble.d}-m{self.ensemble.m_star}-{digest}"

@@ -100,6 +100,10 @@ def merge(source: Store, target: Store) -> Merged:
     merged = Merged()
     for subject in source.subjects():
         _merge_shelf(source, target, subject, merged)
+    for path in [*source.root.glob("code/*.zip"), *source.root.glob("arrays/*.npy")]:
+        into = target.root / path.relative_to(source.root)
+        if not into.exists() and (data := source.read(path)) is not None:
+            target.write(into, data)
     subjects = {subject.key: subject for subject in target.subjects()}
     for folder in sorted(source.root.glob("checkpoints/*/")):
         finished = _held(target.shelf(subjects[folder.name])) if folder.name in subjects else {}

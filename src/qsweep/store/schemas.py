@@ -2,14 +2,16 @@
 
 import json
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import CURVE_VALUES
+from qsweep.model.array_files import ArrayFile
 from qsweep.store import corrections, formats, origins
-from qsweep.store.identity import DECLARED, SETTING_NAMES
+from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
@@ -22,7 +24,7 @@ def _setting_type(annotation: Any) -> Any:
     """The first number type in an annotation; choices and lists are text."""
     if annotation in (int, float, str, bool):
         return {int: _WHOLE, float: _REAL, str: _TEXT, bool: pa.bool_()}[annotation]
-    if typing.get_origin(annotation) in (typing.Literal, tuple):
+    if typing.get_origin(annotation) in (typing.Literal, tuple) or annotation is ArrayFile:
         return _TEXT
     return _setting_type(typing.get_args(annotation)[0])
 
@@ -36,6 +38,8 @@ _SECOND_SETTINGS = {
     *["sensing", "starts", "covariance_exponent", "max_time", "batch_size", "online", "momentum"],
 }
 _GROUP = pa.field("group", _TEXT)
+_OWN = _fields(_TEXT, "pieces estimated_on")
+_TEACHER = pa.field("teacher_spectrum", pa.list_(_REAL))
 _ERROR = pa.field("error", _TEXT)
 _PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
@@ -58,6 +62,7 @@ SHARDS = {
             *(pa.field(f"curve_{name}", pa.list_(_REAL)) for name in CURVE_VALUES),
             _ERROR,
             *_QUALITY,
+            _TEACHER,
         ]
     ),
     "certificates": pa.schema([*_fields(_WHOLE, "seed n"), *_BOUNDS, _ERROR]),
@@ -75,6 +80,8 @@ RUNS = pa.schema(
         *_UNITS,
         *_QUALITY,
         *_fields(_REAL, "best_loss best_time"),
+        *_OWN,
+        _TEACHER,
     ]
 )
 CERTIFICATES = pa.schema(
@@ -92,6 +99,7 @@ CELLS = pa.schema(
         *_UNITS,
         *_fields(_REAL, "mse_mean mse_error mse_bayes mse_theory diverged"),
         *_fields(_REAL, "recovered_low recovered_high"),
+        *_OWN,
     ]
 )
 THRESHOLDS = pa.schema(
@@ -114,6 +122,7 @@ THRESHOLDS = pa.schema(
         pa.field("precision_reached", pa.bool_()),
         pa.field("search", _TEXT),
         *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS | _SECOND_SETTINGS),
+        *_OWN,
     ]
 )
 LIMITS = pa.schema(
@@ -125,6 +134,7 @@ LIMITS = pa.schema(
         *SETTINGS[2:],
         *_fields(_REAL, "log_slope log_slope_low log_slope_high"),
         pa.field("note", _TEXT),
+        *_OWN,
     ]
 )
 
@@ -133,6 +143,34 @@ def shard(kind: str, recording: Recording) -> Any:
     """What was recorded along a run is kept flat, with the samples end to end."""
     names = ["time", *recording.kept] if recording.record else []
     return pa.schema([*SHARDS[kind], *(pa.field(f"track_{n}", pa.list_(_REAL)) for n in names)])
+
+
+class Keys:
+    """The columns of the keys of a study's pieces. Each has the narrowest type for its values."""
+
+    def __init__(self, subjects: Iterable[Subject]) -> None:
+        kinds: dict[str, set[type]] = {}
+        for subject in subjects:
+            for name, value in subject.arguments().items():
+                kinds.setdefault(name, set()).update([] if value is None else [type(value)])
+        types: list[tuple[set[type], Any]] = [
+            ({int}, _WHOLE),
+            ({int, float}, _REAL),
+            ({bool}, pa.bool_()),
+        ]
+        self.fields = [
+            pa.field(name, next((kind for own, kind in types if kinds[name] <= own), _TEXT))
+            for name in sorted(kinds)
+        ]
+
+    def added_to(self, schema: Any, only: set[str] | None = None) -> Any:
+        return pa.schema([*schema, *(f for f in self.fields if only is None or f.name in only)])
+
+    def cells(self, subject: Subject) -> dict[str, Any]:
+        """Its `columns`, with a null for each key that it lacks."""
+        values = dict.fromkeys(field.name for field in self.fields) | subject.columns()
+        texts = [f.name for f in self.fields if f.type == _TEXT and values[f.name] is not None]
+        return values | {name: str(values[name]) for name in texts}
 
 
 def _along_runs(axes: set[str], values: list[Any]) -> Any:
@@ -147,9 +185,8 @@ def curves(axes: set[str]) -> Any:
 
 def trajectories(axes: set[str], recording: Recording) -> Any:
     kinds = {"eigenvalues": pa.list_(_REAL), "student": pa.list_(pa.list_(_REAL))}
-    return _along_runs(
-        axes, [pa.field(n, kinds.get(n, _REAL)) for n in ("time", *recording.record)]
-    )
+    kinds |= {use.name: pa.list_(_REAL) for use in recording.own if "array" in use.traits}
+    return _along_runs(axes, [pa.field(n, kinds.get(n, _REAL)) for n in ("time", *recording.names)])
 
 
 def described(schema: Any, settings: Any, **more: Any) -> Any:

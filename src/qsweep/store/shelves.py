@@ -251,7 +251,8 @@ class Shelf:
             return None
         recorded = Recording.from_dict(json.loads(str(arrays.pop("recording", "{}"))))
         own = self.recording
-        if own.record and (recorded.kept, recorded.record_times) != (own.kept, own.record_times):
+        held, wanted = ((one.kept, one.own, one.record_times) for one in (recorded, own))
+        if own.record and held != wanted:
             return None
         later = corrections.since(int(arrays.pop("numerics_version", 1)), self.subject)
         arrays = formats.upgrade_checkpoint(arrays, version)

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Self
 from qsweep import __version__
 from qsweep.analysis.search import Counts, Goal, Progress
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
-from qsweep.store.identity import DECLARED, Subject
+from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 from qsweep.store.pairs import Block, Grid
 
 
@@ -67,7 +66,9 @@ class Group:
         return [block._replace(sizes=[0]) for block in self.all_blocks if block.certify]
 
     def sort_key(self) -> tuple[Any, ...]:
-        return tuple((value is not None, value) for value in self.subject.columns().values())
+        cells = self.subject.columns()
+        keys = [(k, isinstance(cells[k], str), cells[k] or 0) for k in self.subject.arguments()]
+        return (*((cells[name] is not None, cells[name]) for name in SETTING_NAMES), keys)
 
 
 def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict[str, Any]:
@@ -75,13 +76,14 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
     settings, d, named = subject.settings(), subject.ensemble.d, set(always)
     usual = {name: field.default for name, field in DECLARED.items()} | {"m": d}
     if subject.training is not None:
-        usual["max_steps"] = settings["max_steps"] and ENGINES[subject.training.engine].budget(d)
-    named |= {name for name in settings if settings[name] != usual[name]}
+        usual["max_steps"] = settings["max_steps"] and subject.training.traits.budget(d)
+    named |= {name for name in settings if name in usual and settings[name] != usual[name]}
+    named |= {name for use in subject.uses if use.kind == "optimiser" for name in use.traits}
     named |= {"init"} if subject.ensemble.starts > 1 else set()
     entry = {name: value for name, value in settings.items() if name in named}
     entry |= {"delta": None} if "delta" in named else {}
-    if entry.get("spectrum"):
-        entry["spectrum"] = list(entry["spectrum"])
+    entry |= subject.arguments()
+    entry |= {name: list(value) for name, value in entry.items() if isinstance(value, tuple)}
     if block.in_d2 and block.sizes:  # rounded up, so that the floor gives n back
         entry["n_over_d2"] = [-(-n * 10**9 // d**2) / 1e9 for n in block.sizes]
     else:
@@ -117,6 +119,7 @@ def _search_from_dict(saved: Mapping[str, Any], in_d2: bool) -> Search:
 class Study:
     groups: list[Group]
     recording: Recording = NOTHING
+    plugins: tuple[str, ...] = ()  # as the config names them
 
     @property
     def searches(self) -> list[tuple[Group, Search]]:
@@ -155,7 +158,10 @@ class Study:
             entry_of(group.subject, search.entry) | {"precision": search.goal.precision}
             for group, search in self.searches
         ]
-        return {"sweeps": sweeps, **(self.recording.to_dict() if self.recording.record else {})}
+        config: dict[str, Any] = {"plugins": list(self.plugins)} if self.plugins else {}
+        if self.recording.record:
+            config |= self.recording.to_dict() | {"record": list(self.recording.names)}
+        return config | {"sweeps": sweeps}
 
     def to_dict(self) -> dict[str, Any]:
         groups = [
@@ -168,7 +174,8 @@ class Study:
             | ({"searches": list(map(_search_to_dict, group.searches))} if group.searches else {})
             for group in self.groups
         ]
-        return {"qsweep": __version__, "groups": groups, **self.recording.to_dict()}
+        own = self.recording.to_dict() | {"plugins": list(self.plugins)}
+        return {"qsweep": __version__, "groups": groups, **own}
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
@@ -180,4 +187,4 @@ class Study:
             blocks = [_block_from_dict(block, in_d2) for block in saved["blocks"]]
             searches = [_search_from_dict(search, in_d2) for search in saved.get("searches", [])]
             groups.append(Group(subject.ensemble, subject.training, blocks, searches))
-        return cls(groups, Recording.from_dict(description))
+        return cls(groups, Recording.from_dict(description), tuple(description.get("plugins", ())))

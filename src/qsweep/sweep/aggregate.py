@@ -102,11 +102,17 @@ def _samples(runs: Mapping[str, Any], prefix: str, names: Sequence[str]) -> dict
 
 
 def _trajectories(runs: Mapping[str, Any], recording: Recording, d: int) -> dict[str, Any]:
-    samples = _samples(runs, "track", ["time", *recording.record])
+    samples = _samples(runs, "track", ["time", *recording.names])
     for name, depth in [("eigenvalues", 1), ("student", 2)]:
         for _ in range(depth * (name in samples)):
             values = pa.chunked_array(samples[name]).combine_chunks()
             samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, d), values)
+    counts = pc.list_value_length(runs["track_time"]).fill_null(0).to_numpy()
+    for name in (use.name for use in recording.own if "array" in use.traits):
+        sizes = pc.list_value_length(runs[f"track_{name}"]).fill_null(0).to_numpy()
+        ends = np.cumsum([0, *np.repeat(sizes // np.maximum(counts, 1), counts)])
+        values = pa.chunked_array(samples[name]).combine_chunks()
+        samples[name] = pa.ListArray.from_arrays(ends, values)
     if recording.record_times is None:
         return samples
     wanted = pc.is_in(samples["time"], pa.array(recording.record_times))  # more may be stored
@@ -116,11 +122,12 @@ def _trajectories(runs: Mapping[str, Any], recording: Recording, d: int) -> dict
 def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
     """Write the tables of runs, curves, certificates and trajectories. `partial` allows gaps."""
     about = {**study.to_dict(), "partial": partial}
-    settings = [group.subject.columns() for group in study.groups]
+    keys = schemas.Keys(group.subject for group in study.groups)
+    settings = [keys.cells(group.subject) for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
     recording = study.recording
-    layouts = [schemas.RUNS, schemas.curves(axes), schemas.CERTIFICATES]
-    layouts.append(schemas.trajectories(axes, recording))
+    layouts = [keys.added_to(schemas.RUNS), keys.added_to(schemas.curves(axes), axes)]
+    layouts += [schemas.CERTIFICATES, keys.added_to(schemas.trajectories(axes, recording), axes)]
     with contextlib.ExitStack() as stack:
         runs, curves, certificates, trajectories = writers = [
             stack.enter_context(

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from qsweep.analysis.settings import Fit
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording import Recording, to_entries
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.model.settings import Model
+from qsweep.pieces.bundle import Bundle
+from qsweep.pieces.registry import all_keys
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
 _SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}
@@ -38,6 +40,13 @@ def _to_output(value: object) -> str:
         raise ValueError("has letters that this locale lacks; set PYTHONUTF8=1") from None
     except RuntimeError:
         raise ValueError("starts with the home folder of an unknown user") from None
+
+
+def _to_plugins(value: object) -> tuple[str, ...]:
+    entries = to_entries(value)
+    if not all(isinstance(entry, str | os.PathLike) for entry in entries):
+        raise ValueError("must list .py files or modules")
+    return tuple(dict.fromkeys(str(entry).strip() for entry in entries))
 
 
 def _to_automatic(value: object) -> object:
@@ -102,6 +111,15 @@ def refuse_recording(values: object) -> None:
 class Config(Recording):
     """A whole study. `model` and `training` supply what a sweep entry leaves out."""
 
+    # Its names are looked up in `recording`, once the plugins are loaded.
+    record: Annotated[tuple[str, ...], PlainValidator(lambda v: tuple(to_entries(v)))] = Field(
+        default=(), description=Recording.model_fields["record"].description
+    )
+    plugins: Annotated[tuple[str, ...], PlainValidator(_to_plugins)] = Field(
+        default=(),
+        description="Files, from the working folder, or modules that define [your own "
+        "pieces](pieces.md)",
+    )
     output: Annotated[str, BeforeValidator(_to_output)] = Field(
         default="results", description="The folder for everything that the study writes"
     )
@@ -121,7 +139,13 @@ class Config(Recording):
     jobs: Jobs = Jobs()
 
     @functools.cached_property
+    def code(self) -> Bundle:
+        """The plugins, which are read and run when this is first asked for."""
+        return Bundle.read(self.plugins) if self.plugins else Bundle()
+
+    @functools.cached_property
     def recording(self) -> Recording:
+        _ = self.code
         return Recording.from_dict(self.to_dict())
 
     def shared_settings(self) -> dict[str, Any]:
@@ -130,7 +154,7 @@ class Config(Recording):
         for name, section in _SHARED.items():
             values = getattr(self, name) or {}
             refuse_recording(values)
-            section.check_keys(values, name)
+            section.check_keys(values, name, extra=all_keys())
             shared |= values
         return shared
 

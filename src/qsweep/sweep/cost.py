@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from qsweep.engines import costs
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
-from qsweep.engines.registry import ENGINES
 from qsweep.model.losses import Array
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
+from qsweep.sweep import timing
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
@@ -16,14 +16,16 @@ _COPIES = 5  # of what a run recorded, on its way into a file
 _MOST_SIZES = 200  # beyond which costs are interpolated
 
 
-def seconds(subject: Subject, sizes: ArrayLike) -> Array:
+def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) -> Array:
     """CPU time for one seed at each of these rising sample sizes."""
     n, ensemble, training = np.asarray(sizes, dtype=float), subject.ensemble, subject.training
     if len(n) > _MOST_SIZES:
         some = n[np.linspace(0, len(n) - 1, _MOST_SIZES).astype(int)]
-        return np.interp(n, some, seconds(subject, some))
+        return np.interp(n, some, seconds(subject, some, recording))
+    if training is not None and timing.is_timed(subject, recording):
+        return timing.seconds(subject, recording, n)
     if training is not None:
-        return ensemble.starts * ENGINES[training.engine].seconds(ensemble, training, n)
+        return ensemble.starts * training.traits.seconds(ensemble, training, n)
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
     return np.full(len(n), 2e-3 + 2e-4 * d + 8e-10 * size**3 + 2.5e-8 * size * d * d)
 
@@ -48,7 +50,7 @@ def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> fl
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
-        own = ENGINES[subject.training.engine].memory(ensemble, subject.training, n)
+        own = subject.training.traits.memory(ensemble, subject.training, n)
         return own + saving_bytes(subject, recording)
     return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
 
@@ -64,7 +66,7 @@ def disk_bytes(subject: Subject, grid: Grid, recording: Recording) -> float:
         ends = costs.final_times(ensemble, training, some)
         samples = recording.samples(ends, costs.rate_of(ensemble, training)).mean() * grid.total
         stored, shown = (
-            sample_bytes(names, ensemble.d) for names in (recording.kept, recording.record)
+            sample_bytes(names, ensemble.d) for names in (recording.kept, recording.names)
         )
         size += samples * (stored + shown)
     return size

@@ -9,13 +9,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from qsweep.engines.recording import training_of
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Real, Section, to_choice, to_decimal, to_list, to_values, to_whole
-from qsweep.model.settings import MAX_SEED, Dimension, Ensemble, Model
+from qsweep.model.array_files import ArrayFile
+from qsweep.model.settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
+from qsweep.pieces.registry import all_keys, keys_named
 from qsweep.plain import before_float32
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
+from qsweep.sweep import plugins, trials
 from qsweep.sweep.config import Config, refuse_recording
 from qsweep.sweep.searches import new_search
 from qsweep.sweep.sizes import Sizes
@@ -108,22 +112,35 @@ class _Wish(NamedTuple):
 
 
 def _axis(key: str, value: object) -> list[Any]:
-    """The values that a setting takes in a grid."""
+    """The values that a setting takes in a grid. One that is itself a list needs a list of them."""
+    own = all_keys().get(key)
     try:
-        if key == "spectrum":
+        if key == "spectrum" or (own and own.kind is tuple):
             values = to_list(value)
             return values if any(isinstance(item, list | range) for item in values) else [value]
-        return to_values(value)
+        values = to_values(value)
     except ValueError as error:
         raise QsweepError(f"{key}: {error}") from None
+    return [ArrayFile.read(key, one) for one in values] if key in FILE_KEYS else values
+
+
+def _settings(values: Mapping[str, Any], config: Config) -> tuple[Ensemble, Training]:
+    """Of one combination. A key of a piece that it does not use is dropped."""
+    training = training_of(values, config.recording)
+    names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
+    ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
+    if ensemble.inputs_file and training.online:
+        raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
+    return plugins.identified(ensemble, training, config.code)
 
 
 def _expand(
-    entry: object, shared: Mapping[str, Any], notes: set[str]
+    entry: object, config: Config, notes: set[str]
 ) -> Iterator[tuple[Ensemble, Training, Block, float | None]]:
     """Each combination of an entry's settings, with its block and its precision."""
     refuse_recording(entry)
-    Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields])
+    Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields, *all_keys()])
+    shared = config.shared_settings()
     assert isinstance(entry, Mapping)
     sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
     settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
@@ -136,14 +153,16 @@ def _expand(
     seeds = range(SEARCH_SEEDS) if searching and "seeds" not in entry else sweep.seeds
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        training = Training.parse({k: values.pop(k) for k in Training.model_fields if k in values})
-        ensemble = Ensemble.parse(values)
+        if values.get("teacher_file") and "m_star" not in entry:
+            values["m_star"] = max(values["teacher_file"].rank, 1)
+        ensemble, training = _settings(values, config)
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
         if searching and sweep.train and training.threshold == 0:
             raise QsweepError("precision needs runs that can recover, but threshold is 0")
         trained = sizes.of(ensemble, searching) if sweep.train else []
+        ensemble.check_size(max(trained, default=0))
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
         yield ensemble, training, Block(trained, seeds, certify, in_d2), sweep.precision
 
@@ -162,7 +181,9 @@ def _add_searches(
 
 def resolve(config: Config) -> tuple[Study, list[str]]:
     """The study that a config describes, and notes for the user about it."""
-    shared = config.shared_settings()
+    recording = config.recording
+    plugins.check_names(config)
+    config.shared_settings()
     groups: dict[str, Group] = {}
     notes: set[str] = set()
     least: Counter[str] = Counter()  # each group's largest block, to refuse early
@@ -170,7 +191,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     wishes: dict[tuple[str, bool], _Wish] = {}  # by group, and whether for certificates alone
     for number, entry in enumerate(config.sweeps, 1):
         try:
-            for ensemble, training, block, precision in _expand(entry, shared, notes):
+            for ensemble, training, block, precision in _expand(entry, config, notes):
                 new = Group(ensemble, training, [])
                 group, seeds = groups.setdefault(new.key, new), len(block.seeds)
                 if precision is None:
@@ -193,4 +214,9 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
         if runs > MAX_RUNS:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
     _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
-    return Study(sorted(groups.values(), key=Group.sort_key), config.recording), sorted(notes)
+    study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
+    plugins.check_uses(study, config)
+    with config.code.serving():
+        study.recording = trials.tried(study)
+        notes.update(trials.needless_training(study))
+    return study, sorted(notes)

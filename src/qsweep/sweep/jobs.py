@@ -8,7 +8,7 @@ import math
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +17,11 @@ from qsweep.cluster import latency
 from qsweep.engines.recording import NOTHING, Recording, check_size
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
+from qsweep.model.sensing import SHARED_KERNELS
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
 from qsweep.store.study import Study
-from qsweep.sweep import cards, cost
+from qsweep.sweep import cards, cost, provisions
 from qsweep.sweep.config import Config, Jobs
 
 MAX_JOBS = 4000
@@ -42,10 +43,21 @@ class Job:
     checkpoint_seconds: float = 30.0
     recording: Recording = NOTHING
     gpu_bytes: float = 0.0  # 0 for a job that uses no GPU
+    code: str | None = None  # the store's copy of the plugins
 
     @classmethod
     def under(cls, config: Config) -> "Job":
-        return cls(checkpoint_seconds=config.jobs.checkpoint_seconds, recording=config.recording)
+        seconds, code = config.jobs.checkpoint_seconds, provisions.code_name(config.code)
+        return cls(checkpoint_seconds=seconds, recording=config.recording, code=code)
+
+
+def kernels_of(subject: Subject) -> list[str]:
+    """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
+    training, sensing = subject.training, subject.ensemble.sensing
+    if training is None or training.has_own_pieces or sensing not in SHARED_KERNELS:
+        return []
+    parts = training.traits.kernels or [training.engine]
+    return [f"{part}.{SHARED_KERNELS[str(sensing)]}" for part in parts]
 
 
 def _host_bytes(subject: Subject, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
@@ -123,12 +135,13 @@ def pack(pending: Work, config: Config, cores: int) -> list[Job]:
 def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
-    seconds = functools.partial(cards.seconds, drawers=settings.threads) if gpu else cost.seconds
+    on_card = functools.partial(cards.seconds, drawers=settings.threads)
+    seconds = on_card if gpu else functools.partial(cost.seconds, recording=config.recording)
     costs = [seconds(subject, grid.sizes) for subject, grid in pending]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
     jobs: dict[int, Job] = {}
-    before = 0.0
+    before, blank = 0.0, Job.under(config)
     for (subject, grid), by_size in zip(pending, costs, strict=True):
         for window in grid.windows(_WINDOW):
             columns = window.columns()
@@ -139,7 +152,7 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
             cuts = middles.searchsorted(np.arange(first + 1, last + 1) * (total / count))
             for number, ends in enumerate(itertools.pairwise([0, *cuts, len(each)]), first):
                 if ends[0] < ends[1]:
-                    job, own = jobs.setdefault(number, Job.under(config)), slice(*ends)
+                    job, own = jobs.setdefault(number, replace(blank, parts=[])), slice(*ends)
                     largest = int(grid.sizes[columns[own].max()])
                     job.parts.append((subject, window.part(own)))
                     job.seconds += float(each[own].sum())

@@ -19,15 +19,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from qsweep.engines.registry import ENGINES
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
-from qsweep.model.sensing import CENTRED, RANK_ONE
 from qsweep.store import files, stamps
-from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
-from qsweep.sweep import jobs, outputs, searches
+from qsweep.sweep import jobs, outputs, provisions, searches
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.grid import resolve
@@ -50,15 +47,6 @@ def checked_study(config: Config) -> Study:
     for note in notes:
         log.warning("Note: %s", note)
     return study
-
-
-def _kernels(subject: Subject) -> list[str]:
-    """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
-    if subject.training is None:
-        return []
-    engine, sensing = subject.training.engine, subject.ensemble.sensing
-    sensing = RANK_ONE if sensing == CENTRED else sensing  # the two share their code
-    return [f"{part}.{sensing}" for part in ENGINES[engine].kernels or [engine]]
 
 
 def _launch_folders(parent: Path) -> list[Path]:
@@ -108,7 +96,7 @@ class Launch:
         pending = survey(study, self._store).pending
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
         on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
-        self.kernels = sorted({name for subject in on_cpu for name in _kernels(subject)})
+        self.kernels = sorted({name for subject in on_cpu for name in jobs.kernels_of(subject)})
         self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
         if self.stale.intersection(self.rules):
             files.check_writable(self.output)
@@ -181,6 +169,7 @@ class Launch:
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
 
     def _write_orders(self) -> None:
+        provisions.keep(self._store, self._config.code, [g.subject for g in self._study.groups])
         files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
         self._rounds[0].write_orders(self.work)
 

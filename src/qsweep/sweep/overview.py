@@ -17,7 +17,7 @@ from qsweep.sweep import cost, jobs, searches
 from qsweep.sweep.config import Config
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.launch import checked_study
-from qsweep.sweep.strays import strays
+from qsweep.sweep.strays import outdated, strays
 from qsweep.sweep.survey import Survey, survey
 
 _MOST_ENTRIES = 30
@@ -122,18 +122,31 @@ def status(config: Config) -> str:
         for kind in ("runs", "certificates")
     }
     outcomes = [f"{found.outcomes[name]:,} {name}" for name in OUTCOMES if found.outcomes[name]]
-    return _lines(
-        [
-            ("Runs", counts["runs"]),
-            ("Certified seeds", counts["certificates"]),
-            ("Saved midway", f"{found.checkpoints:,}"),
-            ("Outcomes", ", ".join(outcomes) or "none yet"),
-            ("CPU time spent", duration(found.spent_seconds)),
-            ("CPU time left", f"about {_span(left, duration)}" if any(left) else "none"),
-            *[("GPU time left", f"about {_span(on_gpu, duration)}")] * any(on_gpu),
-            *_searches(study),
-        ]
-    ) + _unasked(list(strays(study, store, config.shared_settings())))
+    others = _unasked(list(strays(study, store, config.shared_settings())))
+    others += _outdated(study, store)
+    return (
+        _lines(
+            [
+                ("Runs", counts["runs"]),
+                ("Certified seeds", counts["certificates"]),
+                ("Saved midway", f"{found.checkpoints:,}"),
+                ("Outcomes", ", ".join(outcomes) or "none yet"),
+                ("CPU time spent", duration(found.spent_seconds)),
+                ("CPU time left", f"about {_span(left, duration)}" if any(left) else "none"),
+                *[("GPU time left", f"about {_span(on_gpu, duration)}")] * any(on_gpu),
+                *_searches(study),
+            ]
+        )
+        + others
+    )
+
+
+def _outdated(study: Study, store: Store) -> str:
+    count = outdated(study, store) if (store.root / "code").is_dir() else 0
+    return (
+        f"\n\nThe store also has {count:,} results of other versions of your plugins. Their code "
+        f"is in {store.root / 'code'}, and restoring it brings them back."
+    ) * bool(count)
 
 
 def _flow(entry: Mapping[str, Any]) -> str:

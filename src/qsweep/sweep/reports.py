@@ -39,6 +39,7 @@ def fit(folder: Path, settings: Fit) -> None:
     about = results.about("runs")["settings"]
     runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
     rows_of = runs.groupby("group").indices
+    keys = schemas.Keys(group.subject for group in results.study.groups)
     thresholds, cells = [], []
     for group in results.study.groups:
         ensemble = group.ensemble
@@ -55,14 +56,14 @@ def fit(folder: Path, settings: Fit) -> None:
             own["n_unique"].dropna().to_numpy(float),
             settings,
         )
-        constants = group.subject.columns() | {"group": group.key}
+        constants = keys.cells(group.subject) | {"group": group.key}
         thresholds.append(constants | record | _searched(group, record))
         cells += [constants | row for row in to_records(by_size)]
     about = {**about, "fit": settings.model_dump()}
     stamp = outputs.fit_stamp(results.stamp("runs"), settings)
 
     def write(name: str, rows: list[dict[str, Any]], schema: Any) -> Any:
-        table = pa.Table.from_pylist(rows, schemas.described(schema, about))
+        table = pa.Table.from_pylist(rows, schemas.described(keys.added_to(schema), about))
         write_table(folder / f"{name}.parquet", table, stamp, with_csv=name == "thresholds")
         return table.to_pandas()
 
@@ -127,7 +128,14 @@ def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import claims, scaling
     from qsweep.analysis.scaling_summary import scaling_findings
-    from qsweep.analysis.summary import error_report, findings, limit_table, rate_advice, summarise
+    from qsweep.analysis.summary import (
+        error_report,
+        estimation_notes,
+        findings,
+        limit_table,
+        rate_advice,
+        summarise,
+    )
 
     results = Results(folder)
     thresholds, limits = results.thresholds, results.read("limits")
@@ -151,7 +159,7 @@ def summary(folder: Path) -> str:
         partial=results.partial,
     )
     _write(results, "summary.md", f"{text}\n{_provenance(results)}")
-    parts = [*found.values(), *rate_advice(runs)]
+    parts = [*found.values(), *estimation_notes(thresholds), *rate_advice(runs)]
     parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
     closing = "\n\n".join(parts + errors)
     _write(results, outputs.CLOSING, closing)

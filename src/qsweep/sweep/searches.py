@@ -13,8 +13,6 @@ import numpy as np
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Counts, Goal, follow
 from qsweep.engines.recording import Recording
-from qsweep.engines.registry import ENGINES
-from qsweep.model.settings import MAX_SAMPLES
 from qsweep.store.arrays import to_integers
 from qsweep.store.pairs import Block, Grid
 from qsweep.store.shelves import Store
@@ -39,9 +37,9 @@ def new_search(
         group.ensemble.d,
         start=block.sizes,
         most_seeds=len(block.seeds),
-        most_samples=min(round(farthest), MAX_SAMPLES),
+        most_samples=min(round(farthest), group.ensemble.most_samples),
         most_runs=runs,
-        timed=ENGINES[group.training.engine].timed,
+        timed=group.training.traits.timed,
     )
     return Search(goal, block, follow(goal, lambda counts: None))
 
@@ -103,7 +101,7 @@ def answered(study: Study, answer_for: Callable[[Group, Search], Answer]) -> Stu
     if not study.searches:
         return study
     groups = [replace(group, searches=moved(group)) for group in study.groups]
-    return Study(groups, study.recording)
+    return replace(study, groups=groups)
 
 
 def so_far(study: Study, store: Store) -> Study:
@@ -119,7 +117,7 @@ def reports(study: Study) -> list[str]:
     varied = [name for name in names if len({repr(entry.get(name)) for entry in entries}) > 1]
     lines = []
     for group, search in study.searches:
-        settings = group.subject.settings()
+        settings = group.subject.settings() | group.subject.arguments()
         shown = [name for name in dict.fromkeys(["d", "m_star", *varied]) if name in settings]
         label = ", ".join(f"{name} = {settings[name]}" for name in shown)
         lines.append(f"{label}: {search.progress.words}")

@@ -29,12 +29,25 @@ def _unwanted(stored: Grid, wanted: Grid | None) -> dict[tuple[int, ...], list[i
     return blocks
 
 
+def _is_outdated(subject: Subject) -> bool:
+    """Whether it was computed by other code than the plugins now hold."""
+    return not all(use.loaded() for use in subject.uses)
+
+
+def outdated(study: Study, store: Store) -> int:
+    """How many results no sweep entry could show, as the plugins stand."""
+    wanted = {subject.key for subject, _ in study.work}
+    others = (s for s in store.subjects() if s.key not in wanted and _is_outdated(s))
+    return sum(_stored(store, subject).total for subject in others)
+
+
 def strays(
     study: Study, store: Store, shared: Iterable[str]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each entry, with how many results it adds. It states the settings that are `shared` too."""
     wanted = {subject.key: grid for subject, grid in study.work}
-    stored = {subject.key: (subject, _stored(store, subject)) for subject in store.subjects()}
+    current = (s for s in store.subjects() if s.key in wanted or not _is_outdated(s))
+    stored = {subject.key: (subject, _stored(store, subject)) for subject in current}
     shown: dict[str, set[int]] = defaultdict(set)
     for key, (subject, grid) in stored.items():  # runs come first
         certifier = subject.certifier().key

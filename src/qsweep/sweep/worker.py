@@ -11,24 +11,25 @@ from typing import Any
 
 from qsweep.cluster.endings import SAVED, STOPPED
 from qsweep.devices.host import HOST, Device
-from qsweep.errors import QsweepError
+from qsweep.engines.run import spectrum_of
+from qsweep.errors import PieceError, QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.model.sampling import draw_teacher
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.schemas import CURVE_VALUES
 from qsweep.store.shelves import Shelf, Store
-from qsweep.sweep import cards
+from qsweep.sweep import cards, provisions
 from qsweep.sweep.drawing import DrawnAhead
-from qsweep.sweep.jobs import Job
+from qsweep.sweep.jobs import Job, kernels_of
 from qsweep.theory.boundary import Boundary, BoundarySearch
 
 log = logging.getLogger("qsweep")
 
 # Bounds on a shard, which let aggregation read a few at a time.
 SHARD_ROWS, SHARD_SEEDS, SHARD_BYTES = 2000, 250, 32e6
-_BULKY = ["track_time", "track_eigenvalues", "track_student"]
 _AS_THEY_ARE = [
     *["outcome", "time", "final_time", "train_loss", "population_loss", "mse", "overlap"],
     *["optimal", "learning_rate", "stable_learning_rate"],
@@ -100,7 +101,7 @@ class _Part:
             row = {"seed": seed, "n": n, **self._attempt(seed, n)}
             self._rows.append(row)
             self._seeds_held.add(seed)
-            self._bytes_held += sum(row[k].nbytes for k in _BULKY if k in row)
+            self._bytes_held += sum(row[k].nbytes for k in row if k.startswith("track_"))
             kind = "failed" if "error" in row else row.get("outcome", "certified seeds")
         self._left -= 1
         if self._clock.due():
@@ -141,11 +142,12 @@ class _Part:
         try:
             with self._device.reporting_failures():
                 return self._compute(seed, n)
-        except (QsweepError, MemoryError):
-            raise  # a signal, or trouble with the machine, which the next run would meet too
         except Exception as error:
+            if isinstance(error, QsweepError | MemoryError) and not isinstance(error, PieceError):
+                raise  # a signal, or trouble with the machine, which the next run would meet too
             log.info("seed %d, n = %d of %s failed", seed, n, self._subject.key, exc_info=True)
-            return {"error": f"{type(error).__name__}: {error}"}
+            kind = "" if isinstance(error, PieceError) else f"{type(error).__name__}: "
+            return {"error": f"{kind}{error}"}
 
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
         saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
@@ -160,7 +162,10 @@ class _Part:
                 spent = time.process_time() - began
                 self._shelf.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
-        return {**_cells(result), "cpu_seconds": time.process_time() - began}
+        cells, ensemble = _cells(result), self._subject.ensemble
+        if ensemble.has_own_teacher:  # which no reader of the tables could draw again
+            cells["teacher_spectrum"] = spectrum_of(draw_teacher(ensemble, seed))
+        return cells | {"cpu_seconds": time.process_time() - began}
 
     def _save(self, detail: str) -> None:
         self.flush()
@@ -183,7 +188,9 @@ class Worker:
         log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
         card = cards.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
         try:
-            with blas_threads(1), card as device:
+            subjects = [subject for subject, _ in self._job.parts]
+            provided = provisions.provided(self._store, self._job.code, subjects)
+            with blas_threads(1), card as device, provided:
                 for subject, grid in self._job.parts:
                     self._run_part(subject, *grid.pairs(), threads=threads, device=device)
         finally:
@@ -193,11 +200,10 @@ class Worker:
     def _run_part(
         self, subject: Subject, seeds: list[int], sizes: list[int], *, threads: int, device: Device
     ) -> None:
-        if subject.training is not None and device is HOST:
+        for name in kernels_of(subject) if device is HOST else []:
             from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
 
-            # Now, so that no run's CPU time includes it
-            load_kernels(subject.training.engine, subject.ensemble.sensing)
+            load_kernels(*name.split("."))  # now, so that no run's CPU time includes it
         part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock, device)
         pairs = list(zip(seeds, sizes, strict=True))
         with contextlib.ExitStack() as ending:

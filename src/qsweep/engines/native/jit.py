@@ -20,6 +20,7 @@ from numba import types
 from qsweep.engines.native import cache, internals
 from qsweep.engines.native.internals import cpu_features
 from qsweep.errors import QsweepError
+from qsweep.pieces.bundle import Bundle
 
 if numba.config.DISABLE_JIT:
     raise QsweepError("NUMBA_DISABLE_JIT is set, but the kernels only run compiled; unset it")
@@ -94,7 +95,7 @@ def _key(function: Callable[..., object], arguments: tuple[types.Type, ...]) -> 
     # An operator's class holds code too, and may be from outside the package.
     owners = [function, *(owner for kind in arguments for owner in getattr(kind, "classes", []))]
     for source in dict.fromkeys(map(inspect.getfile, owners)):
-        digest.update(Path(source).read_bytes())
+        digest.update(Bundle.texts_run.get(source, "").encode() or Path(source).read_bytes())
     return f"{function.__name__}-{digest.hexdigest()[:16]}"
 
 

@@ -15,8 +15,10 @@ from qsweep.engines.sensing.rank_one_steps import FusedSteps
 from qsweep.model import losses
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
+from qsweep.model.sensing import HeldOut
 
 _STRIP = 128  # rows of the flow's system that are formed at once, if it is large
+_NONE_HELD_OUT = allocate(moments=(0, 0), held_columns=(0, 0), held_wide=(0, 0), held_values=(0,))
 
 
 @helper
@@ -54,6 +56,38 @@ def _centre(s: "RankOne", weights: Array, resolvent: Array, out: Array) -> None:
             out[k, other] -= s.crossed[k] + s.crossed[other]
 
 
+@helper
+def _held_out_loss(s: "RankOne", difference: Array) -> float:
+    """As `model.sensing.HeldOut`."""
+    values = s.held_values
+    if s.moments.size:
+        k, total = 0, 0.0
+        for i in range(s.d):
+            for j in range(i + 1):
+                values[k] = difference[i, j] + difference[j, i] if j < i else difference[i, i]
+                k += 1
+        for i in range(k):
+            above = linalg.dot(s.moments[i, :i], values[:i])
+            total += values[i] * (2 * above + s.moments[i, i] * values[i])
+        return abs(total)
+    values[:] = -_offset(s, difference) if s.centred else 0.0
+    _quadratic_forms(s.held_columns, difference, s.held_wide, values)
+    return linalg.dot(values[: s.held_count], values[: s.held_count]) / (2 * s.held_count)
+
+
+def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
+    if held_out is None:
+        return _NONE_HELD_OUT
+    if held_out.moments is not None:
+        values = np.zeros(len(held_out.moments))
+        return _NONE_HELD_OUT | {"moments": held_out.moments, "held_values": values}
+    count, d = held_out.operator.inputs.shape
+    wide = (side, padded(count))
+    arrays = allocate(held_columns=wide, held_wide=wide, held_values=(padded(count),))
+    arrays["held_columns"][:d, :count] = held_out.operator.inputs.T
+    return _NONE_HELD_OUT | arrays
+
+
 class RankOne(NamedTuple):
     n: int
     d: int
@@ -64,7 +98,12 @@ class RankOne(NamedTuple):
     inputs: Array  # X
     columns: Array  # Xᵀ
     curvature: Array  # (2/n) Σ y·xxᵀ
+    held_count: int  # of samples over which E is taken, if it is; and their moments, or their Xᵀ
+    moments: Array
+    held_columns: Array
     # Scratch
+    held_wide: Array
+    held_values: Array
     wide: Array  # a matrix times Xᵀ
     products: Array  # WXᵀ
     strip: Array  # some rows of XAXᵀ
@@ -94,8 +133,11 @@ class RankOne(NamedTuple):
             pivots=(6, side),
         )
         centred = instance.operator.zero_mean
+        held_out = instance._held_out
         weights = losses.population_weights(instance.distribution, d, centred)
-        self = cls(n=n, d=d, centred=centred, loss_weights=weights, **arrays)
+        count = len(held_out.operator.inputs) if held_out else 0
+        arrays |= _held_out_arrays(held_out, side)
+        self = cls(n=n, d=d, centred=centred, loss_weights=weights, held_count=count, **arrays)
         if instance._covariance is not None:
             self.covariance[:d, :d], self.root[:d, :d] = instance._covariance
         self.inputs[:n, :d] = instance.inputs
@@ -158,6 +200,8 @@ class RankOne(NamedTuple):
 
     @helper
     def population_loss(self, difference: Array) -> float:
+        if self.held_count:
+            return _held_out_loss(self, difference)
         overall, on_diagonal, on_trace = self.loss_weights
         if self.root.size:
             matmul(self.half, difference, self.root, alpha=1.0, beta=0.0)

@@ -1,0 +1,33 @@
+"""A user's observables, taken from the students that a run has recorded."""
+
+import numpy as np
+
+from qsweep.engines.recording import Recording
+from qsweep.engines.settings import Training
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+from qsweep.pieces import returns
+from qsweep.pieces.registry import Use
+
+
+def observe(use: Use, students: Array, instance: Instance, training: Training) -> Array:
+    """A number for each student, or a row. That of a student that has diverged is NaN."""
+    use, shown = Use.of(use.piece, training.observable_arguments), instance._for_a_piece()
+    sound = np.isfinite(students).all(axis=(1, 2))
+    found = [use.call(student, shown) for student in returns.read_only(students[sound])]
+    shape = returns.numbers(use, found[0], "its value").shape if found else ()
+    if len(shape) > 1:
+        raise use.fault(f"must return a number or a 1-D array, and returned the shape {shape}")
+    values = np.full((len(students), *shape), np.nan)
+    for k, value in zip(np.flatnonzero(sound), found, strict=True):
+        values[k] = returns.shaped(use, value, "as many values at each time", shape)
+    return values
+
+
+def with_own_observables(
+    samples: dict[str, Array], instance: Instance, training: Training, recording: Recording
+) -> dict[str, Array]:
+    if not recording.own:
+        return samples
+    own = {use.name: observe(use, samples["student"], instance, training) for use in recording.own}
+    return {name: (samples | own)[name] for name in ("time", *recording.kept)}

@@ -1,0 +1,106 @@
+"""Users' teachers and inputs in files, known by their content."""
+
+import functools
+import hashlib
+import io
+import os
+import warnings
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from qsweep.errors import QsweepError
+from qsweep.model import arrays
+from qsweep.model.losses import Array
+from qsweep.pieces.registry import as_tuples
+from qsweep.text import decode
+
+MAX_BYTES = 4e9
+# What a job has fetched from the store, by digest.
+FETCHED: dict[str, Array] = {}
+
+
+def digest_of(values: Array) -> str:
+    digest = hashlib.sha256(repr(values.shape).encode())
+    digest.update(values.data)
+    return digest.hexdigest()[:24]
+
+
+def _read(path: Path) -> np.ndarray:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it is over {MAX_BYTES / 1e9:g} GB")
+    if path.suffix.lower() == ".npy":
+        return np.asarray(np.load(path, allow_pickle=False))
+    if path.suffix.lower() == ".npz":
+        with np.load(path, allow_pickle=False) as archive:
+            if len(archive) != 1:
+                raise ValueError(f"it must hold one array, and holds {list(archive)}")
+            return np.asarray(archive[archive.files[0]])
+    text = io.StringIO(decode(path.read_bytes(), "it"))
+    comma = "," if path.suffix.lower() == ".csv" else None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of an empty file, which is refused later
+            return np.loadtxt(text, delimiter=comma, ndmin=2, quotechar='"')
+    except ValueError as error:
+        apart = "commas" if comma else "spaces or tabs"
+        raise ValueError(f"it must hold only numbers with {apart} between them: {error}") from None
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """It can be stored and read without the array."""
+
+    digest: str
+    shape: tuple[int, ...]
+    name: str = field(compare=False)  # as the user gave it
+    bound: Array | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def read(cls, key: str, value: object) -> Self | None:
+        """For `teacher_file`, a stack of teachers; for `inputs_file`, rows."""
+        if value is None or isinstance(value, cls):
+            return value
+        if not isinstance(value, str | os.PathLike):
+            raise QsweepError(f"{key}: must be the path of a .npy, .npz, .csv or text file")
+        name = os.fspath(value)
+        try:
+            given = _read(Path(name).expanduser())
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise QsweepError(f"{key}: cannot read {name}: {reason}") from None
+        if key == "inputs_file":
+            values = arrays.checked(f"{key}: {name}", given, "n", "d")
+        else:
+            stack = given[None] if given.ndim == 2 else given
+            d = arrays.checked(f"{key}: {name}", stack, "teachers", "d", "d").shape[1]
+            values = np.array([arrays.checked_psd(f"{key}: {name}", one, d)[0] for one in stack])
+        return cls(digest_of(values), values.shape, name, values)
+
+    @property
+    def values(self) -> Array:
+        found = FETCHED.get(self.digest) if self.bound is None else self.bound
+        if found is None:
+            raise QsweepError(f"this needs the array of {self.name}, which is not loaded here")
+        return found
+
+    @functools.cached_property
+    def rank(self) -> int:
+        """The highest among a stack of teachers."""
+        return max(arrays.checked_psd("", one, len(one))[1].least for one in self.values)
+
+    def identity(self) -> str:
+        return self.digest
+
+    def to_dict(self) -> dict[str, object]:
+        return {"name": self.name, "digest": self.digest, "shape": list(self.shape)}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(saved["digest"], as_tuples(saved["shape"]), saved["name"])

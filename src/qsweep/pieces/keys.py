@@ -1,0 +1,77 @@
+"""A piece's keyword arguments, as config keys."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple
+
+from qsweep.fields import to_choice, to_decimal, to_list, to_real, to_whole
+from qsweep.plain import plain
+
+Scalar = bool | int | float | str | None
+Value = Scalar | tuple[Scalar, ...]
+REQUIRED = inspect.Parameter.empty
+_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, tuple)}
+
+
+def _to_scalar(value: object) -> Scalar:
+    """2 and 2.0 are one value, and so is the text "2e0"."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        try:
+            to_decimal(value)
+        except ValueError:
+            return value
+    number = to_real(value)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+class Key(NamedTuple):
+    default: object  # or REQUIRED
+    kind: type | None  # None takes any number, text or truth value
+
+    def parse(self, value: object) -> Value:
+        """In the form that identifies a run. Raises a ValueError that says what it must be."""
+        value = plain(value)
+        if self.kind is None or (value is None and self.default is None):
+            return _to_scalar(value)
+        if self.kind is tuple:
+            return tuple(map(_to_scalar, to_list(value)))
+        if self.kind in (int, float):
+            return to_whole(value) if self.kind is int else to_real(value)
+        if self.kind is bool:
+            if to_choice(str(value)) not in ("true", "false"):
+                raise ValueError("must be true or false")
+            return to_choice(str(value)) == "true"
+        if not isinstance(value, str):
+            raise ValueError("must be text")
+        return value
+
+
+def _key(parameter: inspect.Parameter) -> Key:
+    """A whole default, as in `dof=5`, does not rule out 2.5. The annotation `int` does."""
+    default = parameter.default if parameter.default is REQUIRED else plain(parameter.default)
+    annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
+    by_default = {int: None, list: tuple}.get(type(default), _TYPES.get(type(default).__name__))
+    return Key(default, _TYPES.get(str(annotation), by_default))
+
+
+def keys_of(target: Callable[..., object]) -> dict[str, Key]:
+    """A function's keyword-only arguments, or all of a class's.
+
+    One whose default no config could state, such as a function, is left to that default.
+    """
+    keys = {}
+    for name, parameter in inspect.signature(target).parameters.items():
+        starred = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if parameter.kind == parameter.KEYWORD_ONLY or (inspect.isclass(target) and not starred):
+            key = _key(parameter)
+            with contextlib.suppress(ValueError):
+                keys[name] = key if key.default is REQUIRED else _settable(key)
+    return keys
+
+
+def _settable(key: Key) -> Key:
+    unbounded = isinstance(key.default, float) and abs(key.default) == float("inf")
+    return key if unbounded else key._replace(default=key.parse(key.default))

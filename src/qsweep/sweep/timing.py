@@ -1,0 +1,121 @@
+"""What runs with a user's pieces cost, from timing those pieces here."""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from qsweep.engines import costs
+from qsweep.engines.recording import SAMPLE_STEPS, Recording
+from qsweep.engines.settings import Training
+from qsweep.engines.solvers import Size
+from qsweep.errors import QsweepError
+from qsweep.machine import blas_threads
+from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
+from qsweep.model.settings import Ensemble
+from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.store.identity import Subject
+from qsweep.sweep.trials import TINY_D, at_dimension
+
+_ENOUGH, _LONGEST = 2e-3, 0.3  # seconds: of repeated calls, and of one before a larger is spared
+
+
+def _timed(call: Callable[[], object]) -> float:
+    """On the clock, since a piece may wait for files or other programs."""
+    began, count = time.perf_counter(), 0
+    while (spent := time.perf_counter() - began) < _ENOUGH or not count:
+        call()
+        count += 1
+    return spent / count
+
+
+def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
+    return training.has_own_pieces or ensemble.operator.compiled is None
+
+
+def _step_seconds(instance: Instance, training: Training) -> float:
+    """Of a step, a stage or an iteration; or of an estimator's one call."""
+    from qsweep.engines.batches import Batches
+    from qsweep.engines.methods.own import Estimator, Optimiser
+    from qsweep.engines.task import Task
+
+    plain = training.model_copy(
+        update={"learning_rate": costs.rate_of(instance._ensemble, training)}
+    )
+    task = Task(instance, plain, Recording())
+    kind = training.engine.kind if isinstance(training.engine, Use) else None
+    if kind == "estimator":
+        return _timed(lambda: Estimator(task).advance(1.0))
+    if "batch_size" not in training.traits.takes:
+        return _timed(lambda: task.objective.at(task.start).velocity)
+    batches, rule = Batches(task), Optimiser(task).step if kind == "optimiser" else np.subtract
+    return _timed(
+        lambda: rule(task.start.copy(), task.objective.gradient(task.start, batches.take(0)))
+    )
+
+
+def _measured(ensemble: Ensemble, training: Training, recording: Recording, n: int) -> Array:
+    """Seconds to draw an instance, to take a step, and to take the observables once."""
+    from qsweep.engines.own_observables import observe
+
+    began = time.perf_counter()
+    instance = Instance._from(ensemble, n, seed=0)
+    draw, students = time.perf_counter() - began, instance.teacher[None]
+    step = _step_seconds(instance, training) if _in_numpy(ensemble, training) else 0.0
+    looks = (functools.partial(observe, use, students, instance, training) for use in recording.own)
+    return np.array([draw, step, sum(map(_timed, looks))])
+
+
+@functools.lru_cache(maxsize=4096)
+def _unit_seconds(ensemble: Ensemble, training: Training, recording: Recording, n: int) -> Array:
+    """`_measured`, up a ladder of sizes. From a rung that is slow, the rest is extrapolated."""
+    rungs = [ensemble.d]
+    while rungs[0] >= 4 * TINY_D:
+        rungs.insert(0, rungs[0] // 2)
+    found: list[tuple[int, Array]] = []
+    for d in rungs:
+        with contextlib.suppress(QsweepError), blas_threads(1), np.errstate(all="ignore"):
+            size = math.ceil(n * (d / ensemble.d) ** (1 if n < 20 * ensemble.d else 2))
+            found.append((d, _measured(at_dimension(ensemble, d), training, recording, size)))
+        if len(found) > 1 and found[-1][1].max() > _LONGEST:
+            break
+    if len(found) < 2:
+        return found[0][1] if found else np.zeros(3)
+    (below, before), (d, last) = found[-2:]
+    powers = np.log(np.maximum(last / (before + 1e-12), 1)) / math.log(d / below)
+    return last * (ensemble.d / d) ** np.minimum(powers, 6)
+
+
+def is_timed(subject: Subject, recording: Recording) -> bool:
+    """Whether it has pieces, and this process has their code."""
+    uses = [use for use in (*subject.uses, *recording.own) if use.kind != REGISTERED]
+    return bool(uses) and all(use.loaded() for use in uses)
+
+
+def _steps(ensemble: Ensemble, training: Training, n: Array) -> Array | float:
+    traits = training.traits
+    if not traits.timed:
+        return costs.iterations(ensemble, training)
+    if traits.adaptive:
+        return costs.adaptive_steps(ensemble, training, n)
+    times = costs.final_times(ensemble, training, n)
+    if traits.seconds in (costs.flow_seconds, costs.leaping_seconds):
+        return 3 * Size.of(ensemble).stages(times).mean(axis=1)
+    return times.mean(axis=1) / costs.rate_of(ensemble, training)
+
+
+def seconds(subject: Subject, recording: Recording, n: Array) -> Array:
+    """For one seed at each of these rising sample sizes. The number of steps is still a model's."""
+    ensemble, training = subject.ensemble, subject.training
+    assert training is not None
+    ends = np.unique(n[[0, -1]])
+    units = np.array([_unit_seconds(ensemble, training, recording, int(size)) for size in ends])
+    draw, step, look = (np.interp(n, ends, column) for column in units.T)
+    own = step * _steps(ensemble, training, n)
+    moving = own if step.any() else training.traits.seconds(ensemble, training, n)
+    samples = len(recording.record_times or SAMPLE_STEPS[: len(SAMPLE_STEPS) // 2])
+    return draw + ensemble.starts * moving + samples * look

@@ -1,0 +1,102 @@
+"""Trying a study's pieces on a small case, before any job starts."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from qsweep.engines.recording import Recording
+from qsweep.engines.settings import Training
+from qsweep.errors import PieceError, QsweepError
+from qsweep.machine import blas_threads
+from qsweep.model.instance import Instance
+from qsweep.model.settings import Ensemble
+from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.store.study import Group, Study
+
+TINY_D, _STEPS = 6, 3
+
+
+def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
+    """Like it, but no larger than d. Files, which fix d, give way to draws."""
+    if d >= ensemble.d:
+        return ensemble
+    widths = {"m_star": ensemble.m_star, "m": ensemble.width}
+    sizes = {name: -(-width * d // ensemble.d) for name, width in widths.items()}
+    fixed = dict.fromkeys(["spectrum", "teacher_file", "inputs_file"])
+    return ensemble.model_copy(update={"d": d, **sizes, **fixed})
+
+
+def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[Use]:
+    """Pieces check themselves as they are used. Returns the observables that give arrays."""
+    from qsweep.engines import own_observables, task, trainer
+
+    instance = Instance._from(ensemble, n, seed=0)
+    instance.operator  # noqa: B018
+    task.objective_of(instance, training)
+    if isinstance(engine := training.engine, Use) and engine.kind != REGISTERED:
+        short = training.model_copy(
+            update={"max_steps": _STEPS, "max_time": None, "threshold": 0.0}
+        )
+        run = trainer.Trainer(instance, short)
+        while run.advance() is None:
+            run.snapshot()  # which checks an optimiser's state
+        if run.task.time <= run.task.rate and not np.isfinite(run.task.weights).all():
+            raise engine.fault("returned NaN or infinite weights in its first step")
+    start, arrays = instance.weights.T @ instance.weights / len(instance.weights), set()
+    for use in recording.own:
+        values = own_observables.observe(use, start[None], instance, training)
+        if np.isnan(values).any():
+            raise use.fault("returned NaN for the student at the start")
+        arrays |= {use} if values.ndim > 1 else set()
+    return arrays
+
+
+def _smallest_size(group: Group) -> int:
+    return min(
+        (block.sizes[0] for block in group.all_blocks if block.sizes), default=group.ensemble.d
+    )
+
+
+def _try_group(group: Group, recording: Recording) -> set[Use]:
+    """A piece may need more room than a tiny case has. Only the study's own case condemns it."""
+    tiny = at_dimension(group.ensemble, TINY_D)
+    with contextlib.suppress(QsweepError):
+        return _try(tiny, 2 * TINY_D**2, group.training, recording)
+    return _try(group.ensemble, _smallest_size(group), group.training, recording)
+
+
+def tried(study: Study) -> Recording:
+    """Raises a PieceError, or returns the recording with what was learnt of its observables."""
+    recording, seen, arrays = study.recording, set[object](), set[Use]()
+    for group in study.groups:  # by rising d
+        uses: set[object] = {use for use in group.subject.uses if use.kind != REGISTERED}
+        uses |= {(use, *group.training.observable_arguments.items()) for use in recording.own}
+        if uses - seen:
+            seen |= uses
+            with blas_threads(1), np.errstate(all="ignore"):
+                arrays |= _try_group(group, recording)
+    marked = {use: dataclasses.replace(use, traits=("array",)) for use in arrays}
+    record = [marked.get(use, use) if isinstance(use, Use) else use for use in recording.record]
+    return Recording.from_dict(dict(recording) | {"record": record}) if arrays else recording
+
+
+def needless_training(study: Study) -> Iterator[str]:
+    """A note if A = 0 would count as recovered. Only teachers that may be so faint are drawn."""
+    for group in study.groups:
+        ensemble, threshold = group.ensemble, group.training.threshold
+        size = ensemble.teacher_scale * max(ensemble.spectrum or [1.0])
+        doubtful = threshold > 1e-3 * size**2 or ensemble.has_own_teacher
+        trained = any(block.sizes for block in group.all_blocks)
+        if not (threshold and doubtful and trained and ensemble.d <= 512):
+            continue
+        bare = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
+        with contextlib.suppress(PieceError):  # its runs will say so
+            if Instance._from(bare, 1, seed=0)._needs_no_training(threshold):
+                yield (
+                    f"at d = {ensemble.d} and m_star = {ensemble.m_star}, A = 0 already meets the "
+                    f"threshold of {threshold:g}, so recovery says nothing; lower it, or scale "
+                    "the teacher up"
+                )
+                return
