@@ -8,7 +8,6 @@ from qsweep.machine import cpu_model
 
 SECTIONS = [
     "exact",
-    "narrow",
     "optimisers",
     "pieces",
     "stiff",

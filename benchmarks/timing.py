@@ -1,15 +1,10 @@
-import contextlib
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from qsweep.analysis.summary import markdown
-
-FIRST_RELEASE = "ff8fa7a"
 
 
 def timed(function, *arguments, **options):
@@ -31,12 +26,12 @@ class Usage(NamedTuple):
     output: str
 
 
-def python(*arguments, folder=None, source=None, **variables):
+def python(*arguments, folder=None, **variables):
     """Run Python in a new process, and measure it with all its children.
 
-    `source` is a folder to import qsweep from, and `variables` are set for it.
+    `variables` are set for it.
     """
-    env = os.environ | variables | ({"PYTHONPATH": str(source)} if source else {})
+    env = os.environ | variables
     began = time.perf_counter()
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = subprocess.Popen(
@@ -48,15 +43,6 @@ def python(*arguments, folder=None, source=None, **variables):
     assert status == 0, output[-3000:]
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     return Usage(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak, output)
-
-
-@contextlib.contextmanager
-def first_release():
-    """The sources of the first release, from this checkout's history."""
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], capture_output=True, check=True)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        yield Path(folder) / "src"
 
 
 def report(title, header, rows):

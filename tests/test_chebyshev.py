@@ -8,6 +8,8 @@ import references
 
 from qsweep import Instance, LearningRateWarning, train
 from qsweep.engines import solvers
+from qsweep.engines.methods import chebyshev
+from qsweep.engines.sensing.rank_one_products import RankOneProducts
 from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
 
@@ -69,6 +71,23 @@ def test_the_error_at_the_end(priced, model, training, outcome):
     assert dense.outcome == free.outcome == outcome
     assert free.mse == pytest.approx(dense.mse, rel=0.005)
     assert free.optimal == dense.optimal
+
+
+def test_a_step_of_many_stages_takes_no_product_in_single_precision(priced, monkeypatch):
+    counts, rough_at, count = [], [], chebyshev._stage_count
+    monkeypatch.setattr(chebyshev, "_stage_count", lambda r: counts.append(count(r)) or counts[-1])
+    step, response = chebyshev.Chebyshev._step, RankOneProducts.response
+
+    def watched(self, base, h):
+        with monkeypatch.context() as patch:
+            spy = lambda *given: rough_at.append(counts[-1]) or response(*given)  # noqa: E731
+            patch.setattr(RankOneProducts, "response", spy)
+            return step(self, base, h)
+
+    monkeypatch.setattr(chebyshev.Chebyshev, "_step", watched)
+    run, exact = (priced(price, Instance.draw(5, 1, 14)) for price in (NEVER_IMPLICIT, 0))
+    assert max(rough_at) <= 200 < max(counts)
+    assert run.time == pytest.approx(exact.time, rel=0.005)
 
 
 def test_a_run_with_no_threshold_reaches_its_budget(priced):

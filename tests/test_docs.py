@@ -3,6 +3,8 @@
 import itertools
 import re
 import shlex
+import sys
+from types import ModuleType
 from unittest.mock import patch
 
 import numpy as np
@@ -95,15 +97,19 @@ def test_every_sample_is_in_a_language_that_is_tested():
 @pytest.mark.parametrize(("page", "blocks"), samples("python"), ids=name_of)
 def test_the_python_samples_run(page, blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    scope = {}
+    module = ModuleType("sample")
+    scope = vars(module)
+    monkeypatch.setitem(sys.modules, "sample", module)
     with patch.dict(ENGINES), patch.dict(OPERATORS):
         for code in blocks:
             exec(compile(code, page.name, "exec"), scope)
-    assert scope.keys() > {"__builtins__"}
+    assert any(not name.startswith("__") for name in scope)
 
 
 @pytest.mark.parametrize(("page", "blocks"), samples("yaml"), ids=name_of)
-def test_the_config_samples_are_sound(page, blocks):
+def test_the_config_samples_are_sound(page, blocks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pieces.py").write_text(dict(samples("python"))[ROOT / "docs/pieces.md"][0])
     for text in blocks:
         values = parse_yaml(text, page.name)
         assert checked_study(config_of({"sweeps": {"d": 8}} | values)).work

@@ -64,6 +64,17 @@ def test_the_new_method_gets_the_store_and_checkpoints(tmp_path):
     assert run.time == pytest.approx(train(instance).time / 2, rel=0.35)  # samples are 33% apart
 
 
+@pytest.mark.parametrize("method", ["OneStep", "OnLandscape"])
+@pytest.mark.parametrize(("n", "budget"), [(30, None), (4, 700)])
+def test_one_step_in_each_call_needs_no_budget_of_its_own(monkeypatch, method, n, budget):
+    monkeypatch.setitem(ENGINES, "mine", Engine(f"toys:{method}", "descent"))
+    instance, options = Instance.draw(3, 3, n), {"max_steps": budget, "record": "overlap"}
+    run, exact = (train(instance, engine, **options) for engine in ("mine", "gd-exact"))
+    assert run.outcome == exact.outcome == ("unfinished" if budget else "recovered")
+    assert run.curve == pytest.approx(exact.curve, rel=1e-9)
+    assert run.trajectory.to_numpy() == pytest.approx(exact.trajectory.to_numpy(), rel=1e-9)
+
+
 def test_an_unknown_name_is_refused():
     with pytest.raises(QsweepError, match="'adam' or 'heavy-ball'"):
         train(bilinear(), "heavy-bal")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.engines.course import Method
+from qsweep.engines.landscape import Landscape
 from qsweep.engines.native.jit import helper
 from qsweep.model.sensing import Sensing
 
@@ -78,3 +79,25 @@ class HeavyBall(Method):
             weights += setting.rate * self.push
         self.steps[0], setting.time = stop, stop * setting.rate
         return setting.review() or ("unfinished" if stop == setting.max_steps else None)
+
+
+class OneStep(Method):
+    """One step of descent in each call, with no budget of its own."""
+
+    def advance(self):
+        setting, instance = self.setting, self.setting.instance
+        residuals = instance.labels - instance.operator.measure(setting.weights.T @ setting.weights)
+        setting.weights += setting.rate * setting.weights @ instance.operator.adjoint(residuals)
+        setting.time += setting.rate
+        return setting.review()
+
+
+class OnLandscape(Method):
+    def __init__(self, setting):
+        super().__init__(setting)
+        self.landscape = Landscape(setting)
+
+    def advance(self):
+        self.setting.weights += self.setting.rate * self.landscape.here().velocity
+        self.setting.time += self.setting.rate
+        self.landscape.record(self.landscape.here())
