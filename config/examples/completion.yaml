@@ -12,5 +12,5 @@ sweeps:
   engine: flow
   threshold: 0.1
   max_time: 300
-  alpha: [3, 4, 6, 8, 11, 15, 20]
+  alpha: [1, 2, 3, 4, 6, 8, 11, 15, 20]
   seeds: 12

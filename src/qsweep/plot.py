@@ -16,8 +16,13 @@ from qsweep.figures.sheets import Sheet
 from qsweep.store.results import Results
 
 _Axes: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | None
-_USAGE = """Takes the results of `qsweep.run` or `qsweep.load`, and returns a Matplotlib figure.
-`ax` is axes to draw on, one for each panel. Any setting selects groups, as in `d=8, m_star=[1, 2]`.
+_USAGE = """Args:
+    results: What `qsweep.run` or `qsweep.load` returned.
+    ax: Axes to draw on, one for each panel. Default None: a new figure.
+    **settings: Any setting selects groups, as in `d=8, m_star=[1, 2]`. By default, all are drawn.
+
+Returns:
+    The Matplotlib figure.
 """
 
 

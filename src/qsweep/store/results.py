@@ -39,7 +39,14 @@ def _table(name: str) -> Any:
 
 
 class Results:
-    """The tables in a folder. They are held open, so a later study there does not change them."""
+    """The tables in a folder. They are held open, so a later study there does not change them.
+
+    `runs`, `curves`, `trajectories`, `cells`, `thresholds`, `limits` and `certificates` are
+    DataFrames, each read when it is first asked for. `qsweep.run` and `qsweep.load` return one.
+
+    Args:
+        folder: A study's output folder.
+    """
 
     runs, curves, cells = _table("runs"), _table("curves"), _table("cells")
     thresholds, limits = _table("thresholds"), _table("limits")
@@ -176,7 +183,11 @@ class Results:
 
 
 def load(folder: str | os.PathLike[str] = "results") -> Results:
-    """The results in a study's output folder, or in the `results` of a study's folder."""
+    """The results in a study's output folder, which needs none of its plugins.
+
+    Args:
+        folder: That folder, or a study's folder that has it as `results`. Default "results".
+    """
     path = Path(folder).expanduser().absolute()
     for output in (path, path / "results"):
         if (output / "runs.parquet").is_file():

@@ -25,12 +25,13 @@ _ENOUGH, _LONGEST = 2e-3, 0.3  # seconds: of repeated calls, and of one before a
 
 
 def _timed(call: Callable[[], object]) -> float:
-    """On the clock, since a piece may wait for files or other programs."""
-    began, count = time.perf_counter(), 0
-    while (spent := time.perf_counter() - began) < _ENOUGH or not count:
+    """The best of some calls, on the clock: a piece may wait for files or other programs."""
+    times: list[float] = []
+    while sum(times) < (_LONGEST if len(times) < 3 else _ENOUGH):
+        began = time.perf_counter()
         call()
-        count += 1
-    return spent / count
+        times.append(time.perf_counter() - began)
+    return min(times)
 
 
 def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
@@ -62,9 +63,9 @@ def _measured(ensemble: Ensemble, training: Training, recording: Recording, n: i
     """Seconds to draw an instance, to take a step, and to take the observables once."""
     from qsweep.engines.own_observables import observe
 
-    began = time.perf_counter()
-    instance = Instance._from(ensemble, n, seed=0)
-    draw, students = time.perf_counter() - began, instance.teacher[None]
+    drawing = functools.partial(Instance._from, ensemble, n, seed=0)
+    draw, instance = _timed(drawing), drawing()
+    students = instance.teacher[None]
     step = _step_seconds(instance, training) if _in_numpy(ensemble, training) else 0.0
     looks = (functools.partial(observe, use, students, instance, training) for use in recording.own)
     return np.array([draw, step, sum(map(_timed, looks))])
