@@ -101,6 +101,7 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     if deltas.nunique() < table["label_noise"].nunique():
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
     fixed = {name for name in settings if len(set(table[name].tolist())) < 2}
+    fixed |= {key for key in settings[len(SETTINGS) :] if groups[key].nunique() < 2}  # or unused
     if table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
     return table.drop(columns=list(fixed))
