@@ -18,6 +18,8 @@ SECTIONS = [
     "products",
     "minimiser",
     "published",
+    "spectrum",
+    "amp",
     "coverage",
     "exponent",
     "study",

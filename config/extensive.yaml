@@ -28,6 +28,10 @@ sweeps:
     n_over_d2: [0.05, 0.1, 0.15, 0.2, 0.2274, 0.26, 0.29, 0.3205, 0.35, 0.4, 0.5, 0.6]
     seeds: 4
 
+  # Message passing, on the Bayes curves of both.
+  - &amp {d: 100, m_star: 0.5d, engine: amp, n_over_d2: [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.45, 0.6], seeds: 3}
+  - {<<: *amp, m_star: 0.3d, delta: 0.5}
+
   # spectrum.pdf
   - {d: 200, m_star: 0.5d, delta: [0, 0.5], weight_decay: 0.2, n_over_d2: [0.15, 0.3, 0.6], seeds: 3}
 

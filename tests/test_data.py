@@ -51,7 +51,7 @@ def test_the_exponent_gives_variances_of_mean_one():
     )
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "amp"])
 @pytest.mark.parametrize("sensing", ["rank-one", "centred"])
 @pytest.mark.parametrize(("d", "n"), [(5, 40), (18, 700)])
 def test_every_engine_scores_and_stops_by_the_covariance(engine, sensing, d, n):
@@ -111,7 +111,7 @@ def test_inputs_of_another_law_are_warned_of(change, advice, n):
             Instance(change(drawn.inputs), drawn.teacher)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "amp"])
 def test_labels_alone_train_as_their_teacher_would(engine):
     taught, test = Instance.draw(5, 2, 60, label_noise=0.3), Instance.draw(5, 2, 160)
     x, y = test.inputs[60:], test.labels[60:]

@@ -86,6 +86,7 @@ def test_the_flow_matches_scipy_from_a_small_start(d, n, scale):
 @pytest.mark.parametrize("times", [None, [0, 0.01, 3, 17.5, 40]])
 @pytest.mark.parametrize(("d", "n", "model"), [(7, 25, {}), (20, 900, {"starts": 2})])
 def test_recording_changes_no_bit_of_a_run(engine, times, d, n, model):
+    model = {} if ENGINES[engine].bayesian else model
     instance, budget = Instance.draw(d, 2, n, **model), 10**5 if d == 7 else 7000
     plain = train(instance, engine, max_steps=budget)
     noted = train(instance, engine, max_steps=budget, record=ALL, record_times=times)

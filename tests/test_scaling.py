@@ -139,7 +139,8 @@ def test_the_summary_and_the_figure_give_exponents_and_the_best_decay(results):
     assert {(a.get_xscale(), a.get_yscale()) for a in figure.axes} == {("log", "log")}
     words = {text.get_text() for text in figure.findobj(Text)}
     verdict = f"{fit.exponent:.3f} ± {fit.ci_high - fit.exponent:.3f}".replace("-", "−")
-    assert {f"0.01: {verdict}", f"best: {verdict}", "not a power law", "theory"} <= words
+    assert {f"0.01: {verdict}", f"best: {verdict}", "theory"} <= words
+    assert "† not a power law: only the mean slope" in words
 
 
 @pytest.mark.parametrize("name", ["final_loss", "final_spectrum", "width", "double_descent"])

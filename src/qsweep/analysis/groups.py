@@ -35,6 +35,8 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     own = ensemble.has_own_teacher or ensemble.has_own_samples or training.has_own_pieces
     if own or isinstance(ensemble.init, Use):
         return "the theory of thresholds is not known to hold for pieces or arrays of your own"
+    if training.traits.bayesian:
+        return "an estimate that knows the prior can recover where the fit is not unique"
     if training.online:
         return "online steps see fresh data, so n sets no limit"
     if ensemble.width < ensemble.d:

@@ -77,11 +77,10 @@ def population_flow(
     From a multiple of I, and with isotropic Gaussian inputs, only the eigenvalues move (A.49).
     """
     engine = training.traits
-    isotropic = ensemble.inputs == "gaussian" and not ensemble.covariance_exponent
     aligned = ensemble.init == "identity" and ensemble.width >= ensemble.d
-    if not (isotropic and aligned and engine.timed) or engine.adaptive:
+    if not (ensemble.isotropic and aligned and engine.timed) or engine.adaptive:
         return None
-    if training.has_own_pieces or ensemble.has_own_samples:
+    if training.has_own_pieces:
         return None
     pinned = ensemble.sensing == RANK_ONE
 

@@ -18,16 +18,10 @@ _MOST_TEACHERS = 8  # of those whose spectrum changes with the seed
 _LEAST_ALPHA = 10  # below which `spectrum_mse` can be off by half
 
 
-def _isotropic(ensemble: Ensemble) -> bool:
-    return ensemble.inputs == "gaussian" and not (
-        ensemble.covariance_exponent or ensemble.has_own_samples
-    )
-
-
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
     """Those of `extensive.bayes_mse`, with the teacher's scale taken out, if it applies."""
     delta = ensemble.noise_per_d / ensemble.teacher_scale**2
-    if not (ensemble.wishart and _isotropic(ensemble)) or delta > 1e6:
+    if not (ensemble.wishart and ensemble.isotropic) or delta > 1e6:
         return None
     return {"kappa_star": ensemble.m_star / ensemble.d, "delta": delta}
 
@@ -35,7 +29,7 @@ def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
 def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
     """Of the problem that the theory is for. Without weight decay, the end depends on the start."""
     averaged = ensemble.starts > 1 and ensemble.width < ensemble.d  # over different minima
-    sensed = _isotropic(ensemble) and ensemble.sensing in (CENTRED, GOE)
+    sensed = ensemble.isotropic and ensemble.sensing in (CENTRED, GOE)
     return (
         sensed
         and training.weight_decay > 0

@@ -113,6 +113,11 @@ def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     return iterations(ensemble, training) * flops / FLOPS
 
 
+def amp_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
+    rounds = min(150, training.steps(ensemble.d, 1))
+    return rounds * (2 * Size.of(ensemble).stage_flops(n) + 30 * ensemble.d**3 + 5e7) / FLOPS
+
+
 def _batch(training: Effort, n: Array) -> Array:
     return np.array([training.batch(int(size)) for size in n], float)
 

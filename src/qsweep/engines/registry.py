@@ -32,6 +32,7 @@ class Engine(NamedTuple):
     operations: tuple[str, ...] = ()  # the optional ones of a compiled operator that the twin needs
     # If its method runs on a GPU's arrays: its products with the samples, at each n
     on_cards: Callable[[Ensemble, costs.Effort, Array], costs.Products] | None = None
+    bayesian: bool = False  # it estimates A* under the Gaussian prior, and minimises nothing
 
 
 ENGINES = {
@@ -65,6 +66,15 @@ ENGINES = {
         memory=costs.landscape_bytes,
         timed=False,
         on_cards=costs.minimiser_products,
+    ),
+    "amp": Engine(
+        method="qsweep.engines.methods.amp:Amp",
+        summary="message passing, the Bayes-optimal estimate of a Gaussian teacher",
+        budget=lambda d: 2000,
+        seconds=costs.amp_seconds,
+        memory=costs.landscape_bytes,
+        timed=False,
+        bayesian=True,
     ),
     "sgd": Engine(
         method="qsweep.engines.methods.optimisers:Sgd",

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from qsweep.engines.registry import ENGINES, Engine, paper_budget, traits_of
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
-from qsweep.model.settings import Samples, one_of
+from qsweep.model.settings import Ensemble, Samples, one_of
 from qsweep.pieces.keys import Value
 from qsweep.pieces.registry import Use, bind, to_name
 
@@ -70,8 +70,8 @@ class Training(Section):
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
         description="Descent steps, leapt or taken, up to 1e18; `paper` is 2·log₂(d)·10⁷. "
-        "If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, and 100,000 "
-        "iterations for `erm`",
+        "If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, 100,000 "
+        "iterations for `erm` and 2,000 for `amp`",
     )
     weight_decay: Real = Field(
         default=0.0, ge=0, le=1e30, description="λ: descent minimises E_n + λ·tr A"
@@ -134,6 +134,21 @@ class Training(Section):
     @property
     def has_own_pieces(self) -> bool:
         return isinstance(self.engine, Use) or isinstance(self.loss, Use)
+
+    def obstacle(self, ensemble: Ensemble) -> str | None:
+        """Why the engine cannot train on this model, if it cannot."""
+        if not self.traits.bayesian:
+            return None
+        if not ensemble.wishart:
+            return (
+                f"{self.engine} has the Gaussian teacher as its prior, so it takes no other "
+                "teacher, spectrum, spectrum_exponent or teacher_norm"
+            )
+        if not ensemble.isotropic:
+            return f"{self.engine} is for Gaussian inputs that are isotropic, and our sensings"
+        if self.weight_decay or ensemble.starts > 1 or self.loss != SQUARE:
+            return f"{self.engine} minimises nothing, so it takes no weight_decay, starts or loss"
+        return None
 
     def batch(self, n: int) -> int:
         """The samples in a step."""

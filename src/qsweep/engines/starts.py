@@ -11,6 +11,7 @@ from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.engines.trainer import Trainer, result_at
+from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 
@@ -90,4 +91,6 @@ class Starts:
 def trainer_for(
     instance: Instance, training: Training, recording: Recording = NOTHING, device: Device = HOST
 ) -> Trainer | Starts:
+    if obstacle := training.obstacle(instance._ensemble):
+        raise QsweepError(obstacle)
     return (Trainer if instance.starts == 1 else Starts)(instance, training, recording, device)

@@ -88,7 +88,8 @@ def train(
         instance: The data, the teacher and the start.
         engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
             every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
-            step on batches. It may also name an optimiser or an estimator of your own.
+            step on batches. "amp" is the Bayes-optimal estimate of a drawn Gaussian teacher.
+            It may also name an optimiser or an estimator of your own.
         device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes the large runs
             of some engines. A `torch.device` is used at any size.
         **training: The config's `training` keys and what to record, as below.

@@ -6,7 +6,13 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from qsweep.analysis.axes import coordinates, show, some, wants_logarithms
-from qsweep.analysis.predictions import bayes_errors, erm_arguments, minimiser_errors, own_spectra
+from qsweep.analysis.predictions import (
+    bayes_arguments,
+    bayes_errors,
+    erm_arguments,
+    minimiser_errors,
+    own_spectra,
+)
 from qsweep.figures import marks, palette, panels, scales, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
@@ -19,6 +25,7 @@ from qsweep.theory import extensive
 
 _POINTS: style.Look = {"ls": "none", "ms": 4.5, "mfc": "none", "mew": 0.9, "elinewidth": 0.8}
 _MINIMISER: style.Look = {"label": "the minimiser, in theory", "lw": 1}
+_PRIOR = ["kappa_star", "delta", "teacher_scale"]
 _WIDTHS = 30  # on a line of theory
 
 
@@ -38,6 +45,8 @@ def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:
         delta=[group.ensemble.noise_per_d for group in own],
         own=own,
         spectra=[_own_spectra(results, group) for group in own],
+        bayesian=[group.training.traits.bayesian for group in own],
+        bayes=[bayes_arguments(group.ensemble) is not None for group in own],
         erm=[erm_arguments(group.ensemble, group.training) for group in own],
     )
 
@@ -93,21 +102,39 @@ def _markers(
     return marker, [style.key(f"$d$ = {d}", marker=marker[d], **look) for d in used]
 
 
-def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]) -> Sheet:
-    """The mse against n/d², with a colour for each value of `by`, and theory at the largest d."""
+def _with_prior_of(estimates: pd.DataFrame, groups: pd.DataFrame) -> pd.Series:
+    """Which of `estimates` have the Bayes curve of any of `groups`."""
+    priors = [pd.MultiIndex.from_frame(own[_PRIOR]) for own in (estimates, groups[groups["bayes"]])]
+    return pd.Series(priors[0].isin(priors[1]), estimates.index)
+
+
+def _against_samples(
+    groups: pd.DataFrame, estimates: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]
+) -> Sheet:
+    """The mse against n/d², with a colour for each value of `by`, and theory at the largest d.
+
+    The Bayesian `estimates` go into each panel that has their Bayes curve.
+    """
 
     def draw(axes: Axes, panel: Panel) -> list[style.Key]:
-        colour, (marker, keys) = _colours(panel.groups[by]), _markers(panel.groups, groups)
-        shown = cells[cells["group"].isin(panel.groups["group"])]
-        for group in panel.groups.itertuples():
+        trained = panel.groups[~panel.groups["bayesian"]]
+        every = pd.concat([trained, estimates[_with_prior_of(estimates, panel.groups)]])
+        colour, (marker, keys) = (
+            _colours(trained[by]),
+            _markers(every, pd.concat([groups, estimates])),
+        )
+        shown = cells[cells["group"].isin(every["group"])]
+        for group in every.itertuples():
             own = shown[shown["group"] == group.group]
-            look: style.Look = _POINTS | {
-                "color": colour[getattr(group, by)],
-                "marker": marker[group.d],
-            }
+            look: style.Look = _POINTS | {"marker": marker[group.d]}
+            if group.bayesian:
+                look |= {"color": style.VERMILION, "mfc": style.VERMILION, "ms": 3.5}
+                keys.append(style.key(group.engine, color=style.VERMILION, marker="o", ls="none"))
+            else:
+                look["color"] = colour[getattr(group, by)]
             errors = own["mse_error"].fillna(0)
             axes.errorbar(own["n_over_d2"], own["mse_mean"], errors, clip_on=False, **look)
-        spaced = np.geomspace if scales.samples(axes, panel.groups, shown) else np.linspace
+        spaced = np.geomspace if scales.samples(axes, every, shown) else np.linspace
         a = spaced(0.9 * shown["n_over_d2"].min(), 1.03 * shown["n_over_d2"].max(), 60)
         largest = panel.groups.sort_values("d").drop_duplicates(by, keep="last")
         first = largest.iloc[0]
@@ -118,7 +145,7 @@ def _against_samples(groups: pd.DataFrame, cells: pd.DataFrame, by: str, named: 
                 a = np.union1d(a, edge * np.linspace(0.94, 1.06, 17))
                 look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "interpolation threshold"}
                 keys.append(axes.axvline(edge, **look))
-        for group in largest.itertuples():
+        for group in largest[~largest["bayesian"]].itertuples():
             errors = _minimiser(group.own, group.spectra, a * group.d**2)
             keys += _theory(axes, a, errors, colour[getattr(group, by)])
         least = bayes_errors(first["own"].ensemble, first["own"].training, a * first["d"] ** 2)
@@ -234,6 +261,7 @@ def sheet(name: str, results: Results) -> Sheet:
         return Sheet([])
     groups = results.thresholds[results.thresholds["group"].isin(cells["group"])]
     groups = _described(results, groups)
+    estimates, groups = groups[groups["bayesian"]], groups[~groups["bayesian"]]
     single, wide = groups["starts"] == 1, groups["kappa"] >= 1
     sizes = groups["group"].map(cells.groupby("group").size())
     curves = groups[single & (groups["weight_decay"] > 0) & (sizes > 3)]
@@ -241,14 +269,15 @@ def sheet(name: str, results: Results) -> Sheet:
     means = groups.groupby(named)["starts"].transform("nunique") > 1
     sharp = single & wide & (groups["weight_decay"] == 0) & (groups["delta"] == 0)
     if name in ("mse", "double_descent"):
-        own = curves[(curves["delta"] == 0) == (name == "mse")]
-        return _against_samples(own, cells, "weight_decay", named)
+        own = pd.concat([curves, estimates[~_with_prior_of(estimates, curves)]])
+        own = own[(own["delta"] == 0) == (name == "mse")]
+        return _against_samples(own, estimates, cells, "weight_decay", named)
     if name == "spectrum":
         return spectrum(results, groups[single & groups["erm"].notna()])
     if name == "width":
         return width(groups[single], cells)
     if name == "starts":
-        return _against_samples(groups[means], cells, "starts", named)
+        return _against_samples(groups[means], estimates, cells, "starts", named)
     sharp &= groups["alpha_half"].notna()
     drawing = Drawing("", lambda axes: _draw_thresholds(axes, groups[sharp]))
     return Sheet([drawing] if sharp.any() else [], width=4.8, height=3.6)

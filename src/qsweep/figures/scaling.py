@@ -19,9 +19,10 @@ _RING: style.Look = {"color": style.INK, "marker": "o", "ms": 9, "mfc": "none", 
 
 
 def _verdict(fit: ExponentFit) -> str:
-    if fit.status != OK or fit.exponent is None or fit.ci_high is None:
+    if fit.exponent is None or fit.ci_high is None:
         return fit.status
-    return f"{fit.exponent:.3f} ± {fit.ci_high - fit.exponent:.3f}".replace("-", "−")
+    slope = f"{fit.exponent:.3f} ± {fit.ci_high - fit.exponent:.3f}".replace("-", "−")
+    return slope if fit.status == OK else f"{slope} †"
 
 
 def _draw(
@@ -44,6 +45,8 @@ def _draw(
         if fit.status == OK:
             axes.plot(x, fit.amplitude * x**fit.exponent, color=look["color"], **_LAW)
             keys.append(style.key(**_LAW))
+        elif fit.exponent is not None:
+            keys.append(style.key(f"† {fit.status}: only the mean slope", ls="none"))
         series.append(style.key(f"{label}: {_verdict(fit)}".removeprefix(": "), **look))
     name = f"{panels.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, series, f"{name}exponent")

@@ -202,6 +202,11 @@ class Model(Section):
         return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
 
     @property
+    def isotropic(self) -> bool:
+        """Whether the samples are made of independent standard normals."""
+        return self.inputs == "gaussian" and not (self.covariance_exponent or self.has_own_samples)
+
+    @property
     def operator(self) -> type[Sensing]:
         """Of an operator that is not loaded, only the traits are of use."""
         if isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED:

@@ -156,6 +156,8 @@ def _expand(
         if values.get("teacher_file") and "m_star" not in entry:
             values["m_star"] = max(values["teacher_file"].rank, 1)
         ensemble, training = _settings(values, config)
+        if sweep.train and (unfit := training.obstacle(ensemble)):
+            raise QsweepError(unfit)
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")

@@ -15,8 +15,8 @@ _NODES = np.sin(np.pi / 2 * _ANGLES)
 _SPANS = np.pi / 2 * np.cos(np.pi / 2 * _ANGLES) * _WEIGHTS
 
 
-def _roots(total: Array, pairs: Array, product: float) -> tuple[Array, Array, Array]:
-    """Those of g³ − total·g² + pairs·g − product, as `real` and `middle` ± √`spread`.
+def _upper_root(total: Array, pairs: Array, product: float) -> Complex:
+    """The root of g³ − total·g² + pairs·g − product above the real axis; real if there is none.
 
     At small ξ one root dwarfs the others, which Cardano's formula would lose. So it gives only the
     root farthest from the mean, which is real and simple, and the rest is a quadratic.
@@ -31,7 +31,7 @@ def _roots(total: Array, pairs: Array, product: float) -> tuple[Array, Array, Ar
     )
     square = product / real  # of the other two: their product, and half their sum
     middle = np.where(real * real > np.abs(square), (pairs - square) / real, total - real) / 2
-    return real, middle, middle * middle - square
+    return middle + 1j * np.sqrt(np.maximum(square - middle * middle, 0))
 
 
 class NoisySpectrum:
@@ -45,23 +45,23 @@ class NoisySpectrum:
         turns = np.array([root.real for root in polynomial.polyroots(slope) if root.imag == 0])
         self.edges = np.sort(xi * turns + kappa_star / (kappa_star - turns) + 1 / turns)
 
-    def _roots(self, x: Array) -> tuple[Array, Array, Array]:
-        kappa, xi = self.kappa_star, self.xi
-        return _roots(kappa + x / xi, (1 - kappa + kappa * x) / xi, kappa / xi)
-
     def transform(self, x: Array) -> Complex:
         """h + iπρ, inside the support."""
-        _, middle, spread = self._roots(x)
-        return middle + 1j * np.sqrt(np.maximum(-spread, 0))
+        kappa, xi = self.kappa_star, self.xi
+        return _upper_root(kappa + x / xi, (1 - kappa + kappa * x) / xi, kappa / xi)
 
-    def hilbert(self, x: Array) -> Array:
-        """h, anywhere. Outside the support all roots are real, and x falls with g at only one."""
-        real, middle, spread = self._roots(x)
-        far = middle + np.copysign(np.sqrt(np.abs(spread)), middle)
-        roots = np.array([real, far, self.kappa_star / self.xi / (real * far)])
-        with np.errstate(divide="ignore"):
-            slopes = self.kappa_star / (self.kappa_star - roots) ** 2 - 1 / roots**2
-        return np.where(spread < 0, middle, np.choose(slopes.argmin(axis=0), roots))
+    def denoise(self, x: Array) -> Array:
+        """x − 2ξ·h(x): the eigenvalues of the best estimate of A*, from those of A* + √ξ·W.
+
+        At finite d a few lie outside the support, where h has an infinite slope at each edge, and
+        an iteration with it circles for ever. So gaps are bridged by straight lines, and beyond
+        the ends it goes on with the slope of the best linear estimate.
+        """
+        edges, inside = self.edges, np.searchsorted(self.edges, x) % 2 == 1
+        values = np.interp(x, edges, edges - 2 * self.xi * self.transform(edges).real)
+        values += (x - np.clip(x, edges[0], edges[-1])) / (1 + self.kappa_star * self.xi)
+        values[inside] = x[inside] - 2 * self.xi * self.transform(x[inside]).real
+        return values
 
     def posterior_mse(self) -> float:
         """The least error of any estimate of A* from A* + √ξ·W: ξ − (4π²/3)·ξ²·∫ρ³."""
