@@ -146,6 +146,20 @@ def test_masked_data_are_refused_and_other_forms_are_read():
     assert np.array_equal(Instance(iter(inputs), iter(np.eye(3))).teacher, np.eye(3))
 
 
+@pytest.mark.parametrize("alphas", [np.linspace(2.2, 4, 7), np.arange(7, 14) / 3])
+def test_sizes_that_went_through_float32_are_the_same_cells(alphas):
+    alpha, seed = np.repeat(alphas, 20), np.tile(np.arange(20), 7)
+    time = 100 / (alpha - 2) ** 2 * np.random.default_rng(0).lognormal(0, 0.3, len(alpha))
+    clean = qsweep.fit_threshold({"alpha": alpha, "seed": seed, "time": time})
+    mixed = {"alpha": np.where(seed % 2, alpha.astype(F32), alpha), "seed": seed, "time": time}
+    found = qsweep.fit_threshold(mixed)
+    assert (found.points, found.alpha_c, found.ci_low) == (7, clean.alpha_c, clean.ci_low)
+    slopes = (qsweep.fit_exponent(t, "alpha", "time") for t in (mixed, mixed | {"alpha": alpha}))
+    assert len({(fit.exponent, fit.ci_low) for fit in slopes}) == 1
+    with pytest.raises(QsweepError, match="time has masked entries"):
+        qsweep.fit_threshold(mixed | {"time": np.ma.masked_greater(time, 500)})
+
+
 def test_theory_takes_numpy_values():
     assert thresholds.paper_samples(np.uint8(200), np.uint8(3)) == 794
     assert thresholds.statistical_dimension(np.array(8), 2) == thresholds.statistical_dimension(

@@ -53,6 +53,7 @@ SHAPES = {
         ["init_scale"],
         "recovered from a small start (init_scale = 1e-08)",
     ),
+    "one step": ({"d": 3, "n": [4, 9], "max_steps": 1}, ["final population loss"], "unfinished"),
     "no threshold": ({"d": 3, "threshold": 0}, ["final population loss"], "threshold is 0"),
 }
 
@@ -63,6 +64,7 @@ def words(figures):
 
 COLLAPSED = {"one width", "certificates", "trapped", "limit"}
 NOT_DRAWN = {
+    "one step": ["extrapolation", "recovery"],
     "certificates": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
     "diverged": {"extrapolation", "recovery", "final_loss", "losses", "final_spectrum"},
     **dict.fromkeys(["noise", "no threshold"], frozenset({"extrapolation", "recovery"})),

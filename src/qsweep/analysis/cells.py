@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from qsweep.analysis.columns import Table, as_table, numbers, require
+from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
@@ -32,7 +32,7 @@ class Cells:
         require(table, "alpha", (alpha > 0) & (alpha < np.inf), "positive and finite")
         require(table, "time", ~(time < 0), "at least 0")
         time = np.where(np.isnan(time), np.inf, time)
-        alpha = np.round(alpha, 12)  # 0.1 + 0.2 and 0.3 are one cell
+        alpha = np.round(levels(alpha), 12)
         self.seeds, seed = 0, np.zeros(len(time), int)
         if "seed" in table:
             seed, labels = pd.factorize(table["seed"], sort=True)

@@ -9,11 +9,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array
+from qsweep.plain import MASKED, before_float32, is_masked
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]
+_SAME_WITHIN = 3e-7  # a few roundings in float32
 
 
 def as_table(source: Table) -> pd.DataFrame:
+    for name, column in source.items() if isinstance(source, Mapping) else [("the table", source)]:
+        if is_masked(column):  # pandas would make NaN of them, which for a time means "never"
+            raise QsweepError(f"{name} {MASKED}")
     try:
         return pd.DataFrame(source)
     except (TypeError, ValueError) as error:
@@ -36,6 +41,20 @@ def numbers(table: pd.DataFrame, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise QsweepError(f"column '{name}' must hold numbers: {error}") from None
     return values
+
+
+def levels(values: Array) -> Array:
+    """A positive setting's values, with those that differ only by rounding made one.
+
+    0.1 + 0.2 is 0.3, and so is what float32 makes of it.
+    """
+    distinct, places = np.unique(values, return_inverse=True)
+    starts = np.flatnonzero(np.diff(distinct, prepend=0) > _SAME_WITHIN * distinct)
+    for alike in np.split(distinct, starts[1:])[: len(starts)]:
+        with np.errstate(over="ignore"):
+            meant = alike[(alike != alike.astype(np.float32)).argmax()]
+        alike[:] = before_float32(float(meant))
+    return distinct[places]
 
 
 def require(table: pd.DataFrame, name: str, good: NDArray[np.bool_], rule: str) -> None:

@@ -9,7 +9,7 @@ from numpy.polynomial import Legendre
 from numpy.typing import NDArray
 from scipy.special import fdtrc, stdtrit
 
-from qsweep.analysis.columns import Table, as_table, numbers, require
+from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.power_law import OK, TOO_FEW
 from qsweep.analysis.settings import Fit
 from qsweep.errors import QsweepError
@@ -125,9 +125,8 @@ def fit_exponent(
     sizes, values = numbers(table, x), numbers(table, y)
     for name, column in [(x, sizes), (y, values)]:
         require(table, name, (column > 0) & (column < np.inf), "positive and finite")
-    digits, powers = np.frexp(sizes)  # a size that has been through float32 is still that size
-    rounded = np.ldexp(digits.astype(np.float32).astype(float), powers)
-    _, first, place = np.unique(rounded, return_index=True, return_inverse=True)
+    sizes = levels(sizes)
+    _, first, place = np.unique(sizes, return_index=True, return_inverse=True)
     if len(first) < 3:
         return ExponentFit(TOO_FEW, points=len(first))
     at, logs = np.log(sizes[first]), np.log(values)

@@ -36,7 +36,7 @@ def on_one_clock(
     """
     own, values = samples["time"].to_numpy(float), np.array(samples[column].tolist())
     first = own[own > 0].min(initial=own.max())
-    clock = np.geomspace(first, own.max(), _POINTS) if first else np.zeros(1)
+    clock = np.geomspace(first, own.max(), _POINTS) if first < own.max() else np.unique(own)
     if times is not None:
         clock = np.array([t for t in times if beyond or t <= own.max()] or [0.0])
     early = 1e-9 * first or 1.0  # which stands in for time 0

@@ -4,7 +4,7 @@ pyarrow's own converters import pandas, which takes twice as long as NumPy and p
 Every job and every start of Snakemake would pay that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 
-def _offsets(parts: Sequence[Any]) -> Any:
+def _offsets(parts: Sequence[Sized]) -> pa.Buffer:
     return pa.py_buffer(np.cumsum([0, *map(len, parts)], dtype=np.int32))
 
 
-def to_arrow(values: Any, kind: Any) -> Any:
+def to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
     """A column of int64, float64, bool, text or lists of float64. Values may be None."""
     validity = None
     if not isinstance(values, np.ndarray):
@@ -39,18 +39,18 @@ def to_arrow(values: Any, kind: Any) -> Any:
     return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
 
 
-def _to_numpy(column: Any, kind: Any) -> NDArray[Any]:
-    chunks = [
+def _to_numpy(column: pa.ChunkedArray, kind: type) -> NDArray[Any]:
+    chunks: list[np.ndarray] = [
         np.frombuffer(c.buffers()[1], kind, len(c), 8 * c.offset) for c in column.chunks if len(c)
     ]
     return np.concatenate([np.zeros(0, kind), *chunks])
 
 
-def to_integers(column: Any) -> NDArray[np.int64]:
+def to_integers(column: pa.ChunkedArray) -> NDArray[np.int64]:
     """An int64 column without nulls."""
     return _to_numpy(column, np.int64)
 
 
-def to_reals(column: Any) -> NDArray[np.float64]:
+def to_reals(column: pa.ChunkedArray) -> NDArray[np.float64]:
     """A float64 column. What stands in place of a null is arbitrary."""
     return _to_numpy(column, np.float64)

@@ -5,7 +5,7 @@ later one can affect count as missing, and are computed again. All others stay.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +20,11 @@ class Correction(NamedTuple):
     """The settings that it concerns and, of those, which rows of a shard and which checkpoints."""
 
     settings: Callable[[Subject], bool]
-    rows: Callable[[Subject, Any], Any] = lambda subject, table: np.ones(len(table), bool)
-    checkpoint: Callable[[Subject, dict[str, Any]], bool] = lambda subject, arrays: True
+    rows: Callable[[Subject, pa.Table], np.ndarray] = lambda _, table: np.ones(len(table), bool)
+    checkpoint: Callable[[Subject, dict[str, np.ndarray]], bool] = lambda subject, arrays: True
 
 
-def _none(subject: Subject, arrays: dict[str, Any]) -> bool:
+def _none(subject: Subject, arrays: dict[str, np.ndarray]) -> bool:
     return False
 
 
@@ -91,7 +91,7 @@ def since(version: int, subject: Subject) -> list[Correction]:
     return [c for c in CORRECTIONS[version - 1 :] if c.settings(subject)]
 
 
-def still_valid(table: Any, subject: Subject, corrections: list[Correction]) -> Any:
+def still_valid(table: pa.Table, subject: Subject, corrections: list[Correction]) -> pa.Table:
     """The rows that none of the corrections can affect."""
     affected = np.any([correction.rows(subject, table) for correction in corrections], axis=0)
     return table.take(to_arrow(np.flatnonzero(~affected), pa.int64())) if affected.any() else table

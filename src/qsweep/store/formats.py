@@ -20,11 +20,11 @@ Arrays = dict[str, Any]
 class Migration(NamedTuple):
     """From one format to the next. A new column that may be null needs no code here."""
 
-    runs: Callable[[Any, Mapping[str, Any]], Any] = lambda table, settings: table
+    runs: Callable[[pa.Table, Mapping[str, Any]], pa.Table] = lambda table, settings: table
     checkpoint: Callable[[Arrays], Arrays] = lambda arrays: arrays
 
 
-def _add_learning_rate(table: Any, settings: Mapping[str, Any]) -> Any:
+def _add_learning_rate(table: pa.Table, settings: Mapping[str, Any]) -> pa.Table:
     rates = to_arrow([settings["learning_rate"]] * len(table), pa.float64())
     return table.append_column("learning_rate", rates)
 
@@ -62,7 +62,7 @@ def refuse_newer(version: int, path: Path) -> None:
         )
 
 
-def upgrade_shard(table: Any, kind: str, about: Mapping[str, Any]) -> Any:
+def upgrade_shard(table: pa.Table, kind: str, about: Mapping[str, Any]) -> pa.Table:
     for migration in MIGRATIONS[about["format_version"] - 1 :] if kind == "runs" else []:
         table = migration.runs(table, about["settings"])
     return table
@@ -74,7 +74,7 @@ def upgrade_checkpoint(arrays: Arrays, version: int) -> Arrays:
     return arrays
 
 
-def upgrade_table(table: Any, schema: Any) -> Any:
+def upgrade_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """An output table with today's columns: new settings at their defaults, new results null."""
     for field in schema:
         if field.name in SETTING_NAMES and field.name not in table.column_names:
@@ -83,7 +83,7 @@ def upgrade_table(table: Any, schema: Any) -> Any:
     return conform(table, schema)
 
 
-def conform(table: Any, schema: Any) -> Any:
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The schema's columns, in its order, with nulls for those that the table lacks."""
     present = set(table.column_names)
     columns = [table[f.name] if f.name in present else pa.nulls(len(table), f.type) for f in schema]

@@ -44,7 +44,7 @@ def _agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
     return math.isclose(ours[name], theirs[name], rel_tol=SAME_WITHIN, abs_tol=1e-20)
 
 
-def _rows(table: Any) -> Rows:
+def _rows(table: pa.Table) -> Rows:
     return {(row["seed"], row["n"]): row for row in table.to_pylist() if row["error"] is None}
 
 

@@ -58,10 +58,10 @@ class Results:
         self._files = {name: self._open(path) for name, path in paths.items() if path.exists()}
         self._about = self.about("runs")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Results, (self.folder,)
 
-    def _open(self, path: Path) -> Any:
+    def _open(self, path: Path) -> pa.OSFile:
         try:
             return pa.OSFile(os.fsencode(path))
         except OSError as error:
@@ -114,7 +114,9 @@ class Results:
         """A config that gives this study, with an entry for each group."""
         return {"output": str(self.folder), **self.study.to_config(), "fit": self.fit_settings}
 
-    def read(self, name: str, columns: Sequence[str] | None = None, where: Any = None) -> Any:
+    def read(
+        self, name: str, columns: Sequence[str] | None = None, where: pc.Expression | None = None
+    ) -> pd.DataFrame:
         """A table as a DataFrame. `where` is a pyarrow filter."""
         old, layout = self._about["format_version"] < formats.current(), _LAYOUTS[name]
         if old and name not in self._files and name in ("limits", "trajectories"):
@@ -139,7 +141,7 @@ class Results:
             return list(self._use(pq.read_schema, name).names)
         return list(getattr(_LAYOUTS[name], "names", []))
 
-    def computed(self, name: str, columns: Sequence[str] | None = None) -> Any:
+    def computed(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The rows of `runs` or `certificates` that hold a result."""
         return self.read(name, columns, pc.field("error").is_null())
 

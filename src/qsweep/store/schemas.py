@@ -2,7 +2,7 @@
 
 import json
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,11 +16,11 @@ from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
 
-def _fields(kind: Any, names: str) -> list[Any]:
+def _fields(kind: pa.DataType, names: str) -> list[pa.Field]:
     return [pa.field(name, kind) for name in names.split()]
 
 
-def _setting_type(annotation: Any) -> Any:
+def _setting_type(annotation: Any) -> pa.DataType:
     """The first number type in an annotation; choices and lists are text."""
     if annotation in (int, float, str, bool):
         return {int: _WHOLE, float: _REAL, str: _TEXT, bool: pa.bool_()}[annotation]
@@ -139,7 +139,7 @@ LIMITS = pa.schema(
 )
 
 
-def shard(kind: str, recording: Recording) -> Any:
+def shard(kind: str, recording: Recording) -> pa.Schema:
     """What was recorded along a run is kept flat, with the samples end to end."""
     names = ["time", *recording.kept] if recording.record else []
     return pa.schema([*SHARDS[kind], *(pa.field(f"track_{n}", pa.list_(_REAL)) for n in names)])
@@ -153,7 +153,7 @@ class Keys:
         for subject in subjects:
             for name, value in subject.arguments().items():
                 kinds.setdefault(name, set()).update([] if value is None else [type(value)])
-        types: list[tuple[set[type], Any]] = [
+        types: list[tuple[set[type], pa.DataType]] = [
             ({int}, _WHOLE),
             ({int, float}, _REAL),
             ({bool}, pa.bool_()),
@@ -163,7 +163,7 @@ class Keys:
             for name in sorted(kinds)
         ]
 
-    def added_to(self, schema: Any, only: set[str] | None = None) -> Any:
+    def added_to(self, schema: pa.Schema, only: set[str] | None = None) -> pa.Schema:
         return pa.schema([*schema, *(f for f in self.fields if only is None or f.name in only)])
 
     def cells(self, subject: Subject) -> dict[str, Any]:
@@ -173,23 +173,23 @@ class Keys:
         return values | {name: str(values[name]) for name in texts}
 
 
-def _along_runs(axes: set[str], values: list[Any]) -> Any:
+def _along_runs(axes: set[str], values: list[pa.Field]) -> pa.Schema:
     """To keep their many rows light, these tables omit settings that never vary."""
     kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
     return pa.schema([*SETTINGS[:2], *_PLACE, *kept, *values, _GROUP])
 
 
-def curves(axes: set[str]) -> Any:
+def curves(axes: set[str]) -> pa.Schema:
     return _along_runs(axes, [pa.field(name, _REAL) for name in CURVE_VALUES])
 
 
-def trajectories(axes: set[str], recording: Recording) -> Any:
+def trajectories(axes: set[str], recording: Recording) -> pa.Schema:
     kinds = {"eigenvalues": pa.list_(_REAL), "student": pa.list_(pa.list_(_REAL))}
     kinds |= {use.name: pa.list_(_REAL) for use in recording.own if "array" in use.traits}
     return _along_runs(axes, [pa.field(n, kinds.get(n, _REAL)) for n in ("time", *recording.names)])
 
 
-def described(schema: Any, settings: Any, **more: Any) -> Any:
+def described(schema: pa.Schema, settings: Mapping[str, object], **more: object) -> pa.Schema:
     """`schema` with the format version, the resolved settings and what computed it."""
     about = {
         "format_version": formats.current(),
@@ -200,6 +200,6 @@ def described(schema: Any, settings: Any, **more: Any) -> Any:
     return schema.with_metadata({"qsweep": json.dumps(about | more)})
 
 
-def description(schema: Any) -> dict[str, Any]:
+def description(schema: pa.Schema) -> dict[str, Any]:
     about: dict[str, Any] = json.loads(schema.metadata[b"qsweep"])
     return about

@@ -155,12 +155,12 @@ class Shelf:
     def shards(self) -> list[Shard]:
         return _shards(self._folder)
 
-    def read(self, shard: Shard, columns: Sequence[str] | None = None) -> Any:
+    def read(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table | None:
         """The shard's valid rows as an Arrow table of today's format. None if it is of no use."""
         data = self._store.read_shard(shard)
         return None if data is None else self.decode(shard, data, columns)
 
-    def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> Any:
+    def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> pa.Table | None:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, subject = schemas.description(file.schema_arrow), self.subject
         formats.refuse_newer(about["format_version"], shard.path)
@@ -185,7 +185,7 @@ class Shelf:
         subject = _subject(settings)
         return subject is not None and subject.key == self.subject.key
 
-    def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[Any]:
+    def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The results in the sound shards that may hold seeds in this range. Errors are none."""
         for shard in self.shards():
             if shard.overlaps(first_seed, last_seed):

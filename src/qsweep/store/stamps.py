@@ -9,7 +9,6 @@ import functools
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,7 +25,7 @@ def source_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def stamp(*causes: Any) -> str:
+def stamp(*causes: object) -> str:
     text = json.dumps([source_hash(), corrections.current(), *causes], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -48,11 +47,11 @@ def _checksum(data: bytes) -> bytes:
     return hashlib.sha256(data).hexdigest().encode()
 
 
-def _metadata_of(file: Any) -> dict[bytes, bytes]:
+def _metadata_of(file: Path | pa.OSFile) -> dict[bytes, bytes]:
     return pq.read_metadata(file).metadata or {}
 
 
-def of_table(file: Any) -> str:
+def of_table(file: Path | pa.OSFile) -> str:
     return _metadata_of(file)[_KEY].decode().split()[1]
 
 

@@ -3,9 +3,8 @@
 Each function takes the settings and a shard, and returns a mask of its rows.
 """
 
-from typing import Any
-
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -19,11 +18,11 @@ Mask = NDArray[np.bool_]
 _DETOUR = 1.6
 
 
-def _ended(table: Any, *outcomes: str) -> Mask:
+def _ended(table: pa.Table, *outcomes: str) -> Mask:
     return np.isin(np.array(table["outcome"].to_pylist(), str), outcomes)
 
 
-def _curves(table: Any) -> tuple[Array, NDArray[np.int64]]:
+def _curves(table: pa.Table) -> tuple[Array, NDArray[np.int64]]:
     """All samples of E, and the row of each."""
     curves = table["curve_population_loss"]
     return to_reals(pc.list_flatten(curves)), to_integers(pc.list_parent_indices(curves))
@@ -49,18 +48,18 @@ def near_dips(losses: Array, rows: NDArray[np.int64], threshold: float) -> NDArr
         return rows[1:][close & (low[:-1] | low[1:]) & (np.diff(rows) == 0)]
 
 
-def dipped(subject: Subject, table: Any) -> Mask:
+def dipped(subject: Subject, table: pa.Table) -> Mask:
     assert subject.training is not None
     return np.isin(np.arange(len(table)), near_dips(*_curves(table), subject.training.threshold))
 
 
-def dipped_so_far(subject: Subject, checkpoint: dict[str, Any]) -> bool:
+def dipped_so_far(subject: Subject, checkpoint: dict[str, np.ndarray]) -> bool:
     assert subject.training is not None
     losses = checkpoint["curve"][: int(np.ravel(checkpoint["samples"])[0]), 2]
     return len(near_dips(losses, np.zeros(len(losses), np.int64), subject.training.threshold)) > 0
 
 
-def settled_at_the_budget(subject: Subject, table: Any) -> Mask:
+def settled_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
     """Unfinished, with E steady over the last interval of the curve."""
     losses, rows = _curves(table)
     last = np.searchsorted(rows, np.arange(len(table)), side="right") - 1
@@ -68,7 +67,7 @@ def settled_at_the_budget(subject: Subject, table: Any) -> Mask:
         return _ended(table, "unfinished") & (np.abs(losses[last] / losses[last - 1] - 1) < 0.01)
 
 
-def flat_at_the_budget(subject: Subject, table: Any) -> Mask:
+def flat_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
     """Unfinished, with √E steady to rounding over the last interval of the curve."""
     losses, rows = _curves(table)
     ends = np.searchsorted(rows, np.arange(len(table) + 1))
@@ -79,7 +78,7 @@ def flat_at_the_budget(subject: Subject, table: Any) -> Mask:
         return _ended(table, "unfinished") & (change < 1e-11 * (size[first] + size[after - 1]))
 
 
-def judged_by_its_forces(subject: Subject, table: Any) -> Mask:
+def judged_by_its_forces(subject: Subject, table: pa.Table) -> Mask:
     """Those whose `optimal` came from the test of G, and not from a perfect fit or from nothing."""
     assert subject.training is not None
     forceless = not (subject.ensemble.label_noise or subject.training.weight_decay)
@@ -87,18 +86,18 @@ def judged_by_its_forces(subject: Subject, table: Any) -> Mask:
     return np.array([optimal is not None for optimal in table["optimal"].to_pylist()]) & ~plain
 
 
-def diverged_in_range(subject: Subject, table: Any) -> Mask:
+def diverged_in_range(subject: Subject, table: pa.Table) -> Mask:
     """Diverged, with a final E that has not grown by 10¹⁵."""
     losses, rows = _curves(table)
     first = losses[np.searchsorted(rows, np.arange(len(table)))]
     return _ended(table, "diverged") & (to_reals(table["population_loss"]) < 1e15 * first)
 
 
-def advised(subject: Subject, table: Any) -> Mask:
+def advised(subject: Subject, table: pa.Table) -> Mask:
     return _ended(table, *UNSTABLE)
 
 
-def abandoned(subject: Subject, table: Any) -> Mask:
+def abandoned(subject: Subject, table: pa.Table) -> Mask:
     """What an error cut short: a run that is unfinished before its budget, or an open bracket."""
     if subject.training is None:
         bounds = zip(table["n_not_unique"].to_pylist(), table["n_unique"].to_pylist(), strict=True)

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep.store import files, stamps
 
 
-def write_table(path: Path, table: Any, stamp: str, with_csv: bool = False) -> None:
+def write_table(path: Path, table: pa.Table, stamp: str, with_csv: bool = False) -> None:
     csv = to_csv(table.to_pandas()).encode() if with_csv else b""
     if with_csv:
         files.write(path.with_suffix(".csv"), csv)

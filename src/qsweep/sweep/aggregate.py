@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +21,13 @@ from qsweep.store.study import Group, Study
 from qsweep.sweep import cost
 from qsweep.sweep.outputs import TABLES, tables_stamp
 
+Columns = dict[str, pa.ChunkedArray]
 WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
 _UNREPEATED = ("train_loss", "population_loss", *OBSERVABLES)
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
-def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iterator[Any]:
+def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iterator[pa.Table]:
     """The stored rows of `grid`, each once, ordered by seed and n. Their origins go in `used`."""
     subject, shards = shelf.subject, shelf.shards()
     fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
@@ -47,7 +47,7 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iter
             yield table
 
 
-def _gather(shelf: Shelf, shards: list[Shard], window: Grid, used: set[Origin]) -> Any:
+def _gather(shelf: Shelf, shards: list[Shard], window: Grid, used: set[Origin]) -> pa.Table | None:
     tables, places, seeds = [], [], window.pairs()[0]
     for shard in shards:
         if not shard.overlaps(seeds[0], seeds[-1]):
@@ -65,7 +65,7 @@ def _gather(shelf: Shelf, shards: list[Shard], window: Grid, used: set[Origin]) 
     return table.take(order[np.unique(place[order], return_index=True)[1]])
 
 
-def _table(schema: Any, constants: Mapping[str, Any], columns: Mapping[str, Any]) -> Any:
+def _table(schema: pa.Schema, constants: Mapping[str, object], columns: Columns) -> pa.Table:
     length = len(columns["seed"])
     arrays = [
         pa.repeat(pa.scalar(constants[f.name], f.type), length)
@@ -76,17 +76,17 @@ def _table(schema: Any, constants: Mapping[str, Any], columns: Mapping[str, Any]
     return pa.table(arrays, schema=schema)
 
 
-def _columns(table: Any) -> dict[str, Any]:
+def _columns(table: pa.Table) -> Columns:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _uniqueness(group: Group, bounds: Any) -> Any:
+def _uniqueness(group: Group, bounds: pa.Table) -> pa.Table:
     """The certified bounds of the seeds for which this group asked for them."""
     seeds = pa.array(Grid.union(group.certified()).seeds)
     return bounds.filter(pc.is_in(bounds["seed"], seeds))
 
 
-def _unique(runs: Any, bounds: Any) -> Any:
+def _unique(runs: pa.Table, bounds: pa.Table) -> pa.ChunkedArray:
     """On nested data, a witness at one n also settles every n beyond it."""
     own = bounds.take(pc.index_in(runs["seed"], bounds["seed"]))
     above = pc.fill_null(pc.greater_equal(runs["n"], own["n_unique"]), False)
@@ -94,14 +94,14 @@ def _unique(runs: Any, bounds: Any) -> Any:
     return pc.if_else(pc.or_(above, below), above, None)
 
 
-def _samples(runs: Mapping[str, Any], prefix: str, names: Sequence[str]) -> dict[str, Any]:
+def _samples(runs: Columns, prefix: str, names: Sequence[str]) -> Columns:
     """The runs' lists of values end to end, with the key of its run beside each time."""
     owners = pc.list_parent_indices(runs[f"{prefix}_time"])
     keys = {name: runs[name].take(owners) for name in _SAMPLE_KEYS}
     return keys | {name: pc.list_flatten(runs[f"{prefix}_{name}"]) for name in names}
 
 
-def _trajectories(runs: Mapping[str, Any], recording: Recording, d: int) -> dict[str, Any]:
+def _trajectories(runs: Columns, recording: Recording, d: int) -> Columns:
     samples = _samples(runs, "track", ["time", *recording.names])
     for name, depth in [("eigenvalues", 1), ("student", 2)]:
         for _ in range(depth * (name in samples)):

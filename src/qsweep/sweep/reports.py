@@ -62,7 +62,7 @@ def fit(folder: Path, settings: Fit) -> None:
     about = {**about, "fit": settings.model_dump()}
     stamp = outputs.fit_stamp(results.stamp("runs"), settings)
 
-    def write(name: str, rows: list[dict[str, Any]], schema: Any) -> Any:
+    def write(name: str, rows: list[dict[str, Any]], schema: pa.Schema) -> Any:
         table = pa.Table.from_pylist(rows, schemas.described(keys.added_to(schema), about))
         write_table(folder / f"{name}.parquet", table, stamp, with_csv=name == "thresholds")
         return table.to_pandas()
