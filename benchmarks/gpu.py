@@ -62,6 +62,14 @@ def flow(sizes=(400, 1000)):
     report("The flow, up to t = 100", ["d", "s", "mse"], rows)
 
 
+def message_passing(sizes=(400, 1000)):
+    rows = []
+    for d in sizes:
+        seconds, run = timed(qsweep.train, drawn(d), "amp", device=CARD)
+        rows.append([d, f"{seconds:.2f}", int(run.final_time), f"{run.mse:.8f}"])
+    report("amp", ["d", "s", "rounds", "mse"], rows)
+
+
 def own_path(instance):
     """The weights after each iteration, by when they were reached."""
     training = Training(engine="erm", weight_decay=DECAY)
@@ -152,7 +160,7 @@ def same_students(cases=(("erm", 100), ("erm", 200), ("flow", 400), ("erm", 1000
     report("The same students", header, rows)
 
 
-PARTS = [minimiser, flow, peer, certificate, same_thresholds, same_students]
+PARTS = [minimiser, flow, message_passing, peer, certificate, same_thresholds, same_students]
 
 if __name__ == "__main__":
     choose_device(CARD)

@@ -78,6 +78,15 @@ def test_the_minimiser_recovers_and_overfits(tensors):
     assert [(run.outcome, run.optimal) for run in runs] == [("recovered", True), ("overfit", True)]
 
 
+@pytest.mark.parametrize("sensing", ["rank-one", "centred", "goe"])
+def test_message_passing_equals_numpys(sensing, tensors):
+    instance = Instance.draw(16, 8, 80, sensing=sensing, label_noise=1, teacher_scale=2)
+    run, expected = (train(instance, "amp", device=d, max_steps=25) for d in (tensors, "cpu"))
+    assert (run.outcome, run.final_time) == (expected.outcome, expected.final_time)
+    np.testing.assert_allclose(run.student, expected.student, atol=1e-7)
+    np.testing.assert_allclose(run.curve, expected.curve, rtol=1e-7)
+
+
 def test_several_starts_and_labels_alone(tensors):
     instance = Instance.draw(6, 2, 18, init="gaussian", starts=2)
     settings = {"engine": "erm", "weight_decay": 0.3}
@@ -103,9 +112,16 @@ def test_the_flow_equals_numpys(model, tensors):
 
 
 @pytest.mark.usefixtures("matrix_free")
-@pytest.mark.parametrize("settings", [{"engine": "erm"}, {"engine": "flow", "max_time": 0.5}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"engine": "erm", "weight_decay": 0.3},
+        {"engine": "flow", "max_time": 0.5},
+        {"engine": "amp", "max_steps": 15},
+    ],
+)
 def test_a_checkpoint_moves_between_devices(settings, tensors):
-    instance, training = Instance.draw(7, 3, 25), Training(weight_decay=0.3, **settings)
+    instance, training = Instance.draw(7, 3, 18), Training(**settings)
     card = choose_device(tensors)
 
     def by_way_of(*devices):
@@ -123,7 +139,7 @@ def test_a_checkpoint_moves_between_devices(settings, tensors):
     assert moved.outcome == whole.outcome and moved.mse == pytest.approx(whole.mse, rel=1e-4)
 
 
-@pytest.mark.parametrize("engine", ["erm", "flow"])
+@pytest.mark.parametrize("engine", ["erm", "flow", "amp"])
 def test_a_run_takes_no_product_on_the_host_and_frees_the_card(engine, tensors, monkeypatch):
     instance = Instance.draw(5, 2, 20, sensing="centred")
     for name in ("measure", "adjoint"):
@@ -159,6 +175,7 @@ def test_a_run_that_cannot_fit_is_refused(tensors, monkeypatch):
     [
         ("erm", 50, 750, False),
         ("erm", 200, 12_000, True),
+        ("amp", 200, 12_000, True),
         ("flow", 400, 48_000, True),
         ("flow", 400, 1200, False),  # it ends in implicit steps
         ("gd", 400, 48_000, False),

@@ -9,7 +9,7 @@ from qsweep.engines.solvers import Size
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 
-WHAT_RUNS = "erm and the matrix-free flow, with the square loss and built-in inputs and sensing"
+WHAT_RUNS = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"
 _LAUNCH_SECONDS = 3e-3  # of an iteration, however small
 _CONTEXT_BYTES = 1e9  # CUDA's own, with its libraries' workspace
 

@@ -113,8 +113,12 @@ def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     return iterations(ensemble, training) * flops / FLOPS
 
 
+def amp_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
+    return 0.0, min(150, training.steps(ensemble.d, 1))
+
+
 def amp_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
-    rounds = min(150, training.steps(ensemble.d, 1))
+    _, rounds = amp_products(ensemble, training, n)
     return rounds * (2 * Size.of(ensemble).stage_flops(n) + 30 * ensemble.d**3 + 5e7) / FLOPS
 
 

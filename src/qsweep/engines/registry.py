@@ -74,6 +74,7 @@ ENGINES = {
         seconds=costs.amp_seconds,
         memory=costs.landscape_bytes,
         timed=False,
+        on_cards=costs.amp_products,
         bayesian=True,
     ),
     "sgd": Engine(
