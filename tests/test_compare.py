@@ -102,6 +102,14 @@ def test_any_column_of_any_table_is_drawn_and_selects(noisy, arguments, table, q
     assert list(points[:, 1]) == pytest.approx(rows[arguments.get("y", "mse")].tolist())
 
 
+def test_a_setting_that_follows_from_x_parts_nothing(tmp_path_factory):
+    grid = {"d": 3, "n": 12, "seeds": 2, "engine": "erm"}
+    grids = [grid | {"delta": delta, "weight_decay": delta / 2} for delta in (0, 0.01, 0.1, 1)]
+    (axes,) = plot.compare(fitted(tmp_path_factory, "tuned", grids), x="delta").axes
+    (line,) = axes.lines
+    assert (list(line.get_xdata()), axes.get_xscale()) == ([0, 0.01, 0.1, 1], "symlog")
+
+
 def test_optimisers_overlay_against_time(pair):
     (axes,) = plot.compare(pair, x="time", y="overlap", n=20).axes
     labels = [text.replace("\xa0", " ") for text in entries(axes)]

@@ -41,7 +41,7 @@ def test_the_example_runs_in_a_real_kernel(tmp_path):
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     assert "100%" in "".join(output.get("text", "") for output in outputs)
     kinds = [kind for output in outputs for kind in output.get("data", {})]
-    assert (kinds.count("image/png"), kinds.count("text/html")) == (3, 3)
+    assert (kinds.count("image/png"), kinds.count("text/html")) == (5, 2)
 
 
 def test_run_takes_what_python_users_write(

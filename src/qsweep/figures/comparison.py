@@ -82,7 +82,7 @@ class Comparison:
         controlled = x in [*tables.settings, *SIZES, STUDY, "seed"] or (self._moving and x == TIME)
         self._averaged = controlled and is_numeric_dtype(rows["_y"])
         self._lines = self._averaged and is_numeric_dtype(rows["_x"])
-        self._dealer = Dealer(self._rows, tables.labels, x, [*asked, *selection])
+        self._dealer = Dealer(self._rows, tables, x, [*asked, *selection])
         if self._moving and x != TIME:
             self._dealer.by_time_too()
 

@@ -31,11 +31,11 @@ def tidy_ticks(axes: Axes) -> None:
 
     Over many, minor ticks say nothing, and take half of the time to draw.
     """
-    for axis in (axes.xaxis, axes.yaxis):
+    for axis, few in [(axes.xaxis, 40), (axes.yaxis, 100)]:
         low, high = sorted(axis.get_view_interval())
         if axis.get_scale() != "linear" and high > 300 * low:
             axis.set_minor_locator(NullLocator())
-        elif isinstance(axis.get_major_locator(), LogLocator) and high < 40 * low:
+        elif isinstance(axis.get_major_locator(), LogLocator) and high < few * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 8 * low else AutoLocator())
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())

@@ -7,7 +7,7 @@ import pandas as pd
 
 from qsweep.analysis.axes import shown
 from qsweep.figures import panels, style
-from qsweep.figures.joined import SIZES, STUDY, TIME
+from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
 
 
 class Split(NamedTuple):
@@ -27,12 +27,10 @@ class Split(NamedTuple):
 
 
 class Dealer:
-    def __init__(
-        self, rows: pd.DataFrame, settings: pd.DataFrame, x: str, named: Sequence[str]
-    ) -> None:
-        """`settings` has each group's, as text. `named` are the columns that the user named."""
-        self._rows, self._x, self._settings = rows, x, settings.columns.drop(STUDY)
-        self._labels = rows[[STUDY, "group"]].merge(settings, how="left").drop(columns="group")
+    def __init__(self, rows: pd.DataFrame, tables: Joined, x: str, named: Sequence[str]) -> None:
+        """`rows` are from `tables`. `named` are the columns that the user named."""
+        self._rows, self._x, self._settings = rows, x, tables.settings
+        self._labels = rows[[STUDY, "group"]].merge(tables.labels, how="left").drop(columns="group")
         if "n" in rows and x not in SIZES:
             sizes = [name for name in named if name in SIZES]
             size = min(sizes or SIZES, key=lambda name: rows[name].nunique())
