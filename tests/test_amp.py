@@ -72,10 +72,12 @@ def test_with_labels_that_say_nothing_it_gives_the_priors_mean():
 
 
 def test_the_damping_adapts_where_a_fixed_one_circles(monkeypatch):
-    instance = Instance.draw(30, 15, 90, seed=27, delta=0.5)
-    assert train(instance, "amp", max_steps=300).outcome == "stalled"
-    monkeypatch.setattr(amp, "LEAST_SHARE", amp.MOST_SHARE)
-    assert train(instance, "amp", max_steps=300).outcome == "unfinished"
+    """Here a gap opens in the spectrum, and the denoiser is steep across it."""
+    instance = Instance.draw(60, 18, 2160, seed=1000, delta=0.5)
+    run = train(instance, "amp", max_steps=200)
+    assert (run.outcome, run.mse) == ("stalled", pytest.approx(bayes_mse(0.6, 0.3, 0.5), rel=0.15))
+    monkeypatch.setattr(amp.Amp, "_adapt", lambda self, move: None)
+    assert train(instance, "amp", max_steps=200).outcome == "unfinished"
 
 
 @pytest.mark.parametrize(

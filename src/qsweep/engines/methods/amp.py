@@ -3,12 +3,12 @@
 It is the algorithm of Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024), in units
 where the teacher's scale is 1 and a label is y = tr ZA* + noise, with Z = M/√d. A round is
 
-    e ← y − tr ZA + b·e, damped          their y − ω; the last term is Onsager's
+    e ← y − tr ZA + b·e                  their y − ω; the last term is Onsager's
     R = A + Σ e·Z/(2ad)                  which is like A* + √ξ·GOE, for ξ = mean(e²)/(4a)
     A ← the best estimate of A* from R,  b ← that estimate's expected mse over 2aξ
 
-They carry the variance V + Δ of e along, where we measure it. As d → ∞ that is the same, but at
-finite d their form answers a large residual by trusting R more, and can run away.
+Both e and A are damped. The paper carries the variance V + Δ of e along, where we measure it. As
+d → ∞ that is the same, but at finite d it meets a large residual with more trust, and can run away.
 """
 
 import numpy as np
@@ -24,9 +24,10 @@ from qsweep.theory.noisy_spectrum import NoisySpectrum
 
 REST = 1e-4  # the most that a round changes at a fixed point: of A's expected error, and of e
 LEAST_XI, MOST_XI = 1e-9, 1e9  # beyond which rounding spoils the spectrum
-LEAST_SHARE, MOST_SHARE, CUT, RISE = 0.05, 0.5, 0.7, 1.3  # of the way that e goes: 1 − damping
+# A damping of θ takes 1 − θ of a change: e takes its `share`, and A its `step`.
+USUAL_SHARE, LEAST_STEP = 0.5, 0.1
 WINDOW = 20  # rounds over which A's path is judged
-_PROGRESS = [(name, "f8") for name in ("onsager", "share", "path", "last_path")]
+_PROGRESS = [(name, "f8") for name in ("onsager", "share", "step", "path", "last_path")]
 
 
 class Amp(Method):
@@ -46,7 +47,7 @@ class Amp(Method):
         self._labels = self.objective.data.labels / (self._scale * d**0.5)
         self._estimate, self._move, self._anchor = device.eye(d), device.zeros(d, d), device.eye(d)
         self._residuals, self._record = device.zeros(instance.n), np.zeros(1, _PROGRESS)
-        self._record[0] = 0.0, MOST_SHARE, 0.0, np.inf
+        self._record[0] = 0.0, USUAL_SHARE, 1.0, 0.0, np.inf
         # Rank-one labels are centred ones plus tr A*, which is unknown: so their mean is not used.
         centred, sensing = ensemble.operator.zero_mean, self.objective.sensing
         self._mean_sample = None if centred else sensing.adjoint(self._residuals + 1)
@@ -87,22 +88,27 @@ class Amp(Method):
         expected = (d * max(error, 0.0)) ** 0.5
         at_rest = device.norm(move) <= REST * expected
         at_rest &= device.norm(residuals - old) <= REST * share * size
-        self._estimate += move
         self._adapt(move)
+        self._estimate += float(now["step"]) * move
         self._residuals[:], self._move[:] = residuals, move
         now["onsager"] = error / (2 * self._ratio * xi)
         return at_rest
 
     def _adapt(self, move: Array) -> None:
-        """Damp more if A swings back or circles, and hardly settles. Less if it goes straight."""
+        """Slow A if it swings back or circles, and hardly settles. Let it go if it goes straight.
+
+        It circles where the denoiser is steep and e lags behind, so e is then hastened too.
+        """
         now, device = self._record[0], self._device
         length, last = device.norm(move), device.norm(self._move)
         swings = device.dot(move, self._move) < -0.3 * length * last and length > 0.9 * last
-        factor = CUT if swings and self.task.time > 1 else 1.0
-        now["path"] += length
+        factor = 0.7 if swings and self.task.time > 1 else 1.0
         if (self.task.time + 1) % WINDOW == 0:
             gone = device.norm(self._estimate - self._anchor)
-            circles = gone < 0.5 * now["path"] and now["path"] > 0.7 * now["last_path"]
-            factor *= CUT if circles else RISE if gone > 0.9 * now["path"] else 1.0
+            if gone < 0.5 * now["path"] and now["path"] > 0.7 * now["last_path"]:
+                factor, now["share"] = 0.5 * factor, min(1.4 * now["share"], 1)
+            elif gone > 0.9 * now["path"]:
+                factor *= 1.3
             self._anchor[:], now["last_path"], now["path"] = self._estimate, now["path"], 0.0
-        now["share"] = min(max(factor * now["share"], LEAST_SHARE), MOST_SHARE)
+        now["step"] = min(max(factor * now["step"], LEAST_STEP), 1)
+        now["path"] += now["step"] * length
