@@ -34,7 +34,7 @@ def test_the_sums_are_those_of_the_definition():
         error = np.sum(((u * v) @ u.T - np.diag(teacher)) ** 2)
         expected.append([(pairs + np.sum(v > 0)) / 81, error / 9])
     found = Sample(teacher, noise[None], xi=0.25).integrals(q=0.6, m=4)
-    assert found == pytest.approx(np.mean(expected, axis=0))
+    assert found[:2] == pytest.approx(np.mean(expected, axis=0))
 
 
 def test_the_published_theory_at_d_400():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
+from scipy.interpolate import pchip_interpolate
 
 from qsweep.analysis.axes import coordinates, show, some, wants_logarithms
 from qsweep.analysis.predictions import (
@@ -26,7 +27,7 @@ from qsweep.theory import extensive
 _POINTS: style.Look = {"ls": "none", "ms": 4.5, "mfc": "none", "mew": 0.9, "elinewidth": 0.8}
 _MINIMISER: style.Look = {"label": "the minimiser, in theory", "lw": 1}
 _PRIOR = ["kappa_star", "delta", "teacher_scale"]
-_WIDTHS = 30  # on a line of theory
+_SIZES, _WIDTHS = 21, 10  # on a line of theory
 
 
 def _own_spectra(results: Results, group: Group) -> list[Array]:
@@ -57,9 +58,12 @@ def _minimiser(group: Group, spectra: list[Array], sizes: Array, **changes: int)
 
 
 def _theory(axes: Axes, x: Array, errors: Array, colour: ColorType) -> list[style.Key]:
-    if np.isnan(errors).all():
+    """A smooth line through a few values, each of which takes a solver some time."""
+    if (known := np.isfinite(errors)).sum() < 2:
         return []
-    axes.plot(x, errors, color=colour, **_MINIMISER)
+    fine = np.union1d(np.geomspace(x[known][0], x[known][-1], 300), x[known])
+    roots = pchip_interpolate(np.log(x[known]), np.sqrt(errors[known]), np.log(fine))
+    axes.plot(fine, roots**2, color=colour, **_MINIMISER)
     return [style.key(**_MINIMISER)]
 
 
@@ -135,19 +139,20 @@ def _against_samples(
             errors = own["mse_error"].fillna(0)
             axes.errorbar(own["n_over_d2"], own["mse_mean"], errors, clip_on=False, **look)
         spaced = np.geomspace if scales.samples(axes, every, shown) else np.linspace
-        a = spaced(0.9 * shown["n_over_d2"].min(), 1.03 * shown["n_over_d2"].max(), 60)
+        a = spaced(0.9 * shown["n_over_d2"].min(), 1.03 * shown["n_over_d2"].max(), _SIZES)
         largest = panel.groups.sort_values("d").drop_duplicates(by, keep="last")
         first = largest.iloc[0]
         if first["erm"] and first["delta"]:
             arguments = {name: first["erm"][name] for name in ("kappa_star", "delta", "kappa")}
             edge = extensive.interpolation_threshold(**arguments)
             if a[0] < edge < a[-1]:
-                a = np.union1d(a, edge * np.linspace(0.94, 1.06, 17))
+                a = np.union1d(a, edge * np.linspace(0.94, 1.06, 7))
                 look = {"color": "0.5", "ls": ":", "lw": 0.9, "label": "interpolation threshold"}
                 keys.append(axes.axvline(edge, **look))
         for group in largest[~largest["bayesian"]].itertuples():
             errors = _minimiser(group.own, group.spectra, a * group.d**2)
             keys += _theory(axes, a, errors, colour[getattr(group, by)])
+        a = spaced(a[0], a[-1], 60)
         least = bayes_errors(first["own"].ensemble, first["own"].training, a * first["d"] ** 2)
         keys += axes.plot(a, least, **marks.BAYES)
         panel.legend(axes, [style.key(show(x), color=c, lw=3) for x, c in colour.items()], by)

@@ -23,6 +23,8 @@ from qsweep.model.losses import Array
 from qsweep.model.settings import MAX_D
 from qsweep.plain import plain_arguments
 from qsweep.theory import finite_spectrum
+from qsweep.theory.finite_spectrum import Integrals
+from qsweep.theory.newton import falling_root
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
 
@@ -62,6 +64,7 @@ def _over_a(function: Callable[..., float]) -> Callable[..., Any]:
 def _solve(excess: Callable[[float], float], start: float) -> float:
     """The ξ at which `excess` turns from positive to negative, or 0 if it is never positive."""
     low = high = start
+    excess = functools.cache(excess)  # brentq takes the ends again
     while excess(high) > 0:
         low, high = high, 4 * high
     while low == high or not excess(low) > 0:
@@ -92,38 +95,41 @@ def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
     return max(2 * a * _solve(excess, (1 / kappa_star + delta) / (2 * a)) - delta / 2, 0.0)
 
 
-def _shift(freedom: Callable[[float], float], top: float, a: float, decay: float) -> float:
+def _shift(
+    integrals: Callable[[float], Integrals], top: float, a: float, decay: float, guess: float
+) -> float:
     """The q with I/a + λ/q = 1, for λ half the weight decay. As λ → 0 it is 0, or has I = a.
 
-    `freedom` gives I at a q, and is 0 from `top` on.
+    I is 0 from `top` on.
     """
     half = decay / 2
-    if half >= top or (not half and freedom(0) <= a):
+    if half >= top or (not half and integrals(0).freedom <= a):
         return half
 
-    def excess(q: float) -> float:
-        return freedom(q) / a + (half / q if half else 0.0) - 1
+    def excess(q: float) -> tuple[float, float]:
+        found = integrals(q)
+        spare, slope = found.freedom / a - 1, found.slope / a
+        return (q * spare + half, spare + q * slope) if half else (spare, slope)
 
-    return half if excess(half) <= 0 else float(brentq(excess, half, top, xtol=1e-15))
+    return falling_root(excess, half, top, guess)
 
 
 class _Minimiser:
     """The student keeps the eigenvalues x − q, for the x above both q and the width's `cut`."""
 
-    def __init__(self, kappa_star: float, kappa: float, xi: float) -> None:
+    def __init__(self, kappa_star: float, kappa: float, xi: float, guess: float = math.nan) -> None:
         self.spectrum = NoisySpectrum(kappa_star, xi)
-        self.cut = self.spectrum.quantile(kappa) if kappa < 1 else -np.inf
+        self.cut = self.spectrum.quantile(kappa, guess) if kappa < 1 else -np.inf
+        self._above = functools.cache(self.spectrum.above)  # every q below the cut has the same
 
-    def integrals(self, q: float) -> tuple[float, float]:
+    def integrals(self, q: float) -> Integrals:
         """I = ∫(x − q)·h·ρ, and mse = 1 + 1/κ* + ∫(q² − x²)·ρ + 4ξI."""
         spectrum = self.spectrum
-        x, weights, g = spectrum.above(max(q, self.cut))
+        x, weights, g = self._above(max(q, self.cut))
         freedom = float(weights @ ((x - q) * g.real))
         kept = float(weights @ (q * q - x * x))
-        return freedom, 1 + 1 / spectrum.kappa_star + kept + 4 * spectrum.xi * freedom
-
-    def shift(self, a: float, decay: float) -> float:
-        return _shift(lambda q: self.integrals(q)[0], self.spectrum.edges[-1], a, decay)
+        mse = 1 + 1 / spectrum.kappa_star + kept + 4 * spectrum.xi * freedom
+        return Integrals(freedom, mse, slope=-float(weights @ g.real))
 
 
 def _minimiser(
@@ -131,14 +137,22 @@ def _minimiser(
 ) -> tuple[float, _Minimiser, float]:
     """The error, the solution and its q, from 2aξ = mse + Δ/2."""
     _check(a=a, kappa_star=kappa_star, weight_decay=weight_decay, delta=delta, kappa=kappa)
+    cut = q = math.nan  # those of one trial are the guesses of the next
+
+    @functools.cache
+    def solution(xi: float) -> tuple[_Minimiser, float]:
+        nonlocal cut, q
+        trial = _Minimiser(kappa_star, kappa, xi, guess=cut)
+        top = float(trial.spectrum.edges[-1])
+        cut, q = trial.cut, _shift(trial.integrals, top, a, weight_decay, guess=q)
+        return trial, q
 
     def excess(xi: float) -> float:
-        trial = _Minimiser(kappa_star, kappa, xi)
-        return (trial.integrals(trial.shift(a, weight_decay))[1] + delta / 2) / (2 * a * xi) - 1
+        trial, shift = solution(xi)
+        return (trial.integrals(shift).mse + delta / 2) / (2 * a * xi) - 1
 
     xi = _solve(excess, (1 + 1 / kappa_star + delta) / (2 * a))
-    found = _Minimiser(kappa_star, kappa, max(xi, _LEAST_XI))
-    return max(2 * a * xi - delta / 2, 0.0), found, found.shift(a, weight_decay)
+    return max(2 * a * xi - delta / 2, 0.0), *solution(max(xi, _LEAST_XI))
 
 
 @plain_arguments
@@ -218,9 +232,9 @@ def spectrum_mse(
 
     def at(a: float) -> float:
         def mse(sample: finite_spectrum.Sample) -> float:
-            decay = float(weight_decay) / scale
-            q = _shift(lambda q: sample.integrals(q, width)[0], sample.top, a, decay)
-            return sample.integrals(q, width)[1]
+            integrals = functools.partial(sample.integrals, m=width)
+            q = _shift(integrals, sample.top, a, float(weight_decay) / scale, guess=math.nan)
+            return integrals(q).mse
 
         return scale**2 * spectrum.error(mse, a, noise / scale**2)
 
@@ -263,12 +277,12 @@ def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -
     _check(kappa_star=kappa_star, delta=delta, kappa=kappa)
 
     def excess(xi: float) -> float:
-        freedom, error = _Minimiser(kappa_star, kappa, xi).integrals(0)
+        freedom, error, _ = _Minimiser(kappa_star, kappa, xi).integrals(0)
         return (error + delta / 2) / (2 * freedom * xi) - 1
 
     if not delta and min(kappa, 1) >= min(kappa_star, 1):
         return recovery_threshold(kappa_star, kappa)
-    return _Minimiser(kappa_star, kappa, max(_solve(excess, 1.0), _LEAST_XI)).integrals(0)[0]
+    return _Minimiser(kappa_star, kappa, max(_solve(excess, 1.0), _LEAST_XI)).integrals(0).freedom
 
 
 @plain_arguments

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -12,6 +13,14 @@ _PER_DECADE = 16  # values of ξ at which the spectrum is taken
 _LOWEST = -10 * _PER_DECADE  # below which rounding takes over, for a teacher of size 1
 # The sums fluctuate as 1/d, so a draw at this d is as good as four at half of it.
 _ENOUGH_D, _MOST_PAIRS = 200, 16
+
+
+class Integrals(NamedTuple):
+    """Of a student that lowers its eigenvalues by q."""
+
+    freedom: float  # I
+    mse: float
+    slope: float  # dI/dq
 
 
 class Sample:
@@ -28,15 +37,18 @@ class Sample:
         self._x, self._repulsion, self._signal = np.swapaxes(rows, 0, 1)[..., ::-1]
         self.top = float(self._x.max())
 
-    def integrals(self, q: float, m: int) -> tuple[float, float]:
-        """I and the mse, for a student that keeps v = max(x − q, 0) of the top m.
+    def integrals(self, q: float, m: int) -> Integrals:
+        """For a student that keeps v = max(x − q, 0) of the top m.
 
         Σ_{i<j} (v_i − v_j)/(x_i − x_j) is Σ_i v_i·Σ_{j≠i} 1/(x_i − x_j), so any q costs only m.
         """
         v, draws = np.maximum(self._x[:, :m] - q, 0), len(self._x)
         freedom = np.count_nonzero(v) + np.vdot(v, self._repulsion[:, :m])
         error = self._square + np.vdot(v, v - 2 * self._signal[:, :m]) / draws
-        return float(freedom / draws / self.d**2), max(float(error) / self.d, 0.0)
+        slope, count = -self._repulsion[:, :m][v > 0].sum(), draws * self.d**2
+        return Integrals(
+            float(freedom / count), max(float(error) / self.d, 0), float(slope / count)
+        )
 
 
 class FiniteSpectrum:

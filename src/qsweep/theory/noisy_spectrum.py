@@ -1,11 +1,13 @@
 """The spectrum of a Wishart teacher plus Wigner noise, as d → ∞."""
 
+import math
+
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 
 from qsweep.model.losses import Array
+from qsweep.theory.newton import falling_root
 
 Complex = NDArray[np.complex128]
 
@@ -79,8 +81,11 @@ class NoisySpectrum:
         g = self.transform(x)
         return x, (halves * _SPANS).ravel() * g.imag / np.pi, g
 
-    def quantile(self, mass: float) -> float:
+    def quantile(self, mass: float, guess: float = math.nan) -> float:
         """The point above which ρ has this mass."""
-        if self.above(self.edges[0])[1].sum() <= mass:
-            return float(self.edges[0])
-        return float(brentq(lambda x: self.above(x)[1].sum() - mass, *self.edges[[0, -1]]))
+
+        def excess(x: float) -> tuple[float, float]:
+            density = self.transform(np.array([x]))[0].imag / np.pi
+            return float(self.above(x)[1].sum()) - mass, -float(density)
+
+        return falling_root(excess, float(self.edges[0]), float(self.edges[-1]), guess)
