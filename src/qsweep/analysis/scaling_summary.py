@@ -13,11 +13,16 @@ from qsweep.analysis.summary import markdown
 _MOST_ROWS = 200
 
 
-def _table(rows: list[dict[str, str]], count: int) -> str:
+def _table(rows: list[dict[str, str]], count: int, settings: pd.Index) -> str:
+    """The `settings` that all rows share are said once, above it."""
     table = pd.DataFrame(rows).fillna("")
-    table = table.loc[:, (table != "").any()]
-    more = f"\n\n{count - len(rows):,} more rows are left out." * (count > len(rows))
-    return markdown(list(table), table.to_numpy()) + more
+    shared = [name for name in table if name in settings and table[name].nunique() == 1]
+    said = [f"{name} = {table[name][0]}" for name in shared if table[name][0] != "none"]
+    table = table.loc[:, (table != "").any()].drop(columns=shared)
+    parts = [f"With {', '.join(said)}:"] * bool(said) + [markdown(list(table), table.to_numpy())]
+    return "\n\n".join(
+        parts + [f"{count - len(rows):,} more rows are left out."] * (count > len(rows))
+    )
 
 
 def _exponent(curve: Curve, runs: pd.DataFrame, confidence: float) -> dict[str, str]:
@@ -56,14 +61,14 @@ def scaling_findings(
         for against in dict.fromkeys(curve.against for curve in curves):
             own = [curve for curve in curves if curve.against == against]
             rows = [_exponent(curve, table, confidence) for curve in own[:_MOST_ROWS]]
-            parts.append(_table(rows, len(own)))
-        words = "The slope of log mse. Where that is not a power law, it holds for this range only:"
+            parts.append(_table(rows, len(own), errors.labels.columns))
+        words = "The slope of log mse. Where that is not a power law, it holds for this range only."
         found["Exponents"] = "\n\n".join([words, *parts])
     if len(best := best[best["tried"] > 1]):
         listed = best.head(_MOST_ROWS)
         rows = [_decay(cell, errors.labels.loc[k]) for k, cell in listed.iterrows()]
         note = "\n\n° At an end of the decays that were tried; a better one may lie beyond."
-        words = "For each n, the weight decay with the least mean mse:\n\n"
-        found["The best decay"] = words + _table(rows, len(best))
+        words = "For each n, the weight decay with the least mean mse.\n\n"
+        found["The best decay"] = words + _table(rows, len(best), errors.labels.columns)
         found["The best decay"] += note * bool(listed["outermost"].any())
     return found

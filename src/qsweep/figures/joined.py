@@ -19,7 +19,7 @@ from qsweep.store.results import Results
 STUDY, TIME = "study", "time"
 LISTS = "holds lists, and only numbers and names can be compared"
 SIZES = ["n", "alpha", "n_over_d2"]
-# From coarse to fine. A column is taken from the first table that has it, but see `_level`.
+# From coarse to fine.
 GROUPS, CELLS, CERTIFICATES, RUNS, SAMPLES = range(5)
 _GROUP, _CELL, _RUN = ([STUDY, "group", *more] for more in ([], ["n"], ["n", "seed"]))
 _ROWS = {GROUPS: "groups", CELLS: "cells", CERTIFICATES: "certificates", RUNS: "runs"}
@@ -30,6 +30,13 @@ def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
 
 
+def _times(value: object) -> list[float]:
+    try:
+        return sorted(set(map(to_real, to_values(value))))
+    except ValueError as error:
+        raise QsweepError(f"time: {error}") from None
+
+
 def _attach(
     rows: pd.DataFrame, table: pd.DataFrame, keys: list[str], names: set[str]
 ) -> pd.DataFrame:
@@ -37,7 +44,7 @@ def _attach(
 
 
 class Joined:
-    """`rows` has x and y, and any other `columns` that the studies have.
+    """The rows that a selection leaves of the table that has x and y, with coarser tables' columns.
 
     Attributes:
         level: The table that a row comes from.
@@ -76,7 +83,7 @@ class Joined:
         for name in [name for name in selection if name in SIZES]:
             self._cells = narrow(self._cells, name, later.pop(name), "cell")
         self.labels, self.groups = labels.loc[self._groups.index], self._groups
-        self._times = later.pop(TIME) if timed and TIME in later else None
+        self._times = _times(later.pop(TIME)) if timed and TIME in later else None
         self._named, self._y = named, y
         self._later, self._whole = later, STUDY not in selection
 
@@ -113,34 +120,20 @@ class Joined:
 
     def _read(self, study: str, table: str, columns: list[str]) -> pd.DataFrame:
         results, cells = self._studies[study], self._cells[self._cells[STUDY] == study]
-        where = pc.field("group").isin(list(set(cells["group"]))) & pc.field("n").isin(
-            list(set(cells["n"]))
-        )
-        return results.read(
-            table, [name for name in results.columns(table) if name in columns], where
-        )
+        groups, sizes = (pc.field(key).isin(cells[key].unique().tolist()) for key in ("group", "n"))
+        present = [name for name in results.columns(table) if name in columns]
+        return results.read(table, present, groups & sizes)
 
     def _runs(self, names: set[str]) -> pd.DataFrame:
-        wanted = [
-            *_RUN,
-            "outcome",
-            "final_time",
-            *(names - set(self.settings) | names & {"learning_rate"}),
-        ]
-        runs = _stacked(
-            {name: self._read(name, "runs", wanted) for name in self._cells[STUDY].unique()}
-        )
+        shared = set(self.settings) - {"learning_rate"}  # under `auto`, each run has its own
+        wanted = [*_RUN, "outcome", "final_time", *(names - shared)]
+        studies = self._cells[STUDY].unique()
+        runs = _stacked({name: self._read(name, "runs", wanted) for name in studies})
         return runs[runs["outcome"].notna()].merge(self._cells[_CELL])
 
     def _samples(self, runs: pd.DataFrame) -> pd.DataFrame:
         """The runs of each cell on one clock, on which a run that has ended keeps its value."""
-        y, parts = self._y, []
-        try:
-            asked = (
-                None if self._times is None else sorted(set(map(to_real, to_values(self._times))))
-            )
-        except ValueError as error:
-            raise QsweepError(f"time: {error}") from None
+        y, asked, parts = self._y, self._times, []
         for study, own in runs.groupby(STUDY, sort=False):
             results, table = self._studies[study], "curves" if y in CURVE_VALUES else "trajectories"
             if y not in results.columns(table):
@@ -159,7 +152,7 @@ class Joined:
                 parts.append(
                     pd.DataFrame(keys | {TIME: np.tile(clock, len(seeds)), y: values.ravel()})
                 )
-        return pd.concat(parts, ignore_index=True) if parts else runs.assign(**{TIME: 0.0, y: 0.0})
+        return pd.concat(parts, ignore_index=True) if parts else runs[:0]
 
     def rows(self, companions: Sequence[str]) -> pd.DataFrame:
         """With the columns that were named, and those of the `companions` that there are."""

@@ -36,6 +36,7 @@ def tidy_ticks(axes: Axes) -> None:
         if axis.get_scale() != "linear" and high > 300 * low:
             axis.set_minor_locator(NullLocator())
         elif isinstance(axis.get_major_locator(), LogLocator) and high < few * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 8 * low else AutoLocator())
+            digits = (1, 2, 5) if high > 10 * low else (1, 2, 3, 5, 7)
+            axis.set_major_locator(LogLocator(subs=digits) if high > 3 * low else AutoLocator())
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
