@@ -1,6 +1,6 @@
 """Titles and legends, made from all that our calls have drawn on some axes."""
 
-import textwrap
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from qsweep.analysis.axes import coordinates
 from qsweep.figures import palette, panels, style
 
 _OURS = "qsweep"  # the gid of the legends that are made here
+_MARKUP = re.compile(r"[$^]|\\[a-zA-Z]+(?=[a-z])")
 _LETTERS = 46  # in a line of a panel's title
 
 
@@ -105,7 +106,14 @@ def _shared(layers: Sequence[Layer]) -> list[str]:
 
 
 def _wrapped(parts: Iterable[str], letters: float) -> str:
-    return textwrap.fill(", ".join(parts), int(letters), break_on_hyphens=False)
+    """Lines break between the parts, and markup takes no room."""
+    lines: list[str] = []
+    for part in parts:
+        if lines and len(_MARKUP.sub("", f"{lines[-1]}, {part}")) <= letters:
+            lines[-1] += f", {part}"
+        else:
+            lines.append(part)
+    return ",\n".join(lines)
 
 
 def _names(layers: Sequence[Layer]) -> list[str]:
@@ -127,7 +135,7 @@ def _names(layers: Sequence[Layer]) -> list[str]:
     for spare in ([style.literal(s.name) for s in sources], [f"({k + 1})" for k in range(99)]):
         if len(set(found)) < len(layers) <= len(set(spare)):
             found = [f"{name} {more}".strip() for name, more in zip(found, spare, strict=False)]
-    return [_wrapped([name], 28) for name in found]
+    return [_wrapped(name.split(", "), 28) for name in found]
 
 
 def _merge_series(axes: Axes, layers: Sequence[Layer]) -> None:
