@@ -18,7 +18,8 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(100_000)  # each full collection walks every library that any test imports
 
 # These go first, so that the two processes end together.
-LONGEST = ["slurm", "workflow", "kills", "kernel_cache", "notebook", "docs", "reports", "install"]
+LONGEST = ["slurm", "workflow", "kills", "kernel_cache", "notebook", "docs", "supervisor"]
+LONGEST += ["install", "reports", "search", "compare", "landscape", "plugins", "minimiser"]
 
 
 def pytest_collection_modifyitems(items):

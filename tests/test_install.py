@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import every_kind
 from studies import PLUGIN, ROOT, assert_same_tables, run, snakemake
@@ -19,7 +20,8 @@ def test_a_wheel_makes_a_study_that_needs_no_checkout(tmp_path):
 
     run([tmp_path / "site/bin/qsweep", "init", "s"], tmp_path, env=env)
     assert (tmp_path / "s/slurm/config.yaml").exists()
-    shutil.copy(PLUGIN, tmp_path / "s/pieces.py")
+    from_the_working_folder = "\nopen('pieces.py').close()\n"
+    (tmp_path / "s/pieces.py").write_text(Path(PLUGIN).read_text() + from_the_working_folder)
     sweeps = [{"d": 3, "m_star": [1, 2], "seeds": 10}, *every_kind.SWEEPS]
     config = {"sweeps": sweeps, "plugins": "pieces.py", "record": every_kind.RECORD}
     (tmp_path / "s/config/config.yaml").write_text(json.dumps(config))

@@ -27,7 +27,7 @@ from studies import (
 import qsweep
 from qsweep import QsweepError
 from qsweep.engines.registry import ENGINES
-from qsweep.model.settings import MODEL_NAMES
+from qsweep.model.settings import FILE_KEYS, MODEL_NAMES
 from qsweep.store import schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import aggregate, jobs
@@ -61,12 +61,25 @@ CHANGES = {
     "engine": "flow", "learning_rate": 0.002, "threshold": 1e-4, "max_steps": 1000,
     "weight_decay": 0.1, "sensing": "centred", "starts": 2, "max_time": 5,
     "covariance_exponent": 1, "batch_size": 2, "online": True, "momentum": 0.5,
+    "teacher_file": "teacher.npy", "inputs_file": "inputs.npy", "init_overlap": 0.5,
+    "loss": "amplitude", "loss_offset": 1, "constraint": "sphere", "temperature": 0.1,
 }  # fmt: skip
+NEEDS = {
+    "init_overlap": {"init": "warm", "init_overlap": 0.1},
+    "loss_offset": {"loss": "normalised"},
+    **{name: {"max_steps": 999} for name in ("loss", "constraint")},
+    **{name: {"engine": "sgd", "max_steps": 999} for name in ENGINES["sgd"].takes},
+}
 
 
 @pytest.mark.parametrize("name", [field.name for field in schemas.SETTINGS[2:]])
-def test_a_changed_setting_never_serves_old_runs_and_changing_back_finds_them(tmp_path, name):
-    base = SMALL | ({"engine": "sgd", "max_steps": 999} if name in ENGINES["sgd"].takes else {})
+def test_a_changed_setting_never_serves_old_runs_and_changing_back_finds_them(
+    tmp_path, monkeypatch, name
+):
+    monkeypatch.chdir(tmp_path)
+    np.save("teacher.npy", np.diag([1, 0, 0, 0]))
+    np.save("inputs.npy", np.random.default_rng(0).normal(size=(30, 4)))
+    base = SMALL | NEEDS.get(name, {})
     sweep(tmp_path, base)
     before = table(tmp_path)
     assert sweep(tmp_path, base | {name: CHANGES[name]}) == 6
@@ -126,7 +139,7 @@ def test_tables_describe_themselves(tmp_path):
     sweep(tmp_path, SMALL)
     for path in [*tmp_path.glob("*.parquet"), *tmp_path.glob("store/*/*/*.parquet")]:
         about = json.loads(pq.read_schema(path).metadata[b"qsweep"])
-        assert about["format_version"] == 2
+        assert about["format_version"] == 3
         assert about["packages"]["numpy"] == np.__version__
         assert '"m_star": 1' in json.dumps(about["settings"])
 
@@ -216,7 +229,7 @@ def test_a_damaged_format_marker_is_replaced(tmp_path):
     sweep(tmp_path, SMALL)
     (tmp_path / "store/format.json").write_text('{"form')
     assert sweep(tmp_path, SMALL | {"seeds": 4}) == 2
-    assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 2}
+    assert json.loads((tmp_path / "store/format.json").read_text()) == {"format_version": 3}
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
@@ -261,11 +274,10 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
 
 def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_path):
     sweep(tmp_path, SMALL)
-    for name in set(MODEL_NAMES) - {"label_noise", "sensing", "covariance_exponent"}:
+    for name in set(MODEL_NAMES) - {"label_noise", "sensing", "covariance_exponent", *FILE_KEYS}:
+        change = NEEDS.get(name, {}) | {name: CHANGES[name]}
         assert all(
-            part[0].training
-            for job in pending_jobs(tmp_path, SMALL | {name: CHANGES[name]})
-            for part in job.parts
+            part[0].training for job in pending_jobs(tmp_path, SMALL | change) for part in job.parts
         )
-        changed = qsweep.Instance.draw(4, 1, 12, **{name: CHANGES[name]})
+        changed = qsweep.Instance.draw(4, 1, 12, **change)
         assert qsweep.unique_threshold(changed) == table(tmp_path, "certificates")["n_unique"][0]

@@ -9,7 +9,7 @@ import pytest
 from studies import ROOT
 
 import qsweep
-from qsweep.theory import extensive, population, thresholds
+from qsweep.theory import extensive, landscape, population, thresholds
 
 SOURCE = ROOT / "src"
 
@@ -42,7 +42,7 @@ def test_packages_import_down_the_documented_list():
 
 def public():
     names = [(name, getattr(qsweep, name)) for name in qsweep.__all__]
-    for module in (qsweep.plot, qsweep.define, extensive, population, thresholds):
+    for module in (qsweep.plot, qsweep.define, extensive, landscape, population, thresholds):
         own = inspect.getmembers(module, inspect.isfunction)
         names += [(name, f) for name, f in own if f.__module__ == module.__name__]
     names += [("draw", qsweep.Instance.draw)]

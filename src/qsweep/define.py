@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar, overload
 
 from qsweep.engines import registry as engines
-from qsweep.engines.recording import OBSERVABLES, Recording
+from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import LOSSES, Training
 from qsweep.errors import QsweepError
 from qsweep.fields import to_choice
@@ -28,9 +28,9 @@ _OURS = {
     "inputs": settings.DISTRIBUTIONS,
     "init": settings.INITS,
     "sensing": (*OPERATORS, *SPELLINGS),
-    "loss": LOSSES,
+    "loss": (*LOSSES, "normalized"),
     "engine": engines.BUILT_IN,
-    "record": OBSERVABLES,
+    "record": (*NAMES, "hessian-overlap"),
 }
 _TAKEN = {
     *settings.Ensemble.model_fields,

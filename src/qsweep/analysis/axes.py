@@ -56,7 +56,8 @@ def is_geometric(values: ArrayLike) -> bool:
 
 def wants_logarithms(sizes: ArrayLike, groups: pd.DataFrame) -> bool:
     """Whether a power law is to be looked for along these sample sizes or widths."""
-    decaying = (groups["spectrum_exponent"] > 0).all() and len(np.unique(sizes)) > 2
+    exponents = groups.get("spectrum_exponent", 0)  # which a foreign table lacks
+    decaying = np.all(exponents > 0) and len(np.unique(sizes)) > 2
     return bool(decaying) or is_geometric(sizes)
 
 

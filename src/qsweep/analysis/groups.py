@@ -32,11 +32,13 @@ RUN_COLUMNS = [
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     """Why uniqueness of the fit does not predict recovery, if it does not."""
-    own = ensemble.has_own_teacher or ensemble.has_own_samples or training.has_own_pieces
-    if own or isinstance(ensemble.init, Use):
+    parts = (ensemble.init, training.engine, training.loss)
+    if ensemble.has_own_teacher or ensemble.has_own_samples or any(type(p) is Use for p in parts):
         return "the theory of thresholds is not known to hold for pieces or arrays of your own"
     if training.traits.bayesian:
         return "an estimate that knows the prior can recover where the fit is not unique"
+    if not training.is_ordinary or ensemble.init == "warm":
+        return "the theory of thresholds is for the square loss, free weights and a blind start"
     if training.online:
         return "online steps see fresh data, so n sets no limit"
     if ensemble.width < ensemble.d:

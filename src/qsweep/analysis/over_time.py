@@ -80,7 +80,7 @@ def population_flow(
     aligned = ensemble.init == "identity" and ensemble.width >= ensemble.d
     if not (ensemble.isotropic and aligned and engine.timed) or engine.adaptive:
         return None
-    if training.has_own_pieces:
+    if not training.is_ordinary:
         return None
     pinned = ensemble.sensing == RANK_ONE
 

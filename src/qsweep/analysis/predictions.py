@@ -33,7 +33,7 @@ def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
     return (
         sensed
         and training.weight_decay > 0
-        and not (averaged or training.online or training.has_own_pieces)
+        and not (averaged or training.online or not training.is_ordinary)
     )
 
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from qsweep.engines import costs
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import Size
+from qsweep.engines.solvers import Size, has_few_units
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 
@@ -15,7 +15,7 @@ _CONTEXT_BYTES = 1e9  # CUDA's own, with its libraries' workspace
 
 
 def can_take(ensemble: Ensemble, training: Training) -> bool:
-    own = ensemble.has_own_samples or training.has_own_pieces
+    own = ensemble.has_own_samples or not training.is_ordinary
     return training.traits.on_cards is not None and not own
 
 
@@ -28,6 +28,7 @@ def takes(ensemble: Ensemble, training: Training, n: Array) -> NDArray[np.bool_]
     """At which sample sizes. A flow that may need implicit steps stays with their kernels."""
     taken = is_large(ensemble, n) & can_take(ensemble, training)
     if training.traits.flows:
+        taken &= not has_few_units(ensemble)
         taken &= np.isinf(Size.of(ensemble).leap_price(n, costs.horizon(ensemble, training)))
     return taken
 

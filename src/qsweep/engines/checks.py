@@ -10,7 +10,7 @@ def check(method: Method, reached: Reached) -> str | None:
     """The outcome, if the run ends here."""
     task, point = method.task, reached.point
     history, limits, time = task.history, task.limits, task.time + task.slack
-    history.observe_until(time, method.student_at)
+    history.observe_until(time, method.point_at)
     if time >= history.next_sample * task.rate:
         add_sample(history.curve, task.time, train=point.train, population=point.population)
     event = stopping.crossed(limits, point.population)

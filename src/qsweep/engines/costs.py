@@ -83,7 +83,7 @@ def flow_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     if not price.any():
         return implicit
     stages = size.stages(final_times(ensemble, training, n)).mean(axis=1)
-    explicit = stages * size.stage_flops(n) / FLOPS
+    explicit = stages * size.explicit_flops(n) / FLOPS
     return np.select(
         [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
     )

@@ -44,7 +44,7 @@ class Setting:
 
     def note(self) -> None:
         """Take the observables that are due."""
-        self.task.history.observe_until(self.time + self.task.slack, self._adapter.student_at)
+        self.task.history.observe_until(self.time + self.task.slack, self._adapter.point_at)
 
     def review(self) -> str | None:
         """Take the samples that are due. The outcome, if the run has ended."""

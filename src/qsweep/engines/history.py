@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.devices.host import to_host
 from qsweep.engines.native.memory import allocate, padded
+from qsweep.engines.objective import Point
 from qsweep.engines.recording import OBSERVABLES, SAMPLE_STEPS, Recording, check_size, sample_bytes
 from qsweep.engines.run import closeness, spectrum_of
 from qsweep.engines.settings import CURVE_VALUES
@@ -47,6 +49,7 @@ class Observations(NamedTuple):
     mse: Array
     eigenvalues: Array
     student: Array
+    weights: Array
     teacher: Array
     # Scratch for kernels
     square: Array
@@ -56,14 +59,14 @@ class Observations(NamedTuple):
 _NONE = Observations(
     np.array([np.inf]),
     np.zeros(1, np.int64),
-    *(np.zeros((0,) * dimensions) for dimensions in (1, 1, 2, 3, 2, 2, 1)),
+    *(np.zeros((0,) * dimensions) for dimensions in (1, 1, 2, 3, 3, 2, 2, 1)),
 )
 
 
-def _observations(times: Array, kept: tuple[str, ...], teacher: Array) -> Observations:
+def _observations(times: Array, kept: tuple[str, ...], teacher: Array, m: int) -> Observations:
     d, times = len(teacher), np.append(times, np.inf)
-    check_size(len(times) * sample_bytes(kept, d), d)
-    shapes = {"overlap": (), "mse": (), "eigenvalues": (d,), "student": (d, d)}
+    check_size(len(times) * sample_bytes(kept, d, m), d)
+    shapes = {"overlap": (), "mse": (), "eigenvalues": (d,), "student": (d, d), "weights": (m, d)}
     rows = {name: (len(times) * (name in kept), *shapes[name]) for name in shapes}
     arrays = allocate(**rows, square=(padded(d), padded(d)), work=(8 * d,))
     return Observations(times, np.zeros(1, np.int64), teacher=teacher.copy(), **arrays)
@@ -73,7 +76,13 @@ class History:
     """With `curve_students`, it also keeps the student of each of the curve's samples."""
 
     def __init__(
-        self, recording: Recording, teacher: Array, rate: float, end: float, curve_students: bool
+        self,
+        recording: Recording,
+        teacher: Array,
+        m: int,
+        rate: float,
+        end: float,
+        curve_students: bool,
     ) -> None:
         self._recording, self._rate = recording, rate
         rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
@@ -82,11 +91,14 @@ class History:
             shared, chosen = SAMPLE_STEPS * rate, recording.record_times
             times = shared if chosen is None else np.array(chosen)
             times = np.union1d(times, shared) if curve_students else times
-            kept = OBSERVABLES if curve_students else recording.watched
-            self.observations = _observations(times[times <= end + rate], kept, teacher)
+            kept = (*OBSERVABLES * curve_students, *recording.watched)
+            self.observations = _observations(
+                times[times <= end + rate], tuple(dict.fromkeys(kept)), teacher, m
+            )
 
     def state(self) -> dict[str, np.ndarray]:
         names = ["filled", *OBSERVABLES] if self.observations is not _NONE else []
+        names += ["weights"] * self._recording.needs_weights
         taken = {f"track_{name}": getattr(self.observations, name) for name in names}
         return {"curve": self.curve.rows, "samples": self.curve.filled} | taken
 
@@ -106,18 +118,20 @@ class History:
     def next_observation(self) -> float:
         return float(self.observations.times[self.observations.filled[0]])
 
-    def observe_until(self, time: float, student_at: Callable[[float], Array]) -> None:
+    def observe_until(self, time: float, point_at: Callable[[float], Point]) -> None:
         while (due := self.next_observation) <= time:
-            self._observe(student_at(due))
+            self._observe(point_at(due))
 
-    def _observe(self, student: Array) -> None:
-        taken = self.observations
+    def _observe(self, point: Point) -> None:
+        taken, student = self.observations, to_host(point.student)
         k = taken.filled[0]
         taken.mse[k], taken.overlap[k] = closeness(student, taken.teacher)
         if len(taken.eigenvalues):
             taken.eigenvalues[k] = spectrum_of(student)
         if len(taken.student):
             taken.student[k] = student
+        if len(taken.weights):
+            taken.weights[k] = to_host(point.weights)
         taken.filled[0] += 1
 
     def curve_students(self) -> Array:
@@ -125,7 +139,7 @@ class History:
         taken, times = self.observations, self.samples[:-1, 0] * (1 + 1e-12)
         return taken.student[taken.times.searchsorted(times, "right") - 1]
 
-    def close(self, student: Array, end: float, slack: float) -> dict[str, Array]:
+    def close(self, point: Point, end: float, slack: float) -> dict[str, Array]:
         """The observables up to the run's `end`, give or take `slack`; methods may have looked on.
 
         The shared times end with the run, as the curve's do.
@@ -137,11 +151,11 @@ class History:
         early = int(times.searchsorted(end if chosen is None else end - slack))
         taken.filled[0] = min(taken.filled[0], early)
         self.observe_until(
-            np.nextafter(end, -1) if chosen is None else end + slack, lambda _: student
+            np.nextafter(end, -1) if chosen is None else end + slack, lambda _: point
         )
         if chosen is None:
             times[taken.filled[0]] = end
-            self._observe(student)
+            self._observe(point)
         rows = np.arange(taken.filled[0])
         rows = rows if chosen is None else rows[np.isin(times[rows], chosen)]
         return {"time": times[rows]} | {

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.devices.host import fill, to_host
+from qsweep.devices.host import fill
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 State = dict[str, np.ndarray]
 
@@ -26,7 +25,7 @@ class Method(ABC):
     """A way to move the task's weights and its time."""
 
     standstill = Standstill()
-    # Whether `student_at` looks back over the last move. If not, moves end at each observation.
+    # Whether `point_at` looks back over the last move. If not, moves end at each observation.
     interpolates = False
 
     def __init__(self, task: Task) -> None:
@@ -44,9 +43,9 @@ class Method(ABC):
         """Where the run is now."""
         return self.objective.at(self.task.device.copy(self.task.weights))
 
-    def student_at(self, time: float) -> Array:
-        """A at a time within the last move, in NumPy."""
-        return to_host(self.point().student)
+    def point_at(self, time: float) -> Point:
+        """Where the run was at a time within the last move."""
+        return self.point()
 
     def escape(self, point: Point) -> bool:
         """A last chance to leave a point at which the run has stalled. Whether it did."""

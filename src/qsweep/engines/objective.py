@@ -6,12 +6,13 @@ Hessian product is how the velocity falls along a direction.
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from qsweep.devices.host import HOST
+from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.sensing.products import Products
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
@@ -33,7 +34,8 @@ class Fit(NamedTuple):
     train: float  # E_n
     misfit: float  # half the mean squared residual, which is E_n under the square loss
     slope: float  # the root mean square of ∂ℓ/∂prediction
-    descent: Array  # G
+    descent: Callable[[], Array]  # G, which may never be needed
+    pull: Callable[[Array], Array]  # from rows V to VG
 
 
 def student_change(weights: Array, move: Array) -> Array:
@@ -52,7 +54,13 @@ class Point:
         self, objective: "Objective", weights: Array | None, student: Array | None = None
     ) -> None:
         self.objective, self._weights = objective, weights
-        self.student: Array = self.weights.T @ self.weights if student is None else student
+        if student is not None:
+            self.student = student
+
+    @cached_property
+    def student(self) -> Array:
+        """A."""
+        return self.weights.T @ self.weights
 
     @property
     def has_weights(self) -> bool:
@@ -82,14 +90,29 @@ class Point:
         """E_n."""
         return self.fit.train
 
-    @property
+    @cached_property
     def descent(self) -> Array:
         """G."""
-        return self.fit.descent
+        return self.fit.descent()
+
+    @cached_property
+    def pull(self) -> Array:
+        """WG."""
+        return self.fit.pull(self.weights)
 
     @cached_property
     def velocity(self) -> Array:
-        return self.objective.velocity(self.weights, self.descent)
+        return self.objective.constraint.velocity(self.weights, self.pull)
+
+    @property
+    def multiplier(self) -> float:
+        """What holds the weights back: λ, or the sphere's own."""
+        constraint = self.objective.constraint
+        if not isinstance(constraint, Sphere):
+            return constraint.decay
+        if self.has_weights:
+            return constraint.multiplier(self.weights, self.pull)
+        return float(np.vdot(self.descent, self.student) / self.student.trace())
 
 
 class Objective:
@@ -104,7 +127,8 @@ class Objective:
         self.instance, self.decay, self.loss = instance, decay, loss
         self.sensing = sensing or instance.operator
         self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
-        self.products = Products(self.sensing)
+        self.products, self.constraint = Products(self.sensing), Free(decay)
+        self.few_units = False  # if so, G is not formed on the way
         self.population_loss = self.sensing.population_loss
 
     def for_many_products(self) -> Self:
@@ -112,6 +136,8 @@ class Objective:
 
         If the operator is on a GPU, so are this one's arrays.
         """
+        if self.few_units:
+            return self
         other = copy.copy(self)
         other.products = load(self.sensing.products)(self.sensing)
         other.device = device = other.products.device
@@ -128,14 +154,21 @@ class Objective:
         """It keeps `weights`, which must not change afterwards."""
         return Point(self, self.device.put(weights))
 
+    def predictions(self, point: Point) -> Array:
+        if self.few_units and point.has_weights:
+            return self.sensing.predict(point.weights)
+        return self.sensing.measure(point.student)
+
     def fit(self, point: Point) -> Fit:
-        predictions, labels = self.sensing.measure(point.student), self.data.labels
+        sensing, predictions, labels = self.sensing, self.predictions(point), self.data.labels
         values, slopes = self.loss(predictions, labels)
+        descent = cache(lambda: sensing.adjoint(-slopes))
         return Fit(
             train=float(np.mean(values)),
             misfit=float(np.mean((labels - predictions) ** 2)) / 2,
             slope=float(np.mean(slopes**2)) ** 0.5,
-            descent=self.sensing.adjoint(-slopes),
+            descent=descent,
+            pull=lambda rows: sensing.pull(rows, -slopes) if self.few_units else rows @ descent(),
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
@@ -148,11 +181,13 @@ class Objective:
         return gradient + self.decay * weights if self.decay else gradient
 
     def velocity(self, weights: Array, descent: Array) -> Array:
-        return weights @ descent - self.decay * weights
+        return self.constraint.velocity(weights, weights @ descent)
 
-    def response(self, point: Point, change: Array, rough: bool) -> Array:
-        """How G changes when A changes by `change`. If `rough`, single precision will do."""
-        return Point(self, None, point.student + change).descent - point.descent
+    def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
+        """At its weights plus `move`. If `rough`, single precision will do for the change."""
+        weights, labels = point.weights + move, self.data.labels
+        pull = self.sensing.backpropagate(weights, lambda seen: -self.slopes(seen, labels))
+        return self.constraint.velocity(weights, pull)
 
     def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
         """How G and E_n change with A, from where G = `descent`. Single precision will do."""
@@ -160,9 +195,9 @@ class Objective:
         there = Point(self, None, here.student + change)
         return there.descent - descent, there.train - here.train
 
-    def bends(self, student: Array) -> Array | float:
+    def bends(self, predictions: Array) -> Array | float:
         """∂²ℓ/∂prediction² for each sample, by central differences."""
-        predictions, labels = self.sensing.measure(student), self.data.labels
+        labels = self.data.labels
         sizes = np.abs(predictions) + np.abs(labels)
         nudge = 1e-6 * (sizes + 1e-3 * sizes.mean()) + 1e-150
         above, below = (self.slopes(predictions + side, labels) for side in (nudge, -nudge))
@@ -170,13 +205,19 @@ class Objective:
 
     def hessian(self, point: Point) -> Callable[[Array], Array]:
         """Its product with a direction that is shaped like W."""
-        sensing, weights, bends = self.sensing, point.weights, self.bends(point.student)
+        weights, predictions, held = point.weights, self.predictions(point), point.multiplier
+        slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
+        bent = self.sensing.second_order(weights, slopes, self.bends(predictions))
 
         def product(direction: Array) -> Array:
-            pull = 2 * weights @ sensing.adjoint(bends * sensing.measure(weights.T @ direction))
-            return pull - self.velocity(direction, point.descent)
+            allowed = tangent(weights, direction)
+            return tangent(weights, bent(allowed) + held * allowed)
 
         return product
+
+    def sharpness_everywhere(self, batch: int) -> float | None:
+        """A bound on the Hessian of batches of this size that holds at all weights, if one does."""
+        return None
 
     def is_above_tangent(self, student: Array) -> bool:
         """Whether each sample's loss stays above its tangent here, as a convex one does.
@@ -204,21 +245,27 @@ class SquareObjective(Objective):
         super().__init__(instance, decay, _square, sensing)
 
     def fit(self, point: Point) -> Fit:
+        if self.few_units:
+            return super().fit(point)
         residuals, descent = self.products.residuals(-point.difference, self.noise)
         train = float(residuals @ residuals) / (2 * len(residuals))
-        return Fit(train=train, misfit=train, slope=(2 * train) ** 0.5, descent=descent)
+        return Fit(train, train, (2 * train) ** 0.5, lambda: descent, lambda rows: rows @ descent)
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         return predictions - labels
 
-    def response(self, point: Point, change: Array, rough: bool) -> Array:
-        return self.products.response(change) if rough else self.products.residuals(change, 0.0)[1]
+    def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
+        if self.few_units:
+            return super().velocity_near(point, move, rough)
+        change, products = student_change(point.weights, move), self.products
+        response = products.response(change) if rough else products.residuals(change, 0.0)[1]
+        return self.velocity(point.weights + move, point.descent + response)
 
     def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
         response, dot = self.products.response(change), self.device.dot
         return response, float(-dot(descent, change) - dot(response, change) / 2)
 
-    def bends(self, student: Array) -> float:
+    def bends(self, predictions: Array) -> float:
         return 1.0
 
     def is_above_tangent(self, student: Array) -> bool:

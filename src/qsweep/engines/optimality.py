@@ -24,7 +24,10 @@ def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
     """Whether G − λ ⪯ 0 and (G − λ)A = 0. Each direction is judged by the forces along it."""
     instance, device = point.objective.instance, point.objective.device
     slope, student, decay = point.fit.slope, point.student, limits.weight_decay
-    pull, force = device.shift(device.copy(point.descent), -decay), stopping.force(limits, slope)
+    pull, force = (
+        device.shift(device.copy(point.descent), -point.multiplier),
+        stopping.force(limits, slope),
+    )
     if force and not instance._is_isotropic:
         factor = _factor((slope * instance._spread + decay * np.eye(len(student))) / force)
         inverse = np.linalg.inv(factor / factor.diagonal()[:, None]) / factor.diagonal()
@@ -45,7 +48,7 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
     """
     objective, fit, student = point.objective, point.fit, point.student
     xp = objective.device.xp
-    if not (np.isfinite(fit.train) and xp.isfinite(fit.descent).all()):
+    if not (np.isfinite(fit.train) and xp.isfinite(point.descent).all()):
         return False
     if not point.has_weights:
         spectrum = xp.linalg.eigvalsh(student)

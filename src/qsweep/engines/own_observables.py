@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
@@ -22,12 +21,3 @@ def observe(use: Use, students: Array, instance: Instance, training: Training) -
     for k, value in zip(np.flatnonzero(sound), found, strict=True):
         values[k] = returns.shaped(use, value, "as many values at each time", shape)
     return values
-
-
-def with_own_observables(
-    samples: dict[str, Array], instance: Instance, training: Training, recording: Recording
-) -> dict[str, Array]:
-    if not recording.own:
-        return samples
-    own = {use.name: observe(use, samples["student"], instance, training) for use in recording.own}
-    return {name: (samples | own)[name] for name in ("time", *recording.kept)}

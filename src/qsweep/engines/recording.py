@@ -15,6 +15,8 @@ from qsweep.pieces.registry import Use, arguments_of, find, keys_named, to_name
 
 SCALARS = ("overlap", "mse")
 OBSERVABLES = (*SCALARS, "eigenvalues", "student")  # by size
+NAMES = (*OBSERVABLES, "weights", "hessian")
+LOWEST = 3  # of the Hessian's eigenvalues
 # Step 0, and 8 steps a decade, the same for every run.
 SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, np.log10(MAX_STEPS) + 0.2, 1 / 8)]))
 MAX_TIMES, MAX_BYTES = 10_000, 2e9
@@ -25,7 +27,7 @@ def _to_observable(value: object) -> str | Use:
         return Use.from_dict(value)
     if piece := find("record", value):
         return Use(piece.kind, piece.name, piece.code, bound=piece)  # each run has the arguments
-    return to_name("record", OBSERVABLES, value)
+    return to_name("record", NAMES, value)
 
 
 def to_entries(value: object) -> list[object]:
@@ -38,7 +40,7 @@ def _to_names(value: object) -> tuple[str | Use, ...]:
     """Ours, by size, and then users' by name."""
     chosen = set(map(_to_observable, to_entries(value)))
     own = sorted((use for use in chosen if isinstance(use, Use)), key=str)
-    return (*(name for name in OBSERVABLES if name in chosen), *own)
+    return (*(name for name in NAMES if name in chosen), *own)
 
 
 def _to_times(value: object) -> tuple[float, ...] | None:
@@ -52,9 +54,10 @@ def _to_times(value: object) -> tuple[float, ...] | None:
     return tuple(times)
 
 
-def sample_bytes(names: tuple[str, ...], d: int) -> int:
+def sample_bytes(names: tuple[str, ...], d: int, m: int) -> int:
     """With the sample's time."""
-    return 8 * sum({"eigenvalues": d, "student": d * d}.get(name, 1) for name in ("time", *names))
+    sizes = {"eigenvalues": d, "student": d * d, "weights": m * d, "hessian": LOWEST}
+    return 8 * sum(sizes.get(name, 1) for name in ("time", *names))
 
 
 def check_size(size: float, d: int) -> None:
@@ -69,7 +72,7 @@ class Recording(Section):
     record: Annotated[tuple[str | Use, ...], PlainValidator(_to_names)] = Field(
         default=(),
         description="What to record along each run: any of `overlap`, `mse`, `eigenvalues`, "
-        "`student` and your own observables",
+        "`student`, `weights`, `hessian` and your own observables",
     )
     record_times: Annotated[tuple[float, ...] | None, BeforeValidator(_to_times)] = Field(
         default=None, description="When: a list or a range of times. If left out, the curves' own"
@@ -85,11 +88,13 @@ class Recording(Section):
     def kept(self) -> tuple[str, ...]:
         """What a run holds in the end: also whatever is smaller, in case it is wanted later."""
         last = max(OBSERVABLES.index(name) for name in ("mse", *self.names) if name in OBSERVABLES)
-        return (*OBSERVABLES[: last + 1], *map(str, self.own)) if self.record else ()
+        others = (name for name in self.names if name not in OBSERVABLES)
+        return (*OBSERVABLES[: last + 1], *others) if self.record else ()
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(map(str, self.record))
+        """Its columns."""
+        return (*map(str, self.record), *["hessian_overlap"] * ("hessian" in self.record))
 
     @property
     def own(self) -> tuple[Use, ...]:
@@ -99,7 +104,12 @@ class Recording(Section):
     @property
     def watched(self) -> tuple[str, ...]:
         """What a run holds on its way."""
-        return OBSERVABLES if self.own else self.kept
+        ours = OBSERVABLES if self.own else (name for name in self.kept if name in OBSERVABLES)
+        return (*ours, *["weights"] * self.needs_weights)
+
+    @property
+    def needs_weights(self) -> bool:
+        return "weights" in self.record or "hessian" in self.record
 
     def covers(self, other: "Recording") -> bool:
         """Whether a run that was recorded so holds all that `other` asks for."""
@@ -113,10 +123,10 @@ class Recording(Section):
             return SAMPLE_STEPS.searchsorted(ends / rate, "right").astype(float) + 1
         return np.searchsorted(self.record_times, ends, "right").astype(float)
 
-    def most_bytes(self, d: int, steps: float) -> float:
+    def most_bytes(self, d: int, m: int, steps: float) -> float:
         """For one run with a budget of so many steps."""
         shared = int(SAMPLE_STEPS.searchsorted(steps, "right")) + 1
-        return len(self.record_times or range(shared)) * sample_bytes(self.watched, d)
+        return len(self.record_times or range(shared)) * sample_bytes(self.watched, d, m)
 
     def to_dict(self) -> dict[str, Any]:
         times = self.record_times
@@ -144,6 +154,8 @@ def training_of(values: Mapping[str, object], recording: Recording) -> Training:
     names = {*Training.model_fields, *keys_named(values, Training.model_fields)}
     own = {name: values[name] for name in values if name in names}
     observing = arguments_of(Use.of(use.piece, values) for use in recording.own)
-    if not observing:
-        return Training.parse(own)
-    return Observed.parse(own | {"observing": list(observing.items())})
+    more = {"observing": list(observing.items())} if observing else {}
+    training = (Observed if observing else Training).parse(own | more)
+    if recording.needs_weights and not training.traits.has_weights:
+        raise QsweepError(f"{training.engine} has no weights, so it records no weights or hessian")
+    return training

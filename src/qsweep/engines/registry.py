@@ -33,6 +33,8 @@ class Engine(NamedTuple):
     # If its method runs on a GPU's arrays: its products with the samples, at each n
     on_cards: Callable[[Ensemble, costs.Effort, Array], costs.Products] | None = None
     bayesian: bool = False  # it estimates A* under the Gaussian prior, and minimises nothing
+    has_weights: bool = True  # if not, it gives A alone
+    wakes_units: bool = False  # it may move a hidden unit that is zero
 
 
 ENGINES = {
@@ -76,6 +78,7 @@ ENGINES = {
         timed=False,
         on_cards=costs.amp_products,
         bayesian=True,
+        has_weights=False,
     ),
     "sgd": Engine(
         method="qsweep.engines.methods.optimisers:Sgd",
@@ -83,7 +86,7 @@ ENGINES = {
         budget=lambda d: 10**7,
         seconds=costs.sgd_seconds,
         memory=costs.batch_bytes,
-        takes=("batch_size", "online", "momentum"),
+        takes=("batch_size", "online", "momentum", "temperature"),
         compiled="qsweep.engines.kernels.stochastic:CompiledSgd",
         operations=("pull",),
     ),
@@ -110,6 +113,10 @@ _OPTIMISER = Engine(
     memory=costs.batch_bytes,
     takes=("batch_size", "online"),
     adaptive=True,
+    wakes_units=True,
+)
+LANGEVIN = ENGINES["sgd"]._replace(
+    method="qsweep.engines.methods.langevin:Langevin", compiled=None, wakes_units=True
 )
 _ESTIMATOR = Engine(
     method="qsweep.engines.methods.own:Estimator",
@@ -117,6 +124,7 @@ _ESTIMATOR = Engine(
     budget=lambda d: 1,
     memory=costs.landscape_bytes,
     timed=False,
+    has_weights=False,
 )
 _FLAGS = ("timed", "flows", "adaptive")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qsweep.engines.factor import Factor
 from qsweep.model.losses import Array
 
 if TYPE_CHECKING:
@@ -47,6 +48,12 @@ class Run:
     overlap: float | None = None
     optimal: bool | None = False
     _samples: dict[str, Array] = field(default_factory=dict, repr=False)  # a row for each time
+    _weights: tuple[Factor, Array] | None = field(default=None, repr=False)
+
+    @functools.cached_property
+    def weights(self) -> Array | None:
+        """The final W, m × d, with A = WᵀW. None for an estimator, or a mean over starts."""
+        return None if self._weights is None else Factor.weights(*self._weights)
 
     @property
     def spectrum(self) -> Array:

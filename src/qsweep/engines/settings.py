@@ -5,14 +5,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep.engines.registry import ENGINES, Engine, paper_budget, traits_of
+from qsweep.engines.registry import ENGINES, LANGEVIN, Engine, paper_budget, traits_of
 from qsweep.fields import Real, Section, to_choice, to_real, to_whole
-from qsweep.model.settings import Ensemble, Samples, one_of
+from qsweep.model.sensing import RANK_ONE
+from qsweep.model.settings import Ensemble, Samples
 from qsweep.pieces.keys import Value
-from qsweep.pieces.registry import Use, bind, to_name
+from qsweep.pieces.registry import REGISTERED, Use, bind, to_name
 
 AUTO, SQUARE = "auto", "square"
-LOSSES = (SQUARE,)
+LOSSES = (SQUARE, "normalised", "amplitude")
+SPHERE, _LOSS_OFFSET = "sphere", 0.1
 MAX_STEPS, MAX_RATE = 10**18, 1e30
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
@@ -23,15 +25,23 @@ def _to_engine(value: object) -> str | Use:
     return to_name("engine", ENGINES, value)
 
 
+def _to_loss(value: object) -> str | Use:
+    return to_name("loss", LOSSES, "normalised" if to_choice(value) == "normalized" else value)
+
+
+def _to_constraint(value: object) -> object:
+    return "none" if value is None else to_choice(value)
+
+
 def _to_budget(value: object) -> object:
     if value is None or to_choice(value) == "paper":
         return to_choice(value)
     try:
         steps = to_whole(value)
     except ValueError:
-        steps = 0
-    if not 1 <= steps <= MAX_STEPS:
-        raise ValueError("must be 'paper' or a whole number from 1 to 1e18")
+        steps = -1
+    if not 0 <= steps <= MAX_STEPS:
+        raise ValueError("must be 'paper' or a whole number from 0 to 1e18")
     return steps
 
 
@@ -69,9 +79,9 @@ class Training(Section):
     )
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
-        description="Descent steps, leapt or taken, up to 1e18; `paper` is 2·log₂(d)·10⁷. "
-        "If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, 100,000 "
-        "iterations for `erm` and 2,000 for `amp`",
+        description="Descent steps, leapt or taken, up to 1e18; 0 scores the start; `paper` is "
+        "2·log₂(d)·10⁷. If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, "
+        "100,000 iterations for `erm` and 2,000 for `amp`",
     )
     weight_decay: Real = Field(
         default=0.0, ge=0, le=1e30, description="λ: descent minimises E_n + λ·tr A"
@@ -87,8 +97,19 @@ class Training(Section):
         default=False, description="For `sgd` and `adam`: every batch is fresh data, of any size"
     )
     momentum: Real = Field(default=0.0, ge=0, lt=1, description="For `sgd`: v ← momentum·v + g")
-    loss: Annotated[str | Use, one_of("loss", LOSSES)] = Field(
-        default=SQUARE, description="Each sample's share of E_n. `square`: r²/2"
+    loss: Annotated[str | Use, PlainValidator(_to_loss)] = Field(
+        default=SQUARE,
+        description="Each sample's share of E_n: `square`, which is r²/2, or [`normalised` or "
+        "`amplitude`](landscape.md#losses-the-sphere-and-noise)",
+    )
+    loss_offset: Real = Field(
+        default=_LOSS_OFFSET, ge=1e-6, le=1e6, description="c, for `loss: normalised`"
+    )
+    constraint: Annotated[Literal["none", "sphere"], BeforeValidator(_to_constraint)] = Field(
+        default="none", description="`sphere` holds tr A at tr A*"
+    )
+    temperature: Real = Field(
+        default=0.0, ge=0, le=1e30, description="For `sgd`: T, of Langevin noise on the weights"
     )
 
     @model_validator(mode="before")
@@ -99,10 +120,15 @@ class Training(Section):
     @model_validator(mode="after")
     def _supported(self) -> Self:
         engine = self.traits
-        for key in ("batch_size", "online", "momentum"):
+        for key in ("batch_size", "online", "momentum", "temperature"):
             if getattr(self, key) and key not in engine.takes:
                 able = " and ".join(name for name in ENGINES if key in ENGINES[name].takes)
                 raise ValueError(f"{key} is for {able}, and engine {self.engine} has none")
+        if self.loss_offset != _LOSS_OFFSET and self.loss != "normalised":
+            raise ValueError(f"loss_offset is for loss: normalised, not {self.loss}")
+        registered = isinstance(self.engine, Use) and self.engine.kind == REGISTERED
+        if self.constraint == SPHERE and (registered or not engine.timed):
+            raise ValueError(f"{self.engine} takes no steps that can be held to the sphere")
         if self.learning_rate == AUTO and engine.adaptive:
             raise ValueError(
                 f"learning_rate: auto finds a stable rate, and {self.engine} has no limit of "
@@ -125,18 +151,22 @@ class Training(Section):
 
     @property
     def traits(self) -> Engine:
-        return traits_of(self.engine)
+        return LANGEVIN if self.temperature and self.engine == "sgd" else traits_of(self.engine)
 
     @property
     def observable_arguments(self) -> dict[str, Value]:
         return {}
 
     @property
-    def has_own_pieces(self) -> bool:
-        return isinstance(self.engine, Use) or isinstance(self.loss, Use)
+    def is_ordinary(self) -> bool:
+        """Whether one of our engines minimises the square loss, with free weights and no noise."""
+        plain = (self.loss, self.constraint, self.temperature) == (SQUARE, "none", 0)
+        return plain and not isinstance(self.engine, Use)
 
     def obstacle(self, ensemble: Ensemble) -> str | None:
         """Why the engine cannot train on this model, if it cannot."""
+        if self.loss == "amplitude" and ensemble.sensing != RANK_ONE:
+            return f"loss: amplitude takes roots, so it is for {RANK_ONE} sensing"
         if not self.traits.bayesian:
             return None
         if not ensemble.wishart:
@@ -166,7 +196,7 @@ class Training(Section):
     def steps(self, d: int, rate: float) -> int:
         """The budget in steps of this size: the fewest that reach `max_time`, if that is given."""
         reaching = min((self.max_time or 0.0) / rate * (1 - 1e-12), MAX_STEPS)
-        return self.budget(d) or max(math.ceil(reaching), 1)
+        return max(math.ceil(reaching), 1) if (budget := self.budget(d)) is None else budget
 
 
 class Observed(Training):

@@ -6,12 +6,20 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep.model.losses import Array
+from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
 
 # Explicit steps are tried where an implicit one costs this many of their stages, and flops.
 _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
 _GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
+_FEW_FROM = 64  # below this d, kernels that form G beat the calls of NumPy
+MANY_INPUTS = 2e5  # n·d, up to which they do so in exact steps
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
+
+
+def has_few_units(ensemble: Ensemble) -> bool:
+    """Whether a product through the weights, at 4ndm flops, costs far less than one through A."""
+    return ensemble.sensing == RANK_ONE and ensemble.d >= max(_FEW_FROM, 16 * ensemble.width)
 
 
 class Size(NamedTuple):
@@ -21,11 +29,12 @@ class Size(NamedTuple):
     dense: bool  # each sample is a whole matrix
     zero_mean: bool
     blind: bool  # no amount of data sees every entry of A
+    few_units: int = 0  # their number, if products go through the weights and form no G
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Self:
-        kind = ensemble.operator
-        return cls(ensemble.d, kind.dense, kind.zero_mean, blind=bool(ensemble.blind_spot()))
+        kind, few = ensemble.operator, ensemble.width * has_few_units(ensemble)
+        return cls(ensemble.d, kind.dense, kind.zero_mean, bool(ensemble.blind_spot()), few)
 
     @property
     def sharpness(self) -> float:
@@ -60,6 +69,12 @@ class Size(NamedTuple):
         """Single precision counts half. With dense samples, the time goes into reading them."""
         return (10 if self.dense else 1) * n * self.d**2 + 8 * self.d**3 + 5e6
 
+    def explicit_flops(self, n: Array) -> Array:
+        """Of a stage of the flow. With few units, the time goes into reading the inputs twice."""
+        if not self.few_units:
+            return self.stage_flops(n)
+        return n * self.d * (30 + 4 * self.few_units) + 10 * self.d**2 + 2e6
+
     def stages(self, time: Array | float) -> Array:
         """Of explicit steps up to this time."""
         return 400 + 9 * np.sqrt(time * self.sharpness)
@@ -79,10 +94,10 @@ class Size(NamedTuple):
     def leap_price(self, n: Array, horizon: float) -> Array:
         """An implicit step's cost in explicit stages. 0 and ∞ stand for always and never."""
         flops = self.leap_flops(n)
-        price = flops / self.stage_flops(n)
+        price = flops / self.explicit_flops(n)
         too_large = self.matrix_bytes(n) > np.maximum(_MOST_BYTES, self.kernel_bytes(n))
         never = too_large | (self.stages(horizon) < 5 * price)
-        cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
+        cheap = (price < _LEAST_PRICE) | ((flops < _LEAST_FLOPS) & (not self.few_units))
         return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019

@@ -15,7 +15,12 @@ _MARGIN = 0.8
 _FAR_TOO_LOW, _FAR_TOO_HIGH = 1e-6, 10.0  # a rate, times the pace at the start
 
 
-def _top_eigenvalue(product: Callable[[Array], Array], shape: tuple[int, ...]) -> float:
+def top_eigenpair(
+    product: Callable[[Array], Array],
+    shape: tuple[int, ...],
+    tolerance: float = 1e-5,
+    seed: int = 0,
+) -> tuple[float, Array]:
     """Of a symmetric linear map on arrays of this shape."""
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import, and rarely needed
 
@@ -24,32 +29,33 @@ def _top_eigenvalue(product: Callable[[Array], Array], shape: tuple[int, ...]) -
 
     size = math.prod(shape)
     if size <= 32:
-        return float(np.linalg.eigvalsh([flat(unit) for unit in np.eye(size)])[-1])
-    start = np.random.default_rng(0).standard_normal(size)
+        values, vectors = np.linalg.eigh([flat(unit) for unit in np.eye(size)])
+        return float(values[-1]), vectors[:, -1].reshape(shape)
+    start = np.random.default_rng(seed).standard_normal(size)
     # ARPACK's tolerance is relative only for an eigenvalue that is not small, so it is kept near 1.
     unit = float(np.linalg.norm(flat(start)) / np.linalg.norm(start))
     if not unit:  # no data to speak of
-        return 0.0
+        return 0.0, (start / np.linalg.norm(start)).reshape(shape)
     operator = LinearOperator((size, size), lambda v: flat(v) / unit + v.ravel(), dtype=float)
-    top = eigsh(operator, 1, which="LA", v0=start, tol=1e-5, return_eigenvectors=False)[0]
-    return (float(top) - 1) * unit
+    (top,), vectors = eigsh(operator, 1, which="LA", v0=start, tol=tolerance)
+    return (float(top) - 1) * unit, vectors.reshape(shape)
 
 
 def sharpness(point: Point) -> float:
     """The top eigenvalue of −∂Ẇ/∂W. Descent is stable there if ηΛ < 2."""
-    return _top_eigenvalue(point.objective.hessian(point), point.weights.shape)
+    return top_eigenpair(point.objective.hessian(point), point.weights.shape)[0]
 
 
 def top_curvature(objective: Objective) -> float:
     """The top eigenvalue of the square loss's Hessian in A."""
     sensing, shape = objective.sensing, objective.instance.teacher.shape
-    return _top_eigenvalue(lambda a: sensing.adjoint(sensing.measure(a)), shape)
+    return top_eigenpair(lambda a: sensing.adjoint(sensing.measure(a)), shape)[0]
 
 
 def sharpness_bound(point: Point, curvature: float) -> float:
     """A quick one, from the `top_curvature`, ‖A‖ and G's lowest eigenvalue."""
     spectra, objective = np.linalg.eigvalsh([point.student, -point.descent]), point.objective
-    steepest = max(np.max(objective.bends(point.student)), 0.0) * curvature
+    steepest = max(np.max(objective.bends(objective.predictions(point))), 0.0) * curvature
     return float(2 * steepest * spectra[0, -1] + spectra[1, -1]) + objective.decay
 
 
@@ -92,9 +98,12 @@ def automatic_rate(objective: Objective, training: Training) -> float:
     lengthens the steps.
     """
     instance, (sensing, labels) = objective.instance, objective.data
-    start = objective.at(instance.weights / math.sqrt(len(instance.weights)))
+    if everywhere := objective.sharpness_everywhere(training.batch(instance.n)):
+        return _two_digits((1 - training.momentum) / everywhere)
+    weights = instance.weights / math.sqrt(len(instance.weights))
+    start = objective.at(objective.constraint.retract(weights))
     measured = sensing.measure(start.student)
-    bends = np.maximum(objective.bends(start.student), objective.bends(instance.teacher)).clip(0)
+    bends = np.maximum(objective.bends(measured), objective.bends(labels - instance.noise)).clip(0)
     at_fit, at_start = (sensing.curvature(bends * seen) for seen in (np.abs(labels), measured))
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
         bound = 2 * (max(sharpness(target(objective)), sharpness(start)) - objective.decay)

@@ -55,9 +55,10 @@ class Stepper(Method):
         last = min(int(until / task.rate + 0.5), steps + 1 + int(_PAUSE_FLOPS / (size * d * d)))
         weights, gradient, take = task.weights.copy(), self.objective.gradient, self._batches.take
         due, found = min(review_at, task.history.next_sample), None
+        retract = self.objective.constraint.retract
         while found is None:
             for number in range(steps, min(check_at, last)):
-                weights = self.step(weights, gradient(weights, take(number)))
+                weights = retract(self.step(weights, gradient(weights, take(number))))
             steps = max(min(check_at, last), steps)
             if steps < check_at:
                 break

@@ -130,7 +130,7 @@ def fastest_growth(point: Point) -> float:
     """The highest rate of any direction that the student spans, however faintly."""
     linalg = point.objective.device.xp.linalg
     span = linalg.qr(point.weights.T)[0]
-    return float(linalg.eigvalsh(span.T @ point.descent @ span)[-1]) - point.objective.decay
+    return float(linalg.eigvalsh(point.fit.pull(span.T) @ span)[-1]) - point.multiplier
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:

@@ -1,19 +1,19 @@
 """One run, as its method is given it."""
 
-import math
-
-import numpy as np
-
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards, stability
+from qsweep.engines.constraints import Sphere
+from qsweep.engines.factor import Factor
 from qsweep.engines.history import History
+from qsweep.engines.losses.own import OwnLoss
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective, SquareObjective
-from qsweep.engines.own_loss import OwnLoss
 from qsweep.engines.recording import Recording
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import SPHERE, SQUARE, Training
+from qsweep.engines.solvers import MANY_INPUTS, has_few_units
 from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
+from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
@@ -21,27 +21,23 @@ from qsweep.pieces.registry import Use
 from qsweep.plugins import load
 
 
-def _initial_factor(weights: Array, as_given: bool, whole: bool) -> Array:
-    """Rows W with WᵀW = A(0): independent ones, unless A(t) depends on more than A(0).
-
-    Units that are zero never move, but a user's method is given the `whole` of W.
-    """
-    factor = weights[weights.any(axis=1) | whole] / math.sqrt(len(weights))
-    if as_given or np.count_nonzero(factor) == np.count_nonzero(factor.diagonal()):
-        return factor
-    rank = np.linalg.matrix_rank(factor)
-    if rank == len(factor):
-        return factor
-    _, values, directions = np.linalg.svd(factor, full_matrices=False)
-    return values[:rank, None] * directions[:rank]
-
-
 def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
-    if not isinstance(training.loss, Use):
-        return SquareObjective(instance, training.weight_decay, _operator(instance, device))
-    loss, units = OwnLoss(training.loss), instance.weights
-    loss.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
-    return Objective(instance, training.weight_decay, loss)
+    decay, loss = training.weight_decay, training.loss
+    if isinstance(loss, Use):
+        own, units = OwnLoss(loss), instance.weights
+        own.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
+        objective = Objective(instance, decay, own)
+    elif loss == SQUARE:
+        objective = SquareObjective(instance, decay, _operator(instance, device))
+    else:
+        objective = load(f"qsweep.engines.losses.{loss}:objective")(instance, training)
+    if training.constraint == SPHERE:
+        if not instance.teacher.any():
+            raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")
+        objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
+    few = has_few_units(instance._ensemble) and len(instance.weights) == instance._ensemble.width
+    objective.few_units = few and training.traits.timed and device is HOST
+    return objective
 
 
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
@@ -87,10 +83,10 @@ class Task:
         device: Device = HOST,
         rate: float | None = None,
     ) -> None:
-        self.instance, self.training, traits = instance, training, training.traits
-        own = isinstance(training.engine, Use) and training.engine.kind == "optimiser"
-        self.start = _initial_factor(instance.weights, as_given=traits.adaptive, whole=own)
         self.device, self.objective = device, objective_of(instance, training, device)
+        self.instance, self.training, traits = self.objective.instance, training, training.traits
+        self.factor = Factor.of(instance.weights, traits)
+        self.start = self.objective.constraint.retract(self.factor.rows)
         given = rate or (training.learning_rate if traits.timed else 1.0)
         automatic = isinstance(given, str)
         self.rate = (
@@ -100,6 +96,7 @@ class Task:
         self.history = History(
             recording,
             instance.teacher,
+            len(self.start),
             self.rate,
             end=self.limits.horizon,
             curve_students=instance._test is not None,
@@ -132,6 +129,12 @@ class Task:
     def has_kernels(self, *operations: str) -> bool:
         """Whether compiled code covers its loss and operator, with these optional operations."""
         twin = self.objective.sensing.compiled
-        if twin is None or not isinstance(self.objective, SquareObjective):
+        free = not isinstance(self.objective.constraint, Sphere)
+        if twin is None or not (free and isinstance(self.objective, SquareObjective)):
             return False
         return all(hasattr(load(twin), name) for name in operations)
+
+    def has_compiled_steps(self, *operations: str) -> bool:
+        """Those of descent check a run through G, which few units and many inputs cannot afford."""
+        costly = self.objective.few_units and self.instance.n * self.instance.d > MANY_INPUTS
+        return self.has_kernels(*operations) and (bool(operations) or not costly)

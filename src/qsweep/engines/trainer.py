@@ -6,25 +6,35 @@ from collections.abc import Mapping
 import numpy as np
 
 from qsweep.devices.host import HOST, Device, fill, to_host
-from qsweep.engines import course, stability, stopping
+from qsweep.engines import course, hessian, stability, stopping
 from qsweep.engines.checks import check
+from qsweep.engines.factor import Factor
 from qsweep.engines.history import add_sample
 from qsweep.engines.method import Method, Reached, State
 from qsweep.engines.objective import Point
 from qsweep.engines.optimality import is_optimal
-from qsweep.engines.own_observables import with_own_observables
+from qsweep.engines.own_observables import observe
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
-from qsweep.engines.task import Task
+from qsweep.engines.task import Task, objective_of
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins import load
 
 
+class _Still(Method):
+    """A budget of no steps, which scores the start."""
+
+    def advance(self, until: float) -> Reached:
+        return Reached(self.point(), thorough=False)
+
+
 def _method_for(task: Task) -> Method:
+    if not task.limits.horizon:
+        return _Still(task)
     engine = task.training.traits
-    compiled = engine.compiled if task.has_kernels(*engine.operations) else None
+    compiled = engine.compiled if task.has_compiled_steps(*engine.operations) else None
     kind = load(compiled or engine.method)
     if isinstance(kind, type) and issubclass(kind, Method):
         return kind(task)
@@ -93,7 +103,7 @@ class Trainer:
         if isinstance(found, Reached):
             return check(method, found)
         if not method.interpolates:
-            history.observe_until(task.time + task.slack, method.student_at)
+            history.observe_until(task.time + task.slack, method.point_at)
         return found
 
     def _end_if_exhausted(self) -> str | None:
@@ -109,7 +119,7 @@ class Trainer:
         history, end = task.history, task.limits.horizon
         while (time := history.next_sample * task.rate) < end:
             add_sample(history.curve, time, train=point.train, population=point.population)
-        history.observe_until(end, lambda _: to_host(point.student))
+        history.observe_until(end, lambda _: point)
         task.time = end
         return "unfinished"
 
@@ -118,7 +128,8 @@ class Trainer:
         ends = [task.start, task.weights] if outcome == "oscillating" else [task.start]
         points = [stability.target(objective), *map(objective.at, ends)]
         rate = stability.stable_rate(max(map(stability.sharpness, points)), task.rate)
-        plain = not (task.training.traits.takes or task.instance.noise.any())
+        plain = task.training.is_ordinary and not task.training.traits.takes
+        plain &= not task.instance.noise.any()
         if plain and len(task.start) >= task.instance.d:
             return rate
         return min(rate, stability.automatic_rate(objective, task.training))  # less is known
@@ -129,8 +140,6 @@ class Trainer:
         at_its_end = not task.training.traits.timed and outcome != "unfinished"
         if at_its_end and point.population < task.training.threshold:
             outcome = "recovered"
-        recording = self._given[2]
-        samples = task.history.close(to_host(point.student), end=task.time, slack=task.slack)
         return result_at(
             point,
             task.limits,
@@ -139,8 +148,21 @@ class Trainer:
             learning_rate=task.rate,
             advice=advice,
             curve=task.history.samples.copy(),
-            samples=with_own_observables(samples, task.instance, task.training, recording),
+            samples=self._recorded(point),
+            factor=task.factor,
         )
+
+    def _recorded(self, point: Point) -> dict[str, np.ndarray]:
+        """With what is worked out afterwards from the students and weights on the way."""
+        task, (instance, training, recording, _) = self.task, self._given
+        samples = task.history.close(point, end=task.time, slack=task.slack)
+        if recording.needs_weights:
+            samples["weights"] = task.factor.weights(samples["weights"])
+        if "hessian" in recording.record:
+            samples |= hessian.along_a_run(objective_of(instance, training), samples["weights"])
+        for use in recording.own:
+            samples[use.name] = observe(use, samples["student"], instance, training)
+        return {name: samples[name] for name in ("time", *recording.kept) if samples}
 
 
 def result_at(
@@ -153,6 +175,7 @@ def result_at(
     advice: float | None,
     curve: np.ndarray,
     samples: dict[str, np.ndarray],
+    factor: Factor | None = None,
 ) -> Run:
     recovered, student = outcome == "recovered", to_host(point.student)
     mse, overlap = closeness(student, point.objective.instance.teacher)
@@ -170,6 +193,7 @@ def result_at(
         overlap=overlap,
         optimal=outcome != "diverged" and is_optimal(limits, point, stopped=recovered),
         _samples=samples,
+        _weights=(factor, to_host(point.weights)) if factor and point.has_weights else None,
     )
 
 

@@ -23,6 +23,10 @@ _LABELS = {
     "eigenvalues": "eigenvalues of the student",
     "population_loss": "loss",
 }
+_LINEAR = {
+    "hessian": "lowest eigenvalues of the Hessian",
+    "hessian_overlap": "overlap of its lowest eigenvector",
+}
 _FLOW: style.Look = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
 _MEDIAN = "median over seeds; an ended run keeps its value"
 
@@ -52,13 +56,13 @@ def _finish(
     gaps = np.diff(times)
     if len(gaps) and gaps.max() > 5 * gaps.min():
         axes.set_xscale("log", nonpositive="mask")
-    spans = 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax
+    spans = column not in _LINEAR and 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax
     if column != "overlap" and axes.dataLim.ymax > 0 and (column in _LABELS or spans):
         axes.set_yscale("log", nonpositive="mask")
         high = 2 * axes.dataLim.ymax
         axes.set_ylim(max(axes.dataLim.minposy / 2, 1e-12 * high), high)
     clock = "time, $t$" if training.traits.timed else "iterations"
-    axes.set(xlabel=clock, ylabel=_LABELS.get(column, column))
+    axes.set(xlabel=clock, ylabel=(_LABELS | _LINEAR).get(column, column))
     flow = population_flow(ensemble, training, group.teacher, times)
     keys = group.band_key()
     if flow and column in flow:
@@ -102,7 +106,7 @@ def _draw_entries(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
     for k, colour in zip(ranks, palette.contrasting(len(ranks)), strict=True):
         _band(axes, Spread(found.times, *(values[:, k - 1] for values in found[1:])), colour)
         handles.append(style.key(str(k), color=colour))
-    panels.beside(axes, handles, "rank" if column == "eigenvalues" else "entry")
+    panels.beside(axes, handles, "rank" if column in ("eigenvalues", "hessian") else "entry")
     keys = _finish(axes, group, column, found.times, ranks=np.subtract(ranks, 1))
     return [style.key(_MEDIAN, lw=1.1), *keys]
 
@@ -115,8 +119,10 @@ def losses(results: Results) -> Sheet:
 def trajectories(results: Results) -> Sheet:
     (groups, remark), record = chosen.groups(results, moving=True), results.recording.names
     own = {use.name: "array" in use.traits for use in results.recording.own}
-    scalars = [name for name in record if name in SCALARS or own.get(name) is False]
-    arrays = [name for name in record if name == "eigenvalues" or own.get(name)]
+    scalars = [
+        name for name in record if name in (*SCALARS, "hessian_overlap") or own.get(name) is False
+    ]
+    arrays = [name for name in record if name in ("eigenvalues", "hessian") or own.get(name)]
     drawings = []
     for group in groups:
         for column in scalars:

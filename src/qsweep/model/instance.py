@@ -200,6 +200,15 @@ class Instance:
         other.weights = self.weights if n == self.n else other._start()
         return other
 
+    def _weighted(self, weights: Array) -> Self:
+        """With each sample's M and label scaled, so that its square loss counts that many times."""
+        other, samples, degree = copy.copy(self), self.operator.inputs, self.operator.degree
+        assert degree is not None
+        vars(other).pop("inputs", None)
+        other._keep(samples * (weights ** (0.5 / degree))[:, None])
+        other.noise = self.noise * np.sqrt(weights)
+        return other
+
     def _keep(self, samples: Array) -> None:
         setattr(self, "_triangles" if self._ensemble.operator.dense else "inputs", samples)
 
@@ -211,8 +220,10 @@ class Instance:
             if not (units := returns.finite(init, found, "m × d hidden units", (m, self.d))).any():
                 raise init.fault("returned only zeros, where the gradient vanishes")
             return math.sqrt(ensemble.init_scale) * units
-        if init == "spectral":
+        if init in ("spectral", "optimal-spectral"):
             return sampling.spectral_weights(ensemble, self.operator, self.labels)
+        if init == "warm":
+            return sampling.warm_weights(ensemble, self._seed, number, self.teacher)
         return sampling.draw_weights(ensemble, self._seed, number)
 
     def _for_a_piece(self) -> Self:

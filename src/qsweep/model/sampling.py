@@ -9,6 +9,7 @@ import functools
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from qsweep.errors import QsweepError
 from qsweep.model import own
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing, lower_triangle
@@ -19,6 +20,7 @@ _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
 HELD_OUT = 4096  # samples
 # A spectral start keeps at least this share of the top eigenvalue, or a unit could never grow.
 _FAINTEST = 1e-3
+_LEAST_EMPHASIS = -50
 _KEPT = 4096  # numbers at the start of a stream
 
 
@@ -35,9 +37,9 @@ def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
     return _stream(ensemble, seed, _BATCHES, part)
 
 
-def method_stream(ensemble: Ensemble, seed: int) -> Generator:
+def method_stream(ensemble: Ensemble, seed: int, part: int = 0) -> Generator:
     """For what a method draws itself."""
-    return _stream(ensemble, seed, _METHOD)
+    return _stream(ensemble, seed, _METHOD, part)
 
 
 def start_stream(ensemble: Ensemble, seed: int, start: int) -> Generator:
@@ -173,10 +175,37 @@ def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
     return np.sqrt(ensemble.init_scale) * units
 
 
+def teacher_range(teacher: Array) -> tuple[Array, Array]:
+    """Orthonormal columns that span its range, and ones that span the rest."""
+    values, vectors = np.linalg.eigh(teacher)
+    inside = values > 1e-10 * values[-1]
+    return vectors[:, inside], vectors[:, ~inside]
+
+
+def warm_weights(ensemble: Ensemble, seed: int, start: int, teacher: Array) -> Array:
+    """Units of norm √d, each at the cosine `init_overlap` with the teacher's range."""
+    normals = start_stream(ensemble, seed, start).standard_normal((ensemble.width, ensemble.d))
+    cosine, units = ensemble.init_overlap or 0.0, np.zeros(normals.shape)
+    for share, basis in zip((cosine, np.sqrt(1 - cosine**2)), teacher_range(teacher), strict=True):
+        if share and not basis.size:
+            raise QsweepError("init: warm needs a teacher whose rank is above 0 and below d")
+        part = normals @ basis @ basis.T
+        units += share and share * part / np.linalg.norm(part, axis=1, keepdims=True)
+    return np.sqrt(ensemble.init_scale * ensemble.d) * units
+
+
+def _emphasis(labels: Array) -> Array:
+    """The function of the labels that is best for a single neuron (Luo, Alghamdi and Lu)."""
+    usual = np.abs(labels).mean() or 1.0
+    return 1 - usual / np.maximum(labels, usual / (1 - _LEAST_EMPHASIS))
+
+
 def spectral_weights(ensemble: Ensemble, operator: Sensing, labels: Array) -> Array:
     """The top m eigenpairs of Σ y·M, scaled so that their labels have the data's mean square."""
     m, d = ensemble.width, ensemble.d
-    values, vectors = np.linalg.eigh(operator.adjoint(labels))
+    optimal = ensemble.init == "optimal-spectral"
+    values, vectors = np.linalg.eigh(operator.adjoint(_emphasis(labels) if optimal else labels))
+    values -= values[0] * optimal  # whose largest eigenvalues may be negative
     sizes = np.maximum(values[::-1][:m] / (np.abs(values).max() or 1.0), _FAINTEST)
     units = (vectors[:, ::-1][:, :m] * np.sqrt(sizes)).T
     wanted, found = np.linalg.norm(labels), np.linalg.norm(operator.measure(units.T @ units))

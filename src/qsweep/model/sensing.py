@@ -67,6 +67,7 @@ class Sensing(ABC):
     takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
     dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
     zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
+    degree: ClassVar[int | None] = None  # of M in a sample's numbers, if it is homogeneous in them
     held_out: HeldOut | None = None  # in place of the law
 
     def __init__(
@@ -90,9 +91,26 @@ class Sensing(ABC):
         """The operator of some of its samples."""
         return type(self)(self.inputs[rows], self.distribution, self.covariance)
 
+    def predict(self, weights: Array) -> Array:
+        """measure(WᵀW)."""
+        return self.measure(weights.T @ weights)
+
+    def pull(self, rows: Array, values: Array) -> Array:
+        """rows·adjoint(values)."""
+        return rows @ self.adjoint(values)
+
     def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
-        """W·adjoint(slopes(measure(WᵀW)))."""
-        return weights @ self.adjoint(slopes(self.measure(weights.T @ weights)))
+        """pull(W, slopes(predict(W)))."""
+        return self.pull(weights, slopes(self.predict(weights)))
+
+    def second_order(
+        self, weights: Array, slopes: Array, bends: Array | float
+    ) -> Callable[[Array], Array]:
+        """How that changes along a direction, if the slopes change by `bends` per prediction."""
+        first = self.adjoint(slopes)
+        return lambda move: (
+            move @ first + self.pull(weights, 2 * bends * self.measure(weights.T @ move))
+        )
 
     def spread(self) -> Array:
         """How strongly the samples see each direction: the inputs' covariance, or its like.
@@ -122,6 +140,7 @@ class RankOne(Sensing):
 
     compiled = "qsweep.engines.sensing.rank_one:RankOne"
     products = "qsweep.engines.sensing.rank_one_products:RankOneProducts"
+    degree: ClassVar[int | None] = 2
 
     def measure(self, matrix: Array) -> Array:
         return losses.quadratic_forms(self.inputs, matrix)
@@ -133,6 +152,25 @@ class RankOne(Sensing):
         if self.held_out:
             return self.held_out.loss(difference)
         return losses.population_loss(self._whitened(difference), self.distribution, self.zero_mean)
+
+    def predict(self, weights: Array) -> Array:
+        activations = self.inputs @ weights.T
+        return np.vecdot(activations, activations)
+
+    def pull(self, rows: Array, values: Array) -> Array:
+        return (rows @ self.inputs.T * (values / len(values))) @ self.inputs
+
+    def second_order(
+        self, weights: Array, slopes: Array, bends: Array | float
+    ) -> Callable[[Array], Array]:
+        activations = self.inputs @ weights.T
+
+        def product(move: Array) -> Array:
+            moved = self.inputs @ move.T
+            changes = 2 * bends * np.vecdot(activations, moved)
+            return (moved.T * slopes + activations.T * changes) @ self.inputs / len(slopes)
+
+        return product
 
     def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
         activations = self.inputs @ weights.T
@@ -166,8 +204,9 @@ class RankOne(Sensing):
 class Centred(RankOne):
     """M = xxᵀ − Σ, where the covariance Σ is I unless it is given."""
 
-    zero_mean = True
-    backpropagate = Sensing.backpropagate
+    zero_mean, degree = True, None
+    predict, pull = Sensing.predict, Sensing.pull
+    backpropagate, second_order = Sensing.backpropagate, Sensing.second_order
 
     @functools.cached_property
     def mean(self) -> Array:
@@ -201,7 +240,7 @@ class Goe(Sensing):
 
     compiled = "qsweep.engines.sensing.goe:Goe"
     products = "qsweep.engines.sensing.products:GoeProducts"
-    takes_vectors, dense, zero_mean = False, True, True
+    takes_vectors, dense, zero_mean, degree = False, True, True, 1
 
     def measure(self, matrix: Array) -> Array:
         return self.inputs @ fold(matrix)

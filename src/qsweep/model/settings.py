@@ -31,8 +31,12 @@ MAX_WIDTH = 100_000
 MAX_SEED = 2**63 - 1
 
 Distribution = Literal["gaussian", "rademacher", "sphere"]
-Init = Literal["identity", "gaussian", "spectral"]
-TEACHERS, DISTRIBUTIONS, INITS = ("gaussian", "orthonormal"), get_args(Distribution), get_args(Init)
+Init = Literal["identity", "gaussian", "spectral", "optimal-spectral"]
+TEACHERS, DISTRIBUTIONS, INITS = (
+    ("gaussian", "orthonormal"),
+    get_args(Distribution),
+    (*get_args(Init), "warm"),
+)
 FILE_KEYS = ("teacher_file", "inputs_file")
 LEAST_HELD_OUT = 10  # rows of an inputs_file
 Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
@@ -113,7 +117,8 @@ class Model(Section):
     init: Annotated[str | Use, one_of("init", INITS)] = Field(
         default="identity",
         description="`identity`: A(0) = I, or a rank-m projector if m < d. "
-        "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ",
+        "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ. `optimal-spectral` "
+        "and `warm`: see [the landscape](landscape.md#starts)",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
     sensing: Annotated[str | Use, PlainValidator(to_sensing)] = Field(
@@ -150,6 +155,10 @@ class Model(Section):
         default=None, description="A file with an input in each row. Each seed shuffles them"
     )
 
+    init_overlap: Annotated[Real, Field(ge=0, le=1)] | None = Field(
+        default=None, description="For `init: warm`: each unit's cosine with the teacher's range"
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _with_pieces(cls, values: object) -> object:
@@ -167,8 +176,18 @@ class Model(Section):
             raise ValueError(
                 f"{self.sensing} sensing has no input vectors to give a covariance_exponent"
             )
-        if self.starts > 1 and not (self.init == "gaussian" or isinstance(self.init, Use)):
+        if self.starts > 1 and not (
+            self.init in ("gaussian", "warm") or isinstance(self.init, Use)
+        ):
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
+        return self
+
+    @model_validator(mode="after")
+    def _start_is_defined(self) -> Self:
+        if (self.init == "warm") != (self.init_overlap is not None):
+            raise ValueError("init: warm and init_overlap go together; give both or neither")
+        if self.init == "optimal-spectral" and self.sensing != RANK_ONE:
+            raise ValueError(f"init: {self.init} is for {RANK_ONE} labels, which are positive")
         return self
 
     @model_validator(mode="after")
@@ -296,6 +315,13 @@ class Ensemble(Model):
         return self.d if self.m is None else self.m
 
     @model_validator(mode="after")
+    def _warm_has_room(self) -> Self:
+        full = self.rank == self.d and not self.has_own_teacher
+        if self.init == "warm" and full and self.init_overlap != 1:
+            raise ValueError("init: warm needs m_star below d, or every unit is in the range")
+        return self
+
+    @model_validator(mode="after")
     def _files_fit(self) -> Self:
         for key in FILE_KEYS:
             if (file := getattr(self, key)) and file.shape[-1] != self.d:
@@ -350,6 +376,8 @@ class Own(Section):
     def _coherent(self) -> Self:
         if not load(OPERATORS[self.sensing]).takes_vectors and self.distribution != "gaussian":
             raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
+        if self.init == "optimal-spectral" and self.sensing != RANK_ONE:
+            raise ValueError(f"init: {self.init} is for {RANK_ONE} labels, which are positive")
         return self
 
     def ensemble(self, d: int) -> Ensemble:

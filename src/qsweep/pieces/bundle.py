@@ -38,6 +38,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self) -> None:
         self.modules: dict[str, Source] = {}
         self.roots: list[str] = []
+        self.working_folder = ""  # in which they were read
         self._imports: dict[str, set[str]] = {}
         self._folders: list[str] = []  # where local modules are sought; none once it is stored
         self._unannounced: set[str] = set()  # imported by a call, and by no statement
@@ -49,6 +50,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if any(isinstance(finder, Bundle) for finder in sys.meta_path):
             raise QsweepError('a plugin starts a study; put that under if __name__ == "__main__":')
         self = cls()
+        self.working_folder = str(Path.cwd())
         importlib.invalidate_caches()
         files = {name: Path(name).expanduser().absolute() for name in plugins}
         files = {name: path for name, path in files.items() if name.endswith(".py")}
@@ -188,6 +190,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         buffer = io.BytesIO()
         places = {name: [source.file, source.folders] for name, source in self.modules.items()}
         contents = {"roots": self.roots, "modules": places, "codes": self._codes}
+        contents["working_folder"] = self.working_folder
         with zipfile.ZipFile(buffer, "w") as archive:
             archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents, indent=1))
             for name, source in self.modules.items():
@@ -202,4 +205,5 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             for name, (file, folders) in contents["modules"].items():
                 self.modules[name] = Source(file, archive.read(f"{name}.py").decode(), folders)
         self.roots, self._codes = contents["roots"], contents["codes"]
+        self.working_folder = contents["working_folder"]
         return self

@@ -43,10 +43,16 @@ def _distrust_the_carried_loss(arrays: Arrays) -> Arrays:
     return arrays | {"retaken_train": math.inf, "near_rest": 0} if "retake_at" in arrays else arrays
 
 
+def _for_few_units(arrays: Arrays) -> Arrays:
+    """Such a run now steps in NumPy, and has a choice of leaps. It goes on with implicit ones."""
+    implicit = {"switched": 1, "sharpest": 0.0, "sharpness": 0.0} if "dual" in arrays else {}
+    return implicit | {"stretch": -1} | arrays
+
+
 # The first entry leads from format 1 to 2.
 MIGRATIONS = [
     Migration(runs=_add_learning_rate, checkpoint=_name_the_progress),
-    Migration(checkpoint=_distrust_the_carried_loss),
+    Migration(checkpoint=lambda arrays: _for_few_units(_distrust_the_carried_loss(arrays))),
 ]
 
 

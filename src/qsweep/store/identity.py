@@ -19,7 +19,7 @@ DECLARED = Ensemble.model_fields | Training.model_fields
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
-    *["m", "init", "init_scale", "starts", "teacher_norm", *FILE_KEYS],
+    *["m", "init", "init_scale", "starts", "teacher_norm", "init_overlap", *FILE_KEYS],
 }
 
 

@@ -76,7 +76,9 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
     settings, d, named = subject.settings(), subject.ensemble.d, set(always)
     usual = {name: field.default for name, field in DECLARED.items()} | {"m": d}
     if subject.training is not None:
-        usual["max_steps"] = settings["max_steps"] and subject.training.traits.budget(d)
+        usual["max_steps"] = (
+            None if subject.training.max_time else subject.training.traits.budget(d)
+        )
     named |= {name for name in settings if name in usual and settings[name] != usual[name]}
     named |= {name for use in subject.uses if use.kind == "optimiser" for name in use.traits}
     named |= {"init"} if subject.ensemble.starts > 1 else set()
@@ -160,7 +162,7 @@ class Study:
         ]
         config: dict[str, Any] = {"plugins": list(self.plugins)} if self.plugins else {}
         if self.recording.record:
-            config |= self.recording.to_dict() | {"record": list(self.recording.names)}
+            config |= self.recording.to_dict() | {"record": list(map(str, self.recording.record))}
         return config | {"sweeps": sweeps}
 
     def to_dict(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qsweep.cluster import latency
-from qsweep.engines.recording import OBSERVABLES, Recording
+from qsweep.engines.recording import LOWEST, NAMES, Recording
 from qsweep.errors import QsweepError
 from qsweep.store import best, files, origins, schemas, stamps
 from qsweep.store.arrays import to_integers
@@ -23,7 +23,7 @@ from qsweep.sweep.outputs import TABLES, tables_stamp
 
 Columns = dict[str, pa.ChunkedArray]
 WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
-_UNREPEATED = ("train_loss", "population_loss", *OBSERVABLES)
+_UNREPEATED = ("train_loss", "population_loss", *NAMES)
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
@@ -101,12 +101,13 @@ def _samples(runs: Columns, prefix: str, names: Sequence[str]) -> Columns:
     return keys | {name: pc.list_flatten(runs[f"{prefix}_{name}"]) for name in names}
 
 
-def _trajectories(runs: Columns, recording: Recording, d: int) -> Columns:
+def _trajectories(runs: Columns, recording: Recording, d: int, m: int) -> Columns:
     samples = _samples(runs, "track", ["time", *recording.names])
-    for name, depth in [("eigenvalues", 1), ("student", 2)]:
-        for _ in range(depth * (name in samples)):
+    shapes = {"eigenvalues": [d], "student": [d, d], "weights": [d, m], "hessian": [LOWEST]}
+    for name in shapes.keys() & samples.keys():
+        for size in shapes[name]:  # from the inside
             values = pa.chunked_array(samples[name]).combine_chunks()
-            samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, d), values)
+            samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size), values)
     counts = pc.list_value_length(runs["track_time"]).fill_null(0).to_numpy()
     for name in (use.name for use in recording.own if "array" in use.traits):
         sizes = pc.list_value_length(runs[f"track_{name}"]).fill_null(0).to_numpy()
@@ -164,7 +165,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 samples = _samples(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_table(layouts[1], constants, samples))
                 if recording.record:
-                    samples = _trajectories(columns, recording, d)
+                    samples = _trajectories(columns, recording, d, group.ensemble.width)
                     trajectories.write_table(_table(layouts[3], constants, samples))
 
         runs.add_key_value_metadata(origins.metadata(used))

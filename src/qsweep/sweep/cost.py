@@ -39,7 +39,9 @@ def recorded_bytes(subject: Subject, recording: Recording) -> float:
     training, d = subject.training, subject.ensemble.d
     if training is None or not recording.record:
         return 0.0
-    return recording.most_bytes(d, training.steps(d, costs.rate_of(subject.ensemble, training)))
+    return recording.most_bytes(
+        d, subject.ensemble.width, training.steps(d, costs.rate_of(subject.ensemble, training))
+    )
 
 
 def saving_bytes(subject: Subject, recording: Recording) -> float:
@@ -66,7 +68,8 @@ def disk_bytes(subject: Subject, grid: Grid, recording: Recording) -> float:
         ends = costs.final_times(ensemble, training, some)
         samples = recording.samples(ends, costs.rate_of(ensemble, training)).mean() * grid.total
         stored, shown = (
-            sample_bytes(names, ensemble.d) for names in (recording.kept, recording.names)
+            sample_bytes(names, ensemble.d, ensemble.width)
+            for names in (recording.kept, recording.names)
         )
         size += samples * (stored + shown)
     return size

@@ -27,7 +27,7 @@ from qsweep.store.shelves import Store
 from qsweep.store.study import Study
 from qsweep.sweep import child, lock, searches
 from qsweep.sweep.config import Config, config_of, load_config
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.launch import CALLERS_FOLDER, checked_study
 from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.scaffold import shipped
 from qsweep.sweep.survey import survey
@@ -169,7 +169,7 @@ def run(
             str(options.cores or available_cores()),
         ]
     site = zip(SITE_VARIABLES.values(), (options.account, options.partition), strict=True)
-    variables = {name: value for name, value in site if value}
+    variables = {name: value for name, value in site if value} | {CALLERS_FOLDER: str(Path.cwd())}
     written = output / ".work" / f"config-{uuid.uuid4().hex}.json"
     source = written if values else Path(str(config)).expanduser().absolute()
     command += ["--configfile", str(source), "--config", f"output={output}"]

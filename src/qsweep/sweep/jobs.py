@@ -54,7 +54,7 @@ class Job:
 def kernels_of(subject: Subject) -> list[str]:
     """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
     training, sensing = subject.training, subject.ensemble.sensing
-    if training is None or training.has_own_pieces or sensing not in SHARED_KERNELS:
+    if training is None or not training.is_ordinary or sensing not in SHARED_KERNELS:
         return []
     parts = training.traits.kernels or [training.engine]
     return [f"{part}.{SHARED_KERNELS[str(sensing)]}" for part in parts]

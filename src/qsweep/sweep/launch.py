@@ -37,6 +37,8 @@ from qsweep.text import escape_unprintable
 
 log = logging.getLogger("qsweep")
 
+# `qsweep.run` starts Snakemake elsewhere, and names the folder that the config's files are in.
+CALLERS_FOLDER = "QSWEEP_CALLERS_FOLDER"
 KEPT_LOGS = 10  # launches
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
@@ -230,4 +232,6 @@ def launch(workflow: object) -> Launch:
         # Snakemake reads output=2024_01 as a number, so a path is taken as it was typed.
         typed = parse_overrides(texts)
         overrides = {**overrides, **{key: typed[key] for key in typed.keys() & {"output"}}}
-        return Launch(load_config(snakemake.config_files(), overrides), snakemake)
+        config = load_config(snakemake.config_files(), overrides)
+        with contextlib.chdir(os.environ.get(CALLERS_FOLDER, ".")):
+            return Launch(config, snakemake)

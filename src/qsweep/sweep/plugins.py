@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from qsweep.engines import registry
+from qsweep.engines.recording import NAMES
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.model import sensing
@@ -14,7 +15,7 @@ from qsweep.store.study import Study
 from qsweep.sweep.config import Config
 
 _TABLES = (schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.LIMITS)
-_TAKEN = {"seeds", "train", "certify", "eigenvalues", "student"}.union(*(t.names for t in _TABLES))
+_TAKEN = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(*(t.names for t in _TABLES))
 _WRITE_IT = (
     "exists only in a notebook's cell or in the running script, which jobs cannot import. Put it "
     "in a file, with %%writefile pieces.py as the cell's first line, and add plugins: [pieces.py]"

@@ -71,6 +71,8 @@ def provided(store: Store, code: str | None, subjects: Iterable[Subject]) -> Ite
     if _zip_name(data := _fetch(store.root / code)) != code:
         raise _changed(store.root / code)
     bundle = Bundle.from_zip(data)
-    bundle.run()
-    with bundle.serving():
-        yield
+    folder = Path(bundle.working_folder)  # where a piece looks for files of its own
+    with contextlib.chdir(folder if folder.is_dir() else "."):
+        bundle.run()
+        with bundle.serving():
+            yield

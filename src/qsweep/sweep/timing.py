@@ -35,7 +35,7 @@ def _timed(call: Callable[[], object]) -> float:
 
 
 def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
-    return training.has_own_pieces or ensemble.operator.compiled is None
+    return not training.is_ordinary or ensemble.operator.compiled is None
 
 
 def _step_seconds(instance: Instance, training: Training) -> float:

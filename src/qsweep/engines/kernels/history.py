@@ -55,6 +55,9 @@ def observe_at(taken: Observations, weights: Array) -> None:
     for i in range(d if len(taken.student) else 0):
         for j in range(d):
             taken.student[k, i, j] = student[i, j]
+    for i in range(taken.weights.shape[1] if len(taken.weights) else 0):
+        for j in range(d):
+            taken.weights[k, i, j] = weights[i, j]
     if len(taken.eigenvalues):
         work = taken.work
         problem = (_VALUES_ONLY, _LOWER, d, student, len(student), work, work[d:], 7 * d, 0)

@@ -22,7 +22,7 @@ from qsweep.engines.methods.leaps import (
     TOO_FAST,
     step_factor,
 )
-from qsweep.engines.objective import Point, student_change
+from qsweep.engines.objective import Point
 from qsweep.engines.stopping import RUNNING
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
@@ -37,6 +37,7 @@ MOST_STAGES = 2000
 # leaves their error below 1, and for no more stages than this.
 ROUGH_STAGES = 200
 SHORTEST_LEAP = 10  # descent steps
+_STIFF_STAGES = 30
 _MARGIN = 1.15  # on the estimate of Λ, which is from below
 _FASTEST_GROWTH = 0.2  # in a step, of a direction too faint for the error estimate to see
 
@@ -93,27 +94,23 @@ class Chebyshev:
             self._last = end, end, 0.0
         return end
 
-    def student_at(self, time: float) -> Array:
+    def point_at(self, time: float) -> Point:
         """By cubic Hermite interpolation of the weights."""
         base, end, h = self._last
         s = min(max(1 - (self._task.time - time) / h, 0.0), 1.0) if h else 1.0
         bend = s * (1 - s) * h * ((1 - s) * base.velocity - s * end.velocity)
         weights = base.weights + s * s * (3 - 2 * s) * (end.weights - base.weights) + bend
-        return to_host(weights.T @ weights)
-
-    def _velocity(self, base: Point, move: Array, rough: bool = True) -> Array:
-        response = self._objective.response(base, student_change(base.weights, move), rough)
-        return self._objective.velocity(base.weights + move, base.descent + response)
+        return self._objective.at(self._objective.constraint.retract(weights))
 
     def _probe(self, base: Point, rounds: int) -> None:
         """Improve the sharpest direction and its curvature, by Lanczos steps from the last."""
         device, norm, shape = self._device, self._device.norm, self._sharpest.shape
         if not self._sharpest.any():
             self._sharpest[:] = device.put(np.random.default_rng(0).standard_normal(shape))
-        nudge = 1e-6 * norm(base.weights) + 1e-150
+        nudge, near = 1e-6 * norm(base.weights) + 1e-150, self._objective.velocity_near
         basis, images = [self._sharpest / norm(self._sharpest)], []
         for _ in range(rounds):
-            images.append((base.velocity - self._velocity(base, nudge * basis[-1])) / nudge)
+            images.append((base.velocity - near(base, nudge * basis[-1], rough=True)) / nudge)
             rest = images[-1]
             for vector in basis:
                 rest = rest - device.dot(vector, rest) * vector
@@ -135,10 +132,10 @@ class Chebyshev:
         rough = count <= ROUGH_STAGES and count**2 * roughness < 1
         for stage, (last, before, push, first) in enumerate(_scheme(count).stages):
             if stage:
-                velocity = self._velocity(base, move, rough)
+                velocity = self._objective.velocity_near(base, move, rough)
             drive = (h * push) * velocity + (h * first) * base.velocity
             move, earlier = last * move + before * earlier + drive, move
-        return self._objective.at(base.weights + move)
+        return self._objective.at(self._objective.constraint.retract(base.weights + move))
 
     def _error(self, base: Point, end: Point, h: float) -> float:
         """1 at the tolerance, and NaN if the step broke down."""
@@ -183,7 +180,10 @@ class Chebyshev:
 
     def _is_costly(self, h: float) -> bool:
         """Whether an implicit step, which takes t up by about a half, would be cheaper."""
-        time, per_time = self._task.time, (4 + _stage_count(h * self._sharpness[0])) / h
+        time, stages = self._task.time, _stage_count(h * self._sharpness[0])
+        if self._objective.few_units and stages < _STIFF_STAGES:  # accuracy limits either kind
+            return False
+        per_time = (4 + stages) / h
         return per_time * min(time / 2, (self._task.limits.horizon - time) / 3) > self._price
 
     def _take_off(self, base: Point) -> None:

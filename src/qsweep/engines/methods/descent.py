@@ -7,6 +7,7 @@ import numpy as np
 
 from qsweep.engines import stability, stopping
 from qsweep.engines.method import Method, Reached, State, fields
+from qsweep.engines.objective import Point
 from qsweep.engines.stopping import OSCILLATING, RUNNING, Limits
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
@@ -91,27 +92,30 @@ class Descent(ExactSteps):
 
     def _steps(self, weights: Array, count: int) -> Array:
         gradient, data, rate = self.objective.gradient, self.objective.data, self.task.rate
+        retract = self.objective.constraint.retract
         for _ in range(count):
-            weights = weights - rate * gradient(weights, data)
+            weights = retract(weights - rate * gradient(weights, data))
         return weights
 
-    def student_at(self, time: float) -> Array:
+    def point_at(self, time: float) -> Point:
         weights, step = self._behind
         count = max(int(time / self.task.rate + 0.5) - step, 0)
         self._behind = self._steps(weights, count), step + count
-        return self.objective.at(self._behind[0]).student
+        return self.objective.at(self._behind[0])
 
     def _roughness(self, weights: Array) -> float:
         """The relative change of the velocity over the next step. Above 1, it turns back."""
-        gradient, data = self.objective.gradient, self.objective.data
-        here = gradient(weights, data)
+        objective = self.objective
+
+        def gradient(at: Array) -> Array:
+            return objective.constraint.tangent(at, objective.gradient(at, objective.data))
+
+        here = gradient(weights)
         speed = float(np.vdot(here, here))
         if is_noise(self.task.limits, speed, float(np.vdot(weights, weights))):
             return 0.0
-        return (
-            float(np.linalg.norm(gradient(weights - self.task.rate * here, data) - here))
-            / speed**0.5
-        )
+        there = gradient(objective.constraint.retract(weights - self.task.rate * here))
+        return float(np.linalg.norm(there - here)) / speed**0.5
 
     def _weigh(self, handover: Handover) -> int:
         """Judge the last stretch by its end, which the trainer has let pass."""

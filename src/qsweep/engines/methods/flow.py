@@ -63,6 +63,6 @@ class Flow(Method):
         explicit = self._stepping_explicitly
         return explicit.point() if explicit else super().point()
 
-    def student_at(self, time: float) -> Array:
+    def point_at(self, time: float) -> Point:
         explicit = self._stepping_explicitly
-        return explicit.student_at(time) if explicit else super().student_at(time)
+        return explicit.point_at(time) if explicit else super().point_at(time)

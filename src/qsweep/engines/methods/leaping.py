@@ -3,12 +3,14 @@
 import functools
 
 from qsweep.engines import stability, stopping
+from qsweep.engines.constraints import Sphere
 from qsweep.engines.kernels.exact import CompiledDescent
 from qsweep.engines.kernels.implicit import SHORTEST_LEAP
 from qsweep.engines.method import Method, Reached, State
 from qsweep.engines.methods.descent import SMOOTH, Descent, Handover
 from qsweep.engines.methods.flow import Flow
 from qsweep.engines.methods.leaps import SHARP, TOO_FAST
+from qsweep.engines.objective import Point
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
@@ -23,15 +25,17 @@ class LeapingDescent(Method):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        kernels = CompiledDescent(task) if task.has_kernels() else None
+        if isinstance(task.objective.constraint, Sphere):
+            task.objective.constraint.rate = task.rate
+        kernels = CompiledDescent(task) if task.has_compiled_steps() else None
         self._descent = kernels or Descent(task)
         self._flow = Flow(task, for_descent=True, compiled=kernels.compiled if kernels else None)
 
     def state(self) -> State:
         return self._descent.state() | self._flow.state()
 
-    def student_at(self, time: float) -> Array:
-        return (self._flow if self._flow.progress["leaping"] else self._descent).student_at(time)
+    def point_at(self, time: float) -> Point:
+        return (self._flow if self._flow.progress["leaping"] else self._descent).point_at(time)
 
     def advance(self, until: float) -> Reached | str | None:
         progress = self._flow.progress
@@ -52,8 +56,9 @@ class LeapingDescent(Method):
 
     def _is_stable(self, weights: Array) -> bool:
         point, edge = self.objective.at(weights), 2 / self.task.rate
-        bound = stability.sharpness_bound(point, self._curvature)
-        return bound < edge or stability.sharpness(point) < edge
+        plain = self.task.training.is_ordinary and not self.objective.few_units
+        surely = plain and stability.sharpness_bound(point, self._curvature) < edge
+        return surely or stability.sharpness(point) < edge
 
     def _examine_leap(self) -> None:
         """Allow the proposed leap if descent is stable at its end; else shorten or forbid it."""

@@ -86,5 +86,5 @@ class Estimator(Method):
     def point(self) -> Point:
         return self._point
 
-    def student_at(self, time: float) -> Array:
-        return self._point.student if time >= 1 else self.task.start.T @ self.task.start
+    def point_at(self, time: float) -> Point:
+        return self._point if time >= 1 else self.objective.at(self.task.start)

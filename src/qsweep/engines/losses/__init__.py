@@ -1,0 +1,1 @@
+"""The losses other than the square one, each of which gives an objective."""
