@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -76,6 +77,14 @@ def test_the_checkpoint_of_each_method_resumes(tmp_path, entry):
     assert table(tmp_path, "curves")["train_loss"][0] == -1 or "starts" in stopped
     overlaps = [table(f, "trajectories")["overlap"][:9] for f in (tmp_path, tmp_path / "fresh")]
     assert overlaps[0].tolist() == pytest.approx(overlaps[1].tolist(), rel=1e-4)
+
+
+def test_a_stored_run_of_users_pieces_keeps_its_identity(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests/data/pieces-3", tmp_path / "study"))
+    config = load_config([Path("config.yaml")])
+    assert sweep(Path(), config.sweeps, plugins=config.plugins, record=config.record) == 0
+    assert table(".")["final_spectrum"][0].tolist() == pytest.approx([0.5, 0.5])
+    assert table(".", "trajectories")["trace"].tolist()[-1] == pytest.approx(1)
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):

@@ -208,6 +208,7 @@ def test_seeds_take_a_stack_of_teachers_in_turn(tmp_path):
         ("inputs_file", np.full((30, 3), np.nan), "must not be NaN"),
         ("inputs_file", np.array([[{}]]), "cannot read"),
         ("inputs_file", "a b c\n1 2 3\n", "only numbers with spaces or tabs"),
+        ("inputs_file", "0 1 2\n4 5 6\n", "like the labels that pandas writes"),
         ("inputs_file", "", "not be empty"),
         ("inputs_file", None, "No such file"),
     ],

@@ -44,10 +44,17 @@ def _read(path: Path) -> np.ndarray:
     comma = "," if path.suffix.lower() == ".csv" else None
     try:
         with warnings.catch_warnings(action="ignore"):  # of an empty file, which is refused later
-            return np.loadtxt(text, delimiter=comma, ndmin=2, quotechar='"')
+            table = np.loadtxt(text, delimiter=comma, ndmin=2, quotechar='"')
     except ValueError as error:
         apart = "commas" if comma else "spaces or tabs"
         raise ValueError(f"it must hold only numbers with {apart} between them: {error}") from None
+    for line, name in [(table[:1], "row"), (table.T[:1], "column")]:
+        if line.size > 2 and (line == np.arange(line.size)).all():
+            raise ValueError(
+                f"its first {name} is 0, 1, 2, …, like the labels that pandas writes; leave those "
+                "out or, if they are data, use a .npy file"
+            )
+    return table
 
 
 @dataclass(frozen=True)

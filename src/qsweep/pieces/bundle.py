@@ -89,7 +89,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             spec = sources.find_in(name, parent.folders) if parent and parent.folders else None
         else:
             spec = sources.find_anywhere(name, skip=self)
-            if not sources.is_installed(name, spec):
+            if not sources.is_installed(name, spec, self._folders):
                 spec = sources.find_in(name, self._folders) or spec
             elif not installed or name in (*sys.stdlib_module_names, "qsweep", "__main__"):
                 return None

@@ -58,7 +58,7 @@ class Source(NamedTuple):
 
 @functools.cache
 def _holds_distributions(folder: Path) -> bool:
-    return any(folder.glob("*.dist-info"))
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
 def find_anywhere(name: str, skip: object) -> ModuleSpec | None:
@@ -67,12 +67,13 @@ def find_anywhere(name: str, skip: object) -> ModuleSpec | None:
     return next(filter(None, specs), None)
 
 
-def is_installed(name: str, spec: ModuleSpec | None) -> bool:
+def is_installed(name: str, spec: ModuleSpec | None, users_folders: Sequence[str]) -> bool:
     """Whether a top-level module is Python's, ours, or one that pip put there."""
     if name in sys.stdlib_module_names or name in ("qsweep", "__main__"):
         return True
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    return any(place and _holds_distributions(Path(place).parent) for place in places)
+    folders = {Path(place).parent for place in places if place} - set(map(Path, users_folders))
+    return any(map(_holds_distributions, folders))
 
 
 def find_in(name: str, folders: Sequence[str]) -> ModuleSpec | None:
