@@ -113,7 +113,7 @@ def test_delta_is_noise_that_follows_d():
         ({"starts": 2, "init": "identity"}, "all starts would be the same"),
         ({"sensing": "goe", "inputs": "sphere"}, "no sphere inputs"),
         ({"sensing": "centred", "train": False}, "certificates are for rank-one"),
-        ({"sensing": "gue"}, "rank-one, centred, goe"),
+        ({"sensing": "gue"}, "'rank-one', 'centred' or 'goe'"),
     ],
 )
 def test_contradictions_are_refused(entry, words):

@@ -236,7 +236,7 @@ def test_resuming_after_every_slice_changes_no_bit(sizes, training):
     [
         ({"engine": "newton"}, "'gd', 'gd-exact', 'flow', 'erm', 'amp', 'sgd' or 'adam'"),
         ({"learning_rate": -1}, "learning_rate"),
-        ({"max_steps": 0}, "max_steps"),
+        ({"max_steps": -1}, "max_steps"),
         ({"learning_rat": 1}, "did you mean 'learning_rate'"),
     ],
 )

@@ -103,7 +103,7 @@ def test_recording_changes_no_bit_of_a_run(engine, times, d, n, model):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"record": "loss"}, "must list some of overlap, mse"),
+        ({"record": "loss"}, "must be 'overlap', 'mse'"),
         ({"record_times": [1]}, "record names nothing"),
         ({"record": "mse", "record_times": [-1]}, "must not be negative"),
         ({"record": "mse", "record_times": range(10_001)}, "at most 10,000"),

@@ -8,8 +8,8 @@ from references import matrices
 from scipy.integrate import solve_ivp
 
 from qsweep import Instance, QsweepError, certify, train
+from qsweep.lookup import load
 from qsweep.machine import blas_threads
-from qsweep.plugins import load
 
 KINDS = [
     ("rank-one", "gaussian"),

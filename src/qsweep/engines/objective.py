@@ -14,10 +14,10 @@ import numpy as np
 from qsweep.devices.host import HOST
 from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.sensing.products import Products
+from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
-from qsweep.plugins import load
 
 # From predictions and labels to each sample's loss ℓ, and to ∂ℓ/∂prediction.
 Loss = Callable[[Array, Array], tuple[Array, Array]]

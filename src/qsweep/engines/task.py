@@ -14,11 +14,11 @@ from qsweep.engines.solvers import MANY_INPUTS, has_few_units
 from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
 from qsweep.errors import QsweepError
+from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 from qsweep.pieces.registry import Use
-from qsweep.plugins import load
 
 
 def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:

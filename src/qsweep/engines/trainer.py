@@ -18,9 +18,9 @@ from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
 from qsweep.engines.task import Task, objective_of
+from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
-from qsweep.plugins import load
 
 
 class _Still(Method):

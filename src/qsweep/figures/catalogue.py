@@ -19,7 +19,7 @@ from qsweep.figures import (
 from qsweep.figures.names import PAPER_FIGURES
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
-from qsweep.plugins import load
+from qsweep.lookup import load
 from qsweep.store.results import Results
 
 

@@ -19,12 +19,12 @@ from qsweep.fields import (
     to_list,
     to_real,
 )
+from qsweep.lookup import load
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.arrays import MAX_SAMPLES
 from qsweep.model.own import OwnSensing
 from qsweep.model.sensing import BUILT_IN, OPERATORS, RANK_ONE, Sensing, to_sensing
 from qsweep.pieces.registry import REGISTERED, Use, bind, find, to_name
-from qsweep.plugins import load
 
 MAX_D = 4096
 MAX_WIDTH = 100_000

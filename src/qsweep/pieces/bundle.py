@@ -15,10 +15,10 @@ from types import ModuleType
 from typing import ClassVar, Self
 
 from qsweep.errors import QsweepError
+from qsweep.lookup import load
 from qsweep.pieces import sources
 from qsweep.pieces.registry import PIECES, where
 from qsweep.pieces.sources import Source
-from qsweep.plugins import load
 
 MAX_MODULES = 2000
 _CONTENTS = "contents.json"

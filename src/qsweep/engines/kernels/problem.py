@@ -11,8 +11,8 @@ from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.task import Task
+from qsweep.lookup import load
 from qsweep.model.losses import Array
-from qsweep.plugins import load
 
 
 class Problem(NamedTuple):
