@@ -8,7 +8,6 @@ from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
-from qsweep.analysis.predictions import bayes_errors, minimiser_errors, own_spectra
 from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.losses import Array
@@ -91,6 +90,9 @@ def analyse_group(
 
     In a group with no runs, `alpha_half` is that of the certificates.
     """
+    # It imports SciPy's solvers, which the stages that only read this module's names do not need.
+    from qsweep.analysis.predictions import bayes_errors, minimiser_errors, own_spectra
+
     fit = fit_cells(Cells(runs), settings, timed=training.traits.timed)
     record = fit.record()
     if runs.empty:
