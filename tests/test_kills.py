@@ -90,7 +90,7 @@ def test_no_saved_work_is_lost(tmp_path, undisturbed):
         LONG | {"max_steps": 1e7},
         LONG | {"engine": "sgd", "batch_size": 4, "momentum": 0.5, "max_steps": 3e6},
         LONG | {"engine": "adam", "batch_size": 4, "online": True, "max_steps": 8e5},
-        LONG | {"engine": "noisy_lion", "noise": 0.1, "batch_size": 4, "max_steps": 1e4},
+        LONG | {"engine": "noisy_lion", "noise": 0.1, "batch_size": 4, "max_steps": 1.5e4},
     ],
     ids=lambda entry: entry["engine"],
 )

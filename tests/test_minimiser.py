@@ -71,15 +71,15 @@ def test_without_decay_it_recovers_what_is_certified():
     assert set(ends) == {("recovered", True), ("overfit", False)}
 
 
-@pytest.mark.parametrize("sensing", ["rank-one", "centred"])
-def test_it_leaves_a_saddle_that_no_gradient_leads_out_of(sensing):
-    """Nothing couples the last input to the others, and its unit is far below rounding."""
-    x = np.random.default_rng(0).normal(size=(15, 3))
-    x, weights = np.vstack([x, x * [1, 1, -1]]), np.diag([1, 1, 1e-30])
-    instance = Instance(x, np.eye(3), weights=weights, sensing=sensing)
-    run = train(instance, "erm", weight_decay=0.01)
+@pytest.mark.filterwarnings("ignore::qsweep.InputLawWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_it_leaves_a_saddle_that_no_gradient_leads_out_of(seed):
+    """No sample couples the last input to the others, and the second unit dies out."""
+    x = np.random.default_rng(seed).normal(size=(40, 3)) * np.repeat([[1, 1, 0], [0, 0, 1]], 20, 0)
+    instance = Instance(x, np.diag([2, 0, 2]), weights=np.eye(2, 3))
+    run = train(instance, "erm", weight_decay=0.6)
     assert run.optimal
-    assert run.student == pytest.approx(convex_minimum(instance, 0.01)[1], abs=2e-3)
+    assert run.student == pytest.approx(convex_minimum(instance, 0.6)[1], abs=2e-3)
 
 
 def test_a_dip_on_the_way_is_no_recovery_but_a_close_minimiser_is():
