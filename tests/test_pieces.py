@@ -172,13 +172,13 @@ def test_the_loss_with_no_closed_form_is_taken_on_fresh_samples(d, sensing):
     assert run.curve[:, 2] == pytest.approx([*map(exact.population_loss, students)], rel=0.25)
 
 
-@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.txt"])
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.csv", "x.txt", "semicolons.csv"])
 def test_a_files_rows_are_shuffled_and_the_rest_held_out(tmp_path, name):
     rows, path = np.random.default_rng(0).integers(-99, 99, (40, 3)) / 64, tmp_path / name
     if ".np" in name:
         (np.save if name.endswith("y") else np.savez)(path, rows.astype(np.float32))
     else:
-        apart = "," if "csv" in name else "\t"
+        apart = {"x.csv": ",", "x.txt": "\t"}.get(name, ";")
         np.savetxt(path, rows, delimiter=apart, newline="\r\n", header="x", encoding="utf-16")
     few, many = (Instance.draw(3, 1, n, 4, inputs_file=path) for n in (5, 30))
     assert np.array_equal(few.inputs, many.inputs[:5])
@@ -207,7 +207,8 @@ def test_seeds_take_a_stack_of_teachers_in_turn(tmp_path):
         ("teacher_file", np.ones((3, 2)), "must have shape"),
         ("inputs_file", np.full((30, 3), np.nan), "must not be NaN"),
         ("inputs_file", np.array([[{}]]), "cannot read"),
-        ("inputs_file", "a b c\n1 2 3\n", "only numbers with spaces or tabs"),
+        ("inputs_file", "a b c\n1 2 3\n", "only numbers"),
+        ("inputs_file", "#N/A,1,2\n1,2,3\n", "#N/A"),
         ("inputs_file", "0 1 2\n4 5 6\n", "like the labels that pandas writes"),
         ("inputs_file", "", "not be empty"),
         ("inputs_file", None, "No such file"),

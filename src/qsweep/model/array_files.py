@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import io
 import os
 import warnings
 import zipfile
@@ -40,14 +39,14 @@ def _read(path: Path) -> np.ndarray:
             if len(archive) != 1:
                 raise ValueError(f"it must hold one array, and holds {list(archive)}")
             return np.asarray(archive[archive.files[0]])
-    text = io.StringIO(decode(path.read_bytes(), "it"))
-    comma = "," if path.suffix.lower() == ".csv" else None
+    lines = [line.rstrip(" \t,;") for line in decode(path.read_bytes(), "it").split("\n")]
+    rows = [line for line in lines if line and not line.startswith("# ")]  # #N/A is no comment
+    apart = next((mark for mark in ";," if rows and mark in rows[0]), None)
     try:
         with warnings.catch_warnings(action="ignore"):  # of an empty file, which is refused later
-            table = np.loadtxt(text, delimiter=comma, ndmin=2, quotechar='"')
+            table = np.loadtxt(rows, delimiter=apart, comments=None, ndmin=2, quotechar='"')
     except ValueError as error:
-        apart = "commas" if comma else "spaces or tabs"
-        raise ValueError(f"it must hold only numbers with {apart} between them: {error}") from None
+        raise ValueError(f"it must hold only numbers, with decimal points: {error}") from None
     for line, name in [(table[:1], "row"), (table.T[:1], "column")]:
         if line.size > 2 and (line == np.arange(line.size)).all():
             raise ValueError(
