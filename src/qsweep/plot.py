@@ -76,7 +76,8 @@ def compare(
             The column `study` holds their names.
         x: A column of `runs`, `cells`, `thresholds` or `certificates`. "time" follows the runs as
             they train. Another measurement gives a point for each row. Default "n".
-        y: Likewise. Against time it is a loss, or something in the study's `record`. Default "mse".
+        y: Likewise. Against time it is a loss, or something in the study's `record`, where
+            "hessian" is the lowest eigenvalue. Default "mse".
         hue: The column that gets the colours.
         ax: Axes to draw on: one, or one for each panel. By default, a new figure's.
         col: The column that gets a panel for each value.
@@ -134,6 +135,12 @@ scaling = _figure(
     "scaling",
     "The mse against n and m, with theory and exponents.",
     "four n or m, on a geometric grid or with a spectrum_exponent, at which no run recovers",
+)
+landscape = _figure(
+    "landscape",
+    "The overlaps at the start against α, over theory, and the Hessian along runs.",
+    "`hessian` in `record`, or a start at two sample sizes, with `max_steps: 0` or its overlap "
+    "recorded",
 )
 
 figure_1 = _figure("figure_1", "The paper's phase diagram.", _PAPERS)

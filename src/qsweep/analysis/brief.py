@@ -2,13 +2,19 @@
 
 import pandas as pd
 
-from qsweep.analysis.axes import coordinates
+from qsweep.analysis.axes import coordinates, engines_of
 from qsweep.analysis.doubts import TRAPPED, doubted
 
 
 def never_recover(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
     """Which groups were trained, and have no run that recovered."""
     return thresholds["group"].map(cells.groupby("group")["recovered"].max()) == 0
+
+
+def takes_no_step(thresholds: pd.DataFrame) -> pd.Series:
+    """Which groups only score their start. An engine without weights has none."""
+    starts = [engine.has_weights for engine in engines_of(thresholds)]
+    return (thresholds["max_steps"] == 0) & pd.Series(starts, thresholds.index, bool)
 
 
 def half_leads(thresholds: pd.DataFrame) -> bool:

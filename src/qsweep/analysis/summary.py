@@ -8,7 +8,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from qsweep.analysis.axes import CERTIFIED_BY, coordinates, settings_of, show, shown, some
-from qsweep.analysis.brief import error_text, half_leads, never_recover
+from qsweep.analysis.brief import error_text, half_leads, never_recover, takes_no_step
 from qsweep.analysis.claims import tested_claims
 from qsweep.analysis.doubts import TRAPPED, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.families import NO_LIMITS
@@ -19,7 +19,7 @@ from qsweep.model.sampling import HELD_OUT
 
 _Cell = Callable[[pd.Series], str]
 
-_MOST_LISTED, _MOST_SIZES = 200, 8
+_MOST_LISTED, MOST_SIZES = 200, 8
 _FOOTNOTES = {
     UNSTABLE_RUNS: (
         "†",
@@ -67,7 +67,7 @@ def _interval(row: pd.Series, name: str, places: int = 2) -> str:
     return f"above {low}" if low else high and f"below {high}"
 
 
-def _filled(rows: Sequence[Mapping[str, str]]) -> str:
+def filled(rows: Sequence[Mapping[str, str]]) -> str:
     """A table without the columns that have nothing in them."""
     header = [name for name in rows[0] if any(row[name] for row in rows)]
     return markdown(header, ([row[name] for name in header] for row in rows))
@@ -120,7 +120,7 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
         for index, row in thresholds.iterrows()
     ]
     notes = [" ".join(note) for key, note in _FOOTNOTES.items() if doubted(thresholds, key).any()]
-    return "\n\n".join([_filled(rows), *notes])
+    return "\n\n".join([filled(rows), *notes])
 
 
 def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
@@ -129,7 +129,7 @@ def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str
     size, error = ("n_over_d2", "mse_mean") if in_d2 else ("alpha", "loss_median")
     grids: dict[tuple[str, ...], list[list[str]]] = {}
     for key, own in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
-        listed = own[own["n"].isin(some(own["n"], _MOST_SIZES))]
+        listed = own[own["n"].isin(some(own["n"], MOST_SIZES))]
         header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in listed[size])
         values = [error_text(cell, error) for _, cell in listed.iterrows()]
         grids.setdefault(header, []).append([*labels.loc[key], *values])
@@ -155,8 +155,8 @@ def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict
     if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
         statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")
         found["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
-    if blind.any():
-        own = labels.set_index(thresholds["group"])[blind.to_numpy()]
+    if (erring := blind & ~takes_no_step(thresholds)).any():
+        own = labels.set_index(thresholds["group"])[erring.to_numpy()]
         found["Final errors"] = _error_tables(own, cells, in_d2)
     if len(searched := thresholds.dropna(subset="precision")):
         found["Searches"] = _search_table(searched, labels)
@@ -189,7 +189,7 @@ def limit_table(limits: pd.DataFrame) -> str:
     labels = pd.DataFrame({name: shown(limits, name) for name in named})
     rows = [{**labels.loc[index], **_limit_cells(row)} for index, row in limits.iterrows()]
     notes = [f"° {note.capitalize()}." for note in limits["note"].dropna().unique()]
-    return "\n\n".join([_filled(rows), *notes])
+    return "\n\n".join([filled(rows), *notes])
 
 
 def rate_advice(runs: pd.DataFrame) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qsweep.analysis.axes import some
 from qsweep.analysis.over_time import Spread, population_flow, spread
 from qsweep.engines.recording import SCALARS
-from qsweep.figures import chosen, palette, panels, style, units
+from qsweep.figures import chosen, palette, panels, scales, style, units
 from qsweep.figures.chosen import Chosen
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.model.losses import Array
@@ -25,7 +25,7 @@ _LABELS = {
 }
 _LINEAR = {
     "hessian": "lowest eigenvalues of the Hessian",
-    "hessian_overlap": "overlap of its lowest eigenvector",
+    "hessian_overlap": units.HESSIAN_OVERLAP,
 }
 _FLOW: style.Look = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
 _MEDIAN = "median over seeds; an ended run keeps its value"
@@ -36,7 +36,7 @@ def _recorded(group: Chosen, column: str) -> dict[int, Spread]:
     ends = [group.ends[list(along)]] if column in group.ends else []
     samples = pd.concat([along, *ends]).drop_duplicates(["n", "seed", "time"])
     by_size = samples.sort_values(["seed", "time"]).groupby("n")
-    return {n: spread(rows, column, group.results.recording.record_times) for n, rows in by_size}
+    return {n: spread(rows, column, group.recording.record_times) for n, rows in by_size}
 
 
 def _band(axes: Axes, found: Spread, colour: ColorType) -> None:
@@ -53,16 +53,13 @@ def _finish(
     """Scale the axes to the measurements, and then add the population flow."""
     ensemble, training = group.subject.ensemble, group.subject.training
     assert training is not None
-    gaps = np.diff(times)
-    if len(gaps) and gaps.max() > 5 * gaps.min():
-        axes.set_xscale("log", nonpositive="mask")
+    scales.times(axes, times)
     spans = column not in _LINEAR and 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax
     if column != "overlap" and axes.dataLim.ymax > 0 and (column in _LABELS or spans):
         axes.set_yscale("log", nonpositive="mask")
         high = 2 * axes.dataLim.ymax
         axes.set_ylim(max(axes.dataLim.minposy / 2, 1e-12 * high), high)
-    clock = "time, $t$" if training.traits.timed else "iterations"
-    axes.set(xlabel=clock, ylabel=(_LABELS | _LINEAR).get(column, column))
+    axes.set(xlabel=group.clock, ylabel=(_LABELS | _LINEAR).get(column, column))
     flow = population_flow(ensemble, training, group.teacher, times)
     keys = group.band_key()
     if flow and column in flow:
@@ -117,19 +114,18 @@ def losses(results: Results) -> Sheet:
 
 
 def trajectories(results: Results) -> Sheet:
-    (groups, remark), record = chosen.groups(results, moving=True), results.recording.names
+    record = results.recording.names
     own = {use.name: "array" in use.traits for use in results.recording.own}
     scalars = [
         name for name in record if name in (*SCALARS, "hessian_overlap") or own.get(name) is False
     ]
     arrays = [name for name in record if name in ("eigenvalues", "hessian") or own.get(name)]
-    drawings = []
+    drawings, (groups, remark) = [], chosen.groups(results, True, recording=scalars + arrays)
     for group in groups:
-        for column in scalars:
+        for column in filter(group.recording.names.__contains__, scalars):
             draw = functools.partial(_draw_scalar, group=group, column=column)
             drawings.append(Drawing(group.title, draw))
-        size = [(units.size(results.thresholds), group.label(group.sizes[-1]))]
-        for column in arrays:
+        for column in filter(group.recording.names.__contains__, arrays):
             draw = functools.partial(_draw_entries, group=group, column=column)
-            drawings.append(Drawing(f"{group.title}, {panels.title(size)}", draw))
+            drawings.append(Drawing(group.title_at(group.sizes[-1]), draw))
     return Sheet(drawings, width=4.4, remark=remark)

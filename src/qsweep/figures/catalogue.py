@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from qsweep.analysis.brief import takes_no_step
 from qsweep.figures import (
     against_alpha,
     against_time,
     collapse,
+    landscape,
     limit,
     panels,
     phase,
@@ -52,6 +54,13 @@ _USUAL: dict[str, Callable[[Results], Sheet]] = {
 }
 
 
+def _stepping(results: Results) -> Results:
+    """Without the groups that only score their start, unless all do."""
+    groups, cells = results.thresholds, results.cells
+    own = groups[~takes_no_step(groups)]
+    return results.view(own, cells[cells["group"].isin(own["group"])]) if len(own) else results
+
+
 def _in_own_units(results: Results) -> Results:
     if results.study.in_d2(set(results.cells["group"])):
         return results.view(*units.to_d2(results.thresholds, results.cells))
@@ -61,9 +70,11 @@ def _in_own_units(results: Results) -> Results:
 def sheet(name: str, results: Results) -> Sheet:
     """It has no drawings if there is nothing to show."""
     if name in _USUAL:
-        return _USUAL[name](_in_own_units(results))
+        return _USUAL[name](_in_own_units(_stepping(results)))
     if name == "scaling":
         return scaling.scaling(results)
+    if name == "landscape":
+        return landscape.landscape(results)
     if name == "limit":
         return limit.limit(results)
     module = "paper" if name in PAPER_FIGURES else "extensive"

@@ -13,6 +13,7 @@ from matplotlib.typing import ColorType
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from qsweep.analysis.axes import engines_of, is_geometric, wants_logarithms
+from qsweep.analysis.landscape import AT_START, hessian_transition, start_overlap
 from qsweep.errors import QsweepError
 from qsweep.figures import joined, layers, marks, palette, panels, style, units
 from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
@@ -29,11 +30,20 @@ _THEORY = {
     **dict.fromkeys(["alpha_c", "alpha_half", "alpha_unique"], "alpha_predicted"),
 }
 _INTERVALS = {"alpha_c": "ci", "alpha_c_plain": "ci_plain"}  # and else the column's own name
-_SHARES = ("overlap", "recovered", "not_overfit", "unique", "diverged", "optimal")
+_SHARES = (
+    "overlap",
+    "hessian_overlap",
+    "recovered",
+    "not_overfit",
+    "unique",
+    "diverged",
+    "optimal",
+)
 _NAMES = {
     **{"mse": units.MSE, "mse_mean": units.MSE, "overlap": "overlap with the teacher"},
     **{"population_loss": "population loss, $E$", "train_loss": "training loss, $E_n$"},
     **{TIME: "convergence time, $T$", "recovered": "share of seeds that recover"},
+    **{"hessian": units.HESSIAN, "hessian_overlap": units.HESSIAN_OVERLAP},
 }
 
 
@@ -48,6 +58,24 @@ def _drawable(column: pd.Series) -> pd.Series:
 
 def _spans_decades(values: pd.Series) -> bool:
     return bool(values.min() >= 0 and values.max() > 100 * values[values > 0].min())
+
+
+def _start_theory(
+    rows: pd.DataFrame, studies: Mapping[str, Results], x: str, y: str, moving: bool
+) -> pd.DataFrame:
+    """For the rows that are of a start: what y should be, and at which x it should leave 0."""
+    found = pd.DataFrame(np.nan, rows.index, ["_theory", "_transition"])
+    for (study, key), own in (rows[rows[TIME] == 0] if moving else rows).groupby([STUDY, "group"]):
+        group = studies[study].study.by_key[key]
+        times, settings = group.recording.record_times, (group.ensemble, group.training)
+        if not (group.training.max_steps == 0 or (moving and (times is None or times[0] == 0))):
+            continue
+        if y == "overlap" and (theory := start_overlap(*settings)):
+            alpha, places = np.unique(own["alpha"], return_inverse=True)
+            found.loc[own.index, "_theory"] = np.asarray(theory(alpha))[places]
+        elif y == "hessian_overlap" and x in SIZES and (at := hessian_transition(*settings)):
+            found.loc[own.index, "_transition"] = at * group.ensemble.d ** (1 - SIZES.index(x))
+    return found
 
 
 class Comparison:
@@ -73,6 +101,9 @@ class Comparison:
         self._theory = [] if self._moving or y not in _THEORY else [_THEORY[y]]
         self._theory += ["mse_bayes"] * (self._theory == ["mse_theory"] and x in SIZES)
         rows = tables.rows([*tables.labels, *self._interval, *self._theory, "mse_error"])
+        if y in AT_START and x != TIME:
+            rows = rows.join(_start_theory(rows, studies, x, y, self._moving))
+            self._theory = ["_theory", "_transition"]
         drawable = {name: _drawable(rows[name]) for name in (x, y, *asked)}
         rows = rows.assign(_x=drawable[x], _y=drawable[y])
         self._gaps = bool(rows["_y"].isna().any())
@@ -122,6 +153,8 @@ class Comparison:
                 axes.vlines(x, *ends, color=colour, alpha=0.25, lw=7)
             if self._theory:
                 keys += marks.theory(axes, x, own[self._theory[0]], colour, look)
+            if "_transition" in own and own["_transition"].nunique(dropna=False) == 1:
+                keys += marks.transition(axes, own["_transition"].iloc[0], colour)
             if "mse_bayes" in own and own["mse_bayes"].count() > 1:
                 bounds.add((tuple(x), tuple(own["mse_bayes"])))
         for bound in sorted(bounds):

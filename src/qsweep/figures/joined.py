@@ -15,6 +15,7 @@ from qsweep.errors import QsweepError
 from qsweep.fields import to_real, to_values
 from qsweep.figures.selection import narrow, of_groups, with_delta
 from qsweep.store.results import Results
+from qsweep.store.study import Group
 
 STUDY, TIME = "study", "time"
 LISTS = "holds lists, and only numbers and names can be compared"
@@ -41,6 +42,15 @@ def _attach(
     rows: pd.DataFrame, table: pd.DataFrame, keys: list[str], names: set[str]
 ) -> pd.DataFrame:
     return rows.merge(table[keys + [name for name in table if name in names - set(rows)]], on=keys)
+
+
+def _recording(runs: pd.DataFrame, groups: Mapping[str, Group], name: str) -> pd.DataFrame:
+    """Those that record this."""
+    chosen = pd.Series(False, runs.index)
+    for key, own in runs.groupby("group"):
+        if name in groups[key].recording.names:
+            chosen[own.index] = groups[key].records(own["seed"], own["n"])
+    return runs[chosen]
 
 
 class Joined:
@@ -105,6 +115,10 @@ class Joined:
         for level, columns in tables.items():
             if name in columns:
                 return level
+        if self._moves(name):
+            raise QsweepError(
+                f'{name} is recorded along runs; give x="time", or a time, as in time=0'
+            )
         known = {*self._groups, *(column for columns in tables.values() for column in columns)}
         close = difflib.get_close_matches(str(name), known, n=1)
         advice = f"; did you mean {close[0]!r}?" if close else ""
@@ -139,13 +153,16 @@ class Joined:
             if y not in results.columns(table):
                 advice = f"; add it to `record` in {study}" if self._moves(y) else ""
                 raise QsweepError(f"{y} was not recorded against time{advice}")
+            groups = results.study.by_key
+            own = own if table == "curves" else _recording(own, groups, y)
             along = self._read(study, table, [*_RUN, TIME, y]).merge(own[_RUN[1:]])
-            times = None if table == "curves" else results.recording.record_times
             if y in own:  # a run's end may lie between the times of a record
                 along = pd.concat([along, own.assign(time=own["final_time"])[list(along)]])
             along = along.drop_duplicates([*_RUN[1:], TIME]).sort_values(["seed", TIME])
             for (group, n), cell in along.groupby(_CELL[1:]):
+                times = None if table == "curves" else groups[group].recording.record_times
                 clock, seeds, values = on_one_clock(cell, y, asked or times, beyond=bool(asked))
+                values = values[..., 0] if y == "hessian" else values
                 if values.ndim > 2:
                     raise QsweepError(f"{y} {LISTS}")
                 keys = {STUDY: study, "group": group, "n": n, "seed": np.repeat(seeds, len(clock))}

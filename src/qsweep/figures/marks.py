@@ -110,6 +110,15 @@ def theory(
     return [style.key("theory", **look)]
 
 
+def transition(axes: Axes, x: float, colour: ColorType) -> list[style.Key]:
+    """Where a series is predicted to leave 0. The legend entry, if there is such a place."""
+    if pd.isna(x):
+        return []
+    look: style.Look = {"ls": (0, (5, 2)), "lw": 1.1}
+    axes.axvline(x, color=colour, zorder=1, **look)
+    return [style.key(r"predicted transition, as $d \to \infty$", **look)]
+
+
 def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:
     """Those that apply to some of the groups, each with a table that has no other's values."""
     pinned = groups["sensing"] == RANK_ONE

@@ -4,7 +4,7 @@ PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_
 FIGURES = {
     "figures": (
         *("extrapolation", "recovery", "final_loss", "limit", "collapse"),
-        *("losses", "final_spectrum", "trajectories", "scaling"),
+        *("losses", "final_spectrum", "trajectories", "scaling", "landscape"),
     ),
     "paper_figures": PAPER_FIGURES,
     "extensive_figures": (

@@ -7,6 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, NullLocator
 
 from qsweep.analysis.axes import wants_logarithms
+from qsweep.model.losses import Array
 
 
 def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x") -> bool:
@@ -16,6 +17,20 @@ def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = 
     if logarithmic := wants_logarithms(longest, groups):
         axes.set(**{f"{along}scale": "log"})
     return logarithmic
+
+
+def times(axes: Axes, clock: Array) -> None:
+    """Make the axis of time logarithmic if these rising times are far from evenly spaced."""
+    gaps = np.diff(clock)
+    if len(gaps) and gaps.max() > 5 * gaps.min():
+        axes.set_xscale("log", nonpositive="mask")
+
+
+def signed(axes: Axes, values: Array) -> None:
+    """For values of either sign: logarithmic away from 0, if they span decades."""
+    sizes = np.abs(values[np.isfinite(values)])
+    if len(sizes) and sizes.max() > 30 * (small := np.quantile(sizes, 0.2)):
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(small, sizes.max() / 1e4))))
 
 
 def widen(axis: Axis, low: float, high: float, share: float) -> tuple[float, float]:

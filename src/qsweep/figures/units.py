@@ -4,6 +4,8 @@ import pandas as pd
 
 MSE = r"mse $= \Vert A - A^*\Vert^2/d$"
 LOSS = "final population loss, $E$"
+HESSIAN = "lowest eigenvalue of the Hessian"
+HESSIAN_OVERLAP = "overlap of the Hessian's\nlowest eigenvector"
 _IN_ALPHA = r"^(alpha|ci_|bootstrap_|window_|transition_)"
 
 

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.engines.recording import NOTHING, Recording
+
 Integers = NDArray[np.int64]
 
 
@@ -16,6 +18,7 @@ class Block(NamedTuple):
     seeds: Sequence[int]
     certify: bool
     in_d2: bool = False  # whether the sizes were given as n/d²
+    recording: Recording = NOTHING
 
 
 def _distinct(*parts: Sequence[int] | Integers) -> Integers:
@@ -76,6 +79,7 @@ class Grid(NamedTuple):
     seeds: Integers
     sizes: Integers
     keys: Integers  # rising
+    recording: Recording = NOTHING  # what is wanted along its runs, where it is work to do
 
     @classmethod
     def union(cls, blocks: Sequence[Block]) -> Self:
@@ -87,10 +91,15 @@ class Grid(NamedTuple):
         return cls(np.append(np.arange(union.top), union.beyond), union.sizes, union.keys())
 
     @classmethod
-    def of_pairs(cls, seeds: Sequence[int] | Integers, sizes: Sequence[int] | Integers) -> Self:
+    def of_pairs(
+        cls,
+        seeds: Sequence[int] | Integers,
+        sizes: Sequence[int] | Integers,
+        recording: Recording = NOTHING,
+    ) -> Self:
         rows, columns = _distinct(seeds), _distinct(sizes)
         keys = rows.searchsorted(seeds) * len(columns) + columns.searchsorted(sizes)
-        return cls(rows, columns, _distinct(keys))
+        return cls(rows, columns, _distinct(keys), recording)
 
     @property
     def total(self) -> int:
@@ -99,6 +108,9 @@ class Grid(NamedTuple):
     def part(self, chosen: NDArray[np.bool_] | slice) -> Self:
         whole = not isinstance(chosen, slice) and chosen.all()
         return self if whole else self._replace(keys=self.keys[chosen])
+
+    def without(self, other: "Grid") -> Self:
+        return self.part(other.locate(*map(np.array, self.pairs())) < 0)
 
     def windows(self, length: int) -> Iterator[Self]:
         return (self.part(slice(top, top + length)) for top in range(0, self.total, length))

@@ -5,6 +5,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from qsweep import __version__
 from qsweep.analysis.search import Counts, Goal, Progress
 from qsweep.engines.recording import NOTHING, Recording
@@ -61,6 +64,28 @@ class Group:
     def grid(self) -> Grid:
         return Grid.union([block for block in self.all_blocks if block.sizes])
 
+    @property
+    def recording(self) -> Recording:
+        """Those of its blocks that record at all record alike."""
+        blocks = [*self.blocks, *(search.entry for search in self.searches)]
+        return next((b.recording for b in blocks if b.sizes and b.recording.record), NOTHING)
+
+    def recorded(self) -> Grid:
+        """The runs that have its `recording`."""
+        blocks = [block for block in self.all_blocks if block.sizes and block.recording.record]
+        return Grid.union(blocks)._replace(recording=self.recording)
+
+    def records(self, seeds: ArrayLike, sizes: ArrayLike) -> NDArray[np.bool_]:
+        """Which of these runs have it."""
+        return self.recorded().locate(np.asarray(seeds), np.asarray(sizes)) >= 0
+
+    def work(self) -> list[Grid]:
+        """Its runs, each once: those that record, and the others."""
+        grids = [self.recorded()]
+        if any(block.sizes and not block.recording.record for block in self.all_blocks):
+            grids.append(self.grid().without(grids[0]) if grids[0].total else self.grid())
+        return [grid for grid in grids if grid.total]
+
     def certified(self) -> list[Block]:
         """A certificate covers every n of a seed, and is filed under n = 0."""
         return [block._replace(sizes=[0]) for block in self.all_blocks if block.certify]
@@ -96,32 +121,44 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
     return entry if implied else entry | {"certify": False}
 
 
-def _block_to_dict(block: Block) -> dict[str, object]:
+def _record_keys(recording: Recording) -> dict[str, Any]:
+    """As a config has them."""
+    names = list(map(str, recording.record))
+    return recording.to_dict() | {"record": names} if names else {}
+
+
+def _block_to_dict(block: Block, usual: Recording) -> dict[str, object]:
     seeds = len(block.seeds) if isinstance(block.seeds, range) else block.seeds
-    return {"n": block.sizes, "seeds": seeds, "certify": block.certify}
+    own = {} if block.recording == usual else block.recording.to_dict()
+    return {"n": block.sizes, "seeds": seeds, "certify": block.certify, **own}
 
 
-def _block_from_dict(saved: Mapping[str, Any], in_d2: bool) -> Block:
+def _block_from_dict(saved: Mapping[str, Any], in_d2: bool, usual: Recording) -> Block:
     seeds = range(saved["seeds"]) if isinstance(saved["seeds"], int) else saved["seeds"]
-    return Block(saved["n"], seeds, certify=saved["certify"], in_d2=in_d2)
+    recording = Recording.from_dict(saved) if "record" in saved else usual
+    return Block(saved["n"], seeds, certify=saved["certify"], in_d2=in_d2, recording=recording)
 
 
-def _search_to_dict(search: Search) -> dict[str, object]:
+def _search_to_dict(search: Search, usual: Recording) -> dict[str, object]:
     counts = sorted(map(list, search.progress.counts.items()))
     progress = search.progress._asdict() | {"counts": counts}
-    return {"goal": search.goal._asdict(), "entry": _block_to_dict(search.entry), **progress}
+    return {"goal": search.goal._asdict(), "entry": _block_to_dict(search.entry, usual), **progress}
 
 
-def _search_from_dict(saved: Mapping[str, Any], in_d2: bool) -> Search:
+def _search_from_dict(saved: Mapping[str, Any], in_d2: bool, usual: Recording) -> Search:
     progress = Progress(dict(saved["counts"]), saved["words"], saved["ended"])
-    return Search(Goal(**saved["goal"]), _block_from_dict(saved["entry"], in_d2), progress)
+    return Search(Goal(**saved["goal"]), _block_from_dict(saved["entry"], in_d2, usual), progress)
 
 
 @dataclass
 class Study:
     groups: list[Group]
-    recording: Recording = NOTHING
+    recording: Recording = NOTHING  # all that any group records, and the times if they share them
     plugins: tuple[str, ...] = ()  # as the config names them
+
+    @functools.cached_property
+    def by_key(self) -> dict[str, Group]:
+        return {group.key: group for group in self.groups}
 
     @property
     def searches(self) -> list[tuple[Group, Search]]:
@@ -145,8 +182,8 @@ class Study:
     @functools.cached_property
     def work(self) -> list[tuple[Subject, Grid]]:
         """Everything to compute: runs, then certificates."""
-        runs = [(group.subject, group.grid()) for group in self.groups]
-        return [(subject, grid) for subject, grid in runs if grid.total] + self.certificates()
+        runs = [(group.subject, grid) for group in self.groups for grid in group.work()]
+        return runs + self.certificates()
 
     def in_d2(self, keys: Container[str] | None = None) -> bool:
         """Whether the sample sizes of these groups, or of all, were given as n/d²."""
@@ -155,25 +192,31 @@ class Study:
         return bool(trained) and all(group.in_d2 for group in trained)
 
     def to_config(self) -> dict[str, Any]:
-        sweeps = [entry_of(group.subject, block) for group in self.groups for block in group.blocks]
-        sweeps += [
-            entry_of(group.subject, search.entry) | {"precision": search.goal.precision}
-            for group, search in self.searches
+        grids: list[tuple[Group, Block, dict[str, float]]] = [
+            *((group, block, {}) for group in self.groups for block in group.blocks),
+            *((group, s.entry, {"precision": s.goal.precision}) for group, s in self.searches),
+        ]
+        alike = all(block.recording == self.recording for _, block, _ in grids)
+        sweeps = [
+            entry_of(group.subject, block) | more | ({} if alike else _record_keys(block.recording))
+            for group, block, more in grids
         ]
         config: dict[str, Any] = {"plugins": list(self.plugins)} if self.plugins else {}
-        if self.recording.record:
-            config |= self.recording.to_dict() | {"record": list(map(str, self.recording.record))}
-        return config | {"sweeps": sweeps}
+        return config | (_record_keys(self.recording) if alike else {}) | {"sweeps": sweeps}
 
     def to_dict(self) -> dict[str, Any]:
         groups = [
             {
                 "settings": group.subject.settings(),
-                "blocks": list(map(_block_to_dict, group.blocks)),
+                "blocks": [_block_to_dict(block, self.recording) for block in group.blocks],
                 "group": group.key,
                 "in_d2": group.in_d2,
             }
-            | ({"searches": list(map(_search_to_dict, group.searches))} if group.searches else {})
+            | (
+                {"searches": [_search_to_dict(search, self.recording) for search in group.searches]}
+                if group.searches
+                else {}
+            )
             for group in self.groups
         ]
         own = self.recording.to_dict() | {"plugins": list(self.plugins)}
@@ -181,12 +224,12 @@ class Study:
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
-        groups = []
+        groups, usual = [], Recording.from_dict(description)
         for saved in description["groups"]:
             subject = Subject.from_settings(saved["settings"])
             assert subject.training is not None
             in_d2 = saved.get("in_d2", False)
-            blocks = [_block_from_dict(block, in_d2) for block in saved["blocks"]]
-            searches = [_search_from_dict(search, in_d2) for search in saved.get("searches", [])]
+            blocks = [_block_from_dict(block, in_d2, usual) for block in saved["blocks"]]
+            searches = [_search_from_dict(one, in_d2, usual) for one in saved.get("searches", [])]
             groups.append(Group(subject.ensemble, subject.training, blocks, searches))
-        return cls(groups, Recording.from_dict(description), tuple(description.get("plugins", ())))
+        return cls(groups, usual, tuple(description.get("plugins", ())))

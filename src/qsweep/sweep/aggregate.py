@@ -101,7 +101,10 @@ def _samples(runs: Columns, prefix: str, names: Sequence[str]) -> Columns:
     return keys | {name: pc.list_flatten(runs[f"{prefix}_{name}"]) for name in names}
 
 
-def _trajectories(runs: Columns, recording: Recording, d: int, m: int) -> Columns:
+def _trajectories(
+    runs: Columns, recording: Recording, layout: pa.Schema, d: int, m: int
+) -> Columns:
+    """The columns of `layout` that only other groups record are null."""
     samples = _samples(runs, "track", ["time", *recording.names])
     shapes = {"eigenvalues": [d], "student": [d, d], "weights": [d, m], "hessian": [LOWEST]}
     for name in shapes.keys() & samples.keys():
@@ -109,11 +112,14 @@ def _trajectories(runs: Columns, recording: Recording, d: int, m: int) -> Column
             values = pa.chunked_array(samples[name]).combine_chunks()
             samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size), values)
     counts = pc.list_value_length(runs["track_time"]).fill_null(0).to_numpy()
-    for name in (use.name for use in recording.own if "array" in use.traits):
+    for name in (
+        use.name for use in recording.own if pa.types.is_list(layout.field(use.name).type)
+    ):
         sizes = pc.list_value_length(runs[f"track_{name}"]).fill_null(0).to_numpy()
         ends = np.cumsum([0, *np.repeat(sizes // np.maximum(counts, 1), counts)])
         values = pa.chunked_array(samples[name]).combine_chunks()
         samples[name] = pa.ListArray.from_arrays(ends, values)
+    samples = {f.name: pa.nulls(len(samples["time"]), f.type) for f in layout} | samples
     if recording.record_times is None:
         return samples
     wanted = pc.is_in(samples["time"], pa.array(recording.record_times))  # more may be stored
@@ -152,8 +158,12 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
             certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
-            for table in _windows(
-                store.shelf(group.subject, recording), group.grid(), partial, used
+            for own, table in (
+                (grid.recording, table)
+                for grid in group.work()
+                for table in _windows(
+                    store.shelf(group.subject, grid.recording), grid, partial, used
+                )
             ):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
@@ -164,8 +174,8 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 runs.write_table(_table(layouts[0], constants, columns))
                 samples = _samples(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_table(layouts[1], constants, samples))
-                if recording.record:
-                    samples = _trajectories(columns, recording, d, group.ensemble.width)
+                if own.record:
+                    samples = _trajectories(columns, own, layouts[3], d, group.ensemble.width)
                     trajectories.write_table(_table(layouts[3], constants, samples))
 
         runs.add_key_value_metadata(origins.metadata(used))

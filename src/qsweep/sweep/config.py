@@ -102,10 +102,10 @@ class Jobs(Section):
     )
 
 
-def refuse_recording(values: object) -> None:
+def _refuse_recording(values: object) -> None:
     for key in Recording.model_fields:
         if isinstance(values, Mapping) and key in values:
-            raise QsweepError(f"'{key}' holds for the whole study, so it belongs at the top level")
+            raise QsweepError(f"'{key}' belongs at the top level, or in a sweep entry")
 
 
 class Config(Recording):
@@ -148,12 +148,20 @@ class Config(Recording):
         _ = self.code
         return Recording.from_dict(self.to_dict())
 
+    def recording_of(self, entry: Mapping[str, object]) -> Recording:
+        """A sweep entry's keys replace those of the top level."""
+        if not entry.keys() & Recording.model_fields.keys():
+            return self.recording
+        usual = {"record": self.record, "record_times": self.record_times}
+        silenced = "record" in entry and not to_entries(entry["record"])
+        return Recording.from_dict(({} if silenced else usual) | dict(entry))
+
     def shared_settings(self) -> dict[str, Any]:
         """The `model` and `training` sections, flattened."""
         shared: dict[str, Any] = {}
         for name, section in _SHARED.items():
             values = getattr(self, name) or {}
-            refuse_recording(values)
+            _refuse_recording(values)
             section.check_keys(values, name, extra=all_keys())
             shared |= values
         return shared

@@ -57,9 +57,9 @@ def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> fl
     return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
 
 
-def disk_bytes(subject: Subject, grid: Grid, recording: Recording) -> float:
+def disk_bytes(subject: Subject, grid: Grid) -> float:
     """The grid's share of the store and the tables."""
-    ensemble, training = subject.ensemble, subject.training
+    ensemble, training, recording = subject.ensemble, subject.training, grid.recording
     if training is None:
         return 100.0 * grid.total
     size = (2300.0 + 16 * ensemble.d) * grid.total

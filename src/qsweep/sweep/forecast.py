@@ -48,7 +48,7 @@ def forecast(study: Study, store: Store, most: bool) -> Study:
     """The study as it may be in the end: with about the `most` runs, or about the fewest."""
 
     def answer_for(group: Group, search: Search) -> Answer:
-        goal, stored = search.goal, Stored(store, study.recording, group, search)
+        goal, stored = search.goal, Stored(store, group, search)
         last: Shares | None = None
         law: tuple[float, float] | None = None
 

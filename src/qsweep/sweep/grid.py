@@ -3,13 +3,13 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qsweep.engines.recording import training_of
+from qsweep.engines.recording import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.fields import Real, Section, to_choice, to_decimal, to_list, to_values, to_whole
@@ -20,7 +20,7 @@ from qsweep.plain import before_float32
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep import plugins, trials
-from qsweep.sweep.config import Config, refuse_recording
+from qsweep.sweep.config import Config
 from qsweep.sweep.searches import new_search
 from qsweep.sweep.sizes import Sizes
 
@@ -91,6 +91,13 @@ class Sweep(Section):
     )
     train: bool = Field(default=True, description="`false` asks for certificates alone")
     certify: bool = Field(default=True, description="`false` skips the certificates")
+    # These two are checked by `Config.recording_of`, which knows the plugins.
+    record: Any = Field(
+        default=None,
+        description="[What to record](dynamics.md#recording) along these runs, in place of the top "
+        "level's. `[]` is nothing",
+    )
+    record_times: Any = Field(default=None, description="Likewise, when")
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -124,9 +131,11 @@ def _axis(key: str, value: object) -> list[Any]:
     return [ArrayFile.read(key, one) for one in values] if key in FILE_KEYS else values
 
 
-def _settings(values: Mapping[str, Any], config: Config) -> tuple[Ensemble, Training]:
+def _settings(
+    values: Mapping[str, Any], config: Config, recording: Recording
+) -> tuple[Ensemble, Training]:
     """Of one combination. A key of a piece that it does not use is dropped."""
-    training = training_of(values, config.recording)
+    training = training_of(values, recording)
     names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
@@ -138,11 +147,11 @@ def _expand(
     entry: object, config: Config, notes: set[str]
 ) -> Iterator[tuple[Ensemble, Training, Block, float | None]]:
     """Each combination of an entry's settings, with its block and its precision."""
-    refuse_recording(entry)
     Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields, *all_keys()])
     shared = config.shared_settings()
     assert isinstance(entry, Mapping)
     sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
+    recording = config.recording_of(entry)
     settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
     axes = {"d": sweep.d, "m_star": sweep.m_star}
     axes |= {key: _axis(key, value) for key, value in settings.items()}
@@ -155,7 +164,7 @@ def _expand(
         values = dict(zip(axes, combination, strict=True))
         if values.get("teacher_file") and "m_star" not in entry:
             values["m_star"] = max(values["teacher_file"].rank, 1)
-        ensemble, training = _settings(values, config)
+        ensemble, training = _settings(values, config, recording)
         if sweep.train and (unfit := training.obstacle(ensemble)):
             raise QsweepError(unfit)
         obstacle = ensemble.why_no_certificate()
@@ -166,7 +175,7 @@ def _expand(
         trained = sizes.of(ensemble, searching) if sweep.train else []
         ensemble.check_size(max(trained, default=0))
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
-        yield ensemble, training, Block(trained, seeds, certify, in_d2), sweep.precision
+        yield ensemble, training, Block(trained, seeds, certify, in_d2, recording), sweep.precision
 
 
 def _add_searches(
@@ -181,9 +190,18 @@ def _add_searches(
         groups[key].searches.append(search)
 
 
+def _together(recordings: Collection[Recording]) -> Recording:
+    """All that they record, with their times if these are the same."""
+    times = {one.record_times for one in recordings if one.record}
+    record = [name for one in recordings for name in one.record]
+    shared = times.pop() if len(times) == 1 else None
+    return Recording.from_dict({"record": record, "record_times": shared})
+
+
 def resolve(config: Config) -> tuple[Study, list[str]]:
     """The study that a config describes, and notes for the user about it."""
-    recording = config.recording
+    recordings: dict[str, tuple[int, Recording]] = {}  # by group, with the first entry that has it
+    config.recording  # noqa: B018
     plugins.check_names(config)
     config.shared_settings()
     groups: dict[str, Group] = {}
@@ -196,6 +214,13 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
             for ensemble, training, block, precision in _expand(entry, config, notes):
                 new = Group(ensemble, training, [])
                 group, seeds = groups.setdefault(new.key, new), len(block.seeds)
+                if block.sizes and block.recording.record:
+                    first, own = recordings.setdefault(new.key, (number, block.recording))
+                    if own != block.recording:
+                        raise QsweepError(
+                            f"it shares settings with sweep {first}, so give both the same record "
+                            "and record_times, or give one of them record: []"
+                        )
                 if precision is None:
                     group.blocks.append(block)
                 else:
@@ -216,6 +241,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
         if runs > MAX_RUNS:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
     _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
+    recording = _together({config.recording, *(own for _, own in recordings.values())})
     study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
     plugins.check_uses(study, config)
     with config.code.serving():

@@ -1,7 +1,6 @@
 """Packing the work that is left into jobs of about equal cost, and the file that lists them."""
 
 import contextlib
-import functools
 import itertools
 import json
 import math
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from qsweep.cluster import latency
-from qsweep.engines.recording import NOTHING, Recording, check_size
+from qsweep.engines.recording import Recording, check_size
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
 from qsweep.model.sensing import SHARED_KERNELS
@@ -41,14 +40,13 @@ class Job:
     memory_bytes: float = 0.0
     threads: int = 1
     checkpoint_seconds: float = 30.0
-    recording: Recording = NOTHING
     gpu_bytes: float = 0.0  # 0 for a job that uses no GPU
     code: str | None = None  # the store's copy of the plugins
 
     @classmethod
     def under(cls, config: Config) -> "Job":
         seconds, code = config.jobs.checkpoint_seconds, provisions.code_name(config.code)
-        return cls(checkpoint_seconds=seconds, recording=config.recording, code=code)
+        return cls(checkpoint_seconds=seconds, code=code)
 
 
 def kernels_of(subject: Subject) -> list[str]:
@@ -96,10 +94,10 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
         card_limit = _card_limit(settings) if gpu else math.inf
         for subject, grid in work:
             n = int(grid.sizes[-1])
-            check_size(cost.recorded_bytes(subject, study.recording), subject.ensemble.d)
+            check_size(cost.recorded_bytes(subject, grid.recording), subject.ensemble.d)
             if gpu:
                 _refuse_over(card_limit, cards.memory_bytes(subject, n), subject, n, gpu=True)
-            needed = _host_bytes(subject, n, study.recording, settings, gpu) + cost.WORKER_BYTES
+            needed = _host_bytes(subject, n, grid.recording, settings, gpu) + cost.WORKER_BYTES
             _refuse_over(limit, needed, subject, n, gpu=False)
 
 
@@ -111,9 +109,8 @@ def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:
     for subject, grid in work:
         taken = cards.takes(subject, grid.sizes)[grid.columns()]
         for gpu in np.unique(taken).tolist():
-            share = (
-                grid if (taken == gpu).all() else Grid.of_pairs(*grid.part(taken == gpu).pairs())
-            )
+            part = grid.part(taken == gpu)
+            share = grid if part is grid else Grid.of_pairs(*part.pairs(), grid.recording)
             shares.setdefault(gpu, []).append((subject, share))
     return shares
 
@@ -135,9 +132,12 @@ def pack(pending: Work, config: Config, cores: int) -> list[Job]:
 def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
-    on_card = functools.partial(cards.seconds, drawers=settings.threads)
-    seconds = on_card if gpu else functools.partial(cost.seconds, recording=config.recording)
-    costs = [seconds(subject, grid.sizes) for subject, grid in pending]
+    costs = [
+        cards.seconds(subject, grid.sizes, drawers=settings.threads)
+        if gpu
+        else cost.seconds(subject, grid.sizes, grid.recording)
+        for subject, grid in pending
+    ]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
     jobs: dict[int, Job] = {}
@@ -156,7 +156,7 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
                     largest = int(grid.sizes[columns[own].max()])
                     job.parts.append((subject, window.part(own)))
                     job.seconds += float(each[own].sum())
-                    memory = _host_bytes(subject, largest, job.recording, settings, gpu)
+                    memory = _host_bytes(subject, largest, grid.recording, settings, gpu)
                     job.memory_bytes = max(job.memory_bytes, memory)
                     if gpu:  # one core drives the card, and the others draw
                         job.gpu_bytes = max(job.gpu_bytes, cards.memory_bytes(subject, largest))
@@ -180,9 +180,10 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
     """A zip, so that a worker reads only its own job. Jobs are numbered from 1."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as plan:
         for number, job in enumerate(jobs, 1):
-            parts = [(subject.settings(), *grid.pairs()) for subject, grid in job.parts]
-            plain = {"parts": parts, "recording": job.recording.to_dict()}
-            plan.writestr(f"{number}.json", json.dumps(vars(job) | plain))
+            parts = [
+                (s.settings(), grid.pairs(), grid.recording.to_dict()) for s, grid in job.parts
+            ]
+            plan.writestr(f"{number}.json", json.dumps(vars(job) | {"parts": parts}))
 
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
@@ -191,7 +192,7 @@ def read_job(path: Path, number: int) -> tuple[Job, int]:
     with zipfile.ZipFile(path) as plan:
         saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
     parts = [
-        (Subject.from_settings(named), Grid.of_pairs(*pairs)) for named, *pairs in saved["parts"]
+        (Subject.from_settings(named), Grid.of_pairs(seeds, sizes, Recording.from_dict(recording)))
+        for named, (seeds, sizes), recording in saved["parts"]
     ]
-    recording = Recording.from_dict(saved["recording"])
-    return Job(**saved | {"parts": parts, "recording": recording}), count
+    return Job(**saved | {"parts": parts}), count

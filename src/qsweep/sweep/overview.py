@@ -83,7 +83,7 @@ def plan(config: Config) -> str:
     packed, largest = plans[-1], outlook[-1][0]
     longest = max((job.seconds for job in packed), default=0.0)
     memory = max((job.memory_bytes for job in packed), default=0.0) + cost.WORKER_BYTES
-    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in largest.work)
+    disk = sum(cost.disk_bytes(subject, grid) for subject, grid in largest.work)
     counts = {
         kind: f"{_span(end.wanted[kind] for _, end in outlook)} ({found.done[kind]:,} stored)"
         for kind in ("runs", "certificates")

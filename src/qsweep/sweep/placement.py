@@ -29,7 +29,7 @@ _LIGHT_RESULTS, _LIGHT_GROUPS, _LIGHT_BYTES = 50_000, 60, 3e8
 
 
 def _size(study: Study) -> tuple[int, float]:
-    disk = sum(cost.disk_bytes(subject, grid, study.recording) for subject, grid in study.work)
+    disk = sum(cost.disk_bytes(subject, grid) for subject, grid in study.work)
     return sum(grid.total for _, grid in study.work), disk
 
 

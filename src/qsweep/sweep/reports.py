@@ -124,6 +124,23 @@ def _provenance(results: Results) -> str:
     return f"## To cite this study\n\n{table}\n"
 
 
+def _starts(results: Results) -> dict[str, str]:
+    """The summary's section on the groups that take no step, if there are any."""
+    from qsweep.analysis.brief import takes_no_step
+
+    groups, parts = results.thresholds[takes_no_step(results.thresholds)], []
+    if groups.empty:
+        return {}
+    from qsweep.analysis.start_summary import start_tables
+    from qsweep.store.starts import at_start
+
+    settings = {group.key: (group.ensemble, group.training) for group in results.study.groups}
+    for column in ("overlap", "hessian_overlap"):
+        if len(starts := at_start(results, groups, column)):
+            parts.append(start_tables(results.thresholds, starts, column, settings))
+    return {"Starts": "\n\n".join(parts)} if parts else {}
+
+
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import claims, scaling
@@ -142,6 +159,7 @@ def summary(folder: Path) -> str:
     runs = results.computed("runs", claims.RUN_COLUMNS)
     errors = error_report(results.errors())
     found = findings(thresholds, results.cells, in_d2=results.study.in_d2())
+    found |= _starts(results)
     found |= scaling_findings(
         scaling.Errors(thresholds, results.cells),
         lambda: results.computed("runs", scaling.RUN_COLUMNS),

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from qsweep.cluster import latency
 from qsweep.errors import QsweepError
 from qsweep.store import files
@@ -37,10 +35,10 @@ class Round(NamedTuple):
 
 def _untried(study: Study, before: Study, store: Store) -> Iterator[tuple[Subject, Grid]]:
     """What is left to do, without the runs of earlier rounds: one that failed would fail again."""
-    tried = {subject.key: grid for subject, grid in before.work}
+    tried = {(subject.key, grid.recording): grid for subject, grid in before.work}
     for subject, grid in survey(study, store).pending:
-        if subject.key in tried:
-            grid = grid.part(tried[subject.key].locate(*map(np.array, grid.pairs())) < 0)
+        if (subject.key, grid.recording) in tried:
+            grid = grid.without(tried[subject.key, grid.recording])
         if grid.total:
             yield subject, grid
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Counts, Goal, follow
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording import NOTHING
 from qsweep.store.arrays import to_integers
 from qsweep.store.pairs import Block, Grid
 from qsweep.store.shelves import Store
@@ -47,8 +47,10 @@ def new_search(
 class Stored:
     """The shares that a search sees: those of its own runs, and of its group's fixed grids."""
 
-    def __init__(self, store: Store, recording: Recording, group: Group, search: Search) -> None:
+    def __init__(self, store: Store, group: Group, search: Search) -> None:
         self._search, self._trains = search, bool(search.goal.start)
+        recorded = all(b.recording.record for b in [search.entry, *group.blocks] if b.sizes)
+        recording = group.recording if recorded else NOTHING
         self._shelf = store.shelf(
             group.subject if self._trains else group.subject.certifier(), recording
         )
@@ -106,7 +108,7 @@ def answered(study: Study, answer_for: Callable[[Group, Search], Answer]) -> Stu
 
 def so_far(study: Study, store: Store) -> Study:
     """The study with all that its searches ask for, up to the first round that the store lacks."""
-    return answered(study, functools.partial(Stored, store, study.recording))
+    return answered(study, functools.partial(Stored, store))
 
 
 def reports(study: Study) -> list[str]:

@@ -16,7 +16,8 @@ from qsweep.store.study import Study, entry_of
 def _stored(store: Store, subject: Subject) -> Grid:
     tables = list(store.shelf(subject).scan(0, 2**63, ["seed", "n"]))
     seeds, sizes = ([to_integers(table[name]) for table in tables] for name in ("seed", "n"))
-    return Grid.of_pairs(*(np.concatenate([np.zeros(0, int), *parts]) for parts in (seeds, sizes)))
+    none = np.zeros(0, int)
+    return Grid.of_pairs(np.concatenate([none, *seeds]), np.concatenate([none, *sizes]))
 
 
 def _unwanted(stored: Grid, wanted: Grid | None) -> dict[tuple[int, ...], list[int]]:
@@ -45,7 +46,8 @@ def strays(
     study: Study, store: Store, shared: Iterable[str]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each entry, with how many results it adds. It states the settings that are `shared` too."""
-    wanted = {subject.key: grid for subject, grid in study.work}
+    wanted = {subject.key: grid for subject, grid in study.certificates()}
+    wanted |= {group.key: grid for group in study.groups if (grid := group.grid()).total}
     current = (s for s in store.subjects() if s.key in wanted or not _is_outdated(s))
     stored = {subject.key: (subject, _stored(store, subject)) for subject in current}
     shown: dict[str, set[int]] = defaultdict(set)

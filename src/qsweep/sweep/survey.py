@@ -28,7 +28,7 @@ def survey(study: Study, store: Store, details: bool = False) -> Survey:
     """Check every shard that the study needs. With `details`, also count outcomes and time."""
     result = Survey()
     for subject, grid in study.work:
-        shelf, left = store.shelf(subject, study.recording), np.ones(grid.total, bool)
+        shelf, left = store.shelf(subject, grid.recording), np.ones(grid.total, bool)
         extra = ["cpu_seconds", *(["outcome"] if subject.training else [])] if details else []
         for table in shelf.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n", *extra]):
             places = grid.locate(to_integers(table["seed"]), to_integers(table["n"]))

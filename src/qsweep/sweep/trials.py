@@ -72,11 +72,11 @@ def tried(study: Study) -> Recording:
     recording, seen, arrays = study.recording, set[object](), set[Use]()
     for group in study.groups:  # by rising d
         uses: set[object] = {use for use in group.subject.uses if use.kind != REGISTERED}
-        uses |= {(use, *group.training.observable_arguments.items()) for use in recording.own}
+        uses |= {(use, *group.training.observable_arguments.items()) for use in group.recording.own}
         if uses - seen:
             seen |= uses
             with blas_threads(1), np.errstate(all="ignore"):
-                arrays |= _try_group(group, recording)
+                arrays |= _try_group(group, group.recording)
     marked = {use: dataclasses.replace(use, traits=("array",)) for use in arrays}
     record = [marked.get(use, use) if isinstance(use, Use) else use for use in recording.record]
     return Recording.from_dict(dict(recording) | {"record": record}) if arrays else recording

@@ -19,6 +19,7 @@ from qsweep.model.losses import Array
 from qsweep.model.sampling import draw_teacher
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
+from qsweep.store.pairs import Grid
 from qsweep.store.schemas import CURVE_VALUES
 from qsweep.store.shelves import Shelf, Store
 from qsweep.sweep import cards, provisions
@@ -192,19 +193,18 @@ class Worker:
             provided = provisions.provided(self._store, self._job.code, subjects)
             with blas_threads(1), card as device, provided:
                 for subject, grid in self._job.parts:
-                    self._run_part(subject, *grid.pairs(), threads=threads, device=device)
+                    self._run_part(subject, grid, threads, device)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def _run_part(
-        self, subject: Subject, seeds: list[int], sizes: list[int], *, threads: int, device: Device
-    ) -> None:
+    def _run_part(self, subject: Subject, grid: Grid, threads: int, device: Device) -> None:
         for name in kernels_of(subject) if device is HOST else []:
             from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
 
             load_kernels(*name.split("."))  # now, so that no run's CPU time includes it
-        part = _Part(self._store.shelf(subject, self._job.recording), seeds, self._clock, device)
+        seeds, sizes = grid.pairs()
+        part = _Part(self._store.shelf(subject, grid.recording), seeds, self._clock, device)
         pairs = list(zip(seeds, sizes, strict=True))
         with contextlib.ExitStack() as ending:
             ending.callback(part.flush)

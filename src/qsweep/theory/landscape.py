@@ -11,7 +11,9 @@ from qsweep.model.losses import Array
 from qsweep.plain import plain_arguments
 
 __all__ = ["hessian_threshold", "spectral_overlap"]
-_WEAK_RECOVERY = 0.5  # the α up to which no estimate has any overlap
+# The α from which an estimate can have any overlap, from which one can recover the teacher, and
+# from which message passing does (Maillard, Loureiro, Krzakala and Zdeborová).
+WEAK_RECOVERY, ANY_ESTIMATOR, MESSAGE_PASSING = 0.5, 1.0, 1.13
 
 
 @functools.cache
@@ -67,7 +69,7 @@ def _overlap(alpha: float) -> float:
     def excess(log_odds: float) -> float:
         return float(weights @ ((squares - 1) ** 2 / (1 + np.exp(log_odds) * squares))) - 1 / alpha
 
-    if alpha <= _WEAK_RECOVERY or excess(-30) <= 0:
+    if alpha <= WEAK_RECOVERY or excess(-30) <= 0:
         return 0.0
     return float(1 / (1 + np.exp(-brentq(excess, -30, 35))))
 
