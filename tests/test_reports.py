@@ -88,7 +88,7 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
     assert written in (tmp_path / "summary.md").read_text()
     absent = {"trajectories", *NOT_DRAWN.get(shape, []), *["limit"] * (shape != "limit")}
     absent |= set() if shape in COLLAPSED else {"collapse"}
-    assert {name for name in names if not pages[name]} == absent | {"scaling"}
+    assert {name for name in names if not pages[name]} == absent | {"scaling", "landscape"}
     for figure in itertools.chain(*pages.values()):
         assert all(axes.has_data() for axes in figure.axes)
         assert not any(key in words([figure]) for key in results.thresholds["group"])

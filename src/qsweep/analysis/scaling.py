@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from qsweep.analysis.axes import coordinates, wants_logarithms
-from qsweep.analysis.brief import never_recover
+from qsweep.analysis.brief import never_recover, takes_no_step
 from qsweep.analysis.exponent import ExponentFit, fit_exponent
 
 RUN_COLUMNS = ["group", "n", "m", "seed", "outcome", "mse"]
@@ -37,7 +37,9 @@ class Errors:
         self.cells = cells[(cells["mse_mean"] > 0) & (cells["diverged"] == 0)]
         named = coordinates(thresholds).set_index(thresholds["group"])
         self.labels = named.loc[self.cells["group"]].set_index(self.cells.index)
-        self._blind = thresholds.loc[never_recover(thresholds, cells), "group"]
+        self._blind = thresholds.loc[
+            never_recover(thresholds, cells) & ~takes_no_step(thresholds), "group"
+        ]
 
     def _apart_from(self, cells: pd.DataFrame, *names: str) -> list[pd.Series]:
         return [texts[cells.index] for name, texts in self.labels.items() if name not in names]

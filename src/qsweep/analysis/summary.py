@@ -151,6 +151,9 @@ def _search_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
 def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict[str, str]:
     """By heading: the thresholds of the groups that recover, the errors of those that don't, and
     how each search ended."""
+    untried = takes_no_step(thresholds) & thresholds["alpha_unique"].isna()
+    if (thresholds := thresholds[~untried]).empty:
+        return {}
     labels, blind, found = coordinates(thresholds), never_recover(thresholds, cells), {}
     if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
         statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")

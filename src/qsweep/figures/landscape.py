@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from qsweep.analysis.brief import takes_no_step
 from qsweep.analysis.landscape import (
     hessian_transition,
     is_phase_retrieval,
@@ -42,7 +41,7 @@ def _draw_theory(axes: Axes, panel: Panel, results: Results) -> list[style.Key]:
         if theory:
             fine = np.geomspace(axes.dataLim.xmin, min(axes.dataLim.xmax, 1e6), 100)
             label = r"theory of optimal-spectral, as $d \to \infty$"
-            keys[:0] = axes.plot(fine, theory(fine), color=style.INK, lw=0.9, label=label)
+            keys[:0] = axes.plot(fine, theory(fine), color=style.INK, lw=4, alpha=0.25, label=label)
     return keys
 
 
@@ -64,9 +63,9 @@ def _draw_start(
     return keys + (_draw_theory(axes, panel, results) if column == "overlap" else [])
 
 
-def _starts(results: Results, groups: pd.DataFrame, column: str, first: str) -> Iterator[Drawing]:
+def _starts(results: Results, column: str, first: str) -> Iterator[Drawing]:
     """Those curves that have two sizes or more."""
-    if (starts := at_start(results, groups, column)).empty:
+    if (starts := at_start(results, results.thresholds, column)).empty:
         return
     groups, labels, points = start_curves(results.thresholds, starts, column)
     long = groups["group"].map(points["group"].value_counts()) > 1
@@ -109,14 +108,10 @@ def _along_runs(results: Results) -> tuple[list[Drawing], str]:
 
 
 def landscape(results: Results) -> Sheet:
-    groups = results.thresholds
-    curved = [group.key for group in results.study.groups if "hessian" in group.recording.record]
-    scored = takes_no_step(groups) & ~groups["group"].isin(curved)
-    spectral = groups["init"].isin(["spectral", "optimal-spectral"])
     runs, remark = _along_runs(results)
     drawings = [
-        *_starts(results, groups[scored | spectral], "overlap", first="init"),
-        *_starts(results, groups, "hessian_overlap", first="loss_offset"),
+        *_starts(results, "overlap", first="init"),
+        *_starts(results, "hessian_overlap", first="loss_offset"),
         *runs,
     ]
     return Sheet(drawings, width=5.2, height=3.6, remark=remark, columns=2)

@@ -7,9 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
-from qsweep.analysis.axes import coordinates
+from qsweep.analysis.axes import coordinates, show
+from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
 from qsweep.model.losses import Array
+from qsweep.store.identity import DECLARED
 
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
 _AXES |= {"n": "samples, $n$", "n_over_d2": "samples, $n/d^2$"}
@@ -19,6 +21,11 @@ _SYMBOLS = {
     **{"alpha": r"$\alpha$", "kappa_star": r"$\kappa^*$", "kappa": r"$\kappa$"},
     "delta": r"$\Delta$",
 }
+_MOST_SETTINGS = 5
+_DEFAULTS = {
+    name: show(field.default) for name, field in DECLARED.items() if not field.is_required()
+}
+_DEFAULTS["max_steps"] = show(Training().budget(1))
 
 
 class Panel(NamedTuple):
@@ -79,8 +86,14 @@ def axis_name(variable: str) -> str:
 
 
 def title(settings: Iterable[tuple[str, object]]) -> str:
-    """Its only plain spaces follow the commas between settings, so lines break only there."""
-    parts = (f"{name(key)} = {style.literal(value)}" for key, value in settings if value != "none")
+    """Its only plain spaces follow the commas between settings, so lines break only there.
+
+    A long one leaves out the defaults, as a config does.
+    """
+    said = [(key, value) for key, value in settings if value != "none"]
+    if len(said) > _MOST_SETTINGS:
+        said = [(key, value) for key, value in said if value != _DEFAULTS.get(key)]
+    parts = (f"{name(key)} = {style.literal(value)}" for key, value in said)
     return ", ".join(part.replace(" ", "\xa0") for part in parts)
 
 

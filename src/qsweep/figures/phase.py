@@ -47,6 +47,10 @@ def _boundary(groups: pd.DataFrame) -> pd.Series:
     return groups[_MEASURES].astype(float).bfill(axis=1).iloc[:, 0]
 
 
+def _half_leads(groups: pd.DataFrame) -> bool:
+    return bool(groups["led"].any()) or half_leads(groups)
+
+
 def _positions(axes: Axes, panel: Panel) -> Array:
     """Set up the horizontal axis. The groups' places on it."""
     groups, variable = panel.groups, str(panel.variable)
@@ -135,7 +139,7 @@ def _thresholds(
         at, values = _curve(theory, panel._replace(groups=own), x)
         zero = _curve(marks.CONJECTURE, panel, x)[1] if less_conjecture else 0
         handles += axes.plot(at, values - zero, **theory.look)
-    leads = half_leads(panel.groups)
+    leads = _half_leads(panel.groups)
     value, interval = ("alpha_half", "alpha_half") if leads else ("alpha_c", "ci")
     if panel.variable in _CONTINUOUS:
         low, middle, high = groups[[f"{interval}_low", value, f"{interval}_high"]].to_numpy(float).T
@@ -220,7 +224,7 @@ def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -
     for place, (_, own, _) in zip(x, panel.series(cells), strict=True):
         handles += marks.some(axes, place, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
     unfitted = groups["alpha_c"].isna() & ~groups["status"].isin([ZERO_TIME, NOT_TRAINED])
-    if not half_leads(groups) and (groups["alpha_predicted"].isna() | unfitted).any():
+    if not _half_leads(groups) and (groups["alpha_predicted"].isna() | unfitted).any():
         trained = groups.assign(half=groups["alpha_half"].mask(groups["status"] == NOT_TRAINED))
         handles += mark(axes, x, trained, "half", interval="alpha_half", look=marks.HALF)
 
@@ -249,6 +253,7 @@ def phase_diagram(
     `curves` may add to the shares in `cells` those of groups with certificates alone.
     """
     groups, curves = without_trapped_laws(groups), cells if curves is None else curves
+    groups = groups.assign(led=half_leads(groups))  # so that a mark means the same in each panel
     drawings, blind = [], groups["group"][never_recover(groups, cells)]
     errors = cells[cells["group"].isin(blind)]
     sound = errors.loc[errors["loss_median"] > 0, "group"]

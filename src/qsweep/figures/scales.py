@@ -30,7 +30,7 @@ def signed(axes: Axes, values: Array) -> None:
     """For values of either sign: logarithmic away from 0, if they span decades."""
     sizes = np.abs(values[np.isfinite(values)])
     if len(sizes) and sizes.max() > 30 * (small := np.quantile(sizes, 0.2)):
-        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(small, sizes.max() / 1e4))))
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(max(small, sizes.max() / 1e4))))
 
 
 def widen(axis: Axis, low: float, high: float, share: float) -> tuple[float, float]:

@@ -1,11 +1,13 @@
 """The share of seeds that recover, with its error bars, over the range where it changes."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
 from qsweep.analysis.axes import CERTIFIED_BY
 from qsweep.analysis.crossing import Shares
@@ -13,10 +15,12 @@ from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
+from qsweep.model.losses import Array
 from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
 
 _SETTLED = 0.03  # a share this near to 0 or 1 has stopped changing
+_LANE = 0.03  # between the intervals on half points that would hide each other
 _COLUMNS = ["group", "alpha", "recovered", "recovered_low", "recovered_high"]
 
 
@@ -63,26 +67,44 @@ def zoom(axes: Axes, cells: pd.DataFrame, also: Sequence[float] = ()) -> None:
         axes.set_xlim(scales.widen(axes.xaxis, low, high, 0.04))
 
 
-def mark_halves(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
+def _lanes(lows: Array, highs: Array) -> Array:
+    """A number for each interval, about 0, that differs between those that overlap."""
+    lanes = np.zeros(len(lows))
+    for k in range(len(lows)):
+        taken = lanes[:k][(lows[:k] <= highs[k]) & (highs[:k] >= lows[k])]
+        lanes[k] = min(set(range(k + 1)) - set(taken))
+    return lanes - lanes.max() / 2
+
+
+def mark_halves(
+    axes: Axes, groups: pd.DataFrame, colours: Sequence[ColorType] = ()
+) -> list[style.Key]:
     """Each group's `alpha_half` with its interval. The legend entry, if there were any."""
+    colours = list(itertools.compress(colours, groups["alpha_half"].notna()))
     groups = groups.dropna(subset="alpha_half")
     if groups.empty:
         return []
     axes.axhline(0.5, color="0.8", lw=0.6, zorder=0)
     spans, look = marks.errors(groups, "alpha_half", "alpha_half"), marks.half(groups)
-    return [axes.errorbar(groups["alpha_half"], [0.5] * len(groups), xerr=spans, capsize=3, **look)]
+    at = groups["alpha_half"].to_numpy(float)
+    ends = at - spans[0], at + spans[1]
+    heights = 0.5 + _LANE * _lanes(*ends)
+    if colours:
+        axes.hlines(heights, *ends, list(colours), lw=4, alpha=0.5, zorder=5)
+    return [axes.errorbar(at, heights, xerr=spans, capsize=2, elinewidth=0.6, **look)]
 
 
 def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
-    series = []
+    series, colours = [], []
     for group, own, look in panel.series(cells):
         draw(axes, own, look)
         series.append(style.key(group.label, **look))
+        colours.append(look["color"])
     panel.legend(axes, series)
     axes.set_xlabel(units.samples(panel.groups))
     scales.samples(axes, panel.groups, cells)
     zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
-    return [_key(), *mark_halves(axes, panel.groups)]
+    return [_key(), *mark_halves(axes, panel.groups, colours)]
 
 
 def _draw_recovery(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:

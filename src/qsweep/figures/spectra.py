@@ -11,18 +11,24 @@ from qsweep.store.results import Results
 
 
 def _draw(axes: Axes, panel: Chosen) -> list[style.Key]:
-    teacher = panel.teacher
+    ensemble, training = panel.subject.ensemble, panel.subject.training
+    units = (
+        ensemble.width * ensemble.starts if training and training.traits.has_weights else ensemble.d
+    )
+    teacher = panel.teacher[
+        : max(units, int(np.count_nonzero(panel.teacher))) + 1
+    ]  # the rest are all 0
     ranks, marker = np.arange(1, len(teacher) + 1), "o" * (len(teacher) <= 40)
     for n, colour in panel.series():
         spectra = np.stack(list(panel.ends.loc[panel.ends["n"] == n, "eigenvalues"]))
-        low, median, high = np.quantile(spectra, [0.25, 0.5, 0.75], axis=0)
+        low, median, high = np.quantile(spectra[:, : len(ranks)], [0.25, 0.5, 0.75], axis=0)
         axes.plot(ranks, median, color=colour, lw=1, marker=marker, ms=2.5)
         axes.fill_between(ranks, low, high, color=colour, alpha=0.18, lw=0)
     look: style.Look = (
         {"marker": "o", "mfc": "none", "mew": 0.7, "ls": "none"} if marker else {"ls": "--"}
     )
     handles = axes.plot(ranks, teacher, color=style.INK, ms=5.5, label="the teacher's", **look)
-    if panel.subject.ensemble.spectrum_exponent:
+    if ensemble.spectrum_exponent:
         axes.set(xscale="log", yscale="log")
         axes.set_ylim(teacher[teacher > 0][-1] / 30, 1.5 * axes.dataLim.ymax)
     elif teacher[-1] == 0:  # what is left in the teacher's kernel is small, and is the error

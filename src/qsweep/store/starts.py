@@ -9,9 +9,16 @@ from qsweep.store.results import Results
 
 
 def at_start(results: Results, groups: pd.DataFrame, column: str) -> pd.DataFrame:
-    """`overlap` or `hessian_overlap`, for those runs of these groups for which it is known."""
+    """`overlap` or `hessian_overlap`, for those runs of these groups for which it is known.
+
+    The overlap of a start that has seen no data says nothing, unless that is all that was asked.
+    """
     names = ["group", "n", "alpha", "seed", column]
     groups = groups.loc[[engine.has_weights for engine in engines_of(groups)]]
+    if column == "overlap":
+        curved = [g.key for g in results.study.groups if "hessian" in g.recording.record]
+        scored = takes_no_step(groups) & ~groups["group"].isin(curved)
+        groups = groups[scored | groups["init"].isin(["spectral", "optimal-spectral"])]
     sources = {
         "runs": (groups[takes_no_step(groups)], pc.scalar(True)),
         "trajectories": (groups, pc.field("time") == 0),

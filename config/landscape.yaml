@@ -1,0 +1,47 @@
+# Phase retrieval with few neurons: who recovers, and what the landscape has to do with it.
+# See docs/landscape.md.
+output: results/landscape
+
+model: {m: 1, init: gaussian}
+training: {engine: flow, learning_rate: auto}
+
+sweeps:
+  # The share that recovers. One neuron is trapped long after two or four have found the teacher.
+  - {d: [32, 64, 128, 256, 512], alpha: {start: 2, stop: 7, step: 0.5}, seeds: 40, certify: false}
+  - {d: [32, 64, 128], m: [2, 4], alpha: {start: 1.6, stop: 3.4, step: 0.2}, seeds: 24, certify: false}
+  - {d: [256, 512], m: [2, 4], alpha: {start: 2.2, stop: 3.4, step: 0.2}, seeds: 12, certify: false}
+
+  # The Hessian along a few of those runs, where about half of them recover.
+  - {d: 128, alpha: 4, seeds: 20, certify: false, record: [hessian]}
+
+  # The Hessian at a random start.
+  - d: 512
+    alpha: {start: 0.5, stop: 6, step: 0.5}
+    seeds: 4
+    certify: false
+    loss: normalised
+    loss_offset: [0.01, 0.1, 1]
+    constraint: sphere
+    max_steps: 0
+    record: [hessian]
+
+  # Both spectral starts.
+  - d: [64, 512]
+    alpha: [0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5]
+    seeds: 8
+    certify: false
+    init: [spectral, optimal-spectral]
+    max_steps: 0
+
+  # Temperature, on the unit sphere. Noise keeps the loss up, so recovery is an overlap of 3/4 here.
+  - d: 64
+    alpha: {start: 2, stop: 6, step: 0.5}
+    seeds: 32
+    certify: false
+    teacher: orthonormal
+    constraint: sphere
+    engine: sgd
+    temperature: [0, 0.001, 0.003, 0.009]
+    learning_rate: 0.02
+    max_steps: 10000
+    threshold: 0.5
