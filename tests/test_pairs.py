@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from studies import study_of
 
 from qsweep import QsweepError
+from qsweep.engines.recording import NOTHING
 from qsweep.store.pairs import Block, Grid, count
 
 SOME = st.sets(st.integers(0, 12), min_size=1).map(sorted)
-BLOCKS = st.builds(Block, SOME, st.integers(1, 9).map(range) | SOME, st.just(True))
+BLOCKS = st.builds(
+    Block, SOME, st.integers(1, 9).map(range) | SOME, st.just(True), recording=st.just(NOTHING)
+)
 
 
 @given(st.lists(BLOCKS, min_size=1, max_size=4))
