@@ -91,3 +91,11 @@ def test_an_entry_records_a_users_observable(tmp_path):
 def test_mistakes_name_their_entry(sweeps, message):
     with pytest.raises(QsweepError, match=message):
         study_of(sweeps)
+
+
+def test_a_plan_counts_the_hessian(tmp_path):
+    entry = {"d": 512, "m": 1, "n": 2000, "max_steps": 0, "certify": False}
+    plain, curved = (
+        pending_jobs(tmp_path, entry | {"record": name}) for name in ("mse", "hessian")
+    )
+    assert sum(job.seconds for job in curved) > 100 + sum(job.seconds for job in plain)

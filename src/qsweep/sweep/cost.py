@@ -5,7 +5,9 @@ from numpy.typing import ArrayLike
 
 from qsweep.engines import costs
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
+from qsweep.engines.settings import Training
 from qsweep.model.losses import Array
+from qsweep.model.settings import Ensemble
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
 from qsweep.sweep import timing
@@ -13,7 +15,20 @@ from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
 _COPIES = 5  # of what a run recorded, on its way into a file
+_MOST_PRODUCTS = 5000  # for one sample of the Hessian
 _MOST_SIZES = 200  # beyond which costs are interpolated
+
+
+def _hessian_seconds(
+    ensemble: Ensemble, training: Training, recording: Recording, n: Array
+) -> Array:
+    """Lanczos's method takes more products the closer the lowest eigenvalues lie."""
+    if "hessian" not in recording.record:
+        return np.zeros(len(n))
+    ends, rate = costs.final_times(ensemble, training, n), costs.rate_of(ensemble, training)
+    samples = recording.samples(ends, rate).mean(axis=1) if training.max_steps != 0 else 1.0
+    products = min(100 + 5 * ensemble.width * ensemble.d, _MOST_PRODUCTS)
+    return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
 
 
 def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) -> Array:
@@ -22,16 +37,17 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
     if len(n) > _MOST_SIZES:
         some = n[np.linspace(0, len(n) - 1, _MOST_SIZES).astype(int)]
         return np.interp(n, some, seconds(subject, some, recording))
-    if training is not None and timing.is_timed(subject, recording):
-        return timing.seconds(subject, recording, n)
     if training is not None:
-        return ensemble.starts * training.traits.seconds(ensemble, training, n)
+        more = _hessian_seconds(ensemble, training, recording, n)
+        if timing.is_timed(subject, recording):
+            return timing.seconds(subject, recording, n) + more
+        return ensemble.starts * training.traits.seconds(ensemble, training, n) + more
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
     return np.full(len(n), 2e-3 + 2e-4 * d + 8e-10 * size**3 + 2.5e-8 * size * d * d)
 
 
 def total_seconds(subject: Subject, grid: Grid) -> float:
-    return float(grid.counts() @ seconds(subject, grid.sizes))
+    return float(grid.counts() @ seconds(subject, grid.sizes, grid.recording))
 
 
 def recorded_bytes(subject: Subject, recording: Recording) -> float:
