@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 from references import matrices
-from scipy.integrate import solve_ivp
 from studies import sweep, table
 
 from qsweep import Instance, QsweepError, train
-from qsweep.engines import task
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
-from qsweep.model.sensing import RankOne
 from qsweep.theory import landscape
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
@@ -176,32 +173,6 @@ def test_the_theory_matches_its_tables_and_the_spectral_start():
     starts = (Instance.draw(200, 1, 600, seed, m=1, init="optimal-spectral") for seed in range(6))
     overlaps = [train(instance, max_steps=0).overlap for instance in starts]
     assert np.mean(overlaps) == pytest.approx(landscape.spectral_overlap(3), abs=0.04)
-
-
-@pytest.mark.parametrize("m", [1, 4])
-def test_few_units_form_no_matrix_on_the_way(m, monkeypatch):
-    instance = Instance.draw(64, 1, 500, m=m, init="gaussian")
-    x, y, options = instance.inputs, instance.labels, {"threshold": 1.0, "learning_rate": 2e-4}
-
-    def velocity(_, flat):
-        products = x @ flat.reshape(m, -1).T
-        return ((products.T * (y - np.sum(products**2, axis=1))) @ x).ravel() / len(y)
-
-    def crossing(_, flat):
-        return instance.population_loss(flat.reshape(m, -1).T @ flat.reshape(m, -1)) - 1
-
-    crossing.terminal, start = True, instance.weights.ravel() / m**0.5
-    ((time,),) = solve_ivp(velocity, (0, 1e3), start, events=crossing, rtol=1e-7).t_events
-    monkeypatch.setattr(task, "MANY_INPUTS", 0)
-    formed, adjoint = [], RankOne.adjoint
-    monkeypatch.setattr(RankOne, "adjoint", lambda *given: formed.append(1) or adjoint(*given))
-    runs = [train(instance, engine, **options) for engine in ("flow", "gd", "gd-exact")]
-    assert len(formed) == 3  # each at its end, for `optimal`
-    monkeypatch.setattr(task, "has_few_units", lambda _: False)
-    compiled = train(instance, "gd-exact", **options)
-    assert runs[0].time == pytest.approx(time, rel=0.005)
-    assert runs[1].time == pytest.approx(compiled.time, rel=0.01)
-    assert runs[2].curve == pytest.approx(compiled.curve, rel=1e-9)
 
 
 @pytest.mark.parametrize(

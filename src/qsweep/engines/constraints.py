@@ -28,6 +28,18 @@ class Free:
         """The part of a direction along which the weights may move."""
         return direction
 
+    def normal(self, weights: Array) -> Array | float:
+        """The unit vector along which they may not."""
+        return 0.0
+
+    def drag(self, multiplier: float) -> float:
+        """The factor by which the velocity falls short of W(G − μ)."""
+        return 1.0
+
+    def in_plane(self, base: Array, reached: Array, velocity: Array) -> Array:
+        """That of `reached`, in the tangent plane at `base`, from that of its retraction."""
+        return velocity
+
 
 class Sphere(Free):
     """tr A, which is ‖W‖², stays at `size`."""
@@ -37,17 +49,27 @@ class Sphere(Free):
 
     def __init__(self, decay: float, size: float) -> None:
         super().__init__(decay)
-        self._size = size
+        self.size = size
 
     def multiplier(self, weights: Array, pull: Array) -> float:
         return float(np.vdot(weights, pull) / np.vdot(weights, weights))
 
     def velocity(self, weights: Array, pull: Array) -> Array:
         held = self.multiplier(weights, pull)
-        return (pull - held * weights) / max(1 + self.rate * (held - self.decay), 0.5)
+        return (pull - held * weights) / self.drag(held)
 
     def retract(self, weights: Array) -> Array:
-        return weights * math.sqrt(self._size / np.vdot(weights, weights))
+        return weights * math.sqrt(self.size / np.vdot(weights, weights))
 
     def tangent(self, weights: Array, direction: Array) -> Array:
         return direction - self.multiplier(weights, direction) * weights
+
+    def normal(self, weights: Array) -> Array:
+        return weights / math.sqrt(self.size)
+
+    def drag(self, multiplier: float) -> float:
+        return max(1 + self.rate * (multiplier - self.decay), 0.5)
+
+    def in_plane(self, base: Array, reached: Array, velocity: Array) -> Array:
+        stretch = math.sqrt(np.vdot(reached, reached) / self.size)
+        return stretch * (velocity - self.multiplier(base, velocity) * reached)

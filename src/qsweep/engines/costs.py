@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from qsweep.engines.solvers import Size
+from qsweep.engines.solvers import Size, has_few_units
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.theory.thresholds import grid_centre
@@ -13,6 +13,7 @@ from qsweep.theory.thresholds import grid_centre
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
 _LEAPS = 45  # implicit steps in a run
 FLOPS = 45e9
+_THIN_SECONDS = 0.03  # in Python, over a run of few units
 Products = tuple[Array | float, Array | float]  # how many a run takes: rough ones, and exact ones
 
 
@@ -52,6 +53,8 @@ def final_times(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     that goes as (n/n₀ − 1)⁻² on either side of it.
     """
     end = horizon(ensemble, training)
+    if (size := Size.of(ensemble)).few_units and ensemble.width <= ensemble.rank:
+        return np.full((len(n), 1), min(end, 2000 * ensemble.width / size.sharpness))  # no tail
     if training.weight_decay:
         return np.full((len(n), 1), min(end, 2000 / training.weight_decay))
     if training.threshold == 0:
@@ -83,7 +86,7 @@ def flow_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     if not price.any():
         return implicit
     stages = size.stages(final_times(ensemble, training, n)).mean(axis=1)
-    explicit = stages * size.explicit_flops(n) / FLOPS
+    explicit = stages * size.product_flops(n) / FLOPS + _THIN_SECONDS * bool(size.few_units)
     return np.select(
         [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
     )
@@ -109,8 +112,9 @@ def minimiser_products(ensemble: Ensemble, training: Effort, n: Array) -> Produc
 
 
 def minimiser_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
-    flops = Size.of(ensemble).stage_flops(n) + 8 * ensemble.d**3 + 1e7
-    return iterations(ensemble, training) * flops / FLOPS
+    size = Size.of(ensemble)
+    flops = 4 * size.pass_flops(n) if size.few_units else size.stage_flops(n) + 8 * size.d**3
+    return iterations(ensemble, training) * (flops + 1e7) / FLOPS
 
 
 def amp_products(ensemble: Ensemble, training: Effort, n: Array) -> Products:
@@ -166,6 +170,11 @@ def _unit_bytes(ensemble: Ensemble) -> float:
 
 def stepping_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size = Size.of(ensemble)
+    return size.thin_bytes(n, 1) if size.few_units else _kernel_bytes(ensemble, n)
+
+
+def _kernel_bytes(ensemble: Ensemble, n: int) -> float:
+    size = Size.of(ensemble)
     gram = 8 * ensemble.d**4 * size.steps_by_entry(n, ensemble.width)
     return _unit_bytes(ensemble) + float(size.kernel_bytes(n) + gram)
 
@@ -174,6 +183,11 @@ def batch_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size = training.batch(n)
     batches = (n + 4 * size) * ensemble.columns + (size + n + 8 * ensemble.d) * ensemble.width
     return stepping_bytes(ensemble, training, n) + 8.0 * batches
+
+
+def minimiser_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
+    size = Size.of(ensemble)
+    return size.thin_bytes(n, 1) if size.few_units else landscape_bytes(ensemble, training, n)
 
 
 def landscape_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
@@ -185,11 +199,14 @@ def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size, samples = Size.of(ensemble), np.array(n, float)
     price = size.leap_price(samples, horizon(ensemble, training))
     explicit = landscape_bytes(ensemble, training, n) if price else 0.0
-    implicit = stepping_bytes(ensemble, training, n) + float(size.matrix_bytes(samples))
+    if size.few_units:  # the inputs in both precisions, and the directions of a slow tail
+        explicit = size.thin_bytes(n, 2 if ensemble.width > ensemble.rank else 1.5)
+    implicit = _kernel_bytes(ensemble, n) + float(size.matrix_bytes(samples))
     return explicit + (implicit if price < np.inf else 0.0)
 
 
 def leaping_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     steps_too = stepping_bytes(ensemble, training, n) + landscape_bytes(ensemble, training, n)
     price = Size.of(ensemble).leap_price(np.array(n, float), horizon(ensemble, training))
-    return steps_too if price == np.inf else flow_bytes(ensemble, training, n)
+    apart = price == np.inf and not has_few_units(ensemble)
+    return steps_too if apart else flow_bytes(ensemble, training, n)

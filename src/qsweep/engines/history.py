@@ -124,14 +124,14 @@ class History:
 
     def _observe(self, point: Point) -> None:
         taken, student = self.observations, to_host(point.student)
-        k = taken.filled[0]
+        k, weights = taken.filled[0], to_host(point.weights) if point.has_weights else None
         taken.mse[k], taken.overlap[k] = closeness(student, taken.teacher)
         if len(taken.eigenvalues):
-            taken.eigenvalues[k] = spectrum_of(student)
+            taken.eigenvalues[k] = spectrum_of(student, weights)
         if len(taken.student):
             taken.student[k] = student
         if len(taken.weights):
-            taken.weights[k] = to_host(point.weights)
+            taken.weights[k] = weights
         taken.filled[0] += 1
 
     def curve_students(self) -> Array:

@@ -27,6 +27,8 @@ class Method(ABC):
     standstill = Standstill()
     # Whether `point_at` looks back over the last move. If not, moves end at each observation.
     interpolates = False
+    # The method, as module:name, that takes its place where steps and checks need no matrix
+    for_few_units: str | None = None
 
     def __init__(self, task: Task) -> None:
         self.task, self.objective = task, task.objective

@@ -82,6 +82,10 @@ class Point:
         return self.objective.population_loss(self.difference)
 
     @cached_property
+    def predictions(self) -> Array:
+        return self.objective.sensing.measure(self.student)
+
+    @cached_property
     def fit(self) -> Fit:
         return self.objective.fit(self)
 
@@ -114,12 +118,25 @@ class Point:
             return constraint.multiplier(self.weights, self.pull)
         return float(np.vdot(self.descent, self.student) / self.student.trace())
 
+    @cached_property
+    def size(self) -> float:
+        """tr A."""
+        if self.has_weights:
+            return float(self.objective.device.dot(self.weights, self.weights))
+        return float(self.student.trace())
+
+    def second_order(self, slopes: Array, bends: Array | float) -> Callable[[Array], Array]:
+        return self.objective.sensing.second_order(self.weights, slopes, bends)
+
 
 class Objective:
     """For any sensing and any loss that is a sum over the samples.
 
     Its arrays are those of its `device`. `sensing` stands in for the instance's own operator.
     """
+
+    is_square = False
+    few_units = False  # if so, G is not formed on the way
 
     def __init__(
         self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
@@ -128,7 +145,6 @@ class Objective:
         self.sensing = sensing or instance.operator
         self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
         self.products, self.constraint = Products(self.sensing), Free(decay)
-        self.few_units = False  # if so, G is not formed on the way
         self.population_loss = self.sensing.population_loss
 
     def for_many_products(self) -> Self:
@@ -136,8 +152,6 @@ class Objective:
 
         If the operator is on a GPU, so are this one's arrays.
         """
-        if self.few_units:
-            return self
         other = copy.copy(self)
         other.products = load(self.sensing.products)(self.sensing)
         other.device = device = other.products.device
@@ -154,13 +168,25 @@ class Objective:
         """It keeps `weights`, which must not change afterwards."""
         return Point(self, self.device.put(weights))
 
-    def predictions(self, point: Point) -> Array:
-        if self.few_units and point.has_weights:
-            return self.sensing.predict(point.weights)
-        return self.sensing.measure(point.student)
+    def factor_of(self, student: Array) -> Array:
+        """Weights that give this student."""
+        values, vectors = np.linalg.eigh(student)
+        return (vectors * np.sqrt(np.abs(values))).T[values >= 1e-12 * values[-1]]
+
+    def top_of_curvature(self, measured: Array, slopes: Array) -> float | None:
+        """The top eigenvalue of the operator's `curvature`, if it has one, less the slopes' G."""
+        if (curvature := self.sensing.curvature(measured)) is None:
+            return None
+        pull = self.sensing.adjoint(slopes) if slopes.any() else 0.0
+        return float(np.linalg.eigvalsh(curvature + pull)[-1])
+
+    def change_loss(self, weights: Array, move: Array) -> float:
+        """The E of WᵀV + VᵀW, by which A changes along V."""
+        half = weights.T @ move
+        return self.population_loss(half + half.T)
 
     def fit(self, point: Point) -> Fit:
-        sensing, predictions, labels = self.sensing, self.predictions(point), self.data.labels
+        sensing, predictions, labels = self.sensing, point.predictions, self.data.labels
         values, slopes = self.loss(predictions, labels)
         descent = cache(lambda: sensing.adjoint(-slopes))
         return Fit(
@@ -168,7 +194,7 @@ class Objective:
             misfit=float(np.mean((labels - predictions) ** 2)) / 2,
             slope=float(np.mean(slopes**2)) ** 0.5,
             descent=descent,
-            pull=lambda rows: sensing.pull(rows, -slopes) if self.few_units else rows @ descent(),
+            pull=lambda rows: rows @ descent(),
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
@@ -179,6 +205,12 @@ class Objective:
         sensing, labels = batch
         gradient = sensing.backpropagate(weights, lambda seen: self.slopes(seen, labels))
         return gradient + self.decay * weights if self.decay else gradient
+
+    def descend(self, weights: Array, rate: float, count: int) -> Array:
+        """The weights after so many steps on the whole training set."""
+        for _ in range(count):
+            weights = self.constraint.retract(weights - rate * self.gradient(weights, self.data))
+        return weights
 
     def velocity(self, weights: Array, descent: Array) -> Array:
         return self.constraint.velocity(weights, weights @ descent)
@@ -205,9 +237,9 @@ class Objective:
 
     def hessian(self, point: Point) -> Callable[[Array], Array]:
         """Its product with a direction that is shaped like W."""
-        weights, predictions, held = point.weights, self.predictions(point), point.multiplier
+        weights, predictions, held = point.weights, point.predictions, point.multiplier
         slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
-        bent = self.sensing.second_order(weights, slopes, self.bends(predictions))
+        bent = point.second_order(slopes, self.bends(predictions))
 
         def product(direction: Array) -> Array:
             allowed = tangent(weights, direction)
@@ -219,12 +251,12 @@ class Objective:
         """A bound on the Hessian of batches of this size that holds at all weights, if one does."""
         return None
 
-    def is_above_tangent(self, student: Array) -> bool:
+    def is_above_tangent(self, point: Point) -> bool:
         """Whether each sample's loss stays above its tangent here, as a convex one does.
 
         It is tried on either side, at distances from 10⁻⁴ to 10⁴ times the labels' size.
         """
-        predictions, labels = self.sensing.measure(student), self.data.labels
+        predictions, labels = point.predictions, self.data.labels
         values, slopes = self.loss(predictions, labels)
         size = np.abs(labels).mean() + np.abs(predictions).mean()
         for step in np.outer([-size, size], np.logspace(-4, 4, 33)).ravel():
@@ -241,12 +273,12 @@ def _square(predictions: Array, labels: Array) -> tuple[Array, Array]:
 class SquareObjective(Objective):
     """ℓ = r²/2. G is then linear in A* − A, which spares products and cancellation."""
 
+    is_square = True
+
     def __init__(self, instance: Instance, decay: float, sensing: Sensing | None = None) -> None:
         super().__init__(instance, decay, _square, sensing)
 
     def fit(self, point: Point) -> Fit:
-        if self.few_units:
-            return super().fit(point)
         residuals, descent = self.products.residuals(-point.difference, self.noise)
         train = float(residuals @ residuals) / (2 * len(residuals))
         return Fit(train, train, (2 * train) ** 0.5, lambda: descent, lambda rows: rows @ descent)
@@ -255,8 +287,6 @@ class SquareObjective(Objective):
         return predictions - labels
 
     def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
-        if self.few_units:
-            return super().velocity_near(point, move, rough)
         change, products = student_change(point.weights, move), self.products
         response = products.response(change) if rough else products.residuals(change, 0.0)[1]
         return self.velocity(point.weights + move, point.descent + response)
@@ -268,5 +298,5 @@ class SquareObjective(Objective):
     def bends(self, predictions: Array) -> float:
         return 1.0
 
-    def is_above_tangent(self, student: Array) -> bool:
+    def is_above_tangent(self, point: Point) -> bool:
         return True

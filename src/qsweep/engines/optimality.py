@@ -23,6 +23,8 @@ def _factor(forces: Array) -> Array:
 def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
     """Whether G − λ ⪯ 0 and (G − λ)A = 0. Each direction is judged by the forces along it."""
     instance, device = point.objective.instance, point.objective.device
+    if not device.xp.isfinite(point.descent).all():
+        return False
     slope, student, decay = point.fit.slope, point.student, limits.weight_decay
     pull, force = (
         device.shift(device.copy(point.descent), -point.multiplier),
@@ -46,19 +48,18 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
     At a perfect fit no force is left to compare with, but nothing can do better. The same goes
     for a close fit that was `stopped` at the threshold on its way there.
     """
-    objective, fit, student = point.objective, point.fit, point.student
-    xp = objective.device.xp
-    if not (np.isfinite(fit.train) and xp.isfinite(point.descent).all()):
+    objective, fit, xp = point.objective, point.fit, point.objective.device.xp
+    if not np.isfinite(fit.train):
         return False
     if not point.has_weights:
-        spectrum = xp.linalg.eigvalsh(student)
+        spectrum = xp.linalg.eigvalsh(point.student)
         if spectrum[0] < -OPTIMAL_WITHIN * spectrum[-1]:  # no network computes it
             return False
     noise, decay = objective.instance.noise, limits.weight_decay
     empty = objective.population_loss(objective.teacher) * limits.units.gain
     empty += float(noise @ noise) / (2 * len(noise))
     within = OPTIMAL_WITHIN if stopped and not (decay or noise.any()) else 1e-12
-    fits = fit.misfit + decay * float(student.trace()) <= within * empty
+    fits = fit.misfit + decay * point.size <= within * empty
     if not (fits or _is_stationary(limits, point, empty)):
         return False
-    return objective.is_above_tangent(student) or None
+    return objective.is_above_tangent(point) or None

@@ -65,7 +65,7 @@ ENGINES = {
         summary="the minimiser of E_n + λ·tr A at the student's width",
         budget=lambda d: 100_000,
         seconds=costs.minimiser_seconds,
-        memory=costs.landscape_bytes,
+        memory=costs.minimiser_bytes,
         timed=False,
         on_cards=costs.minimiser_products,
     ),
@@ -87,7 +87,7 @@ ENGINES = {
         seconds=costs.sgd_seconds,
         memory=costs.batch_bytes,
         takes=("batch_size", "online", "momentum", "temperature"),
-        compiled="qsweep.engines.kernels.stochastic:CompiledSgd",
+        compiled="qsweep.engines.kernels.stochastic:CompiledOptimiser",
         operations=("pull",),
     ),
     "adam": Engine(
@@ -99,7 +99,7 @@ ENGINES = {
         kernels=("sgd",),
         takes=("batch_size", "online"),
         adaptive=True,
-        compiled="qsweep.engines.kernels.stochastic:CompiledAdam",
+        compiled="qsweep.engines.kernels.stochastic:CompiledOptimiser",
         operations=("pull",),
     ),
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 from qsweep.engines.factor import Factor
 from qsweep.model.losses import Array
+from qsweep.model.low_rank import most_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +59,7 @@ class Run:
     @property
     def spectrum(self) -> Array:
         """The final student's eigenvalues, largest first."""
-        return spectrum_of(self.student)
+        return spectrum_of(self.student, self._weights and self._weights[1])
 
     @property
     def best_loss(self) -> float | None:
@@ -83,9 +84,12 @@ class Run:
         return pd.DataFrame({k: v if v.ndim == 1 else list(v) for k, v in columns.items()})
 
 
-def spectrum_of(student: Array) -> Array:
+def spectrum_of(student: Array, weights: Array | None = None) -> Array:
+    """Largest first. Its `weights`, if they are few, spare the d³ work."""
     if not np.isfinite(student).all():
         return np.full(len(student), np.nan)
+    if weights is not None and len(weights) <= most_rows(len(student)):
+        return np.pad(np.linalg.svdvals(weights) ** 2, (0, len(student) - len(weights)))
     return np.linalg.eigvalsh(student)[::-1].astype(float)
 
 

@@ -6,20 +6,26 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep.model.losses import Array
-from qsweep.model.sensing import RANK_ONE
+from qsweep.model.low_rank import most_rows
+from qsweep.model.sensing import CENTRED, RANK_ONE
 from qsweep.model.settings import Ensemble
 
 # Explicit steps are tried where an implicit one costs this many of their stages, and flops.
 _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
 _GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
-_FEW_FROM = 64  # below this d, kernels that form G beat the calls of NumPy
-MANY_INPUTS = 2e5  # n·d, up to which they do so in exact steps
+FEW_UNITS = "few-units"  # stands for the sensing, in the names of their kernels
+_CACHED_INPUTS = 4e6  # n·d, beyond which a pass over them reads the main memory
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
 
 
-def has_few_units(ensemble: Ensemble) -> bool:
-    """Whether a product through the weights, at 4ndm flops, costs far less than one through A."""
-    return ensemble.sensing == RANK_ONE and ensemble.d >= max(_FEW_FROM, 16 * ensemble.width)
+def has_few_units(ensemble: Ensemble, m: int | None = None, shaped: bool = False) -> bool:
+    """Whether a product through the weights, at 4ndm flops, costs far less than one through A.
+
+    `m` stands in for the ensemble's width, and `shaped` inputs have a covariance of their own.
+    """
+    isotropic = not (shaped or ensemble.covariance_exponent)
+    able = ensemble.sensing == RANK_ONE or (ensemble.sensing == CENTRED and isotropic)
+    return able and (m or ensemble.width) <= most_rows(ensemble.d)
 
 
 class Size(NamedTuple):
@@ -47,6 +53,8 @@ class Size(NamedTuple):
 
     def sample_step_flops(self, n: Array | int, m: int) -> Array | float:
         """Of an exact step that goes through the samples."""
+        if self.few_units:
+            return 2 * self.pass_flops(n)
         return 4.0 * n * self.d * (3 * self.d if self.dense else max(min(m, self.d), 4))
 
     @property
@@ -69,14 +77,23 @@ class Size(NamedTuple):
         """Single precision counts half. With dense samples, the time goes into reading them."""
         return (10 if self.dense else 1) * n * self.d**2 + 8 * self.d**3 + 5e6
 
-    def explicit_flops(self, n: Array) -> Array:
-        """Of a stage of the flow. With few units, the time goes into reading the inputs twice."""
-        if not self.few_units:
-            return self.stage_flops(n)
-        return n * self.d * (30 + 4 * self.few_units) + 10 * self.d**2 + 2e6
+    def pass_flops(self, n: Array | int) -> Array:
+        """As many as take the time of a pass for few units, in single precision."""
+        reading = np.where(n * self.d > _CACHED_INPUTS, 12, 0)
+        return n * self.d * np.maximum(3.5 + 2.5 * self.few_units, reading) + 5e4
+
+    def product_flops(self, n: Array) -> Array:
+        """Of one of the flow's products."""
+        return self.pass_flops(n) if self.few_units else self.stage_flops(n)
+
+    def thin_bytes(self, n: int, copies: float) -> float:
+        """As `copies_bytes` for few units: a run's start and end hold some matrices and a strip."""
+        return 8.0 * self.d * (copies * n + 5 * self.d + min(n, 4096))
 
     def stages(self, time: Array | float) -> Array:
-        """Of explicit steps up to this time."""
+        """Products with the data, in steps that factor no matrix, up to this time."""
+        if self.few_units:
+            return 500 + 1.5 * self.d + 10 * np.power(time, 0.35) * self.d**0.5
         return 400 + 9 * np.sqrt(time * self.sharpness)
 
     def copies_bytes(self, n: Array | int, copies: float) -> Array:
@@ -94,10 +111,13 @@ class Size(NamedTuple):
     def leap_price(self, n: Array, horizon: float) -> Array:
         """An implicit step's cost in explicit stages. 0 and ∞ stand for always and never."""
         flops = self.leap_flops(n)
-        price = flops / self.explicit_flops(n)
+        price = flops / self.product_flops(n)
         too_large = self.matrix_bytes(n) > np.maximum(_MOST_BYTES, self.kernel_bytes(n))
+        if self.few_units:  # which have no other need of the kernels' arrays
+            too_large = self.matrix_bytes(n) + self.kernel_bytes(n) > _MOST_BYTES
+            return np.where(too_large, np.inf, price)
         never = too_large | (self.stages(horizon) < 5 * price)
-        cheap = (price < _LEAST_PRICE) | ((flops < _LEAST_FLOPS) & (not self.few_units))
+        cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
         return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019

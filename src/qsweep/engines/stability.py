@@ -55,7 +55,7 @@ def top_curvature(objective: Objective) -> float:
 def sharpness_bound(point: Point, curvature: float) -> float:
     """A quick one, from the `top_curvature`, ‖A‖ and G's lowest eigenvalue."""
     spectra, objective = np.linalg.eigvalsh([point.student, -point.descent]), point.objective
-    steepest = max(np.max(objective.bends(objective.predictions(point))), 0.0) * curvature
+    steepest = max(np.max(objective.bends(point.predictions)), 0.0) * curvature
     return float(2 * steepest * spectra[0, -1] + spectra[1, -1]) + objective.decay
 
 
@@ -66,8 +66,7 @@ def target(objective: Objective) -> Point:
     if not student.any():
         units = spectral_weights(instance._ensemble, objective.sensing, instance.noise)
         student = units.T @ units / (len(units) * instance._ensemble.init_scale)
-    values, vectors = np.linalg.eigh(student)
-    return objective.at((vectors * np.sqrt(np.abs(values))).T[values >= 1e-12 * values[-1]])
+    return objective.at(objective.factor_of(student))
 
 
 def stable_rate(sharpest: float, learning_rate: float) -> float:
@@ -102,19 +101,19 @@ def automatic_rate(objective: Objective, training: Training) -> float:
         return _two_digits((1 - training.momentum) / everywhere)
     weights = instance.weights / math.sqrt(len(instance.weights))
     start = objective.at(objective.constraint.retract(weights))
-    measured = sensing.measure(start.student)
+    measured = start.predictions
     bends = np.maximum(objective.bends(measured), objective.bends(labels - instance.noise)).clip(0)
-    at_fit, at_start = (sensing.curvature(bends * seen) for seen in (np.abs(labels), measured))
+    at_fit = objective.top_of_curvature(bends * np.abs(labels), np.zeros(len(labels)))
+    at_start = objective.top_of_curvature(bends * measured, objective.slopes(measured, labels))
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
         bound = 2 * (max(sharpness(target(objective)), sharpness(start)) - objective.decay)
     else:
-        descent = sensing.adjoint(-objective.slopes(measured, labels))
-        bound = np.linalg.eigvalsh([at_fit, at_start - descent]).max()
+        bound = max(at_fit, at_start)
     size = training.batch(instance.n)
     if size < instance.n or training.online:
         students, spread = (target(objective).student, start.student), instance._spread
         alone = max(sensing.sample_sharpness(a, instance.noise, spread) for a in students)
-        bound += np.max(bends) * alone / size
+        bound += float(np.max(bends)) * alone / size
     return _two_digits((1 - training.momentum) / max(bound + objective.decay, 1 / MAX_RATE))
 
 

@@ -24,6 +24,7 @@ SCHEDULE = [
     ("check_at", "i8"),  # the step at which E is next checked
     ("review_at", "i8"),  # and E_n
 ]
+_COUNTS = [name for name, _ in SCHEDULE]
 
 
 def check_gap(steps: int, d: int, batch: int) -> int:
@@ -35,30 +36,30 @@ def standstill_under(batches: Batches) -> Standstill:
     return Standstill(overfits=batches.mode != FRESH, stalls=batches.mode == ALL)
 
 
-class Stepper(Method):
+class Schedule(Method):
+    """Steps, and when they are checked."""
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._batches, self._schedule = Batches(task), np.zeros(1, SCHEDULE)
         self.standstill = standstill_under(self._batches)
 
     @abstractmethod
-    def step(self, weights: Array, gradient: Array) -> Array:
-        """The next weights. `weights - self.task.rate * gradient` is a step of descent."""
+    def _steps(self, weights: Array, first: int, last: int) -> Array:
+        """The weights after these steps."""
 
     def state(self) -> State:
         return fields(self._schedule) | self._batches.state()
 
     def advance(self, until: float) -> Reached | None:
         """A check that finds E in its range, and is due for nothing else, needs no trainer."""
-        task, (steps, check_at, review_at) = self.task, self._schedule.item()
+        task, (steps, check_at, review_at, *_) = self.task, self._schedule.item()
         size, d, limits = self._batches.size, task.instance.d, task.limits
-        last = min(int(until / task.rate + 0.5), steps + 1 + int(_PAUSE_FLOPS / (size * d * d)))
-        weights, gradient, take = task.weights.copy(), self.objective.gradient, self._batches.take
+        weights, width = task.weights.copy(), len(task.weights) if self.objective.few_units else d
+        last = min(int(until / task.rate + 0.5), steps + 1 + int(_PAUSE_FLOPS / (size * d * width)))
         due, found = min(review_at, task.history.next_sample), None
-        retract = self.objective.constraint.retract
         while found is None:
-            for number in range(steps, min(check_at, last)):
-                weights = retract(self.step(weights, gradient(weights, take(number))))
+            weights = self._steps(weights, steps, min(check_at, last))
             steps = max(min(check_at, last), steps)
             if steps < check_at:
                 break
@@ -69,5 +70,18 @@ class Stepper(Method):
         if found and found.thorough:
             review_at = steps + CHECK_PASSES * task.instance.n // size
         task.weights[:], task.time = weights, steps * task.rate
-        self._schedule[0] = steps, check_at, review_at
+        self._schedule[_COUNTS] = steps, check_at, review_at
         return found
+
+
+class Stepper(Schedule):
+    @abstractmethod
+    def step(self, weights: Array, gradient: Array) -> Array:
+        """The next weights. `weights - self.task.rate * gradient` is a step of descent."""
+
+    def _steps(self, weights: Array, first: int, last: int) -> Array:
+        gradient, take = self.objective.gradient, self._batches.take
+        retract = self.objective.constraint.retract
+        for number in range(first, last):
+            weights = retract(self.step(weights, gradient(weights, take(number))))
+        return weights

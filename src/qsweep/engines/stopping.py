@@ -73,7 +73,8 @@ def passes_close(limits: Limits, start: Point, end: Point, share: float) -> bool
     """`may_dip`, between two points."""
     if not limits.threshold:
         return False
-    length = start.objective.population_loss(end.student - start.student)
+    move = end.weights - start.weights
+    length = start.objective.change_loss(start.weights + move / 2, move)
     return may_dip(start.population, end.population, length, share, limits.threshold)
 
 
@@ -128,23 +129,25 @@ def is_slow(limits: Limits, speed: float, size: float, rate: float) -> bool:
 
 def fastest_growth(point: Point) -> float:
     """The highest rate of any direction that the student spans, however faintly."""
-    linalg = point.objective.device.xp.linalg
+    device = point.objective.device
+    if len(point.weights) == 1 and point.size:
+        return float(device.dot(point.weights, point.pull)) / point.size - point.multiplier
+    linalg = device.xp.linalg
     span = linalg.qr(point.weights.T)[0]
     return float(linalg.eigvalsh(point.fit.pull(span.T) @ span)[-1]) - point.multiplier
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:
     """Near a saddle the velocity is tiny too, but some faint direction is still growing."""
-    dot = point.objective.device.dot
-    speed, size = (float(dot(part, part)) for part in (point.velocity, point.weights))
-    return is_slow(limits, speed, size, rest) and fastest_growth(point) < growth
+    speed = float(point.objective.device.dot(point.velocity, point.velocity))
+    return is_slow(limits, speed, point.size, rest) and fastest_growth(point) < growth
 
 
 def settled(limits: Limits, point: Point, tests: Standstill) -> int:
     """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
     if not tests.overfits:
         return RUNNING
-    fit, floor = point.fit, loss_floor(limits, float(point.student.trace()))
+    fit, floor = point.fit, loss_floor(limits, point.size)
     if is_overfit(limits, fit.misfit, point.population, floor):
         return OVERFIT
     if not tests.stalls or is_rounding(limits, fit.misfit):

@@ -10,7 +10,7 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective, SquareObjective
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import SPHERE, SQUARE, Training
-from qsweep.engines.solvers import MANY_INPUTS, has_few_units
+from qsweep.engines.solvers import has_few_units
 from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
 from qsweep.errors import QsweepError
@@ -35,8 +35,9 @@ def objective_of(instance: Instance, training: Training, device: Device = HOST) 
         if not instance.teacher.any():
             raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")
         objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
-    few = has_few_units(instance._ensemble) and len(instance.weights) == instance._ensemble.width
-    objective.few_units = few and training.traits.timed and device is HOST
+    few = has_few_units(instance._ensemble, len(instance.weights), instance._covariance is not None)
+    if few and training.traits.has_weights and device is HOST:
+        return load("qsweep.engines.few_units:FewUnits")(objective)  # which imports numba
     return objective
 
 
@@ -130,11 +131,6 @@ class Task:
         """Whether compiled code covers its loss and operator, with these optional operations."""
         twin = self.objective.sensing.compiled
         free = not isinstance(self.objective.constraint, Sphere)
-        if twin is None or not (free and isinstance(self.objective, SquareObjective)):
+        if twin is None or not (free and self.objective.is_square):
             return False
         return all(hasattr(load(twin), name) for name in operations)
-
-    def has_compiled_steps(self, *operations: str) -> bool:
-        """Those of descent check a run through G, which few units and many inputs cannot afford."""
-        costly = self.objective.few_units and self.instance.n * self.instance.d > MANY_INPUTS
-        return self.has_kernels(*operations) and (bool(operations) or not costly)

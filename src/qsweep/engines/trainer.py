@@ -17,6 +17,7 @@ from qsweep.engines.own_observables import observe
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
+from qsweep.engines.solvers import FEW_UNITS
 from qsweep.engines.task import Task, objective_of
 from qsweep.lookup import load
 from qsweep.model.instance import Instance
@@ -34,10 +35,11 @@ def _method_for(task: Task) -> Method:
     if not task.limits.horizon:
         return _Still(task)
     engine = task.training.traits
-    compiled = engine.compiled if task.has_compiled_steps(*engine.operations) else None
+    compiled = engine.compiled if task.has_kernels(*engine.operations) else None
     kind = load(compiled or engine.method)
     if isinstance(kind, type) and issubclass(kind, Method):
-        return kind(task)
+        narrow = kind.for_few_units if task.objective.few_units else None
+        return (load(narrow) if narrow else kind)(task)
     return course.Adapter(task, kind)
 
 
@@ -201,6 +203,10 @@ def result_at(
 def load_kernels(engine: str, sensing: str = RANK_ONE) -> None:
     """Compile an engine's kernels, or load them from the cache, by a run that uses them all."""
     training = Training(engine=engine, learning_rate=1e-4, max_steps=1000)
-    trainer = Trainer(Instance.draw(d=2, m_star=1, n=3, sensing=sensing), training)
+    if sensing == FEW_UNITS:
+        instance = Instance.draw(d=64, m_star=1, n=200, m=2, init="gaussian")
+    else:
+        instance = Instance.draw(d=2, m_star=1, n=3, sensing=sensing)
+    trainer = Trainer(instance, training)
     while trainer.advance() is None:
         pass

@@ -15,9 +15,10 @@ from qsweep.machine import require_memory
 from qsweep.model import sampling
 from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.losses import Array
+from qsweep.model.low_rank import thin_factor
 from qsweep.model.own import OwnSensing
 from qsweep.model.precision import Rank
-from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, Sensing, unfold
+from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.settings import Draw, Ensemble, Model, Own
 from qsweep.pieces import returns
 from qsweep.pieces.registry import Use
@@ -317,7 +318,10 @@ class Instance:
     def labels(self) -> Array:
         if self.teacher is None:
             return self.noise
-        return self.operator.measure(self.teacher) + self.noise
+        operator, factor = self.operator, thin_factor(self.teacher)
+        if factor is None or not isinstance(operator, RankOne):
+            return operator.measure(self.teacher) + self.noise
+        return operator.predict(factor) + self.noise
 
     def train_loss(self, student: ArrayLike) -> float:
         """E_n of the d × d matrix `student`."""

@@ -15,6 +15,14 @@ def quadratic_forms(inputs: Array, matrix: Array) -> Array:
     return np.vecdot(inputs @ matrix, inputs)
 
 
+def outer_sum(inputs: Array, values: Array) -> Array:
+    """Σ value·xxᵀ over the rows x."""
+    total = (inputs[:_ROWS].T * values[:_ROWS]) @ inputs[:_ROWS]
+    for k in range(_ROWS, len(inputs), _ROWS):
+        total += outer_sum(inputs[k : k + _ROWS], values[k : k + _ROWS])
+    return total
+
+
 def square_sum(matrix: Array) -> Array:
     entries = matrix.ravel()
     return entries @ entries
@@ -45,3 +53,15 @@ def population_loss(
     rest[places, places] = 0
     squares = square_sum(rest) + diagonal * (entries @ entries)
     return float(overall * (squares + trace * entries.sum() ** 2))
+
+
+def product_loss(
+    left: Array, right: Array, distribution: str = "gaussian", centred: bool = False
+) -> float:
+    """`population_loss` of the symmetric part of leftᵀ·right, from these few rows alone."""
+    overall, diagonal, trace = population_weights(distribution, left.shape[1], centred)
+    mixed = left @ right.T
+    squares = (np.vdot(left @ left.T, right @ right.T) + np.vdot(mixed, mixed.T)) / 2
+    if diagonal != 1:
+        squares += (diagonal - 1) * square_sum((left * right).sum(axis=0))
+    return abs(float(overall * (squares + trace * mixed.trace() ** 2)))  # rounding may pass 0

@@ -146,12 +146,28 @@ class RankOne(Sensing):
         return losses.quadratic_forms(self.inputs, matrix)
 
     def adjoint(self, values: Array) -> Array:
-        return (self.inputs.T * (values / len(values))) @ self.inputs
+        return losses.outer_sum(self.inputs, values / len(values))
 
     def population_loss(self, difference: Array) -> float:
         if self.held_out:
             return self.held_out.loss(difference)
         return losses.population_loss(self._whitened(difference), self.distribution, self.zero_mean)
+
+    def product_loss(self, left: Array, right: Array) -> float:
+        """`population_loss` of the symmetric part of leftᵀ·right."""
+        if self.held_out:
+            fresh = self.held_out.operator.inputs
+            measured = np.vecdot(fresh @ left.T, fresh @ right.T)
+            if self.zero_mean:
+                measured -= np.vdot(self._shaped(left), right)
+            return float(np.mean(measured**2)) / 2
+        if self.covariance is not None:
+            left, right = left @ self.covariance.root, right @ self.covariance.root
+        return losses.product_loss(left, right, self.distribution, self.zero_mean)
+
+    def _shaped(self, rows: Array) -> Array:
+        """rows·Σ."""
+        return rows if self.covariance is None else rows @ self.covariance.matrix
 
     def predict(self, weights: Array) -> Array:
         activations = self.inputs @ weights.T
@@ -205,7 +221,6 @@ class Centred(RankOne):
     """M = xxᵀ − Σ, where the covariance Σ is I unless it is given."""
 
     zero_mean, degree = True, None
-    predict, pull = Sensing.predict, Sensing.pull
     backpropagate, second_order = Sensing.backpropagate, Sensing.second_order
 
     @functools.cached_property
@@ -221,6 +236,12 @@ class Centred(RankOne):
 
     def adjoint(self, values: Array) -> Array:
         return super().adjoint(values) - values.mean() * self.mean
+
+    def predict(self, weights: Array) -> Array:
+        return super().predict(weights) - np.vdot(self._shaped(weights), weights)
+
+    def pull(self, rows: Array, values: Array) -> Array:
+        return super().pull(rows, values) - values.mean() * self._shaped(rows)
 
     def spread(self) -> Array:
         return (super().spread() + self.mean) / 2

@@ -15,6 +15,7 @@ import numpy as np
 
 from qsweep.cluster import latency
 from qsweep.engines.recording import NOTHING, Recording, check_size
+from qsweep.engines.solvers import FEW_UNITS, has_few_units
 from qsweep.errors import QsweepError
 from qsweep.machine import is_big, total_memory
 from qsweep.model.sensing import SHARED_KERNELS
@@ -54,7 +55,12 @@ class Job:
 def kernels_of(subject: Subject) -> list[str]:
     """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
     training, sensing = subject.training, subject.ensemble.sensing
-    if training is None or not training.is_ordinary or sensing not in SHARED_KERNELS:
+    if training is None or sensing not in SHARED_KERNELS:
+        return []
+    if has_few_units(subject.ensemble) and training.traits.has_weights:
+        batches = training.is_ordinary and "batch_size" in training.traits.takes
+        return [f"{part}.{FEW_UNITS}" for part in ["flow", *["sgd"] * batches]]
+    if not training.is_ordinary:
         return []
     parts = training.traits.kernels or [training.engine]
     return [f"{part}.{SHARED_KERNELS[str(sensing)]}" for part in parts]

@@ -11,7 +11,7 @@ import numpy as np
 from qsweep.engines import costs
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import Size
+from qsweep.engines.solvers import FEW_UNITS, Size
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
@@ -43,11 +43,14 @@ def _step_seconds(instance: Instance, training: Training) -> float:
     from qsweep.engines.batches import Batches
     from qsweep.engines.methods.own import Estimator, Optimiser
     from qsweep.engines.task import Task
+    from qsweep.engines.trainer import load_kernels
 
     plain = training.model_copy(
         update={"learning_rate": costs.rate_of(instance._ensemble, training)}
     )
     task = Task(instance, plain, Recording())
+    if task.objective.few_units:
+        load_kernels("flow", FEW_UNITS)  # or the first call would be all compiling
     kind = training.engine.kind if isinstance(training.engine, Use) else None
     if kind == "estimator":
         return _timed(lambda: Estimator(task).advance(1.0))

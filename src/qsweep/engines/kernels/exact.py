@@ -156,6 +156,8 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
 
 
 class CompiledDescent(ExactSteps):
+    for_few_units = "qsweep.engines.methods.descent:Descent"
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.compiled = CompiledTask(task)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.engines.objective import Objective
+from qsweep.engines.objective import Objective, Point
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
@@ -24,7 +24,7 @@ class _Amplitude(Objective):
         found, wanted = _roots(predictions, self.data.labels)
         return wanted / found / found / found / 4
 
-    def is_above_tangent(self, student: Array) -> bool:
+    def is_above_tangent(self, point: Point) -> bool:
         """It is convex wherever a network's predictions can be."""
         return True
 

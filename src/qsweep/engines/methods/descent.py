@@ -91,11 +91,7 @@ class Descent(ExactSteps):
         return super().state() | {"stretch": self._stretch}
 
     def _steps(self, weights: Array, count: int) -> Array:
-        gradient, data, rate = self.objective.gradient, self.objective.data, self.task.rate
-        retract = self.objective.constraint.retract
-        for _ in range(count):
-            weights = retract(weights - rate * gradient(weights, data))
-        return weights
+        return self.objective.descend(weights, self.task.rate, count) if count else weights
 
     def point_at(self, time: float) -> Point:
         weights, step = self._behind

@@ -9,7 +9,9 @@ from qsweep.engines.kernels.implicit import Implicit
 from qsweep.engines.kernels.task import CompiledTask
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.methods.chebyshev import Chebyshev
+from qsweep.engines.methods.krylov import Krylov
 from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
+from qsweep.engines.methods.matrix_free import MatrixFree
 from qsweep.engines.objective import Point
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
@@ -26,15 +28,16 @@ class Flow(Method):
         super().__init__(task)
         self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
         self.progress, price = self._record[0], math.inf
+        few = len(task.start) * task.objective.few_units
         if task.has_kernels():  # never on a GPU
-            price = solvers.Size.of(task.instance._ensemble).price(
-                task.instance.n, task.limits.horizon
-            )
+            size = solvers.Size.of(task.instance._ensemble)._replace(few_units=few)
+            price = size.price(task.instance.n, task.limits.horizon)
         self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
-        self._explicit = Chebyshev(task, self._record, for_descent, price) if price else None
+        scheme = Krylov if few else Chebyshev
+        self._explicit = scheme(task, self._record, for_descent, price) if price else None
 
     @property
-    def _stepping_explicitly(self) -> Chebyshev | None:
+    def _stepping_explicitly(self) -> MatrixFree | None:
         return None if self._switched[0] else self._explicit
 
     def state(self) -> State:

@@ -27,7 +27,8 @@ class LeapingDescent(Method):
         super().__init__(task)
         if isinstance(task.objective.constraint, Sphere):
             task.objective.constraint.rate = task.rate
-        kernels = CompiledDescent(task) if task.has_compiled_steps() else None
+        compiled = task.has_kernels() and not task.objective.few_units
+        kernels = CompiledDescent(task) if compiled else None
         self._descent = kernels or Descent(task)
         self._flow = Flow(task, for_descent=True, compiled=kernels.compiled if kernels else None)
 

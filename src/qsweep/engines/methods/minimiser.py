@@ -9,7 +9,8 @@ import numpy as np
 
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, Reached, State, fields
-from qsweep.engines.objective import Point, student_change
+from qsweep.engines.methods.carried import CarriedDescent
+from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
@@ -36,24 +37,26 @@ _PROGRESS = [
 
 class Minimiser(Method):
     standstill = Standstill(rest=REST, growth=GROWTH)
+    for_few_units = "qsweep.engines.methods.thin_minimiser:ThinMinimiser"
+    carrier: type = CarriedDescent
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.objective, self._record = task.objective.for_many_products(), np.zeros(1, _PROGRESS)
         self._progress, d = self._record[0], task.instance.d
         self._device, zeros, m = task.device, task.device.zeros, len(task.weights)
-        self._descent, self._velocity, self._scaling = zeros(d, d), zeros(m, d), zeros(m, m)
+        self._velocity, self._scaling = zeros(m, d), zeros(m, m)
+        self._carried = self.carrier(self.objective)
         self._moves, self._changes = zeros(2, MEMORY, m, d)
 
     def state(self) -> State:
-        own = {"descent": self._descent, "moves": self._moves, "changes": self._changes}
+        own = self._carried.state() | {"moves": self._moves, "changes": self._changes}
         return fields(self._record) | own | {"velocity": self._velocity, "scaling": self._scaling}
 
     def advance(self, until: float) -> Reached | str | None:
         task, progress = self.task, self._progress
         if not progress["curvature"]:
-            probe = self._device.put(np.random.default_rng(0).standard_normal(self._descent.shape))
-            progress["curvature"] = max(self._stiffness(probe + probe.T), 1e-100)
+            progress["curvature"] = max(self._carried.mean_stiffness(), 1e-100)
             return self._retake()
         if progress["near_rest"]:
             self.escape(self.point())
@@ -78,14 +81,10 @@ class Minimiser(Method):
     def _give_up(self) -> str | None:
         return None if self.escape(self.point()) else "stalled"
 
-    def _stiffness(self, direction: Array) -> float:
-        """The square loss's curvature along a change of A."""
-        response, dot = self.objective.products.response(direction), self._device.dot
-        return float(-dot(direction, response) / dot(direction, direction))
-
     def _measure(self) -> Point:
         point, progress = self.point(), self._progress
-        self._descent[:], self._velocity[:] = point.descent, point.velocity
+        self._carried.retake(point)
+        self._velocity[:] = point.velocity
         progress["train"] = progress["retaken_train"] = point.train
         progress["age"] = 0
         return point
@@ -103,23 +102,22 @@ class Minimiser(Method):
         """Leave a saddle: turn a hidden unit that has died out to where the objective falls."""
         curvature, self._progress["near_rest"] = self._progress["curvature"], 0
         xp = self._device.xp
-        pulls, directions = xp.linalg.eigh(point.descent)
-        excess = float(pulls[-1]) - self.objective.decay
+        pull, direction = self._carried.steepest(point)
+        excess = pull - self.objective.decay
         if not excess > GROWTH * stopping.force(self.task.limits, point.fit.slope):
             return False
         sizes, units = xp.linalg.eigh(point.weights @ point.weights.T)
         if float(sizes[0]) * curvature > 1e-3 * excess:
             return False
-        stiffness = self._stiffness(xp.outer(directions[:, -1], directions[:, -1]))
-        length = (excess / max(stiffness, curvature)) ** 0.5
-        self.task.weights += length * xp.outer(units[:, 0], directions[:, -1])
+        length = (excess / max(self._carried.stiffness(direction), curvature)) ** 0.5
+        self.task.weights += length * xp.outer(units[:, 0], direction)
         self._measure()
         self._progress["pairs"] = 0
         return True
 
     def _rescale(self) -> None:
-        weights, d, device = self.task.weights, len(self._descent), self._device
-        slack = device.norm(self._descent - self.objective.decay * device.eye(d)) / d**0.5
+        weights, device = self.task.weights, self._device
+        slack = self._carried.slack(weights)
         gram = self._progress["curvature"] * (weights @ weights.T)
         device.shift(gram, slack + 1e-13 * gram.trace() + 1e-300)
         self._scaling[:] = device.xp.linalg.inv(gram)
@@ -145,26 +143,24 @@ class Minimiser(Method):
             direction = add_multiple(direction, share - change @ direction, move)
         return direction.reshape(shape)
 
-    def _search(self, move: Array) -> tuple[Array, Array, float] | None:
-        """A share of `move` that lowers the objective enough, with the changes of G and E_n."""
+    def _search(self, move: Array) -> tuple[Array, float] | None:
+        """A share of `move` that lowers the objective enough, with the change of E_n."""
         for _ in range(30):
             slope = -2 * self._device.dot(self._velocity, move)
             if not slope < 0:
                 break
-            change = student_change(self.task.weights, move)
-            response, train = self.objective.changes(self.task.weights, self._descent, change)
-            gain = train + self.objective.decay * float(change.trace())
+            train, size = self._carried.attempt(self.task.weights, move)
+            gain = train + self.objective.decay * size
             if gain < 1e-4 * slope:
-                return move, response, train
+                return move, train
             move = move * min(max(slope / (2 * (slope - gain)), 0.05), 0.5)
         return None
 
-    def _take(self, move: Array, response: Array, train: float) -> None:
+    def _take(self, move: Array, train: float) -> None:
         progress = self._progress
         self.task.weights += move
-        self._descent += response
         progress["train"], progress["age"] = max(progress["train"] + train, 0), progress["age"] + 1
-        velocity = self.objective.velocity(self.task.weights, self._descent)
+        velocity = self._carried.accept(self.task.weights)
         change, self._velocity[:] = self._velocity - velocity, velocity
         if (product := self._device.dot(move, change)) > 0:
             slot = progress["pairs"] % MEMORY

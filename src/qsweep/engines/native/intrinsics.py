@@ -177,6 +177,21 @@ def load_wide(
 
 
 @intrinsic
+def prefetch(_: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer) -> Typed:
+    """Ask for the cache line of matrix[i, j]. The column may run on into later rows."""
+
+    def generate(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> None:
+        (at,), flag = _pointers(context, builder, signature, args, Tile(1, 1)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [at.type, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [at, flag(0), flag(2), flag(1)])  # to read, into the second level
+
+    return types.none(matrix, i, j), generate
+
+
+@intrinsic
 def store(
     _: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer, tile: Tile
 ) -> Typed:
@@ -196,10 +211,13 @@ def store(
 def muladd(
     _: TypingContext, x: Tile | types.Float, y: Tile | types.Float, z: Tile | types.Float
 ) -> Typed:
-    """x·y + z elementwise, over tiles and floats, with broadcasting."""
+    """x·y + z elementwise, over tiles and floats, with broadcasting.
+
+    Floats and columns are rounded to the precision of the other tiles.
+    """
     tiles = [kind for kind in (x, y, z) if isinstance(kind, Tile)]
     rows, columns = max(t.rows for t in tiles), max(t.columns for t in tiles)
-    tile = Tile(rows, columns, tiles[0].bits)
+    tile = Tile(rows, columns, min(t.bits for t in tiles))
 
     def generate(
         context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
@@ -210,7 +228,8 @@ def muladd(
                 return [_splat(builder, value, tile)] * len(tile.places)
             own = {place: _part(builder, kind, value, *place) for place in kind.places}
             if kind.columns == 1:
-                own = {place: _repeat(builder, part, tile) for place, part in own.items()}
+                single = ir.VectorType(tile.vector.element, 1)
+                own = {at: _repeat(builder, builder.fptrunc(own[at], single), tile) for at in own}
             return [own[r % kind.rows, v % kind.vectors] for r, v in tile.places]
 
         operands = zip(*map(spread, signature.args, args), strict=True)
@@ -252,16 +271,18 @@ def numbers(_: TypingContext, column: Tile) -> Typed:
 
 @intrinsic
 def row_sums(_: TypingContext, tile: Tile) -> Typed:
-    """The column of each row's sum, for a tile that is one vector wide."""
+    """The column of each row's sum, in double precision, for a tile that is one vector wide."""
 
     def generate(
         context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
     ) -> Value:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), tile.vector])
-        name = f"llvm.vector.reduce.fadd.v{tile.lanes}f64"
+        number = tile.vector.element
+        kind = ir.FunctionType(number, [number, tile.vector])
+        name = f"llvm.vector.reduce.fadd.v{tile.lanes}f{tile.bits}"
         reduce = cgutils.get_or_insert_function(builder.module, kind, name)
-        parts = [[ir.DoubleType()(-0.0), _part(builder, tile, args[0], *at)] for at in tile.places]
+        parts = [[number(-0.0), _part(builder, tile, args[0], *at)] for at in tile.places]
         sums = [builder.call(reduce, operands, fastmath=("reassoc",)) for operands in parts]
+        sums = [builder.fpext(value, ir.DoubleType()) for value in sums]
         return cgutils.pack_array(builder, [_splat(builder, value, column) for value in sums])
 
     column = Tile(tile.rows, 1)

@@ -129,7 +129,7 @@ class Kernel:
         self.compiled: dict[tuple[object, ...], Callable[..., int]] = {}
 
     def __call__(self, *arguments: object) -> int:
-        key = tuple(getattr(argument, "_numba_type_", type(argument)) for argument in arguments)
+        key = tuple([getattr(argument, "kind", type(argument)) for argument in arguments])
         if key not in self.compiled:
             self.compiled[key] = entry_point(self._function, *map(numba.typeof, arguments))
         return self.compiled[key](*arguments)

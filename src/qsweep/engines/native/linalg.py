@@ -158,6 +158,22 @@ def add(target: Array, factor: float, source: Array) -> None:
 
 
 @helper
+def put_rows(target: Array, factor: float, source: Array) -> None:
+    """target ← factor·source, for contiguous arrays of one size, which need no padding."""
+    into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
+    for j in range(target.size):
+        into[0, j] = factor * values[0, j]
+
+
+@helper
+def add_rows(target: Array, factor: float, source: Array) -> None:
+    """target += factor·source, for arrays as in `put_rows`."""
+    into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
+    for j in range(target.size):
+        into[0, j] += factor * values[0, j]
+
+
+@helper
 def shifted(target: Array, source: Array, scale: float, shift: float) -> None:
     """target ← shift·I + scale·source."""
     for i in range(target.shape[0]):

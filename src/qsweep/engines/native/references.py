@@ -116,6 +116,7 @@ class Reference:
     def __init__(self, value: tuple[object, ...]) -> None:
         words: list[object] = []
         self._numba_type_, layout = _layout(_flatten(value, words), type(value).__name__)
+        self.kind = self._numba_type_.name  # which is quicker to hash
         self.words, self._kept = struct.pack(layout, *words), value
 
 

@@ -1,0 +1,54 @@
+"""Compiled steps of SGD and Adam, checked from Python, where few units need no d × d matrix."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qsweep.engines.kernels.batch_steps import BatchSteps, Rule, standstill_of, take_steps
+from qsweep.engines.kernels.batches import Batch
+from qsweep.engines.method import State
+from qsweep.engines.native.jit import Kernel, inline
+from qsweep.engines.native.references import Reference
+from qsweep.engines.sensing.rank_one import RankOne
+from qsweep.engines.stepper import Schedule
+from qsweep.engines.task import Task
+from qsweep.model.losses import Array
+
+_pull: Callable[..., None] = RankOne.pull
+
+
+class _Operator(NamedTuple):
+    """As much of `RankOne` as a step needs."""
+
+    centred: bool
+    covariance: Array  # empty
+
+    @inline
+    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
+        _pull(self, batch, factor, out)
+
+
+@Kernel
+def _go(operator: _Operator, rule: Rule, count: int) -> None:
+    take_steps(operator, rule, count)
+
+
+class ThinOptimiser(Schedule):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._own, self.standstill = (
+            BatchSteps(task, self._batches),
+            standstill_of(task, self._batches),
+        )
+        self._schedule = self._own.rule.progress
+        self._operator = Reference(_Operator(task.objective.sensing.zero_mean, np.zeros((0, 0))))
+
+    def state(self) -> State:
+        return self._own.state()
+
+    def _steps(self, weights: Array, first: int, last: int) -> Array:
+        own, (m, d) = self._own, weights.shape
+        while own.taken < last:
+            _go(self._operator, own.reference, min(own.prepare(), last) - own.taken)
+        return own.rule.factor[:d, :m].T.copy()

@@ -1,0 +1,55 @@
+"""What the minimiser carries from one iteration to the next, and asks of the data."""
+
+import numpy as np
+
+from qsweep.engines.method import State
+from qsweep.engines.objective import Objective, Point, student_change
+from qsweep.model.losses import Array
+
+
+class CarriedDescent:
+    """G, whose changes are taken in low precision."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._device, d = objective, objective.device, objective.instance.d
+        self._descent = self._response = self._device.zeros(d, d)
+
+    def state(self) -> State:
+        return {"descent": self._descent}
+
+    def retake(self, point: Point) -> None:
+        self._descent[:] = point.descent
+
+    def _stiffness(self, change: Array) -> float:
+        response, dot = self._objective.products.response(change), self._device.dot
+        return float(-dot(change, response) / dot(change, change))
+
+    def mean_stiffness(self) -> float:
+        """The square loss's curvature along a random change of A."""
+        probe = self._device.put(np.random.default_rng(0).standard_normal(self._descent.shape))
+        return self._stiffness(probe + probe.T)
+
+    def stiffness(self, direction: Array) -> float:
+        """The same, along a unit vector's outer square."""
+        return self._stiffness(self._device.xp.outer(direction, direction))
+
+    def slack(self, weights: Array) -> float:
+        """The root mean square of the eigenvalues of G − λ."""
+        d, device = len(self._descent), self._device
+        return device.norm(self._descent - self._objective.decay * device.eye(d)) / d**0.5
+
+    def steepest(self, point: Point) -> tuple[float, Array]:
+        """G's top eigenpair."""
+        pulls, directions = self._device.xp.linalg.eigh(point.descent)
+        return float(pulls[-1]), directions[:, -1]
+
+    def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
+        """By how much this move would change E_n and tr A."""
+        change = student_change(weights, move)
+        self._response, train = self._objective.changes(weights, self._descent, change)
+        return train, float(change.trace())
+
+    def accept(self, weights: Array) -> Array:
+        """The velocity at these weights, to which the last attempt has led."""
+        self._descent += self._response
+        return self._objective.velocity(weights, self._descent)
