@@ -8,12 +8,12 @@ jobs: {minutes: 0.25}  # runs near a threshold cost far more than planned, so cu
 
 sweeps:
   # The share that recovers. One neuron is trapped long after two or four have found the teacher.
-  - {d: [16, 32, 64, 128], alpha: {start: 1.5, stop: 7, step: 0.5}, seeds: 60, certify: false}
-  - {d: [256, 512], alpha: [3, 3.5, 4, 4.5, 5, 6, 7], seeds: 24, certify: false}
-  - {d: [16, 32, 64], m: [2, 4], alpha: {start: 1.4, stop: 3.2, step: 0.2}, seeds: 60, certify: false}
-  - {d: 128, m: [2, 4], alpha: {start: 1.8, stop: 3.2, step: 0.2}, seeds: 20, certify: false}
-  - {d: 256, m: [2, 4], alpha: [2, 2.3, 2.6, 2.9, 3.2], seeds: 10, certify: false}
-  - {d: 512, m: [2, 4], alpha: [2, 2.6, 3.2], seeds: 6, certify: false}
+  - {d: [16, 32, 64, 128], alpha: {start: 1.5, stop: 7, step: 0.5}, seeds: 40, certify: false}
+  - {d: [256, 512], alpha: [3, 3.5, 4, 4.5, 5, 6, 7], seeds: 20, certify: false}
+  - {d: [16, 32, 64], m: [2, 4], alpha: {start: 1.4, stop: 3.2, step: 0.2}, seeds: 40, certify: false}
+  - {d: 128, m: [2, 4], alpha: {start: 1.8, stop: 3.2, step: 0.2}, seeds: 16, certify: false}
+  - {d: 256, m: [2, 4], alpha: [2, 2.3, 2.6, 2.9, 3.2], seeds: 8, certify: false}
+  - {d: 512, m: [2, 4], alpha: [2, 2.6, 3.2], seeds: 4, certify: false}
 
   # The Hessian along a few of those runs, where about half of them recover.
   - {d: 128, alpha: 4, seeds: 20, certify: false, record: [hessian]}
