@@ -13,9 +13,10 @@ sweeps:
   - {d: [16, 32, 64], m: [2, 4], alpha: {start: 1.4, stop: 3.2, step: 0.2}, seeds: 40, certify: false}
   - {d: 128, m: [2, 4], alpha: {start: 1.8, stop: 3.2, step: 0.2}, seeds: 16, certify: false}
   - {d: 256, m: [2, 4], alpha: [2, 2.3, 2.6, 2.9, 3.2], seeds: 8, certify: false}
+  - {d: 256, m: 2, alpha: 1.7, seeds: 8, certify: false}
   - {d: 512, m: [2, 4], alpha: [2, 2.6, 3.2], seeds: 4, certify: false}
 
-  # The Hessian along a few of those runs, where about half of them recover.
+  # The Hessian along a few of those runs, near their threshold.
   - {d: 128, alpha: 4, seeds: 20, certify: false, record: [hessian]}
 
   # The Hessian at a random start.

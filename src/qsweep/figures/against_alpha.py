@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from qsweep.analysis.brief import without_trapped_laws
 from qsweep.analysis.doubts import UNSTABLE_RUNS, doubted
@@ -75,7 +75,8 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
             axis.set_minor_locator(NullLocator())
             axis.set_major_locator(LogLocator(numticks=4))
         low, high = inset.get_xlim()
-        inset.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,)))
+        decades = LogLocator(subs=(1, 3) if high < 100 * low else (1,))
+        inset.xaxis.set_major_locator(decades if high > 12 * low else MaxNLocator(3))
         inset.xaxis.set_major_formatter("{x:g}")
     keys = [style.key("median over all seeds", marker="o", ls="none")]
     if fitted:

@@ -75,7 +75,7 @@ def _draw(axes: Axes, family: Family, confidence: float) -> list[style.Key]:
             results.append(style.key(f"from {name}: {_verdict(fit)}", lw=1.6, ls=dashes, **line))
     axes.legend(handles=results, title=r"as $d \to \infty$", loc="upper left")
     low, high = axes.get_ylim()  # with room for that legend
-    axes.set_ylim(low, high + 0.06 * (high - low) * (1 + len(results)) * (not ends))
+    axes.set_ylim(low, high + 0.06 * (high - low) * (1 + len(results)))
     ticks = [sizes[0]]
     for d in sizes[1:]:  # without those that would overlap
         room = min(place(d) - place(ticks[-1]), -place(d) if ends else span)

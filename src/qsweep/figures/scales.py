@@ -46,11 +46,11 @@ def tidy_ticks(axes: Axes) -> None:
 
     Over many, minor ticks say nothing, and take half of the time to draw.
     """
-    for axis, few in [(axes.xaxis, 40), (axes.yaxis, 100)]:
+    for axis in (axes.xaxis, axes.yaxis):
         low, high = sorted(axis.get_view_interval())
         if axis.get_scale() != "linear" and high > 300 * low:
             axis.set_minor_locator(NullLocator())
-        elif isinstance(axis.get_major_locator(), LogLocator) and high < few * low:
+        elif isinstance(axis.get_major_locator(), LogLocator) and high < 100 * low:
             digits = (1, 2, 5) if high > 10 * low else (1, 2, 3, 5, 7)
             axis.set_major_locator(LogLocator(subs=digits) if high > 3 * low else AutoLocator())
             axis.set_major_formatter("{x:g}")
