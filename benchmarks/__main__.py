@@ -12,6 +12,7 @@ SECTIONS = [
     "pieces",
     "stiff",
     "leaping",
+    "few_units",
     "certificate",
     "boundary",
     "large",

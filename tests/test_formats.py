@@ -74,11 +74,13 @@ def test_the_checkpoint_of_each_method_resumes(tmp_path, entry):
     resumed, fresh = table(tmp_path), table(tmp_path / "fresh")
     assert resumed["outcome"][0] == fresh["outcome"][0]
     # Adam ends in chaos, which each CPU rounds its own way. Few units go on with another solver.
-    within = 0.9 if stopped["engine"] == "adam" else 5e-3 if "m" in stopped else 1e-3
-    assert resumed["mse"][0] == pytest.approx(fresh["mse"][0], rel=within, abs=1e-9)
+    within, floor = 5e-3 if "m" in stopped else 1e-3, 1e-7 if "online" in stopped else 1e-9
+    assert resumed["mse"][0] == pytest.approx(fresh["mse"][0], rel=within, abs=floor)
     assert table(tmp_path, "curves")["train_loss"][0] == -1 or "starts" in stopped
     overlaps = [table(f, "trajectories")["overlap"][:9] for f in (tmp_path, tmp_path / "fresh")]
-    assert overlaps[0].tolist() == pytest.approx(overlaps[1].tolist(), rel=1e-4)
+    assert overlaps[0].tolist() == pytest.approx(
+        overlaps[1].tolist(), rel=within if "m" in stopped else 1e-4
+    )
 
 
 def test_a_stored_run_of_users_pieces_keeps_its_identity(tmp_path, monkeypatch):

@@ -1,9 +1,13 @@
 """Whether a student is a global minimum of E_n + λ·tr A, at any width."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from qsweep.engines import stopping
 from qsweep.engines.objective import Point
+from qsweep.engines.stability import top_eigenpair
 from qsweep.engines.stopping import Limits
 from qsweep.model.losses import Array
 
@@ -20,26 +24,49 @@ def _factor(forces: Array) -> Array:
     return sizes[:, None] * np.linalg.cholesky(balanced)
 
 
-def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
-    """Whether G − λ ⪯ 0 and (G − λ)A = 0. Each direction is judged by the forces along it."""
-    instance, device = point.objective.instance, point.objective.device
-    if not device.xp.isfinite(point.descent).all():
-        return False
-    slope, student, decay = point.fit.slope, point.student, limits.weight_decay
-    pull, force = (
-        device.shift(device.copy(point.descent), -point.multiplier),
-        stopping.force(limits, slope),
-    )
+class _Balance(NamedTuple):
+    """Of G − λ, with each direction judged by the forces along it."""
+
+    on_student: float  # ‖(G − λ)A‖
+    size: float  # ‖A‖
+    top: Callable[[], float]  # its largest eigenvalue
+
+
+def _balance(limits: Limits, point: Point, force: float) -> _Balance:
+    instance, device, student = point.objective.instance, point.objective.device, point.student
+    pull = device.shift(device.copy(point.descent), -point.multiplier)
     if force and not instance._is_isotropic:
-        factor = _factor((slope * instance._spread + decay * np.eye(len(student))) / force)
+        forces = point.fit.slope * instance._spread + limits.weight_decay * np.eye(len(student))
+        factor = _factor(forces / force)
         inverse = np.linalg.inv(factor / factor.diagonal()[:, None]) / factor.diagonal()
         factor, inverse = device.put(factor), device.put(inverse)
         pull, student = inverse @ pull @ inverse.T, factor.T @ student @ factor
-    slack = OPTIMAL_WITHIN * force
-    size = max(device.norm(student), OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
-    return bool(
-        device.norm(pull @ student) <= slack * size and device.xp.linalg.eigvalsh(pull)[-1] <= slack
+    return _Balance(
+        device.norm(pull @ student),
+        device.norm(student),
+        lambda: float(device.xp.linalg.eigvalsh(pull)[-1]),
     )
+
+
+def _thin_balance(point: Point) -> _Balance:
+    """For isotropic inputs, from products with few rows."""
+    weights, held = point.weights, point.multiplier
+    pull, gram = point.pull - held * weights, weights @ weights.T
+    return _Balance(
+        abs(float(np.vdot(pull @ pull.T, gram))) ** 0.5,
+        float(np.linalg.norm(gram)),
+        lambda: top_eigenpair(point.fit.pull, weights[:1].shape)[0] - held,
+    )
+
+
+def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
+    """Whether G − λ ⪯ 0 and (G − λ)A = 0."""
+    objective, force = point.objective, stopping.force(limits, point.fit.slope)
+    thin = objective.few_units and point.has_weights and objective.instance._is_isotropic
+    found = _thin_balance(point) if thin else _balance(limits, point, force)
+    slack = OPTIMAL_WITHIN * force
+    size = max(found.size, OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
+    return bool(found.on_student <= slack * size < np.inf and found.top() <= slack)
 
 
 def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:

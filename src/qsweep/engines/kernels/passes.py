@@ -15,7 +15,6 @@ from qsweep.engines.native.intrinsics import (
     load_wide,
     muladd,
     numbers,
-    prefetch,
     row_sums,
     store,
     subtract_squares,
@@ -27,13 +26,11 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.model.losses import Array
 
 _BLOCK_BYTES = 8192
-_LINES = 4 * WIDE_BYTES // 64  # of the cache, in four vectors
 
 
 class Pass(NamedTuple):
     """For m rows. Arrays over the samples are padded with zeros."""
 
-    lanes: int
     block: int  # samples
     unit: float  # of the inputs
     centred: bool
@@ -50,7 +47,6 @@ class Pass(NamedTuple):
         (n, d), lanes = inputs.shape, WIDE_BYTES // inputs.itemsize
         rows, wide = (m, padded(d, lanes)), (m, padded(n))
         return cls(
-            lanes=lanes,
             block=padded(_BLOCK_BYTES // inputs[0].nbytes + 1),
             unit=unit,
             centred=centred,
@@ -72,8 +68,14 @@ class Curvature(NamedTuple):
 
 
 @inline
+def _lanes(p: Pass) -> int:
+    """A constant to the compiler."""
+    return WIDE_BYTES // p.inputs.itemsize
+
+
+@inline
 def _four_samples(p: Pass, k: int, j: int) -> tuple[Any, Any, Any, Any]:
-    x, last, at = p.inputs, len(p.inputs) - 1, min(j, p.inputs.shape[1] - p.lanes)
+    x, last, at = p.inputs, len(p.inputs) - 1, min(j, p.inputs.shape[1] - _lanes(p))
     return (
         load_wide(x, k, at, 1, 1),
         load_wide(x, min(k + 1, last), at, 1, 1),
@@ -90,7 +92,7 @@ def _projection(rows: int) -> Callable[[Pass, int, int], None]:
         part = load_wide(p.packed, i, 0, rows, 1)
         a, b = muladd(part, x0, -0.0), muladd(part, x1, -0.0)
         c, d = muladd(part, x2, -0.0), muladd(part, x3, -0.0)
-        for j in range(p.lanes, p.packed.shape[1], p.lanes):
+        for j in range(_lanes(p), p.packed.shape[1], _lanes(p)):
             x0, x1, x2, x3 = _four_samples(p, k, j)
             part = load_wide(p.packed, i, j, rows, 1)
             a, b = muladd(part, x0, a), muladd(part, x1, b)
@@ -109,10 +111,7 @@ def _gathering(rows: int) -> Callable[[Pass, int, int], None]:
         """Add the shares of four samples from k on, to `rows` rows of the total from i on."""
         a, b = load(p.shares, i, k, rows, 1), load(p.shares, i, k + 1, rows, 1)
         c, d = load(p.shares, i, k + 2, rows, 1), load(p.shares, i, k + 3, rows, 1)
-        ahead = max(min(k + p.block, len(p.inputs) - 5), 0)
-        for j in range(0, p.total.shape[1], p.lanes):
-            for line in range(_LINES):
-                prefetch(p.inputs, ahead, 4 * j + line * 4 * p.lanes // _LINES)
+        for j in range(0, p.total.shape[1], _lanes(p)):
             x0, x1, x2, x3 = _four_samples(p, k, j)
             part = muladd(b, x1, muladd(a, x0, load_wide(p.total, i, j, rows, 1)))
             store(p.total, i, j, muladd(d, x3, muladd(c, x2, part)))
@@ -150,7 +149,7 @@ def _gather(p: Pass, top: int, end: int) -> None:
 @helper
 def _begin(p: Pass) -> None:
     (m, d), width = p.given.shape, p.packed.shape[1]
-    whole = d // p.lanes * p.lanes
+    whole = d // _lanes(p) * _lanes(p)
     for i in range(m):
         for j in range(whole):
             p.packed[i, j] = p.given[i, j]
@@ -163,7 +162,7 @@ def _begin(p: Pass) -> None:
 @helper
 def _finish(p: Pass, factor: float) -> None:
     (m, d), width = p.given.shape, p.packed.shape[1]
-    whole = d // p.lanes * p.lanes
+    whole = d // _lanes(p) * _lanes(p)
     for i in range(m):
         for j in range(whole):
             p.result[i, j] = factor * p.total[i, j]

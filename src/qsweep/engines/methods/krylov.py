@@ -33,7 +33,7 @@ class _Unsolved(ArithmeticError):
 
 
 class Krylov(MatrixFree):
-    tolerances = 1e-2, 3e-3
+    tolerances = 1e-2, 2e-3
     _objective: FewUnits
 
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
@@ -48,6 +48,10 @@ class Krylov(MatrixFree):
         self._variances = np.einsum("kj,kj->j", inputs, inputs) / len(inputs)
         self._variance = float(self._variances.mean())
         self._least = (1e-16 * stopping.label_size(task.limits)) ** 2
+
+    def _probe(self, base: Point, rounds: int) -> None:
+        """These steps are stable at any Λ. Only descent needs more than its order."""
+        super()._probe(base, rounds if self._for_descent else 1)
 
     def _is_costly(self, step: Step) -> bool:
         return step.products >= _STIFF_PRODUCTS and super()._is_costly(step)

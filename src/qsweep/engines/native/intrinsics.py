@@ -177,21 +177,6 @@ def load_wide(
 
 
 @intrinsic
-def prefetch(_: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer) -> Typed:
-    """Ask for the cache line of matrix[i, j]. The column may run on into later rows."""
-
-    def generate(
-        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
-    ) -> None:
-        (at,), flag = _pointers(context, builder, signature, args, Tile(1, 1)), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [at.type, flag, flag, flag])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [at, flag(0), flag(2), flag(1)])  # to read, into the second level
-
-    return types.none(matrix, i, j), generate
-
-
-@intrinsic
 def store(
     _: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer, tile: Tile
 ) -> Typed:

@@ -14,6 +14,8 @@ from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Batch
 from qsweep.model.losses import Array
 
+_ALIGNED_BYTES = 2e6  # inputs that stay in a near cache are read a fifth faster from whole lines
+
 
 class Passing(NamedTuple):
     """A pass, for Python and for kernels."""
@@ -59,6 +61,9 @@ class ThinProducts:
 
     def __init__(self, data: Batch, m: int, decay: float, sphere: float) -> None:
         inputs = np.ascontiguousarray(data.sensing.inputs)
+        if inputs.nbytes < _ALIGNED_BYTES:
+            inputs = allocate(copy=inputs.shape)["copy"]
+            inputs[:] = data.sensing.inputs
         self._n, self._centred = len(inputs), data.sensing.zero_mean
         self.double = Passing.over(inputs, 1.0, self._centred, m)
         self._pass, self._reference = self.double
