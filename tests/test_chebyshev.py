@@ -90,6 +90,15 @@ def test_a_step_of_many_stages_takes_no_product_in_single_precision(priced, monk
     assert run.time == pytest.approx(exact.time, rel=0.005)
 
 
+def test_steps_lengthen_after_a_small_start_has_grown_far_sharper(monkeypatch):
+    set_price(monkeypatch, NEVER_IMPLICIT)
+    instance = Instance.draw(48, 1, 170, m=4, init="gaussian", init_scale=1e-6, sensing="centred")
+    trainer = trainer_for(instance, Training(engine="flow", max_time=20, loss="normalised"))
+    while trainer.advance() is None:
+        pass
+    assert trainer.snapshot()["attempts"] < 1000
+
+
 def test_a_run_with_no_threshold_reaches_its_budget(priced):
     run = priced(NEVER_IMPLICIT, Instance.draw(4, 8, 20), threshold=0)
     assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(3e12))

@@ -1,5 +1,7 @@
 """Students of few units, whose products and checks go through the weights."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -147,6 +149,30 @@ def test_the_flow_ends_as_the_dense_one_does(dense, monkeypatch, m, model, optio
     assert (run.time or 0) == pytest.approx(expected.time or 0, rel=0.005)
     assert run.mse == pytest.approx(expected.mse, rel=0.01, abs=1e-18)
     assert run.spectrum == pytest.approx(expected.spectrum, abs=0.01 * expected.spectrum[0])
+
+
+def random_case(seed):
+    pick = np.random.default_rng(seed).choice
+    model = {"sensing": str(pick(["rank-one", "centred"], p=[0.8, 0.2])), "m_star": pick([1, 1, 2])}
+    model |= {"label_noise": pick([0, 0, 0, 0.01, 3]), "init_scale": pick([1, 1, 1e-6, 4])}
+    model |= {"init": str(pick(["gaussian", "gaussian", "identity", "spectral"]))}
+    options = {"engine": str(pick(["gd", "flow"])), "weight_decay": pick([0, 0, 0, 1e-3, 0.3])}
+    options |= {"learning_rate": "auto", "max_time": pick([30, 1e4, 1e12, 1e12])}
+    n = model["m_star"] * pick(np.arange(64, 400))
+    return narrow(pick([1, 2, 3, 4]), n, seed, **model), options | pick([{}, {}, NORMALISED])
+
+
+def test_outcomes_agree_with_the_dense_solver_over_random_settings(dense):
+    """A start on the border between two basins may take either, so a rare case can differ."""
+    cases, apart = range(int(os.environ.get("QSWEEP_CASES", "6"))), []
+    for seed in cases:
+        instance, options = random_case(seed)
+        run, expected = train(instance, **options), dense(train, instance, **options)
+        ends = [(one.outcome, one.optimal, one.time or one.mse) for one in (run, expected)]
+        if ends[0] != (*ends[1][:2], pytest.approx(ends[1][2], rel=0.01)):
+            apart.append(seed)
+            print(seed, *ends)
+    assert len(apart) <= 0.02 * len(cases)
 
 
 @pytest.mark.parametrize(

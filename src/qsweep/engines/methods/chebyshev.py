@@ -20,6 +20,7 @@ MOST_STAGES = 2000
 # A step magnifies rounding by up to the square of its stages. It takes rough products while that
 # leaves their error below 1, and for no more stages than this.
 ROUGH_STAGES = 200
+_PROBE_EVERY = 16  # steps, at least
 
 
 class _Scheme(NamedTuple):
@@ -56,7 +57,9 @@ class Chebyshev(MatrixFree):
         return min(0.44 * MOST_STAGES**2 / self._sharpness[0], super()._longest(base))
 
     def _needs_sharpness(self, step: Step) -> bool:
-        return bool(step.length * self._sharpness[0] > 0.5)
+        """Steps that look short may only be held back by a Λ that has outgrown its estimate."""
+        due = self._progress["attempts"] % _PROBE_EVERY == 0
+        return bool(due or step.length * self._sharpness[0] > 0.5)
 
     def _step(self, base: Point, h: float) -> Step:
         count = _stage_count(h * self._sharpness[0])
