@@ -279,6 +279,15 @@ def test_near_its_threshold_a_run_turns_to_a_factored_matrix(dense):
 
 
 @pytest.mark.usefixtures("never_factors")
+@pytest.mark.parametrize("options", [{}, SPHERE])
+def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options, monkeypatch):
+    steps, step = [], krylov.Krylov._step
+    monkeypatch.setattr(krylov.Krylov, "_step", lambda *at: steps.append(step(*at)) or steps[-1])
+    assert train(narrow(4, 140), "flow", max_time=3e5, **options).final_time == 3e5
+    assert sum(one is None for one in steps) < 3
+
+
+@pytest.mark.usefixtures("never_factors")
 @pytest.mark.parametrize(("name", "value"), [("_LEAST_ROOM", 2), ("ROUGH_REACH", 0)])
 def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, name, value):
     usual = train(narrow(4, 230), "flow")

@@ -15,6 +15,8 @@ from qsweep.engines.native.memory import allocate
 from qsweep.model.losses import Array
 
 SOLVED, FAILED = range(2)
+# Rounding leaves some of the residual along the kept directions, where no new one can reach it.
+_REVISIT = 16  # iterations
 _PROGRESS = [
     ("shift", "f8"),
     ("target", "f8"),  # for the residual's squared size, as the preconditioner measures it
@@ -83,9 +85,9 @@ def solve(s: System, p: Pass, c: Curvature, tolerance: float) -> int:
     progress, direction, image = s.progress[0], p.given, p.result
     put_rows(s.solution, 0.0, s.normal)
     _hold(s, s.residual)
-    for k in range(progress.kept):
-        _follow(s, k)
     for attempt in range(3 * direction.size):
+        for k in range(0 if attempt % _REVISIT else progress.kept):
+            _follow(s, k)
         _precondition(s, direction)
         left = inner(s.residual, direction)
         if attempt == 0:
@@ -95,6 +97,7 @@ def solve(s: System, p: Pass, c: Curvature, tolerance: float) -> int:
             return SOLVED
         for k in range(progress.kept):
             add_rows(direction, -inner(s.images[k], direction), s.directions[k])
+        _hold(s, direction)  # again, or rounding would grow from one direction to the next
         put_rows(direction, norm_squared(direction) ** -0.5, direction)
         bend(p, c, 0.0)
         progress.products += 1

@@ -1,4 +1,4 @@
-"""The gradient flow, by explicit steps for as long as they cost less than implicit ones."""
+"""The gradient flow, by products alone for as long as that costs less than factoring a matrix."""
 
 import math
 
@@ -18,7 +18,7 @@ from qsweep.model.losses import Array
 
 
 class Flow(Method):
-    """Implicit steps exist only as kernels. Descent that leaps passes its own `compiled` task."""
+    """Factoring exists only in kernels. Descent that leaps passes its own `compiled` task."""
 
     interpolates = True
 
@@ -34,19 +34,19 @@ class Flow(Method):
             price = size.price(task.instance.n, task.limits.horizon)
         self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
         scheme = Krylov if few else Chebyshev
-        self._explicit = scheme(task, self._record, for_descent, price) if price else None
+        self._free = scheme(task, self._record, for_descent, price) if price else None
 
     @property
-    def _stepping_explicitly(self) -> MatrixFree | None:
-        return None if self._switched[0] else self._explicit
+    def _free_now(self) -> MatrixFree | None:
+        return None if self._switched[0] else self._free
 
     def state(self) -> State:
-        explicit = self._explicit.state() | {"switched": self._switched} if self._explicit else {}
-        return fields(self._record) | self._implicit.state() | explicit
+        free = self._free.state() | {"switched": self._switched} if self._free else {}
+        return fields(self._record) | self._implicit.state() | free
 
     def leap(self, until: float) -> Reached | int:
-        explicit = self._stepping_explicitly
-        found = explicit.leap(until) if explicit else self._implicit.leap()
+        free = self._free_now
+        found = free.leap(until) if free else self._implicit.leap()
         if found == STUCK:
             raise ArithmeticError(f"the flow's solver is stuck at t = {self.task.time:g}")
         if found == COSTLY:
@@ -60,12 +60,12 @@ class Flow(Method):
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""
-        return (self._stepping_explicitly or self._implicit).proposed_weights()
+        return (self._free_now or self._implicit).proposed_weights()
 
     def point(self) -> Point:
-        explicit = self._stepping_explicitly
-        return explicit.point() if explicit else super().point()
+        free = self._free_now
+        return free.point() if free else super().point()
 
     def point_at(self, time: float) -> Point:
-        explicit = self._stepping_explicitly
-        return explicit.point_at(time) if explicit else super().point_at(time)
+        free = self._free_now
+        return free.point_at(time) if free else super().point_at(time)

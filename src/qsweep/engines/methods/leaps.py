@@ -1,10 +1,10 @@
-"""What the two ways of following the flow have in common."""
+"""What the ways of following the flow have in common."""
 
 import numpy as np
 
 # When standing in for descent, a leap stops where the flow moves TOO_FAST to equal it, and before
-# a step whose end may be too SHARP for the learning rate. Explicit steps give way once they are
-# too COSTLY.
+# a step whose end may be too SHARP for the learning rate. Steps that factor no matrix give
+# way once they are too COSTLY.
 SHARP, TOO_FAST, STUCK, COSTLY = -3, -4, -5, -6
 # Far beyond what any run has needed: a guarantee that the flow ends.
 MAX_ATTEMPTS = 100_000
