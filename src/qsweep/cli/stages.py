@@ -1,9 +1,7 @@
 """The commands that the workflow's rules run. They are not part of the public interface."""
 
-import atexit
 import contextlib
 import faulthandler
-import gc
 import json
 import logging
 import socket
@@ -16,6 +14,7 @@ import click
 from qsweep.cluster import latency
 from qsweep.cluster.endings import FAILED, FINISHED
 from qsweep.errors import QsweepError
+from qsweep.sweep.surroundings import collect_seldom
 
 log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)
@@ -39,8 +38,7 @@ class _Logged(click.Group):
 @click.option("--log", "logs", type=_PATH, required=True, multiple=True)
 def stage(logs: tuple[Path, ...]) -> None:
     """Run one stage. Progress goes to the logs, and problems to the terminal too."""
-    gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
-    atexit.register(gc.freeze)  # and much of the time to exit
+    collect_seldom()
     faulthandler.enable()  # a crash names its signal, and where it happened
     logging.raiseExceptions = False  # on a full disk, the store's own error says enough
     for terminal in logging.getLogger().handlers:

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from qsweep.sweep.placement import SITE_VARIABLES
-from qsweep.sweep.surroundings import import_path
+from qsweep.sweep.surroundings import collect_seldom, import_path
 
 _SECONDS_TO_SAVE = 60
 _NOT_INHERITED = {"SNAKEMAKE_PROFILE", "PYTHONWARNINGS", *SITE_VARIABLES.values()}
@@ -68,6 +68,7 @@ def _stop_after(caller: int) -> None:
 
 def main(caller: int) -> None:
     """The child's side. No signal handler in the caller could cover a SIGKILL, or its threads."""
+    collect_seldom()
     from snakemake.cli import main as snakemake
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without

@@ -4,6 +4,8 @@ The Snakefile imports this while a study's folder is still first on the path, so
 only what Snakemake already has.
 """
 
+import atexit
+import gc
 import os
 import pkgutil
 import shlex
@@ -12,6 +14,12 @@ from pathlib import Path
 
 # A notebook's backend may not exist on a node, and a library's warning must not end a job.
 _OF_STAGES = {"MPLBACKEND": "agg", "PYTHONWARNINGS": ""}
+
+
+def collect_seldom() -> None:
+    """For a process of our own, which imports large libraries and ends soon after."""
+    gc.set_threshold(200_000)  # by default, collecting takes a fifth of the time to import
+    atexit.register(gc.freeze)  # and much of the time to exit
 
 
 def import_path(*users_folders: str | os.PathLike[str]) -> list[str]:
