@@ -215,7 +215,7 @@ def error_report(errors: pd.DataFrame) -> list[str]:
 
 def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, float]) -> str:
     def listed(table: pd.DataFrame, name: str) -> str:
-        values = shown(table.drop_duplicates(name).sort_values(name), name).tolist()
+        values = shown(table[[name]].drop_duplicates().sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
 
     rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *settings_of(thresholds)]]

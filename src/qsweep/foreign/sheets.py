@@ -54,19 +54,19 @@ def split(lines: list[str], delimiter: str, aligned: bool = False) -> Sheet:
     except pd.errors.ParserError:
         odd = next((k for k, line in enumerate(lines, 1) if line.count('"') % 2), 1)
         raise QsweepError(f"line {odd} opens a quote that is never closed") from None
-    spans = np.ones(len(cells), int)
+    texts, spans = cells.to_numpy(object), np.ones(len(cells), int)
     if len(cells) < len(lines):
-        spans += cells.map(lambda cell: cell.count("\n")).to_numpy(int).sum(axis=1)
+        spans += np.frompyfunc(str.count, 2, 1)(texts, "\n").astype(int).sum(axis=1)
     starts = spans.cumsum() - spans
     lengths = np.add.reduceat(marks, starts) + 1
-    cells = cells.set_axis(starts + 1)
-    for (line, *row), length in zip(cells[spans > 1].itertuples(), lengths[spans > 1], strict=True):
-        if any(_hides_a_row(cell, int(length), delimiter) for cell in row):
+    for k in np.flatnonzero(spans > 1):
+        if any(_hides_a_row(cell, int(lengths[k]), delimiter) for cell in texts[k]):
             raise QsweepError(
-                f"line {line} opens a quote that runs on over what looks like a row; close the "
-                "quote, or put the note on one line"
+                f"line {starts[k] + 1} opens a quote that runs on over what looks like a row; "
+                "close the quote, or put the note on one line"
             )
-    return _without_blanks(cells.map(str.strip).astype(object), lengths, delimiter)
+    stripped = pd.DataFrame(np.frompyfunc(str.strip, 1, 1)(texts), starts + 1, dtype=object)
+    return _without_blanks(stripped, lengths, delimiter)
 
 
 def _hides_a_row(cell: str, length: int, delimiter: str) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.integrate import solve_ivp
 
 from qsweep.errors import QsweepError
 from qsweep.model.losses import Array, population_loss
@@ -25,6 +24,8 @@ def integrate(
         times: Non-negative, increasing times.
         rough: Whether a relative tolerance of 1e-7 will do, in place of 1e-10. Default False.
     """
+    from scipy.integrate import solve_ivp  # slow to import, and most figures need none
+
     at = np.atleast_1d(np.asarray(times, dtype=float))
     if not (at.size and np.isfinite(at).all() and at[0] >= 0 and (np.diff(at) > 0).all()):
         raise QsweepError("times must be finite, non-negative and increasing")
