@@ -8,9 +8,10 @@ run: .venv/.has-run
 	$(BIN)/snakemake --cores $(CORES)
 
 # The tests start hundreds of Pythons, which may be set to keep no bytecode.
+# With three processes, two cores stay busy while one test waits for Slurm.
 test: .venv/.has-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

@@ -12,14 +12,16 @@ from qsweep.pieces.registry import PIECES
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# OpenBLAS's idle threads spin, and on busy cores one test then takes ten times as long.
-# This reaches the processes of `make test`, and all that a test starts.
+# OpenBLAS's threads spin, idle or waiting for each other, and on busy cores one test then takes ten
+# times as long. This reaches the processes of `make test`, and all that a test starts.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(100_000)  # each full collection walks every library that any test imports
 
-# These go first, so that the two processes end together.
-LONGEST = ["slurm", "workflow", "kills", "kernel_cache", "notebook", "docs", "supervisor"]
-LONGEST += ["install", "reports", "search", "compare", "landscape", "plugins", "minimiser"]
+# These go first, so that the processes end together.
+LONGEST = ["slurm", "workflow", "notebook", "kills", "kernel_cache", "docs", "supervisor"]
+LONGEST += ["install", "minimiser", "reports", "search", "commands", "errors", "extensive"]
+LONGEST += ["extension", "store", "surroundings", "table_forms"]
 
 
 def pytest_collection_modifyitems(items):
