@@ -20,7 +20,7 @@ def matrices(instance):
     if instance.sensing == "goe":
         return instance.inputs
     centre = instance.covariance * (instance.sensing == "centred")
-    return np.array([np.outer(x, x) - centre for x in instance.inputs])
+    return instance.inputs[:, :, None] * instance.inputs[:, None, :] - centre
 
 
 def students(instance, engine, batches, learning_rate, momentum=0.0, weight_decay=0.0):

@@ -20,7 +20,9 @@ from qsweep.sweep.worker import Worker
 
 ROOT = Path(__file__).parents[1]
 PLUGIN = str(ROOT / "tests/plugin.py")
-SNAKEMAKE = [sys.executable, "-P", "-m", "snakemake"]  # with the import path of the command
+# With the import path of the command. Collecting garbage would take a third of the time to start.
+_MAIN = "import gc; gc.set_threshold(200_000); from snakemake.cli import main; main()"
+SNAKEMAKE = [sys.executable, "-P", "-c", _MAIN]
 
 
 def study_of(sweeps, **sections):

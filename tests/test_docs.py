@@ -10,7 +10,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pytest
-from studies import ROOT, run, snakemake, sweep
+from dry_runs import described
+from studies import ROOT, run, sweep
 
 from qsweep.analysis.settings import Fit
 from qsweep.engines.registry import ENGINES
@@ -94,9 +95,15 @@ def test_every_sample_is_in_a_language_that_is_tested():
     assert set(itertools.chain(*fences)) == {"python", "sh", "yaml"}
 
 
+@pytest.fixture(scope="module")
+def first_study(tmp_path_factory):
+    """One folder for the pages that run the same study."""
+    return tmp_path_factory.mktemp("first-study")
+
+
 @pytest.mark.parametrize(("page", "blocks"), samples("python"), ids=name_of)
-def test_the_python_samples_run(page, blocks, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_python_samples_run(page, blocks, tmp_path, first_study, monkeypatch):
+    monkeypatch.chdir(first_study if page.name in ("README.md", "notebook.md") else tmp_path)
     module = ModuleType("sample")
     scope = vars(module)
     monkeypatch.setitem(sys.modules, "sample", module)
@@ -132,7 +139,7 @@ def test_the_shell_samples_run(tmp_path, command):
                 sweep(tmp_path / words[1], {"d": 2, "n": 4, "seeds": 1})
             command(*words)
         elif program == "snakemake":
-            snakemake(tmp_path, *([] if "--unlock" in words else ["-n"]), *words)
+            described(tmp_path, *([] if "--unlock" in words else ["-n"]), *words)
         elif program == "make":
             run(["make", "-n", *words], ROOT)
         else:

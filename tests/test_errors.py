@@ -60,7 +60,8 @@ def test_a_study_in_which_everything_fails_says_so_and_is_mended_by_a_rerun(tmp_
     checkout(tmp_path, {"sweeps": GRID | {"certify": False}})
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
-        "from qsweep.sweep.worker import _Part\n_Part._start = lambda *_: 1 / 0\n"
+        "import sys\nif 'train' in sys.orig_argv:\n"
+        "    from qsweep.sweep.worker import _Part\n    _Part._start = lambda *_: 1 / 0\n"
     )
     log = snakemake(tmp_path, "--cores", "2", env={"PYTHONPATH": str(tmp_path / "site")})
     assert "Errors stopped 6 runs" in log

@@ -25,7 +25,7 @@ def test_a_wheel_makes_a_study_that_needs_no_checkout(tmp_path):
     sweeps = [{"d": 3, "m_star": [1, 2], "seeds": 10}, *every_kind.SWEEPS]
     config = {"sweeps": sweeps, "plugins": "pieces.py", "record": every_kind.RECORD}
     (tmp_path / "s/config/config.yaml").write_text(json.dumps(config))
-    snakemake(tmp_path / "s", "--cores", "2", env=env)
+    snakemake(tmp_path / "s", "results/phase_diagram.pdf", "--cores", "2", env=env)
     assert (tmp_path / "s/results/phase_diagram.pdf").read_bytes().startswith(b"%PDF")
     every_kind.assert_as_plain_loops(tmp_path / "s/results")
 

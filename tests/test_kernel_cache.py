@@ -24,6 +24,9 @@ from qsweep.engines.native.references import Reference
 
 HELPER = "from toy.native.jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
 MAIN = """\
+import gc
+
+gc.disable()  # to start sooner
 from numba import float64, int64
 from toy.methods.helpers import scaled
 from toy.native import jit

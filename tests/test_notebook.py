@@ -9,8 +9,9 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from dry_runs import dry_run
 from matplotlib.figure import Figure
-from studies import ROOT, assert_same_tables, sweep
+from studies import ROOT, assert_same_tables, checkout, sweep
 
 import qsweep
 from qsweep import QsweepError
@@ -44,15 +45,15 @@ def test_the_example_runs_in_a_real_kernel(tmp_path):
     assert (kinds.count("image/png"), kinds.count("text/html")) == (5, 2)
 
 
-def test_run_takes_what_python_users_write(
-    tmp_path, tmp_path_factory, monkeypatch, results, capsys
-):
+def test_run_takes_what_python_users_write(tmp_path, tmp_path_factory, monkeypatch, capsys):
+    plain = {"sweeps": {"d": [3, 4], "m_star": 2, "seeds": 10}, "record": "overlap"}
+    results = fitted(tmp_path_factory.mktemp("plain"), **plain)
     monkeypatch.chdir(tmp_path)
     (profile := tmp_path_factory.mktemp("profile") / "config.yaml").write_text("executor: absent")
     monkeypatch.setenv("SNAKEMAKE_PROFILE", str(profile.parent))
     monkeypatch.setenv("PYTHONWARNINGS", "error")
     output = tmp_path / "my: résultats #1/$(touch x)"
-    grid = {"d": np.array([3, 4]), "m_star": (np.int64(1), 2), "seeds": range(10)}
+    grid = {"d": np.array([3, 4]), "m_star": (np.int64(2),), "seeds": range(10)}
     config = {"sweeps": grid, "output": output, "record": {"overlap"}}
     config["training.threshold"] = np.float32(1e-5)
 
@@ -64,6 +65,10 @@ def test_run_takes_what_python_users_write(
     assert "Done: 100%" in capsys.readouterr().out
     assert [path.name for path in tmp_path.iterdir()] == ["my: résultats #1"]
     assert len(found.runs) == len(results.runs)
+    assert (output / "figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
+    monkeypatch.delenv("SNAKEMAKE_PROFILE")
+    folder = checkout(tmp_path_factory.mktemp("checkout"), plain | {"output": str(output)})
+    assert "Nothing to be done" in dry_run(folder)
 
 
 @pytest.mark.parametrize(

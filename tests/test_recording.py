@@ -1,18 +1,18 @@
 """Observables along a run, in Python and in sweeps."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 import references
-from studies import assert_same_tables, checkout, run, snakemake, sweep, table
+from studies import assert_same_tables, checkout, sweep, table
 
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.over_time import population_flow, spread
+from qsweep.analysis.settings import Fit
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
+from qsweep.sweep import reports
 from qsweep.sweep.config import Config
 from qsweep.sweep.launch import checked_study
 
@@ -142,14 +142,16 @@ def test_a_sweep_records_what_python_does(tmp_path):
             assert np.array_equal(stacked(found, column).ravel(), stacked(expected, column).ravel())
 
 
-def test_the_workflow_plans_and_draws_a_recording(tmp_path):
+def test_a_recording_is_planned_and_drawn(tmp_path, command):
+    """test_notebook.py has the workflow draw one."""
     config = {"sweeps": ENTRY | {"seeds": 5}}
     sweep(tmp_path / "results", config["sweeps"])
-    checkout(tmp_path, config | {"record": ["overlap", "eigenvalues"]})
-    assert "10 (0 stored)" in run([sys.executable, "-m", "qsweep", "plan"], tmp_path)
-    snakemake(tmp_path, "--cores", "2")
+    checkout(tmp_path, config := config | {"record": ["overlap", "eigenvalues"]})
+    assert "10 (0 stored)" in command("plan")
+    assert sweep(tmp_path / "results", **config) == 10
+    reports.fit(tmp_path / "results", Fit())
+    reports.report(tmp_path / "results", "trajectories")
     assert (tmp_path / "results/figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
-    assert "Nothing to be done" in snakemake(tmp_path, "--cores", "2")
 
 
 def test_the_spread_keeps_ended_runs_and_follows_power_laws():

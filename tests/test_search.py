@@ -5,10 +5,11 @@ import re
 
 import numpy as np
 import pytest
+from dry_runs import dry_run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import ndtr
-from studies import assert_same_tables, checkout, snakemake, stored_keys, study_of, sweep, table
+from studies import assert_same_tables, checkout, stored_keys, study_of, sweep, table
 
 import qsweep
 from qsweep.analysis.crossing import Shares, Tally
@@ -150,7 +151,7 @@ def test_one_call_runs_every_round_and_shows_the_interval_so_far(alone, tmp_path
     assert re.search(r"d = 4, m_star = 1: 1\.\d+ \(.*±0\.\d+\) so far", capsys.readouterr().out)
     assert "Search, round 2: d = 4" in (results.folder / "logs/snakemake.log").read_text()
     assert_same_tables(results.folder, alone, TABLES)
-    assert "Nothing to be done" in snakemake(checkout(tmp_path, {"sweeps": ENTRY}), "-n")
+    assert "Nothing to be done" in dry_run(checkout(tmp_path, {"sweeps": ENTRY}))
 
 
 def test_certificates_alone_a_list_of_seeds_and_a_fixed_grid_beside_a_search(tmp_path):

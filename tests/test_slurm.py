@@ -125,7 +125,9 @@ def test_the_first_releases_profile_works_and_users_text_stays_text(cluster, tmp
     (folder / "config/config.yaml").write_text(json.dumps(config))
     sweep(tmp_path / "local", sweeps)
     site = ["--default-resources", "mem_mb_per_cpu=150", "slurm_partition=tiny,unseen"]
-    log = snakemake(folder, *PROFILE, *site, "--config", f"output={output}", env=cluster.env)
+    targets = [f"{output}/{name}" for name in ("phase_diagram.pdf", "summary.md")]
+    arguments = [*targets, *PROFILE, *site, "--config", f"output={output}"]
+    log = snakemake(folder, *arguments, env=cluster.env)
     asked = cluster.ask("squeue", "-ha", "-t", "all", "-p", "unseen", "-o", "%A")
     assert "MinMemoryCPU=1290M" in cluster.ask("scontrol", "-a", "show", "job", min(asked, key=int))
     assert log.count("has been submitted") == log.count("Starting job") + 2 > 3  # and two compile
@@ -166,7 +168,7 @@ def test_only_the_jobs_that_use_a_gpu_ask_for_one(study, torch):
 
 def test_a_cancelled_or_preempted_job_asks_for_no_more_and_carries_on(study):
     # With checkpoints a minute apart, only the save on SIGTERM can keep this run's progress.
-    config = {"sweeps": LONG | {"max_steps": 1.5e7}, "jobs": {"checkpoint_seconds": 60}}
+    config = {"sweeps": LONG | {"max_steps": 6e6}, "jobs": {"checkpoint_seconds": 60}}
     with study.running(config):
         study.cluster.ask("scancel", study.training(1))
         study.training(2)

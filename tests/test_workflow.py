@@ -11,6 +11,7 @@ from types import SimpleNamespace as Namespace
 import pandas as pd
 import pytest
 import yaml
+from dry_runs import described, dry_run
 from studies import (
     ROOT,
     assert_same_tables,
@@ -118,7 +119,7 @@ def test_a_damaged_file_is_repaired_but_not_by_a_dry_run(folder, finished):
 
 
 def rules_to_run(folder, *arguments):
-    log = snakemake(folder, "-n", *arguments)
+    log = dry_run(folder, *arguments)
     return set(re.findall(r"^(\w+) +\d+$", log, re.MULTILINE)) - {"all", "total"}
 
 
@@ -174,11 +175,11 @@ def test_another_studys_tables_are_replaced_whatever_their_dates(folder, finishe
 
 
 def test_the_rule_graph_and_the_report_of_a_finished_study(folder):
-    graph = snakemake(folder, "--rulegraph")
+    graph = described(folder, "--rulegraph")
     rules = {"all", "compile", "train", "aggregate", "fit", *DRAWN}
     assert set(re.findall(r'label = "(\w+)"', graph)) == rules
-    assert "paper_figures" in snakemake(folder, "--list-rules")
-    snakemake(folder, "--report", "report.html")
+    assert "paper_figures" in described(folder, "--list-rules")
+    described(folder, "--report", "report.html")
     report = (folder / "report.html").read_text()
     assert all(f"{name}.pdf" in report for name in ("phase_diagram", "recovery", "losses"))
 
@@ -237,7 +238,7 @@ def test_the_output_is_taken_as_typed_and_hooks_are_not_needed(tmp_path):
 
 
 def test_another_directory_does_not_get_the_default_study(tmp_path):
-    log = snakemake(checkout(tmp_path / "a", CONFIG), "-n", "--directory", "../b", ok=False)
+    log = dry_run(checkout(tmp_path / "a", CONFIG), "--directory", "../b", ok=False)
     assert f"there is no config/config.yaml in {tmp_path / 'b'}" in log
 
 
@@ -247,7 +248,7 @@ def test_a_configfile_inherits_nothing_and_mistakes_write_nothing(tmp_path):
     assert "did you mean 'sweeps'" in log
     assert "Traceback" not in log
     (tmp_path / "other.yaml").write_bytes("sweeps:\r\n- d: 4\r\n".encode("utf-8-sig"))
-    assert "aggregate" in snakemake(tmp_path, "-n", "--configfile", "other.yaml")
+    assert "aggregate" in dry_run(tmp_path, "--configfile", "other.yaml")
     assert not (tmp_path / "results").exists()
 
 
@@ -272,7 +273,7 @@ def test_a_snakemake_that_has_changed_is_refused():
 
 
 def test_lint_asks_only_for_environments(tmp_path):
-    log = snakemake(checkout(tmp_path, {"paper_figures": True}), "--lint", ok=False)
+    log = described(checkout(tmp_path, {"paper_figures": True}), "--lint", ok=False)
     assert set(re.findall(r"^ +\* (.*):$", log, re.MULTILINE)) == {
         "Specify a conda environment or container for each rule."
     }
