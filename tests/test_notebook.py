@@ -46,7 +46,7 @@ def test_the_example_runs_in_a_real_kernel(tmp_path):
 
 
 def test_run_takes_what_python_users_write(tmp_path, tmp_path_factory, monkeypatch, capsys):
-    plain = {"sweeps": {"d": [3, 4], "m_star": 2, "seeds": 10}, "record": "overlap"}
+    plain = {"sweeps": {"d": [3, 4], "m_star": 2, "seeds": [*range(10)]}, "record": "overlap"}
     results = fitted(tmp_path_factory.mktemp("plain"), **plain)
     monkeypatch.chdir(tmp_path)
     (profile := tmp_path_factory.mktemp("profile") / "config.yaml").write_text("executor: absent")
