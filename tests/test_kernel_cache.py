@@ -244,12 +244,13 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
     """LLVM lowers vectors of any width on any CPU."""
     files = [
         "tests/test_exact_descent.py",
+        "tests/test_few_units.py",
         "tests/test_optimisers.py",
         "tests/test_rank_one_pass.py",
     ]
     files += ["tests/test_flow.py"] * ("QSWEEP_SLOW" in os.environ)
     chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
-    chosen += " or rank_one_pass.py"
+    chosen += " or rank_one_pass.py or between_its_steps"
     code = (
         "import sys, pytest; from qsweep.engines.native import jit; "
         f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "

@@ -109,7 +109,7 @@ class Size(NamedTuple):
         return 8 * np.where(k >= n / 1.15, n * n, 5 * k * k + 3072 * k)
 
     def leap_price(self, n: Array, horizon: float) -> Array:
-        """The cost of a step that factors a matrix, in products. 0 and ∞ stand for always and never."""
+        """A factored step's cost in products. 0 and ∞ stand for always and never."""
         flops = self.leap_flops(n)
         price = flops / self.product_flops(n)
         too_large = self.matrix_bytes(n) > np.maximum(_MOST_BYTES, self.kernel_bytes(n))
