@@ -288,10 +288,12 @@ def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options
 
 
 @pytest.mark.usefixtures("never_factors")
-@pytest.mark.parametrize(("name", "value"), [("_LEAST_ROOM", 2), ("ROUGH_REACH", 0)])
-def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, name, value):
+@pytest.mark.parametrize(
+    "change", [(solvers.Size, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
+)
+def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, change):
     usual = train(narrow(4, 230), "flow")
-    monkeypatch.setattr(krylov, name, value)
+    monkeypatch.setattr(*change)
     other = train(narrow(4, 230), "flow")
     assert other.time == pytest.approx(usual.time, rel=0.002)
     assert other.time != usual.time

@@ -13,7 +13,6 @@ from qsweep.theory.thresholds import grid_centre
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])
 _LEAPS = 45  # implicit steps in a run
 FLOPS = 45e9
-_THIN_SECONDS = 0.03  # in Python, over a run of few units
 Products = tuple[Array | float, Array | float]  # how many a run takes: rough ones, and exact ones
 
 
@@ -78,15 +77,27 @@ def stepping_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     return 6e-4 + _step_seconds(ensemble, n) * steps
 
 
+def _thin_flow_seconds(ensemble: Ensemble, training: Effort, n: Array, factored: Array) -> Array:
+    """The solves are longest around the threshold. There a run may turn to `factored` steps."""
+    size, times = Size.of(ensemble), final_times(ensemble, training, n)
+    passes = size.stages(times).mean(axis=1)
+    if ensemble.width > ensemble.rank and times.max() > 100:
+        nearness = np.exp(-(((n / grid_centre(ensemble) - 0.8) / 0.3) ** 2))
+        passes = passes + 200 * size.solving_passes(n, 0.3 * ensemble.width * size.d * nearness)
+    return 0.03 + np.minimum(passes * size.pass_flops(n) / FLOPS, factored)
+
+
 def flow_seconds(ensemble: Ensemble, training: Effort, n: Array) -> Array:
     size = Size.of(ensemble)
     k, price = size.unknowns(n), size.leap_price(n, horizon(ensemble, training))
     leaps = _LEAPS * (6e-6 + size.leap_flops(n) / np.where(k < 200, 32e9, 30e9))
     implicit = 7e-4 + np.where(k < n, (2 * n + k) * k * k / 20e9, 0) + leaps
+    if size.few_units:
+        return _thin_flow_seconds(ensemble, training, n, np.where(price < np.inf, implicit, np.inf))
     if not price.any():
         return implicit
     stages = size.stages(final_times(ensemble, training, n)).mean(axis=1)
-    explicit = stages * size.product_flops(n) / FLOPS + _THIN_SECONDS * bool(size.few_units)
+    explicit = stages * size.stage_flops(n) / FLOPS
     return np.select(
         [price == 0, np.isinf(price)], [implicit, explicit], np.minimum(implicit, explicit)
     )
@@ -199,8 +210,8 @@ def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     size, samples = Size.of(ensemble), np.array(n, float)
     price = size.leap_price(samples, horizon(ensemble, training))
     explicit = landscape_bytes(ensemble, training, n) if price else 0.0
-    if size.few_units:  # the inputs in both precisions, and the directions of a slow tail
-        explicit = size.thin_bytes(n, 2 if ensemble.width > ensemble.rank else 1.5)
+    if size.few_units:  # the inputs in both precisions
+        explicit = size.thin_bytes(n, 1.5) + 16.0 * size.directions(n) * size.few_units * size.d
     implicit = _kernel_bytes(ensemble, n) + float(size.matrix_bytes(samples))
     return explicit + (implicit if price < np.inf else 0.0)
 

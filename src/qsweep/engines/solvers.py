@@ -15,6 +15,7 @@ _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
 _GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
 FEW_UNITS = "few-units"  # stands for the sensing, in the names of their kernels
 _CACHED_INPUTS = 4e6  # n·d, beyond which a pass over them reads the main memory
+_DIRECTIONS_BYTES = 128e6  # or half the inputs' bytes, if that is more
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
 
 
@@ -82,6 +83,15 @@ class Size(NamedTuple):
         reading = np.where(n * self.d > _CACHED_INPUTS, 12, 0)
         return n * self.d * np.maximum(3.5 + 2.5 * self.few_units, reading) + 5e4
 
+    def directions(self, n: int) -> int:
+        """How many of them conjugate gradients keep, each with its image."""
+        unknowns = self.few_units * self.d
+        return min(unknowns, int(max(4 * n * self.d, _DIRECTIONS_BYTES)) // (16 * unknowns))
+
+    def solving_passes(self, n: Array | int, products: Array | int) -> Array:
+        """As many as take the time of a step's products, with their directions kept conjugate."""
+        return products * (1 + 15 * products * self.few_units * self.d / self.pass_flops(n))
+
     def product_flops(self, n: Array) -> Array:
         """Of one of the flow's products."""
         return self.pass_flops(n) if self.few_units else self.stage_flops(n)
@@ -93,7 +103,7 @@ class Size(NamedTuple):
     def stages(self, time: Array | float) -> Array:
         """Products with the data, in steps that factor no matrix, up to this time."""
         if self.few_units:
-            return 500 + 1.5 * self.d + 10 * np.power(time, 0.35) * self.d**0.5
+            return 500 + 4 * self.d + 8 * np.power(time, 0.35) * self.d**0.5
         return 400 + 9 * np.sqrt(time * self.sharpness)
 
     def copies_bytes(self, n: Array | int, copies: float) -> Array:

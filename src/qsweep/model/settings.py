@@ -84,6 +84,11 @@ def _to_spectrum(value: object) -> tuple[float, ...] | None:
     return tuple(eigenvalues)
 
 
+def _check_start(init: str | Use, sensing: str | Use) -> None:
+    if init == "optimal-spectral" and sensing != RANK_ONE:
+        raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive")
+
+
 class Model(Section):
     """How the teacher, the data and the initial student are drawn.
 
@@ -186,8 +191,7 @@ class Model(Section):
     def _start_is_defined(self) -> Self:
         if (self.init == "warm") != (self.init_overlap is not None):
             raise ValueError("init: warm and init_overlap go together; give both or neither")
-        if self.init == "optimal-spectral" and self.sensing != RANK_ONE:
-            raise ValueError(f"init: {self.init} is for {RANK_ONE} labels, which are positive")
+        _check_start(self.init, self.sensing)
         return self
 
     @model_validator(mode="after")
@@ -376,8 +380,7 @@ class Own(Section):
     def _coherent(self) -> Self:
         if not load(OPERATORS[self.sensing]).takes_vectors and self.distribution != "gaussian":
             raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
-        if self.init == "optimal-spectral" and self.sensing != RANK_ONE:
-            raise ValueError(f"init: {self.init} is for {RANK_ONE} labels, which are positive")
+        _check_start(self.init, self.sensing)
         return self
 
     def ensemble(self, d: int) -> Ensemble:

@@ -16,6 +16,7 @@ from qsweep.engines.methods.matrix_free import MatrixFree, Step
 from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Point
 from qsweep.engines.sensing.thin import Hessian
+from qsweep.engines.solvers import Size
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
@@ -23,8 +24,6 @@ GAMMA = 0.5
 SOLVED_WITHIN = 3e-3  # of the first stage's right side
 # Products are in single precision while a step is at most this long, in units of 1/Λ.
 ROUGH_REACH = 1e7
-_LEAST_ROOM = 400  # directions that are kept; more, while they take less memory than the inputs
-_STIFF_PRODUCTS = 60  # with fewer, accuracy limits a step, and would limit a factored one too
 _SLOPE_SHARE = 0.3  # of the slopes' size, that the preconditioner takes for G's
 
 
@@ -39,7 +38,8 @@ class Krylov(MatrixFree):
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
         super().__init__(task, progress, for_descent, price)
         (m, d), inputs = task.weights.shape, self._objective.sensing.inputs
-        room = min(m * d, max(len(inputs) // (4 * m), _LEAST_ROOM))
+        self._size = Size.of(task.instance._ensemble)._replace(few_units=m)
+        room = self._size.directions(len(inputs))
         self._system, self._hessian = (
             conjugate.System.build(m, d, room),
             Hessian((m, d), len(inputs)),
@@ -54,7 +54,10 @@ class Krylov(MatrixFree):
         super()._probe(base, rounds if self._for_descent else 1)
 
     def _is_costly(self, step: Step) -> bool:
-        return step.products >= _STIFF_PRODUCTS and super()._is_costly(step)
+        """Accuracy limits factored steps too. One does for about two of these, and for more where
+        these have become very short."""
+        cost = self._size.solving_passes(self._task.instance.n, step.products)
+        return bool(cost * max(2, self._task.time / (30 * step.length)) > self._price)
 
     def _linearise(self, base: ThinPoint, h: float) -> None:
         """Of the flow in the plane that touches the constraint at the base."""
