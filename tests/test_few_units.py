@@ -1,5 +1,7 @@
 """Students of few units, whose products and checks go through the weights."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -149,6 +151,30 @@ def test_the_flow_ends_as_the_dense_one_does(dense, monkeypatch, m, model, optio
     assert run.spectrum == pytest.approx(expected.spectrum, abs=0.01 * expected.spectrum[0])
 
 
+def random_case(seed):
+    pick = np.random.default_rng(seed).choice
+    model = {"sensing": str(pick(["rank-one", "centred"], p=[0.8, 0.2])), "m_star": pick([1, 1, 2])}
+    model |= {"label_noise": pick([0, 0, 0, 0.01, 3]), "init_scale": pick([1, 1, 1e-6, 4])}
+    model |= {"init": str(pick(["gaussian", "gaussian", "identity", "spectral"]))}
+    options = {"engine": str(pick(["gd", "flow"])), "weight_decay": pick([0, 0, 0, 1e-3, 0.3])}
+    options |= {"learning_rate": "auto", "max_time": pick([30, 1e4, 1e12, 1e12])}
+    n = model["m_star"] * pick(np.arange(64, 400))
+    return narrow(pick([1, 2, 3, 4]), n, seed, **model), options | pick([{}, {}, NORMALISED])
+
+
+def test_outcomes_agree_with_the_dense_solver_over_random_settings(dense):
+    """A start on the border between two basins may take either, so a rare case can differ."""
+    cases, apart = range(int(os.environ.get("QSWEEP_CASES", "6"))), []
+    for seed in cases:
+        instance, options = random_case(seed)
+        run, expected = train(instance, **options), dense(train, instance, **options)
+        ends = [(one.outcome, one.optimal, one.time or one.mse) for one in (run, expected)]
+        if ends[0] != (*ends[1][:2], pytest.approx(ends[1][2], rel=0.01)):
+            apart.append(seed)
+            print(seed, *ends)
+    assert len(apart) <= 0.02 * len(cases)
+
+
 @pytest.mark.parametrize(
     ("m", "options"),
     [(1, SPHERE), (2, SPHERE | NORMALISED), (2, {"loss": "amplitude"}), (2, {"loss": "soft"})],
@@ -253,13 +279,61 @@ def test_near_its_threshold_a_run_turns_to_a_factored_matrix(dense):
 
 
 @pytest.mark.usefixtures("never_factors")
-@pytest.mark.parametrize(("name", "value"), [("_LEAST_ROOM", 2), ("ROUGH_REACH", 0)])
-def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, name, value):
+@pytest.mark.parametrize("options", [{}, SPHERE])
+def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options, monkeypatch):
+    steps, step = [], krylov.Krylov._step
+    monkeypatch.setattr(krylov.Krylov, "_step", lambda *at: steps.append(step(*at)) or steps[-1])
+    assert train(narrow(4, 140), "flow", max_time=3e5, **options).final_time > 3e4
+    assert sum(one is None for one in steps) < 3
+
+
+@pytest.mark.usefixtures("never_factors")
+@pytest.mark.parametrize(
+    "change", [(solvers.Size, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
+)
+def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, change):
     usual = train(narrow(4, 230), "flow")
-    monkeypatch.setattr(krylov, name, value)
+    monkeypatch.setattr(*change)
     other = train(narrow(4, 230), "flow")
     assert other.time == pytest.approx(usual.time, rel=0.002)
     assert other.time != usual.time
+
+
+@pytest.mark.parametrize("engine", ["flow", "erm"])
+def test_labels_with_no_teacher_are_fitted(dense, engine):
+    drawn = narrow(2, m_star=2, n=700)
+    inputs = np.asfortranarray(drawn.inputs)
+    inputs.flags.writeable = False
+    instance = Instance(inputs, labels=drawn.labels, m=2, init="spectral")
+    run = train(instance, engine)
+    assert run.outcome == dense(train, instance, engine).outcome == "fitted"
+    assert run.student == pytest.approx(drawn.teacher, abs=1e-6)
+
+
+@pytest.mark.parametrize("sensing", ["rank-one", "centred"])
+def test_the_population_loss_of_own_inputs_is_that_of_their_held_out_samples(sensing):
+    @define.inputs
+    def uniform(rng, n, d):
+        return rng.uniform(-2, 2, (n, d))
+
+    instance = narrow(2, inputs="uniform", sensing=sensing)
+    run = train(instance, "flow", max_time=0.1)
+    assert run.population_loss == pytest.approx(instance.population_loss(run.student), rel=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["gd", "gd-exact", "sgd"])
+def test_a_rate_that_is_too_high_gets_advice_that_works(engine):
+    with pytest.warns(LearningRateWarning):
+        run = train(narrow(1), engine, learning_rate=1.0)
+    assert (run.outcome, run.optimal) == ("diverged", False)
+    assert train(narrow(1), engine, learning_rate=run.stable_learning_rate).outcome == "recovered"
+
+
+@pytest.mark.parametrize("engine", ["gd", "flow", "erm"])
+@pytest.mark.parametrize("size", [0.0, 1.0])
+def test_a_single_sample_even_of_zeros(dense, engine, size):
+    instance = Instance(np.full((1, 64), size), labels=[3.0], m=2, init="gaussian")
+    assert train(instance, engine).outcome == dense(train, instance, engine).outcome
 
 
 @pytest.mark.parametrize(("x", "w"), [(1e-7, 1e12), (1e14, 1e-28), (1.0, 1e-12), (1.0, 1e12)])
