@@ -6,6 +6,7 @@ from references import matrices
 from studies import sweep, table
 
 from qsweep import Instance, QsweepError, train
+from qsweep.engines import hessian
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 from qsweep.theory import landscape
@@ -102,6 +103,13 @@ def test_langevin_noise_has_its_stationary_variance():
     assert np.array_equal(run.weights, train(instance, max_steps=300, **options).weights)
 
 
+@pytest.fixture(params=[False, True])
+def iterating(request, monkeypatch):
+    """As for a Hessian that is too large to form, and as usual."""
+    if request.param:
+        monkeypatch.setattr(hessian, "_FORMED_TO", 0)
+
+
 def dense_hessian(instance, weights, loss, sphere, decay):
     samples, (m, d) = matrices(instance), weights.shape
     _, slopes, bends = terms(loss, np.tensordot(samples, weights.T @ weights), instance.labels)
@@ -129,7 +137,30 @@ def test_the_hessian_matches_a_dense_one(loss, sphere, sensing, m):
     assert len(found) == 2
 
 
-def test_repeated_eigenvalues_are_all_found():
+@pytest.mark.parametrize(
+    ("d", "m", "loss", "sphere"),
+    [
+        (32, 2, "square", False),
+        (70, 4, "square", False),
+        (90, 3, "normalised", True),
+        (17, 17, "square", False),
+    ],
+)
+def test_the_hessian_along_a_slow_tail_whose_eigenvalues_crowd_at_zero(
+    d, m, loss, sphere, iterating
+):
+    instance = Instance.draw(d, 1, 5 * d, m=m, init="gaussian")
+    options = {"record": ["weights", "hessian"], "record_times": [0, 0.1, 3, 300]}
+    found = train(
+        instance, "flow", threshold=0, max_time=300, **options, **options_of(loss, sphere)
+    )
+    for row in found.trajectory.itertuples():
+        values = dense_hessian(instance, row.weights, loss, sphere, 0)[0]
+        assert row.hessian == pytest.approx(values, rel=1e-4, abs=1e-8)
+    assert len(found.trajectory) == 4
+
+
+def test_repeated_eigenvalues_are_all_found(iterating):
     instance = Instance.draw(4, 1, 20, m=12)  # eight of its units are zero, and alike
     row = train(instance, max_steps=0, record=["weights", "hessian"]).trajectory.iloc[0]
     expected = dense_hessian(instance, row["weights"], "square", False, 0)[0]

@@ -1,37 +1,78 @@
 """The lowest eigenvalues of the Hessian in W, from its products alone."""
 
-import math
+import warnings
+from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import eigh
 
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.recording import LOWEST
-from qsweep.engines.stability import top_eigenpair
 from qsweep.model.losses import Array
 from qsweep.model.sampling import teacher_range
 
+_FORMED_TO = 1024  # weights, up to which a product for each is cheaper than iterating
+_ITERATIONS = 2000
+# The residuals asked for, beside the size of G − λ and beside the stiffest curvature.
+_OF_SLACK, _OF_STIFFNESS = 1e-5, 1e-9
+
+Product = Callable[[Array], Array]
+
+
+def _by_column(product: Product, shape: tuple[int, ...]) -> Product:
+    return lambda columns: np.array([product(one.reshape(shape)).ravel() for one in columns.T]).T
+
+
+def _formed(product: Product, normal: Array) -> tuple[Array, Array]:
+    """The sphere's normal is lifted out of the way."""
+    matrix, count = product(np.eye(len(normal))), min(LOWEST, len(normal) - normal.shape[1])
+    matrix += (2 * np.linalg.norm(matrix) or 1.0) * normal @ normal.T
+    values, vectors = eigh(matrix, subset_by_index=(0, max(count - 1, 0)))
+    return values[:count], vectors[:, : min(count, 1)]
+
+
+def _iterated(product: Product, normal: Array, point: Point) -> tuple[Array, Array]:
+    """By LOBPCG, whose block finds repeated eigenvalues too. NaN if they do not settle.
+
+    Spare units put a cluster of them next to 0, far below the stiff ones. As in the minimiser,
+    scaling by WWᵀ from the left closes that gap.
+    """
+    from scipy.sparse.linalg import lobpcg  # slow to import, and rarely needed
+
+    weights, norm = point.weights, np.linalg.norm
+    start, gram = (
+        np.random.default_rng(0).standard_normal((weights.size, LOWEST)),
+        weights @ weights.T,
+    )
+    row, stiff = start[None, : weights.shape[1], 0], gram @ start[:, 1].reshape(weights.shape)
+    stiffness = norm(product(stiff.reshape(-1, 1))) / norm(stiff)
+    slack = norm(point.fit.pull(row) - point.multiplier * row) / norm(row)
+    unit = slack + _OF_STIFFNESS / _OF_SLACK * stiffness or 1.0
+    scaling = np.linalg.inv(gram * (stiffness / unit / norm(gram, 2)) + np.eye(len(gram)))
+    with warnings.catch_warnings(action="ignore"):  # of the last digits, which are checked below
+        values, vectors = lobpcg(
+            lambda columns: product(columns) / unit,
+            start,
+            M=_by_column(scaling.__matmul__, weights.shape),
+            Y=normal if normal.size else None,
+            tol=_OF_SLACK,
+            maxiter=_ITERATIONS,
+            largest=False,
+        )
+    settled = norm(product(vectors) / unit - vectors * values) < 1000 * _OF_SLACK
+    return (unit * values, vectors[:, :1]) if settled else (values[:0], vectors[:, :0])
+
 
 def _lowest(point: Point) -> tuple[Array, Array]:
-    """The eigenvalues, and the first's unit vector.
-
-    Each one found is lifted out of the way, and the next sought from a new start, so that none
-    that is repeated is missed.
-    """
-    product, shape = point.objective.hessian(point), point.weights.shape
-    held = isinstance(point.objective.constraint, Sphere)
-    found = [point.weights / np.linalg.norm(point.weights)] if held else []
-    ends = top_eigenpair(product, shape)[0], top_eigenpair(lambda v: -product(v), shape)[0]
-    lift, values = 2 * np.abs(ends).sum(), np.full(LOWEST, np.nan)
-
-    def lowered(direction: Array) -> Array:
-        return -product(direction) - lift * sum(np.vdot(one, direction) * one for one in found)
-
-    for k in range(min(LOWEST, math.prod(shape) - held)):
-        value, vector = top_eigenpair(lowered, shape, tolerance=1e-9, seed=k)
-        values[k] = -2 * value  # time follows half of the objective
-        found.append(vector)
-    return values, found[held] if len(found) > held else np.full(shape, np.nan)
+    """Up to `LOWEST` eigenvalues, rising, and a column for the first's unit vector."""
+    weights, objective = point.weights, point.objective
+    product = _by_column(objective.hessian(point), weights.shape)
+    held = isinstance(objective.constraint, Sphere)
+    normal = weights.reshape(-1, 1)[:, :held] / np.linalg.norm(weights)
+    small = weights.size <= _FORMED_TO
+    values, vector = _formed(product, normal) if small else _iterated(product, normal, point)
+    return 2 * values, vector  # time follows half of the objective
 
 
 def along_a_run(objective: Objective, weights: Array) -> dict[str, Array]:
@@ -40,6 +81,8 @@ def along_a_run(objective: Objective, weights: Array) -> dict[str, Array]:
     values, overlaps = np.full((len(weights), LOWEST), np.nan), np.full(len(weights), np.nan)
     for k, point in enumerate(map(objective.at, weights)):
         if np.isfinite(np.vdot(point.velocity, point.velocity)):
-            values[k], vector = _lowest(point)
-            overlaps[k] = np.sum((vector @ basis) ** 2) if basis.size else np.nan
+            found, vector = _lowest(point)
+            values[k, : len(found)] = found
+            if vector.size and basis.size:
+                overlaps[k] = np.sum((vector.reshape(point.weights.shape) @ basis) ** 2)
     return {"hessian": values, "hessian_overlap": overlaps}

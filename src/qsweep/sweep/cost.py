@@ -22,12 +22,12 @@ _MOST_SIZES = 200  # beyond which costs are interpolated
 def _hessian_seconds(
     ensemble: Ensemble, training: Training, recording: Recording, n: Array
 ) -> Array:
-    """Lanczos's method takes more products the closer the lowest eigenvalues lie."""
+    """A product for each weight or, for many, as many as the lowest eigenvalues take to settle."""
     if "hessian" not in recording.record:
         return np.zeros(len(n))
     ends, rate = costs.final_times(ensemble, training, n), costs.rate_of(ensemble, training)
     samples = recording.samples(ends, rate).mean(axis=1) if training.max_steps != 0 else 1.0
-    products = min(100 + 5 * ensemble.width * ensemble.d, _MOST_PRODUCTS)
+    products = min(100 + 2 * ensemble.width * ensemble.d, _MOST_PRODUCTS)
     return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
 
 
