@@ -15,9 +15,9 @@ import qsweep
 from benchmarks.timing import python, race, report, timed
 
 LEVEL = 1e-5
-TOLERANCES = [1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6]
-EXPLICIT, IMPLICIT = ["RK23", "RK45", "DOP853"], ["LSODA", "BDF", "Radau"]
-PATIENCE = 3  # a peer is stopped once it has taken this many times the best one's time
+TOLERANCES = [3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6]
+EXPLICIT, IMPLICIT = ["RK45", "RK23", "DOP853"], ["BDF", "LSODA", "Radau"]
+PATIENCE = 1.5  # a peer is stopped once it has taken this many times the best one's time
 
 
 def draw(d, m, alpha=6, seed=0):
@@ -135,9 +135,9 @@ def flow(d, m, seeds):
         return np.array([one.time(method, tolerance, end, deadline) for one, end in pairs])
 
     found = ours()
-    truth = theirs(*(("DOP853", 1e-9) if m == 1 else ("BDF", 1e-7)))
+    truth = theirs(*(("DOP853", 1e-9) if m == 1 else ("BDF", 1e-6)))
     error, fastest, peers = np.abs(found / truth - 1).max(), math.inf, {}
-    for method in ["LSODA", *EXPLICIT, "BDF", "Radau"]:
+    for method in EXPLICIT + IMPLICIT if m == 1 else IMPLICIT + EXPLICIT:
         # A peer gets the loosest tolerance that brings it within twice our worst error.
         with contextlib.suppress(TimeoutError):
             for tolerance in TOLERANCES:
@@ -146,7 +146,7 @@ def flow(d, m, seeds):
                     peers[method], fastest = tolerance, min(fastest, seconds)
                     break
     contenders = {name: functools.partial(theirs, name, peers[name]) for name in peers}
-    best = race(contenders | {"ours": ours}, 3 if fastest < 10 else 1)
+    best = race(contenders | {"ours": ours}, 5 if fastest < 2 else 1)
     own, peer = best.pop("ours"), min(best, key=best.get)
     each = [f"{1e3 * seconds / seeds:,.0f}" for seconds in (own, best[peer])]
     return [d, m, seeds, f"{error:.2%}", *each, peer, f"{best[peer] / own:.1f}×"]

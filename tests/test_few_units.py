@@ -19,6 +19,7 @@ from qsweep.engines.starts import trainer_for
 from qsweep.engines.task import objective_of
 from qsweep.model import losses, low_rank
 from qsweep.model.sensing import RankOne
+from qsweep.store import formats
 
 ENGINES = ["gd", "gd-exact", "flow", "erm", "sgd", "adam"]
 SPHERE, NORMALISED = {"constraint": "sphere"}, {"loss": "normalised"}
@@ -343,6 +344,22 @@ def test_the_units_of_inputs_and_weights_do_not_matter(x, w):
     scaled = Instance(x * drawn.inputs, w**2 * drawn.teacher, **arrays)
     run = train(scaled, "flow", threshold=1e-5 * (x * w) ** 4, learning_rate=0.003 / pace)
     assert run.time * pace == pytest.approx(train(drawn, "flow").time, rel=1e-3)
+
+
+@pytest.mark.parametrize("engine", ENGINES[1:])
+def test_a_checkpoint_of_the_dense_engines_resumes(dense, engine):
+    """They wrote those of format 2."""
+    options = {"engine": engine, "learning_rate": 5e-4, "threshold": 0.01, "max_steps": 2 * 10**5}
+    instance, training = narrow(2), Training(**options)
+    stopped = dense(trainer_for, instance, training)
+    for _ in range(9 if engine == "erm" else 1):
+        assert stopped.advance() is None
+    trainer = trainer_for(instance, training)
+    trainer.restore(formats.upgrade_checkpoint(stopped.snapshot(), version=2))
+    while (run := trainer.advance()) is None:
+        pass
+    within = 0.5 if engine in ("erm", "adam") else 0.01  # which count iterations, or are chaotic
+    assert run.time == pytest.approx(train(instance, **options).time, rel=within)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

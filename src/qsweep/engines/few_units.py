@@ -26,12 +26,16 @@ class ThinPoint(Point):
         self.products = objective.products_for(len(weights))
 
     @cached_property
+    def _passed(self) -> tuple[Array, Array | None]:
+        """Under the square loss, the pass that finds the activations also finds WG."""
+        if self.objective.is_square:
+            return self.products.square_pull(self.weights)
+        return self.products.activations(self.weights), None
+
+    @property
     def activations(self) -> Array:
         """WXᵀ."""
-        if not self.objective.is_square:
-            return self.products.activations(self.weights)
-        activations, self.pull = self.products.square_pull(self.weights)
-        return activations
+        return self._passed[0]
 
     @cached_property
     def predictions(self) -> Array:
@@ -43,10 +47,8 @@ class ThinPoint(Point):
 
     @cached_property
     def pull(self) -> Array:
-        activations = self.activations
-        if self.objective.is_square:
-            return self.pull
-        return self.products.pull(self.weights, activations, -self.slopes)
+        activations, pull = self._passed
+        return self.products.pull(self.weights, activations, -self.slopes) if pull is None else pull
 
     @cached_property
     def population(self) -> float:

@@ -12,12 +12,10 @@ from qsweep.store.results import Results
 
 def _draw(axes: Axes, panel: Chosen) -> list[style.Key]:
     ensemble, training = panel.subject.ensemble, panel.subject.training
-    units = (
-        ensemble.width * ensemble.starts if training and training.traits.has_weights else ensemble.d
-    )
-    teacher = panel.teacher[
-        : max(units, int(np.count_nonzero(panel.teacher))) + 1
-    ]  # the rest are all 0
+    bounded = training is not None and training.traits.has_weights
+    units = ensemble.width * ensemble.starts if bounded else ensemble.d
+    rank = max(units, int(np.count_nonzero(panel.teacher)))
+    teacher = panel.teacher[: rank + 1]  # the rest are all 0
     ranks, marker = np.arange(1, len(teacher) + 1), "o" * (len(teacher) <= 40)
     for n, colour in panel.series():
         spectra = np.stack(list(panel.ends.loc[panel.ends["n"] == n, "eigenvalues"]))

@@ -37,10 +37,8 @@ def _go(operator: _Operator, rule: Rule, count: int) -> None:
 class ThinOptimiser(Schedule):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._own, self.standstill = (
-            BatchSteps(task, self._batches),
-            standstill_of(task, self._batches),
-        )
+        self._own = BatchSteps(task, self._batches)
+        self.standstill = standstill_of(task, self._batches)
         self._schedule = self._own.rule.progress
         self._operator = Reference(_Operator(task.objective.sensing.zero_mean, np.zeros((0, 0))))
 

@@ -40,10 +40,8 @@ class Krylov(MatrixFree):
         (m, d), inputs = task.weights.shape, self._objective.sensing.inputs
         self._size = Size.of(task.instance._ensemble)._replace(few_units=m)
         room = self._size.directions(len(inputs))
-        self._system, self._hessian = (
-            conjugate.System.build(m, d, room),
-            Hessian((m, d), len(inputs)),
-        )
+        self._system = conjugate.System.build(m, d, room)
+        self._hessian = Hessian((m, d), len(inputs))
         self._reference, self._products = Reference(self._system), self._objective.products_for(m)
         self._variances = np.einsum("kj,kj->j", inputs, inputs) / len(inputs)
         self._variance = float(self._variances.mean())
@@ -76,9 +74,8 @@ class Krylov(MatrixFree):
 
     def _solve(self, force: Array, tolerance: float = 0.0) -> Array:
         np.multiply(force, self._drag, out=self._system.residual)
-        if conjugate.solve(
-            self._reference, self._pass.reference, self._hessian.reference, tolerance
-        ):
+        parts = self._reference, self._pass.reference, self._hessian.reference
+        if conjugate.solve(*parts, tolerance) == conjugate.FAILED:
             raise _Unsolved
         return self._system.solution.copy()
 

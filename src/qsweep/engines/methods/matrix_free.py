@@ -110,10 +110,8 @@ class MatrixFree(ABC):
         move, size = end.weights - base.weights, dot(end.weights, end.weights) + 1e-300
         floor = stopping.loss_floor(limits, size)
         scale = stopping.error_scale(limits, end.fit.misfit, end.population, floor)
-        in_student, slipped = (
-            self._objective.change_loss(end.weights, slip) / scale,
-            dot(slip, slip),
-        )
+        in_student = self._objective.change_loss(end.weights, slip) / scale
+        slipped = dot(slip, slip)
         # Rounding in the velocities, times a long step, is no error of the step.
         noise = 1e-30 * size * (1 + h * self._sharpness[0]) ** 2
         in_move = slipped / (MOVE_TOLERANCE**2 * dot(move, move) + noise + 1e-300)
