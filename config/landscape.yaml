@@ -4,7 +4,7 @@ output: results/landscape
 
 model: {m: 1, init: gaussian}
 training: {engine: flow, learning_rate: auto}
-jobs: {minutes: 0.25}  # runs near a threshold differ much in cost, so cut the work finely
+jobs: {minutes: 0.5}  # runs near a threshold differ much in cost, so cut the work finely
 
 sweeps:
   # The share that recovers. One neuron is trapped long after two or four have found the teacher.
@@ -13,7 +13,7 @@ sweeps:
   - {d: [16, 32, 64], m: [2, 4], alpha: {start: 1.4, stop: 3.2, step: 0.2}, seeds: 40, certify: false}
   - {d: 128, m: [2, 4], alpha: {start: 1.8, stop: 3.2, step: 0.2}, seeds: 16, certify: false}
   - {d: 256, m: [2, 4], alpha: {start: 1.7, stop: 3.2, step: 0.3}, seeds: 8, certify: false}
-  - {d: 512, m: 2, alpha: [1.7, 2, 2.3, 2.6, 3.2], seeds: 8, certify: false}
+  - {d: 512, m: 2, alpha: [2, 2.3, 2.6, 3.2], seeds: 8, certify: false}
   - {d: 512, m: 4, alpha: [2.3, 2.6, 2.9, 3.2], seeds: 8, certify: false}
 
   # The Hessian along a few of those runs, near their threshold.
