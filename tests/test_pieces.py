@@ -189,6 +189,8 @@ def test_a_files_rows_are_shuffled_and_the_rest_held_out(tmp_path, name):
     assert many.population_loss(np.zeros((3, 3))) == pytest.approx(np.mean(errors**2) / 2)
     with pytest.raises(QsweepError, match="40 rows, too few for n = 31"):
         Instance.draw(3, 1, 31, inputs_file=path)
+    with pytest.raises(QsweepError, match="an inputs_file has none"):
+        train(many, "sgd", online=True, batch_size=2, **SHORT)
 
 
 def test_seeds_take_a_stack_of_teachers_in_turn(tmp_path):

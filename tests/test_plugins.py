@@ -159,6 +159,9 @@ def test_arrays_are_known_by_their_content():
     )
     with pytest.raises(QsweepError, match="too few for n = 21"):
         study_of(TINY | {"d": 3, "n": 21, "inputs_file": "x.npy"})
+    online = {"engine": "sgd", "online": True, "batch_size": 2}
+    with pytest.raises(QsweepError, match="an inputs_file has none"):
+        study_of(TINY | online | {"d": 3, "inputs_file": "x.npy"})
 
 
 def test_jobs_keep_the_code_of_their_launch():
