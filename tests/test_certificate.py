@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from witnesses import checked_verdict, complement
 
 from qsweep import Instance, QsweepError, certify, unique_threshold
+from qsweep.devices.host import HOST
 from qsweep.model.settings import Ensemble
-from qsweep.theory import separation
+from qsweep.theory import boundary, certificate, separation
 from qsweep.theory.boundary import BoundarySearch
-from qsweep.theory.certificate import Certifier
+from qsweep.theory.certificate import Certifier, Window
+from qsweep.theory.tangent import Elimination
 
 
 def cvxpy_verdict(instance):
@@ -92,7 +94,7 @@ def test_noise_is_refused(function):
 def test_bisection_finds_the_smallest_unique_n_even_if_resumed(d, m_star):
     for seed in range(8):
         search = BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed)
-        while (boundary := search.advance()) is None:
+        while (bounds := search.advance()) is None:
             saved, search = (
                 search.snapshot(),
                 BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed),
@@ -100,7 +102,7 @@ def test_bisection_finds_the_smallest_unique_n_even_if_resumed(d, m_star):
             search.restore(saved)
         verdicts = [certify(Instance.draw(d, m_star, n, seed)).unique for n in range(1, 30)]
         assert verdicts == sorted(verdicts)
-        assert boundary == (verdicts.index(True), verdicts.index(True) + 1)
+        assert bounds == (verdicts.index(True), verdicts.index(True) + 1)
 
 
 @pytest.mark.parametrize(
@@ -112,34 +114,91 @@ def test_models_that_share_certificates_have_equal_verdicts(model):
         assert certify(plain).unique == certify(varied).unique
 
 
-@pytest.mark.parametrize(("d", "m_star"), [(24, 1), (48, 1), (20, 3), (12, 9)])
+@pytest.mark.parametrize(("d", "m_star"), [(24, 1), (48, 1), (20, 3), (25, 3), (12, 9)])
 def test_every_verdict_of_a_search_has_a_witness_and_equals_a_fresh_one(d, m_star, monkeypatch):
-    seen, original = [], Certifier.certify
+    proofs, alone, in_window = {}, Certifier.certify, Window.certify
 
-    def watched(self, inputs):
-        seen.append((inputs, original(self, inputs)))
-        return seen[-1][1]
+    def watched_alone(self, inputs):
+        return proofs.setdefault(len(inputs), alone(self, inputs))
+
+    def watched_in_window(*arguments):
+        n, proofs[n] = in_window(*arguments)
+        return n, proofs[n]
 
     for seed in range(4):
         instance = Instance.draw(d, m_star, 10 * d, seed)
         with monkeypatch.context() as patch:
-            patch.setattr(Certifier, "certify", watched)
-            n = unique_threshold(instance)
-        assert {n - 1, n} <= {len(inputs) for inputs, _ in seen}
-        while seen:
-            inputs, proof = seen.pop()
-            part = Instance(inputs, instance.teacher)
-            assert checked_verdict(part, proof) is checked_verdict(part) is (len(inputs) >= n)
+            patch.setattr(Certifier, "certify", watched_alone)
+            patch.setattr(Window, "certify", watched_in_window)
+            threshold = unique_threshold(instance)
+        assert {threshold - 1, threshold} <= proofs.keys()
+        while proofs:
+            n, proof = proofs.popitem()
+            part = Instance(instance.inputs[:n], instance.teacher)
+            assert checked_verdict(part, proof) is checked_verdict(part) is (n >= threshold)
 
 
-def test_a_search_carries_work_from_one_n_to_the_next(monkeypatch):
+def test_a_path_that_picks_its_sizes_takes_fewer_rounds_than_bisection(monkeypatch):
     factor, rounds = separation._Newton.factor, []
     monkeypatch.setattr(separation._Newton, "factor", lambda s: rounds.append(1) or factor(s))
     instances = [Instance.draw(48, 1, 200, seed) for seed in range(6)]
-    warm, warm_rounds = list(map(unique_threshold, instances)), len(rounds)
+
+    def search():
+        rounds.clear()
+        return list(map(unique_threshold, instances)), len(rounds)
+
+    thresholds, picking = search()
+    monkeypatch.setattr(Certifier, "window", lambda *_: None)
+    bisected, warm = search()
     monkeypatch.setattr(Certifier, "start", property(lambda _: None, lambda *_: None), False)
-    assert list(map(unique_threshold, instances)) == warm
-    assert warm_rounds < 0.8 * (len(rounds) - warm_rounds)
+    restarted, cold = search()
+    assert thresholds == bisected == restarted
+    assert picking < 0.8 * warm < 0.8**2 * cold
+
+
+def test_a_path_never_takes_turns_between_sizes(monkeypatch):
+    monkeypatch.setattr(separation, "_PREDICTS_FROM", 0)  # small problems are the most prone to it
+    for seed in range(40):
+        search = BoundarySearch.of_seed(Ensemble(d=4, m_star=1), seed)
+        while (bounds := search.advance()) is None:
+            pass
+        assert bounds.smallest_unique == bounds.largest_ambiguous + 1
+
+
+@pytest.mark.parametrize("guess", [1, 30, 120, 1000])
+def test_a_threshold_far_from_the_guess_is_found(guess, monkeypatch):
+    instances = [Instance.draw(24, 1, 310, seed) for seed in range(3)]
+    expected = list(map(unique_threshold, instances))
+    monkeypatch.setattr(boundary, "predicted_samples", lambda *_: guess)
+    assert list(map(unique_threshold, instances)) == expected
+
+
+def test_one_factor_gives_the_step_of_every_smaller_problem():
+    points = np.random.default_rng(0).normal(size=(30, 9))
+    elimination = Elimination(HOST, points, 1, np.arange(12))
+    elimination.extend(np.arange(12, 30))
+    start = separation.Point(np.eye(8) + 0.1 * points[:8, :8], np.linspace(0.1, 0.4, 8))
+
+    def step(kept, factored):
+        newton = separation._Newton(elimination.subspace(factored), start)
+        assert newton.factor()
+        return newton.step(kept)
+
+    for n in range(12, 31):
+        cut, own = step(n, 30), step(n, n)
+        np.testing.assert_allclose(cut.primal, own.primal, atol=1e-8)
+        np.testing.assert_allclose(cut.dual, own.dual, atol=1e-8)
+        x, y = points[elimination.rows], elimination.subspace(30).expand(cut.unknowns[1:])
+        assert not y[n:].any()
+        assert np.abs((x.T * y) @ x[:, 0]).max() < 1e-10 * np.abs(y).max()
+
+
+def test_witnesses_next_to_the_threshold_fit_to_rounding(monkeypatch):
+    """Margins shrink as d grows, so at large d anything worse leaves these sizes undecided."""
+    instance = Instance.draw(256, 1, 800, 0)
+    monkeypatch.setattr(certificate, "_RESIDUAL", 1e-14)
+    threshold = unique_threshold(instance)
+    assert checked_verdict(Instance.draw(256, 1, threshold - 1, 0)) is False
 
 
 def test_the_threshold_of_a_users_own_rows():

@@ -87,7 +87,7 @@ def test_thresholds_equal_numpys_without_the_hosts_help(d, m_star, tensors, monk
 
 def test_a_search_moves_between_devices_with_its_start(tensors):
     def search_on(device):
-        return BoundarySearch.of_seed(Ensemble(d=20, m_star=2), 1, device)
+        return BoundarySearch.of_seed(Ensemble(d=24, m_star=2), 1, device)
 
     devices, plain = [choose_device(tensors), HOST], search_on(HOST)
     while (expected := plain.advance()) is None:

@@ -46,8 +46,8 @@ class Device:
     def copy(self, array: Array) -> Array:
         return array.copy("K")
 
-    def append(self, vector: Array, value: Array | float) -> Array:
-        return np.concatenate((vector, np.array([value])))
+    def prepend(self, value: Array | float, vector: Array) -> Array:
+        return np.concatenate((np.array([value]), vector))
 
     def dot(self, one: Array, other: Array) -> float:
         """The sum of the products of their entries, as NumPy's float, which may overflow."""
@@ -65,10 +65,9 @@ class Device:
         matrix.flat[:: len(matrix) + 1] += diagonal
         return matrix
 
-    def forms(self, rows: Array, symmetric: Array) -> Array:
-        """zᵀMz for each row z. One triangle of M is enough."""
-        halved = self.shift(symmetric.copy(), -symmetric.diagonal() / 2)
-        return np.vecdot(blas.dtrmm(2.0, halved.T, rows.T).T, rows)
+    def times_lower(self, rows: Array, lower: Array) -> Array:
+        """rows·lower. Reads the lower triangle alone."""
+        return blas.dtrmm(1.0, lower, rows.T, lower=1, trans_a=1).T
 
     def gram(self, rows: Array) -> Array:
         """Their inner products. Only the lower triangle holds."""
@@ -83,8 +82,9 @@ class Device:
         factor, failed = lapack.dpotrf(lower, lower=1, overwrite_a=1)
         return None if failed else factor
 
-    def cholesky_solve(self, factor: Array, vector: Array) -> Array:
-        return blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=1), lower=1, trans=1)
+    def substitute(self, lower: Array, vector: Array, transposed: bool = False) -> Array:
+        """Solve with a factor from `cholesky`, or with its transpose."""
+        return blas.dtrsv(lower, vector, lower=1, trans=transposed)
 
     def independent(self, gram: Array, tolerance: float) -> Indices:
         """A largest set of vectors, each with a squared distance over `tolerance` from the rest.

@@ -68,8 +68,8 @@ class TorchDevice(Device):
     def copy(self, array: Tensor) -> Tensor:
         return array.clone()
 
-    def append(self, vector: Tensor, value: Tensor | float) -> Tensor:
-        return torch.cat([vector, torch.as_tensor(value, **self._float64)[None]])
+    def prepend(self, value: Tensor | float, vector: Tensor) -> Tensor:
+        return torch.cat([torch.as_tensor(value, **self._float64)[None], vector])
 
     def dot(self, one: Tensor, other: Tensor) -> float:
         return np.float64((one.ravel() @ other.ravel()).item())
@@ -81,12 +81,11 @@ class TorchDevice(Device):
         matrix.diagonal().add_(diagonal)
         return matrix
 
-    def forms(self, rows: Tensor, symmetric: Tensor) -> Tensor:
-        lower = self.shift(symmetric.tril(), -symmetric.diagonal() / 2)
-        total = self.zeros(len(rows))
+    def times_lower(self, rows: Tensor, lower: Tensor) -> Tensor:
+        product, lower = self.zeros(*rows.shape), lower.tril()
         for strip, left in _strips(len(lower)):
-            total += torch.linalg.vecdot(rows[:, left] @ lower[strip, left].T, rows[:, strip])
-        return 2 * total
+            product[:, left].addmm_(rows[:, strip], lower[strip, left])
+        return product
 
     def gram(self, rows: Tensor) -> Tensor:
         lower = self.zeros(len(rows), len(rows))
@@ -104,8 +103,8 @@ class TorchDevice(Device):
         factor, failed = torch.linalg.cholesky_ex(lower)
         return None if failed else factor
 
-    def cholesky_solve(self, factor: Tensor, vector: Tensor) -> Tensor:
-        return self.divide(factor.T, self.divide(factor.T, vector, transposed=True))
+    def substitute(self, lower: Tensor, vector: Tensor, transposed: bool = False) -> Tensor:
+        return self.divide(lower.T, vector, transposed=not transposed)
 
     def independent(self, gram: Tensor, tolerance: float) -> Indices:
         factor = self.cholesky(gram)

@@ -14,10 +14,11 @@ from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
-from qsweep.theory.certificate import Certifier, require_certifiable
+from qsweep.theory.certificate import Certifier, Window, require_certifiable
 from qsweep.theory.thresholds import predicted_samples
 
 _MOST_UNDECIDED = 8
+_REACH = 4  # of a window on each side, in units of the Cauchy law's scale
 
 
 class Boundary(NamedTuple):
@@ -28,9 +29,11 @@ class Boundary(NamedTuple):
 
 
 class BoundarySearch:
-    """Bisect, with one certificate for each `advance`. `rows(n)` gives the first n inputs.
+    """Narrow the bounds, by one verdict for each `advance`. `rows(n)` gives the first n inputs.
 
-    What is halved is the probability under a Cauchy law about the predicted threshold. Near the
+    Within a window of sizes, the certificate's own path picks each n. Bisection places the windows,
+    and picks each n itself where the data are degenerate or a verdict has stayed undecided. What
+    it halves is the probability under a Cauchy law about the predicted threshold. Near the
     prediction that wastes no steps, and far from it the strides double.
     """
 
@@ -41,6 +44,7 @@ class BoundarySearch:
         self._spread = 0.5 + 0.6 * math.sqrt(self._guess * (1 - rank / d))
         self._verdicts: dict[int, bool | None] = {}
         self._inputs = np.zeros((0, d))
+        self._window: Window | None = None
 
     @classmethod
     def of_seed(cls, ensemble: Ensemble, seed: int, device: Device = HOST) -> Self:
@@ -70,21 +74,39 @@ class BoundarySearch:
         low = max((n for n, unique in verdicts if unique is False), default=0)
         return Boundary(low, min((n for n, unique in verdicts if unique), default=None))
 
-    def advance(self) -> Boundary | None:
-        """Try one more n. The Boundary at the end."""
-        verdicts, (low, high) = self._verdicts, self._bounds()
-        last = high - 1 if high else self._most
+    def _middle(self, low: int, last: int) -> int | None:
+        """The untried n that best halves the sizes above `low`, up to `last`."""
         # The threshold is one of low + 1 to last + 1.
         ends = [math.atan((n - self._guess) / self._spread) for n in (low + 0.5, last + 1.5)]
         aim = min(max(self._guess + self._spread * math.tan(sum(ends) / 2) - 0.5, low + 1), last)
         near = range(round(aim) - _MOST_UNDECIDED - 1, round(aim) + _MOST_UNDECIDED + 2)
-        untried = [n for n in near if low < n <= last and n not in verdicts]
-        if not untried or list(verdicts.values()).count(None) > _MOST_UNDECIDED:
+        untried = [n for n in near if low < n <= last and n not in self._verdicts]
+        return min(untried, key=lambda n: abs(n - aim), default=None)
+
+    def _first(self, n: int) -> Array:
+        if n > len(self._inputs):
+            self._inputs = self._rows(n)
+        return self._inputs[:n]
+
+    def advance(self) -> Boundary | None:
+        """Try one more n. The Boundary at the end."""
+        low, high = self._bounds()
+        last = high - 1 if high else self._most
+        n, undecided = self._middle(low, last), list(self._verdicts.values()).count(None)
+        if n is None or undecided > _MOST_UNDECIDED:
             return Boundary(low, high)
-        n = min(untried, key=lambda n: abs(n - aim))
-        if n > len(self._inputs):  # with rows to spare, so that one draw serves most searches
-            self._inputs = self._rows(n + math.ceil(4 * self._spread))
-        verdicts[n] = self._certifier.certify(self._inputs[:n]).unique
+        if undecided:
+            self._window = None
+        elif not (self._window and self._window.among(low, last)):
+            reach = math.ceil(_REACH * self._spread)
+            inputs = self._first(min(n + reach, last))
+            self._window = self._certifier.window(inputs, max(n - reach, low + 1))
+        if self._window:
+            sizes = self._window.among(low, last)
+            n, certificate = self._window.certify(sizes, min(max(n, sizes[0]), sizes[-1]))
+        else:
+            certificate = self._certifier.certify(self._first(n))
+        self._verdicts[n] = certificate.unique
         return None
 
 

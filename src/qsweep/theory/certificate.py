@@ -11,9 +11,8 @@ them meets the positive definite cone. `separation` finds out which, and its can
 checked here.
 """
 
-import functools
-from collections import deque
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,11 +25,10 @@ from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE
-from qsweep.theory.separation import Point, Subspace, follow
+from qsweep.theory.separation import Point, follow, forms, outer_sum
+from qsweep.theory.tangent import Elimination, blind_matrix, blind_vector
 
-_RANK_CUT = 1e-12  # singular values below this share of the largest count as zero
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
-_ROUNDS_BACK = 2  # a path's last points are too close to the edge of the cone to start from
 _THREADS_FROM = 2000  # samples
 
 
@@ -50,49 +48,6 @@ class Certificate:
     rival: Array | None = field(default=None, repr=False)
 
 
-@functools.lru_cache(maxsize=4)
-def _places(rank: int, d: int) -> tuple[Indices, Indices, Array]:
-    """The rows and columns of the entries, and the norms of the matrices that they stand for."""
-    i, j = np.triu_indices(rank, 0, d)
-    return i, j, np.where(i == j, 1.0, np.sqrt(2))
-
-
-def _features(device: Device, points: Array, rank: int) -> Array:
-    """Row k is x_k·x_kᵀ in an orthonormal basis, without the block beyond `rank`."""
-    i, j, norms = _places(rank, points.shape[1])
-    return points[:, i] * points[:, j] * device.put(norms)
-
-
-def _matrix(device: Device, coordinates: Array, rank: int, d: int) -> Array:
-    """The symmetric C with xᵀCx = _features(x)·coordinates."""
-    i, j, norms = _places(rank, d)
-    matrix = device.zeros(d, d)
-    matrix[i, j] = matrix[j, i] = coordinates / device.put(norms)
-    return matrix
-
-
-def _forms(points: Array, matrix: Array) -> Array:
-    return ((points @ matrix) * points).sum(1)
-
-
-def _rank(triangle: Array) -> int:
-    pivots = np.abs(to_host(triangle.diagonal()))
-    return int((pivots > _RANK_CUT * pivots.max(initial=1e-3)).sum())
-
-
-def _blind_direction(device: Device, features: Array) -> Array | None:
-    """A unit vector that all rows are orthogonal to, if there is one."""
-    triangle, order, _ = device.pivoted_qr(features)
-    rank = _rank(triangle)
-    if rank == features.shape[1]:
-        return None
-    vector = device.zeros(features.shape[1])
-    if rank:
-        vector[order[:rank]] = device.divide(triangle[:rank, :rank], -triangle[:rank, rank])
-    vector[order[rank]] = 1
-    return vector / device.xp.linalg.norm(vector)
-
-
 class Certifier:
     """Verdicts for one teacher. Each search starts from where the last one went."""
 
@@ -110,33 +65,66 @@ class Certifier:
 
     def certify(self, inputs: Array) -> Certificate:
         """The inputs of all calls are leading rows of one matrix."""
-        n, d = inputs.shape
-        self.device.require_memory(8 * 4 * n * min(n, d**2), "this certificate")
-        with blas_threads(None if n >= _THREADS_FROM else 1), self.device.reporting_failures():
-            verdict = _Search(self, inputs).decide()
-        # A rival is one at any higher rank too, but multipliers hold for this rank alone.
-        return verdict if self.exact or verdict.multipliers is None else Certificate(None)
+        with self.working(len(inputs)):
+            return _Problem(self, inputs).decide()
 
-    def snapshot(self) -> dict[str, Array | float]:
+    def window(self, inputs: Array, fewest: int) -> "Window | None":
+        """For `fewest` or more of these rows. None unless they are in general position."""
+        d, rank = len(self.teacher), self.rank
+        # Outside these sizes counting decides, with no path.
+        fewest = max(fewest, d * rank - rank * (rank - 1) // 2 + 1)
+        most = min(len(inputs), d * (d + 1) // 2 - 1)
+        if not rank or fewest > most:
+            return None
+        with self.working(most):
+            problem = _Problem(self, inputs[:most])
+            if len(problem.independent()) < most:
+                return None
+            elimination = Elimination(self.device, problem.points, rank, np.arange(fewest))
+            if not elimination.complete:
+                return None
+            elimination.extend(np.arange(fewest, most))
+        return Window(problem, elimination, range(fewest, most + 1))
+
+    @contextlib.contextmanager
+    def working(self, n: int) -> Iterator[None]:
+        self.device.require_memory(8 * 4 * n * min(n, len(self.teacher) ** 2), "this certificate")
+        with blas_threads(None if n >= _THREADS_FROM else 1), self.device.reporting_failures():
+            yield
+
+    def snapshot(self) -> dict[str, Array]:
         """The next start, in the inputs' coordinates: each device finds another basis for V."""
         if self.start is None:
             return {}
-        stretch, values, multipliers, shift = self.start
-        axes = self.basis[:, self.rank :] @ stretch
-        arrays = {"axes": axes, "values": values, "multipliers": multipliers}
-        return {name: to_host(array) for name, array in arrays.items()} | {"shift": shift}
+        axes = self.basis[:, self.rank :] @ self.start.stretch
+        return {"axes": to_host(axes), "values": to_host(self.start.values)}
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         if "axes" in snapshot:
-            axes, values, multipliers = (
-                self.device.put(snapshot[name]) for name in ("axes", "values", "multipliers")
-            )
-            stretch = self.basis[:, self.rank :].T @ axes
-            self.start = Point(stretch, values, multipliers, float(snapshot["shift"]))
+            axes, values = (self.device.put(snapshot[name]) for name in ("axes", "values"))
+            self.start = Point(self.basis[:, self.rank :].T @ axes, values)
 
 
-class _Search:
-    """The problem in the teacher's eigenbasis, range first, with inputs of unit length."""
+@dataclass(frozen=True)
+class Window:
+    """Sample sizes that share one path, which heads for the threshold."""
+
+    problem: "_Problem"
+    elimination: Elimination
+    sizes: range
+
+    def among(self, low: int, last: int) -> range:
+        """Its sizes above `low`, up to `last`."""
+        return range(max(self.sizes.start, low + 1), min(self.sizes.stop, last + 1))
+
+    def certify(self, sizes: range, guess: int) -> tuple[int, Certificate]:
+        """The first verdict that the path meets for one of these sizes, and that size."""
+        with self.problem.owner.working(sizes[-1]):
+            return self.problem.separate(self.elimination, sizes, guess)
+
+
+class _Problem:
+    """The data in the teacher's eigenbasis, range first, with inputs of unit length."""
 
     def __init__(self, owner: Certifier, inputs: Array) -> None:
         self.owner, self.rank, self.n, self.device = owner, owner.rank, len(inputs), owner.device
@@ -149,60 +137,46 @@ class _Search:
     def decide(self) -> Certificate:
         (n, d), rank, device = self.points.shape, self.rank, self.device
         if rank == d or n >= d * (d + 1) // 2:
-            blind = _blind_direction(device, _features(device, self.points, d))
+            blind = blind_matrix(device, self.points, d)
             if blind is None:
                 return Certificate(True)
             if rank == d:
-                return self._rival(_matrix(device, blind, d, d))
+                return self._rival(blind)
         if (n < d or not rank) and (rival := self._unseen()):
             return rival
-
-        chosen = self._independent()
-        # YU = 0 binds `seen` multipliers to the others. Pivoting picks well-conditioned ones.
-        tangent = _features(device, self.points[chosen], rank)
-        triangle, order, scales = device.pivoted_qr(tangent.T)
-        chosen, seen = chosen[order], _rank(triangle)
-        if seen < tangent.shape[1]:
+        elimination = Elimination(device, self.points, rank, self.independent())
+        if not elimination.complete:
             if rival := self._unseen():
                 return rival
-            blind = _blind_direction(device, _features(device, self.points[:, :rank], rank))
-            if blind is not None:
-                direction = device.zeros(d, d)
-                direction[:rank, :rank] = _matrix(device, blind, rank, rank)
-                return self._rival(direction)
-        bound = triangle[:seen, :seen]
-        # An equation missed by δ can be met by a change of about δ times this.
-        leverage = 10 / abs(float(bound[-1, -1])) if seen else 0.0
+            if (blind := blind_matrix(device, self.points, rank)) is not None:
+                return self._rival(blind)
+        samples = len(elimination.rows)
+        if samples == elimination.bound:
+            return self._rival(elimination.direction(device.eye(d - rank)))
+        return self.separate(elimination, range(samples, samples + 1), samples)[1]
 
-        def complete(block: Array) -> Certificate:
-            """The rival whose VᵀCV is `block`."""
-            wanted = -_forms(self.points[chosen[:seen], rank:], block)
-            coordinates = device.zeros(len(triangle))
-            if seen:
-                coordinates[:seen] = device.divide(bound, wanted, transposed=True)
-                coordinates = device.reflect(triangle[:, :seen], scales[:seen], coordinates)
-            direction = _matrix(device, coordinates, rank, d)
-            direction[rank:, rank:] = block
-            return self._rival(direction)
-
-        if seen == len(chosen):
-            return complete(device.eye(d - rank))
-        coupling = device.divide(bound, triangle[:seen, seen:])
-        space = Subspace(device, self.points[:, rank:], chosen, coupling)
-        for start in filter(None, [self.owner.start, Point.cold(device, d - rank)]):
-            path: deque[Point] = deque(maxlen=_ROUNDS_BACK + 1)
-            for point, multipliers, block in follow(space, start):
-                path.append(point)
+    def separate(
+        self, elimination: Elimination, sizes: range, guess: int
+    ) -> tuple[int, Certificate]:
+        """A verdict for one of these numbers of the elimination's rows, and that number."""
+        space, samples = elimination.subspace(sizes[-1]), guess
+        for start in filter(None, [self.owner.start, Point.cold(self.device, space.size)]):
+            for point, samples, multipliers, block in follow(space, start, sizes[0], guess):
+                dropped = len(elimination.rows) - samples
                 if multipliers is not None:
-                    verdict = self._multipliers(chosen, multipliers, leverage)
+                    verdict = self._multipliers(elimination, multipliers[:samples], dropped)
+                elif block is not None:
+                    verdict = self._rival(elimination.direction(block), dropped)
                 else:
-                    verdict = Certificate(None) if block is None else complete(block)
+                    continue
                 if verdict.unique is not None:
-                    self.owner.start = path[0]
-                    return verdict
-        return Certificate(None)
+                    self.owner.start = point
+                    # A rival is one at any higher rank too. Multipliers hold for this rank alone.
+                    holds = self.owner.exact or not verdict.unique
+                    return samples, verdict if holds else Certificate(None)
+        return samples, Certificate(None)
 
-    def _independent(self) -> Indices:
+    def independent(self) -> Indices:
         """Repeated samples, and others that add no equation, keep the multiplier 0."""
         n = len(self.points)
         if n <= self.owner.independent:
@@ -215,28 +189,31 @@ class _Search:
 
     def _unseen(self) -> Certificate | None:
         """The rival along a direction that no input has a part in, if there is one."""
-        unseen = _blind_direction(self.device, self.points)
+        unseen = blind_vector(self.device, self.points)
         return None if unseen is None else self._rival(unseen[:, None] * unseen, semidefinite=True)
 
-    def _multipliers(self, chosen: Indices, multipliers: Array, leverage: float) -> Certificate:
-        """Check the multipliers, and restate them for the inputs as given."""
-        points, rank = self.points[chosen], self.rank
+    def _multipliers(
+        self, elimination: Elimination, multipliers: Array, dropped: int
+    ) -> Certificate:
+        """Check the multipliers, and restate them for the inputs, less the `dropped` last ones."""
+        chosen, rank = elimination.rows[: len(multipliers)], self.rank
         multipliers = multipliers / abs(multipliers).max()
-        dual = (points.T * multipliers) @ points
+        dual = outer_sum(self.points[chosen], multipliers)
         miss = self.linalg.norm(dual[:rank]) + 1e-15
         lowest = self.linalg.eigvalsh(dual[rank:, rank:])[0]
-        if miss > _RESIDUAL or lowest <= miss * max(leverage, 10):
+        if miss > _RESIDUAL or lowest <= miss * max(elimination.leverage, 10):
             return Certificate(None)
-        full = np.zeros(self.n)
+        full = np.zeros(self.n - dropped)
         full[self.rows[chosen]] = to_host(multipliers / self.lengths[chosen] ** 2)
         return Certificate(True, multipliers=full)
 
-    def _rival(self, direction: Array, semidefinite: bool = False) -> Certificate:
-        """Check C = `direction`, and step along it as far as is safely PSD."""
+    def _rival(self, direction: Array, dropped: int = 0, semidefinite: bool = False) -> Certificate:
+        """Check C = `direction` on all but the `dropped` last inputs, and step safely along it."""
         rank, teacher = self.rank, self.owner.teacher
         spectrum, basis = self.owner.spectrum, self.owner.basis
         direction = direction / self.linalg.norm(direction)
-        miss = self.linalg.norm(_forms(self.points, direction)) + 1e-15
+        points = self.points[: len(self.points) - dropped]
+        miss = self.linalg.norm(forms(self.device, points, direction)) + 1e-15
         if miss > _RESIDUAL:
             return Certificate(None)
         inside, cross, block = (

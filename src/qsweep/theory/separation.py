@@ -8,19 +8,23 @@ with Mehrotra's corrector) minimises the gap tr(SZ) = p·(a + b) over
 
 At the optimum a = −b, so one of the two shifts turns negative on the way, and leaves its matrix
 definite. A point need not be feasible, so one from a neighbouring problem is a good start.
+
+The number of samples may be left open. The Newton system of fewer samples is a leading block of
+that of more, so one Cholesky factor predicts the optimal b for each number. A round then steps
+towards the problem at which that changes sign, and one path finds the witnesses on both sides.
 """
 
 import bisect
 from collections.abc import Iterator
-from functools import reduce
-from operator import add
 from typing import NamedTuple, Self
 
-from qsweep.devices.host import Array, Device, Indices
+from qsweep.devices.host import Array, Device
 
 _MAX_ROUNDS = 40
 _SMALLEST_GAP = 1e-13  # of a + b, which starts near 1; rounding has taken over long before
-_AIM = 0.3  # each step aims at this share of the gap
+_PREDICTS_BELOW = 0.3  # a wider gap predicts the threshold worse than the caller guesses it
+_PREDICTS_FROM = 20  # and so does a smaller p, where one sample changes too much
+_AIM = 0.2  # each step aims at this share of the gap
 _TO_BOUNDARY = 0.9  # and goes at most this share of the way to the edge of the cone
 _STEP_LENGTHS = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.005, 1e-3, 0)
 
@@ -30,31 +34,45 @@ class Point(NamedTuple):
 
     stretch: Array  # R
     values: Array  # the diagonal of Λ
-    multipliers: Array  # y, for every sample that has been met
-    shift: float  # a
 
     @classmethod
     def cold(cls, device: Device, size: int) -> Self:
-        return cls(device.eye(size), device.zeros(size) + 1, device.zeros(0), 1.0)
+        return cls(device.eye(size), device.zeros(size) + 1)
+
+    @property
+    def gap(self) -> float:
+        return float(self.values @ self.values) / len(self.values)
 
 
 class Round(NamedTuple):
-    """What one Newton step found, if anything."""
+    """What one Newton step found, if anything, for this many leading samples."""
 
     start: Point
-    multipliers: Array | None  # a y whose Y is definite
+    samples: int
+    multipliers: Array | None  # a y whose Y is definite, with zeros for the later samples
     block: Array | None  # a definite C
 
 
-class Subspace:
-    """The Y made of `points[rows]`, with y[:k] = −coupling·y[k:] for a coupling of k rows."""
+def outer_sum(rows: Array, weights: Array) -> Array:
+    """Σ weight·zzᵀ over the rows z, by two symmetric products, which cost half a general one."""
+    up, down = (rows[part] * abs(weights[part, None]) ** 0.5 for part in (weights > 0, weights < 0))
+    return up.T @ up - down.T @ down
 
-    def __init__(self, device: Device, points: Array, rows: Indices, coupling: Array) -> None:
-        self.device, self.points, self.rows, self.coupling = device, points[rows], rows, coupling
-        self.samples, self.size = points.shape
-        self.bound = len(coupling)
-        # The trace of each free multiplier's Y, and then of I.
-        self.traces = device.append(self.reduce((self.points**2).sum(1)), self.size)
+
+def forms(device: Device, rows: Array, symmetric: Array) -> Array:
+    """zᵀMz for each row z. One triangle of M is enough."""
+    halved = device.shift(device.copy(symmetric), -symmetric.diagonal() / 2)
+    return 2 * device.xp.linalg.vecdot(device.times_lower(rows, halved.T), rows)
+
+
+class Subspace:
+    """The Y made of `points`, with y[:k] = −coupling·y[k:] for a coupling of k rows."""
+
+    def __init__(self, device: Device, points: Array, coupling: Array) -> None:
+        self.device, self.points, self.coupling = device, points, coupling
+        self.size, self.bound = points.shape[1], len(coupling)
+        # The trace of I, and then of each free multiplier's Y.
+        self.traces = device.prepend(self.size, self.reduce((points**2).sum(1)))
 
     def expand(self, free: Array) -> Array:
         return self.device.xp.concat([-(self.coupling @ free), free])
@@ -65,94 +83,108 @@ class Subspace:
 
     def gram(self, stretched: Array) -> Array:
         """The lower triangle of the inner products of the Y that each free multiplier makes."""
-        bound, free = stretched[: self.bound], stretched[self.bound :]
-        gram = self.device.gram(free)
+        device, bound, free = self.device, stretched[: self.bound], stretched[self.bound :]
+        gram = device.gram(free)
         gram *= gram
         if not self.bound:
             return gram
-        own, cross = bound @ bound.T, free @ bound.T
+        own, cross = device.gram(bound), free @ bound.T
         own *= own
         cross *= cross
-        own /= 2
-        half = self.coupling.T @ own
+        half = device.times_lower(self.coupling.T, device.shift(own, -own.diagonal() / 2))
         half -= cross
-        return self.device.add_both_products(gram, self.coupling, half.T)
+        return device.add_both_products(gram, self.coupling, half.T)
 
 
 class _Step(NamedTuple):
     primal: Array  # ΔS, stretched
     dual: Array  # ΔZ, stretched
-    free: Array  # the change in the free multipliers, then in a
+    unknowns: Array  # a and the free multipliers, after a full step
     offset: float  # b after a full step
+    samples: int
 
 
 class _Newton:
-    """The optimality conditions, linearised at a point. The shift a is one more multiplier."""
+    """The optimality conditions, linearised at a point. The shift a is the first multiplier.
 
-    def __init__(self, space: Subspace, point: Point, feasible: bool) -> None:
+    Right sides are kept halfway through the solve, after the forward substitution. To drop the last
+    samples is then to cut them short.
+    """
+
+    def __init__(self, space: Subspace, point: Point) -> None:
         self._space, self._point, self._device = space, point, space.device
-        self._shift, append = space.device.shift, space.device.append
+        self._shift = space.device.shift
         self._stretched = space.points @ point.stretch
         self._metric = point.stretch.T @ point.stretch  # the I in Z, stretched
-        self._free = append(point.multipliers[space.rows[space.bound :]], point.shift)
-        # Z − Y − a·I, stretched. It costs an eighth of a round, and a full step removes it.
-        self.miss = None if feasible else self._shift(-self._combine(self._free), point.values)
-        if self.miss is not None and abs(self.miss).max() < 1e-9 * point.values.min():
-            self.miss = None
 
     def factor(self) -> bool:
         """Near the optimum, or if I is a Y, the system is singular to rounding: nudge it."""
-        device, size = self._device, len(self._free)
-        system = device.zeros(size, size).T  # by columns, as LAPACK takes it
-        system[:-1, :-1] = self._space.gram(self._stretched)
-        system[-1] = self._measure(self._metric)
+        space, device, values = self._space, self._device, self._point.values
+        system = device.zeros(len(space.traces), len(space.traces)).T  # by columns, for LAPACK
+        system[1:, 1:] = space.gram(self._stretched)
+        system[:, 0] = self._measure(self._metric)
         for nudge in (0.0, 1e-14, 1e-11):
             if nudge:
                 self._shift(system, nudge * system.diagonal())
             if (factor := device.cholesky(device.copy(system))) is not None:
-                self._factor = factor
-                self._along_traces = self._solve(self._space.traces)
-                return True
-        return False
+                break
+        else:
+            return False
+        missed = space.reduce(self._stretched**2 @ values)
+        missed = device.prepend(self._metric.diagonal() @ values - space.size, missed)
+        self._factor, self._missed = factor, device.substitute(factor, missed)
+        self._traces = device.substitute(factor, space.traces)
+        return True
 
-    def _solve(self, right_side: Array) -> Array:
-        return self._device.cholesky_solve(self._factor, right_side)
+    def predict(self, fewest: int) -> int:
+        """The fewest samples with which a step to the optimum ends at b ≥ 0, or else all."""
+        sums = (self._missed * self._traces).cumsum(0)[fewest - self._space.bound : -1]
+        return fewest + int((sums < self._space.size).sum())
+
+    def _solve(self, halfway: Array, trace: float, samples: int) -> tuple[Array, float]:
+        """The unknowns whose matrix has this trace, and the b that makes that possible."""
+        kept, whole = slice(1 + samples - self._space.bound), self._device.zeros(len(halfway))
+        halfway, traces = halfway[kept], self._traces[kept]
+        offset = float((traces @ halfway - trace) / (traces @ traces))
+        whole[kept] = halfway - offset * traces
+        return self._device.substitute(self._factor, whole, transposed=True), offset
 
     def _is_definite(self, matrix: Array) -> bool:
         """Overwrites `matrix`."""
         return self._device.cholesky(matrix.T) is not None
 
-    def _combine(self, free: Array) -> Array:
+    def _combine(self, unknowns: Array) -> Array:
         """Y + a·I, stretched."""
-        z = self._stretched
-        return (z.T * self._space.expand(free[:-1])) @ z + free[-1] * self._metric
+        total = outer_sum(self._stretched, self._space.expand(unknowns[1:]))
+        return total + unknowns[0] * self._metric
 
     def _measure(self, matrix: Array) -> Array:
         """The adjoint of `_combine`."""
-        forms = self._space.reduce(self._device.forms(self._stretched, matrix))
-        return self._device.append(forms, self._device.dot(self._metric, matrix))
+        measured = self._space.reduce(forms(self._device, self._stretched, matrix))
+        return self._device.prepend(self._device.dot(self._metric, matrix), measured)
 
-    def _step(self, aim: Array | None) -> _Step:
-        """The step with Λ + ΔS + ΔZ = `aim` (or 0) that ends on both sets of equations."""
-        size, traces = self._space.size, self._space.traces
-        terms = [term for term in (aim, self.miss) if term is not None]
-        right_side = self._measure(reduce(add, terms)) if terms else 0 * traces
-        right_side[-1] -= size
-        free = self._solve(right_side)
-        offset = (traces @ (self._free + free) - size) / (traces @ self._along_traces)
-        free -= offset * self._along_traces
-        dual = self._combine(free)
-        if self.miss is not None:
-            dual -= self.miss
-        primal = -dual if aim is None else aim - dual
-        return _Step(self._shift(primal, -self._point.values), dual, free, offset)
+    def _halfway(self, primal: Array) -> Array:
+        """What a stretched S misses its equations by at b = 0, halfway through the solve."""
+        missed = self._measure(primal)
+        missed[0] -= self._space.size
+        return self._device.substitute(self._factor, missed)
 
-    def corrected_step(self) -> _Step:
-        """A step towards the central path, with the second-order term of a step to the optimum."""
-        values, trial = self._point.values, self._step(None)
-        product = trial.primal @ trial.dual
+    def step(self, samples: int) -> _Step:
+        """A step towards the central path, with the second-order term of a step to the optimum.
+
+        It is solved as a change to that step, which also removes that step's rounding.
+        """
+        space, device, values = self._space, self._device, self._point.values
+        trial, _ = self._solve(self._missed, space.size, samples)
+        primal = -self._combine(trial)
+        dual = self._shift(-primal, -values)
+        product = primal @ dual
         bend = (product + product.T) / (-values[:, None] - values)
-        return self._step(self._shift(bend, _AIM * (values @ values / len(values)) / values))
+        primal += self._shift(bend, _AIM * self._point.gap / values)
+        halfway = self._halfway(self._shift(device.copy(primal), values))
+        change, offset = self._solve(halfway, space.size - space.traces @ trial, samples)
+        correction = self._combine(change)
+        return _Step(primal - correction, dual + correction, trial + change, offset, samples)
 
     def step_length(self, change: Array) -> float:
         def safe(length: float) -> bool:
@@ -162,68 +194,61 @@ class _Newton:
 
         return _STEP_LENGTHS[bisect.bisect_left(_STEP_LENGTHS[:-1], True, key=safe)]
 
-    def find_multipliers(self, step: _Step, length: float) -> Array | None:
-        """A y with Y ≻ 0, from the end of the dual step of this length or of the full one."""
-        for s in sorted({length, 1.0}):
-            free = self._free + s * step.free
-            dual = self._shift(s * step.dual - free[-1] * self._metric, self._point.values)
-            if self._is_definite(dual if self.miss is None else dual - (1 - s) * self.miss):
-                return self._space.expand(free[:-1])
-        return None
+    def find_multipliers(self, step: _Step) -> Array | None:
+        """A y with Y ≻ 0, from the end of the full dual step."""
+        dual = self._shift(step.dual - step.unknowns[0] * self._metric, self._point.values)
+        return self._space.expand(step.unknowns[1:]) if self._is_definite(dual) else None
 
     def find_block(self, step: _Step, length: float) -> Array | None:
         """A C ≻ 0, from the end of the primal step of this length.
 
-        A short step leaves part of the point's infeasibility, which the least change removes.
+        A short step leaves part of the point's infeasibility, which the least change removes. The
+        end is measured afresh, so that the change also removes the step's rounding.
         """
-        stretch, values, traces = self._point.stretch, self._point.values, self._space.traces
-        forms = self._space.reduce(self._stretched**2 @ values)
-        free = self._solve(
-            self._device.append(forms, self._metric.diagonal() @ values - len(values))
-        )
-        own = (traces @ free) / (traces @ self._along_traces)
-        offset = length * step.offset + (1 - length) * own
-        if offset >= 0:
+        _, offset = self._solve(self._missed, 0.0, step.samples)
+        if length * step.offset + (1 - length) * offset >= 0:
             return None
-        change = length * step.primal
-        change -= (1 - length) * self._combine(free - own * self._along_traces)
-        block = stretch @ self._shift(change, values) @ stretch.T
+        stretch, primal = self._point.stretch, self._shift(length * step.primal, self._point.values)
+        least, offset = self._solve(self._halfway(primal), 0.0, step.samples)
+        block = stretch @ (primal - self._combine(least)) @ stretch.T
         block = self._shift((block + block.T) / 2, -offset)
         return block if self._is_definite(self._device.copy(block)) else None
 
     def move(self, step: _Step, primal: float, dual: float) -> Point | None:
         """The point after steps of these lengths. None if there is no way on."""
-        space, device, values = self._space, self._device, self._point.values
+        device, values = self._device, self._point.values
         root = device.cholesky(self._shift(primal * step.primal, values).T)
         if root is None or primal == dual == 0:
             return None
-        product = root.T @ self._shift(dual * step.dual, values) @ root
-        squares, vectors = device.xp.linalg.eigh(product)
+        product = device.times_lower(self._shift(dual * step.dual, values), root)
+        squares, vectors = device.xp.linalg.eigh(device.times_lower(product.T, root))
         if not (squares[0] > 0 and squares.mean() > _SMALLEST_GAP):
             return None
-        free, multipliers = self._free + dual * step.free, device.zeros(space.samples)
-        multipliers[space.rows] = space.expand(free[:-1])
-        stretch = self._point.stretch @ root @ (vectors * squares**-0.25)
-        return Point(stretch, squares**0.5, multipliers, float(free[-1]))
+        stretch = device.times_lower(self._point.stretch, root) @ (vectors * squares**-0.25)
+        return Point(stretch, squares**0.5)
 
 
-def follow(space: Subspace, start: Point) -> Iterator[Round]:
-    """Newton steps from `start`, until rounding stops them."""
-    device = space.device
-    missing = device.zeros(max(space.samples - len(start.multipliers), 0))
-    point = start._replace(multipliers=device.xp.concat([start.multipliers, missing]))
-    feasible = False
+def follow(space: Subspace, start: Point, fewest: int, guess: int) -> Iterator[Round]:
+    """Newton steps, each for `fewest` or more leading samples, until rounding stops them.
+
+    Their number starts at `guess`. It changes only at a smaller gap than at its last change, since
+    a change sets the path back, and two numbers could take turns for ever.
+    """
+    point, samples = start, guess
+    changes_below = _PREDICTS_BELOW if space.size >= _PREDICTS_FROM else 0.0
     for _ in range(_MAX_ROUNDS):
-        newton = _Newton(space, point, feasible)
+        newton = _Newton(space, point)
         if not newton.factor():
             return
-        step = newton.corrected_step()
-        if not device.xp.isfinite(step.free).all():
+        if point.gap < changes_below and (predicted := newton.predict(fewest)) != samples:
+            samples, changes_below = predicted, point.gap
+        step = newton.step(samples)
+        if not space.device.xp.isfinite(step.unknowns).all():
             return
         primal, dual = newton.step_length(step.primal), newton.step_length(step.dual)
-        multipliers = newton.find_multipliers(step, dual)
+        multipliers = newton.find_multipliers(step)
         block = newton.find_block(step, primal) if multipliers is None else None
-        yield Round(point, multipliers, block)
+        yield Round(point, samples, multipliers, block)
         if (moved := newton.move(step, primal, dual)) is None:
             return
-        point, feasible = moved, newton.miss is None or dual == 1
+        point = moved
