@@ -43,7 +43,7 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
             return timing.seconds(subject, recording, n) + more
         return ensemble.starts * training.traits.seconds(ensemble, training, n) + more
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
-    return np.full(len(n), 2e-3 + 2e-4 * d + 8e-10 * size**3 + 2.5e-8 * size * d * d)
+    return np.full(len(n), 2e-3 + 2e-4 * d + 4e-10 * size**3 + 1e-8 * size * d * d)
 
 
 def total_seconds(subject: Subject, grid: Grid) -> float:
@@ -70,7 +70,7 @@ def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> fl
     if subject.training is not None:
         own = subject.training.traits.memory(ensemble, subject.training, n)
         return own + saving_bytes(subject, recording)
-    return 8.0 * 8 * (1.2 * expected_samples(ensemble.d, ensemble.m_star)) ** 2
+    return 8.0 * 6 * expected_samples(ensemble.d, ensemble.m_star) ** 2
 
 
 def disk_bytes(subject: Subject, grid: Grid) -> float:
