@@ -90,16 +90,54 @@ def test_noise_is_refused(function):
         function(Instance.draw(3, 1, 9, label_noise=0.1))
 
 
+def resumed_at_every_pause(d, m_star, seed):
+    ensemble = Ensemble(d=d, m_star=m_star)
+    search = BoundarySearch.of_seed(ensemble, seed)
+    while (bounds := search.advance()) is None:
+        saved, search = search.snapshot(), BoundarySearch.of_seed(ensemble, seed)
+        search.restore(saved)
+    return bounds
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Gains an entry at each Newton step."""
+    factor, taken = separation._Newton.factor, []
+    monkeypatch.setattr(separation._Newton, "factor", lambda s: taken.append(1) or factor(s))
+    return taken
+
+
+def test_a_long_path_pauses_after_every_step_and_resumes_where_it_was(rounds, monkeypatch):
+    expected = [unique_threshold(Instance.draw(40, 1, 200, seed)) for seed in range(4)]
+    unbroken = len(rounds)
+    monkeypatch.setattr(certificate, "_PAUSES_FROM", 0)
+    rounds.clear()
+    assert [resumed_at_every_pause(40, 1, seed) for seed in range(4)] == [
+        (n - 1, n) for n in expected
+    ]
+    assert len(rounds) < 1.2 * unbroken
+    search = BoundarySearch.of_seed(Ensemble(d=40, m_star=1), 0)
+    rounds.clear()
+    while search.advance() is None:
+        assert rounds.pop() and not rounds
+
+
+def test_a_path_that_stalls_ends_however_often_it_is_resumed(monkeypatch):
+    monkeypatch.setattr(certificate, "_PAUSES_FROM", 0)
+    monkeypatch.setattr(certificate, "_RESIDUAL", 0)  # so that no witness passes
+    assert resumed_at_every_pause(8, 1, 0) == (0, None)
+
+
+def test_a_checkpoint_without_pauses_is_resumed():
+    search = BoundarySearch.of_seed(Ensemble(d=8, m_star=1), 0)
+    search.restore({"verdicts": np.array([[12, 0], [13, 1]])})
+    assert search.advance() == (12, 13)
+
+
 @pytest.mark.parametrize(("d", "m_star"), [(1, 1), (5, 1), (7, 3), (4, 6)])
 def test_bisection_finds_the_smallest_unique_n_even_if_resumed(d, m_star):
     for seed in range(8):
-        search = BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed)
-        while (bounds := search.advance()) is None:
-            saved, search = (
-                search.snapshot(),
-                BoundarySearch.of_seed(Ensemble(d=d, m_star=m_star), seed),
-            )
-            search.restore(saved)
+        bounds = resumed_at_every_pause(d, m_star, seed)
         verdicts = [certify(Instance.draw(d, m_star, n, seed)).unique for n in range(1, 30)]
         assert verdicts == sorted(verdicts)
         assert bounds == (verdicts.index(True), verdicts.index(True) + 1)
@@ -138,9 +176,7 @@ def test_every_verdict_of_a_search_has_a_witness_and_equals_a_fresh_one(d, m_sta
             assert checked_verdict(part, proof) is checked_verdict(part) is (n >= threshold)
 
 
-def test_a_path_that_picks_its_sizes_takes_fewer_rounds_than_bisection(monkeypatch):
-    factor, rounds = separation._Newton.factor, []
-    monkeypatch.setattr(separation._Newton, "factor", lambda s: rounds.append(1) or factor(s))
+def test_a_path_that_picks_its_sizes_takes_fewer_rounds_than_bisection(rounds, monkeypatch):
     instances = [Instance.draw(48, 1, 200, seed) for seed in range(6)]
 
     def search():

@@ -14,10 +14,11 @@ from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
-from qsweep.theory.certificate import Certifier, Window, require_certifiable
+from qsweep.theory.certificate import Certificate, Certifier, Window, require_certifiable
 from qsweep.theory.thresholds import predicted_samples
 
 _MOST_UNDECIDED = 8
+_MOST_PAUSES = 100  # for a verdict. Only a path that stalls and is resumed over and over has more
 _REACH = 4  # of a window on each side, in units of the Cauchy law's scale
 
 
@@ -29,7 +30,7 @@ class Boundary(NamedTuple):
 
 
 class BoundarySearch:
-    """Narrow the bounds, by one verdict for each `advance`. `rows(n)` gives the first n inputs.
+    """Narrow the bounds, by `advance`. `rows(n)` gives the first n inputs.
 
     Within a window of sizes, the certificate's own path picks each n. Bisection places the windows,
     and picks each n itself where the data are degenerate or a verdict has stayed undecided. What
@@ -45,6 +46,7 @@ class BoundarySearch:
         self._verdicts: dict[int, bool | None] = {}
         self._inputs = np.zeros((0, d))
         self._window: Window | None = None
+        self._pauses = 0  # since the last verdict
 
     @classmethod
     def of_seed(cls, ensemble: Ensemble, seed: int, device: Device = HOST) -> Self:
@@ -58,15 +60,16 @@ class BoundarySearch:
     def snapshot(self) -> dict[str, NDArray[np.generic] | float]:
         rows = [(n, -1 if unique is None else unique) for n, unique in self._verdicts.items()]
         verdicts = np.array(rows, dtype=np.int64).reshape(-1, 2)
-        return {"verdicts": verdicts, **self._certifier.snapshot()}
+        return {"verdicts": verdicts, "pauses": self._pauses, **self._certifier.snapshot()}
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         rows = snapshot["verdicts"].tolist()
         self._verdicts = {n: None if unique < 0 else bool(unique) for n, unique in rows}
+        self._pauses = int(snapshot.get("pauses", 0))
         self._certifier.restore(snapshot)
 
     def position(self) -> str:
-        return f"certificate {len(self._verdicts) + 1}"
+        return f"certificate {len(self._verdicts) + 1}, step {self._pauses + 1}"
 
     def _bounds(self) -> Boundary:
         """The bounds found so far."""
@@ -89,7 +92,7 @@ class BoundarySearch:
         return self._inputs[:n]
 
     def advance(self) -> Boundary | None:
-        """Try one more n. The Boundary at the end."""
+        """Go on to the next verdict, or a long path's next pause. The Boundary at the end."""
         low, high = self._bounds()
         last = high - 1 if high else self._most
         n, undecided = self._middle(low, last), list(self._verdicts.values()).count(None)
@@ -103,10 +106,14 @@ class BoundarySearch:
             self._window = self._certifier.window(inputs, max(n - reach, low + 1))
         if self._window:
             sizes = self._window.among(low, last)
-            n, certificate = self._window.certify(sizes, min(max(n, sizes[0]), sizes[-1]))
+            found = self._window.certify(sizes, min(max(n, sizes[0]), sizes[-1]))
         else:
-            certificate = self._certifier.certify(self._first(n))
-        self._verdicts[n] = certificate.unique
+            found = n, self._certifier.certify(self._first(n))
+        if found is None and self._pauses < _MOST_PAUSES:
+            self._pauses += 1
+        else:
+            n, certificate = found or (n, Certificate(None))
+            self._verdicts[n], self._pauses = certificate.unique, 0
         return None
 
 

@@ -25,11 +25,12 @@ from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE
-from qsweep.theory.separation import Point, follow, forms, outer_sum
+from qsweep.theory.separation import Point, Round, follow, forms, outer_sum
 from qsweep.theory.tangent import Elimination, blind_matrix, blind_vector
 
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
 _THREADS_FROM = 2000  # samples
+_PAUSES_FROM = 1000  # samples; with fewer, a whole path takes seconds at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,22 +106,29 @@ class Certifier:
             self.start = Point(self.basis[:, self.rank :].T @ axes, values)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Window:
     """Sample sizes that share one path, which heads for the threshold."""
 
     problem: "_Problem"
     elimination: Elimination
     sizes: range
+    _path: Iterator[tuple[int, Certificate] | None] | None = None
 
     def among(self, low: int, last: int) -> range:
         """Its sizes above `low`, up to `last`."""
         return range(max(self.sizes.start, low + 1), min(self.sizes.stop, last + 1))
 
-    def certify(self, sizes: range, guess: int) -> tuple[int, Certificate]:
-        """The first verdict that the path meets for one of these sizes, and that size."""
+    def certify(self, sizes: range, guess: int) -> tuple[int, Certificate] | None:
+        """The first verdict that the path meets for one of these sizes, and that size.
+
+        A long path returns None after each step, and goes on when the call is repeated.
+        """
+        path = self._path or self.problem.separate(self.elimination, sizes, guess)
         with self.problem.owner.working(sizes[-1]):
-            return self.problem.separate(self.elimination, sizes, guess)
+            found = next(path)
+        self._path = None if found else path
+        return found
 
 
 class _Problem:
@@ -153,28 +161,40 @@ class _Problem:
         samples = len(elimination.rows)
         if samples == elimination.bound:
             return self._rival(elimination.direction(device.eye(d - rank)))
-        return self.separate(elimination, range(samples, samples + 1), samples)[1]
+        path = self.separate(elimination, range(samples, samples + 1), samples)
+        return next(filter(None, path))[1]
 
     def separate(
         self, elimination: Elimination, sizes: range, guess: int
-    ) -> tuple[int, Certificate]:
-        """A verdict for one of these numbers of the elimination's rows, and that number."""
-        space, samples = elimination.subspace(sizes[-1]), guess
-        for start in filter(None, [self.owner.start, Point.cold(self.device, space.size)]):
-            for point, samples, multipliers, block in follow(space, start, sizes[0], guess):
-                dropped = len(elimination.rows) - samples
-                if multipliers is not None:
-                    verdict = self._multipliers(elimination, multipliers[:samples], dropped)
-                elif block is not None:
-                    verdict = self._rival(elimination.direction(block), dropped)
-                else:
+    ) -> Iterator[tuple[int, Certificate] | None]:
+        """One of these numbers of the elimination's rows, and its verdict.
+
+        Before that comes a None for each pause, at which the owner's start is on the path.
+        """
+        space, samples, warm = elimination.subspace(sizes[-1]), guess, self.owner.start
+        for start in filter(None, [warm, Point.cold(self.device, space.size)]):
+            for found in follow(space, start, sizes[0], guess):
+                if isinstance(found, Point):
+                    self.owner.start = found
+                    if samples >= _PAUSES_FROM:
+                        yield None
                     continue
+                samples, verdict = found.samples, self._check(elimination, found)
                 if verdict.unique is not None:
-                    self.owner.start = point
                     # A rival is one at any higher rank too. Multipliers hold for this rank alone.
                     holds = self.owner.exact or not verdict.unique
-                    return samples, verdict if holds else Certificate(None)
-        return samples, Certificate(None)
+                    yield samples, verdict if holds else Certificate(None)
+                    return
+        self.owner.start = warm  # where a path has stalled is no start for the next
+        yield samples, Certificate(None)
+
+    def _check(self, elimination: Elimination, found: Round) -> Certificate:
+        dropped = len(elimination.rows) - found.samples
+        if found.multipliers is not None:
+            return self._multipliers(elimination, found.multipliers[: found.samples], dropped)
+        if found.block is not None:
+            return self._rival(elimination.direction(found.block), dropped)
+        return Certificate(None)
 
     def independent(self) -> Indices:
         """Repeated samples, and others that add no equation, keep the multiplier 0."""

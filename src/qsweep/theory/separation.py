@@ -47,7 +47,6 @@ class Point(NamedTuple):
 class Round(NamedTuple):
     """What one Newton step found, if anything, for this many leading samples."""
 
-    start: Point
     samples: int
     multipliers: Array | None  # a y whose Y is definite, with zeros for the later samples
     block: Array | None  # a definite C
@@ -228,11 +227,12 @@ class _Newton:
         return Point(stretch, squares**0.5)
 
 
-def follow(space: Subspace, start: Point, fewest: int, guess: int) -> Iterator[Round]:
-    """Newton steps, each for `fewest` or more leading samples, until rounding stops them.
+def follow(space: Subspace, start: Point, fewest: int, guess: int) -> Iterator[Round | Point]:
+    """What each Newton step finds and then where it ends, until rounding stops them.
 
-    Their number starts at `guess`. It changes only at a smaller gap than at its last change, since
-    a change sets the path back, and two numbers could take turns for ever.
+    A step is for `fewest` or more leading samples. Their number starts at `guess`. It changes only
+    at a smaller gap than at its last change, since a change sets the path back, and two numbers
+    could take turns for ever.
     """
     point, samples = start, guess
     changes_below = _PREDICTS_BELOW if space.size >= _PREDICTS_FROM else 0.0
@@ -248,7 +248,7 @@ def follow(space: Subspace, start: Point, fewest: int, guess: int) -> Iterator[R
         primal, dual = newton.step_length(step.primal), newton.step_length(step.dual)
         multipliers = newton.find_multipliers(step)
         block = newton.find_block(step, primal) if multipliers is None else None
-        yield Round(point, samples, multipliers, block)
+        yield Round(samples, multipliers, block)
         if (moved := newton.move(step, primal, dual)) is None:
             return
-        point = moved
+        yield (point := moved)
