@@ -11,5 +11,5 @@ sweeps:
   - {d: 256, seeds: 64, train: false}
   - {d: 512, seeds: 32, train: false}
   - {d: 1024, seeds: 20, train: false}
-  - {d: 2048, seeds: 10, train: false}
-  - {d: 4096, seeds: 6, train: false}
+  - {d: 2048, seeds: 6, train: false}
+  - {d: 4096, seeds: 4, train: false}
