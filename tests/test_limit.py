@@ -1,12 +1,20 @@
 """The limit d → ∞: our conjecture for it, and extrapolating measurements to it."""
 
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 from studies import sweep, table
 
 from qsweep import QsweepError, fit_limit
+from qsweep.analysis.families import Family
+from qsweep.analysis.limit import Thresholds
 from qsweep.analysis.settings import Fit
+from qsweep.figures.limit import _draw
+from qsweep.figures.panels import Panel
+from qsweep.figures.sheets import Sheet
 from qsweep.sweep import reports
 from qsweep.theory.thresholds import limit, predicted_samples, statistical_dimension
 
@@ -185,3 +193,23 @@ def test_a_study_has_a_limit_for_each_family_and_source(tmp_path):
         [direct.alpha_limit, direct.ci_high]
     )
     assert f"{direct.ci_high:.2f}" in reports.summary(tmp_path)
+
+
+@pytest.mark.parametrize("law", [form, np.log])
+@pytest.mark.parametrize(
+    "sizes", [2 ** np.arange(4, 13), 2 ** np.arange(3, 10), np.arange(1000, 4001, 250)]
+)
+def test_the_figures_labels_of_d_stand_apart(law, sizes):
+    d = np.repeat(sizes, 20).astype(float)
+    points = Thresholds.of_seeds(d, law(d) + np.random.default_rng(0).normal(0, 1e-3, len(d)))
+    groups = pd.DataFrame([{"m_star": 1, "note": None, "warning": None}])
+    family = Family(groups, {"certificates": points})
+    dealt = [Panel("", None, groups)]
+    sheet = Sheet.of(dealt, lambda axes, panel: _draw(axes, family, 0.95), width=5.6, height=4)
+    figure = sheet.figure()
+    figure.draw_without_rendering()
+    labels = figure.axes[0].get_xticklabels()
+    boxes = [label.get_window_extent() for label in labels]
+    assert len(labels) >= 3
+    assert str(sizes[-1]) in [label.get_text() for label in labels]
+    assert all(right.x0 - left.x1 > 0.3 * left.height for left, right in pairwise(boxes))

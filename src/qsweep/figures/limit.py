@@ -16,6 +16,7 @@ from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 _FAR = 1e12  # a d at which every theory has reached its limit
+_DIGIT = 0.02  # the width of one in a label, as a share of the axis
 _LOOKS = {
     "fit": marks.FITTED,
     "certificates": marks.CERTIFIED | {"label": "certified mean, with its interval"},
@@ -28,6 +29,15 @@ _SHIFTS = {"fit": -0.01, "certificates": 0.0, "half": 0.01}  # of the axis, so t
 def _towards_infinity(d: ArrayLike) -> Array:
     """The form is a parabola on this axis, which ends at d = ∞."""
     return -(np.asarray(d, float) ** -FORM[0])
+
+
+def _apart(labels: dict[float, str], digit: float) -> list[float]:
+    """The places of those labels that leave each other room. The largest d come first in that."""
+    kept = [max(labels)]
+    for at in sorted(labels, reverse=True):
+        if kept[0] - at > digit * (len(labels[at]) + len(labels[kept[0]]) + 1) / 2:
+            kept.insert(0, at)
+    return kept
 
 
 def _verdict(fit: LimitFit) -> str:
@@ -76,12 +86,9 @@ def _draw(axes: Axes, family: Family, confidence: float) -> list[style.Key]:
     axes.legend(handles=results, title=r"as $d \to \infty$", loc="upper left")
     low, high = axes.get_ylim()  # with room for that legend
     axes.set_ylim(low, high + 0.06 * (high - low) * (1 + len(results)))
-    ticks = [sizes[0]]
-    for d in sizes[1:]:  # without those that would overlap
-        room = min(place(d) - place(ticks[-1]), -place(d) if ends else span)
-        ticks += [d] * int(room > 0.06 * span)
-    ticks += [np.inf] * ends
-    axes.set_xticks(place(ticks), [f"{d:g}".replace("inf", "∞") for d in ticks])
+    labels = {float(place(d)): f"{d:g}" for d in sizes} | ({0.0: "∞"} if ends else {})
+    ticks = _apart(labels, _DIGIT * span)
+    axes.set_xticks(ticks, [labels[at] for at in ticks])
     scale = "$d^{-2/5}$" if ends else r"$\log d$"
     axes.set(xlabel=f"input dimension $d$, on a scale of {scale}")
     axes.set(ylabel=r"threshold in $\alpha = n/d$")
