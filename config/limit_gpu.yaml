@@ -1,4 +1,5 @@
 # Certified thresholds at m* = 1 up to d = 4,096, on a GPU. See docs/limit.md and docs/gpu.md.
+# Without one, add --config 'jobs={device: cpu}'. It then takes five hours of CPU time.
 output: results/limit_gpu
 
 jobs:
