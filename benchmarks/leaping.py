@@ -9,10 +9,10 @@ from qsweep.engines.registry import paper_budget
 # Exact descent is run in full, so only seeds that recover within the paper's budget are used.
 # The slower ones would raise the ratio.
 drawn = [qsweep.Instance.draw(16, 1, 38, seed) for seed in range(10)]
-runs = qsweep.train_many(drawn, max_steps=paper_budget(16))
+runs = qsweep.train_many(drawn, learning_rate=0.003, max_steps=paper_budget(16))
 instances = [instance for instance, run in zip(drawn, runs, strict=True) if run.time]
-fast, leapt = timed(qsweep.train_many, instances, "gd")
-slow, exact = timed(qsweep.train_many, instances, "gd-exact")
+fast, leapt = timed(qsweep.train_many, instances, "gd", learning_rate=0.003)
+slow, exact = timed(qsweep.train_many, instances, "gd-exact", learning_rate=0.003)
 error = max(abs(a.time / b.time - 1) for a, b in zip(leapt, exact, strict=True))
 assert error < 0.01
 median = np.median([run.time for run in exact])

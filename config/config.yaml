@@ -20,7 +20,7 @@ model:
 training:
   engine: gd                 # or gd-exact, flow
   learning_rate: auto        # stable for each instance; or a number, like the paper's 0.003
-  threshold: 1e-5            # on the population loss
+  threshold: auto            # on the population loss: 1e-5, unless the teacher is tiny or huge
   # weight_decay: 0.01
 
 fit:

@@ -21,7 +21,15 @@ gc.set_threshold(100_000)  # each full collection walks every library that any t
 # These go first, so that the processes end together.
 LONGEST = ["slurm", "workflow", "notebook", "kills", "kernel_cache", "docs", "supervisor"]
 LONGEST += ["install", "minimiser", "reports", "search", "commands", "errors", "extensive"]
-LONGEST += ["extension", "store", "surroundings", "table_forms"]
+LONGEST += [
+    "combinations",
+    "defaults",
+    "kinks",
+    "extension",
+    "store",
+    "surroundings",
+    "table_forms",
+]
 
 
 def pytest_collection_modifyitems(items):

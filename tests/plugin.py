@@ -95,3 +95,21 @@ class masked:
 
     def adjoint(self, samples, values):
         return np.tensordot(values, samples, 1)
+
+
+@define.loss
+def absolute(predictions, labels):
+    """Its slope jumps where a sample is fitted, so descent never comes to rest."""
+    return np.abs(predictions - labels), np.sign(predictions - labels)
+
+
+@define.optimiser
+def fixed_step(weights, gradient, state, rng, *, step=0.002):
+    """It takes no learning rate."""
+    return weights - step * gradient
+
+
+@define.estimator
+def half_of_the_start(instance):
+    """It works with any sensing."""
+    return instance.weights.T @ instance.weights / (2 * len(instance.weights))

@@ -170,8 +170,12 @@ def test_a_spectral_start_has_the_top_eigenvectors_and_the_size_of_the_labels(m)
     rotated = vectors.T @ start @ vectors
     assert rotated == pytest.approx(np.diag(np.sort(rotated.diagonal())[::-1]), abs=1e-9)
     assert np.linalg.matrix_rank(start) == min(m, 12)
-    assert np.linalg.norm(((x @ start) * x).sum(axis=1)) == pytest.approx(np.linalg.norm(y))
-    assert np.allclose(Instance(x, labels=y, init="spectral", m=m).weights, instance.weights)
+    assert np.trace(start) == pytest.approx(y.mean() / np.mean(x**2))
+    assert np.allclose(
+        Instance(x, instance.teacher, init="spectral", m=m).weights, instance.weights
+    )
+    alone = Instance(x, labels=y, init="spectral", m=m)
+    assert np.abs(alone.weights) == pytest.approx(np.abs(instance.weights), rel=0.1, abs=1e-9)
 
 
 def test_a_spectral_start_helps_phase_retrieval():

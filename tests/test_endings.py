@@ -44,7 +44,7 @@ def test_descent_does_not_crawl_through_the_end_of_its_budget(sensing):
 
 @pytest.mark.parametrize("engine", ["gd-exact", "sgd"])
 def test_steps_that_only_move_rounding_are_not_taken(engine):
-    options = {"engine": engine, "threshold": 0, "max_steps": 1e15}
+    options = {"engine": engine, "threshold": 0, "max_steps": 1e15, "learning_rate": 0.003}
     run = within(5, Instance.draw(4, 8, 40), **options)
     flow = train(Instance.draw(4, 8, 40), "flow", threshold=0)
     assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(3e12))
@@ -55,7 +55,8 @@ def test_steps_that_only_move_rounding_are_not_taken(engine):
 
 @pytest.mark.parametrize("engine", ["gd-exact", "flow", "sgd"])
 def test_a_flat_curve_is_no_end_at_a_saddle_or_under_a_slow_clock(engine):
-    saddle = train(Instance.draw(4, 2, 20, init_scale=1e-100), engine, max_steps=3000)
+    faint = Instance.draw(4, 2, 20, init_scale=1e-100)
+    saddle = train(faint, engine, learning_rate=0.003, max_steps=3000)
     slow = train(Instance.draw(4, 2, 20), engine, learning_rate=1e-22, max_steps=3000)
     assert (saddle.outcome, slow.outcome) == ("unfinished", "unfinished")
 

@@ -12,6 +12,7 @@ from studies import ROOT, contents, pending_jobs, poison_checkpoint, study_of, s
 from qsweep import QsweepError
 from qsweep.store import corrections, formats, schemas
 from qsweep.store.corrections import Correction
+from qsweep.store.identity import IMPLIED, SETTING_NAMES, Subject
 from qsweep.store.shelves import Store
 from qsweep.sweep import worker
 from qsweep.sweep.config import load_config
@@ -20,11 +21,18 @@ SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
 VERSIONS = range(1, formats.current() + 1)
 
 
+def as_released(sweeps):
+    """With the learning rate that was the default in formats 1 to 3."""
+    return [{"learning_rate": 0.003} | entry for entry in sweeps]
+
+
 def opened(folder, version):
     """A copy of the fixture's store, its sweeps, and its finished runs."""
     fixture = ROOT / f"tests/data/format-{version}"
     shutil.copytree(fixture / "store", folder / "store")
-    return load_config([fixture / "config.yaml"]).sweeps, pd.read_csv(fixture / "runs.csv")
+    return as_released(load_config([fixture / "config.yaml"]).sweeps), pd.read_csv(
+        fixture / "runs.csv"
+    )
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -66,7 +74,7 @@ def test_a_stored_checkpoint_resumes(tmp_path, version):
 def test_the_checkpoint_of_each_method_resumes(tmp_path, entry):
     fixture = ROOT / "tests/data/midway-2"
     config = load_config([fixture / "config.yaml"])
-    stopped, record = config.sweeps[entry], {"record": config.record}
+    stopped, record = as_released(config.sweeps)[entry], {"record": config.record}
     shutil.copytree(fixture / "store", tmp_path / "store")
     assert poison_checkpoint(tmp_path, stopped, **record)
     sweep(tmp_path, stopped, **record)
@@ -89,6 +97,37 @@ def test_a_stored_run_of_users_pieces_keeps_its_identity(tmp_path, monkeypatch):
     assert sweep(Path(), config.sweeps, plugins=config.plugins, record=config.record) == 0
     assert table(".")["final_spectrum"][0].tolist() == pytest.approx([0.5, 0.5])
     assert table(".", "trajectories")["trace"].tolist()[-1] == pytest.approx(1)
+
+
+def test_a_key_does_not_depend_on_the_defaults():
+    assert {"d", "m_star", *IMPLIED} == set(SETTING_NAMES)
+    (group,) = study_of({"d": 8, "engine": "gd-exact", "learning_rate": 0.003}).groups
+    assert group.key == "d8-m1-53840d57bf35026d"  # as in each format's fixture
+    stored = group.subject.settings()
+    first = {name: stored[name] for name in ("d", "m_star", "engine", "max_steps")}
+    assert Subject.from_settings(first).key == group.key
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("name", ["plan", "status"])
+def test_runs_of_a_former_default_are_named_with_the_line_that_finds_them(
+    tmp_path, command, caplog, version, name
+):
+    fixture = ROOT / f"tests/data/format-{version}"
+    shutil.copytree(fixture / "store", tmp_path / "results/store")
+    command(name, fixture / "config.yaml")
+    assert "add `learning_rate: 0.003` under `training`" in caplog.text
+    caplog.clear()
+    command(name, fixture / "config.yaml", "--config", "training={learning_rate: 0.003}")
+    assert "no longer the default" not in caplog.text
+
+
+def test_runs_at_the_former_threshold_are_named_too(tmp_path, command, caplog):
+    tiny = SMALL | {"teacher_scale": 1e-3}
+    sweep(tmp_path / "results", tiny | {"learning_rate": 0.003, "threshold": 1e-5})
+    Path("tiny.yaml").write_text(json.dumps({"sweeps": tiny | {"seeds": 5}}))
+    command("plan", "tiny.yaml")
+    assert "has 6 of these runs with `learning_rate: 0.003` and `threshold: 1e-05`" in caplog.text
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
@@ -145,12 +184,16 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
     assert [shelf.load_checkpoint(0, 6) for shelf in shelves] == [None, {"time": 1.0}]
 
 
-@pytest.mark.parametrize(("version", "count"), [(1, 7), (2, 4)])
-def test_wrong_runs_of_a_release_are_computed_again_and_no_others(tmp_path, version, count):
+# In the second fixture, entry 5 is a sound run of erm but for its curve.
+@pytest.mark.parametrize(
+    ("version", "places"), [(1, range(7)), (2, [0, 1, 2, 3, 5]), (3, range(4))]
+)
+def test_wrong_runs_of_a_release_are_computed_again_and_no_others(tmp_path, version, places):
     fixture = ROOT / f"tests/data/corrected-{version}"
     shutil.copytree(fixture / "store", tmp_path / "store")
-    entries = load_config([fixture / "config.yaml"]).sweeps
-    wrong, sound = entries[:count], entries[count:]
+    entries = as_released(load_config([fixture / "config.yaml"]).sweeps)
+    wrong = [entry for k, entry in enumerate(entries) if k in places]
+    sound = [entry for entry in entries if entry not in wrong]
     assert pending_jobs(tmp_path, sound) == []
     assert sweep(tmp_path, entries) == len(wrong)
     assert pending_jobs(tmp_path, wrong) == []

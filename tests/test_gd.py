@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from qsweep import Instance, LearningRateWarning, QsweepError, certify, train, train_many
 from qsweep.engines.settings import Training
+from qsweep.engines.threshold import with_threshold
 from qsweep.engines.trainer import Trainer
 
 ENGINES = ["gd", "gd-exact", "flow"]
@@ -108,7 +109,10 @@ def test_named_endings(engine):
     assert (overfit.outcome, overfit.time) == ("overfit", None)
     assert overfit.final_time < 1e5
     short = train(Instance.draw(4, 1, 12), engine, max_steps=12345)
-    assert (short.outcome, short.final_time) == ("unfinished", pytest.approx(12345 * 0.003))
+    assert (short.outcome, short.final_time) == (
+        "unfinished",
+        pytest.approx(12345 * short.learning_rate),
+    )
     at_once = train(Instance.draw(4, 5, 3, teacher="orthonormal"), engine)
     assert (at_once.outcome, at_once.time, len(at_once.curve)) == ("recovered", 0, 1)
 
@@ -117,7 +121,7 @@ def test_named_endings(engine):
 @pytest.mark.parametrize("m_star", [1, 8])
 def test_threshold_zero_runs_to_the_budget(engine, m_star):
     run = train(Instance.draw(4, m_star, 20), engine, threshold=0)
-    assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(3e12))
+    assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(1e15 * run.learning_rate))
     assert run.population_loss < 1e-18
 
 
@@ -180,11 +184,12 @@ def test_a_saddle_is_not_a_stall(engine):
     ),
 )
 def test_any_runs_outcome_is_true_of_its_final_student(sizes, model, training):
-    instance, settings = Instance.draw(*sizes, **model), Training(**training)
+    instance = Instance.draw(*sizes, **model)
+    settings = with_threshold(Training(**training), instance)
     run = train(instance, **training)
     assert (run.time is not None) == (run.outcome == "recovered")
     assert np.all(np.diff(run.curve[:, 0]) > 0)
-    rate, decay, x = settings.learning_rate, settings.weight_decay, instance.inputs
+    rate, decay, x = run.learning_rate, settings.weight_decay, instance.inputs
     if run.outcome == "diverged":
         assert not run.population_loss < 1e15 * run.curve[0, 2]
         return

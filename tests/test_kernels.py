@@ -120,7 +120,7 @@ def test_no_count_makes_a_kernel_write_outside_the_curve(engine, count):
     curve.filled[0] = count
     trainer.method.advance(1.0)
     assert curve.filled[0] == count or 0 <= curve.filled[0] <= len(curve.rows)
-    assert trainer.task.time == pytest.approx(1.5)
+    assert trainer.task.time == pytest.approx(500 * trainer.task.rate)
 
 
 def test_the_contract_needs_no_numba():

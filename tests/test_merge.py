@@ -50,7 +50,8 @@ def test_recordings_checkpoints_and_the_first_format_come_in(command, pair, tmp_
     assert "added 8 recordings" in said
     assert "1 runs saved midway" in said
     assert sweep(ours, OURS, record="mse") == 0
-    assert sweep(ours, yaml.safe_load((old / "config.yaml").read_text())["sweeps"][:2]) == 0
+    finished = yaml.safe_load((old / "config.yaml").read_text())["sweeps"][:2]
+    assert sweep(ours, finished, training={"learning_rate": 0.003}) == 0
 
 
 def test_damage_is_named_and_left_out(command, pair):

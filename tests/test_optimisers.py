@@ -183,7 +183,6 @@ def test_the_rate_advised_after_divergence_is_stable(options):
         ({"engine": "flow", "online": True}, "online is for sgd and adam"),
         ({"engine": "adam", "momentum": 0.9}, "momentum is for sgd"),
         ({"engine": "adam", "learning_rate": "auto"}, "no limit of stability"),
-        ({"engine": "sgd", "online": True, "learning_rate": "auto"}, "online steps never see"),
         ({"engine": "sgd", "momentum": 1}, "momentum"),
         ({"engine": "sgd", "batch_size": 0}, "batch_size"),
     ],

@@ -104,7 +104,9 @@ def test_a_drawn_covariance_hides_no_better_student():
 def test_a_threshold_that_needs_no_training_is_warned_of():
     entry = {"d": 6, "n": 3, "teacher_scale": 1e-4, "init_scale": 1e-4}
     assert resolve(Config.parse({"sweeps": entry | {"threshold": 1e-12}}))[1] == []
-    assert "A = 0 already meets" in resolve(Config.parse({"sweeps": entry}))[1][0]
+    assert resolve(Config.parse({"sweeps": entry}))[1] == []
+    loose = entry | {"threshold": 1e-5}
+    assert "A = 0 already meets" in resolve(Config.parse({"sweeps": loose}))[1][0]
     with pytest.warns(UserWarning, match="A = 0 already meets the threshold of 1e-05"):
-        run = train(Instance.draw(6, 1, 3, teacher_scale=1e-4, init_scale=1e-4))
+        run = train(Instance.draw(6, 1, 3, teacher_scale=1e-4, init_scale=1e-4), threshold=1e-5)
     assert (run.outcome, run.time) == ("recovered", 0)

@@ -224,7 +224,8 @@ def test_a_folder_and_a_store_of_the_first_release_go_on(tmp_path):
     }
     shutil.copytree(ROOT / "tests/data/format-1/store", folder / "results/store")
     shutil.copy(ROOT / "tests/data/format-1/config.yaml", folder / "config")
-    log = snakemake(folder, "--cores", "2")
+    assert "add `learning_rate: 0.003` under `training`" in snakemake(folder, "-n")
+    log = snakemake(folder, "--cores", "2", "--config", "training={learning_rate: 0.003}")
     assert re.findall(r"finished in \d+ s: (.*)", log) == ["1 recovered"]
     assert "resuming seed 0" in next(folder.glob("results/logs/*/job-1.log")).read_text()
     assert (folder / "results/phase_diagram.pdf").exists()
@@ -298,6 +299,6 @@ def test_planning_imports_nothing_heavy(folder):
         "from qsweep.sweep.launch import launch; "
         f"print(json.dumps([len(launch({being_read()}).jobs), *sys.modules]))"
     )
-    jobs, *loaded = json.loads(run([sys.executable, "-P", "-c", code], folder))
+    jobs, *loaded = json.loads(run([sys.executable, "-P", "-c", code], folder).splitlines()[-1])
     assert jobs > 1
     assert not set(loaded) & {"numba", "seaborn", "statsmodels", "pandas", "matplotlib"}

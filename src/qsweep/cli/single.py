@@ -17,7 +17,7 @@ from qsweep.fields import Section
 from qsweep.model.settings import Model
 
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
-_ARRAYS = ("student", "curve", "_samples", "_weights")
+_ARRAYS = ("student", "curve", "_samples", "_weights", "_beyond_float64")
 
 
 def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:

@@ -8,14 +8,10 @@ from qsweep.model.losses import Array
 
 
 class Free:
-    """The velocity is W(G − μ), with μ = λ."""
+    """The velocity is W(G − μ), with μ = λ. In whitened coordinates, each has its own λ."""
 
-    def __init__(self, decay: float) -> None:
+    def __init__(self, decay: float | Array) -> None:
         self.decay = decay
-
-    def multiplier(self, weights: Array, pull: Array) -> float:
-        """μ, where WG = `pull`."""
-        return self.decay
 
     def velocity(self, weights: Array, pull: Array) -> Array:
         return pull - self.decay * weights
@@ -32,7 +28,7 @@ class Free:
         """The unit vector along which they may not."""
         return 0.0
 
-    def drag(self, multiplier: float) -> float:
+    def drag(self, multiplier: float | Array) -> float:
         """The factor by which the velocity falls short of W(G − μ)."""
         return 1.0
 
@@ -52,6 +48,7 @@ class Sphere(Free):
         self.size = size
 
     def multiplier(self, weights: Array, pull: Array) -> float:
+        """μ, where WG = `pull`."""
         return float(np.vdot(weights, pull) / np.vdot(weights, weights))
 
     def velocity(self, weights: Array, pull: Array) -> Array:
@@ -67,8 +64,8 @@ class Sphere(Free):
     def normal(self, weights: Array) -> Array:
         return weights / math.sqrt(self.size)
 
-    def drag(self, multiplier: float) -> float:
-        return max(1 + self.rate * (multiplier - self.decay), 0.5)
+    def drag(self, multiplier: float | Array) -> float:
+        return max(float(1 + self.rate * (multiplier - self.decay)), 0.5)
 
     def in_plane(self, base: Array, reached: Array, velocity: Array) -> Array:
         stretch = math.sqrt(np.vdot(reached, reached) / self.size)

@@ -26,6 +26,9 @@ class Effort(Protocol):
     online: bool
     momentum: float
 
+    @property
+    def is_ordinary(self) -> bool: ...
+
     def batch(self, n: int) -> int: ...
 
     def steps(self, d: int, rate: float) -> int: ...
@@ -212,6 +215,8 @@ def flow_bytes(ensemble: Ensemble, training: Effort, n: int) -> float:
     explicit = landscape_bytes(ensemble, training, n) if price else 0.0
     if size.few_units:  # the inputs in both precisions
         explicit = size.thin_bytes(n, 1.5) + 16.0 * size.directions(n) * size.few_units * size.d
+    if not training.is_ordinary or ensemble.operator.compiled is None:
+        explicit += size.numpy_leap_bytes(n, min(ensemble.width, ensemble.d))
     implicit = _kernel_bytes(ensemble, n) + float(size.matrix_bytes(samples))
     return explicit + (implicit if price < np.inf else 0.0)
 

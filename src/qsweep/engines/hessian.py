@@ -15,7 +15,8 @@ from qsweep.model.sampling import teacher_range
 _FORMED_TO = 1024  # weights, up to which a product for each is cheaper than iterating
 _ITERATIONS = 2000
 # The residuals asked for, beside the size of G − λ and beside the stiffest curvature.
-_OF_SLACK, _OF_STIFFNESS = 1e-5, 1e-9
+_OF_SLACK, _OF_STIFFNESS = 1e-6, 1e-10
+_SETTLED = 1e-2  # the largest residual that is reported, in the same unit
 
 Product = Callable[[Array], Array]
 
@@ -36,15 +37,14 @@ def _iterated(product: Product, normal: Array, point: Point) -> tuple[Array, Arr
     """By LOBPCG, whose block finds repeated eigenvalues too. NaN if they do not settle.
 
     Spare units put a cluster of them next to 0, far below the stiff ones. As in the minimiser,
-    scaling by WWᵀ from the left closes that gap.
+    scaling by WWᵀ from the left closes that gap. A block of twice as many vectors as are wanted
+    keeps the rest of the cluster from slowing those.
     """
     from scipy.sparse.linalg import lobpcg  # slow to import, and rarely needed
 
     weights, norm = point.weights, np.linalg.norm
-    start, gram = (
-        np.random.default_rng(0).standard_normal((weights.size, LOWEST)),
-        weights @ weights.T,
-    )
+    block, gram = LOWEST * min(len(weights), 2), weights @ weights.T
+    start = np.random.default_rng(0).standard_normal((weights.size, block))
     row, stiff = start[None, : weights.shape[1], 0], gram @ start[:, 1].reshape(weights.shape)
     stiffness = norm(product(stiff.reshape(-1, 1))) / norm(stiff)
     slack = norm(point.fit.pull(row) - point.multiplier * row) / norm(row)
@@ -60,7 +60,8 @@ def _iterated(product: Product, normal: Array, point: Point) -> tuple[Array, Arr
             maxiter=_ITERATIONS,
             largest=False,
         )
-    settled = norm(product(vectors) / unit - vectors * values) < 1000 * _OF_SLACK
+    values, vectors = values[:LOWEST], vectors[:, :LOWEST]
+    settled = norm(product(vectors) / unit - vectors * values) < _SETTLED
     return (unit * values, vectors[:, :1]) if settled else (values[:0], vectors[:, :0])
 
 

@@ -10,12 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.devices.host import to_host
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Point
-from qsweep.engines.recording import OBSERVABLES, SAMPLE_STEPS, Recording, check_size, sample_bytes
+from qsweep.engines.recording import (
+    OBSERVABLES,
+    SAMPLE_STEPS,
+    SCALARS,
+    Recording,
+    check_size,
+    sample_bytes,
+)
 from qsweep.engines.run import closeness, spectrum_of
 from qsweep.engines.settings import CURVE_VALUES
+from qsweep.engines.whitening import Basis, as_given
 from qsweep.model.losses import Array
 
 _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
@@ -73,7 +80,7 @@ def _observations(times: Array, kept: tuple[str, ...], teacher: Array, m: int) -
 
 
 class History:
-    """With `curve_students`, it also keeps the student of each of the curve's samples."""
+    """With `curve_weights`, it also keeps the weights at each of the curve's samples."""
 
     def __init__(
         self,
@@ -82,16 +89,17 @@ class History:
         m: int,
         rate: float,
         end: float,
-        curve_students: bool,
+        curve_weights: bool,
+        basis: Basis | None,
     ) -> None:
-        self._recording, self._rate = recording, rate
+        self._recording, self._rate, self._basis = recording, rate, basis
         rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
         self.curve, self.observations = Curve(rows, np.zeros(1, np.int64)), _NONE
-        if recording.record or curve_students:
+        if recording.record or curve_weights:
             shared, chosen = SAMPLE_STEPS * rate, recording.record_times
             times = shared if chosen is None else np.array(chosen)
-            times = np.union1d(times, shared) if curve_students else times
-            kept = (*OBSERVABLES * curve_students, *recording.watched)
+            times = np.union1d(times, shared) if curve_weights else times
+            kept = (*(*SCALARS, "weights") * curve_weights, *recording.watched)
             self.observations = _observations(
                 times[times <= end + rate], tuple(dict.fromkeys(kept)), teacher, m
             )
@@ -123,8 +131,8 @@ class History:
             self._observe(point_at(due))
 
     def _observe(self, point: Point) -> None:
-        taken, student = self.observations, to_host(point.student)
-        k, weights = taken.filled[0], to_host(point.weights) if point.has_weights else None
+        taken, (student, weights) = self.observations, as_given(point, self._basis)
+        k = taken.filled[0]
         taken.mse[k], taken.overlap[k] = closeness(student, taken.teacher)
         if len(taken.eigenvalues):
             taken.eigenvalues[k] = spectrum_of(student, weights)
@@ -134,10 +142,10 @@ class History:
             taken.weights[k] = weights
         taken.filled[0] += 1
 
-    def curve_students(self) -> Array:
-        """Those of all the curve's samples but the last."""
+    def curve_weights(self) -> Array:
+        """The weights at all the curve's samples but the last."""
         taken, times = self.observations, self.samples[:-1, 0] * (1 + 1e-12)
-        return taken.student[taken.times.searchsorted(times, "right") - 1]
+        return taken.weights[taken.times.searchsorted(times, "right") - 1]
 
     def close(self, point: Point, end: float, slack: float) -> dict[str, Array]:
         """The observables up to the run's `end`, give or take `slack`; methods may have looked on.

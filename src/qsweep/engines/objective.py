@@ -83,7 +83,9 @@ class Point:
 
     @cached_property
     def predictions(self) -> Array:
-        return self.objective.sensing.measure(self.student)
+        """Through the weights if there are any, which keeps the digits of a small prediction."""
+        sensing = self.objective.sensing
+        return sensing.predict(self.weights) if self.has_weights else sensing.measure(self.student)
 
     @cached_property
     def fit(self) -> Fit:
@@ -109,8 +111,8 @@ class Point:
         return self.objective.constraint.velocity(self.weights, self.pull)
 
     @property
-    def multiplier(self) -> float:
-        """What holds the weights back: λ, or the sphere's own."""
+    def multiplier(self) -> float | Array:
+        """What holds the weights back: the decay, or the sphere's own multiplier."""
         constraint = self.objective.constraint
         if not isinstance(constraint, Sphere):
             return constraint.decay
@@ -124,6 +126,15 @@ class Point:
         if self.has_weights:
             return float(self.objective.device.dot(self.weights, self.weights))
         return float(self.student.trace())
+
+    @property
+    def penalty(self) -> float:
+        """λ·tr A."""
+        return float((self.objective.constraint.decay * self._diagonal).sum())
+
+    @property
+    def _diagonal(self) -> Array:
+        return (self.weights**2).sum(0) if self.has_weights else self.student.diagonal()
 
     def second_order(self, slopes: Array, bends: Array | float) -> Callable[[Array], Array]:
         return self.objective.sensing.second_order(self.weights, slopes, bends)
@@ -156,6 +167,8 @@ class Objective:
         other.products = load(self.sensing.products)(self.sensing)
         other.device = device = other.products.device
         other.teacher, other.noise = device.put(self.teacher), device.put(self.noise)
+        if isinstance(decay := self.constraint.decay, np.ndarray):
+            other.constraint = Free(device.put(decay))
         vars(other).pop("data", None)
         return other
 
@@ -194,7 +207,7 @@ class Objective:
             misfit=float(np.mean((labels - predictions) ** 2)) / 2,
             slope=float(np.mean(slopes**2)) ** 0.5,
             descent=descent,
-            pull=lambda rows: rows @ descent(),
+            pull=lambda rows: sensing.pull(rows, -slopes),
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
@@ -227,19 +240,47 @@ class Objective:
         there = Point(self, None, here.student + change)
         return there.descent - descent, there.train - here.train
 
-    def bends(self, predictions: Array) -> Array | float:
-        """∂²ℓ/∂prediction² for each sample, by central differences."""
-        labels = self.data.labels
-        sizes = np.abs(predictions) + np.abs(labels)
-        nudge = 1e-6 * (sizes + 1e-3 * sizes.mean()) + 1e-150
+    def _secants(self, predictions: Array, nudge: Array | float) -> Array:
+        labels, nudge = self.data.labels, nudge + 1e-150
         above, below = (self.slopes(predictions + side, labels) for side in (nudge, -nudge))
         return np.nan_to_num((above - below) / (2 * nudge))
 
-    def hessian(self, point: Point) -> Callable[[Array], Array]:
-        """Its product with a direction that is shaped like W."""
+    def bends(self, predictions: Array) -> Array | float:
+        """∂²ℓ/∂prediction² for each sample, by central differences."""
+        sizes = np.abs(predictions) + np.abs(self.data.labels)
+        return self._secants(predictions, 1e-6 * (sizes + 1e-3 * sizes.mean()))
+
+    def largest_bends(self, start: Array) -> Array | float:
+        """The larger of the `bends` at the start's predictions and at a perfect fit.
+
+        A kink counts as if it were rounded over a thousandth of the labels' size.
+        """
+        if self.is_square:
+            return 1.0
+        labels = self.data.labels
+        at_fit = self.bends(labels)
+        if self.has_kink:
+            at_fit = self._secants(labels, 1e-3 * float(np.abs(labels).mean()))
+        return np.maximum(self.bends(start), at_fit).clip(0)
+
+    @cached_property
+    def has_kink(self) -> bool:
+        """Whether the slope jumps where a sample is fitted, as that of |r| does.
+
+        Descent then never comes to rest, at any learning rate.
+        """
+        if self.is_square:
+            return False
+        labels = self.data.labels
+        size = float(np.abs(labels).mean())
+        narrow, wide = (np.median(self._secants(labels, share * size)) for share in (1e-12, 1e-9))
+        return bool(narrow > 30 * wide > 0)
+
+    def hessian(self, point: Point, bends: Array | float | None = None) -> Callable[[Array], Array]:
+        """Its product with a direction that is shaped like W. `bends` replace the point's own."""
         weights, predictions, held = point.weights, point.predictions, point.multiplier
         slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
-        bent = point.second_order(slopes, self.bends(predictions))
+        bent = point.second_order(slopes, self.bends(predictions) if bends is None else bends)
 
         def product(direction: Array) -> Array:
             allowed = tangent(weights, direction)

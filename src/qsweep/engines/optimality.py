@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.devices.host import to_host
 from qsweep.engines import stopping
 from qsweep.engines.objective import Point
 from qsweep.engines.stability import top_eigenpair
 from qsweep.engines.stopping import Limits
+from qsweep.engines.whitening import has_faint_combination
 from qsweep.model.losses import Array
 
 # How nearly an optimal student meets the conditions for a minimum, relative to the forces on it.
 OPTIMAL_WITHIN = 1e-4
-# Of features scaled to one size, a combination with less variance than this is rounding.
+_EXACT = 1e-12  # a fit with this share of the loss of A = 0 leaves no force to compare with
+# Of features scaled to one size, a combination with less variance than this cannot be judged.
 _FAINTEST = 1e-10
 
 
@@ -32,11 +35,12 @@ class _Balance(NamedTuple):
     top: Callable[[], float]  # its largest eigenvalue
 
 
-def _balance(limits: Limits, point: Point, force: float) -> _Balance:
+def _balance(point: Point, force: float) -> _Balance:
     instance, device, student = point.objective.instance, point.objective.device, point.student
     pull = device.shift(device.copy(point.descent), -point.multiplier)
     if force and not instance._is_isotropic:
-        forces = point.fit.slope * instance._spread + limits.weight_decay * np.eye(len(student))
+        decay = to_host(point.objective.constraint.decay * device.eye(len(student)))
+        forces = point.fit.slope * instance._spread + decay
         factor = _factor(forces / force)
         inverse = np.linalg.inv(factor / factor.diagonal()[:, None]) / factor.diagonal()
         factor, inverse = device.put(factor), device.put(inverse)
@@ -55,18 +59,39 @@ def _thin_balance(point: Point) -> _Balance:
     return _Balance(
         abs(float(np.vdot(pull @ pull.T, gram))) ** 0.5,
         float(np.linalg.norm(gram)),
-        lambda: top_eigenpair(point.fit.pull, weights[:1].shape)[0] - held,
+        lambda: top_eigenpair(point.fit.pull, weights[:1].shape)[0] - float(held),
     )
 
 
-def _is_stationary(limits: Limits, point: Point, empty: float) -> bool:
-    """Whether G − λ ⪯ 0 and (G − λ)A = 0."""
+def _empty_loss(limits: Limits, point: Point) -> float:
+    """About half the mean squared residual of A = 0."""
+    objective, noise = point.objective, point.objective.instance.noise
+    signal = objective.population_loss(objective.teacher) * limits.units.gain
+    return signal + float(noise @ noise) / (2 * len(noise))
+
+
+def _is_stationary(limits: Limits, point: Point, at_any_width: bool) -> bool:
+    """Whether (G − λ)A = 0 and, `at_any_width`, also G − λ ⪯ 0."""
     objective, force = point.objective, stopping.force(limits, point.fit.slope)
     thin = objective.few_units and point.has_weights and objective.instance._is_isotropic
-    found = _thin_balance(point) if thin else _balance(limits, point, force)
+    found = _thin_balance(point) if thin else _balance(point, force)
     slack = OPTIMAL_WITHIN * force
-    size = max(found.size, OPTIMAL_WITHIN * empty**0.5 / limits.units.sample)
-    return bool(found.on_student <= slack * size < np.inf and found.top() <= slack)
+    size = max(found.size, OPTIMAL_WITHIN * _empty_loss(limits, point) ** 0.5 / limits.units.sample)
+    balanced = found.on_student <= slack * size < np.inf
+    return bool(balanced and (not at_any_width or found.top() <= slack))
+
+
+def moves_along_faint_inputs(limits: Limits, point: Point) -> bool:
+    """Whether a student that seems to be at rest is still pulled along inputs of tiny variance.
+
+    Args:
+        limits: The run's scales.
+        point: Where it seems to be at rest.
+    """
+    if point.objective.instance._is_isotropic or point.objective.has_kink:
+        return False
+    fits = point.fit.misfit + point.penalty <= _EXACT * _empty_loss(limits, point)
+    return not (fits or _is_stationary(limits, point, at_any_width=False))
 
 
 def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
@@ -83,10 +108,10 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
         if spectrum[0] < -OPTIMAL_WITHIN * spectrum[-1]:  # no network computes it
             return False
     noise, decay = objective.instance.noise, limits.weight_decay
-    empty = objective.population_loss(objective.teacher) * limits.units.gain
-    empty += float(noise @ noise) / (2 * len(noise))
-    within = OPTIMAL_WITHIN if stopped and not (decay or noise.any()) else 1e-12
-    fits = fit.misfit + decay * point.size <= within * empty
-    if not (fits or _is_stationary(limits, point, empty)):
-        return False
+    within = OPTIMAL_WITHIN if stopped and not (decay or noise.any()) else _EXACT
+    if not fit.misfit + point.penalty <= within * _empty_loss(limits, point):
+        if not _is_stationary(limits, point, at_any_width=True):
+            return None if objective.has_kink else False  # at a kink, a minimum has a gradient
+        if has_faint_combination(objective.instance, decay, _FAINTEST):
+            return None
     return objective.is_above_tangent(point) or None

@@ -35,6 +35,7 @@ class Engine(NamedTuple):
     bayesian: bool = False  # it estimates A* under the Gaussian prior, and minimises nothing
     has_weights: bool = True  # if not, it gives A alone
     wakes_units: bool = False  # it may move a hidden unit that is zero
+    whitens: bool = False  # its answer does not depend on the inputs' coordinates, so it picks them
 
 
 ENGINES = {
@@ -68,6 +69,7 @@ ENGINES = {
         memory=costs.minimiser_bytes,
         timed=False,
         on_cards=costs.minimiser_products,
+        whitens=True,
     ),
     "amp": Engine(
         method="qsweep.engines.methods.amp:Amp",

@@ -33,7 +33,8 @@ class Run:
         mse: ‖A − A*‖²/d, or None with no teacher.
         overlap: tr(AA*)/(‖A‖·‖A*‖), or None with no teacher.
         optimal: Whether A is a global minimum of E_n + λ·tr A, at any width. None at a
-            stationary point of a loss that is not convex.
+            stationary point of a loss that is not convex, or where the inputs' columns are too
+            nearly dependent to tell.
     """
 
     outcome: str
@@ -50,6 +51,7 @@ class Run:
     optimal: bool | None = False
     _samples: dict[str, Array] = field(default_factory=dict, repr=False)  # a row for each time
     _weights: tuple[Factor, Array] | None = field(default=None, repr=False)
+    _beyond_float64: bool = field(default=False, repr=False)  # `student` is, and `weights` not
 
     @functools.cached_property
     def weights(self) -> Array | None:

@@ -1,6 +1,8 @@
 """The settings of training, and the ways a run can end."""
 
+import contextlib
 import math
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -16,6 +18,7 @@ AUTO, SQUARE = "auto", "square"
 LOSSES = (SQUARE, "normalised", "amplitude")
 SPHERE, _LOSS_OFFSET = "sphere", 0.1
 MAX_STEPS, MAX_RATE = 10**18, 1e30
+PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
 CURVE_VALUES = ["time", "train_loss", "population_loss"]
@@ -61,21 +64,34 @@ def _to_batch(value: object) -> object:
     return None if to_choice(value) == "n" else value
 
 
+def default_rate(engine: Engine) -> float | str:
+    """`auto` for an engine that has a limit of stability, and else the paper's rate.
+
+    Args:
+        engine: What is known of the engine.
+    """
+    return AUTO if engine.timed and not (engine.adaptive or engine.flows) else PAPER_RATE
+
+
 class Training(Section):
-    """How a student is trained. As with `Model`, these defaults can never change."""
+    """How a student is trained."""
 
     engine: Annotated[str | Use, PlainValidator(_to_engine)] = Field(
         default="gd",
         description=". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
     )
     learning_rate: Annotated[float | Literal["auto"], BeforeValidator(_to_rate)] = Field(
-        default=0.003,
-        description="η; time is η × steps. `auto`: a rate that is stable for each instance",
+        default="auto",
+        description="η; time is η × steps. `auto`: a rate that is stable for each instance. "
+        "If it is left out, `adam` and your own optimisers take 0.003, and so does `flow`, for "
+        "which it only sets the clock",
     )
     threshold: Real = Field(
-        default=1e-5,
+        default=PAPER_THRESHOLD,
         ge=0,
-        description="A run has recovered when its population loss is below this; 0 never stops it",
+        description="A run has recovered when its population loss is below this; 0 never stops it. "
+        "If left out or `auto`, it is [scaled](model.md#the-default-threshold) for a teacher of "
+        "unusual size",
     )
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
@@ -114,8 +130,18 @@ class Training(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_pieces(cls, values: object) -> object:
-        return bind(values, Training.model_fields)
+    def _with_pieces_and_defaults(cls, values: object) -> object:
+        values = bind(values, Training.model_fields)
+        if not isinstance(values, Mapping):
+            return values
+        given = dict(values)
+        if isinstance(threshold := given.get("threshold"), str) and to_choice(threshold) == AUTO:
+            del given["threshold"]
+        with contextlib.suppress(ValueError):  # the field itself reports an unknown engine
+            rate = default_rate(traits_of(_to_engine(given.get("engine", "gd"))))
+            if rate != AUTO:
+                given.setdefault("learning_rate", rate)
+        return given
 
     @model_validator(mode="after")
     def _supported(self) -> Self:
@@ -128,16 +154,13 @@ class Training(Section):
             raise ValueError(f"loss_offset is for loss: normalised, not {self.loss}")
         registered = isinstance(self.engine, Use) and self.engine.kind == REGISTERED
         if self.constraint == SPHERE and (registered or not engine.timed):
-            raise ValueError(f"{self.engine} takes no steps that can be held to the sphere")
+            raise ValueError(
+                f"{self.engine} takes no steps that can be held to the sphere; use flow or gd"
+            )
         if self.learning_rate == AUTO and engine.adaptive:
             raise ValueError(
                 f"learning_rate: auto finds a stable rate, and {self.engine} has no limit of "
                 "stability; give a number, such as 0.001"
-            )
-        if self.learning_rate == AUTO and self.online:
-            raise ValueError(
-                "learning_rate: auto judges by the training set, which online steps never see; "
-                "give a number"
             )
         return self
 
@@ -158,6 +181,13 @@ class Training(Section):
         return {}
 
     @property
+    def uses_rate(self) -> bool:
+        """Whether the learning rate changes the engine's steps, and not only its clock."""
+        if isinstance(self.engine, Use) and self.engine.kind == "optimiser":
+            return "learning_rate" in self.engine.traits
+        return self.traits.timed and not self.traits.flows
+
+    @property
     def is_ordinary(self) -> bool:
         """Whether one of our engines minimises the square loss, with free weights and no noise."""
         plain = (self.loss, self.constraint, self.temperature) == (SQUARE, "none", 0)
@@ -166,18 +196,27 @@ class Training(Section):
     def obstacle(self, ensemble: Ensemble) -> str | None:
         """Why the engine cannot train on this model, if it cannot."""
         if self.loss == "amplitude" and ensemble.sensing != RANK_ONE:
-            return f"loss: amplitude takes roots, so it is for {RANK_ONE} sensing"
+            return (
+                f"loss: amplitude takes roots, so it is for {RANK_ONE} sensing; use loss: square "
+                "or normalised"
+            )
         if not self.traits.bayesian:
             return None
         if not ensemble.wishart:
             return (
                 f"{self.engine} has the Gaussian teacher as its prior, so it takes no other "
-                "teacher, spectrum, spectrum_exponent or teacher_norm"
+                "teacher, spectrum, spectrum_exponent or teacher_norm; use erm or flow"
             )
         if not ensemble.isotropic:
-            return f"{self.engine} is for Gaussian inputs that are isotropic, and our sensings"
+            return (
+                f"{self.engine} is for Gaussian inputs that are isotropic, and our sensings; use "
+                "erm or flow"
+            )
         if self.weight_decay or ensemble.starts > 1 or self.loss != SQUARE:
-            return f"{self.engine} minimises nothing, so it takes no weight_decay, starts or loss"
+            return (
+                f"{self.engine} minimises nothing, so it takes no weight_decay, starts or loss; "
+                "use erm or flow"
+            )
         return None
 
     def batch(self, n: int) -> int:

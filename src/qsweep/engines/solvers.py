@@ -17,6 +17,7 @@ FEW_UNITS = "few-units"  # stands for the sensing, in the names of their kernels
 _CACHED_INPUTS = 4e6  # n·d, beyond which a pass over them reads the main memory
 _DIRECTIONS_BYTES = 128e6  # or half the inputs' bytes, if that is more
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
+_MOST_NUMPY_BYTES = 5e8  # of the arrays of an implicit step in NumPy
 
 
 def has_few_units(ensemble: Ensemble, m: int | None = None, shaped: bool = False) -> bool:
@@ -129,6 +130,20 @@ class Size(NamedTuple):
         never = too_large | (self.stages(horizon) < 5 * price)
         cheap = (price < _LEAST_PRICE) | (flops < _LEAST_FLOPS)
         return np.where(cheap & ~too_large, 0.0, np.where(never, np.inf, price))
+
+    def numpy_leap_bytes(self, n: int, m: int) -> float:
+        """The memory of an implicit step in NumPy for m units, or 0 if it is too large to take."""
+        size = 8.0 * (4 * n * m * self.d + 6 * min(n, m * self.d) ** 2)
+        size += 0 if self.few_units else 8.0 * n * self.d**2  # each sample's matrix
+        return size if size <= _MOST_NUMPY_BYTES else 0.0
+
+    def numpy_leap_price(self, n: int, m: int) -> float:
+        """As `price`, for the losses, sensings and constraints that have no kernels."""
+        if not self.numpy_leap_bytes(n, m):
+            return np.inf
+        rows, weights = min(n, m * self.d), m * self.d
+        flops = 2 * n * weights * (self.d + 2 * rows) + 30 * (rows**3 + self.d**3) + 5e7
+        return float(flops / self.product_flops(np.array(n, float)))
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019
     def always_leaps(self, n: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.settings import MAX_RATE, Training
 from qsweep.model.losses import Array
-from qsweep.model.sampling import spectral_weights
+from qsweep.model.sampling import spectral_directions
 
 # Advice stays this far below 2/Λ, since the path can be sharper than its end.
 _MARGIN = 0.8
@@ -41,9 +41,14 @@ def top_eigenpair(
     return (float(top) - 1) * unit, vectors.reshape(shape)
 
 
-def sharpness(point: Point) -> float:
-    """The top eigenvalue of −∂Ẇ/∂W. Descent is stable there if ηΛ < 2."""
-    return top_eigenpair(point.objective.hessian(point), point.weights.shape)[0]
+def sharpness(point: Point, bends: Array | float | None = None) -> float:
+    """The top eigenvalue of −∂Ẇ/∂W. Descent is stable there if ηΛ < 2.
+
+    Args:
+        point: Where it is taken.
+        bends: Second derivatives of the loss, in place of those at that point.
+    """
+    return top_eigenpair(point.objective.hessian(point, bends), point.weights.shape)[0]
 
 
 def top_curvature(objective: Objective) -> float:
@@ -64,8 +69,9 @@ def target(objective: Objective) -> Point:
     instance = objective.instance
     student = instance.teacher
     if not student.any():
-        units = spectral_weights(instance._ensemble, objective.sensing, instance.noise)
-        student = units.T @ units / (len(units) * instance._ensemble.init_scale)
+        units = spectral_directions(instance._ensemble, objective.sensing, instance.noise)
+        wanted, found = map(np.linalg.norm, (instance.noise, objective.sensing.predict(units)))
+        student = units.T @ units * (wanted / found if wanted and found else 1.0)
     return objective.at(objective.factor_of(student))
 
 
@@ -88,28 +94,33 @@ def lowered_rate(start: Point, advice: float) -> float | None:
     return rate if rate * pace > _FAR_TOO_LOW else None
 
 
-def automatic_rate(objective: Objective, training: Training) -> float:
+def automatic_rate(objective: Objective, training: Training, n: int) -> float:
     """1/Λ, rounded down to two digits, for a bound Λ on the sharpness at the start and at any fit.
 
     The sharpness is at most λ plus the top eigenvalue of the operator's curvature less G. Every
     fit measures the labels, and has G = 0. Descent would bear twice this rate, which leaves room
     for the path between them. A batch adds its share of one sample's sharpness, and momentum
     lengthens the steps.
+
+    Args:
+        objective: That of the training set or, for online steps, of some fresh samples.
+        training: The settings.
+        n: The size of the training set.
     """
-    instance, (sensing, labels) = objective.instance, objective.data
-    if everywhere := objective.sharpness_everywhere(training.batch(instance.n)):
+    instance, (sensing, labels), size = objective.instance, objective.data, training.batch(n)
+    if everywhere := objective.sharpness_everywhere(size):
         return _two_digits((1 - training.momentum) / everywhere)
     weights = instance.weights / math.sqrt(len(instance.weights))
     start = objective.at(objective.constraint.retract(weights))
     measured = start.predictions
-    bends = np.maximum(objective.bends(measured), objective.bends(labels - instance.noise)).clip(0)
+    bends = objective.largest_bends(measured)
     at_fit = objective.top_of_curvature(bends * np.abs(labels), np.zeros(len(labels)))
     at_start = objective.top_of_curvature(bends * measured, objective.slopes(measured, labels))
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
-        bound = 2 * (max(sharpness(target(objective)), sharpness(start)) - objective.decay)
+        seen = (sharpness(point, bends) for point in (target(objective), start))
+        bound = 2 * (max(seen) - objective.decay)
     else:
         bound = max(at_fit, at_start)
-    size = training.batch(instance.n)
     if size < instance.n or training.online:
         students, spread = (target(objective).student, start.student), instance._spread
         alone = max(sensing.sample_sharpness(a, instance.noise, spread) for a in students)

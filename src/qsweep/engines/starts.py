@@ -9,7 +9,7 @@ from qsweep.engines.method import State
 from qsweep.engines.objective import Point
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run
-from qsweep.engines.settings import OUTCOMES, Training
+from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.trainer import Trainer, result_at
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
@@ -72,17 +72,19 @@ class Starts:
     def _mean(self) -> Run:
         outcomes, times, rates, advice = self._ends.T
         # An unstable start spoils the mean more than an unfinished one.
-        unstable = outcomes[np.isfinite(advice)]
+        unstable = outcomes[np.isin(outcomes, [OUTCOMES.index(name) for name in UNSTABLE])]
         outcome = OUTCOMES[int((unstable if len(unstable) else outcomes).max())]
-        task = self._trainer.task
+        task, mean = self._trainer.task, self._total / len(self._ends)
         with np.errstate(all="ignore"):  # a diverged student may overflow
             return result_at(
-                Point(task.objective, None, self._total / len(self._ends)),
-                task.limits,
+                Point(
+                    task.objective, None, task.basis.whitened_matrix(mean) if task.basis else mean
+                ),
+                task,
                 outcome,
                 final_time=float(times.max()),
                 learning_rate=float(rates[0]),
-                advice=float(advice.min()) if len(unstable) else None,
+                advice=float(advice.min()) if np.isfinite(advice).any() else None,
                 curve=self._curve,
                 samples=self._samples,
             )

@@ -22,6 +22,8 @@ OVERFIT_RATIO = 1e19
 REST, GROWTH = 1e-9, 1e-6
 # The roots of the losses are flat if they change by this share of the problem's scale.
 _FLAT = 1e-13
+# A run is seen to improve if a loss falls by this share. That is judged from about step 200 on.
+_LEAST_GAIN, _LEAST_SAMPLES = 3e-3, 18
 # How far the path between two checks may stray from its chord, in lengths of the chord.
 _BEND = 0.5
 
@@ -129,12 +131,12 @@ def is_slow(limits: Limits, speed: float, size: float, rate: float) -> bool:
 
 def fastest_growth(point: Point) -> float:
     """The highest rate of any direction that the student spans, however faintly."""
-    device = point.objective.device
-    if len(point.weights) == 1 and point.size:
-        return float(device.dot(point.weights, point.pull)) / point.size - point.multiplier
+    device, weights, held = point.objective.device, point.weights, point.multiplier
+    if len(weights) == 1 and point.size:
+        return float(device.dot(weights, point.pull - held * weights)) / point.size
     linalg = device.xp.linalg
-    span = linalg.qr(point.weights.T)[0]
-    return float(linalg.eigvalsh(point.fit.pull(span.T) @ span)[-1]) - point.multiplier
+    span = linalg.qr(weights.T)[0]
+    return float(linalg.eigvalsh((point.fit.pull(span.T) - held * span.T) @ span)[-1])
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:
@@ -169,6 +171,18 @@ def is_flat(limits: Limits, curve: Array) -> bool:
         abs(abs(one) ** 0.5 - abs(other) ** 0.5) <= _FLAT * scale**0.5
         for one, other, scale in zip(before, after, scales, strict=True)
     )
+
+
+def still_improves(curve: Array) -> bool:
+    """Whether either loss has reached a new low within the curve's last two samples.
+
+    This stands in for the tests of a standstill under a loss with a kink, whose gradient
+    never vanishes.
+    """
+    if len(curve) < _LEAST_SAMPLES:
+        return True
+    earlier, lately = curve[:-2, 1:].min(axis=0), curve[-2:, 1:].min(axis=0)
+    return bool((lately < (1 - _LEAST_GAIN) * earlier).any())
 
 
 def is_exhausted(limits: Limits, point: Point, tests: Standstill) -> bool:

@@ -1,8 +1,12 @@
 """One run, as its method is given it."""
 
+import functools
+
+import numpy as np
+
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards, stability
-from qsweep.engines.constraints import Sphere
+from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.factor import Factor
 from qsweep.engines.history import History
 from qsweep.engines.losses.own import OwnLoss
@@ -13,12 +17,16 @@ from qsweep.engines.settings import SPHERE, SQUARE, Training
 from qsweep.engines.solvers import has_few_units
 from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
+from qsweep.engines.whitening import whitened
 from qsweep.errors import QsweepError
 from qsweep.lookup import load
+from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 from qsweep.pieces.registry import Use
+
+_RATE_SAMPLES = 256  # the fewest fresh samples on which the rate of online steps is chosen
 
 
 def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
@@ -53,7 +61,7 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
         blow_up=1e16 * sizes,
         max_steps=steps,
         horizon=in_time or steps * rate,
-        weight_decay=training.weight_decay,
+        weight_decay=float(np.max(objective.constraint.decay)),
         units=units,
         has_teacher=objective.instance._is_taught,
     )
@@ -73,7 +81,8 @@ class Task:
 
     `rate` stands in for the training's own. `limits` and `history` are the trainer's: a method
     that takes long strides may read the first, so as not to pass the threshold unseen, and
-    kernels use both inside their loops. The `weights` are on the `device`.
+    kernels use both inside their loops. The `weights` are on the `device`. If there is a `basis`,
+    they and the `instance` are in its whitened coordinates.
     """
 
     def __init__(
@@ -84,15 +93,19 @@ class Task:
         device: Device = HOST,
         rate: float | None = None,
     ) -> None:
-        self.device, self.objective = device, objective_of(instance, training, device)
-        self.instance, self.training, traits = self.objective.instance, training, training.traits
+        traits, decay = training.traits, training.weight_decay
+        seen, self.basis = whitened(instance, decay) if traits.whitens else (instance, None)
+        self.device, self.objective = device, objective_of(seen, training, device)
+        self.instance, self.training = self.objective.instance, training
         self.factor = Factor.of(instance.weights, traits)
         self.start = self.objective.constraint.retract(self.factor.rows)
+        if self.basis:
+            self.start = self.start @ self.basis.inverse.T
+            self.objective.constraint = Free(decay * self.basis.decay_weights)
         given = rate or (training.learning_rate if traits.timed else 1.0)
-        automatic = isinstance(given, str)
-        self.rate = (
-            stability.automatic_rate(self.objective, training) if automatic else float(given)
-        )
+        if isinstance(given, str):
+            given = stability.automatic_rate(self.objective_for_rates, training, instance.n)
+        self.rate = float(given)
         self.limits = _limits(self.objective, training, self.start.T @ self.start, self.rate)
         self.history = History(
             recording,
@@ -100,7 +113,8 @@ class Task:
             len(self.start),
             self.rate,
             end=self.limits.horizon,
-            curve_students=instance._test is not None,
+            curve_weights=instance._test is not None,
+            basis=self.basis,
         )
         m, d = self.start.shape
         # Kernels work on these very arrays, in which the weights are padded with zeros.
@@ -108,6 +122,17 @@ class Task:
         self.arrays["weights"][:m, :d] = self.start
         self.arrays["weights"] = device.put(self.arrays["weights"])
         self.weights: Array = self.arrays["weights"][:m, :d]
+
+    @functools.cached_property
+    def objective_for_rates(self) -> Objective:
+        """The objective by which learning rates are judged. For online steps, it is that of
+        fresh samples, since those steps never see the training set."""
+        instance, training = self.instance, self.training
+        if not training.online:
+            return self.objective
+        stream = sampling.rate_stream(instance._ensemble, instance._seed)
+        count = max(training.batch(instance.n), _RATE_SAMPLES)
+        return objective_of(instance._resampled(stream, count), training)
 
     @property
     def time(self) -> float:

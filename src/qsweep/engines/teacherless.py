@@ -16,12 +16,13 @@ from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
+from qsweep.model.losses import Array
 
 FITTED = "fitted"  # the training loss has fallen to rounding
 
 
 class Teacherless:
-    """As a Trainer. The curve's test losses are taken afterwards, from recorded students."""
+    """As a Trainer. The curve's test losses are taken afterwards, from recorded weights."""
 
     def __init__(
         self, instance: Instance, training: Training, recording: Recording, device: Device
@@ -35,6 +36,11 @@ class Teacherless:
         self._instance, unending = instance, training.model_copy(update={"threshold": 0.0})
         self._trainer = Trainer(instance._with_zero_teacher(), unending, recording, device)
 
+    def _test_loss(self, weights: Array) -> float:
+        assert self._instance._test is not None
+        inputs, labels = self._instance._test
+        return float(np.mean((labels - self._instance._operator(inputs).predict(weights)) ** 2)) / 2
+
     def advance(self) -> Run | None:
         run, task = self._trainer.advance(), self._trainer.task
         if run is None:
@@ -43,8 +49,12 @@ class Teacherless:
         curve[:, 2] = np.nan
         if self._instance._test is not None:
             with np.errstate(all="ignore"):  # a diverged student may overflow
-                students = [*task.history.curve_students(), run.student]
-                curve[:, 2] = [self._instance._score(student) for student in students]
+                curve[:-1, 2] = [self._test_loss(rows) for rows in task.history.curve_weights()]
+                curve[-1, 2] = (
+                    self._instance._score(run.student)
+                    if run.weights is None
+                    else self._test_loss(run.weights)
+                )
         settled = run.outcome in ("stalled", "unfinished")
         misfit = self._trainer.method.point().fit.misfit if settled else np.inf
         fitted = run.outcome == "overfit" or stopping.is_rounding(task.limits, misfit)

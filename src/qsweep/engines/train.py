@@ -13,6 +13,7 @@ from qsweep.engines.run import Run
 from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
 from qsweep.engines.teacherless import Teacherless
+from qsweep.engines.threshold import with_threshold
 from qsweep.errors import LearningRateWarning, QsweepError
 from qsweep.help import lists_keys
 from qsweep.machine import blas_threads, is_big
@@ -21,17 +22,26 @@ from qsweep.model.instance import Instance
 __all__ = ["Run", "train", "train_many"]
 
 
-def _warn_of(runs: list[Run], training: Training, trivial: int) -> None:
+def _warn_of(runs: list[Run], training: Training, trivial: list[float]) -> None:
+    """`trivial` holds the threshold of each instance for which A = 0 meets it."""
     if trivial:
         warnings.warn(
-            f"in {trivial} of {len(runs)} instances A = 0 already meets the threshold of "
-            f"{training.threshold:g}, so recovery says nothing; lower it, or scale the teacher up",
+            f"in {len(trivial)} of {len(runs)} instances A = 0 already meets the threshold of "
+            f"{trivial[0]:g}, so recovery says nothing; lower it",
+            stacklevel=4,
+        )
+    if inexact := sum(run._beyond_float64 for run in runs):
+        warnings.warn(
+            f"in {inexact} of {len(runs)} runs the minimiser A is beyond float64, since the "
+            "inputs' columns are nearly dependent. `weights` and the losses hold, but `student` "
+            "is too rounded to predict with",
             stacklevel=4,
         )
     if rates := [run.stable_learning_rate for run in runs if run.stable_learning_rate]:
+        promise = "is a rate to try" if training.traits.adaptive else "should be stable"
         warnings.warn(
             f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
-            f"{training.learning_rate}; {min(rates):g} should be stable",
+            f"{training.learning_rate}; {min(rates):g} {promise}",
             LearningRateWarning,
             stacklevel=4,
         )
@@ -65,15 +75,16 @@ def _train_all(
     recording = Recording.from_dict(settings)
     training = training_of(settings, recording)
     Recording.check_keys(settings, extra=training_keys(settings, recording))
-    runs, trivial = [], 0
+    runs, trivial = [], []
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
-        run = _run(instance, training, recording, _device_for(instance, training, device))
+        own = with_threshold(training, instance)
+        run = _run(instance, own, recording, _device_for(instance, own, device))
         for name in run._samples.keys() - {"time", *recording.names}:
             del run._samples[name]
         runs.append(run)
-        trivial += instance._needs_no_training(training.threshold)
+        trivial += [own.threshold] * instance._needs_no_training(own.threshold)
     _warn_of(runs, training, trivial)
     return runs
 

@@ -8,17 +8,17 @@ import numpy as np
 from qsweep.devices.host import HOST, Device, fill, to_host
 from qsweep.engines import course, hessian, stability, stopping
 from qsweep.engines.checks import check
-from qsweep.engines.factor import Factor
 from qsweep.engines.history import add_sample
 from qsweep.engines.method import Method, Reached, State
 from qsweep.engines.objective import Point
-from qsweep.engines.optimality import is_optimal
+from qsweep.engines.optimality import is_optimal, moves_along_faint_inputs
 from qsweep.engines.own_observables import observe
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run, closeness
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
 from qsweep.engines.solvers import FEW_UNITS
 from qsweep.engines.task import Task, objective_of
+from qsweep.engines.whitening import as_given, is_beyond_float64
 from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
@@ -26,6 +26,11 @@ from qsweep.model.sensing import RANK_ONE
 
 class _Still(Method):
     """A budget of no steps, which scores the start."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if task.device is not HOST:
+            self.objective = task.objective.for_many_products()
 
     def advance(self, until: float) -> Reached:
         return Reached(self.point(), thorough=False)
@@ -87,13 +92,20 @@ class Trainer:
                 outcome = self._end_if_exhausted() or outcome
             if outcome is None:
                 return None
-            advice = self._advice(outcome) if outcome in UNSTABLE else None
+            advice = self._advice(outcome) if self._has_stable_rate(outcome) else None
             return None if advice and self._tries_again(advice) else self._result(outcome, advice)
+
+    def _has_stable_rate(self, outcome: str) -> bool:
+        """Whether a lower learning rate would cure this outcome."""
+        if outcome not in UNSTABLE or not self.task.training.uses_rate:
+            return False
+        return outcome == "diverged" or not self.task.objective.has_kink
 
     def _tries_again(self, advice: float) -> bool:
         """An automatic rate that proves unstable is lowered, and the run begun anew."""
         task, automatic = self.task, self.task.training.learning_rate == AUTO
-        rate = stability.lowered_rate(task.objective.at(task.start), advice) if automatic else None
+        start = task.objective_for_rates.at(task.start)
+        rate = stability.lowered_rate(start, advice) if automatic else None
         if rate:
             self._begin(rate)
         return bool(rate)
@@ -126,7 +138,7 @@ class Trainer:
         return "unfinished"
 
     def _advice(self, outcome: str) -> float:
-        task, objective = self.task, self.task.objective
+        task, objective = self.task, self.task.objective_for_rates
         ends = [task.start, task.weights] if outcome == "oscillating" else [task.start]
         points = [stability.target(objective), *map(objective.at, ends)]
         rate = stability.stable_rate(max(map(stability.sharpness, points)), task.rate)
@@ -134,7 +146,8 @@ class Trainer:
         plain &= not task.instance.noise.any()
         if plain and len(task.start) >= task.instance.d:
             return rate
-        return min(rate, stability.automatic_rate(objective, task.training))  # less is known
+        # Less is known of where such a run ends.
+        return min(rate, stability.automatic_rate(objective, task.training, task.instance.n))
 
     def _result(self, outcome: str, advice: float | None) -> Run:
         task, point = self.task, self.method.point()
@@ -142,16 +155,18 @@ class Trainer:
         at_its_end = not task.training.traits.timed and outcome != "unfinished"
         if at_its_end and point.population < task.training.threshold:
             outcome = "recovered"
+        timed = task.training.traits.timed
+        if timed and outcome == "stalled" and moves_along_faint_inputs(task.limits, point):
+            outcome = "unfinished"  # it moves too slowly to be followed
         return result_at(
             point,
-            task.limits,
+            task,
             outcome,
             final_time=task.time,
             learning_rate=task.rate,
             advice=advice,
             curve=task.history.samples.copy(),
             samples=self._recorded(point),
-            factor=task.factor,
         )
 
     def _recorded(self, point: Point) -> dict[str, np.ndarray]:
@@ -169,7 +184,7 @@ class Trainer:
 
 def result_at(
     point: Point,
-    limits: stopping.Limits,
+    task: Task,
     outcome: str,
     *,
     final_time: float,
@@ -177,10 +192,14 @@ def result_at(
     advice: float | None,
     curve: np.ndarray,
     samples: dict[str, np.ndarray],
-    factor: Factor | None = None,
 ) -> Run:
-    recovered, student = outcome == "recovered", to_host(point.student)
-    mse, overlap = closeness(student, point.objective.instance.teacher)
+    recovered, basis = outcome == "recovered", task.basis
+    student, weights = as_given(point, basis)
+    mse, overlap = closeness(student, (basis.original if basis else task.instance).teacher)
+    inexact = bool(
+        basis and weights is not None and is_beyond_float64(student, weights, basis.original)
+    )
+    may_be_optimal = outcome != "diverged" and not inexact
     return Run(
         outcome=outcome,
         time=final_time if recovered else None,
@@ -193,9 +212,10 @@ def result_at(
         learning_rate=learning_rate,
         mse=mse,
         overlap=overlap,
-        optimal=outcome != "diverged" and is_optimal(limits, point, stopped=recovered),
+        optimal=may_be_optimal and is_optimal(task.limits, point, stopped=recovered),
         _samples=samples,
-        _weights=(factor, to_host(point.weights)) if factor and point.has_weights else None,
+        _weights=None if weights is None else (task.factor, weights),
+        _beyond_float64=inexact,
     )
 
 

@@ -93,6 +93,7 @@ class Instance:
     _ensemble: Ensemble  # what it was drawn from or, for a user's arrays, what is known of that
     _seed: int
     _is_taught = True  # not so where a zero teacher stands in for none
+    _is_drawn = False
     _follows_law = False  # whether it was drawn from a built-in law, whose scales are known
 
     def __init__(
@@ -180,6 +181,7 @@ class Instance:
         ensemble.check_size(n)
         self = cls.__new__(cls)  # drawn arrays need no checks
         self._ensemble, self._seed, self._rank = ensemble, seed, ensemble.rank
+        self._is_drawn = True
         self.sensing, self.distribution = str(ensemble.sensing), str(ensemble.inputs)
         self._follows_law, self._covariance = not ensemble.has_own_samples, _covariance_of(ensemble)
         self._keep(sampling.draw_inputs(ensemble, seed, n))
@@ -222,7 +224,9 @@ class Instance:
                 raise init.fault("returned only zeros, where the gradient vanishes")
             return math.sqrt(ensemble.init_scale) * units
         if init in ("spectral", "optimal-spectral"):
-            return sampling.spectral_weights(ensemble, self.operator, self.labels)
+            known = self.teacher is not None and not ensemble.has_own_samples
+            covariance = self.covariance if known else None
+            return sampling.spectral_weights(ensemble, self.operator, self.labels, covariance)
         if init == "warm":
             return sampling.warm_weights(ensemble, self._seed, number, self.teacher)
         return sampling.draw_weights(ensemble, self._seed, number)
@@ -303,6 +307,14 @@ class Instance:
             labels += ensemble.label_noise * stream.standard_normal(count)
         return operator, labels
 
+    def _resampled(self, stream: np.random.Generator, count: int) -> Self:
+        """The same teacher and start, with new samples of its law."""
+        other, (operator, labels) = copy.copy(self), self._fresh(stream, count)
+        vars(other).pop("inputs", None)
+        other._keep(operator.inputs)
+        other.noise = labels - operator.measure(self.teacher)
+        return other
+
     def _with_zero_teacher(self) -> "Instance":
         """For labels alone, which are then all noise. Its E weighs A as the inputs do."""
         other = copy.copy(self)
@@ -338,9 +350,14 @@ class Instance:
             return math.nan
         return _half_square(self._test[1] - self._operator(self._test[0]).measure(student))
 
+    @property
+    def _zero_student_loss(self) -> float:
+        """The population loss of A = 0, or 0 with no teacher."""
+        return 0.0 if self.teacher is None else self.operator.population_loss(self.teacher)
+
     def _needs_no_training(self, threshold: float) -> bool:
         """Whether A = 0 would count as recovered."""
-        return self.teacher is not None and self._score(np.zeros(self.teacher.shape)) < threshold
+        return self.teacher is not None and self._zero_student_loss < threshold
 
     def _student(self, student: ArrayLike) -> Array:
         return checked("student", student, self.d, self.d)

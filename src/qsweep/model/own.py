@@ -60,7 +60,7 @@ class OwnSensing(Sensing):
 
     def select(self, rows: np.ndarray | slice) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), inputs=self.inputs[rows])
+        vars(other).update(vars(self), inputs=self.inputs[rows], _matrices=None)
         return other
 
     def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:

@@ -12,7 +12,7 @@ from numpy.random import Generator, SeedSequence
 from qsweep.errors import QsweepError
 from qsweep.model import own
 from qsweep.model.losses import Array
-from qsweep.model.sensing import Sensing, lower_triangle
+from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use
 
@@ -42,11 +42,17 @@ def method_stream(ensemble: Ensemble, seed: int, part: int = 0) -> Generator:
     return _stream(ensemble, seed, _METHOD, part)
 
 
+def rate_stream(ensemble: Ensemble, seed: int) -> Generator:
+    """For the samples on which the learning rate of online steps is chosen."""
+    return _stream(ensemble, seed, _HELD_OUT, part=1)
+
+
 def start_stream(ensemble: Ensemble, seed: int, start: int) -> Generator:
     return _stream(ensemble, seed, _WEIGHTS, start)
 
 
-def _eigenvalues(ensemble: Ensemble) -> Array | None:
+def teacher_eigenvalues(ensemble: Ensemble) -> Array | None:
+    """The non-zero eigenvalues of A* before it is scaled, or None if they are random."""
     if ensemble.spectrum is not None:
         return np.array(ensemble.spectrum)
     if ensemble.spectrum_exponent is not None:
@@ -80,7 +86,7 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
 
 def _teacher(ensemble: Ensemble, seed: int) -> Array:
     units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
-    eigenvalues = _eigenvalues(ensemble)
+    eigenvalues = teacher_eigenvalues(ensemble)
     if eigenvalues is None:
         teacher = units.T @ units / ensemble.m_star
     elif len(eigenvalues) == ensemble.d and np.ptp(eigenvalues) == 0:
@@ -200,14 +206,64 @@ def _emphasis(labels: Array) -> Array:
     return 1 - usual / np.maximum(labels, usual / (1 - _LEAST_EMPHASIS))
 
 
-def spectral_weights(ensemble: Ensemble, operator: Sensing, labels: Array) -> Array:
-    """The top m eigenpairs of Σ y·M, scaled so that their labels have the data's mean square."""
-    m, d = ensemble.width, ensemble.d
+def spectral_directions(ensemble: Ensemble, operator: Sensing, labels: Array) -> Array:
+    """The top min(m, d) eigenvectors of Σ y·M as rows, each times the root of its eigenvalue."""
     optimal = ensemble.init == "optimal-spectral"
     values, vectors = np.linalg.eigh(operator.adjoint(_emphasis(labels) if optimal else labels))
     values -= values[0] * optimal  # whose largest eigenvalues may be negative
-    sizes = np.maximum(values[::-1][:m] / (np.abs(values).max() or 1.0), _FAINTEST)
-    units = (vectors[:, ::-1][:, :m] * np.sqrt(sizes)).T
-    wanted, found = np.linalg.norm(labels), np.linalg.norm(operator.measure(units.T @ units))
+    sizes = np.maximum(values[::-1][: ensemble.width] / (np.abs(values).max() or 1.0), _FAINTEST)
+    return (vectors[:, ::-1][:, : ensemble.width] * np.sqrt(sizes)).T
+
+
+def _mean_fresh_label(units: Array, inputs: Array, covariance: Array | None) -> float:
+    """The mean of ‖units·x‖² over fresh inputs x, whose covariance is known up to scale, or not.
+
+    If it is not, it is the inputs' own, with the correlations shrunk by as much as they are noise
+    (Ledoit and Wolf, J. Multivariate Anal. 88, 2004).
+    """
+    variances = np.einsum("kj,kj->j", inputs, inputs) / len(inputs)
+    if covariance is not None:
+        return float(np.vdot(units @ covariance, units) * variances.sum() / covariance.trace())
+    standard = inputs / np.sqrt(np.where(variances > 0, variances, 1.0))
+    correlations, squares = standard.T @ standard / len(inputs), standard**2
+    np.fill_diagonal(correlations, 0.0)
+    total = float(np.vdot(correlations, correlations))
+    noise = (np.mean(squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1)) - total) / len(inputs)
+    shrink = min(noise / total, 1.0) if total else 1.0
+    in_sample = np.sum((inputs @ units.T) ** 2) / len(inputs)
+    return float(shrink * np.sum(units**2 * variances) + (1 - shrink) * in_sample)
+
+
+def _mean_fresh_square(units: Array, operator: Sensing) -> float:
+    """The mean square of the units' labels on fresh samples that are as large as the operator's."""
+    probes = np.random.default_rng(0).standard_normal((4, units.shape[1], units.shape[1]))
+    probes += probes.mT.copy()
+    seen = sum(float(np.mean(operator.measure(probe) ** 2)) for probe in probes)
+    scored = sum(map(operator.population_loss, probes))
+    return operator.population_loss(units.T @ units) * seen / (scored or 1.0)
+
+
+def spectral_weights(
+    ensemble: Ensemble, operator: Sensing, labels: Array, covariance: Array | None
+) -> Array:
+    """The spectral start, scaled to the size that the labels suggest for the teacher.
+
+    Its labels on fresh samples have the data's mean or, if a sensing's labels need not be
+    positive, their mean square. The training samples would not do for that: the start is chosen
+    to line up with them, so on them it looks many times larger than it is.
+
+    Args:
+        ensemble: The model.
+        operator: That of the training samples.
+        labels: Their labels.
+        covariance: That of the inputs' law, or None if it is not known.
+    """
+    m, d, units = ensemble.width, ensemble.d, spectral_directions(ensemble, operator, labels)
+    root_mean_square = float(np.mean(labels**2)) ** 0.5
+    if ensemble.sensing == RANK_ONE:
+        wanted = max(float(labels.mean()), root_mean_square / len(labels) ** 0.5)  # its own error
+        found = _mean_fresh_label(units, operator.inputs, covariance)
+    else:
+        wanted, found = root_mean_square, _mean_fresh_square(units, operator) ** 0.5
     scale = ensemble.init_scale * (wanted / found if wanted and found else 1.0)
     return np.vstack([np.sqrt(scale * m) * units, np.zeros((max(m - d, 0), d))])

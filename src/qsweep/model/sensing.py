@@ -31,10 +31,10 @@ _MOMENTS_TO = 40  # the d up to which their product is cheaper than held-out sam
 
 
 class Covariance(NamedTuple):
-    """Inputs are root·z, for z of an isotropic law."""
+    """Each row of the inputs is z·root, for a row z of an isotropic law."""
 
     matrix: Array
-    root: Array  # the symmetric one
+    root: Array  # symmetric, unless the inputs have been whitened for `erm`
 
     @classmethod
     def of(cls, matrix: Array) -> Self:
@@ -69,6 +69,7 @@ class Sensing(ABC):
     zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
     degree: ClassVar[int | None] = None  # of M in a sample's numbers, if it is homogeneous in them
     held_out: HeldOut | None = None  # in place of the law
+    _matrices: Array | None = None  # each sample's M, once they are needed
 
     def __init__(
         self, inputs: Array, distribution: str, covariance: Covariance | None = None
@@ -111,6 +112,14 @@ class Sensing(ABC):
         return lambda move: (
             move @ first + self.pull(weights, 2 * bends * self.measure(weights.T @ move))
         )
+
+    def jacobian(self, weights: Array) -> Array:
+        """W·M_k for each sample, which is half the gradient of its prediction: n × m × d."""
+        if self._matrices is None:
+            units = np.eye(weights.shape[1])
+            rows = [[self.measure(np.outer(one, other)) for other in units] for one in units]
+            self._matrices = np.ascontiguousarray(np.transpose(rows, (2, 0, 1)))
+        return weights @ self._matrices
 
     def spread(self) -> Array:
         """How strongly the samples see each direction: the inputs' covariance, or its like.
@@ -162,7 +171,7 @@ class RankOne(Sensing):
                 measured -= np.vdot(self._shaped(left), right)
             return float(np.mean(measured**2)) / 2
         if self.covariance is not None:
-            left, right = left @ self.covariance.root, right @ self.covariance.root
+            left, right = left @ self.covariance.root.T, right @ self.covariance.root.T
         return losses.product_loss(left, right, self.distribution, self.zero_mean)
 
     def _shaped(self, rows: Array) -> Array:
@@ -194,6 +203,9 @@ class RankOne(Sensing):
         activations *= shares[:, None]
         return activations.T @ self.inputs
 
+    def jacobian(self, weights: Array) -> Array:
+        return (self.inputs @ weights.T)[:, :, None] * self.inputs[:, None, :]
+
     def spread(self) -> Array:
         return self.inputs.T @ self.inputs / len(self.inputs)
 
@@ -205,7 +217,7 @@ class RankOne(Sensing):
         """The matrix that gives isotropic inputs the same labels."""
         if self.covariance is None:
             return matrix
-        return self.covariance.root @ matrix @ self.covariance.root
+        return self.covariance.root @ matrix @ self.covariance.root.T
 
     def curvature(self, measured: Array) -> Array | None:
         """By Cauchy–Schwarz, which is tight for a student of rank one."""
@@ -242,6 +254,9 @@ class Centred(RankOne):
 
     def pull(self, rows: Array, values: Array) -> Array:
         return super().pull(rows, values) - values.mean() * self._shaped(rows)
+
+    def jacobian(self, weights: Array) -> Array:
+        return super().jacobian(weights) - self._shaped(weights)
 
     def spread(self) -> Array:
         return (super().spread() + self.mean) / 2

@@ -86,15 +86,11 @@ def _to_spectrum(value: object) -> tuple[float, ...] | None:
 
 def _check_start(init: str | Use, sensing: str | Use) -> None:
     if init == "optimal-spectral" and sensing != RANK_ONE:
-        raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive")
+        raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
 
 
 class Model(Section):
-    """How the teacher, the data and the initial student are drawn.
-
-    The store knows a run by the settings that differ from these defaults, so a default
-    can never change, and a new setting's default must leave every run as it was.
-    """
+    """How the teacher, the data and the initial student are drawn."""
 
     teacher: Annotated[str | Use, one_of("teacher", TEACHERS)] = Field(
         default="gaussian",
@@ -175,11 +171,13 @@ class Model(Section):
             raise ValueError("give spectrum or spectrum_exponent, not both")
         if not self.operator.takes_vectors and self.inputs != "gaussian":
             raise ValueError(
-                f"{self.sensing} sensing draws its own samples: no {self.inputs} inputs"
+                f"{self.sensing} sensing draws its own samples: no {self.inputs} inputs; use "
+                "rank-one or centred sensing"
             )
         if not self.operator.takes_vectors and self.covariance_exponent:
             raise ValueError(
-                f"{self.sensing} sensing has no input vectors to give a covariance_exponent"
+                f"{self.sensing} sensing has no input vectors to give a covariance_exponent; use "
+                "rank-one or centred sensing"
             )
         if self.starts > 1 and not (
             self.init in ("gaussian", "warm") or isinstance(self.init, Use)

@@ -4,6 +4,7 @@ A stored file states how many corrections had been made when it was written. The
 later one can affect count as missing, and are computed again. All others stay.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from qsweep.engines.settings import AUTO
+from qsweep.pieces.registry import Use
 from qsweep.store import suspects
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
@@ -22,6 +24,7 @@ class Correction(NamedTuple):
     settings: Callable[[Subject], bool]
     rows: Callable[[Subject, pa.Table], np.ndarray] = lambda _, table: np.ones(len(table), bool)
     checkpoint: Callable[[Subject, dict[str, np.ndarray]], bool] = lambda subject, arrays: True
+    last_wrong: float = math.inf  # the last numerics version that had the fault
 
 
 def _none(subject: Subject, arrays: dict[str, np.ndarray]) -> bool:
@@ -61,6 +64,37 @@ def _has_a_covariance(subject: Subject) -> bool:
     return _runs(subject) and subject.ensemble.covariance_exponent > 0
 
 
+def _minimises(subject: Subject) -> bool:
+    return subject.training is not None and subject.training.engine == "erm"
+
+
+def _starts_spectrally(subject: Subject) -> bool:
+    return _runs(subject) and subject.ensemble.init in ("spectral", "optimal-spectral")
+
+
+def _has_shaped_inputs(subject: Subject) -> bool:
+    return _has_a_covariance(subject) or (_runs(subject) and subject.ensemble.has_own_samples)
+
+
+def _minimises_on_shaped_inputs(subject: Subject) -> bool:
+    return _minimises(subject) and _has_shaped_inputs(subject)
+
+
+def _leaps_over_kinks(subject: Subject) -> bool:
+    training = subject.training
+    if training is None or training.engine not in ("gd", "flow"):
+        return False
+    return training.loss == "amplitude" or isinstance(training.loss, Use)
+
+
+def _has_own_loss(subject: Subject) -> bool:
+    return subject.training is not None and isinstance(subject.training.loss, Use)
+
+
+def _has_no_rate(subject: Subject) -> bool:
+    return subject.training is not None and not subject.training.uses_rate
+
+
 # Append only. The first entry leads from numerics version 1 to 2.
 CORRECTIONS = [
     # E is watched between checks, for dips below the threshold.
@@ -79,6 +113,20 @@ CORRECTIONS = [
     Correction(_can_exhaust, suspects.flat_at_the_budget, _none),
     # Optimality is judged in each direction by the forces along it.
     Correction(_has_a_covariance, suspects.judged_by_its_forces, _none),
+    # The minimiser's curve has no training loss that was carried far in low precision.
+    Correction(_minimises, suspects.carried_far, _none, last_wrong=6),
+    # A spectral start has the teacher's size.
+    Correction(_starts_spectrally),
+    # The minimiser whitens its inputs, so its checkpoints are in other coordinates.
+    Correction(_minimises_on_shaped_inputs, suspects.not_shown_optimal),
+    # A run that still moves along faint inputs has not stalled.
+    Correction(_has_shaped_inputs, suspects.stalled_short, _none),
+    # The flow crosses a kink of the loss, and does not stall in front of it.
+    Correction(_leaps_over_kinks, suspects.not_shown_optimal, _none),
+    # Descent that chatters along a kink has not oscillated for as long as it improves.
+    Correction(_has_own_loss, suspects.advised, _none),
+    # No rate is advised to an engine that takes none.
+    Correction(_has_no_rate, suspects.advised, _none),
 ]
 
 
@@ -88,7 +136,9 @@ def current() -> int:
 
 def since(version: int, subject: Subject) -> list[Correction]:
     """The corrections after `version` that concern these settings."""
-    return [c for c in CORRECTIONS[version - 1 :] if c.settings(subject)]
+    return [
+        c for c in CORRECTIONS[version - 1 :] if version <= c.last_wrong and c.settings(subject)
+    ]
 
 
 def still_valid(table: pa.Table, subject: Subject, corrections: list[Correction]) -> pa.Table:

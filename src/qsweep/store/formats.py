@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from qsweep.errors import QsweepError
 from qsweep.store.arrays import to_arrow
-from qsweep.store.identity import DECLARED, SETTING_NAMES
+from qsweep.store.identity import IMPLIED
 
 Arrays = dict[str, Any]
 
@@ -81,10 +81,10 @@ def upgrade_checkpoint(arrays: Arrays, version: int) -> Arrays:
 
 
 def upgrade_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """An output table with today's columns: new settings at their defaults, new results null."""
+    """An output table with today's columns: new settings as implied, and new results null."""
     for field in schema:
-        if field.name in SETTING_NAMES and field.name not in table.column_names:
-            value = pa.scalar(DECLARED[field.name].default, field.type)
+        if field.name in IMPLIED and field.name not in table.column_names:
+            value = pa.scalar(IMPLIED[field.name], field.type)
             table = table.append_column(field, pa.repeat(value, len(table)))
     return conform(table, schema)
 

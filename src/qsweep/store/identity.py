@@ -15,6 +15,40 @@ from qsweep.pieces.registry import Use, arguments_of
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
 DECLARED = Ensemble.model_fields | Training.model_fields
+# A run's key leaves out each setting that has the value given here. These values are part of the
+# store's format, and never change, whatever the defaults become. A new setting is entered with
+# the value that leaves older runs as they were, which older files are then read as having.
+IMPLIED: dict[str, Any] = {
+    "teacher": "gaussian",
+    "teacher_scale": 1.0,
+    "spectrum": None,
+    "spectrum_exponent": None,
+    "inputs": "gaussian",
+    "label_noise": 0.0,
+    "m": None,
+    "init": "identity",
+    "init_scale": 1.0,
+    "sensing": "rank-one",
+    "starts": 1,
+    "covariance_exponent": 0.0,
+    "teacher_norm": "trace",
+    "teacher_file": None,
+    "inputs_file": None,
+    "init_overlap": None,
+    "engine": "gd",
+    "learning_rate": 0.003,
+    "threshold": 1e-5,
+    "max_steps": None,
+    "weight_decay": 0.0,
+    "max_time": None,
+    "batch_size": None,
+    "online": False,
+    "momentum": 0.0,
+    "loss": "square",
+    "loss_offset": 0.1,
+    "constraint": "none",
+    "temperature": 0.0,
+}
 # Uniqueness depends only on the teacher's range and on what the samples measure, up to scale.
 # These settings change neither, wherever there are certificates. Any other is in their identity.
 _SAME_VERDICTS = {
@@ -76,7 +110,9 @@ class Subject:
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """It needs no plugin. `pieces` may be a table's cell."""
-        values = dict(settings)
+        trained = not Training.model_fields.keys().isdisjoint(settings)
+        values = {k: v for k, v in IMPLIED.items() if trained or k in Ensemble.model_fields}
+        values |= settings
         pieces = values.pop("pieces", None) or {}
         pieces = dict(json.loads(pieces) if isinstance(pieces, str) else pieces)
         observing = {"observing": list(pieces.pop("record").items())} if "record" in pieces else {}
@@ -98,9 +134,9 @@ class Subject:
 
     @functools.cached_property
     def key(self) -> str:
-        """A hash of the settings that differ from their defaults, so new settings move nothing."""
-        settings = self.settings()
-        named = {k: v for k, v in settings.items() if k in DECLARED and v != DECLARED[k].default}
+        """A hash of the settings that differ from `IMPLIED`, so a new setting moves nothing."""
+        settings = {k: v for k, v in self.settings().items() if k in DECLARED}
+        named = {k: v for k, v in settings.items() if k not in IMPLIED or v != IMPLIED[k]}
         named |= {name: value.identity() for name, value in self.own.items()}
         named |= {"record": self._observing} if self._observing else {}
         text = json.dumps([1, named], sort_keys=True)  # the 1 is in every stored folder's hash

@@ -181,7 +181,7 @@ class Shelf:
         return table.select(columns)
 
     def _owns(self, settings: Mapping[str, Any]) -> bool:
-        """Another release may list more settings or fewer, at their defaults."""
+        """Another release may list more settings or fewer, at their implied values."""
         subject = _subject(settings)
         return subject is not None and subject.key == self.subject.key
 

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from qsweep import __version__
 from qsweep.analysis.search import Counts, Goal, Progress
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import Training, default_rate
+from qsweep.engines.threshold import default_threshold
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 from qsweep.store.pairs import Block, Grid
@@ -100,10 +101,12 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
     """The sweep entry of a block, with the settings that are not at their defaults, or `always`."""
     settings, d, named = subject.settings(), subject.ensemble.d, set(always)
     usual = {name: field.default for name, field in DECLARED.items()} | {"m": d}
-    if subject.training is not None:
-        usual["max_steps"] = (
-            None if subject.training.max_time else subject.training.traits.budget(d)
-        )
+    if (training := subject.training) is not None:
+        usual["max_steps"] = None if training.max_time else training.traits.budget(d)
+        usual["learning_rate"] = default_rate(training.traits)
+        # The default threshold of a user's model is known only where its pieces are loaded.
+        own = subject.ensemble.has_own_teacher or subject.ensemble.has_own_samples
+        usual["threshold"] = None if own else default_threshold(subject.ensemble)
     named |= {name for name in settings if name in usual and settings[name] != usual[name]}
     named |= {name for use in subject.uses if use.kind == "optimiser" for name in use.traits}
     named |= {"init"} if subject.ensemble.starts > 1 else set()

@@ -16,6 +16,7 @@ from qsweep.store.identity import Subject
 Mask = NDArray[np.bool_]
 # A margin on the length of a path. Of 192 dips in 25,000 random runs, none needed more than 1.3.
 _DETOUR = 1.6
+_CARRIED_FALL = 1e-3  # of a loss, beyond which an error of 10⁻⁷ of its first value exceeds 10⁻⁴
 
 
 def _ended(table: pa.Table, *outcomes: str) -> Mask:
@@ -84,6 +85,23 @@ def judged_by_its_forces(subject: Subject, table: pa.Table) -> Mask:
     forceless = not (subject.ensemble.label_noise or subject.training.weight_decay)
     plain = _ended(table, "overfit", "diverged", *["recovered"] * forceless)
     return np.array([optimal is not None for optimal in table["optimal"].to_pylist()]) & ~plain
+
+
+def not_shown_optimal(subject: Subject, table: pa.Table) -> Mask:
+    """Those that neither recovered nor ended at a global minimum."""
+    optimal = np.array([value is True for value in table["optimal"].to_pylist()], bool)
+    return ~optimal & ~_ended(table, "recovered")
+
+
+def stalled_short(subject: Subject, table: pa.Table) -> Mask:
+    """Stalled, and not at a global minimum."""
+    return _ended(table, "stalled") & not_shown_optimal(subject, table)
+
+
+def carried_far(subject: Subject, table: pa.Table) -> Mask:
+    """Those whose training loss fell so far that an error of float32 in it would show."""
+    curves = table["curve_train_loss"].to_pylist()
+    return np.array([bool(curve) and min(curve) < _CARRIED_FALL * max(curve) for curve in curves])
 
 
 def diverged_in_range(subject: Subject, table: pa.Table) -> Mask:

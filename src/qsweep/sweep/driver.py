@@ -27,6 +27,7 @@ from qsweep.store.shelves import Store
 from qsweep.store.study import Study
 from qsweep.sweep import child, lock, searches
 from qsweep.sweep.config import Config, config_of, load_config
+from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.launch import CALLERS_FOLDER, checked_study
 from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.scaffold import shipped
@@ -158,8 +159,10 @@ def run(
     parsed, values = _config(config)
     study, output = checked_study(parsed), Path(parsed.output).absolute()
     files.check_writable(output)
-    Store(output, quiet=True)  # refuses a newer format
+    store = Store(output, quiet=True)  # refuses a newer format
     lock.acquire(output).release()  # before we touch another sweep's log
+    so_far = searches.so_far(study, store)
+    tell_of_passed_over(so_far, store, survey(so_far, store))
     command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
     command += ["--nolock"]  # the workflow has a lock that no kill leaves behind
     command += ["--profile", _profile(profile) if profile else "none", "--workflow-profile", "none"]

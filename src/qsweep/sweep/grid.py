@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep.engines.recording import Recording, training_of
 from qsweep.engines.settings import Training
+from qsweep.engines.threshold import with_threshold
 from qsweep.errors import QsweepError
 from qsweep.fields import Real, Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.array_files import ArrayFile
@@ -140,7 +141,15 @@ def _settings(
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
         raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
+    with config.code.serving():
+        training = with_threshold(training, ensemble)
     return plugins.identified(ensemble, training, config.code)
+
+
+def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
+    """Whether no step and no start sees the n training samples."""
+    blind_start = ensemble.init in ("identity", "gaussian", "warm")
+    return training.online and training.batch_size is not None and blind_start
 
 
 def _expand(
@@ -172,7 +181,13 @@ def _expand(
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
         if searching and sweep.train and training.threshold == 0:
             raise QsweepError("precision needs runs that can recover, but threshold is 0")
-        trained = sizes.of(ensemble, searching) if sweep.train else []
+        ignores_n = _ignores_n(ensemble, training)
+        if searching and sweep.train and ignores_n:
+            raise QsweepError(
+                "precision searches over n, which changes nothing for online steps with a "
+                "batch_size; leave out batch_size, so that each step sees n samples"
+            )
+        trained = sizes.of(ensemble, searching, single=ignores_n) if sweep.train else []
         ensemble.check_size(max(trained, default=0))
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
         yield ensemble, training, Block(trained, seeds, certify, in_d2, recording), sweep.precision

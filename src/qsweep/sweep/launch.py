@@ -27,6 +27,7 @@ from qsweep.store.study import Study
 from qsweep.sweep import jobs, outputs, provisions, searches
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.forecast import forecast
+from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.jobs import Job
 from qsweep.sweep.placement import Placement
@@ -95,7 +96,9 @@ class Launch:
         study = searches.so_far(study, self._store)
         if study.searches:
             jobs.check_study_memory(study, self._config.jobs)
-        pending = survey(study, self._store).pending
+        found = survey(study, self._store)
+        tell_of_passed_over(study, self._store, found)
+        pending = found.pending
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
         on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
         self.kernels = sorted({name for subject in on_cpu for name in jobs.kernels_of(subject)})

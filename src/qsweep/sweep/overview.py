@@ -16,6 +16,7 @@ from qsweep.store.study import Study, entry_of
 from qsweep.sweep import cost, jobs, searches
 from qsweep.sweep.config import Config
 from qsweep.sweep.forecast import forecast
+from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.launch import checked_study
 from qsweep.sweep.strays import outdated, strays
 from qsweep.sweep.survey import Survey, survey
@@ -78,6 +79,7 @@ def _searches(study: Study) -> list[tuple[str, str]]:
 def plan(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
     found = survey(study := searches.so_far(study, store), store)
+    tell_of_passed_over(study, store, found)
     outlook = _outlook(study, store, found)
     plans = [jobs.pack(end.pending, config, available_cores()) for _, end in outlook]
     packed, largest = plans[-1], outlook[-1][0]
@@ -108,6 +110,7 @@ def plan(config: Config) -> str:
 def status(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
     found = survey(study := searches.so_far(study, store), store, details=True)
+    tell_of_passed_over(study, store, found)
     ends = [end for _, end in _outlook(study, store, found)]
     if config.jobs.device == "cuda":
         plans = [jobs.pack(end.pending, config, 1) for end in ends]

@@ -36,8 +36,17 @@ class Sizes:
         self._notes, self._written = notes, sorted(set(given[self._key])) if self._key else []
         self._found: dict[int, list[int]] = {}
 
-    def of(self, ensemble: Ensemble, searching: bool) -> list[int]:
+    def of(self, ensemble: Ensemble, searching: bool, single: bool) -> list[int]:
+        """The sizes that the entry gives, or else the automatic ones.
+
+        Args:
+            ensemble: The model.
+            searching: Whether they are where a search for a precision starts.
+            single: Whether one automatic size is enough, since n does not change the runs.
+        """
         d = ensemble.d
+        if self._key is None and single:
+            return [max(1, round(grid_centre(ensemble)))]
         if self._key is None:
             return _automatic_sizes(ensemble, searching)
         if d not in self._found:

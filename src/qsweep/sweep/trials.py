@@ -96,7 +96,6 @@ def needless_training(study: Study) -> Iterator[str]:
             if Instance._from(bare, 1, seed=0)._needs_no_training(threshold):
                 yield (
                     f"at d = {ensemble.d} and m_star = {ensemble.m_star}, A = 0 already meets the "
-                    f"threshold of {threshold:g}, so recovery says nothing; lower it, or scale "
-                    "the teacher up"
+                    f"threshold of {threshold:g}, so recovery says nothing; lower it"
                 )
                 return

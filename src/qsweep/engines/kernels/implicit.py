@@ -255,7 +255,7 @@ def leap(c: Shared, own: _Flow) -> int:
         dual_space.spread(z.space, start_dual, start_descent)
         rate = progress.clock_rate
         too_fast = own.for_descent and progress.step_size < SHORTEST_LEAP * p.learning_rate
-        if too_fast or (not own.for_descent and progress.attempts >= MAX_ATTEMPTS):
+        if too_fast or progress.attempts >= MAX_ATTEMPTS:
             linalg.copy(z.point, z.start)
             _land(own, c.weights, progress.step_size)
             return TOO_FAST if too_fast else STUCK

@@ -35,19 +35,21 @@ class CarriedDescent:
 
     def slack(self, weights: Array) -> float:
         """The root mean square of the eigenvalues of G − λ."""
-        d, device = len(self._descent), self._device
-        return device.norm(self._descent - self._objective.decay * device.eye(d)) / d**0.5
+        return self._device.norm(self._less_decay(self._descent)) / len(self._descent) ** 0.5
+
+    def _less_decay(self, descent: Array) -> Array:
+        return self._device.shift(self._device.copy(descent), -self._objective.constraint.decay)
 
     def steepest(self, point: Point) -> tuple[float, Array]:
-        """G's top eigenpair."""
-        pulls, directions = self._device.xp.linalg.eigh(point.descent)
+        """The top eigenpair of G − λ."""
+        pulls, directions = self._device.xp.linalg.eigh(self._less_decay(point.descent))
         return float(pulls[-1]), directions[:, -1]
 
     def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
-        """By how much this move would change E_n and tr A."""
+        """By how much this move would change E_n and λ·tr A."""
         change = student_change(weights, move)
         self._response, train = self._objective.changes(weights, self._descent, change)
-        return train, float(change.trace())
+        return train, float((self._objective.constraint.decay * change.diagonal()).sum())
 
     def accept(self, weights: Array) -> Array:
         """The velocity at these weights, to which the last attempt has led."""

@@ -70,7 +70,12 @@ class ExactSteps(Method):
 
     def descend(self, until: float, handover: Handover) -> Reached | int:
         found = self._descend(until, handover)
-        if found == OSCILLATING and self._may_yet_settle():
+        if found != OSCILLATING:
+            return found
+        if self.objective.has_kink:  # it chatters all along its way
+            self.progress["rough_steps"] = 0
+            return RUNNING if stopping.still_improves(self.task.history.samples) else found
+        if self._may_yet_settle():
             self.progress["patience"] = LONG_PATIENCE
             return RUNNING
         return found

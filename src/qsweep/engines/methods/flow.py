@@ -1,14 +1,17 @@
 """The gradient flow, by products alone for as long as that costs less than factoring a matrix."""
 
+import functools
 import math
 
 import numpy as np
 
+from qsweep.devices.host import HOST
 from qsweep.engines import solvers, stopping
 from qsweep.engines.kernels.implicit import Implicit
 from qsweep.engines.kernels.task import CompiledTask
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.methods.chebyshev import Chebyshev
+from qsweep.engines.methods.factored import Factored
 from qsweep.engines.methods.krylov import Krylov
 from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
 from qsweep.engines.methods.matrix_free import MatrixFree
@@ -18,7 +21,7 @@ from qsweep.model.losses import Array
 
 
 class Flow(Method):
-    """Factoring exists only in kernels. Descent that leaps passes its own `compiled` task."""
+    """Descent that leaps passes its own `compiled` task."""
 
     interpolates = True
 
@@ -27,28 +30,39 @@ class Flow(Method):
     ) -> None:
         super().__init__(task)
         self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
-        self.progress, price = self._record[0], math.inf
-        few = len(task.start) * task.objective.few_units
-        if task.has_kernels():  # never on a GPU
-            size = solvers.Size.of(task.instance._ensemble)._replace(few_units=few)
-            price = size.price(task.instance.n, task.limits.horizon)
+        self.progress, self._for_descent = self._record[0], for_descent
+        few, n = len(task.start) * task.objective.few_units, task.instance.n
+        size = solvers.Size.of(task.instance._ensemble)._replace(few_units=few)
+        self._has_kernels, price = task.has_kernels(), math.inf  # nothing is factored on a GPU
+        if self._has_kernels:
+            price = size.price(n, task.limits.horizon)
+        elif task.device is HOST:
+            price = size.numpy_leap_price(n, len(task.start))
         self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
         scheme = Krylov if few else Chebyshev
         self._free = scheme(task, self._record, for_descent, price) if price else None
 
+    @functools.cached_property
+    def _factored(self) -> Factored:
+        assert self._free is not None
+        factored = Factored(self.task, self._record, self._for_descent, price=math.inf)
+        factored.take_over(self._free)
+        return factored
+
     @property
-    def _free_now(self) -> MatrixFree | None:
-        return None if self._switched[0] else self._free
+    def _in_numpy(self) -> MatrixFree | None:
+        """The scheme that takes the next step, unless the kernels do."""
+        if not self._switched[0]:
+            return self._free
+        return None if self._has_kernels else self._factored
 
     def state(self) -> State:
         free = self._free.state() | {"switched": self._switched} if self._free else {}
         return fields(self._record) | self._implicit.state() | free
 
     def leap(self, until: float) -> Reached | int:
-        free = self._free_now
-        found = free.leap(until) if free else self._implicit.leap()
-        if found == STUCK:
-            raise ArithmeticError(f"the flow's solver is stuck at t = {self.task.time:g}")
+        scheme = self._in_numpy
+        found = scheme.leap(until) if scheme else self._implicit.leap()
         if found == COSTLY:
             self._switched[0], self.progress["leaping"] = 1, 0
             return self.leap(until)
@@ -56,16 +70,18 @@ class Flow(Method):
 
     def advance(self, until: float) -> Reached | str | None:
         found = self.leap(until)
-        return found if isinstance(found, Reached) else stopping.outcome(found)
+        if isinstance(found, Reached):
+            return found
+        return "unfinished" if found == STUCK else stopping.outcome(found)
 
     def proposed_weights(self) -> Array:
         """Where the step that was SHARP would end."""
-        return (self._free_now or self._implicit).proposed_weights()
+        return (self._in_numpy or self._implicit).proposed_weights()
 
     def point(self) -> Point:
-        free = self._free_now
-        return free.point() if free else super().point()
+        scheme = self._in_numpy
+        return scheme.point() if scheme else super().point()
 
     def point_at(self, time: float) -> Point:
-        free = self._free_now
-        return free.point_at(time) if free else super().point_at(time)
+        scheme = self._in_numpy
+        return scheme.point_at(time) if scheme else super().point_at(time)

@@ -9,7 +9,7 @@ from qsweep.engines.kernels.implicit import SHORTEST_LEAP
 from qsweep.engines.method import Method, Reached, State
 from qsweep.engines.methods.descent import SMOOTH, Descent, Handover
 from qsweep.engines.methods.flow import Flow
-from qsweep.engines.methods.leaps import SHARP, TOO_FAST
+from qsweep.engines.methods.leaps import MAX_ATTEMPTS, PRODUCTS_PER_ATTEMPT, SHARP, STUCK, TOO_FAST
 from qsweep.engines.objective import Point
 from qsweep.engines.task import Task
 from qsweep.model.losses import Array
@@ -18,6 +18,7 @@ from qsweep.model.losses import Array
 SMOOTHNESS = 2e-3
 # The edge of stability is located to this share of the time so far.
 EDGE_PRECISION = 0.005
+_REACHABLE = 10**9  # exact steps, which is more than the paper's budget at any d
 
 
 class LeapingDescent(Method):
@@ -42,14 +43,28 @@ class LeapingDescent(Method):
         progress = self._flow.progress
         found: Reached | int = SMOOTH
         if not progress["leaping"]:
-            found = self._descent.descend(until, Handover(SMOOTHNESS, bool(progress["at_edge"])))
+            found = self._descend(until)
         if found == SMOOTH:  # kernels may have gone past `until`, taking the samples on their way
             found = self._flow.leap(self.task.next_stop)
         if found == SHARP:
             self._examine_leap()
-        elif found == TOO_FAST:
+        elif found in (TOO_FAST, STUCK):
             self._descent.catch_up()
         return found if isinstance(found, Reached) else stopping.outcome(found)
+
+    def _descend(self, until: float) -> Reached | int:
+        """Take exact steps. They count against the flow's attempts, so a run that cannot leap ends.
+
+        Once those are used up, it goes on only if its budget is one that exact steps can reach.
+        """
+        task, progress, descent = self.task, self._flow.progress, self._descent
+        may_leap, before = progress["attempts"] < MAX_ATTEMPTS, int(descent.progress["steps"])
+        if not may_leap and task.limits.max_steps > _REACHABLE:
+            return stopping.UNFINISHED
+        found = descent.descend(until, Handover(SMOOTHNESS * may_leap, bool(progress["at_edge"])))
+        after = int(descent.progress["steps"])
+        progress["attempts"] += after // PRODUCTS_PER_ATTEMPT - before // PRODUCTS_PER_ATTEMPT
+        return found
 
     @functools.cached_property
     def _curvature(self) -> float:

@@ -4,10 +4,11 @@ import numpy as np
 
 # When standing in for descent, a leap stops where the flow moves TOO_FAST to equal it, and before
 # a step whose end may be too SHARP for the learning rate. Steps that factor no matrix give
-# way once they are too COSTLY.
+# way once they are too COSTLY. A run is STUCK once it has used up its attempts.
 SHARP, TOO_FAST, STUCK, COSTLY = -3, -4, -5, -6
-# Far beyond what any run has needed: a guarantee that the flow ends.
-MAX_ATTEMPTS = 100_000
+# The work after which the flow is given up. Each step that is tried counts as one attempt, and so
+# do this many products with the data. A usual run takes a few hundred attempts.
+MAX_ATTEMPTS, PRODUCTS_PER_ATTEMPT = 20_000, 100
 MOST_GROWTH = 4.0  # of a step's length, from one to the next
 
 PROGRESS = np.dtype(
@@ -15,7 +16,7 @@ PROGRESS = np.dtype(
         ("leaping", "i8"),
         ("at_edge", "i8"),  # the last leap stopped because descent would turn unstable
         ("cleared", "i8"),  # the end of the proposed leap was found stable
-        ("attempts", "i8"),  # steps tried
+        ("attempts", "i8"),  # the work so far
         ("step_size", "f8"),
         ("clock_rate", "f8"),
     ]

@@ -1,4 +1,4 @@
-"""Following the flow by products with the data alone: the control of steps, for any scheme."""
+"""Following the flow in NumPy: the control of steps, for any scheme."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ from qsweep.engines.methods.leaps import (
     COSTLY,
     MAX_ATTEMPTS,
     MOST_GROWTH,
+    PRODUCTS_PER_ATTEMPT,
     SHARP,
     STUCK,
     TOO_FAST,
@@ -24,6 +25,13 @@ from qsweep.engines.task import Task
 from qsweep.model.losses import Array
 
 MOVE_TOLERANCE = 0.03  # a step's error, relative to its own move
+# That does not hold for a step shorter than this, in units of 1/Λ. Where the loss has a kink, the
+# velocity jumps, and no step across the jump would meet it.
+_SHORT_STEP = 0.05
+# A flow that passes through kinks meets each sample's a few times at most. One that is caught in a
+# kink crosses it for ever, and uses up its attempts after this many crossings.
+_KINKS, _KINKS_PER_SAMPLE = 200, 4
+_STIFF_PRODUCTS = 20  # a step with fewer is held back by its accuracy, as any other would be
 SHORTEST_LEAP = 10  # descent steps
 _MARGIN = 1.15  # on the estimate of Λ, which is from below
 _FASTEST_GROWTH = 0.2  # in a step, of a direction too faint for the error estimate to see
@@ -62,6 +70,10 @@ class MatrixFree(ABC):
     def state(self) -> State:
         return {"sharpest": self._sharpest, "sharpness": self._sharpness}
 
+    def take_over(self, other: "MatrixFree") -> None:
+        """Share another scheme's estimate of the sharpness, so that one state serves both."""
+        self._sharpest, self._sharpness = other._sharpest, other._sharpness
+
     def proposed_weights(self) -> Array:
         return self._proposed
 
@@ -82,6 +94,10 @@ class MatrixFree(ABC):
         return self._objective.at(self._objective.constraint.retract(weights))
 
     def _probe(self, base: Point, rounds: int) -> None:
+        """Keep Λ as well known as the scheme needs it."""
+        self._measure_sharpness(base, rounds)
+
+    def _measure_sharpness(self, base: Point, rounds: int) -> None:
         """Improve the sharpest direction and its curvature, by Lanczos steps from the last."""
         device, norm, shape = self._device, self._device.norm, self._sharpest.shape
         if not self._sharpest.any():
@@ -104,8 +120,8 @@ class MatrixFree(ABC):
         self._sharpest[:] = (device.put(vectors[:, -1]) @ span).reshape(shape)
         self._sharpness[0] = _MARGIN * np.abs(values).max() + 1e-300
 
-    def _error(self, step: Step) -> float:
-        """1 at the tolerance, and NaN if the step broke down."""
+    def _error(self, step: Step) -> tuple[float, bool]:
+        """1 at the tolerance, and NaN if the step broke down. And whether it crosses a kink."""
         (base, end, h, slip, *_), limits, dot = step, self._task.limits, self._device.dot
         move, size = end.weights - base.weights, dot(end.weights, end.weights) + 1e-300
         floor = stopping.loss_floor(limits, size)
@@ -115,8 +131,10 @@ class MatrixFree(ABC):
         # Rounding in the velocities, times a long step, is no error of the step.
         noise = 1e-30 * size * (1 + h * self._sharpness[0]) ** 2
         in_move = slipped / (MOVE_TOLERANCE**2 * dot(move, move) + noise + 1e-300)
+        kinked = bool(in_move > 1 and h * self._sharpness[0] < _SHORT_STEP)
         of_student, of_weights = self.tolerances
-        return math.sqrt(in_student / of_student**2 + slipped / size / of_weights**2 + in_move)
+        squared = in_student / of_student**2 + slipped / size / of_weights**2
+        return math.sqrt(squared if kinked else squared + in_move), kinked
 
     def _longest(self, base: Point) -> float:
         return _FASTEST_GROWTH / max(stopping.fastest_growth(base), 1e-300)
@@ -164,26 +182,34 @@ class MatrixFree(ABC):
         if self._for_descent and wanted < SHORTEST_LEAP * task.rate:
             progress["leaping"] = 0
             return TOO_FAST
-        if progress["attempts"] >= MAX_ATTEMPTS and not self._for_descent:
+        if progress["attempts"] >= MAX_ATTEMPTS:
+            progress["leaping"] = 0
             return STUCK
         if until <= task.time:
             return Reached(base)
-        progress["attempts"] += 1
-        parts = math.ceil((until - task.time) / wanted)
-        h = (until - task.time) / parts
+        parts = np.ceil((until - task.time) / wanted)
+        if not (h := float((until - task.time) / parts)) > 0:  # it has underflowed
+            progress["attempts"] = MAX_ATTEMPTS
+            return RUNNING
         step = self._step(base, h)
-        error = self._error(step) if step else math.nan
+        progress["attempts"] += 1 + (step.products // PRODUCTS_PER_ATTEMPT if step else 0)
+        error, kinked = self._error(step) if step else (math.nan, False)
+        if step and kinked and error <= 1:  # or else Λ has outgrown its estimate
+            self._measure_sharpness(base, rounds=4)
+            error, kinked = self._error(step)
         factor = step_factor(error, order=3, hopeless=100.0)
         if not (step and error <= 1) or self._may_dip(step):
             progress["step_size"] = h * min(factor, 0.7)
             if not error < 10:  # it may have been unstable
                 self._probe(base, rounds=8)
             return RUNNING
-        if self._is_costly(step):
+        if step.products > _STIFF_PRODUCTS and self._is_costly(step):
             return COSTLY
         if self._for_descent and not progress["cleared"] and task.rate * self._sharpness[0] > 1.9:
             progress["step_size"], self._proposed = wanted, step.end.weights
             return SHARP
+        if kinked:
+            progress["attempts"] += MAX_ATTEMPTS // (_KINKS + _KINKS_PER_SAMPLE * task.instance.n)
         progress["cleared"] = progress["at_edge"] = 0
         progress["step_size"] = min(MOST_GROWTH * wanted, h * factor)
         return self._accept(step, time=until if parts == 1 else task.time + h)

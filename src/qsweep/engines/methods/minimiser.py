@@ -58,6 +58,8 @@ class Minimiser(Method):
         if not progress["curvature"]:
             progress["curvature"] = max(self._carried.mean_stiffness(), 1e-100)
             return self._retake()
+        if self.objective.has_kink and not stopping.still_improves(task.history.samples):
+            return "stalled"
         if progress["near_rest"]:
             self.escape(self.point())
         if progress["age"] % RESCALE_AFTER == 0:
@@ -102,8 +104,7 @@ class Minimiser(Method):
         """Leave a saddle: turn a hidden unit that has died out to where the objective falls."""
         curvature, self._progress["near_rest"] = self._progress["curvature"], 0
         xp = self._device.xp
-        pull, direction = self._carried.steepest(point)
-        excess = pull - self.objective.decay
+        excess, direction = self._carried.steepest(point)
         if not excess > GROWTH * stopping.force(self.task.limits, point.fit.slope):
             return False
         sizes, units = xp.linalg.eigh(point.weights @ point.weights.T)
@@ -149,8 +150,8 @@ class Minimiser(Method):
             slope = -2 * self._device.dot(self._velocity, move)
             if not slope < 0:
                 break
-            train, size = self._carried.attempt(self.task.weights, move)
-            gain = train + self.objective.decay * size
+            train, penalty = self._carried.attempt(self.task.weights, move)
+            gain = train + penalty
             if gain < 1e-4 * slope:
                 return move, train
             move = move * min(max(slope / (2 * (slope - gain)), 0.05), 0.5)

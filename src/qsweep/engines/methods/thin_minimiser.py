@@ -1,5 +1,7 @@
 """The minimiser for few units, which carries no G."""
 
+from functools import partial
+
 import numpy as np
 
 from qsweep.engines.few_units import FewUnits, ThinPoint
@@ -8,6 +10,11 @@ from qsweep.engines.methods.minimiser import Minimiser
 from qsweep.engines.objective import Point
 from qsweep.engines.stability import top_eigenpair
 from qsweep.model.losses import Array
+
+
+def _net_pull(point: Point, rows: Array) -> Array:
+    """rows·(G − λ)."""
+    return point.fit.pull(rows) - point.multiplier * rows
 
 
 class CarriedPoint:
@@ -41,22 +48,22 @@ class CarriedPoint:
 
     def slack(self, weights: Array) -> float:
         probe = self._probes[:1]
-        pull = self._at(weights).fit.pull(probe) - self._objective.decay * probe
-        return float(np.linalg.norm(pull) / np.linalg.norm(probe))
+        return float(np.linalg.norm(_net_pull(self._at(weights), probe)) / np.linalg.norm(probe))
 
     def steepest(self, point: Point) -> tuple[float, Array]:
-        pull, direction = top_eigenpair(point.fit.pull, (1, self._objective.instance.d))
+        pull, direction = top_eigenpair(partial(_net_pull, point), (1, self._objective.instance.d))
         return pull, direction[0]
 
     def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
         objective, base = self._objective, self._at(weights)
-        growth, moved = float(np.vdot(2 * weights + move, move)), base.products.activations(move)
+        growth, moved = (2 * weights + move) * move, base.products.activations(move)
+        penalty = float((objective.constraint.decay * growth).sum())
         change = ((2 * base.activations + moved) * moved).sum(axis=0)
-        change -= growth * objective.sensing.zero_mean
+        change -= growth.sum() * objective.sensing.zero_mean
         if objective.is_square:
-            return float(np.mean((base.slopes + change / 2) * change)), growth
+            return float(np.mean((base.slopes + change / 2) * change)), penalty
         losses = objective.loss(base.predictions + change, objective.data.labels)[0]
-        return float(np.mean(losses)) - base.train, growth
+        return float(np.mean(losses)) - base.train, penalty
 
     def accept(self, weights: Array) -> Array:
         return self._at(weights).velocity
