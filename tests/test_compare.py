@@ -25,6 +25,7 @@ def fitted(factory, name, sweeps, **sections):
 @pytest.fixture(scope="module")
 def noisy(tmp_path_factory):
     grid = {"d": [3, 4], "alpha": [2.5, 10, 40], "weight_decay": [0.05, 0.5], "seeds": 3}
+    grid |= {"m_star": 2}  # one unit has no Bayes curve
     return fitted(tmp_path_factory, "noisy", grid | {"sensing": "goe", "delta": 1, "engine": "erm"})
 
 
@@ -34,7 +35,7 @@ def pair(tmp_path_factory):
     adam = grid | {"engine": "adam", "learning_rate": [0.01, 0.02]}
     timed = {"record": "overlap", "record_times": [0.3, 3, 3000]}
     return {
-        "gd": fitted(tmp_path_factory, "gd", grid, record="overlap"),
+        "gd": fitted(tmp_path_factory, "gd", grid | {"learning_rate": 0.003}, record="overlap"),
         "$adam": fitted(tmp_path_factory, "adam", adam, **timed),
     }
 
@@ -73,7 +74,7 @@ def test_means_bands_and_theory_are_those_of_the_cells(noisy):
 def test_what_else_varies_gets_panels_or_marks_and_is_never_averaged(noisy):
     figure = plot.compare(noisy, hue="weight_decay")
     assert [axes.get_title() for axes in figure.axes] == ["$d$\xa0=\xa03", "$d$\xa0=\xa04"]
-    assert figure.get_suptitle() == "$m^*$\xa0=\xa01"
+    assert figure.get_suptitle() == "$m^*$\xa0=\xa02"
     axes = Figure().subplots()
     plot.compare(noisy, y="population_loss", hue="weight_decay", ax=axes, estimator="median")
     medians = sorted(np.concatenate([line.get_ydata() for line in axes.lines]))

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qsweep.engines.registry import Engine, paper_budget, traits_of
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import Training, default_rate
 from qsweep.model.settings import MODEL_NAMES
 from qsweep.pieces.registry import Use
 
@@ -61,22 +61,32 @@ def wants_logarithms(sizes: ArrayLike, groups: pd.DataFrame) -> bool:
     return bool(decaying) or is_geometric(sizes)
 
 
-def show(value: object) -> str:
+def show(value: object, digits: int = 6) -> str:
+    """A value as text, with a number rounded to so many significant digits."""
     if pd.isna(value):
         return "none"
-    return (
-        f"{value:g}"
-        if isinstance(value, float) or (isinstance(value, int) and value > 1e5)
-        else str(value)
-    )
+    rounded = isinstance(value, float) or (isinstance(value, int) and value > 1e5)
+    return f"{value:.{digits}g}" if rounded else str(value)
 
 
 def shown(groups: pd.DataFrame, name: str) -> pd.Series:
-    """A setting's values as text. A group has no learning rate of its own if that is `auto`."""
-    texts = [show(value) for value in groups[name].tolist()]
+    """A setting's values as text, with as many digits as it takes to tell them apart.
+
+    A group has no learning rate of its own if that is `auto`.
+    """
+    values, distinct = groups[name].tolist(), groups[name].dropna().drop_duplicates().tolist()
+    enough = (k for k in range(6, 17) if len({show(one, k) for one in distinct}) == len(distinct))
+    digits = next(enough, 17)
+    texts = [show(value, digits) for value in values]
     if name == "learning_rate":
         texts = ["auto" if text == "none" else text for text in texts]
     return pd.Series(texts, groups.index, str, name)
+
+
+def _is_simpler(relative: pd.Series, texts: pd.Series, d: pd.Series) -> bool:
+    """Whether a setting has fewer values when written in terms of d, and none are merged."""
+    merged = (texts.groupby([d, relative]).nunique() > 1).any()
+    return bool(relative.nunique() < texts.nunique() and not merged)
 
 
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
@@ -84,25 +94,27 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
 
     An axis is a setting with several values. Widths, noise and budgets that follow d are written in
     terms of it, so that m = d or `max_steps: paper` is one value. So is a learning rate that
-    changes only with d, as it must for stability.
+    changes only with d, as it must for stability, or that is each engine's default.
     """
     settings = settings_of(groups)
     names = ["d", "m_star", *settings]
     table = pd.DataFrame({name: shown(groups, name) for name in names})
     for name in ("m", "m_star"):
         relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
-        if relative.nunique() < table[name].nunique():
+        if _is_simpler(relative, table[name], groups["d"]):
             table[name] = relative
     on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
     table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
-    usual = [engine.budget(d) for engine, d in zip(engines_of(groups), groups["d"], strict=True)]
+    engines = engines_of(groups)
+    usual = [engine.budget(d) for engine, d in zip(engines, groups["d"], strict=True)]
     if (groups["max_steps"].isna() | (groups["max_steps"] == usual)).all():
         table["max_steps"] = ""  # it follows from the engine
     deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
-    if deltas.nunique() < table["label_noise"].nunique():
+    if _is_simpler(deltas, table["label_noise"], groups["d"]):
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
     fixed = {name for name in settings if len(set(table[name].tolist())) < 2}
     fixed |= {key for key in settings[len(SETTINGS) :] if groups[key].nunique() < 2}  # or unused
-    if table.groupby("d")["learning_rate"].nunique().max() < 2:
+    by_default = table["learning_rate"] == [show(default_rate(engine)) for engine in engines]
+    if by_default.all() or table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
     return table.drop(columns=list(fixed))

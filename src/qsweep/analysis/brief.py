@@ -25,27 +25,29 @@ def half_leads(thresholds: pd.DataFrame) -> bool:
     return bool(asked or lawless or doubted(thresholds, TRAPPED).any())
 
 
-def without_trapped_laws(thresholds: pd.DataFrame) -> pd.DataFrame:
-    """The table as it is shown: where runs are trapped, that stands in place of α_c."""
-    trapped, law = doubted(thresholds, TRAPPED), thresholds[["alpha_c", "ci_low", "ci_high"]]
-    status = thresholds["status"].mask(trapped, "trapped")
-    return thresholds.assign(**law.astype(float).mask(trapped, axis=0), status=status)
-
-
 def error_text(cell: pd.Series, column: str) -> str:
     if cell["diverged"] == 1:
         return "diverged"
     return "" if pd.isna(cell[column]) else f"{cell[column]:.3g}" + "‡" * bool(cell["diverged"] > 0)
 
 
-def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
-    """A row of text for each group, without the columns that would be empty."""
+def remarks(thresholds: pd.DataFrame) -> pd.Series:
+    """What casts doubt on the numbers of each group, for the groups that have any such thing."""
+    estimated = thresholds["estimated_on"].map(
+        "the population loss is estimated on {}".format, na_action="ignore"
+    )
+    parts = pd.concat([thresholds["warning"], estimated], axis=1).astype(object)
+    texts = pd.Series([". ".join(row.dropna()) for _, row in parts.iterrows()], parts.index, str)
+    return texts[texts != ""]
+
+
+def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A row of text for each group, without the columns that would be empty, and its footnotes."""
     blind, table = never_recover(thresholds, cells), coordinates(thresholds)
     law, half = (
         ["alpha_c", "ci_low", "ci_high"],
         ["alpha_half", "alpha_half_low", "alpha_half_high"],
     )
-    thresholds = without_trapped_laws(thresholds)
     numbers = thresholds[[*(half + law if half_leads(thresholds) else law + half), "alpha_unique"]]
     text = numbers.map(lambda value: "" if pd.isna(value) else f"{value:.2f}")
     table = table.join(text).assign(status=thresholds["status"].mask(blind, "none recover"))
@@ -56,4 +58,7 @@ def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     ]
     missed = thresholds["precision_reached"].eq(False)
     table["search"] = thresholds["search"].astype(object).where(missed, "")
-    return table.loc[:, (table != "").any()]
+    numbers_of = {text: f"[{k}]" for k, text in enumerate(remarks(thresholds).unique(), 1)}
+    table["see"] = remarks(thresholds).map(numbers_of).reindex(table.index, fill_value="")
+    notes = [f"{number} {text}." for text, number in numbers_of.items()]
+    return table.loc[:, (table != "").any()], notes

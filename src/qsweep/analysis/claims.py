@@ -12,7 +12,7 @@ from qsweep.model.settings import Model
 PAPER_ESTIMATES = {4: (1.6, 1.3, 1.9), 8: (1.8, 1.4, 2.2), 16: (2.2, 2.0, 2.5), 32: (2.4, 2.0, 2.8)}
 RUN_COLUMNS = [
     *["group", "d", "m_star", "n", "seed", "outcome", "unique", "late_slope"],
-    "covariance_exponent",
+    *["covariance_exponent", "engine"],
     *["train_loss", "population_loss", "stable_learning_rate", "cpu_seconds", "final_time"],
 ]
 

@@ -1,6 +1,7 @@
 """Groups that differ only in d, and their rows of `limits`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from qsweep.analysis.axes import CERTIFIED_BY, coordinates, settings_of
-from qsweep.analysis.doubts import TRAPPED, doubted
+from qsweep.analysis.doubts import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.groups import NOT_TRAINED
-from qsweep.analysis.limit import MIN_DIMENSIONS, LimitFit, Thresholds
+from qsweep.analysis.limit import MIN_DIMENSIONS, NOT_CONSTRAINED, TOO_FEW_D, LimitFit, Thresholds
+from qsweep.analysis.power_law import OK
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.theory.thresholds import limit
 
@@ -21,6 +23,13 @@ NO_LIMITS = (
     f"No limit: it takes {MIN_DIMENSIONS} values of d, each at least {LEAST_D_PER_UNIT}·m*, "
     "at one m* and the same settings, and sensing other than centred or goe."
 )
+# The warnings that cast doubt on the thresholds of each source, and so on their limit.
+_DOUBTS = {
+    "fit": (UNSTABLE_RUNS, LOOSE_THRESHOLD),
+    "certificates": (),
+    "half": (UNSTABLE_RUNS, LOOSE_THRESHOLD, UNFINISHED_RUNS),
+}
+_IN_DOUBT = "some of the thresholds have a warning, so they give no limit"
 
 
 class Family(NamedTuple):
@@ -37,10 +46,13 @@ class Family(NamedTuple):
         return limit(self.m_star) if certified or self.groups["note"].isna().all() else None
 
     def extrapolate(self, source: str, confidence: float) -> LimitFit:
-        """Unstable or unfinished runs part the threshold of descent from that of theory."""
-        sound = source == "certificates" or self.groups["warning"].isna().all()
-        convex = bool(sound) and self.conjecture(source) is not None
-        return self.sources[source].extrapolate(confidence, convex)
+        """There is a limit only if theory or the data show one, and no threshold is in doubt."""
+        points, convex = self.sources[source], self.conjecture(source) is not None
+        fit = points.extrapolate(confidence, convex)
+        for doubt in _DOUBTS[source] if fit.status != TOO_FEW_D else ():
+            if (doubted(self.groups, doubt) & self.groups["d"].isin(points.d)).any():
+                return replace(fit, status=NOT_CONSTRAINED, alpha_limit=None, note=_IN_DOUBT)
+        return fit if convex or fit.status == OK else replace(fit, alpha_limit=None)
 
     def records(self, confidence: float) -> Iterator[dict[str, object]]:
         """A setting that changes with d, such as m = d, is left empty."""
@@ -60,7 +72,7 @@ class Family(NamedTuple):
 
 
 def _fitted(groups: pd.DataFrame, cells: pd.DataFrame, confidence: float) -> Thresholds:
-    groups = groups[(groups["ci_high"] > groups["ci_low"]) & ~doubted(groups, TRAPPED)]
+    groups = groups[groups["ci_high"] > groups["ci_low"]]
     seeds = cells[cells["fitted"]].groupby("group")["runs"].median()
     freedom = np.maximum(seeds[groups["group"]].to_numpy(float) - 1, 1)
     d, alpha, high = groups[["d", "alpha_c", "ci_high"]].to_numpy(float).T

@@ -20,8 +20,10 @@ from qsweep.analysis.power_law import (
 )
 from qsweep.analysis.recipes import Calibrated, Plain
 from qsweep.analysis.settings import Fit
+from qsweep.engines.settings import Training
+from qsweep.model.losses import Array
 
-NO_TIME = "no dynamics"
+NO_TIME, TRAPPED, CONTRADICTED = "no dynamics", "trapped", "contradicted"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,8 @@ class ThresholdFit:
     be had is None, which is also the default of each.
 
     Attributes:
-        status: "ok", or why the power law has no numbers. `alpha_half` does not need it.
+        status: "ok" if α_c can be quoted. "unstable runs" if it is given, but may be too high.
+            Any other status says why the power law has no numbers. `alpha_half` does not need it.
         points: How many α the law was fitted to.
         cells: A row for each α, with `alpha`, `runs`, the share `recovered` and its interval from
             `recovered_low` to `recovered_high`, `median_time`, and whether that was `fitted`.
@@ -118,22 +121,47 @@ def _window_range(recipe: Plain) -> dict[str, float]:
     return {"window_low": min(values), "window_high": max(values)} if len(values) > 1 else {}
 
 
-def fit_cells(cells: Cells, options: Fit, timed: bool = True) -> ThresholdFit:
-    """Times that are not `timed`, such as counts of iterations, follow no law."""
+def _predicted_times(law: dict[str, Any], alpha: Array) -> Array:
+    """The law's median time at each α, which is infinite up to α_c."""
+    with np.errstate(all="ignore"):
+        gap, ratio = np.maximum(alpha - law["alpha_c"], 0), alpha / law["alpha_c"]
+        return law["amplitude"] * gap ** -law["theta"] * ratio ** law["correction"]
+
+
+def _unless_contradicted(law: dict[str, Any], cells: Cells) -> dict[str, Any]:
+    if law["status"] != OK:
+        return law
+    predicted = _predicted_times(law, cells.alpha)
+    return {"status": CONTRADICTED} if doubts.contradicts(cells, law["alpha_c"], predicted) else law
+
+
+def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> ThresholdFit:
+    """Both estimates of the threshold, with what casts doubt on them.
+
+    Args:
+        cells: The runs.
+        options: The settings of the fit.
+        training: How the runs were trained, if that is known. Counts of iterations follow no
+            law, and advice names only settings that the runs have.
+    """
     shares = cells.recovery(options.confidence)
     crossing, used = shares.crossing(), np.zeros(len(cells.alpha), bool)
     numbers = plain = dict[str, Any](status=NO_TIME)
-    clauses = [doubts.unfinished(cells, crossing, options.confidence)]
-    if timed:
+    trapped, unstable = None, doubts.unstable(cells, training)
+    unfinished = doubts.unfinished(cells, crossing, options.confidence, training)
+    if training is None or training.traits.timed:
         recipe = Plain(cells, options.min_recovered)
         numbers = plain = _estimate(recipe, options.confidence)
         if Calibrated.applies(cells):
             recipe = Calibrated(cells, options.min_recovered)
             numbers = _estimate(recipe, options.confidence)
+        trapped, used = doubts.trapped(cells, crossing, numbers.get("alpha_c")), recipe.used
+        if trapped:
+            numbers = plain = {"status": TRAPPED}
+        numbers, plain = _unless_contradicted(numbers, cells), _unless_contradicted(plain, cells)
         if numbers["status"] == OK:
             numbers = numbers | _bootstrap(recipe, options) | _window_range(recipe)
-        trapped, used = doubts.trapped(cells, crossing, numbers.get("alpha_c")), recipe.used
-        clauses = [trapped, doubts.unstable(cells), *clauses]
+            numbers["status"] = doubts.UNSTABLE_RUNS if unstable else OK
     numbers = {**numbers, **shares.record()}
     summary = {
         "alpha": cells.alpha,
@@ -151,7 +179,7 @@ def fit_cells(cells: Cells, options: Fit, timed: bool = True) -> ThresholdFit:
         alpha_c_plain=plain.get("alpha_c"),
         ci_plain_low=plain.get("ci_low"),
         ci_plain_high=plain.get("ci_high"),
-        warning=doubts.joined(*clauses),
+        warning=doubts.joined(trapped, unstable, unfinished),
     )
 
 

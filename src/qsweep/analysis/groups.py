@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from qsweep.analysis import doubts
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
+from qsweep.analysis.power_law import OK
 from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import Training
+from qsweep.engines.threshold import expected_size, size_of_spectrum
 from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
@@ -83,6 +86,15 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
     return cells.reset_index()
 
 
+def _teacher_size(ensemble: Ensemble, own_spectra: list[Array]) -> float:
+    """The typical loss of A = 0. It is 0 where only a user's code could tell it."""
+    if ensemble.has_own_samples:
+        return 0.0
+    if not ensemble.has_own_teacher:
+        return expected_size(ensemble)
+    return float(np.median([size_of_spectrum(ensemble, values) for values in own_spectra]))
+
+
 def analyse_group(
     ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
@@ -93,13 +105,16 @@ def analyse_group(
     # It imports SciPy's solvers, which the stages that only read this module's names do not need.
     from qsweep.analysis.predictions import bayes_errors, minimiser_errors, own_spectra
 
-    fit = fit_cells(Cells(runs), settings, timed=training.traits.timed)
-    record = fit.record()
+    fit = fit_cells(Cells(runs), settings, training)
+    record, spectra = fit.record(), own_spectra(ensemble, runs)
     if runs.empty:
         record["status"] = NOT_TRAINED
         record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
     elif training.threshold == 0:
         record |= {"status": NO_THRESHOLD, "warning": None}
+    elif loose := doubts.loose(training.threshold, _teacher_size(ensemble, spectra)):
+        record["warning"] = doubts.joined(loose, fit.warning)
+        record["status"] = doubts.LOOSE_THRESHOLD if fit.status == OK else fit.status
     record["note"] = why_no_theory(ensemble, training)
     if record["note"] is None:
         record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))
@@ -114,5 +129,5 @@ def analyse_group(
         n_over_d2=sizes / ensemble.d**2,
         delta=ensemble.noise_per_d,
         mse_bayes=bayes_errors(ensemble, training, sizes),
-        mse_theory=minimiser_errors(ensemble, training, seeds, sizes, own_spectra(ensemble, runs)),
+        mse_theory=minimiser_errors(ensemble, training, seeds, sizes, spectra),
     )

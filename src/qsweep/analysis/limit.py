@@ -161,7 +161,7 @@ class Thresholds(NamedTuple):
             and not form_stands
         ):
             return GROWS
-        levels_off = form_stands or not drifts or beats(best, endless, 0.05)
+        levels_off = form_stands or not drifts or (convex and beats(best, endless, 0.05))
         if not np.isnan(self.variance).any():  # the form's own error counts too
             half *= np.sqrt(self._noise(form)[0] / self._noise(0.0)[0])
         return OK if levels_off and half <= _LOOSEST * limit else NOT_CONSTRAINED

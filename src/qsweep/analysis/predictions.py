@@ -16,12 +16,16 @@ from qsweep.theory import extensive
 _MOST_POINTS = 100  # beyond which a curve is interpolated
 _MOST_TEACHERS = 8  # of those whose spectrum changes with the seed
 _LEAST_ALPHA = 10  # below which `spectrum_mse` can be off by half
+# The theory takes m* to infinity with d. With fewer units than this, and fewer than d/2, it is far
+# too low: at m* = 1 and α = 0.8 it gives half of the true Bayes error.
+_MANY_UNITS = 10
 
 
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
     """Those of `extensive.bayes_mse`, with the teacher's scale taken out, if it applies."""
     delta = ensemble.noise_per_d / ensemble.teacher_scale**2
-    if not (ensemble.wishart and ensemble.isotropic) or delta > 1e6:
+    extensive_width = ensemble.m_star >= max(min(_MANY_UNITS, ensemble.d / 2), 2)
+    if not (ensemble.wishart and ensemble.isotropic and extensive_width) or delta > 1e6:
         return None
     return {"kappa_star": ensemble.m_star / ensemble.d, "delta": delta}
 

@@ -10,10 +10,18 @@ from tabulate import tabulate
 from qsweep.analysis.axes import CERTIFIED_BY, coordinates, settings_of, show, shown, some
 from qsweep.analysis.brief import error_text, half_leads, never_recover, takes_no_step
 from qsweep.analysis.claims import tested_claims
-from qsweep.analysis.doubts import TRAPPED, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
+from qsweep.analysis.doubts import (
+    LOOSE_THRESHOLD,
+    TRAPPED,
+    UNFINISHED_RUNS,
+    UNSTABLE_RUNS,
+    doubted,
+    remedies,
+)
 from qsweep.analysis.families import NO_LIMITS
 from qsweep.analysis.limit import TOO_FEW_D
 from qsweep.analysis.power_law import OK
+from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import OUTCOMES, UNSTABLE
 from qsweep.model.sampling import HELD_OUT
 
@@ -24,12 +32,15 @@ _FOOTNOTES = {
     UNSTABLE_RUNS: (
         "†",
         "Unstable runs, which oscillated or diverged, count as not recovered and may have raised "
-        "this fit. learning_rate: auto avoids them.",
+        "this threshold.",
     ),
     UNFINISHED_RUNS: (
         "§",
-        "Unfinished runs count as not recovered, and would lower this if they went on to recover. "
-        "Raise max_steps to find out.",
+        "Unfinished runs count as not recovered, and would lower this if they went on to recover.",
+    ),
+    LOOSE_THRESHOLD: (
+        "‖",
+        "The threshold on the loss is so loose that runs far from the teacher count as recovered.",
     ),
     TRAPPED: (
         "¶",
@@ -73,12 +84,13 @@ def filled(rows: Sequence[Mapping[str, str]]) -> str:
     return markdown(header, ([row[name] for name in header] for row in rows))
 
 
-def _sign(row: pd.Series, doubt: str) -> str:
-    return _FOOTNOTES[doubt][0] * (doubt in str(row["warning"]))
+def _signs(row: pd.Series, *doubts: str) -> str:
+    return "".join(_FOOTNOTES[doubt][0] for doubt in doubts if doubt in str(row["warning"]))
 
 
-def _of_law(cell: _Cell, instead: str = "") -> _Cell:
-    return lambda row: instead if _sign(row, TRAPPED) else cell(row)
+def _footnote(thresholds: pd.DataFrame, doubt: str) -> str:
+    remedy = ", or ".join(remedies(thresholds, doubt))
+    return " ".join(_FOOTNOTES[doubt]) + f" To check, {remedy}." * bool(remedy)
 
 
 def _half_places(row: pd.Series) -> int:
@@ -88,17 +100,18 @@ def _half_places(row: pd.Series) -> int:
 
 
 _LAW_CELLS: dict[str, _Cell] = {
-    "α_c": _of_law(
-        lambda row: (_number(row["alpha_c"]) or row["status"]) + _sign(row, UNSTABLE_RUNS),
-        instead="trapped¶",
+    "α_c": lambda row: (
+        (_number(row["alpha_c"]) or row["status"])
+        + _signs(row, TRAPPED, UNSTABLE_RUNS, LOOSE_THRESHOLD)
     ),
-    "t interval": _of_law(lambda row: _interval(row, "ci")),
-    "θ": _of_law(lambda row: _number(row["theta"])),
-    "paper's recipe": _of_law(lambda row: _number(row["alpha_c_plain"])),
+    "t interval": lambda row: _interval(row, "ci"),
+    "θ": lambda row: _number(row["theta"]),
+    "paper's recipe": lambda row: _number(row["alpha_c_plain"]),
 }
 _HALF_CELLS: dict[str, _Cell] = {
     "half recover": lambda row: (
-        _number(row["alpha_half"], _half_places(row)) + _sign(row, UNFINISHED_RUNS)
+        _number(row["alpha_half"], _half_places(row))
+        + _signs(row, UNSTABLE_RUNS, UNFINISHED_RUNS, LOOSE_THRESHOLD)
     ),
     "its interval": lambda row: _interval(row, "alpha_half", _half_places(row)),
     "transition width": lambda row: _number(row["transition_width"]),
@@ -119,7 +132,7 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
         {**labels.loc[index], **{name: cell(row) for name, cell in columns.items()}}
         for index, row in thresholds.iterrows()
     ]
-    notes = [" ".join(note) for key, note in _FOOTNOTES.items() if doubted(thresholds, key).any()]
+    notes = [_footnote(thresholds, key) for key in _FOOTNOTES if doubted(thresholds, key).any()]
     return "\n\n".join([filled(rows), *notes])
 
 
@@ -195,11 +208,21 @@ def limit_table(limits: pd.DataFrame) -> str:
     return "\n\n".join([filled(rows), *notes])
 
 
+def _rate_to_try(unstable: pd.DataFrame) -> str:
+    """Only an engine with a limit of stability has a rate that is known to be stable."""
+    advised = unstable.dropna(subset="stable_learning_rate")
+    rate = f"learning_rate: {advised['stable_learning_rate'].min():g}"
+    limited = unstable["engine"].isin([name for name in ENGINES if not ENGINES[name].adaptive])
+    if advised.empty:
+        return ""
+    return f" {rate} should be stable for all of them." if limited.all() else f" Try {rate}."
+
+
 def rate_advice(runs: pd.DataFrame) -> list[str]:
     unstable = runs[runs["outcome"].isin(UNSTABLE)]
     return [
-        f"At d = {d}, {len(rows):,} runs oscillated or diverged, and count as not recovered. "
-        f"learning_rate: {rows['stable_learning_rate'].min():g} should be stable for all of them."
+        f"At d = {d}, {len(rows):,} runs oscillated or diverged, and count as not recovered."
+        + _rate_to_try(rows)
         for d, rows in unstable.groupby("d")
     ]
 
@@ -252,7 +275,7 @@ def _disagreements(
 ) -> list[str]:
     labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
     listed = odd.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
-    listed = listed.drop(columns="covariance_exponent").join(labels, on="group")
+    listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
     names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
     parts = [
         "A run is `recovered` without being unique if it tends to a "

@@ -8,13 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from qsweep.analysis.brief import without_trapped_laws
-from qsweep.analysis.doubts import UNSTABLE_RUNS, doubted
+from qsweep.analysis.doubts import LOOSE_THRESHOLD, UNSTABLE_RUNS, doubted
 from qsweep.figures import marks, panels, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
 
 _MOST_CURVES = 4  # in a panel of convergence times
+
+_SIGNS = {UNSTABLE_RUNS: "†", LOOSE_THRESHOLD: "‖"}  # of the doubts on α_c
 
 
 def _lines(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
@@ -32,7 +33,6 @@ def _timed(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
-    panel = panel._replace(groups=without_trapped_laws(panel.groups))
     fitted, symbol = panel.groups["alpha_c"].notna().any(), units.symbol(panel.groups)
     inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
     handles: list[style.Key] = []
@@ -57,7 +57,7 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
             axes.plot(group.alpha_c, height, marker="|", ms=5, mew=1.2, **foot)
             inset.loglog(gaps, used["median_time"], ls="none", ms=1.8, **look)
             inset.loglog(fine, law, color=colour, lw=0.6)
-        estimate += " †" * (UNSTABLE_RUNS in str(group.warning))
+        estimate += "".join(f" {_SIGNS[doubt]}" for doubt in _SIGNS if doubt in str(group.warning))
         mark = look if len(own) else {"ls": "none"}
         handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **mark))
     title = f"{panels.name(panel.variable)}: " if panel.variable else ""
@@ -84,8 +84,9 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
         keys.append(style.key(f"${symbol}_c$, with its $t$ interval", marker="|", ms=5, mew=1.2))
     if left_out:
         keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
-    if doubted(panel.groups, UNSTABLE_RUNS).any():
-        keys.append(style.key(f"† {marks.UNSTABLE['label']}", ls="none"))
+    for doubt, sign in _SIGNS.items():
+        if doubted(panel.groups, doubt).any():
+            keys.append(style.key(f"{sign} {marks.DOUBTS[doubt]['label']}", ls="none"))
     return keys
 
 

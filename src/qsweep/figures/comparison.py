@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from qsweep.analysis.axes import engines_of, is_geometric, wants_logarithms
+from qsweep.analysis.axes import engines_of, is_geometric, shown, wants_logarithms
 from qsweep.analysis.landscape import AT_START, hessian_transition, start_overlap
 from qsweep.errors import QsweepError
 from qsweep.figures import joined, layers, marks, palette, panels, style, units
@@ -30,6 +30,7 @@ _THEORY = {
     **dict.fromkeys(["alpha_c", "alpha_half", "alpha_unique"], "alpha_predicted"),
 }
 _INTERVALS = {"alpha_c": "ci", "alpha_c_plain": "ci_plain"}  # and else the column's own name
+_ESTIMATES = ("alpha_c", "alpha_c_plain", "alpha_half")  # on which a warning casts doubt
 _SHARES = (
     "overlap",
     "hessian_overlap",
@@ -100,12 +101,15 @@ class Comparison:
         self._interval = [f"{_INTERVALS.get(y, y)}_{end}" for end in ("low", "high")]
         self._theory = [] if self._moving or y not in _THEORY else [_THEORY[y]]
         self._theory += ["mse_bayes"] * (self._theory == ["mse_theory"] and x in SIZES)
-        rows = tables.rows([*tables.labels, *self._interval, *self._theory, "mse_error"])
+        rows = tables.rows([*tables.labels, *self._interval, *self._theory, "mse_error", "warning"])
         if y in AT_START and x != TIME:
             rows = rows.join(_start_theory(rows, studies, x, y, self._moving))
             self._theory = ["_theory", "_transition"]
         drawable = {name: _drawable(rows[name]) for name in (x, y, *asked)}
         rows = rows.assign(_x=drawable[x], _y=drawable[y])
+        if x in tables.settings and rows[x].isna().any():  # left out is one more value
+            rows = rows.sort_values(x, kind="stable")
+            rows["_x"] = _drawable(shown(rows, x))
         self._gaps = bool(rows["_y"].isna().any())
         self._rows = rows.dropna(subset=["_x", "_y"]).reset_index(drop=True)
         if self._rows.empty:
@@ -137,6 +141,7 @@ class Comparison:
             low, high = (by_point[end].first().astype(float) for end in self._interval)
             words = "confidence interval"
         points = by_point[self._theory].first().astype(float)
+        points["warning"] = by_point["warning"].first()
         return points.assign(_y=middle, _low=low, _high=high).reset_index(), words
 
     def _draw_bands(
@@ -205,6 +210,8 @@ class Comparison:
         else:
             sns.scatterplot(own, s=25 if self._averaged else 10, linewidth=0, **look)
         keys = self._draw_bands(axes, own, colours) if self._averaged else []
+        if self._y in _ESTIMATES and is_numeric_dtype(own["_x"]):
+            keys += marks.doubts(axes, own["_x"], own["_y"], own)
         self._scale(axes, points)
         axes.set(xlabel=self._axis_name(self._x), ylabel=self._axis_name(self._y))
 

@@ -251,6 +251,7 @@ def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
                 "mew": 0.9,
             }
             axes.plot(own["kappa_star"], own["alpha_half"] / d, **look)
+            keys += marks.doubts(axes, own["kappa_star"], own["alpha_half"] / d, own)
         theory = [extensive.recovery_threshold(k, regularised=sensing == RANK_ONE) for k in fine]
         keys += axes.plot(fine, theory, color=colour, lw=1, label=f"{sensing}, as $d \\to \\infty$")
     share = np.minimum(fine, 1)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
+from qsweep.analysis.doubts import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.figures import style
 from qsweep.model.losses import Array
@@ -57,11 +58,13 @@ HALF: style.Look = {
     **{"color": "black", "marker": "x", "ms": 3.6, "mew": 0.9, "ls": "none", "zorder": 6},
 }
 UNSTABLE: style.Look = {
-    "label": "unstable runs may have raised this fit",
+    "label": "unstable runs may have raised this",
     **{"color": style.VERMILION, "marker": "^", "ms": 9, "mfc": "none", "mew": 0.8, "ls": "none"},
     "zorder": 6,
 }
 UNFINISHED = UNSTABLE | {"label": "unfinished runs may have raised this", "marker": "s", "ms": 8}
+LOOSE = UNSTABLE | {"label": "a loose threshold may have lowered this", "marker": "v"}
+DOUBTS = {UNSTABLE_RUNS: UNSTABLE, UNFINISHED_RUNS: UNFINISHED, LOOSE_THRESHOLD: LOOSE}
 DIVERGED: style.Look = {
     "label": "some runs diverged",
     **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},
@@ -97,6 +100,17 @@ def some(
     """Mark the chosen points. The legend entry, if there were any."""
     x, y = (np.broadcast_to(values, len(chosen))[chosen.to_numpy(bool)] for values in (x, y))
     return list(axes.plot(x, y, **look)) if len(x) else []
+
+
+def doubts(axes: Axes, x: ArrayLike, y: ArrayLike, groups: pd.DataFrame) -> list[style.Key]:
+    """Ring the thresholds, drawn at (x, y), of the groups with a warning. The legend entries."""
+    x, y = (np.broadcast_to(np.asarray(values, float), len(groups)) for values in (x, y))
+    drawn = np.isfinite(x + y)
+    return [
+        key
+        for doubt, look in DOUBTS.items()
+        for key in some(axes, x, y, doubted(groups, doubt) & drawn, look)
+    ]
 
 
 def theory(

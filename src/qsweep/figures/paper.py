@@ -11,7 +11,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import NullLocator
 
 from qsweep.analysis.claims import PAPER_ESTIMATES, in_papers_model
-from qsweep.analysis.power_law import OK
 from qsweep.figures import against_alpha, marks, palette, panels, phase, population, style
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.store.results import Results
@@ -112,6 +111,7 @@ def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
         (d, groups, "alpha_unique", "alpha_unique", marks.CERTIFIED),
     ]:
         handles += marks.mark(axes, x, rows, value, interval=interval, look=look)
+    handles += marks.doubts(axes, d * 1.07, groups["alpha_c"], groups)
     axes.set(xscale="log", xlabel="input dimension, $d$", ylabel=r"threshold in $\alpha = n/d$")
     axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
     axes.set_xticks(d, [f"{x:g}" for x in d])
@@ -123,9 +123,10 @@ def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Sh
     """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
     finite = cells["median_time"].between(0, np.inf, inclusive="neither")
     cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
+    estimated = groups["alpha_c"].notna()  # by our recipe, to which the status refers
     plain = {"alpha_c": "alpha_c_plain", "ci_low": "ci_plain_low", "ci_high": "ci_plain_high"}
     groups = groups.assign(correction=0.0, **{name: groups[own] for name, own in plain.items()})
-    groups["status"] = groups["status"].replace(OK, "no estimate")
+    groups["status"] = groups["status"].mask(estimated, "no estimate")
     for index, group in groups.dropna(subset="alpha_c").iterrows():
         used = cells[cells["fitted"] & (cells["group"] == group["group"])]
         gaps = used["alpha"] - group["alpha_c"]

@@ -9,8 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from qsweep.analysis.brief import half_leads, never_recover, without_trapped_laws
-from qsweep.analysis.doubts import UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
+from qsweep.analysis.brief import half_leads, never_recover
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.power_law import ZERO_TIME
 from qsweep.figures import (
@@ -39,7 +38,6 @@ _ESTIMATES = [
 ]
 # Variables with values in between the measured ones, so that the map may join its columns.
 _CONTINUOUS = ("m_star", "d")
-_DOUBTS = {UNSTABLE_RUNS: marks.UNSTABLE, UNFINISHED_RUNS: marks.UNFINISHED}
 _WORDS: style.Look = {"fontsize": "small", "ha": "center", "va": "center", "color": "black"}
 
 
@@ -153,9 +151,7 @@ def _thresholds(
     fitted = marks.FITTED | ({"color": "0.35"} if leads else {})
     handles += mark(axes, x - shift * leads, groups, "alpha_c", interval="ci", look=fitted)
     measured = groups["alpha_half"].fillna(groups["alpha_c"])
-    for doubt, look in _DOUBTS.items():
-        warned = groups.assign(boundary=measured.where(doubted(groups, doubt)))
-        handles += mark(axes, x, warned, "boundary", look=look)
+    handles += marks.doubts(axes, x, measured, groups)
     beside = x + shift * groups[value].notna().to_numpy()
     look = marks.CERTIFIED
     return handles + mark(axes, beside, groups, "alpha_unique", interval="alpha_unique", look=look)
@@ -202,9 +198,7 @@ def _draw_lone(
             handles.append(axes.errorbar(group[value], y, xerr=spans, capsize=1.8, **look))
     if pd.isna(group["alpha_c"]) and len(own):
         handles.append(style.key(f"no fitted threshold: {group['status']}", ls="none"))
-    measured = rows["alpha_half"].fillna(rows["alpha_c"]).astype(float)
-    for doubt, look in _DOUBTS.items():
-        handles += marks.some(axes, measured, 0.5, doubted(rows, doubt) & measured.notna(), look)
+    handles += marks.doubts(axes, rows["alpha_c"].where(rows["alpha_half"].isna()), 0.44, rows)
     handles += marks.some(axes, own["alpha"], own["recovered"], own["diverged"] > 0, marks.DIVERGED)
     what = "that recover" if len(own) else "that are certified"
     axes.set(xlabel=units.samples(rows), ylabel=f"share of seeds {what}", ylim=(-0.03, 1.03))
@@ -252,7 +246,7 @@ def phase_diagram(
 
     `curves` may add to the shares in `cells` those of groups with certificates alone.
     """
-    groups, curves = without_trapped_laws(groups), cells if curves is None else curves
+    curves = cells if curves is None else curves
     groups = groups.assign(led=half_leads(groups))  # so that a mark means the same in each panel
     drawings, blind = [], groups["group"][never_recover(groups, cells)]
     errors = cells[cells["group"].isin(blind)]

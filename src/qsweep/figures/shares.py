@@ -91,7 +91,8 @@ def mark_halves(
     heights = 0.5 + _LANE * _lanes(*ends)
     if colours:
         axes.hlines(heights, *ends, list(colours), lw=4, alpha=0.5, zorder=5)
-    return [axes.errorbar(at, heights, xerr=spans, capsize=2, elinewidth=0.6, **look)]
+    bars = axes.errorbar(at, heights, xerr=spans, capsize=2, elinewidth=0.6, **look)
+    return [bars, *marks.doubts(axes, at, heights, groups)]
 
 
 def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from qsweep.analysis import axes
-from qsweep.analysis.fit import fit_threshold
+from qsweep.analysis.cells import Cells
+from qsweep.analysis.fit import fit_cells
 from qsweep.analysis.groups import theory_lines, why_no_theory
 from qsweep.analysis.settings import Fit
 from qsweep.analysis.summary import THRESHOLD_HEADINGS
@@ -48,7 +49,7 @@ def _fit(
     rows: pd.DataFrame, settings: Fit, subject: Subject | None
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
     rows = rows.rename(columns={OWN + "outcome": "outcome"})
-    fit = fit_threshold(rows, **settings.model_dump())
+    fit = fit_cells(Cells(rows), settings, subject.training if subject else None)
     found = fit.record()
     record = {name: found[name] for name in found if name not in _LAST}
     record |= dict.fromkeys(_UNFITTED) | {name: found[name] for name in _LAST}

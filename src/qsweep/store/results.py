@@ -28,6 +28,7 @@ _LAYOUTS = {
     "trajectories": schemas.trajectories(set(), NOTHING),
     "curves": None,
 }
+_MOST_ROWS = 20  # that are printed
 
 
 def _table(name: str) -> Any:
@@ -157,24 +158,31 @@ class Results:
         vars(other).update(vars(self), thresholds=thresholds, cells=cells)
         return other
 
-    def _brief(self) -> tuple[str, pd.DataFrame]:
+    def _brief(self) -> tuple[str, pd.DataFrame, list[str]]:
+        """A heading, a row for each group, and whatever casts doubt on those rows."""
         from qsweep.analysis.brief import brief
 
         runs = self._use(pq.read_metadata, "runs").num_rows
         heading = f"{runs:,} runs{' so far' * self.partial}, in {self.folder}"
-        return heading, brief(self.thresholds, self.cells)
+        table, notes = brief(self.thresholds, self.cells)
+        if len(notes) > _MOST_ROWS:
+            notes[_MOST_ROWS:] = ["The rest are in the column `warning` of `thresholds`."]
+        if errors := len(self.errors()):
+            notes.append(f"Errors stopped {errors:,} runs or certificates, which are left out.")
+        return heading, table, notes
 
     def __repr__(self) -> str:
         if "thresholds" not in self._files:
             return f"Results({str(self.folder)!r})"
-        heading, table = self._brief()
-        return f"{heading}\n{table.to_string(index=False, max_rows=20)}"
+        heading, table, notes = self._brief()
+        return "\n".join([heading, table.to_string(index=False, max_rows=_MOST_ROWS), *notes])
 
     def _repr_html_(self) -> str | None:
         if "thresholds" not in self._files:
             return None
-        heading, table = self._brief()
-        return f"<p>{html.escape(heading)}</p>{table.to_html(index=False, max_rows=20)}"
+        heading, table, notes = self._brief()
+        first, *last = (f"<p>{html.escape(text)}</p>" for text in [heading, *notes])
+        return "".join([first, table.to_html(index=False, max_rows=_MOST_ROWS), *last])
 
     def computed_by(self) -> list[origins.Origin]:
         """What computed the stored runs and certificates that these tables hold."""
