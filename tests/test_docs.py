@@ -26,7 +26,7 @@ from qsweep.sweep.launch import checked_study
 from qsweep.sweep.yaml_reader import parse_yaml
 
 PAGE = ROOT / "docs/config.md"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SECTIONS = {
     "top": Config,
     "sweep": Sweep,
