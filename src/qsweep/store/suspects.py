@@ -94,8 +94,9 @@ def not_shown_optimal(subject: Subject, table: pa.Table) -> Mask:
 
 
 def stalled_short(subject: Subject, table: pa.Table) -> Mask:
-    """Stalled, and not at a global minimum."""
-    return _ended(table, "stalled") & not_shown_optimal(subject, table)
+    """Stalled, and not surely at a global minimum: nearly dependent columns could fool its test."""
+    doubtful = not_shown_optimal(subject, table) | subject.ensemble.has_own_inputs
+    return _ended(table, "stalled") & doubtful
 
 
 def carried_far(subject: Subject, table: pa.Table) -> Mask:
