@@ -108,9 +108,13 @@ class Problem:
             w = self.retract(rule(w, self.gradient(w, batch)))
         return w
 
-    def flow(self, w, duration):
+    def flow(self, w, duration, rate=0.0):
+        """With a `rate`, at the pace of steps that are then scaled back to the sphere."""
+
         def velocity(_, flat):
-            return self.velocity(self.retract(flat.reshape(w.shape))).ravel()
+            at = self.retract(flat.reshape(w.shape))
+            growth = -np.vdot(at, self.gradient(at)) / self.trace if rate and self.trace else 0.0
+            return self.velocity(at).ravel() / (1 + rate * growth)
 
         atol = 1e-10 * np.sqrt(np.abs(self.teacher).max())
         found = solve_ivp(velocity, (0, duration), w.ravel(), "LSODA", rtol=1e-6, atol=atol)

@@ -75,7 +75,7 @@ def reference_path(problem, instance, training, run, start):
         return None
     looped = min(steps, LOOPED)
     weights = problem.step(start, rule, batches(problem, instance, training, looped))
-    return problem.flow(weights, (steps - looped) * rate) if steps > looped else weights
+    return problem.flow(weights, (steps - looped) * rate, rate) if steps > looped else weights
 
 
 def check_path(problem, instance, training, run):
@@ -133,7 +133,9 @@ def check_outcome(problem, training, run, threshold):
         return
     slack = 1e-5 * problem.objective(weights) + 1e-12 * problem.objective(0 * weights)
     if run.outcome == "stalled":
-        assert problem.least_objective(weights) >= problem.objective(weights) - slack
+        forces = np.sqrt(problem.objective(weights) * problem.objective(0 * weights))
+        size = max(np.linalg.norm(weights), 1e-3 * np.sqrt(np.trace(problem.teacher)))
+        assert np.linalg.norm(problem.gradient(weights)) * size <= 1e-4 * forces + 1e-3 * slack
         assert run.optimal or len(weights) < len(problem.teacher)
     if run.optimal and run.outcome != "recovered":  # no wider student does better
         spare = np.random.default_rng(0).normal(

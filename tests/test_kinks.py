@@ -5,7 +5,7 @@ import oracle
 import pytest
 from studies import PLUGIN
 
-from qsweep import Instance, train
+from qsweep import Instance, LearningRateWarning, train
 from qsweep.engines.methods import leaping, matrix_free
 from qsweep.pieces.bundle import Bundle
 
@@ -29,6 +29,32 @@ def test_the_flow_of_the_amplitude_loss_recovers_the_seeds_that_a_loop_does(d, n
     outcomes = [train(instance, "flow", loss="amplitude").outcome for instance in instances]
     assert outcomes == ["recovered" if recovers_in_a_loop(one) else "stalled" for one in instances]
     assert outcomes.count("recovered") == count
+
+
+def test_a_prediction_near_zero_is_not_taken_for_a_great_force():
+    model = {"m": 1, "init": "spectral", "covariance_exponent": 1, "teacher_scale": 1e4}
+    instance = Instance.draw(64, 1, 256, 2610, **model)
+    run, problem = train(instance, "flow", loss="amplitude"), problem_of(instance, "amplitude")
+    assert run.outcome == "stalled"
+    assert np.linalg.norm(problem.gradient(run.weights)) < 1e-6 * np.linalg.norm(run.weights)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+def test_the_minimiser_of_the_amplitude_loss_ends_at_any_scale(scale):
+    model = {"m": 1, "init": "gaussian", "teacher_scale": scale, "init_scale": scale}
+    for seed in range(3):
+        run = train(
+            Instance.draw(64, 1, 256, seed, **model), "erm", loss="amplitude", max_steps=999
+        )
+        assert run.outcome in ("stalled", "recovered")
+        assert np.all(np.diff(run.curve[:, 1]) <= 1e-6 * run.curve[0, 1])
+
+
+def test_steps_that_flip_the_weights_on_the_sphere_oscillate():
+    instance = Instance.draw(4, 1, 13, sensing="centred", init="gaussian")
+    with pytest.warns(LearningRateWarning):
+        run = train(instance, constraint="sphere", learning_rate=100)
+    assert run.outcome == "oscillating"
 
 
 def test_it_takes_scipys_time_from_a_spectral_start():

@@ -60,14 +60,16 @@ class ThinPoint(Point):
     @cached_property
     def fit(self) -> Fit:
         objective, slopes, labels = self.objective, self.slopes, self.objective.data.labels
-        train = misfit = square = float(slopes @ slopes) / (2 * len(slopes))
+        train = misfit = float(slopes @ slopes) / (2 * len(slopes))
+        slope = math.sqrt(2 * train)
         if not objective.is_square:
+            slope = objective.slope_size(self.predictions, slopes)
             train = float(np.mean(objective.loss(self.predictions, labels)[0]))
             misfit = float(np.mean((labels - self.predictions) ** 2)) / 2
         return Fit(
             train=train,
             misfit=misfit,
-            slope=math.sqrt(2 * square),
+            slope=slope,
             descent=lambda: objective.sensing.adjoint(-slopes),
             pull=lambda rows: objective.pull(rows, -slopes),
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from qsweep.devices.host import HOST
 from qsweep.engines.constraints import Free, Sphere
+from qsweep.engines.losses.own import OwnLoss
 from qsweep.engines.sensing.products import Products
 from qsweep.lookup import load
 from qsweep.model.instance import Instance
@@ -153,6 +154,7 @@ class Objective:
         self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
     ) -> None:
         self.instance, self.decay, self.loss = instance, decay, loss
+        self._loss_anywhere = loss.anywhere if isinstance(loss, OwnLoss) else loss
         self.sensing = sensing or instance.operator
         self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
         self.products, self.constraint = Products(self.sensing), Free(decay)
@@ -205,13 +207,24 @@ class Objective:
         return Fit(
             train=float(np.mean(values)),
             misfit=float(np.mean((labels - predictions) ** 2)) / 2,
-            slope=float(np.mean(slopes**2)) ** 0.5,
+            slope=self.slope_size(predictions, slopes),
             descent=descent,
             pull=lambda rows: sensing.pull(rows, -slopes),
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         return self.loss(predictions, labels)[1]
+
+    def slope_size(self, predictions: Array, slopes: Array) -> float:
+        """The root mean square of the slopes, as they act on the weights.
+
+        A positive prediction pulls on the weights in proportion to its root. A slope that grows
+        as a prediction nears 0, as that of the amplitude loss does, is then no great force.
+        """
+        if predictions.min() < 0 or not predictions.any():
+            return float(np.mean(slopes**2)) ** 0.5
+        sizes = np.minimum(predictions / predictions.mean(), 1.0)
+        return float(np.mean(sizes * slopes**2)) ** 0.5
 
     def gradient(self, weights: Array, batch: Batch) -> Array:
         """W(λ − G), for the G of these samples."""
@@ -242,7 +255,7 @@ class Objective:
 
     def _secants(self, predictions: Array, nudge: Array | float) -> Array:
         labels, nudge = self.data.labels, nudge + 1e-150
-        above, below = (self.slopes(predictions + side, labels) for side in (nudge, -nudge))
+        above, below = (self._loss_anywhere(predictions + h, labels)[1] for h in (nudge, -nudge))
         return np.nan_to_num((above - below) / (2 * nudge))
 
     def bends(self, predictions: Array) -> Array | float:
@@ -302,7 +315,8 @@ class Objective:
         size = np.abs(labels).mean() + np.abs(predictions).mean()
         for step in np.outer([-size, size], np.logspace(-4, 4, 33)).ravel():
             rounding = 1e-9 * (np.abs(values) + np.abs(step * slopes))
-            if (self.loss(predictions + step, labels)[0] < values + step * slopes - rounding).any():
+            moved = self._loss_anywhere(predictions + step, labels)[0]
+            if (moved < values + step * slopes - rounding).any():
                 return False
         return True
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.settings import MAX_RATE, Training
 from qsweep.model.losses import Array
@@ -119,6 +120,8 @@ def automatic_rate(objective: Objective, training: Training, n: int) -> float:
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
         seen = (sharpness(point, bends) for point in (target(objective), start))
         bound = 2 * (max(seen) - objective.decay)
+        if isinstance(objective.constraint, Sphere):  # whose Hessian leaves out the pull along W
+            bound += 2 * abs(float(start.multiplier))
     else:
         bound = max(at_fit, at_start)
     if size < instance.n or training.online:

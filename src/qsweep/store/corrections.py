@@ -80,9 +80,9 @@ def _minimises_on_shaped_inputs(subject: Subject) -> bool:
     return _minimises(subject) and _has_shaped_inputs(subject)
 
 
-def _leaps_over_kinks(subject: Subject) -> bool:
+def _solves_for_another_loss(subject: Subject) -> bool:
     training = subject.training
-    if training is None or training.engine not in ("gd", "flow"):
+    if training is None or training.engine not in ("gd", "flow", "erm"):
         return False
     return training.loss == "amplitude" or isinstance(training.loss, Use)
 
@@ -121,8 +121,9 @@ CORRECTIONS = [
     Correction(_minimises_on_shaped_inputs, suspects.not_shown_optimal),
     # A run that still moves along faint inputs has not stalled.
     Correction(_has_shaped_inputs, suspects.stalled_short, _none),
-    # The flow crosses a kink of the loss, and does not stall in front of it.
-    Correction(_leaps_over_kinks, suspects.not_shown_optimal, _none),
+    # The flow crosses a kink of the loss, and does not stall in front of it. The minimiser
+    # leaves a saddle only downhill.
+    Correction(_solves_for_another_loss, suspects.not_shown_optimal, _none),
     # Descent that chatters along a kink has not oscillated for as long as it improves.
     Correction(_has_own_loss, suspects.advised, _none),
     # No rate is advised to an engine that takes none.

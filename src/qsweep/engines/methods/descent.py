@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.engines import stability, stopping
+from qsweep.engines.constraints import Sphere
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import OSCILLATING, RUNNING, Limits
@@ -111,6 +112,10 @@ class Descent(ExactSteps):
         def gradient(at: Array) -> Array:
             return objective.constraint.tangent(at, objective.gradient(at, objective.data))
 
+        if isinstance(objective.constraint, Sphere):  # which hides a step that flips the weights
+            step = self.task.rate * objective.gradient(weights, objective.data)
+            if np.vdot(weights, weights - step) <= 0:
+                return np.inf
         here = gradient(weights)
         speed = float(np.vdot(here, here))
         if is_noise(self.task.limits, speed, float(np.vdot(weights, weights))):

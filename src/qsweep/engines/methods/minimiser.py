@@ -5,6 +5,8 @@ curvature. Scaling by the inverse of c·WWᵀ + μ, with μ the size of λ − G
 eigenvalues out of the problem. G is carried along in low precision, and retaken now and then.
 """
 
+import functools
+
 import numpy as np
 
 from qsweep.engines import stopping
@@ -49,6 +51,14 @@ class Minimiser(Method):
         self._carried = self.carrier(self.objective)
         self._moves, self._changes = zeros(2, MEMORY, m, d)
 
+    @functools.cached_property
+    def _bend(self) -> float:
+        """The loss's typical second derivative at a perfect fit, which is 1 for the square loss."""
+        objective = self.objective
+        if objective.is_square or objective.has_kink:
+            return 1.0
+        return max(float(np.median(objective.bends(objective.data.labels))), 0.0) or 1.0
+
     def state(self) -> State:
         own = self._carried.state() | {"moves": self._moves, "changes": self._changes}
         return fields(self._record) | own | {"velocity": self._velocity, "scaling": self._scaling}
@@ -56,7 +66,7 @@ class Minimiser(Method):
     def advance(self, until: float) -> Reached | str | None:
         task, progress = self.task, self._progress
         if not progress["curvature"]:
-            progress["curvature"] = max(self._carried.mean_stiffness(), 1e-100)
+            progress["curvature"] = max(self._bend * self._carried.mean_stiffness(), 1e-100)
             return self._retake()
         if self.objective.has_kink and not stopping.still_improves(task.history.samples):
             return "stalled"
@@ -110,11 +120,16 @@ class Minimiser(Method):
         sizes, units = xp.linalg.eigh(point.weights @ point.weights.T)
         if float(sizes[0]) * curvature > 1e-3 * excess:
             return False
-        length = (excess / max(self._carried.stiffness(direction), curvature)) ** 0.5
-        self.task.weights += length * xp.outer(units[:, 0], direction)
-        self._measure()
-        self._progress["pairs"] = 0
-        return True
+        length = (excess / max(self._bend * self._carried.stiffness(direction), curvature)) ** 0.5
+        for share in 0.5 ** np.arange(10):  # the first is exact for the square loss
+            move = float(share * length) * xp.outer(units[:, 0], direction)
+            gain = -sum(self._carried.attempt(self.task.weights, move))
+            if gain > 1e-2 * excess * (share * length) ** 2:
+                self.task.weights += move
+                self._measure()
+                self._progress["pairs"] = 0
+                return True
+        return False
 
     def _rescale(self) -> None:
         weights, device = self.task.weights, self._device
