@@ -1,5 +1,6 @@
 """Naming a device, and certificates on PyTorch's tensors against NumPy's."""
 
+import contextlib
 import sys
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from witnesses import checked_verdict
 
 from qsweep import Instance, QsweepError, certify, train, unique_threshold
+from qsweep.cluster.endings import Kind, ending
+from qsweep.cluster.executor import gres_option
 from qsweep.devices.choice import choose_device
 from qsweep.devices.host import HOST
 from qsweep.model.settings import Ensemble
@@ -48,8 +51,58 @@ def test_a_full_card_is_the_machines_trouble(torch, tensors, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory.\nSee the documentation")
 
     monkeypatch.setattr(torch.linalg, "cholesky_ex", full)
-    with pytest.raises(QsweepError, match=r"GPU failed: CUDA out of memory\.$"):
+    with pytest.raises(QsweepError, match=r"GPU failed: CUDA out of memory\. Use a card") as error:
         certify(Instance.draw(6, 1, 12), device=tensors)
+    end = ending(
+        "FAILED", "NonZeroExitCode", f"12:00 failed: {error.value}", f"Error: {error.value}"
+    )
+    assert (end.kind, "the GPU failed" in end.words) == (Kind.ERROR, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [
+        ("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling cublasDgemm", QsweepError),
+        ("cusolver error: CUSOLVER_STATUS_INTERNAL_ERROR", QsweepError),
+        ("shapes cannot be multiplied", RuntimeError),
+    ],
+)
+def test_an_error_of_cudas_libraries_is_the_cards(words, kind, torch, tensors, monkeypatch):
+    def fail(*_):
+        assert not torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
+        raise RuntimeError(words)
+
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", fail)
+    with pytest.raises(kind, match=words):
+        certify(Instance.draw(6, 1, 12), device=tensors)
+    assert torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
+
+
+@pytest.mark.parametrize("capability", [(7, 0), (7, 5)])
+def test_a_card_must_be_new_enough_for_pytorch(capability, torch, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    answers = {"is_available": True, "device_count": 1, "get_device_capability": capability}
+    for name, value in (answers | {"get_arch_list": ["sm_75", "sm_90a", "sm_100"]}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    refused = pytest.raises(QsweepError, match=r"compute capability 7\.0, .* needs 7\.5")
+    with refused if capability < (7, 5) else contextlib.nullcontext():
+        assert certify(Instance.draw(3, 1, 6), device="cuda").unique
+
+
+@pytest.mark.parametrize(
+    ("resources", "option"),
+    [
+        ({}, ""),
+        ({"gpu": 1}, " --gres=gpu:1"),
+        ({"gpu": 1, "gres": "gpu:a100:1"}, " --gres=gpu:a100:1"),
+        ({"gpu": 1, "gres": "scratch:9G"}, " --gres=scratch:9G,gpu:1"),
+        ({"gpu": 2, "gpu_model": "a100-80gb"}, " --gres=gpu:a100-80gb:2"),
+        ({"gpu": 1, "slurm_extra": "--gpus-per-node=1"}, ""),
+        ({"gpu": 1, "gpu_model": "$(x)"}, " --gres='gpu:$(x):1'"),
+    ],
+)
+def test_a_users_request_for_a_gpu_replaces_ours(resources, option):
+    assert gres_option(resources) == option
 
 
 def test_verdicts_equal_numpys_and_have_witnesses(tensors):

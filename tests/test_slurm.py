@@ -160,7 +160,7 @@ def test_only_the_jobs_that_use_a_gpu_ask_for_one(study, torch):
     elsewhere = "--set-resources", "train_on_gpu:slurm_partition=unseen"
     study.run(config, *elsewhere, ok=torch.cuda.is_available())
     shown = (" ".join(study.cluster.ask("scontrol", "-a", "show", "job", k)) for k in study.jobs())
-    asked = zip(study.jobs("%P"), ("TresPerJob=gres" in text for text in shown), strict=True)
+    asked = zip(study.jobs("%P"), ("TresPerNode=gres" in text for text in shown), strict=True)
     assert sorted(asked) == [("test", False), ("unseen", True)]
     assert "COMPLETED" in study.jobs("%T")
     assert torch.cuda.is_available() or "device cuda" in study.said

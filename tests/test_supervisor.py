@@ -310,10 +310,42 @@ def test_a_fault_of_ours_leaves_nothing_either(sweep):
     assert (len(sweep.crashes), sweep.jobs()) == (1, ["CANCELLED"])
 
 
-@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "Job's QOS not permitted to use this partition (test allows high not normal)",
+        "Job's account not permitted to use this partition (test denies ours)",
+        "uid 1000 not in group permitted to use this partition (test). groups allowed: lab",
+    ],
+)
+def test_a_partition_that_refuses_us_in_a_sentence_ends_the_sweep(sweep, reason):
+    sweep.timing["patience"] = 0
+    sweep.rewrite_queue(rf"s/JobHeld\w+/{reason}/")
+    sweep.add(options="--hold")
+    assert sweep.ends() == ["halted"]
+    assert f"will never start our jobs ({reason})" in sweep.said
+
+
+@pytest.mark.parametrize("sight", ["PENDING|Priority", "PENDING|New in 2030", "NEW_IN_2030|None"])
+def test_no_wait_goes_on_in_silence(sweep, sight):
+    sweep.timing["reminder"] = 0.1
+    sweep.rewrite_queue(rf"s/PENDING\|JobHeld\w+/{sight}/")
+    sweep.add(options="--hold")
+    state, reason = sight.split("|")
+    wait_for(lambda: sweep.said.count(f"min, and is {state} ({reason}); see") >= 3, "reminders")
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        None,
+        "PENDING|launch failed requeued held",
+        "REQUEUE_HOLD|launch failure limit exceeded requeued held",
+    ],
+)
 def test_a_job_that_cannot_be_launched_says_so_once(sweep, held):
     sweep.timing |= {"latency": 0, "patience": 0}
-    sweep.rewrite_queue(r"s/JobHeld\w+/launch failed requeued held/")
+    sweep.rewrite_queue(rf"s/PENDING\|JobHeld\w+/{held}/")
     for _ in range(2):
         sweep.add(options="--hold" if held else "-o /absent/out")
     assert sweep.ends() == ["failed"] * 2

@@ -1,5 +1,7 @@
 """What qsweep raises when the user, not the program, has something to fix."""
 
+GPU_FAILED = "the GPU failed"  # begins the message of any trouble with a card
+
 
 class QsweepError(ValueError):
     """Bad input or a bad environment. Commands print the message without a traceback."""

@@ -4,6 +4,8 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from qsweep.errors import GPU_FAILED
+
 # What a stage writes to its log.
 FINISHED, FAILED, STOPPED, SAVED = "finished", "failed: ", "stopped by a signal", "saved, with"
 _NO_MEMORY = re.compile("oom.kill|out of memory|exceeded .*memory|MemoryError", re.IGNORECASE)
@@ -35,7 +37,9 @@ def ending(state: str, reason: str, own: str | None, output: str | None) -> Endi
     stopped = STOPPED in said
     if state == "COMPLETED" or said.rstrip().endswith(f" {FINISHED}"):
         return Ending(Kind.DONE)
-    if state == "OUT_OF_MEMORY" or _NO_MEMORY.search(printed):
+    if state == "OUT_OF_MEMORY" or (
+        _NO_MEMORY.search(printed) and GPU_FAILED not in said + printed
+    ):
         return Ending(Kind.MEMORY, "ran out of memory")
     if state == "TIMEOUT" or "DUE TO TIME LIMIT" in printed:
         return Ending(Kind.TIME, "ran out of time", sure=SAVED in said, saved=SAVED in said)

@@ -65,6 +65,23 @@ def _require(kind: str, owner: object) -> None:
             ) from None
 
 
+def gres_option(resources: Any) -> str:
+    """sbatch's option for a job's generic resources, which every site takes, unlike --gpus.
+
+    Args:
+        resources: The job's. A GPU that `gres` or `slurm_extra` asks for replaces that of `gpu`.
+    """
+    asked = [part for part in str(resources.get("gres") or "").split(",") if part]
+    own = re.search(r"(^|\s)(--gpus|-G)", str(resources.get("slurm_extra") or ""))
+    if resources.get("gpu") and not (own or any(re.match(r"gpu|shard|mps", one) for one in asked)):
+        asked.append(
+            ":".join(
+                map(str, filter(None, ["gpu", resources.get("gpu_model"), resources.get("gpu")]))
+            )
+        )
+    return f" --gres={shlex.quote(','.join(asked))}" if asked else ""
+
+
 class _Attempt:
     """A job of Snakemake's, as the supervisor's `Job`."""
 
@@ -110,7 +127,8 @@ class _Attempt:
         }
         settings = executor.workflow.executor_settings
         call = plugin.get_submit_command(job, options, settings, executor._failed_nodes)
-        return call + plugin.set_gres_string(job), f"#!/bin/sh\n{self._script()}\n"
+        gres = gres_option(job.resources) if self.needs else plugin.set_gres_string(job)
+        return call + gres, f"#!/bin/sh\n{self._script()}\n"
 
     def _script(self) -> str:
         """Our commands need no Snakemake on the node, whose arguments would not stay text."""

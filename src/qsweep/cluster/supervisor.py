@@ -27,6 +27,7 @@ class Timing:
     pause: float  # between two looks at the queue
     latency: float  # for a job's files to arrive
     patience: float = 120.0  # with what may be passing
+    reminder: float = 1800.0  # until a job that does not run is first mentioned; it then doubles
     clearing: float = 45.0  # for the queue to empty at the end
 
 
@@ -35,6 +36,7 @@ class _Tracked:
     job: Job
     refusal: str = ""  # sbatch's last
     asked: Amounts | None = None  # when Slurm took it
+    ran_at: float = 0.0  # when it was last seen running, or else submitted
     _sight: str = ""
     _since: float = 0.0
 
@@ -127,6 +129,7 @@ class Supervisor(threading.Thread):
         self._waiting.remove(tracked)
         self._numbers.add(number)
         self._queued[number], tracked.asked = tracked, tracked.job.request()
+        tracked.ran_at = time.monotonic()
         tracked.job.accepted(number)
 
     def _refused(self, tracked: _Tracked, words: str) -> None:
@@ -158,13 +161,26 @@ class Supervisor(threading.Thread):
         self._claim(rows)
         for number, tracked in list(self._queued.items()):
             row = rows.get(number, site.Row(codes.FORGOTTEN))
-            still = self._still_pends if row.state == codes.PENDING else self._still_runs
+            self._remind(number, tracked, row)
+            still = self._still_pends if row.state in codes.WAITING else self._still_runs
             if not still(tracked, row):
                 del self._queued[number]
         over = {*codes.ENDED, codes.COMPLETING}
         if strays := [n for n in rows.keys() - self._queued.keys() if rows[n].state not in over]:
             with contextlib.suppress(site.SlurmError):  # the next look finds them again
                 site.cancel(strays)
+
+    def _remind(self, number: str, tracked: _Tracked, row: site.Row) -> None:
+        """Whatever keeps a job from running is said again each time its wait has doubled."""
+        if row.state == codes.RUNNING:
+            tracked.ran_at = time.monotonic()
+        waited = time.monotonic() - tracked.ran_at
+        if doublings := int(waited / self._timing.reminder).bit_length():
+            self._notices.say(
+                f"Slurm: {tracked.job.name} has not run for {waited / 60:,.0f} min, and is "
+                f"{row.state} ({row.reason}); see `scontrol show job {number}`",
+                topic=f"reminder {doublings}",
+            )
 
     def _claim(self, rows: dict[str, site.Row]) -> None:
         """Follow the jobs that Slurm took although sbatch failed. Refused ones show as FAILED."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,12 +10,14 @@ import torch
 from torch import Tensor
 
 from qsweep.devices.host import HOST, Array, Device, Indices, to_host
-from qsweep.errors import QsweepError
+from qsweep.errors import GPU_FAILED, QsweepError
 
 # PyTorch's QR and Cholesky do not pivot, so they cannot tell a rank. Pivots that all stay above
 # this share of the largest show that it is full. Other matrices are pivoted on the host.
 _CLEARLY_INDEPENDENT = 1e-5
 _STRIP = 1024  # rows of a symmetric product that are taken at once, up to the diagonal
+# CUDA and its libraries fail with a plain RuntimeError, which names them.
+_OF_A_CARD = re.compile(r"cuda|cublas|cusolver|cusparse|magma", re.IGNORECASE)
 
 
 def _clearly_independent(triangle: Tensor) -> bool:
@@ -54,10 +57,20 @@ class TorchDevice(Device):
 
     @contextlib.contextmanager
     def reporting_failures(self) -> Iterator[None]:
+        matmul = torch.backends.cuda.matmul  # which by default sums float16 in less than float32
+        usual = matmul.allow_fp16_reduced_precision_reduction
+        matmul.allow_fp16_reduced_precision_reduction = False
         try:
             yield
-        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
-            raise QsweepError(f"the GPU failed: {str(error).splitlines()[0]}") from error
+        except RuntimeError as error:
+            words = str(error).partition("\n")[0]
+            if isinstance(error, torch.OutOfMemoryError):
+                words += " Use a card with more memory, or a smaller d or n"
+            elif not (isinstance(error, torch.AcceleratorError) or _OF_A_CARD.search(words)):
+                raise
+            raise QsweepError(f"{GPU_FAILED}: {words}") from error
+        finally:
+            matmul.allow_fp16_reduced_precision_reduction = usual
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, **self._float64)
@@ -134,6 +147,19 @@ class TorchDevice(Device):
         return solution.reshape(right_side.shape)
 
 
+def _require_code_for(place: torch.device) -> None:
+    """Refuse a card that is older than any for which this PyTorch was compiled."""
+    built = [int(number) for number in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if not built:
+        return
+    major, minor = torch.cuda.get_device_capability(place)
+    if 10 * major + minor < min(built):
+        raise QsweepError(
+            f"device {place} has compute capability {major}.{minor}, and PyTorch "
+            f"{torch.__version__} needs {min(built) / 10:.1f}; use a newer card, or a build for it"
+        )
+
+
 def find(name: str | torch.device) -> TorchDevice:
     """The CPU or a visible card, by PyTorch's name for it."""
     place = torch.device(name)
@@ -149,4 +175,5 @@ def find(name: str | torch.device) -> TorchDevice:
         raise QsweepError(
             f"device {place} is not there: PyTorch sees {seen} GPU{'s' * (count > 1)}"
         )
+    _require_code_for(place)
     return TorchDevice(place)
