@@ -23,6 +23,8 @@ LONGEST = ["slurm", "workflow", "notebook", "kills", "kernel_cache", "docs", "su
 LONGEST += ["install", "minimiser", "reports", "search", "commands", "errors", "extensive"]
 LONGEST += [
     "combinations",
+    "snakemake_habits",
+    "piece_calls",
     "defaults",
     "kinks",
     "extension",

@@ -30,7 +30,7 @@ def study_of(sweeps, **sections):
 
 
 def pending_jobs(output, sweeps, **sections):
-    config = Config.parse({"sweeps": sweeps, **sections})
+    config = Config.parse({"output": output, "sweeps": sweeps, **sections})
     pending = survey(searches.so_far(resolve(config)[0], Store(output)), Store(output)).pending
     return jobs.pack(pending, config, 1) if pending else []
 

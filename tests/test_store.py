@@ -28,9 +28,10 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.engines.registry import ENGINES
 from qsweep.model.settings import FILE_KEYS, MODEL_NAMES
-from qsweep.store import schemas
+from qsweep.store import schemas, streams
+from qsweep.store.merging import merge
 from qsweep.store.shelves import Store
-from qsweep.sweep import aggregate, jobs
+from qsweep.sweep import aggregate, jobs, lock
 from qsweep.sweep.worker import Worker
 
 SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
@@ -281,3 +282,31 @@ def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_pa
         )
         changed = qsweep.Instance.draw(4, 1, 12, **change)
         assert qsweep.unique_threshold(changed) == table(tmp_path, "certificates")["n_unique"][0]
+
+
+def test_a_file_system_without_locks_stops_nothing(tmp_path, monkeypatch):
+    with lock.acquire(tmp_path), pytest.raises(QsweepError, match="another sweep is running"):
+        lock.acquire(tmp_path)
+
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    with lock.acquire(tmp_path) as first, lock.acquire(tmp_path) as second:  # as after a kill
+        assert not (first.closed or second.closed)
+
+
+def test_other_random_streams_are_never_mixed_into_a_store(tmp_path, monkeypatch):
+    assert streams.fingerprint() == streams.USUAL
+    grid = {"d": 3, "n": 6, "seeds": 1}
+    sweep(tmp_path / "old", grid)
+    with monkeypatch.context() as patch:
+        patch.setattr(streams, "fingerprint", lambda: "of a later NumPy")
+        assert sweep(tmp_path / "old", grid) == 0
+        with pytest.raises(QsweepError, match="draws other random numbers"):
+            sweep(tmp_path / "old", grid | {"seeds": 2})
+        assert [sweep(tmp_path / "new", grid | {"seeds": k}) for k in (1, 2)] == [1, 1]
+    with pytest.raises(QsweepError, match="draws other random numbers"):
+        sweep(tmp_path / "new", grid | {"seeds": 3})
+    with pytest.raises(QsweepError, match="draws other random numbers"):
+        merge(Store(tmp_path / "new"), Store(tmp_path / "old"))

@@ -116,8 +116,8 @@ def _decorator(kind: str, parameters: str, meaning: str) -> Decorator:
 
 Args:
     piece: The {"class" if kind == "sensing" else f"function, of ({parameters}, *, keys)"}.
-    version: A text that stands for its code in a run's identity. Default None: the code of its
-        file, and of the local files that this imports.
+    version: A text that stands for the piece in a run's identity. Default None: qsweep looks at
+        its code, at the files that it reads and at what it returns.
 """
     return decorate  # type: ignore[return-value]
 
@@ -128,7 +128,7 @@ teacher = _decorator(
     "A value of `teacher`. It returns A*: d × d, positive semidefinite.",
 )
 inputs = _decorator(
-    "inputs", "rng, n, d", "A value of `inputs`. It returns n × d numbers, with independent rows."
+    "inputs", "rng, n, d", "A value of `inputs`. It returns a whole data set, as n × d numbers."
 )
 init = _decorator(
     "init",
@@ -161,8 +161,8 @@ sensing = _decorator(
     "",
     """A value of `sensing`: a class, whose dataclass fields are its keys.
 
-    `draw(rng, n, d)` returns an array with an independent row for each sample. `measure(samples,
-    matrix)` returns tr(M·matrix) for each, and `adjoint(samples, values)` returns Σ value·M.
+    `draw(rng, n, d)` returns an array with a row for each sample. `measure(samples, matrix)`
+    returns tr(M·matrix) for each, and `adjoint(samples, values)` returns Σ value·M.
     `population_loss(difference)` is optional: ½·E tr(M·difference)².
     """,
 )

@@ -13,9 +13,21 @@ def outputs_of(name, category=None):
     return paths
 
 
+def add_handlers():
+    """Snakemake keeps one handler of each kind, so ours are set last, and call the user's own."""
+
+    def both(ours, name):
+        users = globals().get(name) or (lambda log: None)
+        return lambda log: (ours(), users(log=log))
+
+    workflow.onstart(both(LAUNCH.start, "onstart"))
+    workflow.onsuccess(both(LAUNCH.finish, "onsuccess"))
+
+
 def all_jobs(wildcards):
     """Snakemake stops this at the first round that has not run, and calls it again afterwards."""
-    LAUNCH.take_charge()
+    if LAUNCH.take_charge():
+        add_handlers()
     for name in LAUNCH.searching_rounds():
         checkpoints.search.get(launch=name)
-    return LAUNCH.last_files()
+    return [*LAUNCH.last_files(), *LAUNCH.users_files]

@@ -36,6 +36,7 @@ class Batches:
         self.pool, self.size = task.objective.data, task.training.batch(n)
         self.mode = FRESH if task.training.online else ALL if self.size == n else SOME
         if self.mode == FRESH:
+            self._fresh = task.instance._fresh()
             entries = self.size * self.pool.sensing.inputs[0].size
             n = self.size * max(_FRESH_ENTRIES // entries, 1)
         self.order = np.arange(
@@ -58,7 +59,7 @@ class Batches:
         steps = len(self.order) // self.size
         if self._part != step // steps:
             self._part = step // steps
-            self.pool = Batch(*self._instance._fresh(self._stream(self._part + 1), len(self.order)))
+            self.pool = Batch(*self._fresh(self._stream(self._part + 1), len(self.order)))
         return (self._part + 1) * steps
 
     def _shuffled(self, step: int) -> np.ndarray:

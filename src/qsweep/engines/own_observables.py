@@ -1,5 +1,7 @@
 """A user's observables, taken from the students that a run has recorded."""
 
+import copy
+
 import numpy as np
 
 from qsweep.engines.settings import Training
@@ -13,7 +15,9 @@ def observe(use: Use, students: Array, instance: Instance, training: Training) -
     """A number for each student, or a row. That of a student that has diverged is NaN."""
     use, shown = Use.of(use.piece, training.observable_arguments), instance._for_a_piece()
     sound = np.isfinite(students).all(axis=(1, 2))
-    found = [use.call(student, shown) for student in returns.read_only(students[sound])]
+    found = [
+        copy.deepcopy(use.call(student, shown)) for student in returns.read_only(students[sound])
+    ]
     shape = returns.numbers(use, found[0], "its value").shape if found else ()
     if len(shape) > 1:
         raise use.fault(f"must return a number or a 1-D array, and returned the shape {shape}")

@@ -25,6 +25,8 @@ MAX_TIMES, MAX_BYTES = 10_000, 2e9
 def _to_observable(value: object) -> str | Use:
     if isinstance(value, Mapping) and "code" in value:  # as it is stored
         return Use.from_dict(value)
+    if isinstance(value, Use):
+        return value
     if piece := find("record", value):
         return Use(piece.kind, piece.name, piece.code, bound=piece)  # each run has the arguments
     return to_name("record", NAMES, value)

@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from qsweep.model import sampling
 from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.losses import Array
 from qsweep.model.low_rank import thin_factor
-from qsweep.model.own import OwnSensing
+from qsweep.model.own import OwnSensing, seeded
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.settings import Draw, Ensemble, Model, Own
@@ -53,10 +54,15 @@ def _operator_of(ensemble: Ensemble, samples: Array, covariance: Covariance | No
     return kind(samples, str(ensemble.inputs), covariance)
 
 
-@functools.lru_cache(maxsize=1)  # a seed's runs come in a row
-def _held_out(ensemble: Ensemble, seed: int, count: int) -> HeldOut:
-    samples = sampling.draw_held_out(ensemble, seed, count)
-    return HeldOut(_operator_of(ensemble, samples, _covariance_of(ensemble)), ensemble.d)
+_last_held_out: dict[Ensemble, HeldOut] = {}  # a seed's runs come in a row, and often share it
+
+
+def _held_out(ensemble: Ensemble, samples: Array) -> HeldOut:
+    last = _last_held_out.get(ensemble)
+    if last is None or not np.array_equal(last.operator.inputs, samples):
+        last = HeldOut(_operator_of(ensemble, samples, _covariance_of(ensemble)), ensemble.d)
+        _last_held_out.clear()
+    return _last_held_out.setdefault(ensemble, last)
 
 
 class Instance:
@@ -184,12 +190,19 @@ class Instance:
         self._is_drawn = True
         self.sensing, self.distribution = str(ensemble.sensing), str(ensemble.inputs)
         self._follows_law, self._covariance = not ensemble.has_own_samples, _covariance_of(ensemble)
-        self._keep(sampling.draw_inputs(ensemble, seed, n))
+        if sampling.sampler(ensemble):
+            samples, held_out = sampling.draw_own_samples(ensemble, seed, n)
+        else:
+            samples = sampling.draw_inputs(ensemble, seed, n)
+            held_out = (
+                sampling.held_out_rows(ensemble, seed, n) if ensemble.inputs_file else samples[:0]
+            )
+        self._keep(samples)
         self.teacher = sampling.draw_teacher(ensemble, seed)
         if ensemble.has_own_teacher:
             self._rank = checked_psd("teacher", self.teacher, ensemble.d)[1]
-        if ensemble.estimated_on():
-            self._held_out = _held_out(ensemble, seed, sampling.held_out_count(ensemble, n))
+        if len(held_out):
+            self._held_out = _held_out(ensemble, held_out)
         self.noise = sampling.draw_noise(ensemble, seed, n)
         self.weights = self._start()
         return self
@@ -218,9 +231,13 @@ class Instance:
     def _start(self, number: int = 0) -> Array:
         ensemble, init = self._ensemble, self._ensemble.init
         if isinstance(init, Use):
-            stream, m = sampling.start_stream(ensemble, self._seed, number), ensemble.width
-            found = init.call(stream, self._for_a_piece(), m)
-            if not (units := returns.finite(init, found, "m × d hidden units", (m, self.d))).any():
+
+            def draw(rng: np.random.Generator) -> Array:
+                found = init.call(rng, self._for_a_piece(), ensemble.width)
+                return returns.finite(init, found, "m × d hidden units", (ensemble.width, self.d))
+
+            stream = functools.partial(sampling.start_stream, ensemble, self._seed, number)
+            if not (units := seeded(init, draw, stream)).any():
                 raise init.fault("returned only zeros, where the gradient vanishes")
             return math.sqrt(ensemble.init_scale) * units
         if init in ("spectral", "optimal-spectral"):
@@ -288,8 +305,8 @@ class Instance:
     def operator(self) -> Sensing:
         return self._operator(self._triangles if self._ensemble.operator.dense else self.inputs)
 
-    def _fresh(self, stream: np.random.Generator, count: int) -> tuple[Sensing, Array]:
-        """New samples of its law, and their labels."""
+    def _fresh(self) -> Callable[[np.random.Generator, int], tuple[Sensing, Array]]:
+        """A function that draws so many new samples of its law, with their labels."""
         ensemble = self._ensemble
         if self.noise.any() and not ensemble.label_noise:
             raise QsweepError(
@@ -298,18 +315,23 @@ class Instance:
             )
         if ensemble.inputs_file:
             raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
-        samples = sampling.fresh_samples(ensemble, stream, count)
-        if self._covariance is not None:
-            samples = samples @ self._covariance.root
-        operator = self._operator(samples)
-        labels = operator.measure(self.teacher)
-        if ensemble.label_noise:
-            labels += ensemble.label_noise * stream.standard_normal(count)
-        return operator, labels
+        sampler = sampling.fresh_sampler(ensemble, self._seed, self.n)
+
+        def draw(stream: np.random.Generator, count: int) -> tuple[Sensing, Array]:
+            samples = sampler(stream, count)
+            if self._covariance is not None:
+                samples = samples @ self._covariance.root
+            operator = self._operator(samples)
+            labels = operator.measure(self.teacher)
+            if ensemble.label_noise:
+                labels += ensemble.label_noise * stream.standard_normal(count)
+            return operator, labels
+
+        return draw
 
     def _resampled(self, stream: np.random.Generator, count: int) -> Self:
         """The same teacher and start, with new samples of its law."""
-        other, (operator, labels) = copy.copy(self), self._fresh(stream, count)
+        other, (operator, labels) = copy.copy(self), self._fresh()(stream, count)
         vars(other).pop("inputs", None)
         other._keep(operator.inputs)
         other.noise = labels - operator.measure(self.teacher)

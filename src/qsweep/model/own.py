@@ -1,51 +1,66 @@
 """Drawing from a user's pieces, and a user's sensing as an operator."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
 from qsweep.errors import QsweepError
-from qsweep.model import arrays
+from qsweep.model import arrays, own_samples
 from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 from qsweep.pieces import returns
-from qsweep.pieces.registry import Use
+from qsweep.pieces.registry import FAILURES, Use
 
-# A piece is always asked for this many samples at a time, so that they are nested in n however it
-# uses its generator. It decides the data, so it can never change.
-BLOCK = 64
+_ENOUGH_TO_DIFFER = 64  # samples, which no law gives alike by chance
 
 
-def teacher(use: Use, rng: Generator, d: int, m_star: int) -> Array:
-    matrix = returns.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
+def seeded(use: Use, draw: Callable[[Generator], Array], stream: Callable[[], Generator]) -> Array:
+    """What a piece draws from a stream. The first time, it is refused unless it draws that again.
+
+    Args:
+        use: The piece.
+        draw: Calls it with a generator.
+        stream: Makes the generator anew.
+    """
+    drawn = draw(stream())
+
+    def draws_the_same() -> None:
+        if not np.allclose(draw(stream()), drawn, rtol=0, atol=1e-6 * np.abs(drawn).max()):
+            raise use.fault(
+                "gives another result each time, so no run could be repeated; take all its "
+                "randomness from its argument rng, and none from np.random"
+            )
+
+    use.check_once(draws_the_same, "repeats")
+    return drawn
+
+
+def teacher(use: Use, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
+    def draw(rng: Generator) -> Array:
+        return returns.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
+
+    matrix = seeded(use, draw, stream)
     try:
         return arrays.checked_psd("A*", matrix, d)[0]
     except QsweepError as error:
         raise use.fault(f"is no teacher: {error}") from None
 
 
-def _block(use: Use, rng: Generator, d: int) -> np.ndarray:
-    if use.kind == "inputs":
-        return returns.finite(use, use.call(rng, BLOCK, d), "n × d inputs", (BLOCK, d))
-    try:
-        drawn = returns.numbers(use, use.call().draw(rng, BLOCK, d), "samples").copy()
-    except Exception as error:
-        raise use.blame(error) from error
-    if drawn.shape[:1] != (BLOCK,) or not np.isfinite(drawn).all():
-        raise use.fault(
-            f"must draw n finite rows, and for n = {BLOCK} drew the shape {drawn.shape}"
-        )
+def samples(use: Use, stream: Callable[[], Generator], n: int, d: int) -> Array:
+    """A whole data set, from one call of an input law or a sensing."""
+    drawn = seeded(use, lambda rng: own_samples.draw(use, rng, n, d), stream)
+
+    def follows_its_rng() -> None:
+        others = (own_samples.draw(use, np.random.default_rng(seed), n, d) for seed in (0, 1))
+        if all(np.array_equal(drawn, other) for other in others):
+            raise use.fault("gave the same rows twice; it must draw independent ones, from its rng")
+
+    if n >= _ENOUGH_TO_DIFFER:
+        use.check_once(follows_its_rng, "varies")
     return drawn
-
-
-def samples(use: Use, rng: Generator, n: int, d: int) -> Array:
-    """The first n of an input law's, or of a sensing's."""
-    blocks = [_block(use, rng, d) for _ in range(math.ceil(n / BLOCK))]
-    if len(blocks) > 1 and np.array_equal(blocks[0], blocks[1]):
-        raise use.fault("gave the same rows twice; it must draw independent ones, from its rng")
-    return np.concatenate(blocks)[:n]
 
 
 class OwnSensing(Sensing):
@@ -66,7 +81,7 @@ class OwnSensing(Sensing):
     def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:
         try:
             found = getattr(self._piece, method)(*given)
-        except Exception as error:
+        except FAILURES as error:
             raise self._use.blame(error) from error
         return returns.shaped(self._use, found, f"{what} from {method}", shape)
 

@@ -5,12 +5,13 @@ n-sample set is the first n rows of its stream. So a run depends on no grid, eng
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
 from qsweep.errors import QsweepError
-from qsweep.model import own
+from qsweep.model import own, own_samples
 from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
@@ -78,7 +79,7 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
         stack = ensemble.teacher_file.values
         return _scaled(ensemble, stack[seed % len(stack)])
     if isinstance(use := ensemble.teacher, Use):
-        stream = _stream(ensemble, seed, _TEACHER)
+        stream = functools.partial(_stream, ensemble, seed, _TEACHER)
         return _scaled(ensemble, own.teacher(use, stream, ensemble.d, ensemble.m_star))
     small = ensemble.d**2 <= _KEPT
     return _kept_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
@@ -122,16 +123,42 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
     return inputs
 
 
-def _sampler(ensemble: Ensemble) -> Use | None:
+def sampler(ensemble: Ensemble) -> Use | None:
+    """The user's piece that draws the samples, if there is one."""
     pieces = (ensemble.inputs, ensemble.sensing)
     return next((use for use in pieces if isinstance(use, Use) and use.kind != REGISTERED), None)
 
 
-def fresh_samples(ensemble: Ensemble, stream: Generator, count: int) -> Array:
-    """Before any covariance."""
-    if use := _sampler(ensemble):
-        return own.samples(use, stream, count, ensemble.d)
-    return isotropic_inputs(ensemble, stream.standard_normal((count, ensemble.columns)))
+def _drawn_count(ensemble: Ensemble, n: int) -> int:
+    """How many samples a user's piece is asked for. If some are held out, they come last.
+
+    They then follow a number of rows that many n share, so that these n have nested data and the
+    same held-out samples, however the piece uses its generator.
+    """
+    if not ensemble.estimated_on():
+        return n
+    room = HELD_OUT
+    while room < n:
+        room *= 4
+    return room + HELD_OUT
+
+
+def draw_own_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, Array]:
+    """The training samples that a user's piece draws, and those that are held out, if any."""
+    use, stream = sampler(ensemble), functools.partial(_stream, ensemble, seed, _INPUTS)
+    assert use is not None
+    rows = _shaped(ensemble, own.samples(use, stream, _drawn_count(ensemble, n), ensemble.d))
+    return rows[:n].copy(), rows[max(n, len(rows) - HELD_OUT) :].copy()
+
+
+def fresh_sampler(ensemble: Ensemble, seed: int, n: int) -> Callable[[Generator, int], Array]:
+    """A function that draws more samples like a seed's n, before any covariance."""
+    if use := sampler(ensemble):
+        stream, count = _stream(ensemble, seed, _INPUTS), _drawn_count(ensemble, n)
+        return own_samples.more_samples(use, stream, count, ensemble.d)
+    return lambda rng, count: isotropic_inputs(
+        ensemble, rng.standard_normal((count, ensemble.columns))
+    )
 
 
 def _shaped(ensemble: Ensemble, inputs: Array) -> Array:
@@ -147,23 +174,18 @@ def _shuffled_rows(ensemble: Ensemble, seed: int, chosen: slice) -> Array:
 
 
 def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
+    """The training samples of a built-in law, or of a file."""
     if ensemble.inputs_file:
         return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(n)))
-    if _sampler(ensemble):
-        return _shaped(ensemble, fresh_samples(ensemble, _stream(ensemble, seed, _INPUTS), n))
     normals = _normals(ensemble, seed, _INPUTS, (n, ensemble.columns))
     return _shaped(ensemble, isotropic_inputs(ensemble, normals))
 
 
-def held_out_count(ensemble: Ensemble, n: int) -> int:
-    return min(ensemble.inputs_file.shape[0] - n, HELD_OUT) if ensemble.inputs_file else HELD_OUT
-
-
-def draw_held_out(ensemble: Ensemble, seed: int, count: int) -> Array:
-    """Samples that are in no training set of this seed: of a file, the last after shuffling."""
-    if ensemble.inputs_file:
-        return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
-    return _shaped(ensemble, fresh_samples(ensemble, _stream(ensemble, seed, _HELD_OUT), count))
+def held_out_rows(ensemble: Ensemble, seed: int, n: int) -> Array:
+    """Rows of the inputs' file that this seed does not train on: the last after shuffling."""
+    assert ensemble.inputs_file is not None
+    count = min(ensemble.inputs_file.shape[0] - n, HELD_OUT)
+    return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
 
 
 def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:

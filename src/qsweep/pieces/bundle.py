@@ -1,12 +1,13 @@
 """A study's plugins as they were read once. All its jobs run this text, whatever the files hold."""
 
 import contextlib
-import hashlib
+import functools
 import importlib
 import importlib.abc
 import io
 import json
 import sys
+import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
@@ -17,6 +18,7 @@ from typing import ClassVar, Self
 from qsweep.errors import QsweepError
 from qsweep.lookup import load
 from qsweep.pieces import sources
+from qsweep.pieces.fingerprints import digest, syntax_digest, watching_files
 from qsweep.pieces.registry import PIECES, where
 from qsweep.pieces.sources import Source
 
@@ -24,8 +26,21 @@ MAX_MODULES = 2000
 _CONTENTS = "contents.json"
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="qsweep-plugins-")
+
+
+@contextlib.contextmanager
+def _without_numbas_cache() -> Iterator[None]:
+    """numba would reuse a function's machine code after its helpers or its data have changed."""
+    from numba import config
+
+    usual, config.CACHE_DIR = config.CACHE_DIR, tempfile.mkdtemp(dir=_scratch().name)
+    try:
+        yield
+    finally:
+        config.CACHE_DIR = usual
 
 
 class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -43,6 +58,8 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._folders: list[str] = []  # where local modules are sought; none once it is stored
         self._unannounced: set[str] = set()  # imported by a call, and by no statement
         self._codes: dict[str, str] = {}
+        self.opened: set[str] = set()  # the files that they read as they were imported
+        self.records: dict[str, str] = {}  # of its pieces' new versions, by their place in a store
 
     @classmethod
     def read(cls, plugins: Sequence[str]) -> Self:
@@ -129,7 +146,8 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         file, text, _ = self.modules[module.__name__]
         self._imported.add(module.__name__)
         self.texts_run[file] = text
-        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+        with _without_numbas_cache() if "numba" in text else contextlib.nullcontext():
+            exec(compile(text, file, "exec", dont_inherit=True), vars(module))
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -149,7 +167,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._imported.clear()
         self.texts_run.clear()
         load.cache_clear()
-        with self.serving():
+        with self.serving(), watching_files(self.opened):
             for name in self.roots:
                 self._import(name)
         modules = self.files()
@@ -174,16 +192,31 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """Each file's module."""
         return {source.file: name for name, source in self.modules.items()}
 
-    def code(self, name: str) -> str:
-        """A digest of a module and of all that it imports here, wherever those files lie."""
-        if name in self._codes:
-            return self._codes[name]
-        reached, fresh = set(), {name} | self._unannounced
+    def _reached(self, names: set[str]) -> set[str]:
+        """These modules, and all that they import here."""
+        reached, fresh = set(), set(names)
         while fresh:
             reached |= fresh
             fresh = {m for n in fresh for m in self._imports[n] if m in self.modules} - reached
+        return reached
+
+    def announced(self) -> set[str]:
+        """The plugins, and the modules that their import statements name."""
+        return self._reached(set(self.roots))
+
+    def code(self, name: str) -> str:
+        """A digest of the text of a module and of all that it imports here, wherever they lie."""
+        if name in self._codes:
+            return self._codes[name]
+        reached = self._reached({name} | self._unannounced)
         others = [(other, self.modules[other].text) for other in sorted(reached - {name})]
-        return self._codes.setdefault(name, _digest([self.modules[name].text, others]))
+        return self._codes.setdefault(name, digest([self.modules[name].text, others]))
+
+    def syntax(self, name: str) -> str:
+        """A digest of a module and of what its statements import, but for comments and layout."""
+        others = sorted(self._reached({name}) - {name})
+        texts = (self.modules[module].text for module in [name, *others])
+        return digest([others, *map(syntax_digest, texts)])
 
     def to_zip(self) -> bytes:
         """The files under their modules' names, and a list of where they lay."""

@@ -1,9 +1,12 @@
 """A piece's keyword arguments, as config keys."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from qsweep.fields import to_choice, to_decimal, to_list, to_real, to_whole
 from qsweep.plain import plain
@@ -30,6 +33,19 @@ def _to_scalar(value: object) -> Scalar:
 class Key(NamedTuple):
     default: object  # or REQUIRED
     kind: type | None  # None takes any number, text or truth value
+    written: object = None  # the default as the piece has it
+
+    def passed(self, value: Value) -> object:
+        """What the piece is given for a value: its own default, or a list in that one's form."""
+        if value == self.default:
+            return self.written
+        if not isinstance(value, tuple) or not isinstance(self.written, tuple | list | np.ndarray):
+            return value
+        reals = any(isinstance(item, float | np.floating) for item in self.written)
+        items = [float(item) if reals and type(item) is int else item for item in value]
+        if isinstance(self.written, np.ndarray):
+            return np.array(items)
+        return items if isinstance(self.written, list) else tuple(items)
 
     def parse(self, value: object) -> Value:
         """In the form that identifies a run. Raises a ValueError that says what it must be."""
@@ -54,7 +70,7 @@ def _key(parameter: inspect.Parameter) -> Key:
     default = parameter.default if parameter.default is REQUIRED else plain(parameter.default)
     annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
     by_default = {int: None, list: tuple}.get(type(default), _TYPES.get(type(default).__name__))
-    return Key(default, _TYPES.get(str(annotation), by_default))
+    return Key(default, _TYPES.get(str(annotation), by_default), parameter.default)
 
 
 def keys_of(target: Callable[..., object]) -> dict[str, Key]:
@@ -63,7 +79,9 @@ def keys_of(target: Callable[..., object]) -> dict[str, Key]:
     One whose default no config could state, such as a function, is left to that default.
     """
     keys = {}
-    for name, parameter in inspect.signature(target).parameters.items():
+    # A partial that `update_wrapper` has named has defaults of its own.
+    signature = inspect.signature(target, follow_wrapped=not isinstance(target, functools.partial))
+    for name, parameter in signature.parameters.items():
         starred = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         if parameter.kind == parameter.KEYWORD_ONLY or (inspect.isclass(target) and not starred):
             key = _key(parameter)

@@ -1,5 +1,6 @@
 """The pieces that are defined in this process, and what a run's settings hold of one."""
 
+import contextlib
 import functools
 import reprlib
 import traceback
@@ -27,6 +28,7 @@ SLOTS = {
 REGISTERED = "registered"
 # Settings of ours that an optimiser or an estimator may ask for by name.
 SHARED = ("learning_rate", "momentum", "weight_decay")
+FAILURES = (Exception, SystemExit)  # of a piece, which may call sys.exit
 _PACKAGE = str(Path(__file__).parents[1])
 
 
@@ -40,8 +42,9 @@ class Piece:
     place: str  # where its definition stands, for messages
     version: str | None
     replaced: str | None  # the file of an earlier piece of this name
-    # A digest once it is loaded as a plugin. Until then, unique to this definition.
+    # A digest of its text once it is loaded as a plugin. Until then, unique to this definition.
     code: str = field(default_factory=lambda: uuid.uuid4().hex)
+    labels: set[str] = field(default_factory=set)  # of the stored versions that it was found to be
     checked: set[object] = field(default_factory=set)  # the arguments that passed its tests
 
 
@@ -101,9 +104,8 @@ class Use:
 
     def loaded(self) -> Piece | None:
         """The piece, if this process has that very code."""
-        same = (self.kind, self.name, self.code)
-        found = (p for p in PIECES.values() if (p.kind, p.name, p.code) == same)
-        return self.bound or next(found, None)
+        named = (p for p in PIECES.values() if (p.kind, p.name) == (self.kind, self.name))
+        return self.bound or next((p for p in named if self.code in (p.code, *p.labels)), None)
 
     @functools.cached_property
     def piece(self) -> Piece:
@@ -113,13 +115,26 @@ class Use:
             )
         return piece
 
+    @functools.cached_property
+    def keywords(self) -> dict[str, object]:
+        """Its arguments as the piece is given them."""
+        return {name: self.piece.keys[name].passed(value) for name, value in self.arguments}
+
     def call(self, *values: object, **shared: object) -> Any:
         try:
-            return self.piece.target(*values, **dict(self.arguments), **shared)
-        except Exception as error:
+            return self.piece.target(*values, **self.keywords, **shared)
+        except FAILURES as error:
             raise self.blame(error) from error
 
-    def blame(self, error: Exception) -> Exception:
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Meanwhile, any failure is this piece's."""
+        try:
+            yield
+        except FAILURES as error:
+            raise self.blame(error) from error
+
+    def blame(self, error: BaseException) -> BaseException:
         """What to raise for an error in the piece's code."""
         if isinstance(error, PieceError | MemoryError) or self.loaded() is None:
             return error
@@ -133,10 +148,11 @@ class Use:
         named = f"the {self.kind} {self.name}" + f" (with {given})" * bool(given)
         return PieceError(f"{place or self.piece.place}: {named} {what}")
 
-    def check_once(self, test: Callable[[], None]) -> None:
-        if self.arguments not in self.piece.checked:
+    def check_once(self, test: Callable[[], None], name: str = "") -> None:
+        """Run the test of this name, unless the piece has passed it with these arguments."""
+        if (name, self.arguments) not in self.piece.checked:
             test()
-            self.piece.checked.add(self.arguments)
+            self.piece.checked.add((name, self.arguments))
 
 
 def as_tuples(value: Any) -> Any:

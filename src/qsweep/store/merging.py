@@ -1,6 +1,7 @@
 """Adding another store's work to this one. Files arrive whole, so it may stop anywhere."""
 
 import io
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ _COMPARED = {
     "runs": ["outcome", "time", "population_loss"],
     "certificates": ["n_not_unique", "n_unique"],
 }
+_KEPT_WHOLE = ("code/*.zip", "arrays/*.npy", "pieces/*.json")
 Rows = dict[tuple[int, int], dict[str, Any]]
 
 
@@ -98,9 +100,10 @@ def _merge_shelf(source: Store, target: Store, subject: Subject, merged: Merged)
 def merge(source: Store, target: Store) -> Merged:
     """Where the two disagree, the target's result stays. Damage is left in `source.damaged`."""
     merged = Merged()
+    source.check_streams()
     for subject in source.subjects():
         _merge_shelf(source, target, subject, merged)
-    for path in [*source.root.glob("code/*.zip"), *source.root.glob("arrays/*.npy")]:
+    for path in itertools.chain(*map(source.root.glob, _KEPT_WHOLE)):
         into = target.root / path.relative_to(source.root)
         if not into.exists() and (data := source.read(path)) is not None:
             target.write(into, data)

@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.errors import QsweepError
-from qsweep.store import corrections, files, formats, schemas
+from qsweep.store import corrections, files, formats, schemas, streams
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject
 from qsweep.store.origins import Origin
@@ -29,6 +29,7 @@ from qsweep.store.origins import Origin
 log = logging.getLogger("qsweep")
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
 _MISPLACED = "belongs to other settings"
+_STREAMS, _RESULTS = "streams.txt", ("runs", "certificates", "checkpoints")
 
 
 def _checksum(data: bytes) -> str:
@@ -53,8 +54,23 @@ class Store:
                 formats.refuse_newer(version, self._marker)
                 self._marked = version == formats.current()
 
+    def check_streams(self) -> bool:
+        """Refuse to mix other random streams into the store. Returns whether it has none yet."""
+        named = self.read(self.root / _STREAMS)
+        if named is None and not any((self.root / kind).is_dir() for kind in _RESULTS):
+            return True
+        if (named or streams.USUAL.encode()).strip() != streams.fingerprint().encode():
+            raise QsweepError(
+                f"NumPy {np.__version__} draws other random numbers than those that filled "
+                f"{self.root}, so a seed would stand for two instances; install the NumPy that "
+                "its summary.md names, or choose another output"
+            )
+        return False
+
     def write(self, path: Path, data: bytes) -> None:
         """Add a file, after raising the store's format to ours."""
+        if self.check_streams() and streams.fingerprint() != streams.USUAL:
+            files.write(self.root / _STREAMS, streams.fingerprint() + "\n")
         if not self._marked:
             files.write(self._marker, json.dumps({"format_version": formats.current()}) + "\n")
             self._marked = True

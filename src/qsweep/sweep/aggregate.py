@@ -39,9 +39,12 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iter
             if found == window.total or partial:
                 break
         else:
+            pieces = " or ".join(f"the {use.kind} {use}" for use in subject.uses)
             raise QsweepError(
                 f"{window.total - found} {subject.kind} of {subject.key} are missing from "
                 "the store; run snakemake again, with a longer --latency-wait if files come late"
+                + f". Or else {pieces} has ended its job's process"
+                * bool(pieces)
             )
         if found:
             yield table

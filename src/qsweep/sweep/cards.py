@@ -80,16 +80,12 @@ def visible() -> list["Device"]:
 @contextlib.contextmanager
 def reserve(folder: Path) -> Iterator["Device"]:
     """A card that no other job with this folder holds or, if all are held, the first."""
-    import filelock
+    from qsweep.sweep.lock import try_lock  # planning works on systems that have no locks
 
     devices = visible()
-    with contextlib.ExitStack() as held:
-        for index, device in enumerate(devices if len(devices) > 1 else []):
-            lock = filelock.FileLock(folder / f"gpu-{socket.gethostname()}-{index}.lock")
-            try:
-                held.enter_context(lock.acquire(timeout=0))
-            except OSError:  # it is held, or this file system has no locks
-                continue
-            yield device
+    for index, device in enumerate(devices if len(devices) > 1 else []):
+        if lock := try_lock(folder / f"gpu-{socket.gethostname()}-{index}.lock"):
+            with lock:
+                yield device
             return
-        yield devices[0]
+    yield devices[0]

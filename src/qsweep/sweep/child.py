@@ -16,6 +16,7 @@ from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.surroundings import collect_seldom, import_path
 
 _SECONDS_TO_SAVE = 60
+ENDED = "Snakemake has ended."  # in its log, unless something has cut its process short
 _NOT_INHERITED = {"SNAKEMAKE_PROFILE", "PYTHONWARNINGS", *SITE_VARIABLES.values()}
 
 
@@ -73,4 +74,7 @@ def main(caller: int) -> None:
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without
     threading.Thread(target=_stop_after, args=[caller], daemon=True).start()
-    snakemake(sys.argv[1:])
+    try:
+        snakemake(sys.argv[1:])
+    finally:
+        print(ENDED, flush=True)

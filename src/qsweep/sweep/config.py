@@ -16,6 +16,7 @@ from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.model.settings import Model
 from qsweep.pieces.bundle import Bundle
 from qsweep.pieces.registry import all_keys
+from qsweep.sweep.piece_versions import Versions
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
 _SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}
@@ -144,6 +145,11 @@ class Config(Recording):
         return Bundle.read(self.plugins) if self.plugins else Bundle()
 
     @functools.cached_property
+    def versions(self) -> Versions:
+        """Which versions of their pieces the plugins hold, as this study's store knows them."""
+        return Versions(Path(self.output), self.code)
+
+    @functools.cached_property
     def recording(self) -> Recording:
         _ = self.code
         return Recording.from_dict(self.to_dict())
@@ -219,11 +225,21 @@ def _read(path: Path) -> dict[str, Any]:
     return values
 
 
-def load_config(files: Iterable[Path], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Later files and `overrides` win, key by key. With no file, this folder's own."""
-    values: dict[str, Any] = {}
-    overrides = _merge({}, overrides or {})
-    paths = list(files) or _default_files("sweeps" in overrides)
+def load_config(
+    files: Iterable[Path],
+    overrides: Mapping[str, Any] | None = None,
+    declared: Mapping[str, Any] | None = None,
+) -> Config:
+    """A study's config. Later files and `overrides` win, key by key.
+
+    Args:
+        files: Config files. With none, this folder's own.
+        overrides: Single keys.
+        declared: What a Snakefile's `configfile:` line holds, in place of this folder's own.
+    """
+    paths, overrides = list(files), _merge({}, overrides or {})
+    values = dict(declared) if declared and not paths else {}
+    paths = paths or ([] if values else _default_files("sweeps" in overrides))
     read = read_yaml if "sweeps" in overrides or len(paths) > 1 else _read
     for layer in [*map(read, paths), overrides]:
         values = _merge(values, layer)

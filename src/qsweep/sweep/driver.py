@@ -20,6 +20,7 @@ from tqdm import tqdm
 from qsweep.errors import QsweepError
 from qsweep.fields import Section, Whole
 from qsweep.machine import available_cores
+from qsweep.pieces.watchdog import WAITING, naming_slow_calls
 from qsweep.plain import plain
 from qsweep.store import files
 from qsweep.store.results import Results
@@ -61,7 +62,7 @@ def _news(log: Path) -> Iterator[list[str]]:
     """Each time, our notes that have reached the log since."""
     with log.open(encoding="utf-8", errors="replace") as lines:
         while True:
-            yield [line.rstrip() for line in lines if line.startswith("Slurm: ")]
+            yield [line.rstrip() for line in lines if line.startswith(("Slurm: ", WAITING))]
 
 
 def _interval_so_far(study: Study) -> str:
@@ -157,10 +158,11 @@ def run(
     if (account or partition) and not profile:
         raise QsweepError('account and partition are for profile="slurm"')
     parsed, values = _config(config)
-    study, output = checked_study(parsed), Path(parsed.output).absolute()
+    with naming_slow_calls():
+        study, output = checked_study(parsed), Path(parsed.output).absolute()
     files.check_writable(output)
     store = Store(output, quiet=True)  # refuses a newer format
-    lock.acquire(output).release()  # before we touch another sweep's log
+    lock.acquire(output).close()  # before we touch another sweep's log
     so_far = searches.so_far(study, store)
     tell_of_passed_over(so_far, store, survey(so_far, store))
     command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
@@ -189,6 +191,10 @@ def run(
         written.unlink(missing_ok=True)
     if process.returncode:
         raise QsweepError(_cause(output / _LOG, process.returncode))
+    if child.ENDED.encode() not in (output / _LOG).read_bytes():
+        pieces = {f"the {use.kind} {use}" for group in study.groups for use in group.subject.uses}
+        cause = " or ".join(sorted(pieces)) or "something"
+        raise QsweepError(f"{cause} ended Snakemake's process; its log is {output / _LOG}")
     results = Results(output)
     if len(errors := results.errors()):
         first = errors["error"].iloc[0]

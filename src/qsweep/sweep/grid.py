@@ -134,16 +134,17 @@ def _axis(key: str, value: object) -> list[Any]:
 
 def _settings(
     values: Mapping[str, Any], config: Config, recording: Recording
-) -> tuple[Ensemble, Training]:
+) -> tuple[Ensemble, Training, Recording]:
     """Of one combination. A key of a piece that it does not use is dropped."""
     training = training_of(values, recording)
     names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
         raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
+    ensemble, training, recording = plugins.labelled(ensemble, training, recording, config.versions)
     with config.code.serving():
         training = with_threshold(training, ensemble)
-    return plugins.identified(ensemble, training, config.code)
+    return *plugins.identified(ensemble, training, config.code), recording
 
 
 def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
@@ -160,7 +161,7 @@ def _expand(
     shared = config.shared_settings()
     assert isinstance(entry, Mapping)
     sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
-    recording = config.recording_of(entry)
+    asked = config.recording_of(entry)
     settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
     axes = {"d": sweep.d, "m_star": sweep.m_star}
     axes |= {key: _axis(key, value) for key, value in settings.items()}
@@ -173,7 +174,7 @@ def _expand(
         values = dict(zip(axes, combination, strict=True))
         if values.get("teacher_file") and "m_star" not in entry:
             values["m_star"] = max(values["teacher_file"].rank, 1)
-        ensemble, training = _settings(values, config, recording)
+        ensemble, training, recording = _settings(values, config, asked)
         if sweep.train and (unfit := training.obstacle(ensemble)):
             raise QsweepError(unfit)
         obstacle = ensemble.why_no_certificate()
@@ -208,7 +209,9 @@ def _add_searches(
 def _together(recordings: Collection[Recording]) -> Recording:
     """All that they record, with their times if these are the same."""
     times = {one.record_times for one in recordings if one.record}
-    record = [name for one in recordings for name in one.record]
+    # An observable may have a label for each group, and the last one stands for its column.
+    entries = (name for one in recordings for name in one.record)
+    record = list({str(name): name for name in entries}.values())
     shared = times.pop() if len(times) == 1 else None
     return Recording.from_dict({"record": record, "record_times": shared})
 
@@ -256,10 +259,10 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
         if runs > MAX_RUNS:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
     _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
-    recording = _together({config.recording, *(own for _, own in recordings.values())})
+    recording = _together([config.recording, *(own for _, own in recordings.values())])
     study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
     plugins.check_uses(study, config)
     with config.code.serving():
         study.recording = trials.tried(study)
         notes.update(trials.needless_training(study))
-    return study, sorted(notes)
+    return study, sorted(notes | config.versions.changes)

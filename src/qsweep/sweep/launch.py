@@ -15,17 +15,19 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from qsweep.errors import QsweepError
 from qsweep.machine import available_cores
+from qsweep.model.array_files import ArrayFile
+from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store import files, stamps
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
 from qsweep.sweep import jobs, outputs, provisions, searches
-from qsweep.sweep.config import Config, load_config, parse_overrides
+from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.grid import resolve
@@ -69,6 +71,7 @@ class Launch:
         self.rules = [r for r in outputs.FILES if r not in outputs.OPTIONAL or getattr(config, r)]
         self._rounds = [Round(self.name, Study([]), [])]
         self.kernels: list[str] = []
+        self.users_files: list[str] = []
         self.stale: set[str] = set()
         self._config, self._main_process, self._in_charge = config, main_process, False
         largest = None
@@ -98,7 +101,8 @@ class Launch:
             jobs.check_study_memory(study, self._config.jobs)
         found = survey(study, self._store)
         tell_of_passed_over(study, self._store, found)
-        pending = found.pending
+        if pending := found.pending:
+            self._store.check_streams()
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
         on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
         self.kernels = sorted({name for subject in on_cpu for name in jobs.kernels_of(subject)})
@@ -152,13 +156,13 @@ class Launch:
             return self._round(wildcards.launch).jobs[int(wildcards.job) - 1]
         return jobs.read_job(self.work / wildcards.launch / "plan.zip", int(wildcards.job))[0]
 
-    def take_charge(self) -> None:
-        """Make Snakemake run the stale rules.
+    def take_charge(self) -> bool:
+        """Make Snakemake run the stale rules. Returns whether this is the first call.
 
         Snakemake has no DAG yet while it reads a Snakefile, so an input function calls this.
         """
         if self._in_charge:  # it does so again after each round
-            return
+            return False
         snakemake, self._in_charge = self._snakemake, True
         self.placement.arrange(snakemake, self.jobs)
         forced = [*self.stale, "figure", *["figures"] * snakemake.is_forced("run_figures")]
@@ -166,12 +170,22 @@ class Launch:
         if snakemake.only_describes():  # a graph shows training even if none is left
             self._rounds[0] = self._rounds[0]._replace(jobs=self.jobs or [Job()])
             self.kernels = self.kernels or ["any"]
+            self.users_files = self._users_files()  # as inputs, they are packed by --archive
         if snakemake.runs_jobs() and snakemake.skips_hooks():
             self._write_orders()
         if self.kernels and snakemake.runs_jobs() and snakemake.is_local():
             from qsweep.engines.native import cache
 
             self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
+        return True
+
+    def _users_files(self) -> list[str]:
+        """The folder's config, the plugins, the files that they read, and the study's arrays."""
+        own = (value for group in self._study.groups for value in group.subject.own.values())
+        arrays = {value.name for value in own if isinstance(value, ArrayFile)}
+        code, data = self._config.code.files(), self._config.versions.files
+        paths = {*map(str, DEFAULT_FILES), *code, *data, *arrays}
+        return sorted(os.path.relpath(path) for path in paths if Path(path).is_file())
 
     def _write_orders(self) -> None:
         provisions.keep(self._store, self._config.code, [g.subject for g in self._study.groups])
@@ -224,17 +238,35 @@ def _short_errors() -> Iterator[None]:
         sys.exit(f"Error: {error}")
 
 
-def launch(workflow: object) -> Launch:
-    """Check the config and survey the store; exit with a short message if either is bad."""
+def _declared(names: Mapping[str, Any], overrides: Mapping[str, object]) -> dict[str, Any]:
+    """What a `configfile:` line of the Snakefile holds, unless that is all for other rules."""
+    if names.get("__name__"):
+        raise QsweepError(
+            "qsweep's workflow cannot be a `module`, which may rename its rules and move its "
+            "files; use `include:`, after a `configfile:` line or after filling `config`"
+        )
+    values = dict(names.get("config", {}))
+    ours = (key for key in values if key in Config.model_fields)
+    return values if any(values[key] != overrides.get(key) for key in ours) else {}
+
+
+def launch(workflow: object, names: Mapping[str, Any] | None = None) -> Launch:
+    """Check the config and survey the store; exit with a short message if either is bad.
+
+    Args:
+        workflow: Snakemake's.
+        names: The Snakefile's global names.
+    """
     if not log.handlers:
         log.addHandler(logging.StreamHandler(sys.stderr))
         log.propagate = False
     with _short_errors():
         snakemake = Invocation(workflow)
         overrides, texts = snakemake.config_overrides()
+        declared = _declared(names or {}, overrides)
         # Snakemake reads output=2024_01 as a number, so a path is taken as it was typed.
         typed = parse_overrides(texts)
         overrides = {**overrides, **{key: typed[key] for key in typed.keys() & {"output"}}}
-        config = load_config(snakemake.config_files(), overrides)
-        with contextlib.chdir(os.environ.get(CALLERS_FOLDER, ".")):
+        config = load_config(snakemake.config_files(), overrides, declared)
+        with contextlib.chdir(os.environ.get(CALLERS_FOLDER, ".")), naming_slow_calls():
             return Launch(config, snakemake)

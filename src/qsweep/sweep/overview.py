@@ -9,6 +9,7 @@ import yaml
 from qsweep.engines.cards import WHAT_RUNS
 from qsweep.engines.settings import OUTCOMES
 from qsweep.machine import available_cores
+from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
 from qsweep.store.pairs import Block
 from qsweep.store.shelves import Store
@@ -76,6 +77,7 @@ def _searches(study: Study) -> list[tuple[str, str]]:
     return [("Searches", "\n  ".join([heading, *lines[:_MOST_ENTRIES], *more]))]
 
 
+@naming_slow_calls()
 def plan(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
     found = survey(study := searches.so_far(study, store), store)
@@ -107,6 +109,7 @@ def plan(config: Config) -> str:
     )
 
 
+@naming_slow_calls()
 def status(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
     found = survey(study := searches.so_far(study, store), store, details=True)
@@ -125,8 +128,8 @@ def status(config: Config) -> str:
         for kind in ("runs", "certificates")
     }
     outcomes = [f"{found.outcomes[name]:,} {name}" for name in OUTCOMES if found.outcomes[name]]
-    others = _unasked(list(strays(study, store, config.shared_settings())))
-    others += _outdated(study, store)
+    others = _unasked(list(strays(study, store, config.shared_settings(), config.versions)))
+    others += _outdated(study, store, config)
     return (
         _lines(
             [
@@ -144,8 +147,8 @@ def status(config: Config) -> str:
     )
 
 
-def _outdated(study: Study, store: Store) -> str:
-    count = outdated(study, store) if (store.root / "code").is_dir() else 0
+def _outdated(study: Study, store: Store, config: Config) -> str:
+    count = outdated(study, store, config.versions) if (store.root / "code").is_dir() else 0
     return (
         f"\n\nThe store also has {count:,} results of other versions of your plugins. Their code "
         f"is in {store.root / 'code'}, and restoring it brings them back."

@@ -1,9 +1,10 @@
 """What a sweep asks of users' pieces: names that fit its tables, and code that it can keep."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from qsweep.engines import registry
-from qsweep.engines.recording import NAMES
+from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.errors import QsweepError
 from qsweep.model import sensing
@@ -13,6 +14,7 @@ from qsweep.pieces.registry import PIECES, REGISTERED, SHARED, Use, all_keys
 from qsweep.store import schemas
 from qsweep.store.study import Study
 from qsweep.sweep.config import Config
+from qsweep.sweep.piece_versions import Versions
 
 _TABLES = (schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.LIMITS)
 _TAKEN = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(*(t.names for t in _TABLES))
@@ -57,6 +59,32 @@ def identified(ensemble: Ensemble, training: Training, code: Bundle) -> tuple[En
             update={"sensing": Use(REGISTERED, operator, " ".join(codes))}
         )
     return ensemble, training
+
+
+def labelled(
+    ensemble: Ensemble, training: Training, recording: Recording, versions: Versions
+) -> tuple[Ensemble, Training, Recording]:
+    """The same settings, with each piece known by the label of its present version.
+
+    Args:
+        ensemble: The model.
+        training: How it is trained.
+        recording: What is recorded.
+        versions: Those of the study's plugins.
+    """
+    for name in ("sensing", "teacher", "inputs", "init"):  # others are probed with the sensing
+        if isinstance(use := getattr(ensemble, name), Use):
+            ensemble = ensemble.model_copy(update={name: versions.labelled(use, ensemble)})
+    for name in ("loss", "engine"):
+        if isinstance(use := getattr(training, name), Use):
+            training = training.model_copy(update={name: versions.labelled(use, ensemble)})
+    record = {str(name): name for name in recording.record}
+    for use in recording.own:
+        label = versions.labelled(Use.of(use.piece, training.observable_arguments), ensemble).code
+        record[use.name] = dataclasses.replace(use, code=label)
+    if recording.own:
+        recording = Recording.from_dict(dict(recording) | {"record": list(record.values())})
+    return ensemble, training, recording
 
 
 def check_uses(study: Study, config: Config) -> None:

@@ -40,6 +40,8 @@ def keep(store: Store, code: Bundle, subjects: Iterable[Subject]) -> None:
 
     if name := code_name(code):
         put(name, code.to_zip())
+    for name, record in code.records.items():
+        put(name, record.encode())
     for name, file in _files(subjects).items():
         np.save(buffer := io.BytesIO(), file.values)
         put(name, buffer.getvalue())

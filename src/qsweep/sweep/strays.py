@@ -11,6 +11,7 @@ from qsweep.store.identity import Subject
 from qsweep.store.pairs import Block, Grid
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study, entry_of
+from qsweep.sweep.piece_versions import Versions
 
 
 def _stored(store: Store, subject: Subject) -> Grid:
@@ -30,25 +31,26 @@ def _unwanted(stored: Grid, wanted: Grid | None) -> dict[tuple[int, ...], list[i
     return blocks
 
 
-def _is_outdated(subject: Subject) -> bool:
-    """Whether it was computed by other code than the plugins now hold."""
-    return not all(use.loaded() for use in subject.uses)
+def _is_outdated(subject: Subject, versions: Versions) -> bool:
+    """Whether it was computed by other versions of its pieces than the plugins now hold."""
+    uses = sorted(subject.uses, key=lambda use: use.kind != "sensing")  # others are probed with it
+    return not all(versions.is_current(use, subject.ensemble) for use in uses)
 
 
-def outdated(study: Study, store: Store) -> int:
+def outdated(study: Study, store: Store, versions: Versions) -> int:
     """How many results no sweep entry could show, as the plugins stand."""
     wanted = {subject.key for subject, _ in study.work}
-    others = (s for s in store.subjects() if s.key not in wanted and _is_outdated(s))
+    others = (s for s in store.subjects() if s.key not in wanted and _is_outdated(s, versions))
     return sum(_stored(store, subject).total for subject in others)
 
 
 def strays(
-    study: Study, store: Store, shared: Iterable[str]
+    study: Study, store: Store, shared: Iterable[str], versions: Versions
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each entry, with how many results it adds. It states the settings that are `shared` too."""
     wanted = {subject.key: grid for subject, grid in study.certificates()}
     wanted |= {group.key: grid for group in study.groups if (grid := group.grid()).total}
-    current = (s for s in store.subjects() if s.key in wanted or not _is_outdated(s))
+    current = (s for s in store.subjects() if s.key in wanted or not _is_outdated(s, versions))
     stored = {subject.key: (subject, _stored(store, subject)) for subject in current}
     shown: dict[str, set[int]] = defaultdict(set)
     for key, (subject, grid) in stored.items():  # runs come first

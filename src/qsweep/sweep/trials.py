@@ -71,14 +71,21 @@ def tried(study: Study) -> Recording:
     """Raises a PieceError, or returns the recording with what was learnt of its observables."""
     recording, seen, arrays = study.recording, set[object](), set[Use]()
     for group in study.groups:  # by rising d
-        uses: set[object] = {use for use in group.subject.uses if use.kind != REGISTERED}
-        uses |= {(use, *group.training.observable_arguments.items()) for use in group.recording.own}
+        own = [use for use in group.subject.uses if use.kind != REGISTERED]
+        observing = tuple(group.training.observable_arguments.items())
+        uses: set[object] = {(use.piece, use.arguments) for use in own}
+        uses |= {(use.piece, observing) for use in group.recording.own}
         if uses - seen:
             seen |= uses
             with blas_threads(1), np.errstate(all="ignore"):
                 arrays |= _try_group(group, group.recording)
-    marked = {use: dataclasses.replace(use, traits=("array",)) for use in arrays}
-    record = [marked.get(use, use) if isinstance(use, Use) else use for use in recording.record]
+    names = {use.name for use in arrays}
+    record = [
+        dataclasses.replace(use, traits=("array",))
+        if isinstance(use, Use) and use.name in names
+        else use
+        for use in recording.record
+    ]
     return Recording.from_dict(dict(recording) | {"record": record}) if arrays else recording
 
 

@@ -17,6 +17,7 @@ from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 from qsweep.model.losses import Array
 from qsweep.model.sampling import draw_teacher
+from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
@@ -25,6 +26,7 @@ from qsweep.store.shelves import Shelf, Store
 from qsweep.sweep import cards, provisions
 from qsweep.sweep.drawing import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
+from qsweep.sweep.piece_versions import Guard
 from qsweep.theory.boundary import Boundary, BoundarySearch
 
 log = logging.getLogger("qsweep")
@@ -81,8 +83,10 @@ class _Clock:
 class _Part:
     """The work of a job on one shelf, and the finished rows that are not yet stored."""
 
-    def __init__(self, shelf: Shelf, seeds: list[int], clock: _Clock, device: Device) -> None:
-        self._device = device
+    def __init__(
+        self, shelf: Shelf, seeds: list[int], clock: _Clock, device: Device, guard: Guard
+    ) -> None:
+        self._device, self._guard = device, guard
         self._ahead: DrawnAhead | None = None
         self._subject, self._shelf, self._clock = shelf.subject, shelf, clock
         self._seed_range, self._left = (min(seeds), max(seeds)), len(seeds)
@@ -118,6 +122,7 @@ class _Part:
     def flush(self) -> None:
         rows, self._rows, self._seeds_held, self._bytes_held = self._rows, [], set(), 0
         if rows:
+            self._guard.check_files()
             self._shelf.add(rows)
 
     def _look(self) -> None:
@@ -160,6 +165,7 @@ class _Part:
             log.info("resuming seed %d at %s", seed, task.position())
         while (result := task.advance()) is None:
             if self._clock.due():
+                self._guard.check_files()
                 spent = time.process_time() - began
                 self._shelf.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
@@ -191,12 +197,21 @@ class Worker:
         try:
             subjects = [subject for subject, _ in self._job.parts]
             provided = provisions.provided(self._store, self._job.code, subjects)
-            with blas_threads(1), card as device, provided:
+            with blas_threads(1), card as device, naming_slow_calls(), provided:
                 for subject, grid in self._job.parts:
                     self._run_part(subject, grid, threads, device)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+    def _checked_pieces(self, subject: Subject, grid: Grid) -> Guard:
+        """Check that the pieces are the versions that the launch found."""
+        guard, ensemble = Guard(self._store), subject.ensemble
+        for use in sorted(subject.uses, key=lambda use: use.kind != "sensing"):
+            guard.admit(use, ensemble, dict(use.arguments))
+        for use in grid.recording.own if subject.training else ():
+            guard.admit(use, ensemble, subject.arguments())
+        return guard
 
     def _run_part(self, subject: Subject, grid: Grid, threads: int, device: Device) -> None:
         for name in kernels_of(subject) if device is HOST else []:
@@ -204,7 +219,11 @@ class Worker:
 
             load_kernels(*name.split("."))  # now, so that no run's CPU time includes it
         seeds, sizes = grid.pairs()
-        part = _Part(self._store.shelf(subject, grid.recording), seeds, self._clock, device)
+        shelf, guard = (
+            self._store.shelf(subject, grid.recording),
+            self._checked_pieces(subject, grid),
+        )
+        part = _Part(shelf, seeds, self._clock, device, guard)
         pairs = list(zip(seeds, sizes, strict=True))
         with contextlib.ExitStack() as ending:
             ending.callback(part.flush)

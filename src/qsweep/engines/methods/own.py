@@ -13,7 +13,7 @@ from qsweep.engines.task import Task
 from qsweep.model import sampling
 from qsweep.model.losses import Array
 from qsweep.pieces import returns
-from qsweep.pieces.registry import SHARED, Use
+from qsweep.pieces.registry import FAILURES, SHARED, Use
 
 _NUMBERS = {kind.__name__: kind for kind in (bool, int, float, complex)}
 
@@ -30,14 +30,14 @@ class Optimiser(Stepper):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._use, shared = _use(task)
-        self._rule, self._keys = self._use.piece.target, dict(self._use.arguments) | shared
+        self._rule, self._keys = self._use.piece.target, self._use.keywords | shared
         self._rng = sampling.method_stream(task.instance._ensemble, task.instance._seed)
         self._own: dict[str, object] = {}
 
     def step(self, weights: Array, gradient: Array) -> Array:
         try:
             moved = self._rule(weights, gradient, self._own, self._rng, **self._keys)
-        except Exception as error:
+        except FAILURES as error:
             raise self._use.blame(error) from error
         if type(moved) is np.ndarray and (moved.shape, moved.dtype) == (weights.shape, float):
             return moved
