@@ -9,7 +9,7 @@ from qsweep.analysis.settings import Fit
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
 from qsweep.sweep import jobs, reports
-from qsweep.sweep.config import config_of
+from qsweep.sweep.config import Config, config_of
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.strays import strays
 
@@ -34,7 +34,8 @@ def test_only_the_runs_of_an_entry_record_and_each_is_computed_once(tmp_path):
     expected = train(Instance.draw(3, 1, 9, 1), "gd-exact", max_steps=100, record="overlap")
     assert along.query("n == 9")["overlap"].tolist() == expected.trajectory["overlap"].tolist()
     study = study_of([MANY, FEW, OTHER])
-    assert (len(table(tmp_path)), list(strays(study, Store(tmp_path), []))) == (8, [])
+    unasked = strays(study, Store(tmp_path), [], Config(output=tmp_path).versions)
+    assert (len(table(tmp_path)), list(unasked)) == (8, [])
     assert sweep(tmp_path / "fresh", [MANY, FEW]) == stored_keys(tmp_path / "fresh").total() == 7
 
     reports.fit(tmp_path, Fit(bootstrap=0))

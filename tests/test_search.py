@@ -26,12 +26,15 @@ ENTRY = {"d": 4, "precision": 0.12, "engine": "flow"}
 TABLES = ["runs", "curves", "certificates", "thresholds", "cells"]
 
 
-def searched(chance, seed=0, **goal):
+def searched(chance, seed=0, nested=True, **goal):
     """A seed recovers at n if its own uniform number is below chance(n). Also the last interval."""
-    luck, seen = np.random.default_rng(seed).random(10_000), []
+    seen = []
+
+    def luck(n, count):
+        return np.random.default_rng(seed if nested else [seed, n]).random(count)
 
     def answer(counts):
-        tallies = [Tally.of(n / D, luck[:k] < chance(n), np.arange(k)) for n, k in counts.items()]
+        tallies = [Tally.of(n / D, luck(n, k) < chance(n), np.arange(k)) for n, k in counts.items()]
         seen.append(Shares(sorted(tallies, key=lambda tally: tally.alpha), 0.95, 1 / D))
         assert len(seen) < 100
         return seen[-1]
@@ -50,6 +53,11 @@ def test_it_finds_a_transition_wherever_that_is_and_its_interval_covers(half, sp
     assert np.mean([crossing.low <= half / D <= crossing.high for _, crossing in found]) >= 0.85
     needed = (2.46 * spread / D / 0.05) ** 2  # seeds, at each of a few sizes
     assert np.median([sum(progress.counts.values()) for progress, _ in found]) < 1100 + 6 * needed
+
+
+def test_its_interval_covers_on_data_that_are_not_nested():
+    found = [searched(normal(45.5), seed, nested=False)[1] for seed in range(30)]
+    assert np.mean([crossing.low <= 45.5 / D <= crossing.high for crossing in found]) >= 0.85
 
 
 def test_a_tighter_precision_goes_on_along_the_same_path():
