@@ -11,7 +11,7 @@ from qsweep.store.identity import SETTING_NAMES
 from qsweep.store.study import Study
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import Sweep, resolve
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 from qsweep.theory.thresholds import statistical_dimension
 
 CLEAN = """\

@@ -15,7 +15,7 @@ from qsweep.model.settings import Ensemble
 from qsweep.sweep import cards
 from qsweep.sweep.config import Config
 from qsweep.sweep.drawing import DrawnAhead
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 
 CUDA = {"device": "cuda"}
 ERM = {"engine": "erm", "sensing": "centred", "weight_decay": 0.3, "m_star": "0.5d", "seeds": 2}

@@ -22,7 +22,7 @@ from qsweep.store import schemas
 from qsweep.store.identity import SETTING_NAMES
 from qsweep.sweep.config import Config, Jobs, config_of
 from qsweep.sweep.grid import Sweep
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 from qsweep.sweep.yaml_reader import parse_yaml
 
 PAGE = ROOT / "docs/config.md"

@@ -12,7 +12,7 @@ from qsweep.analysis.settings import Fit
 from qsweep.figures import catalogue, panels
 from qsweep.sweep import reports
 from qsweep.sweep.config import load_config
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 from qsweep.theory.landscape import hessian_threshold, spectral_overlap
 
 ONE = {"d": 8, "m": 1, "init": "gaussian", "engine": "flow", "certify": False}

@@ -14,7 +14,7 @@ from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
 from qsweep.sweep import reports
 from qsweep.sweep.config import Config
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 
 ALL = ["overlap", "mse", "eigenvalues", "student"]
 ENTRY = {"d": 5, "n": [8, 16], "seeds": 3}

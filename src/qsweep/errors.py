@@ -1,6 +1,8 @@
 """What qsweep raises when the user, not the program, has something to fix."""
 
 GPU_FAILED = "the GPU failed"  # begins the message of any trouble with a card
+# What a stage writes to its log.
+FINISHED, FAILED, STOPPED, SAVED = "finished", "failed: ", "stopped by a signal", "saved, with"
 
 
 class QsweepError(ValueError):

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.crossing import Shares, Tally
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 
 _BATCH_ENTRIES = 2_000_000  # bounds the memory that resamples take
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 from qsweep.plain import MASKED, before_float32, is_masked
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]

@@ -8,8 +8,8 @@ from scipy.special import bdtr
 
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.crossing import Crossing
+from qsweep.array_types import Array
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
-from qsweep.model.losses import Array
 
 # A warning has a sentence for each doubt. Each sentence has one of these phrases, and after a
 # semicolon it may say what to do.

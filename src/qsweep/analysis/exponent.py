@@ -12,8 +12,8 @@ from scipy.special import fdtrc, stdtrit
 from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.power_law import OK, TOO_FEW
 from qsweep.analysis.settings import Fit
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 
 NO_POWER_LAW = "not a power law"
 _CHANCE = 0.01  # that noise alone passes for a bend

@@ -20,8 +20,8 @@ from qsweep.analysis.power_law import (
 )
 from qsweep.analysis.recipes import Calibrated, Plain
 from qsweep.analysis.settings import Fit
+from qsweep.array_types import Array
 from qsweep.engines.settings import Training
-from qsweep.model.losses import Array
 
 NO_TIME, TRAPPED, CONTRADICTED = "no dynamics", "trapped", "contradicted"
 

@@ -11,9 +11,9 @@ from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.settings import Fit
+from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.engines.threshold import expected_size, size_of_spectrum
-from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import Use

@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qsweep.analysis.axes import coordinates
+from qsweep.array_types import Array
 from qsweep.engines.settings import SPHERE, Training
-from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
 from qsweep.theory import landscape

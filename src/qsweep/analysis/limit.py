@@ -10,8 +10,8 @@ from scipy.special import boxcox, fdtri, stdtrit
 from qsweep.analysis.columns import Table, as_table, numbers, require
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.settings import Fit
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 
 MIN_DIMENSIONS = 4  # three parameters, and one point to test them
 TOO_FEW_D, NOT_CONSTRAINED, GROWS = "too few d", "not constrained", "grows"

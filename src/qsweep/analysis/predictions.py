@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model import sampling
-from qsweep.model.losses import Array
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.model.settings import Ensemble
 from qsweep.theory import extensive

@@ -64,7 +64,7 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
     from qsweep.devices.choice import choose_device
     from qsweep.devices.host import HOST
     from qsweep.sweep.config import Config
-    from qsweep.sweep.launch import checked_study
+    from qsweep.sweep.jobs import checked_study
 
     jobs = {} if choose_device(device) is HOST else {"device": "cuda"}
     entry = {**_given(options), "seeds": [seed]}

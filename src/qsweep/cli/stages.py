@@ -12,8 +12,7 @@ from typing import Any
 import click
 
 from qsweep.cluster import latency
-from qsweep.cluster.endings import FAILED, FINISHED
-from qsweep.errors import QsweepError
+from qsweep.errors import FAILED, FINISHED, QsweepError
 from qsweep.sweep.surroundings import collect_seldom
 
 log = logging.getLogger("qsweep")

@@ -93,7 +93,7 @@ def preview(config: Config) -> None:
     from qsweep.store.shelves import Store
     from qsweep.sweep import reports, searches
     from qsweep.sweep.aggregate import aggregate
-    from qsweep.sweep.launch import checked_study
+    from qsweep.sweep.jobs import checked_study
     from qsweep.sweep.outputs import FIGURES, OPTIONAL
 
     study, output = checked_study(config), Path(config.output)

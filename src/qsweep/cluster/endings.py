@@ -4,10 +4,8 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from qsweep.errors import GPU_FAILED
+from qsweep.errors import FAILED, FINISHED, GPU_FAILED, SAVED, STOPPED
 
-# What a stage writes to its log.
-FINISHED, FAILED, STOPPED, SAVED = "finished", "failed: ", "stopped by a signal", "saved, with"
 _NO_MEMORY = re.compile("oom.kill|out of memory|exceeded .*memory|MemoryError", re.IGNORECASE)
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import Size, has_few_units
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 
 WHAT_RUNS = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"

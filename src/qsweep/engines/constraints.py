@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qsweep.model.losses import Array
+from qsweep.array_types import Array
 
 
 class Free:

@@ -5,8 +5,8 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.solvers import Size, has_few_units
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.theory.thresholds import grid_centre
 

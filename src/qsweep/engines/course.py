@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from qsweep.array_types import Array
 from qsweep.engines import method
 from qsweep.engines.checks import check
 from qsweep.engines.method import Reached, State, fields
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 __all__ = ["Adapter", "Method", "Setting", "fields"]
 

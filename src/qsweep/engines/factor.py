@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.registry import Engine
-from qsweep.model.losses import Array
 
 
 class Factor(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Batch, Fit, Objective, Point
 from qsweep.engines.sensing.thin import ThinProducts
 from qsweep.engines.stability import top_eigenpair
-from qsweep.model.losses import Array
 from qsweep.model.low_rank import ThinMatrix, most_rows, thin_factor
 from qsweep.model.sensing import RankOne
 

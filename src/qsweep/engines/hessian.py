@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh
 
+from qsweep.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.recording import LOWEST
-from qsweep.model.losses import Array
 from qsweep.model.sampling import teacher_range
 
 _FORMED_TO = 1024  # weights, up to which a product for each is cheaper than iterating

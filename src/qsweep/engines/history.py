@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.array_types import Array
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Point
 from qsweep.engines.recording import (
@@ -23,7 +24,6 @@ from qsweep.engines.recording import (
 from qsweep.engines.run import closeness, spectrum_of
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.engines.whitening import Basis, as_given
-from qsweep.model.losses import Array
 
 _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
 

@@ -11,13 +11,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST
 from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.losses.own import OwnLoss
 from qsweep.engines.sensing.products import Products
 from qsweep.lookup import load
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 
 # From predictions and labels to each sample's loss ℓ, and to ∂ℓ/∂prediction.

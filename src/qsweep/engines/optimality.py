@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import to_host
 from qsweep.engines import stopping
 from qsweep.engines.objective import Point
 from qsweep.engines.stability import top_eigenpair
 from qsweep.engines.stopping import Limits
 from qsweep.engines.whitening import has_faint_combination
-from qsweep.model.losses import Array
 
 # How nearly an optimal student meets the conditions for a minimum, relative to the forces on it.
 OPTIMAL_WITHIN = 1e-4

@@ -4,9 +4,9 @@ import copy
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.pieces import returns
 from qsweep.pieces.registry import Use
 

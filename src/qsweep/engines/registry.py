@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines import costs
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use
 

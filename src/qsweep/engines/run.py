@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.factor import Factor
-from qsweep.model.losses import Array
 from qsweep.model.low_rank import most_rows
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.settings import MAX_RATE, Training
-from qsweep.model.losses import Array
 from qsweep.model.sampling import spectral_directions
 
 # Advice stays this far below 2/Λ, since the path can be sharper than its end.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST, Device
 from qsweep.engines.method import State
 from qsweep.engines.objective import Point
@@ -13,7 +14,6 @@ from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.trainer import Trainer, result_at
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 
 _PREFIX = "starts_"
 

@@ -8,12 +8,12 @@ from abc import abstractmethod
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.batches import ALL, FRESH, Batches
 from qsweep.engines.history import sample_after
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.stopping import RUNNING, Standstill, crossed
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 # Checks of E are this share of the steps so far apart, up to the steps that see so many samples
 # for each dimension. The whole training set is checked after this many passes over it.

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines.objective import Point
 from qsweep.engines.settings import OUTCOMES
 from qsweep.engines.units import Units
-from qsweep.model.losses import Array
 
 # An event is an outcome's index, RUNNING, or a lower number that is a method's own.
 RECOVERED, OVERFIT, STALLED, OSCILLATING, DIVERGED, UNFINISHED = range(len(OUTCOMES))

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards, stability
 from qsweep.engines.constraints import Free, Sphere
@@ -22,7 +23,6 @@ from qsweep.errors import QsweepError
 from qsweep.lookup import load
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 from qsweep.pieces.registry import Use
 

@@ -8,6 +8,7 @@ import dataclasses
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import Device
 from qsweep.engines import stopping
 from qsweep.engines.recording import SCALARS, Recording
@@ -16,7 +17,6 @@ from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 
 FITTED = "fitted"  # the training loss has fallen to rounding
 

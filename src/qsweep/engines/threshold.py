@@ -11,11 +11,11 @@ import statistics
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.settings import PAPER_THRESHOLD, Training
 from qsweep.errors import PieceError
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 
 # The ordinary sizes. They include the orthonormal teacher, whose size can be as low as 1, and

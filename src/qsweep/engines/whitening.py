@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import to_host
 from qsweep.engines.objective import Point
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Centred, Covariance, HeldOut, RankOne
 
 _WELL_CONDITIONED = 100  # up to this ratio of Σ's eigenvalues, the inputs are left as they are

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from qsweep.analysis.axes import some
 from qsweep.analysis.over_time import Spread, population_flow, spread
+from qsweep.array_types import Array
 from qsweep.engines.recording import SCALARS
 from qsweep.figures import chosen, palette, panels, scales, style, units
 from qsweep.figures.chosen import Chosen
 from qsweep.figures.sheets import Drawing, Sheet
-from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 _LABELS = {

@@ -11,9 +11,9 @@ from matplotlib.typing import ColorType
 from qsweep.analysis.axes import coordinates, some
 from qsweep.analysis.brief import takes_no_step
 from qsweep.analysis.over_time import median_teacher
+from qsweep.array_types import Array
 from qsweep.engines.recording import SCALARS
 from qsweep.figures import marks, palette, panels, style, units
-from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100

@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from qsweep.array_types import Array
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
-from qsweep.model.losses import Array
 
 
 def _edges(centres: Array, logarithmic: bool) -> Array:

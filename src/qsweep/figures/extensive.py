@@ -14,11 +14,11 @@ from qsweep.analysis.predictions import (
     minimiser_errors,
     own_spectra,
 )
+from qsweep.array_types import Array
 from qsweep.figures import marks, palette, panels, scales, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.figures.units import MSE
-from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.results import Results
 from qsweep.store.study import Group

@@ -10,9 +10,9 @@ from qsweep.analysis.axes import coordinates
 from qsweep.analysis.families import Family, families
 from qsweep.analysis.limit import FORM, GROWS, MIN_DIMENSIONS, TOO_FEW_D, LimitFit
 from qsweep.analysis.power_law import OK
+from qsweep.array_types import Array
 from qsweep.figures import marks, panels, style
 from qsweep.figures.sheets import Sheet
-from qsweep.model.losses import Array
 from qsweep.store.results import Results
 
 _FAR = 1e12  # a d at which every theory has reached its limit

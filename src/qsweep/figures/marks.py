@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from qsweep.analysis.doubts import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.groups import NOT_TRAINED
+from qsweep.array_types import Array
 from qsweep.figures import style
-from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.thresholds import (
     paper_samples,

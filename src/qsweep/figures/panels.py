@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
 from qsweep.analysis.axes import coordinates, show
+from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
-from qsweep.model.losses import Array
 from qsweep.store.identity import DECLARED
 
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from qsweep.analysis.brief import half_leads, never_recover
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.power_law import ZERO_TIME
+from qsweep.array_types import Array
 from qsweep.figures import (
     against_alpha,
     error_map,
@@ -28,7 +29,6 @@ from qsweep.figures.marks import mark
 from qsweep.figures.panels import Panel
 from qsweep.figures.share_map import Column
 from qsweep.figures.sheets import Drawing, Sheet
-from qsweep.model.losses import Array
 
 # Estimates of the boundary between the phases, the most direct first.
 _MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.axes import Axes
 
+from qsweep.array_types import Array
 from qsweep.figures import style
 from qsweep.figures.sheets import Drawing, Sheet
-from qsweep.model.losses import Array
 from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 

@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, NullLocator
 
 from qsweep.analysis.axes import wants_logarithms
-from qsweep.model.losses import Array
+from qsweep.array_types import Array
 
 
 def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x") -> bool:

@@ -9,8 +9,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap
 from matplotlib.contour import ContourSet
 
+from qsweep.array_types import Array
 from qsweep.figures import style
-from qsweep.model.losses import Array
 
 _LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)
 _COLOURS = LinearSegmentedColormap.from_list("share", ["#e6ddd0", "#d5e3ea", "#79b0d9"])

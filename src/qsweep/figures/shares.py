@@ -12,10 +12,10 @@ from matplotlib.typing import ColorType
 from qsweep.analysis.axes import CERTIFIED_BY
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.groups import NOT_TRAINED
+from qsweep.array_types import Array
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
-from qsweep.model.losses import Array
 from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
 

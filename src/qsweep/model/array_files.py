@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
 from qsweep.model import arrays
-from qsweep.model.losses import Array
 from qsweep.pieces.registry import as_tuples
 from qsweep.text import decode
 

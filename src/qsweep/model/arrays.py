@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
 from qsweep.model import precision
-from qsweep.model.losses import Array
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import GOE
 from qsweep.plain import MASKED, is_masked

@@ -1,9 +1,9 @@
 """Quadratic forms, and their exact population loss."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from qsweep.array_types import Array
+
 _ROWS = 4096  # at a time, so that no copy of all the inputs is made
 
 

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
 from qsweep.model import arrays, own_samples
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing
 from qsweep.pieces import returns
 from qsweep.pieces.registry import FAILURES, Use

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
 from qsweep.model import own, own_samples
-from qsweep.model.losses import Array
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use

@@ -11,9 +11,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.fields import to_choice
 from qsweep.model import losses
-from qsweep.model.losses import Array
 from qsweep.pieces.registry import Use, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qsweep.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid

@@ -29,7 +29,8 @@ from qsweep.store.study import Study
 from qsweep.sweep import child, lock, searches
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.former_defaults import tell_of_passed_over
-from qsweep.sweep.launch import CALLERS_FOLDER, checked_study
+from qsweep.sweep.jobs import checked_study
+from qsweep.sweep.launch import CALLERS_FOLDER
 from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.scaffold import shipped
 from qsweep.sweep.survey import survey

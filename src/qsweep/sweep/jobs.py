@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import math
 import shutil
 import zipfile
@@ -23,6 +24,9 @@ from qsweep.store.pairs import Grid
 from qsweep.store.study import Study
 from qsweep.sweep import cards, cost, provisions
 from qsweep.sweep.config import Config, Jobs
+from qsweep.sweep.grid import resolve
+
+log = logging.getLogger("qsweep")
 
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
@@ -105,6 +109,14 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
                 _refuse_over(card_limit, cards.memory_bytes(subject, n), subject, n, gpu=True)
             needed = _host_bytes(subject, n, grid.recording, settings, gpu) + cost.WORKER_BYTES
             _refuse_over(limit, needed, subject, n, gpu=False)
+
+
+def checked_study(config: Config) -> Study:
+    study, notes = resolve(config)
+    check_study_memory(study, config.jobs)
+    for note in notes:
+        log.warning("Note: %s", note)
+    return study
 
 
 def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:

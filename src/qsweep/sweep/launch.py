@@ -30,8 +30,7 @@ from qsweep.sweep import jobs, outputs, provisions, searches
 from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.former_defaults import tell_of_passed_over
-from qsweep.sweep.grid import resolve
-from qsweep.sweep.jobs import Job
+from qsweep.sweep.jobs import Job, checked_study
 from qsweep.sweep.placement import Placement
 from qsweep.sweep.rounds import Round, next_round
 from qsweep.sweep.snakemake_internals import Invocation
@@ -44,14 +43,6 @@ log = logging.getLogger("qsweep")
 CALLERS_FOLDER = "QSWEEP_CALLERS_FOLDER"
 KEPT_LOGS = 10  # launches
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
-
-
-def checked_study(config: Config) -> Study:
-    study, notes = resolve(config)
-    jobs.check_study_memory(study, config.jobs)
-    for note in notes:
-        log.warning("Note: %s", note)
-    return study
 
 
 def _launch_folders(parent: Path) -> list[Path]:

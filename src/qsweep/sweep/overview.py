@@ -18,7 +18,7 @@ from qsweep.sweep import cost, jobs, searches
 from qsweep.sweep.config import Config
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.former_defaults import tell_of_passed_over
-from qsweep.sweep.launch import checked_study
+from qsweep.sweep.jobs import checked_study
 from qsweep.sweep.strays import outdated, strays
 from qsweep.sweep.survey import Survey, survey
 

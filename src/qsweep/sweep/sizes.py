@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 from qsweep.model.settings import MAX_SAMPLES, Ensemble
 from qsweep.plain import NOISE
 from qsweep.theory.thresholds import grid_centre

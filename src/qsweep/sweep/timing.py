@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
@@ -15,7 +16,6 @@ from qsweep.engines.solvers import FEW_UNITS, Size
 from qsweep.errors import QsweepError
 from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use
 from qsweep.store.identity import Subject

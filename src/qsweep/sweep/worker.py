@@ -9,13 +9,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from qsweep.cluster.endings import SAVED, STOPPED
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST, Device
 from qsweep.engines.run import spectrum_of
-from qsweep.errors import PieceError, QsweepError
+from qsweep.errors import SAVED, STOPPED, PieceError, QsweepError
 from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.sampling import draw_teacher
 from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store.arrays import to_integers

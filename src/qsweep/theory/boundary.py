@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.array_types import Array
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.costs import CERTIFICATES_FROM
 from qsweep.devices.host import HOST, Device
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.settings import Ensemble
 from qsweep.theory.certificate import Certificate, Certifier, Window, require_certifiable
 from qsweep.theory.thresholds import predicted_samples

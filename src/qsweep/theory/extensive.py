@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 from qsweep.model.settings import MAX_D
 from qsweep.plain import plain_arguments
 from qsweep.theory import finite_spectrum

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 from qsweep.plain import plain_arguments
 
 __all__ = ["hessian_threshold", "spectral_overlap"]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array
 from qsweep.plain import plain, plain_arguments
 from qsweep.theory.population import integrate
 

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
-from qsweep.model.losses import Array, population_loss
+from qsweep.model.losses import population_loss
 from qsweep.plain import plain_arguments
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import minimize
 
+from qsweep.array_types import Array
 from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.plain import plain_arguments
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.batches import Batches
 from qsweep.engines.kernels.batches import Pool, load_batch
 from qsweep.engines.method import State, fields
@@ -18,7 +19,6 @@ from qsweep.engines.sensing import interface
 from qsweep.engines.stepper import SCHEDULE, standstill_under
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 _PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]  # 1 − β₁ᵗ and 1 − β₂ᵗ
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.array_types import Array
 from qsweep.engines import batches, objective
 from qsweep.engines.batches import ALL, SOME, Batches
 from qsweep.engines.native.intrinsics import LANES, load, store
 from qsweep.engines.native.jit import inline, shared
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.model.losses import Array
 
 random_bits = shared(batches.random_bits)
 

@@ -5,13 +5,13 @@ A method that finds them too close to it looks at points in between; see `stoppi
 
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, shared
 from qsweep.engines.native.memory import allocate
 from qsweep.engines.sensing import interface as sensing
-from qsweep.model.losses import Array
 
 too_close = shared(stopping.may_dip)
 

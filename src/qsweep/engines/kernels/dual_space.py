@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.task import CompiledTask
 from qsweep.engines.native import linalg
@@ -24,7 +25,6 @@ from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective
 from qsweep.engines.sensing import interface as sensing
-from qsweep.model.losses import Array
 from qsweep.model.sensing import lower_triangle, unfold
 
 # Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.

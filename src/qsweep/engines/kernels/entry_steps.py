@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.problem import Problem, shortfall
 from qsweep.engines.native import linalg
@@ -16,7 +17,6 @@ from qsweep.engines.native.intrinsics import LANES, as_matrix
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.model.losses import Array
 from qsweep.model.sensing import lower_triangle
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import solvers
 from qsweep.engines.kernels import dips, entry_steps, history, stopping
 from qsweep.engines.kernels.entry_steps import EntrySteps
@@ -19,7 +20,6 @@ from qsweep.engines.native.memory import allocate
 from qsweep.engines.native.references import Reference
 from qsweep.engines.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 # The kernel returns to the trainer, which may save the state, after about this many flops.
 PAUSE_FLOPS = 2e9

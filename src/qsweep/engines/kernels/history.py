@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import history
 from qsweep.engines.history import Curve, Observations
 from qsweep.engines.native.intrinsics import fortran
 from qsweep.engines.native.jit import helper, inline, shared
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.recording import SAMPLE_STEPS
-from qsweep.model.losses import Array
 
 _VALUES_ONLY, _LOWER = ord("N"), ord("L")
 

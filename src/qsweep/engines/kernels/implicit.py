@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels import dips, dual_space, history, rosenbrock, stopping
 from qsweep.engines.kernels.history import add_sample, next_sample
 from qsweep.engines.kernels.problem import Problem, observe, population_loss
@@ -21,7 +22,6 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
 from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.stopping import RECOVERED, RUNNING, UNFINISHED
-from qsweep.model.losses import Array
 
 # A step's error in A relative to √E, and in W relative to W.
 TOLERANCE = 5e-4

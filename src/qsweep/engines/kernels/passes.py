@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines.native.intrinsics import (
     WIDE_BYTES,
     load,
@@ -23,7 +24,6 @@ from qsweep.engines.native.intrinsics import (
 from qsweep.engines.native.jit import Kernel, helper, inline
 from qsweep.engines.native.linalg import add_rows, inner, norm_squared, put_rows
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.model.losses import Array
 
 _BLOCK_BYTES = 8192
 

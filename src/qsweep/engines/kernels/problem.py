@@ -5,6 +5,7 @@ The student is held as W = Bᵀ, with A = WᵀW and at most d rows.
 
 from typing import Any, NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul
@@ -12,7 +13,6 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.task import Task
 from qsweep.lookup import load
-from qsweep.model.losses import Array
 
 
 class Problem(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import velocity
 from qsweep.engines.native import linalg
@@ -9,7 +10,6 @@ from qsweep.engines.native.jit import helper, shared
 from qsweep.engines.native.linalg import matmul, norm_squared
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.stopping import GROWTH, OVERFIT, REST, RUNNING, STALLED, Limits
-from qsweep.model.losses import Array
 
 crossed, force = shared(stopping.crossed), shared(stopping.force)
 is_overfit, is_rounding = shared(stopping.is_overfit), shared(stopping.is_rounding)

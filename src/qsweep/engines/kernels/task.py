@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines.history import Curve, Observations
 from qsweep.engines.kernels.dips import Watch
 from qsweep.engines.kernels.gram import Gram, gram_of
@@ -11,7 +12,6 @@ from qsweep.engines.kernels.stopping import Tests
 from qsweep.engines.native.references import Reference
 from qsweep.engines.stopping import Limits
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 
 class Shared(NamedTuple):

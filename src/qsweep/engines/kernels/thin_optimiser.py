@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.batch_steps import BatchSteps, Rule, standstill_of, take_steps
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.method import State
@@ -13,7 +14,6 @@ from qsweep.engines.native.references import Reference
 from qsweep.engines.sensing.rank_one import RankOne
 from qsweep.engines.stepper import Schedule
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 _pull: Callable[..., None] = RankOne.pull
 

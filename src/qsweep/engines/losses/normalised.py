@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.objective import Objective, SquareObjective
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 
 
 def objective(instance: Instance, training: Training) -> Objective:

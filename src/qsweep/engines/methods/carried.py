@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.method import State
 from qsweep.engines.objective import Objective, Point, student_change
-from qsweep.model.losses import Array
 
 
 class CarriedDescent:

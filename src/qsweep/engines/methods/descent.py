@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import stability, stopping
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import OSCILLATING, RUNNING, Limits
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 SMOOTH = -2  # the velocity has become steady enough to hand over
 # Checks come at least this often, in steps and in flops.

@@ -9,10 +9,10 @@ row of C, with σ = 0: a sample that is infinitely stiff.
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.methods.rodas import Rodas, TooLong
 from qsweep.engines.objective import Point
-from qsweep.model.losses import Array
 
 _PRODUCTS = 10  # about what a small step costs
 

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST
 from qsweep.engines import solvers, stopping
 from qsweep.engines.kernels.implicit import Implicit
@@ -17,7 +18,6 @@ from qsweep.engines.methods.leaps import COSTLY, PROGRESS, STUCK
 from qsweep.engines.methods.matrix_free import MatrixFree
 from qsweep.engines.objective import Point
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 
 class Flow(Method):

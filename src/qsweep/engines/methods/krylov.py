@@ -6,6 +6,7 @@ Conjugate gradients solve it from products, and a step's four solves share their
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.few_units import FewUnits, ThinPoint
 from qsweep.engines.kernels import conjugate
@@ -16,7 +17,6 @@ from qsweep.engines.objective import Point
 from qsweep.engines.sensing.thin import Hessian
 from qsweep.engines.solvers import Size
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 SOLVED_WITHIN = 3e-3  # of the first stage's right side
 # Products are in single precision while a step is at most this long, in units of 1/Λ.

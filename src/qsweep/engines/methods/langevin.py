@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.method import State
 from qsweep.engines.methods.optimisers import RESTLESS, Sgd
 from qsweep.engines.task import Task
 from qsweep.model import sampling
-from qsweep.model.losses import Array
 
 _AT_ONCE = 2**14  # numbers. It decides the noise, so it can never change
 

@@ -2,6 +2,7 @@
 
 import functools
 
+from qsweep.array_types import Array
 from qsweep.engines import stability, stopping
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.kernels.exact import CompiledDescent
@@ -12,7 +13,6 @@ from qsweep.engines.methods.flow import Flow
 from qsweep.engines.methods.leaps import MAX_ATTEMPTS, PRODUCTS_PER_ATTEMPT, SHARP, STUCK, TOO_FAST
 from qsweep.engines.objective import Point
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 # Descent and flow drift apart in time by half the relative change of the velocity in a step.
 SMOOTHNESS = 2e-3

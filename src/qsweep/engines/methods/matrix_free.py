@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import to_host
 from qsweep.engines import stopping
 from qsweep.engines.method import Reached, State
@@ -22,7 +23,6 @@ from qsweep.engines.methods.leaps import (
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import RUNNING
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 MOVE_TOLERANCE = 0.03  # a step's error, relative to its own move
 # That does not hold for a step shorter than this, in units of 1/Λ. Where the loss has a kink, the

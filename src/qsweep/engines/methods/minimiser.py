@@ -9,13 +9,13 @@ import functools
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.methods.carried import CarriedDescent
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 MEMORY = 8  # pairs of a move and the change of the gradient over it
 REST, GROWTH = 1e-6, 5e-5  # as in `stopping`

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.method import State
 from qsweep.engines.stepper import Stepper
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
-from qsweep.model.losses import Array
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 RESTLESS = Standstill(overfits=False, stalls=False)  # Adam's steps do not shrink with the gradient

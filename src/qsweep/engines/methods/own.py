@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, State
 from qsweep.engines.objective import Point
 from qsweep.engines.stepper import Stepper
 from qsweep.engines.task import Task
 from qsweep.model import sampling
-from qsweep.model.losses import Array
 from qsweep.pieces import returns
 from qsweep.pieces.registry import FAILURES, SHARED, Use
 

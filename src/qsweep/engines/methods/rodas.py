@@ -8,9 +8,9 @@ Subclasses say how to solve with it.
 import math
 from abc import abstractmethod
 
+from qsweep.array_types import Array
 from qsweep.engines.methods.matrix_free import MatrixFree, Step
 from qsweep.engines.objective import Point
-from qsweep.model.losses import Array
 
 GAMMA = 0.5
 

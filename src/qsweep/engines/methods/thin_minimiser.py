@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.few_units import FewUnits, ThinPoint
 from qsweep.engines.method import State
 from qsweep.engines.methods.minimiser import Minimiser
 from qsweep.engines.objective import Point
 from qsweep.engines.stability import top_eigenpair
-from qsweep.model.losses import Array
 
 
 def _net_pull(point: Point, rows: Array) -> Array:

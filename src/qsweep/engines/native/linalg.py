@@ -5,6 +5,7 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 
 from collections.abc import Callable
 
+from qsweep.array_types import Array
 from qsweep.engines.native.intrinsics import (
     LANES,
     NARROW,
@@ -20,7 +21,6 @@ from qsweep.engines.native.intrinsics import (
     zeros,
 )
 from qsweep.engines.native.jit import helper, inline
-from qsweep.model.losses import Array
 
 # Past this many entries in a product's right factor, BLAS's packing repays its overhead.
 BLAS_ENTRIES = 128 * 128

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper
 from qsweep.engines.native.linalg import matmul
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 
 _STRIP = 64  # columns of the flow's system that are formed at once
 

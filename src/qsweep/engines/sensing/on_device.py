@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import Device, to_host
 from qsweep.devices.samples import Samples, Triangles, Vectors
 from qsweep.engines.sensing.products import Products
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Centred, Covariance, Sensing
 
 

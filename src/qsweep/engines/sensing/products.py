@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.devices.host import HOST
-from qsweep.model.losses import Array
 from qsweep.model.sensing import Sensing, fold, unfold
 
 _STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products

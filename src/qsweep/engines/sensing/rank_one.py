@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg
@@ -14,7 +15,6 @@ from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing.rank_one_steps import FusedSteps
 from qsweep.model import losses
 from qsweep.model.instance import Instance
-from qsweep.model.losses import Array
 from qsweep.model.sensing import HeldOut
 
 _STRIP = 128  # rows of the flow's system that are formed at once, if it is large

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.native.intrinsics import (
     WIDE,
     WIDE_BYTES,
@@ -22,7 +23,6 @@ from qsweep.engines.native.intrinsics import (
 from qsweep.engines.native.jit import Kernel, helper
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
-from qsweep.model.losses import Array
 
 VECTORS = 3 if WIDE else 2  # across a tile. With more than 8 rows, their addresses would spill
 ROWS = WIDE_REGISTERS // VECTORS

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native.intrinsics import (
     LANES,
@@ -38,7 +39,6 @@ from qsweep.engines.native.linalg import (
     total,
 )
 from qsweep.engines.native.memory import allocate, padded
-from qsweep.model.losses import Array
 
 # A basis of samples pays from this d, and up to this n/d.
 BASIS_FROM, BASIS_SAMPLES = 13, 8

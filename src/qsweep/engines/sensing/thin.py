@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep.array_types import Array
 from qsweep.engines.kernels import passes
 from qsweep.engines.kernels.passes import Curvature, Pass, Steps
 from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Batch
-from qsweep.model.losses import Array
 
 _ALIGNED_BYTES = 2e6  # inputs that stay in a near cache are read a fifth faster from whole lines
 
