@@ -12,10 +12,10 @@ import torch
 
 import qsweep
 from benchmarks.timing import report, timed
+from qsweep._util.machine import available_cores, blas_threads
 from qsweep.devices.choice import choose_device
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
-from qsweep.machine import available_cores, blas_threads
 
 CARD, DECAY = torch.device("cuda"), 0.2
 

@@ -11,7 +11,7 @@ from studies import study_of
 
 import qsweep
 from qsweep import Instance, QsweepError
-from qsweep.plain import before_float32, plain
+from qsweep._util.coercion import before_float32, plain
 from qsweep.sweep import driver
 from qsweep.sweep.config import config_of
 from qsweep.sweep.grid import resolve

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import pytest
 from studies import assert_same_tables, checkout, snakemake, study_of, sweep
 
-from qsweep.cluster import codes, endings, latency, site
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import total_memory
+from qsweep.cluster import codes, endings, site
 from qsweep.cluster.needs import Amounts, Needs
-from qsweep.errors import QsweepError
-from qsweep.machine import total_memory
 from qsweep.store.shelves import Store
 from qsweep.sweep.aggregate import aggregate
 
@@ -95,7 +96,7 @@ def test_tables_wait_for_late_shards_but_not_for_ever(tmp_path, monkeypatch):
             (tmp_path / "store").rename(output / "store")
 
     fake = SimpleNamespace(monotonic=lambda: sum(clock), sleep=sleep)
-    monkeypatch.setattr(latency, "time", fake)
+    monkeypatch.setattr(late_files, "time", fake)
     monkeypatch.setenv("QSWEEP_LATENCY_WAIT", "30")
     with pytest.raises(QsweepError, match=r"2 certificates of .* are missing"):
         aggregate(study_of(sweeps), Store(output), output)

@@ -10,9 +10,9 @@ from studies import ROOT, study_of, sweep
 
 import qsweep
 from qsweep import Instance, QsweepError, train
+from qsweep._util.machine import cpu_model
 from qsweep.analysis.predictions import minimiser_errors
 from qsweep.analysis.settings import Fit
-from qsweep.machine import cpu_model
 from qsweep.store import origins, stamps
 from qsweep.sweep import reports
 from qsweep.theory.extensive import erm_mse, spectrum_mse

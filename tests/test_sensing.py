@@ -8,8 +8,8 @@ from references import matrices
 from scipy.integrate import solve_ivp
 
 from qsweep import Instance, QsweepError, certify, train
+from qsweep._util.machine import blas_threads
 from qsweep.lookup import load
-from qsweep.machine import blas_threads
 
 KINDS = [
     ("rank-one", "gaussian"),

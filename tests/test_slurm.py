@@ -32,7 +32,7 @@ from studies import (
     table,
 )
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 QUICK = {"slurm-init-seconds-before-status-checks": 1}
 PROFILE = ["--profile", "slurm", *(f"--{key}={value}" for key, value in QUICK.items())]

@@ -1,6 +1,9 @@
 from . import define as define
 from . import plot as plot
 from . import theory as theory
+from ._util.errors import InputLawWarning as InputLawWarning
+from ._util.errors import LearningRateWarning as LearningRateWarning
+from ._util.errors import QsweepError as QsweepError
 from .analysis.exponent import ExponentFit as ExponentFit
 from .analysis.exponent import fit_exponent as fit_exponent
 from .analysis.fit import ThresholdFit as ThresholdFit
@@ -10,9 +13,6 @@ from .analysis.limit import fit_limit as fit_limit
 from .engines.train import Run as Run
 from .engines.train import train as train
 from .engines.train import train_many as train_many
-from .errors import InputLawWarning as InputLawWarning
-from .errors import LearningRateWarning as LearningRateWarning
-from .errors import QsweepError as QsweepError
 from .model.instance import Instance as Instance
 from .store.results import Results as Results
 from .store.results import load as load

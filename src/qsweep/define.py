@@ -10,11 +10,11 @@ import inspect
 from collections.abc import Callable
 from typing import Protocol, TypeVar, overload
 
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import to_choice
 from qsweep.engines import registry as engines
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import LOSSES, Training
-from qsweep.errors import QsweepError
-from qsweep.fields import to_choice
 from qsweep.model import settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
 from qsweep.pieces.keys import keys_of

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.figures import catalogue, style
 from qsweep.figures.layers import Source
 from qsweep.figures.selection import select

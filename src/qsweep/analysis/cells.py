@@ -7,10 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.crossing import Shares, Tally
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
 
 _BATCH_ENTRIES = 2_000_000  # bounds the memory that resamples take
 

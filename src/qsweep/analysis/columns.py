@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
-from qsweep.plain import MASKED, before_float32, is_masked
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import MASKED, before_float32, is_masked
+from qsweep._util.errors import QsweepError
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]
 _SAME_WITHIN = 3e-7  # a few roundings in float32

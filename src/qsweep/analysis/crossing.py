@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 _NORMAL = NormalDist()
 _ALONG = np.linspace(0, 1, 257)  # from one cell to the next

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.crossing import Crossing
-from qsweep.array_types import Array
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
 
 # A warning has a sentence for each doubt. Each sentence has one of these phrases, and after a

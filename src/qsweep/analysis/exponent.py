@@ -9,11 +9,11 @@ from numpy.polynomial import Legendre
 from numpy.typing import NDArray
 from scipy.special import fdtrc, stdtrit
 
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.analysis.columns import Table, as_table, levels, numbers, require
 from qsweep.analysis.power_law import OK, TOO_FEW
 from qsweep.analysis.settings import Fit
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
 
 NO_POWER_LAW = "not a power law"
 _CHANCE = 0.01  # that noise alone passes for a bend

@@ -7,6 +7,7 @@ from typing import Any, Never
 import numpy as np
 import pandas as pd
 
+from qsweep._util.array_types import Array
 from qsweep.analysis import doubts
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.columns import Table
@@ -20,7 +21,6 @@ from qsweep.analysis.power_law import (
 )
 from qsweep.analysis.recipes import Calibrated, Plain
 from qsweep.analysis.settings import Fit
-from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 
 NO_TIME, TRAPPED, CONTRADICTED = "no dynamics", "trapped", "contradicted"

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from qsweep._util.array_types import Array
 from qsweep.analysis import doubts
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.claims import fails_ratio_test
@@ -11,7 +12,6 @@ from qsweep.analysis.crossing import Shares
 from qsweep.analysis.fit import fit_cells
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.settings import Fit
-from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.engines.threshold import expected_size, size_of_spectrum
 from qsweep.model.sensing import RANK_ONE

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import coordinates
-from qsweep.array_types import Array
 from qsweep.engines.settings import SPHERE, Training
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble

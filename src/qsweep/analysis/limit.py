@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import boxcox, fdtri, stdtrit
 
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.analysis.columns import Table, as_table, numbers, require
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.settings import Fit
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
 
 MIN_DIMENSIONS = 4  # three parameters, and one point to test them
 TOO_FEW_D, NOT_CONSTRAINED, GROWS = "too few d", "not constrained", "grows"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model import sampling
 from qsweep.model.sensing import RANK_ONE

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 MIN_POINTS = 4  # three parameters, and one degree of freedom for the interval
 MIN_GROWTH = 2.0  # times that vary by less than this factor show no divergence

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from qsweep import __version__
+from qsweep._util.errors import QsweepError
+from qsweep._util.text import escape_unprintable
 from qsweep.cli import single, stages, studies
-from qsweep.errors import QsweepError
-from qsweep.text import escape_unprintable
 
 
 class _Commands(click.Group):

@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 import qsweep
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import Section
 from qsweep.analysis.settings import Fit
 from qsweep.engines.settings import Training
-from qsweep.errors import QsweepError
-from qsweep.fields import Section
 from qsweep.model.settings import Model
 
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")

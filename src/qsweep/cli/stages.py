@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from qsweep.cluster import latency
-from qsweep.errors import FAILED, FINISHED, QsweepError
+from qsweep._util import late_files
+from qsweep._util.errors import FAILED, FINISHED, QsweepError
 from qsweep.sweep.surroundings import collect_seldom
 
 log = logging.getLogger("qsweep")
@@ -95,7 +95,7 @@ def aggregate(output: Path, study: Path) -> None:
     from qsweep.store.study import Study
     from qsweep.sweep.aggregate import aggregate
 
-    latency.wait_for(study)
+    late_files.wait_for(study)
     store = Store(output, repair=True)
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
 
@@ -107,7 +107,7 @@ def fit(output: Path, settings: Path) -> None:
     from qsweep.analysis.settings import Fit
     from qsweep.sweep import reports
 
-    latency.wait_for(settings, *_files_of(output, "aggregate"))
+    late_files.wait_for(settings, *_files_of(output, "aggregate"))
     reports.fit(output, Fit.parse(json.loads(settings.read_bytes())))
 
 
@@ -117,5 +117,5 @@ def fit(output: Path, settings: Path) -> None:
 def report(output: Path, rule: str) -> None:
     from qsweep.sweep import reports
 
-    latency.wait_for(*_files_of(output, "aggregate", "fit"))
+    late_files.wait_for(*_files_of(output, "aggregate", "fit"))
     reports.report(output, rule)

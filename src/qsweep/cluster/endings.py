@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from qsweep.errors import FAILED, FINISHED, GPU_FAILED, SAVED, STOPPED
+from qsweep._util.errors import FAILED, FINISHED, GPU_FAILED, SAVED, STOPPED
 
 _NO_MEMORY = re.compile("oom.kill|out of memory|exceeded .*memory|MemoryError", re.IGNORECASE)
 

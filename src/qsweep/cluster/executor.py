@@ -20,10 +20,10 @@ from typing import Any
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
+from qsweep._util.errors import QsweepError
 from qsweep.cluster import site
 from qsweep.cluster.needs import Amounts, Needs
 from qsweep.cluster.supervisor import Supervisor, Timing
-from qsweep.errors import QsweepError
 
 _LONGEST_PAUSE = 40  # seconds between two looks at the queue
 _REACHES = {

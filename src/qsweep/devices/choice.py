@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING, TypeAlias
 
+from qsweep._util.errors import QsweepError
 from qsweep.devices.host import HOST, Device
-from qsweep.errors import QsweepError
 
 if TYPE_CHECKING:
     import torch

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from qsweep import machine
+from qsweep._util import machine
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]

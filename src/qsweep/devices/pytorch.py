@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qsweep._util.errors import GPU_FAILED, QsweepError
 from qsweep.devices.host import HOST, Array, Device, Indices, to_host
-from qsweep.errors import GPU_FAILED, QsweepError
 
 # PyTorch's QR and Cholesky do not pivot, so they cannot tell a rank. Pivots that all stay above
 # this share of the largest show that it is full. Other matrices are pivoted on the host.

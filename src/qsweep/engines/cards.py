@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import Size, has_few_units

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 
 class Free:

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.solvers import Size, has_few_units
 from qsweep.model.settings import Ensemble
 from qsweep.theory.thresholds import grid_centre

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import method
 from qsweep.engines.checks import check
 from qsweep.engines.method import Reached, State, fields

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Batch, Fit, Objective, Point
 from qsweep.engines.sensing.thin import ThinProducts

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigh
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.objective import Objective, Point
 from qsweep.engines.recording import LOWEST

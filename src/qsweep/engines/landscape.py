@@ -1,6 +1,6 @@
 """The objective, as methods on the contract of `course` know it."""
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.course import Setting
 from qsweep.engines.history import add_sample

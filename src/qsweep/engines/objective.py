@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.host import HOST
 from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.losses.own import OwnLoss

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.pieces import returns

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import Section, to_list, to_real, to_values
 from qsweep.engines.settings import MAX_STEPS, Observed, Training
-from qsweep.errors import QsweepError
-from qsweep.fields import Section, to_list, to_real, to_values
 from qsweep.pieces.registry import Use, arguments_of, find, keys_named, to_name
 
 SCALARS = ("overlap", "mse")

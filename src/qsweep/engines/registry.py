@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import costs
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use

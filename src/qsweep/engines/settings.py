@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from qsweep._util.validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.engines.registry import ENGINES, LANGEVIN, Engine, paper_budget, traits_of
-from qsweep.fields import Real, Section, to_choice, to_real, to_whole
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble, Samples
 from qsweep.pieces.keys import Value

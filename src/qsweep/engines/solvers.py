@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.model.low_rank import most_rows
 from qsweep.model.sensing import CENTRED, RANK_ONE
 from qsweep.model.settings import Ensemble

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.devices.host import HOST, Device
 from qsweep.engines.method import State
 from qsweep.engines.objective import Point
@@ -12,7 +13,6 @@ from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.run import Run
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.trainer import Trainer, result_at
-from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
 
 _PREFIX = "starts_"

@@ -8,7 +8,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.batches import ALL, FRESH, Batches
 from qsweep.engines.history import sample_after
 from qsweep.engines.method import Method, Reached, State, fields

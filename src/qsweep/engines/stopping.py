@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.objective import Point
 from qsweep.engines.settings import OUTCOMES
 from qsweep.engines.units import Units

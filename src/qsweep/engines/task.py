@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards, stability
 from qsweep.engines.constraints import Free, Sphere
@@ -19,7 +20,6 @@ from qsweep.engines.solvers import has_few_units
 from qsweep.engines.stopping import Limits
 from qsweep.engines.units import units_of
 from qsweep.engines.whitening import whitened
-from qsweep.errors import QsweepError
 from qsweep.lookup import load
 from qsweep.model import sampling
 from qsweep.model.instance import Instance

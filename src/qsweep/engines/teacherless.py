@@ -8,14 +8,14 @@ import dataclasses
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.devices.host import Device
 from qsweep.engines import stopping
 from qsweep.engines.recording import SCALARS, Recording
 from qsweep.engines.run import Run
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
-from qsweep.errors import QsweepError
 from qsweep.model.instance import Instance
 
 FITTED = "fitted"  # the training loss has fallen to rounding

@@ -11,9 +11,9 @@ import statistics
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import PieceError
 from qsweep.engines.settings import PAPER_THRESHOLD, Training
-from qsweep.errors import PieceError
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.settings import Ensemble

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from qsweep._util.errors import LearningRateWarning, QsweepError
+from qsweep._util.help import lists_keys
+from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.host import HOST, Device
 from qsweep.engines import cards
@@ -14,9 +17,6 @@ from qsweep.engines.settings import Training
 from qsweep.engines.starts import trainer_for
 from qsweep.engines.teacherless import Teacherless
 from qsweep.engines.threshold import with_threshold
-from qsweep.errors import LearningRateWarning, QsweepError
-from qsweep.help import lists_keys
-from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 
 __all__ = ["Run", "train", "train_many"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.host import to_host
 from qsweep.engines.objective import Point
 from qsweep.model.instance import Instance

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import some
 from qsweep.analysis.over_time import Spread, population_flow, spread
-from qsweep.array_types import Array
 from qsweep.engines.recording import SCALARS
 from qsweep.figures import chosen, palette, panels, scales, style, units
 from qsweep.figures.chosen import Chosen

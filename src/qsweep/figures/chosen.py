@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import coordinates, some
 from qsweep.analysis.brief import takes_no_step
 from qsweep.analysis.over_time import median_teacher
-from qsweep.array_types import Array
 from qsweep.engines.recording import SCALARS
 from qsweep.figures import marks, palette, panels, style, units
 from qsweep.store.results import Results

@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
+from qsweep._util.errors import QsweepError
 from qsweep.analysis.axes import engines_of, is_geometric, shown, wants_logarithms
 from qsweep.analysis.landscape import AT_START, hessian_transition, start_overlap
-from qsweep.errors import QsweepError
 from qsweep.figures import joined, layers, marks, palette, panels, style, units
 from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
 from qsweep.figures.selection import of_groups

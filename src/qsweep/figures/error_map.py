@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 

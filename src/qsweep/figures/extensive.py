@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from scipy.interpolate import pchip_interpolate
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import coordinates, show, some, wants_logarithms
 from qsweep.analysis.predictions import (
     bayes_arguments,
@@ -14,7 +15,6 @@ from qsweep.analysis.predictions import (
     minimiser_errors,
     own_spectra,
 )
-from qsweep.array_types import Array
 from qsweep.figures import marks, palette, panels, scales, style
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import to_real, to_values
 from qsweep.analysis.axes import CERTIFIED_BY, coordinates
 from qsweep.analysis.over_time import on_one_clock
 from qsweep.engines.recording import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
-from qsweep.errors import QsweepError
-from qsweep.fields import to_real, to_values
 from qsweep.figures.selection import narrow, of_groups, with_delta
 from qsweep.store.results import Results
 from qsweep.store.study import Group

@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import coordinates
 from qsweep.analysis.families import Family, families
 from qsweep.analysis.limit import FORM, GROWS, MIN_DIMENSIONS, TOO_FEW_D, LimitFit
 from qsweep.analysis.power_law import OK
-from qsweep.array_types import Array
 from qsweep.figures import marks, panels, style
 from qsweep.figures.sheets import Sheet
 from qsweep.store.results import Results

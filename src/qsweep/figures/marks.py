@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.doubts import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
 from qsweep.analysis.groups import NOT_TRAINED
-from qsweep.array_types import Array
 from qsweep.figures import style
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.thresholds import (

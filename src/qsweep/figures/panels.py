@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import coordinates, show
-from qsweep.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
 from qsweep.store.identity import DECLARED

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.brief import half_leads, never_recover
 from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.array_types import Array
 from qsweep.figures import (
     against_alpha,
     error_map,

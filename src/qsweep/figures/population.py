@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.axes import Axes
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.figures import style
 from qsweep.figures.sheets import Drawing, Sheet
 from qsweep.theory.lotka_volterra import LotkaVolterra

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, NullLocator
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import wants_logarithms
-from qsweep.array_types import Array
 
 
 def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x") -> bool:

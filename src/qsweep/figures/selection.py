@@ -6,10 +6,10 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from qsweep._util.coercion import NOISE, before_float32
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import to_choice, to_values
 from qsweep.analysis.axes import SETTINGS, coordinates, settings_of, show, shown
-from qsweep.errors import QsweepError
-from qsweep.fields import to_choice, to_values
-from qsweep.plain import NOISE, before_float32
 from qsweep.store.results import Results
 
 _OF_GROUPS = ["d", "m_star", *SETTINGS, "delta", "group"]

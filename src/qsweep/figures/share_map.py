@@ -9,7 +9,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap
 from matplotlib.contour import ContourSet
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.figures import style
 
 _LEVELS = np.linspace(-1e-9, 1 + 1e-9, 11)

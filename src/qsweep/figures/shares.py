@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
+from qsweep._util.array_types import Array
 from qsweep.analysis.axes import CERTIFIED_BY
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.groups import NOT_TRAINED
-from qsweep.array_types import Array
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.figures import layers, scales, style
 
 PER_PAGE, MOST_PANELS = 6, 60

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.foreign.header import NUMERIC, Roles
 from qsweep.foreign.numbers import is_number, parse_number
 from qsweep.foreign.sheets import Sheet

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 MAX_BYTES = 2**30  # once decompressed
 _STREAMS: dict[str, Callable[[Path], Any]] = {

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from qsweep._util.errors import QsweepError
 from qsweep.analysis import axes
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.fit import fit_cells
@@ -11,7 +12,6 @@ from qsweep.analysis.groups import theory_lines, why_no_theory
 from qsweep.analysis.settings import Fit
 from qsweep.analysis.summary import THRESHOLD_HEADINGS
 from qsweep.engines.settings import AUTO
-from qsweep.errors import QsweepError
 from qsweep.foreign.body import tell
 from qsweep.foreign.header import LABEL, OWN
 from qsweep.model.sensing import RANK_ONE

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.store.identity import SETTING_NAMES
 
 NUMERIC = ("alpha", "n", "d", "m_star", "time")

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 _MISSING = {
     *["", "nan", "-nan", "na", "n/a", "<na>", "nat", "null", "none", "-", "–", "—"],

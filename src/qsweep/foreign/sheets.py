@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.foreign.numbers import is_number
 
 DELIMITERS = (",", ";", "\t", "|", " ")

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
+from qsweep._util.text import decode
 from qsweep.foreign import sheets, values
 from qsweep.foreign.body import HEADER_WITHIN, body, find_header, tell
 from qsweep.foreign.compression import read_bytes
 from qsweep.foreign.header import LABEL, OWN, Roles
-from qsweep.text import decode
 
 
 def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.foreign.header import NUMERIC
 from qsweep.foreign.numbers import find_decimal_mark, parse_number
 

@@ -12,11 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
+from qsweep._util.text import decode
 from qsweep.model import arrays
 from qsweep.pieces.registry import as_tuples
-from qsweep.text import decode
 
 MAX_BYTES = 4e9
 # What a job has fetched from the store, by digest.

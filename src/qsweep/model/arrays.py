@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import MASKED, is_masked
+from qsweep._util.errors import QsweepError
 from qsweep.model import precision
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import GOE
-from qsweep.plain import MASKED, is_masked
 
 MAX_SAMPLES = 10**7
 _LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must not overflow

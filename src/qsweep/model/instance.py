@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qsweep.array_types import Array
-from qsweep.errors import InputLawWarning, QsweepError
-from qsweep.help import lists_keys
-from qsweep.machine import require_memory
+from qsweep._util.array_types import Array
+from qsweep._util.errors import InputLawWarning, QsweepError
+from qsweep._util.help import lists_keys
+from qsweep._util.machine import require_memory
 from qsweep.model import sampling
 from qsweep.model.arrays import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy.special import chdtr, chdtrc
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.model.sensing import Covariance, lower_triangle
 
 _CHANCE = 1e-7  # of a false alarm in one test

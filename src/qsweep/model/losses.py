@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 _ROWS = 4096  # at a time, so that no copy of all the inputs is made
 

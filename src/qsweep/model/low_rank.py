@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 _THIN_FROM = 64  # below this d, kernels that form whole matrices beat the calls of NumPy
 _ROUNDING = 1e-14  # of a matrix's norm

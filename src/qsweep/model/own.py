@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.model import arrays, own_samples
 from qsweep.model.sensing import Sensing
 from qsweep.pieces import returns

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from qsweep.array_types import Array
-from qsweep.errors import PieceError
+from qsweep._util.array_types import Array
+from qsweep._util.errors import PieceError
 from qsweep.pieces import returns
 from qsweep.pieces.registry import Use
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 # Numbers with fewer significant digits than the first were typed, and are exact.
 _ROUNDED_DIGITS = range(4, 15)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator, SeedSequence
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.model import own, own_samples
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble

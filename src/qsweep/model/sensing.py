@@ -11,8 +11,8 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from qsweep.array_types import Array
-from qsweep.fields import to_choice
+from qsweep._util.array_types import Array
+from qsweep._util.validation import to_choice
 from qsweep.model import losses
 from qsweep.pieces.registry import Use, to_name
 

@@ -9,16 +9,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep.errors import QsweepError
-from qsweep.fields import (
-    Choice,
-    Real,
-    Section,
-    Whole,
-    to_decimal,
-    to_list,
-    to_real,
-)
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import Choice, Real, Section, Whole, to_decimal, to_list, to_real
 from qsweep.lookup import load
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.arrays import MAX_SAMPLES

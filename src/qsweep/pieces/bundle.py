@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import ClassVar, Self
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.lookup import load
 from qsweep.pieces import sources
 from qsweep.pieces.fingerprints import digest, syntax_digest, watching_files

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from qsweep.errors import PieceError, QsweepError
-from qsweep.fields import to_choice
+from qsweep._util.errors import PieceError, QsweepError
+from qsweep._util.validation import to_choice
 from qsweep.pieces.keys import REQUIRED, Key, Value
 
 # The kinds of piece that each setting can name.

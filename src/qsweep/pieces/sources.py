@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 MAX_BYTES = 10**7  # of one file
 

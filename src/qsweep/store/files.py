@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 
 @contextlib.contextmanager

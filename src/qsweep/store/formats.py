@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import IMPLIED
 

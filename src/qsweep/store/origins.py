@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import NamedTuple, Self
 
-from qsweep import __version__, machine
+from qsweep import __version__
+from qsweep._util import machine
 from qsweep.store import stamps
 
 KEY = b"qsweep_origins"  # in the metadata of runs.parquet

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.errors import QsweepError
 from qsweep.store import best, formats, origins, schemas, stamps
 from qsweep.store.identity import Subject
 from qsweep.store.study import Study

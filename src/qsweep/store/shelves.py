@@ -19,8 +19,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.errors import QsweepError
 from qsweep.store import corrections, files, formats, schemas, streams
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject

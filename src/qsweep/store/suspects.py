@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store.arrays import to_integers, to_reals
 from qsweep.store.identity import Subject

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from qsweep.cluster import latency
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import LOWEST, NAMES, Recording
-from qsweep.errors import QsweepError
 from qsweep.store import best, files, origins, schemas, stamps
 from qsweep.store.arrays import to_integers
 from qsweep.store.origins import Origin
@@ -32,7 +32,7 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iter
     subject, shards = shelf.subject, shelf.shards()
     fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
     for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
-        for again in latency.looks():
+        for again in late_files.looks():
             shards = shelf.shards() if again else shards
             table = _gather(shelf, shards, window, used)
             found = 0 if table is None else len(table)

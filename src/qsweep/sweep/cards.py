@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.devices.costs import CERTIFICATES_FROM
 from qsweep.engines import cards
-from qsweep.errors import QsweepError
 from qsweep.store.identity import Subject
 from qsweep.theory.thresholds import expected_samples
 

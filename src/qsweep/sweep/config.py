@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.analysis.settings import Fit
 from qsweep.engines.recording import Recording, to_entries
 from qsweep.engines.settings import Training
-from qsweep.errors import QsweepError
-from qsweep.fields import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.model.settings import Model
 from qsweep.pieces.bundle import Bundle
 from qsweep.pieces.registry import all_keys

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.sweep.config import DEFAULT_FILES, Config
 from qsweep.sweep.yaml_reader import read_yaml
 

@@ -9,15 +9,23 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from qsweep._util.coercion import before_float32
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import (
+    Real,
+    Section,
+    to_choice,
+    to_decimal,
+    to_list,
+    to_values,
+    to_whole,
+)
 from qsweep.engines.recording import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.engines.threshold import with_threshold
-from qsweep.errors import QsweepError
-from qsweep.fields import Real, Section, to_choice, to_decimal, to_list, to_values, to_whole
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.pieces.registry import all_keys, keys_named
-from qsweep.plain import before_float32
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep import plugins, trials

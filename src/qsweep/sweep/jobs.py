@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from qsweep.cluster import latency
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import is_big, total_memory
 from qsweep.engines.recording import Recording, check_size
 from qsweep.engines.solvers import FEW_UNITS, has_few_units
-from qsweep.errors import QsweepError
-from qsweep.machine import is_big, total_memory
 from qsweep.model.sensing import SHARED_KERNELS
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
@@ -206,7 +206,7 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
     """One job, and how many the plan has."""
-    latency.wait_for(path)
+    late_files.wait_for(path)
     with zipfile.ZipFile(path) as plan:
         saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
     parts = [

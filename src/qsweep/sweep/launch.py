@@ -19,8 +19,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from qsweep.errors import QsweepError
-from qsweep.machine import available_cores
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import available_cores
+from qsweep._util.text import escape_unprintable
 from qsweep.model.array_files import ArrayFile
 from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store import files, stamps
@@ -35,7 +36,6 @@ from qsweep.sweep.placement import Placement
 from qsweep.sweep.rounds import Round, next_round
 from qsweep.sweep.snakemake_internals import Invocation
 from qsweep.sweep.survey import survey
-from qsweep.text import escape_unprintable
 
 log = logging.getLogger("qsweep")
 

@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 from typing import BinaryIO
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.store import files
 
 

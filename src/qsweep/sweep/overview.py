@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
+from qsweep._util.machine import available_cores
 from qsweep.engines.cards import WHAT_RUNS
 from qsweep.engines.settings import OUTCOMES
-from qsweep.machine import available_cores
 from qsweep.pieces.watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
 from qsweep.store.pairs import Block

@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qsweep.cluster import latency
-from qsweep.errors import QsweepError
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
 from qsweep.model import own_samples
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.bundle import Bundle
@@ -224,7 +224,7 @@ class Guard:
         own = tuple((key, arguments[key]) for key in sorted(piece.keys.keys() - set(SHARED)))
         use = dataclasses.replace(use, arguments=own)
         name = f"{_place(use, ensemble)}-{use.code}.json"
-        latency.wait_for(self._root / name)
+        late_files.wait_for(self._root / name)
         if (version := _read(self._root / name)) is None:
             raise QsweepError(
                 f"{self._root / name} is missing; start the sweep again to restore it"

@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qsweep.cluster import latency
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import require_memory, total_memory
 from qsweep.cluster.needs import Needs
-from qsweep.errors import QsweepError
-from qsweep.machine import require_memory, total_memory
 from qsweep.store.study import Study
 from qsweep.sweep import cards, cost, outputs
 from qsweep.sweep.config import Jobs
@@ -57,7 +57,7 @@ class Placement:
         """Once the executor is known. Other uses of Slurm than ours are left to its plugin."""
         self._local, self._supervised = snakemake.is_local(), snakemake.submits_singly_to_slurm()
         if snakemake.runs_jobs():
-            latency.announce(snakemake.latency_wait())
+            late_files.announce(snakemake.latency_wait())
         if self._study is None:
             return
         light = ["compile", *_REPORTS]

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 
+from qsweep._util.errors import QsweepError
 from qsweep.engines import registry
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
-from qsweep.errors import QsweepError
 from qsweep.model import sensing
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.bundle import Bundle

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.errors import QsweepError
-from qsweep.machine import blas_threads
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import blas_threads
 from qsweep.model import own_samples
 from qsweep.model.instance import Instance
 from qsweep.model.own import OwnSensing

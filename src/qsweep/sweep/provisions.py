@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qsweep.cluster import latency
-from qsweep.errors import QsweepError
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
 from qsweep.model import array_files
 from qsweep.model.array_files import ArrayFile
 from qsweep.pieces.bundle import Bundle
@@ -48,7 +48,7 @@ def keep(store: Store, code: Bundle, subjects: Iterable[Subject]) -> None:
 
 
 def _fetch(path: Path) -> bytes:
-    latency.wait_for(path)
+    late_files.wait_for(path)
     return Store.read(path) or b""
 
 

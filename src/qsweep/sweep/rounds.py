@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from qsweep.cluster import latency
-from qsweep.errors import QsweepError
+from qsweep._util import late_files
+from qsweep._util.errors import QsweepError
 from qsweep.store import files
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid
@@ -46,7 +46,7 @@ def _untried(study: Study, before: Study, store: Store) -> Iterator[tuple[Subjec
 def next_round(earlier: list[Round], config: Config, cores: int) -> Round:
     """Once these have run. A round without jobs is the last, and has the whole study."""
     before, output = earlier[-1].study, Path(config.output)
-    for _ in latency.looks():
+    for _ in late_files.looks():
         store = Store(output, repair=True)
         study = searches.so_far(before, store)
         pending = list(_untried(study, before, store))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 from qsweep.store import files
 
 _SNAKEFILE = """\

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import NOISE
+from qsweep._util.errors import QsweepError
 from qsweep.model.settings import MAX_SAMPLES, Ensemble
-from qsweep.plain import NOISE
 from qsweep.theory.thresholds import grid_centre
 
 MAX_NOTES = 10

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 
 def _get(owner: object, path: str) -> Any:

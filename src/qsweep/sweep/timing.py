@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import blas_threads
 from qsweep.engines import costs
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import FEW_UNITS, Size
-from qsweep.errors import QsweepError
-from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from qsweep._util.errors import PieceError, QsweepError
+from qsweep._util.machine import blas_threads
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
-from qsweep.errors import PieceError, QsweepError
-from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.settings import Ensemble
 from qsweep.pieces.registry import REGISTERED, Use

@@ -9,11 +9,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import SAVED, STOPPED, PieceError, QsweepError
+from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.host import HOST, Device
 from qsweep.engines.run import spectrum_of
-from qsweep.errors import SAVED, STOPPED, PieceError, QsweepError
-from qsweep.machine import blas_threads, is_big
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.pieces.watchdog import naming_slow_calls

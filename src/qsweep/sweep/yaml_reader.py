@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from qsweep.errors import QsweepError
-from qsweep.text import decode
+from qsweep._util.errors import QsweepError
+from qsweep._util.text import decode
 
 MAX_BYTES = 10 * 2**20
 MAX_VALUES = 10**6  # after aliases are expanded

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.costs import CERTIFICATES_FROM
 from qsweep.devices.host import HOST, Device

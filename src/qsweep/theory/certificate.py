@@ -17,11 +17,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from qsweep._util.errors import QsweepError
+from qsweep._util.machine import blas_threads
 from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.costs import CERTIFICATES_FROM
 from qsweep.devices.host import HOST, Array, Device, Indices, to_host
-from qsweep.errors import QsweepError
-from qsweep.machine import blas_threads
 from qsweep.model.instance import Instance
 from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
-from qsweep.errors import QsweepError
-from qsweep.plain import plain_arguments
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 
 
 @plain_arguments

@@ -19,7 +19,7 @@ import math
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 
 def _nodes(r: float) -> tuple[Array, Array, Array]:

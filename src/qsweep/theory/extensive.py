@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 from qsweep.model.settings import MAX_D
-from qsweep.plain import plain_arguments
 from qsweep.theory import finite_spectrum
 from qsweep.theory.finite_spectrum import Integrals
 from qsweep.theory.newton import falling_root

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 
 _PER_DECADE = 16  # values of ξ at which the spectrum is taken
 _LOWEST = -10 * _PER_DECADE  # below which rounding takes over, for a teacher of size 1

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
-from qsweep.plain import plain_arguments
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 
 __all__ = ["hessian_threshold", "spectral_overlap"]
 # The α from which an estimate can have any overlap, from which one can recover the teacher, and

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
-from qsweep.plain import plain, plain_arguments
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import plain, plain_arguments
+from qsweep._util.errors import QsweepError
 from qsweep.theory.population import integrate
 
 

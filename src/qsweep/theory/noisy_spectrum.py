@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre, polynomial
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.theory.newton import falling_root
 
 Complex = NDArray[np.complex128]

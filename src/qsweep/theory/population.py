@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 from qsweep.model.losses import population_loss
-from qsweep.plain import plain_arguments
 
 
 def integrate(

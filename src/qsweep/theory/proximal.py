@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from qsweep.array_types import Array
-from qsweep.errors import QsweepError
+from qsweep._util.array_types import Array
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 from qsweep.model.instance import Instance
-from qsweep.plain import plain_arguments
 
 
 @plain_arguments

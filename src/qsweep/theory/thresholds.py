@@ -5,10 +5,10 @@ import functools
 import math
 import numbers
 
-from qsweep.errors import QsweepError
+from qsweep._util.coercion import plain_arguments
+from qsweep._util.errors import QsweepError
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
-from qsweep.plain import plain_arguments
 from qsweep.theory.conjecture import solve_limit
 
 

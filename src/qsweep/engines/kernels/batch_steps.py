@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.batches import Batches
 from qsweep.engines.kernels.batches import Pool, load_batch
 from qsweep.engines.method import State, fields

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import batches, objective
 from qsweep.engines.batches import ALL, SOME, Batches
 from qsweep.engines.native.intrinsics import LANES, load, store

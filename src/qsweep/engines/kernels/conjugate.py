@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.passes import Curvature, Pass, bend
 from qsweep.engines.native.jit import Kernel, helper
 from qsweep.engines.native.linalg import add_rows, inner, norm_squared, put_rows

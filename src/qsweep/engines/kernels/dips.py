@@ -5,7 +5,7 @@ A method that finds them too close to it looks at points in between; see `stoppi
 
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.task import CompiledTask
 from qsweep.engines.native import linalg

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.problem import Problem, shortfall
 from qsweep.engines.native import linalg

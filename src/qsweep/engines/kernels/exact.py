@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import solvers
 from qsweep.engines.kernels import dips, entry_steps, history, stopping
 from qsweep.engines.kernels.entry_steps import EntrySteps

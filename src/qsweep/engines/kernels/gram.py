@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
-from qsweep.machine import require_memory
+from qsweep._util.array_types import Array
+from qsweep._util.machine import require_memory
 from qsweep.model.sensing import Sensing
 
 _SAMPLES = 1024  # at a time

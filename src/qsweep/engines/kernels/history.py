@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import history
 from qsweep.engines.history import Curve, Observations
 from qsweep.engines.native.intrinsics import fortran

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels import dips, dual_space, history, rosenbrock, stopping
 from qsweep.engines.kernels.history import add_sample, next_sample
 from qsweep.engines.kernels.problem import Problem, observe, population_loss

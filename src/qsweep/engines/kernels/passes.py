@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.native.intrinsics import (
     WIDE_BYTES,
     load,

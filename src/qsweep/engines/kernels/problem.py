@@ -5,7 +5,7 @@ The student is held as W = Bᵀ, with A = WᵀW and at most d rows.
 
 from typing import Any, NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper, inline
 from qsweep.engines.native.linalg import matmul

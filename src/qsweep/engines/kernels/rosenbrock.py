@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels import dual_space
 from qsweep.engines.kernels.dual_space import DualSpace
 from qsweep.engines.kernels.problem import Problem, shortfall, velocity

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import velocity
 from qsweep.engines.native import linalg

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.history import Curve, Observations
 from qsweep.engines.kernels.dips import Watch
 from qsweep.engines.kernels.gram import Gram, gram_of

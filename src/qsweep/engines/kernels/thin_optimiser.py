@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batch_steps import BatchSteps, Rule, standstill_of, take_steps
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.method import State

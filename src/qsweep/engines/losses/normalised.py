@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.objective import Objective, SquareObjective
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance

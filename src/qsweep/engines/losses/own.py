@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.pieces import returns
 from qsweep.pieces.registry import Use
 

@@ -13,13 +13,13 @@ d → ∞ that is the same, but at finite d it meets a large residual with more 
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.devices.host import to_host
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task
-from qsweep.errors import QsweepError
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 
 REST = 1e-4  # the most that a round changes at a fixed point: of A's expected error, and of e

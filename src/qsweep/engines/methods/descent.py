@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stability, stopping
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.method import Method, Reached, State, fields

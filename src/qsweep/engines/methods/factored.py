@@ -9,7 +9,7 @@ row of C, with σ = 0: a sample that is infinitely stiff.
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.methods.rodas import Rodas, TooLong
 from qsweep.engines.objective import Point

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.host import HOST
 from qsweep.engines import solvers, stopping
 from qsweep.engines.kernels.implicit import Implicit

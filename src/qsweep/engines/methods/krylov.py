@@ -6,7 +6,7 @@ Conjugate gradients solve it from products, and a step's four solves share their
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.few_units import FewUnits, ThinPoint
 from qsweep.engines.kernels import conjugate

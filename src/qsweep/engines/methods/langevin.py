@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.method import State
 from qsweep.engines.methods.optimisers import RESTLESS, Sgd
 from qsweep.engines.task import Task

@@ -2,7 +2,7 @@
 
 import functools
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stability, stopping
 from qsweep.engines.constraints import Sphere
 from qsweep.engines.kernels.exact import CompiledDescent

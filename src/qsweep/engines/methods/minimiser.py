@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.methods.carried import CarriedDescent

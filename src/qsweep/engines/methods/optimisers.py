@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.method import State
 from qsweep.engines.stepper import Stepper
 from qsweep.engines.stopping import Standstill

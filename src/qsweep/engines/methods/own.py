@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.method import Method, State
 from qsweep.engines.objective import Point

@@ -8,7 +8,7 @@ Subclasses say how to solve with it.
 import math
 from abc import abstractmethod
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.methods.matrix_free import MatrixFree, Step
 from qsweep.engines.objective import Point
 

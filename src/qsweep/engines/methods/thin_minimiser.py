@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.few_units import FewUnits, ThinPoint
 from qsweep.engines.method import State
 from qsweep.engines.methods.minimiser import Minimiser

@@ -14,7 +14,7 @@ import numba
 from llvmlite.binding import Linkage, ModuleRef, create_pass_builder, create_pipeline_tuning_options
 from numba import types
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 
 def _changed(what: str) -> QsweepError:

@@ -17,9 +17,9 @@ import numba
 import numba.extending
 from numba import types
 
+from qsweep._util.errors import QsweepError
 from qsweep.engines.native import cache, internals
 from qsweep.engines.native.internals import cpu_features
-from qsweep.errors import QsweepError
 from qsweep.pieces.bundle import Bundle
 
 if numba.config.DISABLE_JIT:

@@ -5,7 +5,7 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 
 from collections.abc import Callable
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.native.intrinsics import (
     LANES,
     NARROW,

@@ -25,6 +25,7 @@ from numba.extending import (
     unbox,
 )
 
+from qsweep._util.errors import QsweepError
 from qsweep.engines.native.internals import (
     AttributeTemplate,
     BaseContext,
@@ -32,7 +33,6 @@ from qsweep.engines.native.internals import (
     UnboxContext,
     cgutils,
 )
-from qsweep.errors import QsweepError
 
 _WORD = ir.IntType(64)
 _SCALARS = {float: "d", np.float64: "d", int: "q", np.int64: "q", bool: "q", np.uint64: "Q"}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.native import linalg
 from qsweep.engines.native.jit import helper

@@ -12,7 +12,7 @@ The first three operations are required. The others make an operator fast, and s
 
 from typing import Any
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.native.jit import operation
 
 

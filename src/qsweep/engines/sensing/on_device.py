@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.host import Device, to_host
 from qsweep.devices.samples import Samples, Triangles, Vectors
 from qsweep.engines.sensing.products import Products

@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.devices.host import HOST
 from qsweep.model.sensing import Sensing, fold, unfold
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.native import linalg

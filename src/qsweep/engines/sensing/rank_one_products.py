@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
+from qsweep._util.machine import allowed_threads
 from qsweep.engines.sensing.products import Products
 from qsweep.engines.sensing.rank_one_pass import Inputs
-from qsweep.machine import allowed_threads
 from qsweep.model.sensing import Centred
 
 

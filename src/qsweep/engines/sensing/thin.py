@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qsweep.array_types import Array
+from qsweep._util.array_types import Array
 from qsweep.engines.kernels import passes
 from qsweep.engines.kernels.passes import Curvature, Pass, Steps
 from qsweep.engines.native.memory import allocate, padded

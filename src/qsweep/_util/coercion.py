@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 MAX_VALUES = 10**6  # in one list
 MASKED = "has masked entries, and a mask is not read; remove those entries, or fill them in"

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable
 from typing import TypeVar
 
-from qsweep.fields import Section
+from qsweep._util.validation import Section
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -5,7 +5,7 @@ import sys
 
 import charset_normalizer
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
 

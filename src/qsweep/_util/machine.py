@@ -12,7 +12,7 @@ import loky
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from qsweep.errors import QsweepError
+from qsweep._util.errors import QsweepError
 
 
 def available_cores() -> int:

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from qsweep.errors import QsweepError
-from qsweep.plain import MASKED, MAX_VALUES, NOISE, is_masked, plain
+from qsweep._util.coercion import MASKED, MAX_VALUES, NOISE, is_masked, plain
+from qsweep._util.errors import QsweepError
 
 MAX_RANGE = 100_000
 
