@@ -18,18 +18,18 @@ from packaging.requirements import Requirement
 from studies import ROOT, run
 
 from qsweep import QsweepError
-from qsweep.engines.native import cache, internals, jit
-from qsweep.engines.native.intrinsics import WIDE
-from qsweep.engines.native.references import Reference
+from qsweep._jit import compiler, kernel_cache, numba_internals
+from qsweep._jit.simd import WIDE
+from qsweep._jit.struct_references import Reference
 
-HELPER = "from toy.native.jit import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
+HELPER = "from toy.native.compiler import helper\n\n@helper\ndef scaled(x):\n    return {} * x\n"
 MAIN = """\
 import gc
 
 gc.disable()  # to start sooner
 from numba import float64, int64
 from toy.methods.helpers import scaled
-from toy.native import jit
+from toy.native import compiler as jit
 
 def whole(x):
     return scaled(x)
@@ -44,7 +44,7 @@ COMMAND = [sys.executable, "-B", "-m", "toy.main"]
 COMPILED, LOADED = ["21", "1.5", "2"], ["21", "1.5", "0"]
 OPERATOR = """\
 from typing import NamedTuple
-from qsweep.engines.native.jit import helper
+from qsweep._jit.compiler import helper
 
 class Operator(NamedTuple):
     size: int
@@ -60,10 +60,10 @@ def toy(tmp_path, monkeypatch):
     """Run a package of two kernels in a process of its own."""
     for folder in ("native", "methods"):
         (tmp_path / "toy" / folder).mkdir(parents=True)
-    for name in ("jit.py", "cache.py"):
-        source = (ROOT / "src/qsweep/engines/native" / name).read_text()
-        own = "from toy.native import cache\nfrom qsweep.engines.native import "
-        source = source.replace("from qsweep.engines.native import cache, ", own)
+    for name in ("compiler.py", "kernel_cache.py"):
+        source = (ROOT / "src/qsweep/_jit" / name).read_text()
+        own = "from toy.native import kernel_cache\nfrom qsweep._jit import "
+        source = source.replace("from qsweep._jit import kernel_cache, ", own)
         (tmp_path / "toy/native" / name).write_text(source)
     (tmp_path / "toy/methods/helpers.py").write_text(HELPER.format(3))
     (tmp_path / "toy/main.py").write_text(MAIN)
@@ -75,9 +75,9 @@ def toy(tmp_path, monkeypatch):
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     """For this process, whose other kernels must not hear of the settings that a test tries."""
-    monkeypatch.setattr(cache, "directory", lambda: tmp_path / "kernels")
-    monkeypatch.setattr(jit, "_settings_seen", set())
-    yield cache.directory()
+    monkeypatch.setattr(kernel_cache, "directory", lambda: tmp_path / "kernels")
+    monkeypatch.setattr(compiler, "_settings_seen", set())
+    yield kernel_cache.directory()
     monkeypatch.undo()
     numba.config.reload_config()
 
@@ -92,7 +92,7 @@ def square(x):
 
 def tried(function=triple):
     """Its value at 7, and whether it had to be compiled."""
-    kernel = jit.entry_point(function, numba.int64)
+    kernel = compiler.entry_point(function, numba.int64)
     return kernel(7), bool(kernel.stats.cache_misses)
 
 
@@ -125,7 +125,7 @@ def test_a_setting_of_the_compiler_has_its_own_code(empty_cache, monkeypatch, se
     assert [tried(), tried()] == [(21, True), (21, False)]
     monkeypatch.delenv(name)
     assert tried(square) == (49, True)  # its helpers might date from the setting
-    jit._settings_seen.clear()  # as in a new process
+    compiler._settings_seen.clear()  # as in a new process
     assert [tried(), tried(square)] == [(21, False), (49, True)]
 
 
@@ -153,7 +153,7 @@ def test_a_damaged_kernel_is_compiled_again(empty_cache):
 def test_a_kernel_from_other_sources_is_compiled_again(empty_cache, tmp_path, monkeypatch):
     tried()
     moved = empty_cache.rename(tmp_path / "other sources")
-    monkeypatch.setattr(cache, "directory", lambda: moved)
+    monkeypatch.setattr(kernel_cache, "directory", lambda: moved)
     assert tried() == (21, True)
 
 
@@ -173,7 +173,7 @@ def test_each_closure_has_its_own_code(empty_cache):
     assert [tried(times(k)) for k in (2, 5, 2)] == [(14, True), (35, True), (14, False)]
 
 
-@jit.operation
+@compiler.operation
 def measure(operator):
     return 0
 
@@ -190,7 +190,7 @@ def test_an_edit_of_an_operator_outside_the_package_recompiles(empty_cache, tmp_
     reference = Reference(importlib.import_module("outside").Operator(7))
 
     def compiles():
-        kernel = jit.entry_point(measured, numba.typeof(reference))
+        kernel = compiler.entry_point(measured, numba.typeof(reference))
         assert kernel(reference) == 21
         return bool(kernel.stats.cache_misses)
 
@@ -212,13 +212,13 @@ def test_an_edit_of_an_operator_outside_the_package_recompiles(empty_cache, tmp_
 def test_a_change_in_numba_is_a_clear_error(monkeypatch, owner, name):
     monkeypatch.delattr(owner, name)
     with pytest.raises(QsweepError, match=f"numba {numba.__version__} .*{name}"):
-        runpy.run_path(internals.__file__)
+        runpy.run_path(numba_internals.__file__)
 
 
 def test_numba_calls_our_overrides(empty_cache):
     """If not, a helper would have machine code, and an entry point a copy that others can call."""
-    double = jit.helper(lambda x: 2 * x)
-    kernel = jit.entry_point(lambda x: double(x) + double(5), numba.int64)
+    double = compiler.helper(lambda x: 2 * x)
+    kernel = compiler.entry_point(lambda x: double(x) + double(5), numba.int64)
     assert kernel(1) == 12
     (helper,), (whole,) = double.overloads.values(), kernel.overloads.values()
     assert helper.library._compiled_object is None
@@ -229,7 +229,7 @@ def test_numba_calls_our_overrides(empty_cache):
 def test_one_file_reaches_into_numba_whose_minor_version_is_held():
     sources = (ROOT / "src").rglob("*.py")
     reaching = [path.name for path in sources if re.search(r"numba\.core\b", path.read_text())]
-    assert reaching == ["internals.py"]
+    assert reaching == ["numba_internals.py"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     allowed = {
         needed.name: needed.specifier for needed in map(Requirement, project["dependencies"])
@@ -252,7 +252,7 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
     chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
     chosen += " or rank_one_pass.py or between_its_steps"
     code = (
-        "import sys, pytest; from qsweep.engines.native import jit; "
+        "import sys, pytest; from qsweep._jit import compiler as jit; "
         f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "
         "sys.exit(pytest.main(sys.argv[1:]))"
     )

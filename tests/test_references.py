@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from qsweep import QsweepError
-from qsweep.engines.native import references
-from qsweep.engines.native.jit import Kernel
-from qsweep.engines.native.references import Reference
+from qsweep._jit import struct_references
+from qsweep._jit.compiler import Kernel
+from qsweep._jit.struct_references import Reference
 
 
 class Inner(NamedTuple):
@@ -79,6 +79,6 @@ def test_what_a_kernel_would_misread_is_refused_by_name(fields, message):
 
 @pytest.mark.parametrize(("offset", "step"), [("_DATA", 1), ("_DATA", -1), ("_SHAPE", 1)])
 def test_another_layout_of_arrays_is_a_clear_error(monkeypatch, offset, step):
-    monkeypatch.setattr(references, offset, getattr(references, offset) + step)
+    monkeypatch.setattr(struct_references, offset, getattr(struct_references, offset) + step)
     with pytest.raises(QsweepError, match=f"cannot read the arrays of NumPy {np.__version__}"):
-        references._check_offsets()
+        struct_references._check_offsets()

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit.compiler import helper
 from qsweep.engines.course import Method
 from qsweep.engines.landscape import Landscape
-from qsweep.engines.native.jit import helper
 from qsweep.model.sensing import Sensing
 
 

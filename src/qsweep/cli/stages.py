@@ -61,11 +61,11 @@ def _files_of(output: Path, *rules: str) -> list[Path]:
 @stage.command("compile")
 @click.argument("kernels")
 def compile_kernels(kernels: str) -> None:
-    from qsweep.engines.native import cache
+    from qsweep._jit import kernel_cache
     from qsweep.engines.trainer import load_kernels
 
     load_kernels(*kernels.split("."))
-    cache.mark_compiled(kernels)
+    kernel_cache.mark_compiled(kernels)
 
 
 @stage.command()

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._util.array_types import Array
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Point
 from qsweep.engines.recording import (
     OBSERVABLES,

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep.devices.host import HOST, Device
@@ -12,7 +13,6 @@ from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.factor import Factor
 from qsweep.engines.history import History
 from qsweep.engines.losses.own import OwnLoss
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective, SquareObjective
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import SPHERE, SQUARE, Training

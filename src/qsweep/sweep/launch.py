@@ -165,9 +165,9 @@ class Launch:
         if snakemake.runs_jobs() and snakemake.skips_hooks():
             self._write_orders()
         if self.kernels and snakemake.runs_jobs() and snakemake.is_local():
-            from qsweep.engines.native import cache
+            from qsweep._jit import kernel_cache
 
-            self.kernels = [name for name in self.kernels if not cache.seem_compiled(name)]
+            self.kernels = [name for name in self.kernels if not kernel_cache.seem_compiled(name)]
         return True
 
     def _users_files(self) -> list[str]:

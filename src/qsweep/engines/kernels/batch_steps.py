@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper
+from qsweep._jit.simd import as_matrix, load, muladd, over_root, store
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.batches import Batches
 from qsweep.engines.kernels.batches import Pool, load_batch
 from qsweep.engines.method import State, fields
 from qsweep.engines.methods.optimisers import BETA_1, BETA_2, EPSILON, RESTLESS
-from qsweep.engines.native.intrinsics import as_matrix, load, muladd, over_root, store
-from qsweep.engines.native.jit import helper
-from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Batch
 from qsweep.engines.sensing import interface
 from qsweep.engines.stepper import SCHEDULE, standstill_under

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import inline, shared
+from qsweep._jit.simd import LANES, load, store
 from qsweep._util.array_types import Array
 from qsweep.engines import batches, objective
 from qsweep.engines.batches import ALL, SOME, Batches
-from qsweep.engines.native.intrinsics import LANES, load, store
-from qsweep.engines.native.jit import inline, shared
-from qsweep.engines.native.memory import allocate, padded
 
 random_bits = shared(batches.random_bits)
 

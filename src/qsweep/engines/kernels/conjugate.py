@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit.aligned_arrays import allocate
+from qsweep._jit.compiler import Kernel, helper
+from qsweep._jit.linalg import add_rows, inner, norm_squared, put_rows
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.passes import Curvature, Pass, bend
-from qsweep.engines.native.jit import Kernel, helper
-from qsweep.engines.native.linalg import add_rows, inner, norm_squared, put_rows
-from qsweep.engines.native.memory import allocate
 
 SOLVED, FAILED = range(2)
 # Rounding leaves some of the residual along the kept directions, where no new one can reach it.

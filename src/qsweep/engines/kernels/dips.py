@@ -5,12 +5,12 @@ A method that finds them too close to it looks at points in between; see `stoppi
 
 from typing import NamedTuple
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate
+from qsweep._jit.compiler import helper, shared
 from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import Problem
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, shared
-from qsweep.engines.native.memory import allocate
 from qsweep.engines.sensing import interface as sensing
 
 too_close = shared(stopping.may_dip)

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper
+from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.task import CompiledTask
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.objective import Objective
 from qsweep.engines.sensing import interface as sensing
 from qsweep.model.sensing import lower_triangle, unfold

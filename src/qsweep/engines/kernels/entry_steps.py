@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper
+from qsweep._jit.linalg import matmul
+from qsweep._jit.simd import LANES, as_matrix
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.gram import Gram
 from qsweep.engines.kernels.problem import Problem, shortfall
-from qsweep.engines.native import linalg
-from qsweep.engines.native.intrinsics import LANES, as_matrix
-from qsweep.engines.native.jit import helper
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.model.sensing import lower_triangle
 
 

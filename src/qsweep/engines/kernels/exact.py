@@ -4,6 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate
+from qsweep._jit.compiler import Kernel, helper, operation, shared
+from qsweep._jit.linalg import norm_squared
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import solvers
 from qsweep.engines.kernels import dips, entry_steps, history, stopping
@@ -13,11 +18,6 @@ from qsweep.engines.kernels.problem import Problem, observe, population_loss, ve
 from qsweep.engines.kernels.task import CompiledTask, Shared
 from qsweep.engines.methods import descent as definition
 from qsweep.engines.methods.descent import SMOOTH, ExactSteps, Handover
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import Kernel, helper, operation, shared
-from qsweep.engines.native.linalg import norm_squared
-from qsweep.engines.native.memory import allocate
-from qsweep.engines.native.references import Reference
 from qsweep.engines.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.task import Task
 

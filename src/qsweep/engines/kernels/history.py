@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from qsweep._jit.compiler import helper, inline, shared
+from qsweep._jit.linalg import matmul
+from qsweep._jit.simd import fortran
 from qsweep._util.array_types import Array
 from qsweep.engines import history
 from qsweep.engines.history import Curve, Observations
-from qsweep.engines.native.intrinsics import fortran
-from qsweep.engines.native.jit import helper, inline, shared
-from qsweep.engines.native.linalg import matmul
 from qsweep.engines.recording import SAMPLE_STEPS
 
 _VALUES_ONLY, _LOWER = ord("N"), ord("L")

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import Kernel, helper, inline, shared
+from qsweep._jit.linalg import matmul, norm_squared
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels import dips, dual_space, history, rosenbrock, stopping
 from qsweep.engines.kernels.history import add_sample, next_sample
@@ -15,11 +20,6 @@ from qsweep.engines.kernels.task import CompiledTask, Shared
 from qsweep.engines.method import State
 from qsweep.engines.methods import leaps
 from qsweep.engines.methods.leaps import MAX_ATTEMPTS, MOST_GROWTH, SHARP, STUCK, TOO_FAST
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import Kernel, helper, inline, shared
-from qsweep.engines.native.linalg import matmul, norm_squared
-from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.native.references import Reference
 from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.stopping import RECOVERED, RUNNING, UNFINISHED
 

@@ -9,8 +9,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from qsweep._util.array_types import Array
-from qsweep.engines.native.intrinsics import (
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import Kernel, helper, inline
+from qsweep._jit.linalg import add_rows, inner, norm_squared, put_rows
+from qsweep._jit.simd import (
     WIDE_BYTES,
     load,
     load_wide,
@@ -21,9 +23,7 @@ from qsweep.engines.native.intrinsics import (
     subtract_squares,
     zeros,
 )
-from qsweep.engines.native.jit import Kernel, helper, inline
-from qsweep.engines.native.linalg import add_rows, inner, norm_squared, put_rows
-from qsweep.engines.native.memory import allocate, padded
+from qsweep._util.array_types import Array
 
 _BLOCK_BYTES = 8192
 

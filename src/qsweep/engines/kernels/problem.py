@@ -5,11 +5,11 @@ The student is held as W = Bᵀ, with A = WᵀW and at most d rows.
 
 from typing import Any, NamedTuple
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing import interface as sensing
 from qsweep.engines.task import Task
 from qsweep.lookup import load

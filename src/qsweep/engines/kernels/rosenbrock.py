@@ -18,15 +18,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.linalg import matmul
+from qsweep._jit.simd import as_matrix
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels import dual_space
 from qsweep.engines.kernels.dual_space import DualSpace
 from qsweep.engines.kernels.problem import Problem, shortfall, velocity
-from qsweep.engines.native import linalg
-from qsweep.engines.native.intrinsics import as_matrix
-from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 
 GAMMA = 0.25
 _A5 = [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950]

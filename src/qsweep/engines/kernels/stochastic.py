@@ -1,5 +1,7 @@
 """SGD and Adam with their checks, as `stepper` defines those."""
 
+from qsweep._jit.compiler import Kernel, helper, shared
+from qsweep._jit.struct_references import Reference
 from qsweep.engines import stepper
 from qsweep.engines.batches import Batches
 from qsweep.engines.kernels import history, stopping
@@ -8,8 +10,6 @@ from qsweep.engines.kernels.history import add_sample, next_sample
 from qsweep.engines.kernels.problem import observe, population_loss
 from qsweep.engines.kernels.task import CompiledTask, Shared
 from qsweep.engines.method import Method, State
-from qsweep.engines.native.jit import Kernel, helper, shared
-from qsweep.engines.native.references import Reference
 from qsweep.engines.stepper import CHECK_PASSES
 from qsweep.engines.stopping import OVERFIT, RUNNING, UNFINISHED, Standstill, outcome
 from qsweep.engines.task import Task

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, shared
+from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.kernels.problem import velocity
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper, shared
-from qsweep.engines.native.linalg import matmul, norm_squared
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.stopping import GROWTH, OVERFIT, REST, RUNNING, STALLED, Limits
 
 crossed, force = shared(stopping.crossed), shared(stopping.force)

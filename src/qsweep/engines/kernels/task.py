@@ -3,13 +3,13 @@
 import functools
 from typing import NamedTuple
 
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.history import Curve, Observations
 from qsweep.engines.kernels.dips import Watch
 from qsweep.engines.kernels.gram import Gram, gram_of
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.kernels.stopping import Tests
-from qsweep.engines.native.references import Reference
 from qsweep.engines.stopping import Limits
 from qsweep.engines.task import Task
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit.compiler import Kernel, inline
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batch_steps import BatchSteps, Rule, standstill_of, take_steps
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.method import State
-from qsweep.engines.native.jit import Kernel, inline
-from qsweep.engines.native.references import Reference
 from qsweep.engines.sensing.rank_one import RankOne
 from qsweep.engines.stepper import Schedule
 from qsweep.engines.task import Task

@@ -6,13 +6,13 @@ Conjugate gradients solve it from products, and a step's four solves share their
 import numpy as np
 from scipy.linalg import lapack
 
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import stopping
 from qsweep.engines.few_units import FewUnits, ThinPoint
 from qsweep.engines.kernels import conjugate
 from qsweep.engines.methods.matrix_free import Step
 from qsweep.engines.methods.rodas import GAMMA, Rodas, TooLong
-from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Point
 from qsweep.engines.sensing.thin import Hessian
 from qsweep.engines.solvers import Size

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper
+from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batches import Batch
-from qsweep.engines.native import linalg
-from qsweep.engines.native.jit import helper
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.model.instance import Instance
 
 _STRIP = 64  # columns of the flow's system that are formed at once

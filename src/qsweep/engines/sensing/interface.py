@@ -12,8 +12,8 @@ The first three operations are required. The others make an operator fast, and s
 
 from typing import Any
 
+from qsweep._jit.compiler import operation
 from qsweep._util.array_types import Array
-from qsweep.engines.native.jit import operation
 
 
 @operation

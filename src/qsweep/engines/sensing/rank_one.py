@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.linalg import matmul
+from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.kernels.problem import Problem
-from qsweep.engines.native import linalg
-from qsweep.engines.native.intrinsics import LANES, as_matrix, load, muladd, row_sums, store, zeros
-from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import matmul
-from qsweep.engines.native.memory import allocate, padded
 from qsweep.engines.sensing.rank_one_steps import FusedSteps
 from qsweep.model import losses
 from qsweep.model.instance import Instance

@@ -11,18 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import Kernel, helper
+from qsweep._jit.simd import WIDE, WIDE_BYTES, WIDE_REGISTERS, load_wide, muladd, store
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines.native.intrinsics import (
-    WIDE,
-    WIDE_BYTES,
-    WIDE_REGISTERS,
-    load_wide,
-    muladd,
-    store,
-)
-from qsweep.engines.native.jit import Kernel, helper
-from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.native.references import Reference
 
 VECTORS = 3 if WIDE else 2  # across a tile. With more than 8 rows, their addresses would spill
 ROWS = WIDE_REGISTERS // VECTORS

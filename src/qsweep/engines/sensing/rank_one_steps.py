@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep._util.array_types import Array
-from qsweep.engines.kernels.problem import Problem
-from qsweep.engines.native.intrinsics import (
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.linalg import BLAS_ENTRIES, add, inner, matmul, tile_width, tiled_matmul, total
+from qsweep._jit.simd import (
     LANES,
     NARROW,
     WIDE,
@@ -28,17 +29,8 @@ from qsweep.engines.native.intrinsics import (
     subtract_squares,
     zeros,
 )
-from qsweep.engines.native.jit import helper, inline
-from qsweep.engines.native.linalg import (
-    BLAS_ENTRIES,
-    add,
-    inner,
-    matmul,
-    tile_width,
-    tiled_matmul,
-    total,
-)
-from qsweep.engines.native.memory import allocate, padded
+from qsweep._util.array_types import Array
+from qsweep.engines.kernels.problem import Problem
 
 # A basis of samples pays from this d, and up to this n/d.
 BASIS_FROM, BASIS_SAMPLES = 13, 8

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.kernels import passes
 from qsweep.engines.kernels.passes import Curvature, Pass, Steps
-from qsweep.engines.native.memory import allocate, padded
-from qsweep.engines.native.references import Reference
 from qsweep.engines.objective import Batch
 
 _ALIGNED_BYTES = 2e6  # inputs that stay in a near cache are read a fifth faster from whole lines

@@ -25,14 +25,14 @@ from numba.extending import (
     unbox,
 )
 
-from qsweep._util.errors import QsweepError
-from qsweep.engines.native.internals import (
+from qsweep._jit.numba_internals import (
     AttributeTemplate,
     BaseContext,
     DataModelManager,
     UnboxContext,
     cgutils,
 )
+from qsweep._util.errors import QsweepError
 
 _WORD = ir.IntType(64)
 _SCALARS = {float: "d", np.float64: "d", int: "q", np.int64: "q", bool: "q", np.uint64: "Q"}

@@ -17,9 +17,9 @@ import numba
 import numba.extending
 from numba import types
 
+from qsweep._jit import kernel_cache, numba_internals
+from qsweep._jit.numba_internals import cpu_features
 from qsweep._util.errors import QsweepError
-from qsweep.engines.native import cache, internals
-from qsweep.engines.native.internals import cpu_features
 from qsweep.pieces.bundle import Bundle
 
 if numba.config.DISABLE_JIT:
@@ -30,8 +30,8 @@ F = TypeVar("F", bound=Callable[..., object])
 # Full fastmath would drop the NaN checks that detect divergence, so only reordered sums and fused
 # multiply-adds are allowed. NUMBA_DEBUGINFO cannot describe a tile or a reference.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "debug": False}
-_HELPER = {**_OPTIONS, **internals.AS_HELPER}
-_ENTRY_POINT = {**_OPTIONS, **internals.AS_ENTRY_POINT, "nogil": True}
+_HELPER = {**_OPTIONS, **numba_internals.AS_HELPER}
+_ENTRY_POINT = {**_OPTIONS, **numba_internals.AS_ENTRY_POINT, "nogil": True}
 # Settings of numba that change no code, and may differ between machines that share a cache.
 _HARMLESS = re.compile("CACHE|CUDA|GDB|THREAD")
 _compiling = threading.Lock()
@@ -39,7 +39,7 @@ _compiling = threading.Lock()
 
 def _private(function: F, inlined: bool) -> F:
     compiled = numba.njit(forceinline=inlined, **_HELPER)(function)
-    internals.ignore_constants(compiled)
+    numba_internals.ignore_constants(compiled)
     return cast(F, compiled)
 
 
@@ -99,19 +99,21 @@ def _key(function: Callable[..., object], arguments: tuple[types.Type, ...]) -> 
     return f"{function.__name__}-{digest.hexdigest()[:16]}"
 
 
-def entry_point(function: Callable[..., object], *arguments: types.Type) -> internals.Dispatcher:
+def entry_point(
+    function: Callable[..., object], *arguments: types.Type
+) -> numba_internals.Dispatcher:
     """Compile `function` for Python to call with arguments of these numba types."""
     with _compiling:
         key, compiled = _key(function, arguments), numba.njit(**_ENTRY_POINT)(function)
         collecting = gc.get_threshold()
         gc.set_threshold(1_000_000)  # the compiler makes many objects, and keeps most
         try:
-            if code := cache.read(key):
-                internals.restore(compiled, code)
+            if code := kernel_cache.read(key):
+                numba_internals.restore(compiled, code)
             else:
                 compiled.compile(arguments)
-                if code := internals.dump(compiled):
-                    cache.write(key, code)
+                if code := numba_internals.dump(compiled):
+                    kernel_cache.write(key, code)
         finally:
             gc.set_threshold(*collecting)
     compiled.disable_compile()

@@ -14,15 +14,15 @@ from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.extending import get_cython_function_address, intrinsic, models, register_model
 
-from qsweep.engines.native.internals import (
+from qsweep._jit.compiler import cpu_features
+from qsweep._jit.numba_internals import (
     BaseContext,
     DataModelManager,
     Signature,
     TypingContext,
     cgutils,
 )
-from qsweep.engines.native.jit import cpu_features
-from qsweep.engines.native.references import contiguous
+from qsweep._jit.struct_references import contiguous
 
 WIDE = "+avx512f" in cpu_features().split(",")
 NARROW = not WIDE  # numba drops a branch on a constant, but not on its negation

@@ -5,8 +5,8 @@ Every dimension of every matrix is a multiple of 4, padded with zeros where need
 
 from collections.abc import Callable
 
-from qsweep._util.array_types import Array
-from qsweep.engines.native.intrinsics import (
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.simd import (
     LANES,
     NARROW,
     WIDE,
@@ -20,7 +20,7 @@ from qsweep.engines.native.intrinsics import (
     strided,
     zeros,
 )
-from qsweep.engines.native.jit import helper, inline
+from qsweep._util.array_types import Array
 
 # Past this many entries in a product's right factor, BLAS's packing repays its overhead.
 BLAS_ENTRIES = 128 * 128
