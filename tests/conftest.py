@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from qsweep.cli import main
-from qsweep.pieces.registry import PIECES
+from qsweep.plugins.plugin_registry import PIECES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -27,7 +27,7 @@ from qsweep.engines.recording import NOTHING
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.task import Task
 from qsweep.engines.threshold import with_threshold
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 
 COVERING = covering()
 RANDOM = list(draws(int(os.environ.get("QSWEEP_CASES", "0")), first=1000))

@@ -6,7 +6,7 @@ from studies import PLUGIN, study_of, sweep, table
 
 from qsweep import Instance, QsweepError, load, train
 from qsweep.analysis.settings import Fit
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 from qsweep.sweep import reports
 
 

@@ -12,7 +12,7 @@ from qsweep import Instance, fit_limit, fit_threshold, train
 from qsweep.analysis.families import Family
 from qsweep.analysis.limit import Thresholds
 from qsweep.analysis.settings import Fit
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 from qsweep.sweep import reports
 
 

@@ -7,7 +7,7 @@ from studies import PLUGIN
 
 from qsweep import Instance, LearningRateWarning, train
 from qsweep.engines.methods import leaping, matrix_free
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 
 
 def problem_of(instance, loss="square", constraint="none"):

@@ -17,8 +17,8 @@ from qsweep.engines.batches import Batches
 from qsweep.engines.recording import NOTHING
 from qsweep.engines.settings import Training
 from qsweep.engines.task import Task
-from qsweep.pieces import watchdog
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins import watchdog
+from qsweep.plugins.bundle import Bundle
 
 rank = np.linalg.matrix_rank
 

@@ -16,7 +16,7 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.analysis.settings import Fit
 from qsweep.engines.registry import ENGINES
-from qsweep.pieces.registry import PIECES
+from qsweep.plugins.plugin_registry import PIECES
 from qsweep.sweep import reports
 from qsweep.sweep.config import load_config
 from qsweep.sweep.grid import resolve

@@ -11,7 +11,7 @@ from hypothesis import Phase, event, given, settings
 from hypothesis import strategies as st
 
 from qsweep import QsweepError
-from qsweep.foreign.times import read_times
+from qsweep.table_import.read_table import read_times
 
 LABELS = ["1.1", "1.10", "01", "1", "NA", "null", "#2", "a b", "a,b", "a;b", 'a"b', "é", "€", "1e3"]
 NOTES = ["", "fine", "#todo", 'a 5" disk', "one, two; three", "two\nlines", "a|b", "n/a"]

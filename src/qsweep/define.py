@@ -17,8 +17,8 @@ from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import LOSSES, Training
 from qsweep.model import settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
-from qsweep.pieces.keys import keys_of
-from qsweep.pieces.registry import PIECES, SHARED, SLOTS, Piece
+from qsweep.plugins.config_keys import keys_of
+from qsweep.plugins.plugin_registry import PIECES, SHARED, SLOTS, Piece
 
 __all__ = ["estimator", "init", "inputs", "loss", "observable", "optimiser", "sensing", "teacher"]
 T = TypeVar("T", bound=Callable[..., object])

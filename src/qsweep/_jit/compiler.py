@@ -20,7 +20,7 @@ from numba import types
 from qsweep._jit import kernel_cache, numba_internals
 from qsweep._jit.numba_internals import cpu_features
 from qsweep._util.errors import QsweepError
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 
 if numba.config.DISABLE_JIT:
     raise QsweepError("NUMBA_DISABLE_JIT is set, but the kernels only run compiled; unset it")

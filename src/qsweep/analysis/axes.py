@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from qsweep.engines.registry import Engine, paper_budget, traits_of
 from qsweep.engines.settings import Training, default_rate
 from qsweep.model.settings import MODEL_NAMES
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`

@@ -16,7 +16,7 @@ from qsweep.engines.settings import Training
 from qsweep.engines.threshold import expected_size, size_of_spectrum
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 from qsweep.theory.thresholds import (
     paper_samples,
     predicted_samples,

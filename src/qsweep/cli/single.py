@@ -119,9 +119,9 @@ def fit(
     A time that is empty, NaN or inf marks a run that never recovered.
     """
     from qsweep.analysis import summary
-    from qsweep.foreign.fits import fit_groups
-    from qsweep.foreign.times import read_times
     from qsweep.store.writing import to_csv, to_records
+    from qsweep.table_import.read_table import read_times
+    from qsweep.table_import.table_fits import fit_groups
 
     names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
     settings = Fit.parse(_given(options))

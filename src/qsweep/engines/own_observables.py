@@ -7,8 +7,8 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.pieces import returns
-from qsweep.pieces.registry import Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import Use
 
 
 def observe(use: Use, students: Array, instance: Instance, training: Training) -> Array:
@@ -16,12 +16,13 @@ def observe(use: Use, students: Array, instance: Instance, training: Training) -
     use, shown = Use.of(use.piece, training.observable_arguments), instance._for_a_piece()
     sound = np.isfinite(students).all(axis=(1, 2))
     found = [
-        copy.deepcopy(use.call(student, shown)) for student in returns.read_only(students[sound])
+        copy.deepcopy(use.call(student, shown))
+        for student in return_checks.read_only(students[sound])
     ]
-    shape = returns.numbers(use, found[0], "its value").shape if found else ()
+    shape = return_checks.numbers(use, found[0], "its value").shape if found else ()
     if len(shape) > 1:
         raise use.fault(f"must return a number or a 1-D array, and returned the shape {shape}")
     values = np.full((len(students), *shape), np.nan)
     for k, value in zip(np.flatnonzero(sound), found, strict=True):
-        values[k] = returns.shaped(use, value, "as many values at each time", shape)
+        values[k] = return_checks.shaped(use, value, "as many values at each time", shape)
     return values

@@ -11,7 +11,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import Section, to_list, to_real, to_values
 from qsweep.engines.settings import MAX_STEPS, Observed, Training
-from qsweep.pieces.registry import Use, arguments_of, find, keys_named, to_name
+from qsweep.plugins.plugin_registry import Use, arguments_of, find, keys_named, to_name
 
 SCALARS = ("overlap", "mse")
 OBSERVABLES = (*SCALARS, "eigenvalues", "student")  # by size

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qsweep._util.array_types import Array
 from qsweep.engines import costs
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.plugins.plugin_registry import REGISTERED, Use
 
 
 def paper_budget(d: int) -> int:

@@ -11,8 +11,8 @@ from qsweep._util.validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.engines.registry import ENGINES, LANGEVIN, Engine, paper_budget, traits_of
 from qsweep.model.sensing import RANK_ONE
 from qsweep.model.settings import Ensemble, Samples
-from qsweep.pieces.keys import Value
-from qsweep.pieces.registry import REGISTERED, Use, bind, to_name
+from qsweep.plugins.config_keys import Value
+from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, to_name
 
 AUTO, SQUARE = "auto", "square"
 LOSSES = (SQUARE, "normalised", "amplitude")

@@ -24,7 +24,7 @@ from qsweep.lookup import load
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Sensing
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 
 _RATE_SAMPLES = 256  # the fewest fresh samples on which the rate of online steps is chosen
 

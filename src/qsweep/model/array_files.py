@@ -16,7 +16,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import decode
 from qsweep.model import arrays
-from qsweep.pieces.registry import as_tuples
+from qsweep.plugins.plugin_registry import as_tuples
 
 MAX_BYTES = 4e9
 # What a job has fetched from the store, by digest.

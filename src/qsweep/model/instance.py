@@ -21,8 +21,8 @@ from qsweep.model.own import OwnSensing, seeded
 from qsweep.model.precision import Rank
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.settings import Draw, Ensemble, Model, Own
-from qsweep.pieces import returns
-from qsweep.pieces.registry import Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import Use
 
 
 def _refuse_mixtures(**given: object) -> None:
@@ -234,7 +234,9 @@ class Instance:
 
             def draw(rng: np.random.Generator) -> Array:
                 found = init.call(rng, self._for_a_piece(), ensemble.width)
-                return returns.finite(init, found, "m × d hidden units", (ensemble.width, self.d))
+                return return_checks.finite(
+                    init, found, "m × d hidden units", (ensemble.width, self.d)
+                )
 
             stream = functools.partial(sampling.start_stream, ensemble, self._seed, number)
             if not (units := seeded(init, draw, stream)).any():
@@ -251,7 +253,9 @@ class Instance:
     def _for_a_piece(self) -> Self:
         """With arrays that cannot be written to."""
         other, own = copy.copy(self), vars(self).items()
-        vars(other).update({k: returns.read_only(v) for k, v in own if isinstance(v, np.ndarray)})
+        vars(other).update(
+            {k: return_checks.read_only(v) for k, v in own if isinstance(v, np.ndarray)}
+        )
         return other
 
     @functools.cached_property

@@ -11,8 +11,8 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep.model import arrays, own_samples
 from qsweep.model.sensing import Sensing
-from qsweep.pieces import returns
-from qsweep.pieces.registry import FAILURES, Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import FAILURES, Use
 
 _ENOUGH_TO_DIFFER = 64  # samples, which no law gives alike by chance
 
@@ -40,7 +40,7 @@ def seeded(use: Use, draw: Callable[[Generator], Array], stream: Callable[[], Ge
 
 def teacher(use: Use, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
     def draw(rng: Generator) -> Array:
-        return returns.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
+        return return_checks.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
 
     matrix = seeded(use, draw, stream)
     try:
@@ -69,7 +69,7 @@ class OwnSensing(Sensing):
     takes_vectors = False
 
     def __init__(self, samples: Array, use: Use, d: int) -> None:
-        super().__init__(returns.read_only(samples), "gaussian")
+        super().__init__(return_checks.read_only(samples), "gaussian")
         self._use, self._d, self._piece = use, d, use.call()
         use.check_once(self._check)
 
@@ -83,21 +83,23 @@ class OwnSensing(Sensing):
             found = getattr(self._piece, method)(*given)
         except FAILURES as error:
             raise self._use.blame(error) from error
-        return returns.shaped(self._use, found, f"{what} from {method}", shape)
+        return return_checks.shaped(self._use, found, f"{what} from {method}", shape)
 
     def measure(self, matrix: Array) -> Array:
         shape, symmetric = (len(self.inputs),), (matrix + matrix.T) / 2
         return self._ask("measure", "n values", shape, self.inputs, symmetric).copy()
 
     def adjoint(self, values: Array) -> Array:
-        shape, given = (self._d, self._d), returns.read_only(values)
+        shape, given = (self._d, self._d), return_checks.read_only(values)
         total = self._ask("adjoint", "a d × d matrix", shape, self.inputs, given)
         return (total + total.T) / (2 * len(values))
 
     def population_loss(self, difference: Array) -> float:
         if self.held_out:
             return self.held_out.loss(difference)
-        return float(self._ask("population_loss", "a number", (), returns.read_only(difference)))
+        return float(
+            self._ask("population_loss", "a number", (), return_checks.read_only(difference))
+        )
 
     def _check(self) -> None:
         """That measure is linear and adjoint is its adjoint, on random matrices."""

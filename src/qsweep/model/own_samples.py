@@ -15,8 +15,8 @@ from numpy.random import Generator
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import PieceError
-from qsweep.pieces import returns
-from qsweep.pieces.registry import Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import Use
 
 _BLOCK = 256  # online samples are drawn in multiples of this, which suits rows that come in blocks
 
@@ -38,8 +38,8 @@ def draw(use: Use, rng: Generator, n: int, d: int) -> Array:
         d: The dimension.
     """
     if use.kind == "inputs":
-        return returns.finite(use, _call(use, rng, n, d), "n × d inputs", (n, d))
-    drawn: Any = returns.numbers(use, _call(use, rng, n, d), "samples").copy()
+        return return_checks.finite(use, _call(use, rng, n, d), "n × d inputs", (n, d))
+    drawn: Any = return_checks.numbers(use, _call(use, rng, n, d), "samples").copy()
     if drawn.shape[:1] != (n,) or not np.isfinite(drawn).all():
         raise use.fault(f"must draw n finite rows, and for n = {n} drew the shape {drawn.shape}")
     return drawn

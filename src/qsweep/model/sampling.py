@@ -15,7 +15,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.model import own, own_samples
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.plugins.plugin_registry import REGISTERED, Use
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
 HELD_OUT = 4096  # samples

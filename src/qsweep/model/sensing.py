@@ -14,7 +14,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep._util.validation import to_choice
 from qsweep.model import losses
-from qsweep.pieces.registry import Use, to_name
+from qsweep.plugins.plugin_registry import Use, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
 # Each operator's class, as module:name.

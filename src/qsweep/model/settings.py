@@ -16,7 +16,7 @@ from qsweep.model.array_files import ArrayFile
 from qsweep.model.arrays import MAX_SAMPLES
 from qsweep.model.own import OwnSensing
 from qsweep.model.sensing import BUILT_IN, OPERATORS, RANK_ONE, Sensing, to_sensing
-from qsweep.pieces.registry import REGISTERED, Use, bind, find, to_name
+from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, find, to_name
 
 MAX_D = 4096
 MAX_WIDTH = 100_000

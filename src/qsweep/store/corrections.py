@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from qsweep.engines.settings import AUTO
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 from qsweep.store import suspects
 from qsweep.store.arrays import to_arrow
 from qsweep.store.identity import Subject

@@ -10,8 +10,8 @@ from typing import Any, Self
 from qsweep.engines.settings import AUTO, Observed, Training
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.settings import FILE_KEYS, MODEL_NAMES, Ensemble
-from qsweep.pieces.keys import Value
-from qsweep.pieces.registry import Use, arguments_of
+from qsweep.plugins.config_keys import Value
+from qsweep.plugins.plugin_registry import Use, arguments_of
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
 DECLARED = Ensemble.model_fields | Training.model_fields

@@ -14,8 +14,8 @@ from qsweep.analysis.settings import Fit
 from qsweep.engines.recording import Recording, to_entries
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Model
-from qsweep.pieces.bundle import Bundle
-from qsweep.pieces.registry import all_keys
+from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.plugin_registry import all_keys
 from qsweep.sweep.piece_versions import Versions
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 

@@ -21,7 +21,7 @@ from qsweep._util.coercion import plain
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import available_cores
 from qsweep._util.validation import Section, Whole
-from qsweep.pieces.watchdog import WAITING, naming_slow_calls
+from qsweep.plugins.watchdog import WAITING, naming_slow_calls
 from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store

@@ -25,7 +25,7 @@ from qsweep.engines.settings import Training
 from qsweep.engines.threshold import with_threshold
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
-from qsweep.pieces.registry import all_keys, keys_named
+from qsweep.plugins.plugin_registry import all_keys, keys_named
 from qsweep.store.pairs import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep import plugins, trials

@@ -23,7 +23,7 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.machine import available_cores
 from qsweep._util.text import escape_unprintable
 from qsweep.model.array_files import ArrayFile
-from qsweep.pieces.watchdog import naming_slow_calls
+from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store import files, stamps
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study

@@ -9,7 +9,7 @@ import yaml
 from qsweep._util.machine import available_cores
 from qsweep.engines.cards import WHAT_RUNS
 from qsweep.engines.settings import OUTCOMES
-from qsweep.pieces.watchdog import naming_slow_calls
+from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
 from qsweep.store.pairs import Block
 from qsweep.store.shelves import Store

@@ -21,10 +21,10 @@ from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep.model import own_samples
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.bundle import Bundle
-from qsweep.pieces.fingerprints import digest, file_digest, watching_files
-from qsweep.pieces.keys import Value
-from qsweep.pieces.registry import PIECES, REGISTERED, SHARED, Piece, Use
+from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.config_keys import Value
+from qsweep.plugins.digests import digest, file_digest, watching_files
+from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Piece, Use
 from qsweep.store import schemas
 from qsweep.store.shelves import Store
 from qsweep.sweep import probes

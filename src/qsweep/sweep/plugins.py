@@ -9,8 +9,8 @@ from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model import sensing
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.bundle import Bundle
-from qsweep.pieces.registry import PIECES, REGISTERED, SHARED, Use, all_keys
+from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Use, all_keys
 from qsweep.store import schemas
 from qsweep.store.study import Study
 from qsweep.sweep.config import Config

@@ -16,7 +16,7 @@ from qsweep.model import own_samples
 from qsweep.model.instance import Instance
 from qsweep.model.own import OwnSensing
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 
 Summary = list[list[float]]  # for each array that was returned: its norm, and two projections
 

@@ -12,7 +12,7 @@ from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep.model import array_files
 from qsweep.model.array_files import ArrayFile
-from qsweep.pieces.bundle import Bundle
+from qsweep.plugins.bundle import Bundle
 from qsweep.store.identity import Subject
 from qsweep.store.shelves import Store
 

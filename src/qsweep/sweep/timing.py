@@ -17,7 +17,7 @@ from qsweep.engines.settings import Training
 from qsweep.engines.solvers import FEW_UNITS, Size
 from qsweep.model.instance import Instance
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.plugins.plugin_registry import REGISTERED, Use
 from qsweep.store.identity import Subject
 from qsweep.sweep.trials import TINY_D, at_dimension
 

@@ -12,7 +12,7 @@ from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.settings import Ensemble
-from qsweep.pieces.registry import REGISTERED, Use
+from qsweep.plugins.plugin_registry import REGISTERED, Use
 from qsweep.store.study import Group, Study
 
 TINY_D, _STEPS = 6, 3

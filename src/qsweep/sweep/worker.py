@@ -16,7 +16,7 @@ from qsweep.devices.host import HOST, Device
 from qsweep.engines.run import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
-from qsweep.pieces.watchdog import naming_slow_calls
+from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store.arrays import to_integers
 from qsweep.store.identity import Subject
 from qsweep.store.pairs import Grid

@@ -3,8 +3,8 @@
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.pieces import returns
-from qsweep.pieces.registry import Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import Use
 
 _PAIR = "a pair: ℓ and ∂ℓ/∂prediction"
 _FAR = 1e3  # a prediction this many times the largest label belongs to a run that diverges
@@ -25,11 +25,11 @@ class OwnLoss:
     def anywhere(self, predictions: Array, labels: Array) -> tuple[Array, Array]:
         """At any numbers, which may be outside the loss's domain."""
         use, shape = self._use, labels.shape
-        found = use.call(returns.read_only(predictions), returns.read_only(labels))
+        found = use.call(return_checks.read_only(predictions), return_checks.read_only(labels))
         if not (isinstance(found, tuple | list) and len(found) == 2):
             raise use.fault(f"must return {_PAIR}, for each sample")
-        values = returns.shaped(use, found[0], "ℓ for each sample", shape)
-        slopes = returns.shaped(use, found[1], "∂ℓ/∂prediction for each sample", shape)
+        values = return_checks.shaped(use, found[0], "ℓ for each sample", shape)
+        slopes = return_checks.shaped(use, found[1], "∂ℓ/∂prediction for each sample", shape)
         return values.copy(), slopes.copy()  # the piece may fill the same arrays again
 
     def check(self, predictions: Array, labels: Array) -> None:

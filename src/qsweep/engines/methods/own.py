@@ -12,8 +12,8 @@ from qsweep.engines.objective import Point
 from qsweep.engines.stepper import Stepper
 from qsweep.engines.task import Task
 from qsweep.model import sampling
-from qsweep.pieces import returns
-from qsweep.pieces.registry import FAILURES, SHARED, Use
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import FAILURES, SHARED, Use
 
 _NUMBERS = {kind.__name__: kind for kind in (bool, int, float, complex)}
 
@@ -41,7 +41,7 @@ class Optimiser(Stepper):
             raise self._use.blame(error) from error
         if type(moved) is np.ndarray and (moved.shape, moved.dtype) == (weights.shape, float):
             return moved
-        return returns.shaped(self._use, moved, "the next weights, m × d", weights.shape)
+        return return_checks.shaped(self._use, moved, "the next weights, m × d", weights.shape)
 
     def state(self) -> State:
         """Copies, with a list of each entry's name and type, and the generator's state."""
@@ -75,7 +75,7 @@ class Estimator(Method):
     def advance(self, until: float) -> str:
         task, (use, shared), d = self.task, _use(self.task), self.task.instance.d
         found = use.call(task.instance._for_a_piece(), **shared)
-        student = returns.finite(use, found, "a d × d student", (d, d))
+        student = return_checks.finite(use, found, "a d × d student", (d, d))
         if np.abs(student - student.T).max() > 1e-6 * np.abs(student).max():
             raise use.fault("must return a symmetric matrix, such as (A + A.T) / 2")
         self._point, task.time = Point(self.objective, None, (student + student.T) / 2), 1.0

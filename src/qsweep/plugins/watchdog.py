@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from qsweep.pieces.registry import PIECES
+from qsweep.plugins.plugin_registry import PIECES
 
 log = logging.getLogger("qsweep")
 

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import decode
-from qsweep.foreign import sheets, values
-from qsweep.foreign.body import HEADER_WITHIN, body, find_header, tell
-from qsweep.foreign.compression import read_bytes
-from qsweep.foreign.header import LABEL, OWN, Roles
+from qsweep.table_import import cell_grid, cell_values
+from qsweep.table_import.column_roles import LABEL, OWN, Roles
+from qsweep.table_import.compression import read_bytes
+from qsweep.table_import.data_rows import HEADER_WITHIN, body, find_header, tell
 
 
 def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
@@ -30,7 +30,7 @@ def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
 
 
 def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
-    found = dict(sheets.workbook(data))
+    found = dict(cell_grid.workbook(data))
     if name is not None and name not in found:
         raise QsweepError(f"there is no sheet {name!r}; the sheets are {', '.join(found)}")
     found = found if name is None else {name: found[name]}
@@ -53,7 +53,7 @@ def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
     return table
 
 
-def _is_spaced_once(sheet: sheets.Sheet, line: int) -> bool:
+def _is_spaced_once(sheet: cell_grid.Sheet, line: int) -> bool:
     """Whether single spaces part the cells, some of which may be empty, as pandas writes them."""
     width, rows = sheet.lengths[line], sheet.cells.loc[line + 1 :]
     header = sheet.cells.loc[line].tolist()[:width]
@@ -66,21 +66,21 @@ def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
     """The cells by role, and the delimiter."""
     lines = text.split("\n")
     widest: list[str] = []
-    for delimiter in sheets.DELIMITERS:
+    for delimiter in cell_grid.DELIMITERS:
         # Quotes are set aside here, since one may span the end of these lines.
-        top = sheets.split([x.replace('"', "") for x in lines[:HEADER_WITHIN]], delimiter)
+        top = cell_grid.split([x.replace('"', "") for x in lines[:HEADER_WITHIN]], delimiter)
         quoted = top
         with contextlib.suppress(QsweepError):
-            quoted = sheets.split(lines[:HEADER_WITHIN], delimiter)
+            quoted = cell_grid.split(lines[:HEADER_WITHIN], delimiter)
         if not (find_header(quoted, roles) or find_header(top, roles)):
             if len(top.cells) and (delimiter != " " or len(widest) < 2):
                 row = top.cells.loc[top.lengths.idxmax()].tolist()[: top.lengths.max()]
                 widest = max(widest, row, key=len)
             continue
-        sheet = sheets.split(lines, delimiter)
+        sheet = cell_grid.split(lines, delimiter)
         line = find_header(sheet, roles)
         if delimiter == " " and not (line and _is_spaced_once(sheet, line)):
-            sheet = sheets.split(lines, delimiter, aligned=True)
+            sheet = cell_grid.split(lines, delimiter, aligned=True)
         if line := find_header(sheet, roles):
             return body(sheet, line, roles), delimiter
     raise roles.missing(widest)
@@ -100,26 +100,26 @@ def read_times(
     """
     data, roles, delimiter = read_bytes(path), Roles(names, by), None
     try:
-        if sheet is not None and not sheets.is_workbook(data):
+        if sheet is not None and not cell_grid.is_workbook(data):
             raise QsweepError("--sheet is for a workbook, and this is none")
         if data.startswith(b"PAR1"):
             table = _from_parquet(data, roles)
-        elif sheets.is_workbook(data):
+        elif cell_grid.is_workbook(data):
             table = _from_workbook(data, roles, sheet)
         else:
             table, delimiter = _from_text(decode(data, "the file"), roles)
         if table.empty:
             raise QsweepError("the table has a header but no rows")
-        table = values.with_numbers(table, delimiter, decimal)
+        table = cell_values.with_numbers(table, delimiter, decimal)
     except (QsweepError, pa.ArrowException, OSError) as error:
         raise QsweepError(f"{path}: {error}") from None
     if "n" in table:
         table["alpha"] = table.pop("n") / table["d"]
     for role in table:
         if role == "seed":
-            table[role] = values.seeds(table[role])
+            table[role] = cell_values.seeds(table[role])
         elif role == "group" or role.startswith(LABEL):
-            table[role] = values.labels(table[role])
+            table[role] = cell_values.labels(table[role])
         elif role.startswith(OWN):
-            table[role] = values.as_text(table[role])
+            table[role] = cell_values.as_text(table[role])
     return table

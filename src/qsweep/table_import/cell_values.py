@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from qsweep._util.errors import QsweepError
-from qsweep.foreign.header import NUMERIC
-from qsweep.foreign.numbers import find_decimal_mark, parse_number
+from qsweep.table_import.column_roles import NUMERIC
+from qsweep.table_import.numbers import find_decimal_mark, parse_number
 
 _DURATION = re.compile(r"\d+ days?,? \d\d?:\d\d:\d\d(\.\d+)?")  # as pandas and Python print one
 

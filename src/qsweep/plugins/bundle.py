@@ -17,10 +17,10 @@ from typing import ClassVar, Self
 
 from qsweep._util.errors import QsweepError
 from qsweep.lookup import load
-from qsweep.pieces import sources
-from qsweep.pieces.fingerprints import digest, syntax_digest, watching_files
-from qsweep.pieces.registry import PIECES, where
-from qsweep.pieces.sources import Source
+from qsweep.plugins import source_files
+from qsweep.plugins.digests import digest, syntax_digest, watching_files
+from qsweep.plugins.plugin_registry import PIECES, where
+from qsweep.plugins.source_files import Source
 
 MAX_MODULES = 2000
 _CONTENTS = "contents.json"
@@ -103,11 +103,11 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return self.modules.get(name)
         if package:
             parent = self._gather(package, installed)
-            spec = sources.find_in(name, parent.folders) if parent and parent.folders else None
+            spec = source_files.find_in(name, parent.folders) if parent and parent.folders else None
         else:
-            spec = sources.find_anywhere(name, skip=self)
-            if not sources.is_installed(name, spec, self._folders):
-                spec = sources.find_in(name, self._folders) or spec
+            spec = source_files.find_anywhere(name, skip=self)
+            if not source_files.is_installed(name, spec, self._folders):
+                spec = source_files.find_in(name, self._folders) or spec
             elif not installed or name in (*sys.stdlib_module_names, "qsweep", "__main__"):
                 return None
         if (source := Source.of(spec)) and name not in self.modules:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from qsweep._util.errors import PieceError, QsweepError
 from qsweep._util.validation import to_choice
-from qsweep.pieces.keys import REQUIRED, Key, Value
+from qsweep.plugins.config_keys import REQUIRED, Key, Value
 
 # The kinds of piece that each setting can name.
 SLOTS = {

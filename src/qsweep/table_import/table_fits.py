@@ -12,10 +12,10 @@ from qsweep.analysis.groups import theory_lines, why_no_theory
 from qsweep.analysis.settings import Fit
 from qsweep.analysis.summary import THRESHOLD_HEADINGS
 from qsweep.engines.settings import AUTO
-from qsweep.foreign.body import tell
-from qsweep.foreign.header import LABEL, OWN
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import Subject
+from qsweep.table_import.column_roles import LABEL, OWN
+from qsweep.table_import.data_rows import tell
 
 MAX_GROUPS = 5000
 MAX_ALPHAS, MAX_SEEDED_ALPHAS = 20_000, 1000  # in one fit; seeds are resampled, which is slow

@@ -5,7 +5,7 @@ import reprlib
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.pieces.registry import Use
+from qsweep.plugins.plugin_registry import Use
 
 
 def _described(value: object) -> str:

@@ -1,1 +1,0 @@
-"""Tables of convergence times that users bring, and their fits."""

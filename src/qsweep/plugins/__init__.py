@@ -1,0 +1,1 @@
+"""Users' own code: how it is registered, identified, loaded and called."""

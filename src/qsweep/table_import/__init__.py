@@ -1,0 +1,1 @@
+"""Reading the tables of convergence times that users bring, and fitting them."""
