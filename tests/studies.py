@@ -14,9 +14,9 @@ from qsweep.sweep import jobs, provisions, searches
 from qsweep.sweep.aggregate import aggregate
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.rounds import Round, next_round
 from qsweep.sweep.survey import survey
 from qsweep.sweep.worker import Worker
+from qsweep.workflow.search_rounds import Round, next_round
 
 ROOT = Path(__file__).parents[1]
 PLUGIN = str(ROOT / "tests/plugin.py")

@@ -8,12 +8,12 @@ import pytest
 from witnesses import checked_verdict
 
 from qsweep import Instance, QsweepError, certify, train, unique_threshold
-from qsweep.cluster.endings import Kind, ending
-from qsweep.cluster.executor import gres_option
 from qsweep.devices.choice import choose_device
 from qsweep.devices.host import HOST
 from qsweep.model.settings import Ensemble
 from qsweep.theory.boundary import BoundarySearch
+from qsweep.workflow.slurm.executor import gres_option
+from qsweep.workflow.slurm.job_endings import Kind, ending
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda:256", "mps", "", None, 0])

@@ -3,7 +3,7 @@ from collections import Counter, namedtuple
 from studies import pending_jobs
 
 from qsweep.sweep.config import Jobs
-from qsweep.sweep.placement import Placement
+from qsweep.workflow.job_resources import Placement
 
 
 def test_a_million_runs_make_sizeable_jobs_that_cover_each_run_once(tmp_path):

@@ -12,12 +12,12 @@ from studies import study_of
 import qsweep
 from qsweep import Instance, QsweepError
 from qsweep._util.coercion import before_float32, plain
-from qsweep.sweep import driver
 from qsweep.sweep.config import config_of
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.yaml_reader import parse_yaml
 from qsweep.theory import cones, extensive, population, thresholds
 from qsweep.theory.lotka_volterra import LotkaVolterra
+from qsweep.workflow import run_study
 
 F32 = np.float32
 
@@ -60,8 +60,8 @@ def masked(values):
     ],
 )
 def test_the_caller_and_the_workflow_read_the_clean_study(given, clean):
-    config, values = driver._config({"sweeps": {"d": 10} | given})
-    read_back = config_of(parse_yaml(driver._to_json(values), "config"))
+    config, values = run_study._config({"sweeps": {"d": 10} | given})
+    read_back = config_of(parse_yaml(run_study._to_json(values), "config"))
     expected = study_of({"d": 10} | clean).to_dict()
     assert resolve(config)[0].to_dict() == resolve(read_back)[0].to_dict() == expected
 

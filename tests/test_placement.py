@@ -10,10 +10,10 @@ from studies import assert_same_tables, checkout, snakemake, study_of, sweep
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import total_memory
-from qsweep.cluster import codes, endings, site
-from qsweep.cluster.needs import Amounts, Needs
 from qsweep.store.shelves import Store
 from qsweep.sweep.aggregate import aggregate
+from qsweep.workflow.slurm import job_endings, slurm_commands, state_codes
+from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 
 
 def test_requests_grow_apart_and_stop_at_their_caps():
@@ -47,10 +47,16 @@ def test_a_request_suits_one_of_its_partitions(partitions, request_):
 @pytest.mark.parametrize(
     ("state", "own", "output", "kind", "sure"),
     [
-        (codes.FORGOTTEN, "12:00 finished\n", "", "DONE", True),
-        (codes.FORGOTTEN, "12:00 started", "*** CANCELLED DUE TO TIME LIMIT ***", "TIME", False),
+        (state_codes.FORGOTTEN, "12:00 finished\n", "", "DONE", True),
+        (
+            state_codes.FORGOTTEN,
+            "12:00 started",
+            "*** CANCELLED DUE TO TIME LIMIT ***",
+            "TIME",
+            False,
+        ),
         ("TIMEOUT", "12:00 saved, with 3 to go", "", "TIME", True),
-        (codes.FORGOTTEN, "12:00 started", "", "LOST", False),
+        (state_codes.FORGOTTEN, "12:00 started", "", "LOST", False),
         ("FAILED", "12:00 started", "error: Detected 1 oom_kill event in", "MEMORY", True),
         ("FAILED", "12:00 failed: MemoryError: ", "MemoryError", "MEMORY", True),
         ("FAILED", "12:00 failed: stopped by a signal; all work", "Error: stopped", "LOST", True),
@@ -64,14 +70,23 @@ def test_a_request_suits_one_of_its_partitions(partitions, request_):
     ],
 )
 def test_how_a_job_ended(state, own, output, kind, sure):
-    end = endings.ending(state, "JobLaunchFailure", own, output)
+    end = job_endings.ending(state, "JobLaunchFailure", own, output)
     assert (end.kind.name, end.sure) == (kind, sure)
 
 
 def test_slurms_words():
-    assert list(map(site.to_minutes, ["00:02:00", "2-03:04:00", "UNLIMITED"])) == [2, 3064, 1e999]
+    assert list(map(slurm_commands.to_minutes, ["00:02:00", "2-03:04:00", "UNLIMITED"])) == [
+        2,
+        3064,
+        1e999,
+    ]
     policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
-    kinds = [codes.QUEUE_FULL, codes.BAD_REQUEST, codes.TOO_LONG, codes.TOO_LARGE]
+    kinds = [
+        state_codes.QUEUE_FULL,
+        state_codes.BAD_REQUEST,
+        state_codes.TOO_LONG,
+        state_codes.TOO_LARGE,
+    ]
     for limit, meaning in {
         "AssocMaxSubmitJobLimit": [1, 0, 0, 0],
         "QOSMaxSubmitJobPerUserLimit": [1, 0, 0, 0],
@@ -82,7 +97,7 @@ def test_slurms_words():
     }.items():
         assert [bool(kind.search(f"{limit} {policy}")) for kind in kinds] == meaning
     passing = "InvalidAccount InvalidQOS PartitionNodeLimit Constraints QOSMaxJobsPerUserLimit"
-    assert not any(map(codes.OVER_A_LIMIT.search, passing.split()))
+    assert not any(map(state_codes.OVER_A_LIMIT.search, passing.split()))
 
 
 def test_tables_wait_for_late_shards_but_not_for_ever(tmp_path, monkeypatch):

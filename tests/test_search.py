@@ -18,7 +18,7 @@ from qsweep.analysis.settings import Fit
 from qsweep.store.shelves import Store
 from qsweep.sweep import cost, reports, searches, worker
 from qsweep.sweep.config import Config
-from qsweep.sweep.rounds import Round, next_round
+from qsweep.workflow.search_rounds import Round, next_round
 
 D = 12
 GOAL = Goal(0.05, 0.95, D, [37, 42, 46, 50, 59], 10_000, 730, 10**6, timed=True)

@@ -282,7 +282,7 @@ def test_rules_of_a_users_own(study):
 
 def test_a_changed_library_is_named(cluster, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])  # the plugin asks at import
-    from qsweep.cluster.executor import supervise
+    from qsweep.workflow.slurm.executor import supervise
 
     workflow = SimpleNamespace(async_run=0, get_rule=0, is_local=0, workdir_init=0)
     workflow.scheduler = SimpleNamespace(_executor=None, keep_going=True)

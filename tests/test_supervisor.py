@@ -10,9 +10,9 @@ import uuid
 import pytest
 from slurm_cluster import AS_A_USER, running_cluster, stand_in, wait_for
 
-from qsweep.cluster import site
-from qsweep.cluster.needs import Amounts, Needs
-from qsweep.cluster.supervisor import Supervisor, Timing
+from qsweep.workflow.slurm import slurm_commands
+from qsweep.workflow.slurm.resource_needs import Amounts, Needs
+from qsweep.workflow.slurm.supervisor import Supervisor, Timing
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
@@ -38,7 +38,7 @@ class Trial:
 
     def command(self):
         words = ["sbatch", "--parsable", "-J", self.sweep.name, "--comment", self.comment]
-        words += ["-o", site.as_pattern(self.output), "-D", str(self.sweep.folder)]
+        words += ["-o", slurm_commands.as_pattern(self.output), "-D", str(self.sweep.folder)]
         words += ["-p", self.partitions, f"--mem={self.needs.megabytes}", f"-t{self.needs.minutes}"]
         return f"{shlex.join(words)} {self.options}", f"#!/bin/sh\n{self.script}\n"
 
@@ -194,7 +194,7 @@ def test_where_partitions_are_private_slurm_tells_the_limits(sweep):
     sweep.timing["patience"] = 0
     for program in ("squeue", "sinfo", "scontrol"):
         sweep.stand_in(program, AS_A_USER)
-    assert site.Partitions.read().limits == {}
+    assert slurm_commands.Partitions.read().limits == {}
     # Until the scheduler has seen a job, Slurm gives a vaguer reason.
     sweep.stand_in("squeue", f"({AS_A_USER}) | sed s/PartitionConfig/None/; exit")
     sweep.add(partitions="unseen")
@@ -295,7 +295,7 @@ def test_duplicates_go_at_once_and_all_else_at_the_end(sweep, monkeypatch):
     monkeypatch.setenv("SCANCEL_STATE", "SUSPENDED")
     trial = sweep.add(options="--hold")
     sweep.hears("JobHeld")
-    site.submit(*trial.command())  # as if a submission had been under way all this time
+    slurm_commands.submit(*trial.command())  # as if a submission had been under way all this time
     wait_for(lambda: sweep.jobs() == ["PENDING", "CANCELLED"], "the duplicate to go")
     sweep.stand_in("scancel", "[ $n -le 2 ] && exit 1")
     sweep.supervisor.close()
@@ -367,6 +367,6 @@ def test_no_folders_name_is_taken_for_a_pattern(sweep):
     paths = [sweep.folder / name / "out" for name in ["top5%jobs", "a%%b%5j%", "back\\sl%jash"]]
     for path in paths:
         path.parent.mkdir()
-        sweep.add(options=shlex.join(["-o", site.as_pattern(path)]))
+        sweep.add(options=shlex.join(["-o", slurm_commands.as_pattern(path)]))
     assert sweep.ends() == ["done"] * 3
     assert all(path.exists() for path in paths)

@@ -26,8 +26,9 @@ from studies import (
 
 import qsweep
 from qsweep.figures.names import RULE_OF
-from qsweep.sweep import launch, outputs
-from qsweep.sweep.snakemake_internals import Invocation
+from qsweep.sweep import outputs
+from qsweep.workflow import launch
+from qsweep.workflow.snakemake_internals import Invocation
 
 OUTPUT = "my résultats/$(touch x); 'a'"
 CONFIG = {
@@ -296,7 +297,7 @@ def test_planning_imports_nothing_heavy(folder):
     checkout(folder, CONFIG | {"sweeps": [more, *old]})
     code = (
         "import json, sys; from types import SimpleNamespace as namespace; "
-        "from qsweep.sweep.launch import launch; "
+        "from qsweep.workflow.launch import launch; "
         f"print(json.dumps([len(launch({being_read()}).jobs), *sys.modules]))"
     )
     jobs, *loaded = json.loads(run([sys.executable, "-P", "-c", code], folder).splitlines()[-1])

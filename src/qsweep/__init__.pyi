@@ -16,9 +16,9 @@ from .engines.train import train_many as train_many
 from .model.instance import Instance as Instance
 from .store.results import Results as Results
 from .store.results import load as load
-from .sweep.driver import run as run
 from .theory.boundary import unique_threshold as unique_threshold
 from .theory.certificate import Certificate as Certificate
 from .theory.certificate import certify as certify
+from .workflow.run_study import run as run
 
 __version__: str

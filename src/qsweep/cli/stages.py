@@ -13,7 +13,7 @@ import click
 
 from qsweep._util import late_files
 from qsweep._util.errors import FAILED, FINISHED, QsweepError
-from qsweep.sweep.surroundings import collect_seldom
+from qsweep.workflow.environment import collect_seldom
 
 log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)

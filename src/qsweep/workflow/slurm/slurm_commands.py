@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from qsweep.cluster.needs import Amounts
+from qsweep.workflow.slurm.resource_needs import Amounts
 
 # Users set these to filter and format what they see, and we must see all.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")

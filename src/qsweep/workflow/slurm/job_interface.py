@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Protocol
 
-from qsweep.cluster.needs import Amounts, Needs
+from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 
 log = logging.getLogger("qsweep")
 

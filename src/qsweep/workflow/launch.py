@@ -32,10 +32,10 @@ from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overri
 from qsweep.sweep.forecast import forecast
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import Job, checked_study
-from qsweep.sweep.placement import Placement
-from qsweep.sweep.rounds import Round, next_round
-from qsweep.sweep.snakemake_internals import Invocation
 from qsweep.sweep.survey import survey
+from qsweep.workflow.job_resources import Placement
+from qsweep.workflow.search_rounds import Round, next_round
+from qsweep.workflow.snakemake_internals import Invocation
 
 log = logging.getLogger("qsweep")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from qsweep.sweep.placement import SITE_VARIABLES
-from qsweep.sweep.surroundings import collect_seldom, import_path
+from qsweep.workflow.environment import collect_seldom, import_path
+from qsweep.workflow.job_resources import SITE_VARIABLES
 
 _SECONDS_TO_SAVE = 60
 ENDED = "Snakemake has ended."  # in its log, unless something has cut its process short

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from qsweep.cluster.endings import Ending, Kind
-from qsweep.cluster.job import GO_ON, Job, Notices, log
+from qsweep.workflow.slurm.job_endings import Ending, Kind
+from qsweep.workflow.slurm.job_interface import GO_ON, Job, Notices, log
 
 _LAUNCHES = 3  # that may fail for one job, since the fault may be one node's
 _ELSEWHERE = "or choose another slurm_partition"

@@ -21,9 +21,9 @@ import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
 from qsweep._util.errors import QsweepError
-from qsweep.cluster import site
-from qsweep.cluster.needs import Amounts, Needs
-from qsweep.cluster.supervisor import Supervisor, Timing
+from qsweep.workflow.slurm import slurm_commands
+from qsweep.workflow.slurm.resource_needs import Amounts, Needs
+from qsweep.workflow.slurm.supervisor import Supervisor, Timing
 
 _LONGEST_PAUSE = 40  # seconds between two looks at the queue
 _REACHES = {
@@ -119,7 +119,7 @@ class _Attempt:
         accounts = re.findall(r"[^,\s]+", str(job.resources.get("slurm_account", "")))
         options = {
             "run_uuid": executor.run_uuid,
-            "slurm_logfile": site.as_pattern(self.output),
+            "slurm_logfile": slurm_commands.as_pattern(self.output),
             "comment_str": self.comment,
             "account": shlex.join(["-A", accounts[0]]) if accounts else "",
             "partition": shlex.join(["-p", self.partitions]) if self.partitions else "",

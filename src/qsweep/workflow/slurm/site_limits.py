@@ -6,14 +6,14 @@ limits, and refuses jobs that sbatch takes while nodes are drained.
 
 import math
 
-from qsweep.cluster import codes, site
-from qsweep.cluster.job import Job, Notices
-from qsweep.cluster.needs import Amounts
+from qsweep.workflow.slurm import slurm_commands, state_codes
+from qsweep.workflow.slurm.job_interface import Job, Notices
+from qsweep.workflow.slurm.resource_needs import Amounts
 
 
 class Requests:
     def __init__(self, notices: Notices) -> None:
-        self.partitions, self._notices = site.Partitions.read(), notices
+        self.partitions, self._notices = slurm_commands.Partitions.read(), notices
         self._longest: dict[str, float] = {}  # minutes, for partitions that have turned more away
 
     def _fit(self, job: Job) -> None:
@@ -33,16 +33,16 @@ class Requests:
     def _lower(self, job: Job, words: str) -> bool:
         """Ask for less of what Slurm's words find too much. Returns whether that was possible."""
         before = job.request()
-        if job.needs and codes.TOO_LONG.search(words):
+        if job.needs and state_codes.TOO_LONG.search(words):
             job.needs.less_time()
-        elif job.needs and codes.TOO_LARGE.search(words):
+        elif job.needs and state_codes.TOO_LARGE.search(words):
             job.needs.less_memory()
         return job.request() != before
 
     def _settle(self, job: Job, words: str) -> None:
         """Go on with a lowered request. Later jobs ask for no more time than this one."""
         self._notices.say(f"Slurm: jobs ask for less, since it says: {words}")
-        if codes.TOO_LONG.search(words):
+        if state_codes.TOO_LONG.search(words):
             self._longest[job.partitions] = job.request().minutes
 
     def come_down(self, job: Job, asked: Amounts | None, reason: str) -> bool:
@@ -60,8 +60,8 @@ class Requests:
         too_much = ""
         while True:
             try:
-                number = site.submit(*job.command())
-            except site.SlurmError as error:
+                number = slurm_commands.submit(*job.command())
+            except slurm_commands.SlurmError as error:
                 too_much = str(error)
                 if too_much == earlier or not self._lower(job, too_much):
                     if job.needs and caps:

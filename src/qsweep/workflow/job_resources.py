@@ -10,12 +10,12 @@ from typing import Any
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import require_memory, total_memory
-from qsweep.cluster.needs import Needs
 from qsweep.store.study import Study
 from qsweep.sweep import cards, cost, outputs
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.jobs import Job
-from qsweep.sweep.snakemake_internals import Invocation
+from qsweep.workflow.slurm.resource_needs import Needs
+from qsweep.workflow.snakemake_internals import Invocation
 
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
@@ -90,7 +90,7 @@ class Placement:
     def begin(self, snakemake: Invocation) -> None:
         """Once there is a scheduler."""
         if self._supervised:
-            from qsweep.cluster.executor import supervise
+            from qsweep.workflow.slurm.executor import supervise
 
             supervise(snakemake.workflow, _RULES, self.needs)
 

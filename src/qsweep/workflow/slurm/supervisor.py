@@ -12,12 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from qsweep.cluster import codes, site
-from qsweep.cluster.endings import Ending, Kind, ending
-from qsweep.cluster.job import GO_ON, Job, Notices
-from qsweep.cluster.needs import Amounts
-from qsweep.cluster.requests import Requests
-from qsweep.cluster.retries import Retries
+from qsweep.workflow.slurm import slurm_commands, state_codes
+from qsweep.workflow.slurm.job_endings import Ending, Kind, ending
+from qsweep.workflow.slurm.job_interface import GO_ON, Job, Notices
+from qsweep.workflow.slurm.resource_needs import Amounts
+from qsweep.workflow.slurm.retries import Retries
+from qsweep.workflow.slurm.site_limits import Requests
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Supervisor(threading.Thread):
                 tracked = self._waiting[0]
                 try:
                     self._follow(self._requests.submit(tracked.job, tracked.refusal), tracked)
-                except site.SlurmError as error:
+                except slurm_commands.SlurmError as error:
                     self._refused(tracked, str(error))
                     return False
         return True
@@ -136,9 +136,9 @@ class Supervisor(threading.Thread):
         self._waiting.remove(tracked)
         job, again, tracked.refusal = tracked.job, tracked.refusal == words, words
         certain = False
-        if codes.QUEUE_FULL.search(words):
+        if state_codes.QUEUE_FULL.search(words):
             self._last_served = time.monotonic()
-        elif codes.BAD_REQUEST.search(words):
+        elif state_codes.BAD_REQUEST.search(words):
             # Once Slurm has taken a job, even "Invalid account" may be an outage.
             certain = not self._numbers or bool(self._requests.objection(job))
         else:
@@ -154,25 +154,25 @@ class Supervisor(threading.Thread):
 
     def _look(self) -> None:
         try:
-            rows = site.queue(self.name)
-        except site.SlurmError as error:
+            rows = slurm_commands.queue(self.name)
+        except slurm_commands.SlurmError as error:
             self._notices.say(f"Slurm: cannot reach Slurm, and still trying: {error}")
             return
         self._claim(rows)
         for number, tracked in list(self._queued.items()):
-            row = rows.get(number, site.Row(codes.FORGOTTEN))
+            row = rows.get(number, slurm_commands.Row(state_codes.FORGOTTEN))
             self._remind(number, tracked, row)
-            still = self._still_pends if row.state in codes.WAITING else self._still_runs
+            still = self._still_pends if row.state in state_codes.WAITING else self._still_runs
             if not still(tracked, row):
                 del self._queued[number]
-        over = {*codes.ENDED, codes.COMPLETING}
+        over = {*state_codes.ENDED, state_codes.COMPLETING}
         if strays := [n for n in rows.keys() - self._queued.keys() if rows[n].state not in over]:
-            with contextlib.suppress(site.SlurmError):  # the next look finds them again
-                site.cancel(strays)
+            with contextlib.suppress(slurm_commands.SlurmError):  # the next look finds them again
+                slurm_commands.cancel(strays)
 
-    def _remind(self, number: str, tracked: _Tracked, row: site.Row) -> None:
+    def _remind(self, number: str, tracked: _Tracked, row: slurm_commands.Row) -> None:
         """Whatever keeps a job from running is said again each time its wait has doubled."""
-        if row.state == codes.RUNNING:
+        if row.state == state_codes.RUNNING:
             tracked.ran_at = time.monotonic()
         waited = time.monotonic() - tracked.ran_at
         if doublings := int(waited / self._timing.reminder).bit_length():
@@ -182,7 +182,7 @@ class Supervisor(threading.Thread):
                 topic=f"reminder {doublings}",
             )
 
-    def _claim(self, rows: dict[str, site.Row]) -> None:
+    def _claim(self, rows: dict[str, slurm_commands.Row]) -> None:
         """Follow the jobs that Slurm took although sbatch failed. Refused ones show as FAILED."""
         self._unsure = None
         refused = {own.job.comment: own for own in list(self._waiting) if own.refusal}
@@ -192,16 +192,16 @@ class Supervisor(threading.Thread):
                 if row.comment in refused:
                     self._follow(number, refused.pop(row.comment))
 
-    def _still_pends(self, tracked: _Tracked, row: site.Row) -> bool:
+    def _still_pends(self, tracked: _Tracked, row: slurm_commands.Row) -> bool:
         job, reason = tracked.job, row.reason
-        lasted = 0 if reason in codes.UNCONSIDERED else tracked.lasted(reason)
-        if reason not in codes.ORDINARY_REASONS:
+        lasted = 0 if reason in state_codes.UNCONSIDERED else tracked.lasted(reason)
+        if reason not in state_codes.ORDINARY_REASONS:
             self._notices.say(f"Slurm: jobs are waiting for this reason: {reason}")
         lasting = lasted > self._timing.patience
-        if lasting and codes.HELD_AFTER_LAUNCH.search(reason):
+        if lasting and state_codes.HELD_AFTER_LAUNCH.search(reason):
             self._retries.decide(job, Ending(Kind.UNLAUNCHED, reason))
             return False
-        if not (lasted and codes.OVER_A_LIMIT.search(reason)):
+        if not (lasted and state_codes.OVER_A_LIMIT.search(reason)):
             return True
         if not self._requests.objection(job):  # then Slurm's word stands alone
             # It may be passing, or speak of one partition while another is busy.
@@ -213,16 +213,16 @@ class Supervisor(threading.Thread):
         self._halt(job, f"Slurm will never start our jobs ({reason})")
         return False
 
-    def _still_runs(self, tracked: _Tracked, row: site.Row) -> bool:
+    def _still_runs(self, tracked: _Tracked, row: slurm_commands.Row) -> bool:
         job, lasted = tracked.job, tracked.lasted(row.state)
-        if row.state == codes.RUNNING:
+        if row.state == state_codes.RUNNING:
             return True
-        if row.state not in codes.ORDINARY_STATES:
+        if row.state not in state_codes.ORDINARY_STATES:
             self._notices.say(f"Slurm: jobs are in this state, and are waited for: {row.state}")
         own = (_text(job.log) or "") if job.log else None
         end = ending(row.state, row.reason, own, _text(job.output))
-        over = row.state in codes.ENDED and lasted > (0 if end.sure else self._timing.latency)
-        if end.kind is Kind.DONE or (over and row.state == codes.FORGOTTEN and not job.needs):
+        over = row.state in state_codes.ENDED and lasted > (0 if end.sure else self._timing.latency)
+        if end.kind is Kind.DONE or (over and row.state == state_codes.FORGOTTEN and not job.needs):
             job.succeed()  # and Snakemake looks for the outputs
         elif over:
             self._retries.decide(job, end)
@@ -233,13 +233,13 @@ class Supervisor(threading.Thread):
     def _clear_queue(self) -> None:
         """Cancel by name, to catch what we never heard of, and wait while jobs save their work."""
         deadline, problem = time.monotonic() + self._timing.clearing, ""
-        busy = {codes.PENDING, codes.RUNNING, codes.COMPLETING}
+        busy = {state_codes.PENDING, state_codes.RUNNING, state_codes.COMPLETING}
         while self._numbers or self._ever_unsure:
             try:
-                site.cancel_all(self.name)
-                if not any(row.state in busy for row in site.queue(self.name).values()):
+                slurm_commands.cancel_all(self.name)
+                if not any(row.state in busy for row in slurm_commands.queue(self.name).values()):
                     return
-            except site.SlurmError as error:
+            except slurm_commands.SlurmError as error:
                 problem = f" ({error})"
             if time.monotonic() > deadline:
                 cure = f"`scancel --name={self.name}` ends them"

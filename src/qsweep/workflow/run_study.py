@@ -26,14 +26,15 @@ from qsweep.store import files
 from qsweep.store.results import Results
 from qsweep.store.shelves import Store
 from qsweep.store.study import Study
-from qsweep.sweep import child, lock, searches
+from qsweep.sweep import lock, searches
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import checked_study
-from qsweep.sweep.launch import CALLERS_FOLDER
-from qsweep.sweep.placement import SITE_VARIABLES
 from qsweep.sweep.scaffold import shipped
 from qsweep.sweep.survey import survey
+from qsweep.workflow import snakemake_process
+from qsweep.workflow.job_resources import SITE_VARIABLES
+from qsweep.workflow.launch import CALLERS_FOLDER
 
 _LOG = "logs/snakemake.log"
 
@@ -182,17 +183,17 @@ def run(
     files.write(output / _LOG, "")
     try:
         files.write(written, _to_json(values or {}))
-        process = child.start(command, written.parent, output / _LOG, variables)
+        process = snakemake_process.start(command, written.parent, output / _LOG, variables)
         try:
             _watch(process, study, output, progress)
         except BaseException:
-            child.stop(process)
+            snakemake_process.stop(process)
             raise
     finally:
         written.unlink(missing_ok=True)
     if process.returncode:
         raise QsweepError(_cause(output / _LOG, process.returncode))
-    if child.ENDED.encode() not in (output / _LOG).read_bytes():
+    if snakemake_process.ENDED.encode() not in (output / _LOG).read_bytes():
         pieces = {f"the {use.kind} {use}" for group in study.groups for use in group.subject.uses}
         cause = " or ".join(sorted(pieces)) or "something"
         raise QsweepError(f"{cause} ended Snakemake's process; its log is {output / _LOG}")

@@ -1,1 +1,0 @@
-"""What jobs ask for, and seeing them through Slurm."""

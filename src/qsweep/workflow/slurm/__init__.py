@@ -1,0 +1,1 @@
+"""Submitting jobs to Slurm, following them and retrying them."""
