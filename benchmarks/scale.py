@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.timing import python, report
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.sweep import jobs, scaffold
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve

@@ -12,10 +12,10 @@ from benchmarks.timing import report
 from qsweep.analysis.cells import Cells
 from qsweep.analysis.crossing import Shares
 from qsweep.analysis.search import follow
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.sweep.config import Config
-from qsweep.sweep.forecast import forecast
 from qsweep.sweep.grid import SEARCH_SEEDS, resolve
+from qsweep.sweep.search_forecast import forecast
 
 # d, m*, the precision, the model's other settings, and the engine, or None for certificates
 SETTINGS = {

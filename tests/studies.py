@@ -9,12 +9,12 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from qsweep.store.shelves import Store
-from qsweep.sweep import jobs, provisions, searches
+from qsweep.store.shards import Store
+from qsweep.sweep import jobs, search_replay, staging
 from qsweep.sweep.aggregate import aggregate
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.survey import survey
+from qsweep.sweep.pending_work import survey
 from qsweep.sweep.worker import Worker
 from qsweep.workflow.search_rounds import Round, next_round
 
@@ -31,15 +31,15 @@ def study_of(sweeps, **sections):
 
 def pending_jobs(output, sweeps, **sections):
     config = Config.parse({"output": output, "sweeps": sweeps, **sections})
-    pending = survey(searches.so_far(resolve(config)[0], Store(output)), Store(output)).pending
+    pending = survey(search_replay.so_far(resolve(config)[0], Store(output)), Store(output)).pending
     return jobs.pack(pending, config, 1) if pending else []
 
 
 def sweep(output, sweeps, **sections):
     """Compute what is missing and write the tables. Returns how many runs were trained."""
     counts, config = Counter(), Config.parse({"output": output, "sweeps": sweeps, **sections})
-    study = searches.so_far(resolve(config)[0], Store(output))
-    provisions.keep(Store(output), config.code, [group.subject for group in study.groups])
+    study = search_replay.so_far(resolve(config)[0], Store(output))
+    staging.keep(Store(output), config.code, [group.subject for group in study.groups])
     rounds = [Round("", study, pending_jobs(output, sweeps, **sections))]
     while rounds[-1].jobs:
         for job in rounds[-1].jobs:

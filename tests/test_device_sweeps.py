@@ -12,7 +12,7 @@ from qsweep import Instance, QsweepError
 from qsweep.devices.choice import choose_device
 from qsweep.model import sampling
 from qsweep.model.settings import Ensemble
-from qsweep.sweep import cards
+from qsweep.sweep import gpu_jobs
 from qsweep.sweep.config import Config
 from qsweep.sweep.drawing import DrawnAhead
 from qsweep.sweep.jobs import checked_study
@@ -73,8 +73,8 @@ def test_a_seed_is_drawn_once_and_ahead(model, monkeypatch):
 def test_a_sweep_on_a_card_fills_the_same_shelves(tensors, tmp_path, monkeypatch):
     card, uploads = choose_device(tensors), []
     monkeypatch.setattr(card, "put", lambda a, put=card.put: uploads.append(a.shape) or put(a))
-    monkeypatch.setattr(cards, "visible", lambda: [card])
-    monkeypatch.setattr(cards, "CERTIFICATES_FROM", 0)
+    monkeypatch.setattr(gpu_jobs, "visible", lambda: [card])
+    monkeypatch.setattr(gpu_jobs, "CERTIFICATES_FROM", 0)
     monkeypatch.setattr("qsweep.engines.cards.is_large", lambda _, n: n > 10)
     sweeps = [ERM | {"d": 5, "n": [8, 12, 14]}, {"d": 6, "train": False, "seeds": 2}]
     assert sweep(tmp_path / "card", sweeps, jobs=CUDA) == sweep(tmp_path / "cpu", sweeps) == 6
@@ -87,11 +87,11 @@ def test_a_sweep_on_a_card_fills_the_same_shelves(tensors, tmp_path, monkeypatch
 
 
 def test_jobs_on_one_machine_take_different_cards(tmp_path, monkeypatch):
-    monkeypatch.setattr(cards, "visible", lambda: ["first", "second"])
-    with cards.reserve(tmp_path) as one:
-        with cards.reserve(tmp_path) as other, cards.reserve(tmp_path) as third:
+    monkeypatch.setattr(gpu_jobs, "visible", lambda: ["first", "second"])
+    with gpu_jobs.reserve(tmp_path) as one:
+        with gpu_jobs.reserve(tmp_path) as other, gpu_jobs.reserve(tmp_path) as third:
             assert (one, other, third) == ("first", "second", "first")
-        with cards.reserve(tmp_path) as later:
+        with gpu_jobs.reserve(tmp_path) as later:
             assert later == "second"
 
 
@@ -105,4 +105,4 @@ def test_a_missing_card_stops_a_sweep_before_any_work(tmp_path):
 def test_a_cluster_needs_pytorch_where_jobs_are_submitted(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(QsweepError, match=r"qsweep\[gpu\]"):
-        cards.require_pytorch()
+        gpu_jobs.require_pytorch()

@@ -6,12 +6,12 @@ from studies import PLUGIN, pending_jobs, stored_keys, study_of, sweep, table
 import qsweep
 from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.settings import Fit
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
 from qsweep.sweep import jobs, reports
 from qsweep.sweep.config import Config, config_of
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.strays import strays
+from qsweep.sweep.orphans import strays
 
 SHORT = {"d": 3, "engine": "gd-exact", "max_steps": 100}
 MANY = SHORT | {"n": [6, 9], "seeds": 3, "certify": False}

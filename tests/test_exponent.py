@@ -8,7 +8,7 @@ from studies import study_of
 
 from qsweep import QsweepError, fit_exponent
 from qsweep.analysis.axes import is_geometric
-from qsweep.sweep import sizes
+from qsweep.sweep import sample_sizes
 
 N = np.geomspace(10, 1000, 7)
 
@@ -122,5 +122,11 @@ def test_a_bad_range_is_refused(given, reason):
 
 def test_which_grids_are_geometric():
     assert all(map(is_geometric, [[4, 8, 16], [1, 2, 5, 10], [0, 0.01, 0.1, 1], [1, 9, 23, 400]]))
-    linear = [range(1, 100), [1, 10], [2, 3, 4], sizes.AUTO, sizes.AUTO + sizes.AUTO_NARROW]
+    linear = [
+        range(1, 100),
+        [1, 10],
+        [2, 3, 4],
+        sample_sizes.AUTO,
+        sample_sizes.AUTO + sample_sizes.AUTO_NARROW,
+    ]
     assert not any(map(is_geometric, linear))

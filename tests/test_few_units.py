@@ -19,7 +19,7 @@ from qsweep.engines.starts import trainer_for
 from qsweep.engines.task import objective_of
 from qsweep.model import losses, low_rank
 from qsweep.model.sensing import RankOne
-from qsweep.store import formats
+from qsweep.store import format_versions
 
 ENGINES = ["gd", "gd-exact", "flow", "erm", "sgd", "adam"]
 SPHERE, NORMALISED = {"constraint": "sphere"}, {"loss": "normalised"}
@@ -355,7 +355,7 @@ def test_a_checkpoint_of_the_dense_engines_resumes(dense, engine):
     for _ in range(9 if engine == "erm" else 1):
         assert stopped.advance() is None
     trainer = trainer_for(instance, training)
-    trainer.restore(formats.upgrade_checkpoint(stopped.snapshot(), version=2))
+    trainer.restore(format_versions.upgrade_checkpoint(stopped.snapshot(), version=2))
     while (run := trainer.advance()) is None:
         pass
     within = 0.5 if engine in ("erm", "adam") else 0.01  # which count iterations, or are chaotic

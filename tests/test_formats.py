@@ -10,15 +10,15 @@ import pytest
 from studies import ROOT, contents, pending_jobs, poison_checkpoint, study_of, sweep, table
 
 from qsweep import QsweepError
-from qsweep.store import corrections, formats, schemas
+from qsweep.store import corrections, format_versions, schemas
 from qsweep.store.corrections import Correction
 from qsweep.store.identity import IMPLIED, SETTING_NAMES, Subject
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.sweep import worker
 from qsweep.sweep.config import load_config
 
 SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
-VERSIONS = range(1, formats.current() + 1)
+VERSIONS = range(1, format_versions.current() + 1)
 
 
 def as_released(sweeps):
@@ -50,7 +50,7 @@ def test_a_stored_study_opens_whole_and_grows(tmp_path, version):
     more = [entry | {"seeds": 3} for entry in sweeps[:-1]]
     assert sweep(tmp_path, more) == len(expected) / 2
     marker = json.loads((tmp_path / "store/format.json").read_text())
-    assert marker == {"format_version": formats.current()}
+    assert marker == {"format_version": format_versions.current()}
     sweep(tmp_path / "fresh", more)
     columns = ["outcome", "time", "population_loss", "learning_rate", "unique"]
     pd.testing.assert_frame_equal(
@@ -131,9 +131,13 @@ def test_runs_at_the_former_threshold_are_named_too(tmp_path, command, caplog):
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    newer = formats.current() + 1
+    newer = format_versions.current() + 1
     with monkeypatch.context() as patch:
-        patch.setattr(formats, "MIGRATIONS", [*formats.MIGRATIONS, formats.Migration()])
+        patch.setattr(
+            format_versions,
+            "MIGRATIONS",
+            [*format_versions.MIGRATIONS, format_versions.Migration()],
+        )
         sweep(tmp_path, SMALL)
     before = contents(tmp_path)
     with pytest.raises(QsweepError, match=rf"format {newer}.*Upgrade"):

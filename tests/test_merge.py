@@ -15,8 +15,8 @@ from studies import (
     table,
 )
 
-from qsweep.store import files
-from qsweep.store.shelves import Store
+from qsweep.store import atomic_files
+from qsweep.store.shards import Store
 
 OURS = {"d": 4, "n": [7, 12], "seeds": 4}
 THEIRS = [{"d": 4, "n": [12, 16], "seeds": [2, 3, 4, 5]}, {"d": 3, "n": 9, "seeds": 2, "m": 2}]
@@ -87,7 +87,7 @@ def test_a_run_that_disagrees_is_reported_and_ours_is_kept(command, pair, tmp_pa
 
 @pytest.mark.parametrize("written", range(4))
 def test_an_interrupted_merge_leaves_the_store_whole(command, pair, monkeypatch, written):
-    ours, sync, left = pair[0], files._sync, iter(range(2 * written))
+    ours, sync, left = pair[0], atomic_files._sync, iter(range(2 * written))
 
     def interrupt(path):
         if next(left, None) is None:
@@ -95,7 +95,7 @@ def test_an_interrupted_merge_leaves_the_store_whole(command, pair, monkeypatch,
         sync(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "_sync", interrupt)
+        patch.setattr(atomic_files, "_sync", interrupt)
         command("merge", "other", ok=False)
     assert sweep(ours, OURS) == 0
     command("merge", "other")
@@ -106,7 +106,7 @@ def test_an_interrupted_merge_leaves_the_store_whole(command, pair, monkeypatch,
 
 def test_what_cannot_be_merged_is_refused_before_anything_comes_in(command, pair, tmp_path):
     before = contents(pair[0])
-    files.write(tmp_path / "new/store/format.json", '{"format_version": 99}')
+    atomic_files.write(tmp_path / "new/store/format.json", '{"format_version": 99}')
     for source, reason in [("new", "format 99"), ("config", "no store in"), (".", "very store")]:
         assert reason in command("merge", "other", source, ok=False)
     assert contents(pair[0]) == before

@@ -10,7 +10,7 @@ from studies import study_of
 
 from qsweep import QsweepError
 from qsweep.engines.recording import NOTHING
-from qsweep.store.pairs import Block, Grid, count
+from qsweep.store.run_grid import Block, Grid, count
 
 SOME = st.sets(st.integers(0, 12), min_size=1).map(sorted)
 BLOCKS = st.builds(

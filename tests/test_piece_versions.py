@@ -11,7 +11,7 @@ from studies import ROOT, pending_jobs, sweep, table
 
 from qsweep import QsweepError
 from qsweep.store.merging import merge
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.sweep.config import Config, load_config
 from qsweep.sweep.grid import resolve
 from qsweep.sweep.worker import Worker

@@ -10,7 +10,7 @@ from studies import assert_same_tables, checkout, snakemake, study_of, sweep
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import total_memory
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.sweep.aggregate import aggregate
 from qsweep.workflow.slurm import job_endings, slurm_commands, state_codes
 from qsweep.workflow.slurm.resource_needs import Amounts, Needs

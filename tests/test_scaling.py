@@ -13,7 +13,7 @@ from qsweep import Instance, QsweepError, train
 from qsweep._util.machine import cpu_model
 from qsweep.analysis.predictions import minimiser_errors
 from qsweep.analysis.settings import Fit
-from qsweep.store import origins, stamps
+from qsweep.store import output_stamps, provenance
 from qsweep.sweep import reports
 from qsweep.theory.extensive import erm_mse, spectrum_mse
 from qsweep.theory.finite_spectrum import Sample
@@ -177,7 +177,12 @@ def test_the_best_early_stop(tmp_path):
 def test_a_summary_says_what_computed_it(results, tmp_path):
     reports.summary(results.folder)
     text = (results.folder / "summary.md").read_text().partition("## To cite this study")[2]
-    named = [qsweep.__version__, stamps.source_hash()[:16], f"numpy {np.__version__}", cpu_model()]
+    named = [
+        qsweep.__version__,
+        output_stamps.source_hash()[:16],
+        f"numpy {np.__version__}",
+        cpu_model(),
+    ]
     assert [name for name in ["everything", *named] if name not in text] == []
     citation = yaml.safe_load((ROOT / "CITATION.cff").read_text(encoding="utf-8"))
     assert citation["version"] == qsweep.__version__
@@ -185,7 +190,7 @@ def test_a_summary_says_what_computed_it(results, tmp_path):
     entry = {"d": 2, "n": 4, "seeds": 1, "certify": False}
     with pytest.MonkeyPatch.context() as patch:
         elsewhere = {"packages": {"qsweep": "0.1.0", "numpy": "1.0"}}
-        patch.setattr(origins, "here", lambda: elsewhere)
+        patch.setattr(provenance, "here", lambda: elsewhere)
         sweep(tmp_path, entry)
     for seeds, old in [([0, 1], True), ([1], False)]:
         sweep(tmp_path, entry | {"seeds": seeds})

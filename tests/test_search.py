@@ -15,9 +15,10 @@ import qsweep
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Goal, follow
 from qsweep.analysis.settings import Fit
-from qsweep.store.shelves import Store
-from qsweep.sweep import cost, reports, searches, worker
+from qsweep.store.shards import Store
+from qsweep.sweep import reports, search_replay, worker
 from qsweep.sweep.config import Config
+from qsweep.sweep.costs import estimates
 from qsweep.workflow.search_rounds import Round, next_round
 
 D = 12
@@ -142,7 +143,7 @@ def test_the_tables_tell_what_was_reached(alone):
     assert runs["unique"].notna().all()
     assert f"| yes       | {row.search} |" in reports.summary(alone)
     again = study_of(results.config["sweeps"])
-    assert searches.so_far(again, Store(alone)).to_dict() == results.study.to_dict()
+    assert search_replay.so_far(again, Store(alone)).to_dict() == results.study.to_dict()
 
 
 def test_what_else_is_stored_changes_nothing_and_a_tighter_search_reuses_all(alone, tmp_path):
@@ -209,7 +210,7 @@ def test_a_round_that_left_nothing_is_not_repeated(tmp_path):
 
 def test_a_later_round_that_is_too_large_stops_the_sweep_with_the_reason(tmp_path):
     entry = ENTRY | {"label_noise": 1, "n": 5, "seeds": 1}
-    first = cost.WORKER_BYTES + cost.memory_bytes(study_of(entry).groups[0].subject, 5)
+    first = estimates.WORKER_BYTES + estimates.memory_bytes(study_of(entry).groups[0].subject, 5)
     config = {"sweeps": entry, "output": tmp_path, "jobs": {"max_memory_gb": (first + 1) / 1e9}}
     with pytest.raises(qsweep.QsweepError, match=r"^a run with n = 6 .* raise jobs.max_memory_gb"):
         qsweep.run(config, cores=1, progress=False)

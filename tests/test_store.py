@@ -28,10 +28,10 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.engines.registry import ENGINES
 from qsweep.model.settings import FILE_KEYS, MODEL_NAMES
-from qsweep.store import schemas, streams
+from qsweep.store import random_streams, schemas
 from qsweep.store.merging import merge
-from qsweep.store.shelves import Store
-from qsweep.sweep import aggregate, jobs, lock
+from qsweep.store.shards import Store
+from qsweep.sweep import aggregate, file_locks, jobs
 from qsweep.sweep.worker import Worker
 
 SMALL = {"d": 4, "n": [6, 12], "seeds": 3}
@@ -285,23 +285,26 @@ def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_pa
 
 
 def test_a_file_system_without_locks_stops_nothing(tmp_path, monkeypatch):
-    with lock.acquire(tmp_path), pytest.raises(QsweepError, match="another sweep is running"):
-        lock.acquire(tmp_path)
+    with file_locks.acquire(tmp_path), pytest.raises(QsweepError, match="another sweep is running"):
+        file_locks.acquire(tmp_path)
 
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr("fcntl.flock", unsupported)
-    with lock.acquire(tmp_path) as first, lock.acquire(tmp_path) as second:  # as after a kill
+    with (
+        file_locks.acquire(tmp_path) as first,
+        file_locks.acquire(tmp_path) as second,
+    ):  # as after a kill
         assert not (first.closed or second.closed)
 
 
 def test_other_random_streams_are_never_mixed_into_a_store(tmp_path, monkeypatch):
-    assert streams.fingerprint() == streams.USUAL
+    assert random_streams.fingerprint() == random_streams.USUAL
     grid = {"d": 3, "n": 6, "seeds": 1}
     sweep(tmp_path / "old", grid)
     with monkeypatch.context() as patch:
-        patch.setattr(streams, "fingerprint", lambda: "of a later NumPy")
+        patch.setattr(random_streams, "fingerprint", lambda: "of a later NumPy")
         assert sweep(tmp_path / "old", grid) == 0
         with pytest.raises(QsweepError, match="draws other random numbers"):
             sweep(tmp_path / "old", grid | {"seeds": 2})

@@ -26,7 +26,7 @@ from studies import (
 
 import qsweep
 from qsweep.figures.names import RULE_OF
-from qsweep.sweep import outputs
+from qsweep.sweep import output_files
 from qsweep.workflow import launch
 from qsweep.workflow.snakemake_internals import Invocation
 
@@ -161,7 +161,7 @@ def test_an_output_is_judged_by_its_content(folder, monkeypatch, name, stale):
     other = other if other.exists() else folder / OUTPUT / "phase_diagram.pdf"
     for content, rules in [(whole[:-9], stale), (other.read_bytes(), stale), (whole, set())]:
         path.write_bytes(content)
-        assert launched().stale - set(outputs.OPTIONAL) == rules
+        assert launched().stale - set(output_files.OPTIONAL) == rules
 
 
 def test_another_studys_tables_are_replaced_whatever_their_dates(folder, finished, tmp_path):

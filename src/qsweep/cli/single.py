@@ -119,7 +119,7 @@ def fit(
     A time that is empty, NaN or inf marks a run that never recovered.
     """
     from qsweep.analysis import summary
-    from qsweep.store.writing import to_csv, to_records
+    from qsweep.store.table_writing import to_csv, to_records
     from qsweep.table_import.read_table import read_times
     from qsweep.table_import.table_fits import fit_groups
 

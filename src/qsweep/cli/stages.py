@@ -53,7 +53,7 @@ def stage(logs: tuple[Path, ...]) -> None:
 
 
 def _files_of(output: Path, *rules: str) -> list[Path]:
-    from qsweep.sweep.outputs import FILES
+    from qsweep.sweep.output_files import FILES
 
     return [output / name for rule in rules for name in FILES[rule]]
 
@@ -91,7 +91,7 @@ def train(output: Path, plan: Path, number: int, threads: int) -> None:
 @click.argument("output", type=_PATH)
 @click.argument("study", type=_PATH)
 def aggregate(output: Path, study: Path) -> None:
-    from qsweep.store.shelves import Store
+    from qsweep.store.shards import Store
     from qsweep.store.study import Study
     from qsweep.sweep.aggregate import aggregate
 

@@ -40,17 +40,17 @@ def init(folder: Path) -> None:
 @_takes_config
 def plan(config: Config) -> None:
     """Check a config, and estimate what is left to compute."""
-    from qsweep.sweep import overview
+    from qsweep.sweep import plan_and_status
 
-    click.echo(overview.plan(config))
+    click.echo(plan_and_status.plan(config))
 
 
 @_takes_config
 def status(config: Config) -> None:
     """Show how far a sweep has come. Safe while it runs."""
-    from qsweep.sweep import overview
+    from qsweep.sweep import plan_and_status
 
-    click.echo(overview.status(config))
+    click.echo(plan_and_status.status(config))
 
 
 @click.command()
@@ -68,19 +68,19 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
 
     What is damaged or disagrees is named and left out, and then the exit status is 1.
     """
-    from qsweep.store import files, merging
-    from qsweep.store.shelves import Store
-    from qsweep.sweep import overview
-    from qsweep.sweep.folders import output_of, sources_in
+    from qsweep.store import atomic_files, merging
+    from qsweep.store.shards import Store
+    from qsweep.sweep import plan_and_status
+    from qsweep.sweep.output_folders import output_of, sources_in
 
     output = output_of(into) if into else Path(load_config([]).output)
-    files.check_writable(output)
+    atomic_files.check_writable(output)
     target = Store(output)
     sources = {p: Store(p, quiet=True) for folder in folders for p in sources_in(folder, output)}
     whole = True
     for folder, source in sources.items():
         result = merging.merge(source, target)
-        click.echo(overview.merged(folder, result, source.damaged))
+        click.echo(plan_and_status.merged(folder, result, source.damaged))
         whole &= not (result.conflicts or source.damaged)
     click.echo(f"The work is in {target.root}. `qsweep status` lists what no sweep asks for yet.")
     if not whole:
@@ -90,17 +90,17 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
 @_takes_config
 def preview(config: Config) -> None:
     """Draw what has finished so far into OUTPUT/partial. Safe while a sweep runs."""
-    from qsweep.store.shelves import Store
-    from qsweep.sweep import reports, searches
+    from qsweep.store.shards import Store
+    from qsweep.sweep import reports, search_replay
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.jobs import checked_study
-    from qsweep.sweep.outputs import FIGURES, OPTIONAL
+    from qsweep.sweep.output_files import FIGURES, OPTIONAL
 
     study, output = checked_study(config), Path(config.output)
     store, folder = Store(output), output / "partial"
     if not store.root.is_dir():
         raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
-    aggregate(searches.so_far(study, store), store, folder, partial=True)
+    aggregate(search_replay.so_far(study, store), store, folder, partial=True)
     reports.fit(folder, config.fit)
     for name in ["phase_diagram", *FIGURES]:
         if name not in OPTIONAL or getattr(config, name):

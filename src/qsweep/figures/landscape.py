@@ -17,8 +17,8 @@ from qsweep.figures import chosen, marks, palette, panels, scales, style, units
 from qsweep.figures.chosen import Chosen
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Drawing, Sheet
+from qsweep.store.initial_overlaps import at_start
 from qsweep.store.results import Results
-from qsweep.store.starts import at_start
 from qsweep.theory.landscape import ANY_ESTIMATOR, MESSAGE_PASSING, WEAK_RECOVERY
 
 _MOST_RUNS = 30  # in a panel

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_pdf import FigureCanvasPdf, PdfPages
 from matplotlib.figure import Figure
 
 from qsweep.figures import style
-from qsweep.store import files
+from qsweep.store import atomic_files
 
 
 def _lay_out(figure: Figure) -> None:
@@ -23,7 +23,7 @@ def _lay_out(figure: Figure) -> None:
 def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: str = "") -> None:
     """Write the pages, or one that says why there are none."""
     metadata = {"CreationDate": None, "Keywords": keywords}  # the same tables give the same bytes
-    with style.standard(), files.replacing(path) as temporary:
+    with style.standard(), atomic_files.replacing(path) as temporary:
         pages = iter(pages)
         first = next(pages, None) or style.notice("This study has nothing to show in this figure.")
         with PdfPages(temporary, metadata=metadata) as pdf:

@@ -16,8 +16,8 @@ from qsweep.analysis.groups import NOT_TRAINED
 from qsweep.figures import marks, scales, style, units
 from qsweep.figures.panels import Panel
 from qsweep.figures.sheets import Sheet
-from qsweep.store.pairs import Grid
 from qsweep.store.results import Results
+from qsweep.store.run_grid import Grid
 
 _SETTLED = 0.03  # a share this near to 0 or 1 has stopped changing
 _LANE = 0.03  # between the intervals on half points that would hide each other

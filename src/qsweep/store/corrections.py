@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from qsweep.engines.settings import AUTO
 from qsweep.plugins.plugin_registry import Use
-from qsweep.store import suspects
-from qsweep.store.arrays import to_arrow
+from qsweep.store import invalidation
+from qsweep.store.arrow_conversion import to_arrow
 from qsweep.store.identity import Subject
 
 
@@ -98,36 +98,36 @@ def _has_no_rate(subject: Subject) -> bool:
 # Append only. The first entry leads from numerics version 1 to 2.
 CORRECTIONS = [
     # E is watched between checks, for dips below the threshold.
-    Correction(_can_recover, suspects.dipped, suspects.dipped_so_far),
+    Correction(_can_recover, invalidation.dipped, invalidation.dipped_so_far),
     # Leaps resolve a standstill by the end of the budget.
-    Correction(_leaps, suspects.settled_at_the_budget, _none),
+    Correction(_leaps, invalidation.settled_at_the_budget, _none),
     # A diverged run ends where its loss shows it.
-    Correction(_runs, suspects.diverged_in_range, _none),
+    Correction(_runs, invalidation.diverged_in_range, _none),
     # The advised rate allows for an end that is sharper than the teacher.
-    Correction(_ends_off_the_fits, suspects.advised, _none),
+    Correction(_ends_off_the_fits, invalidation.advised, _none),
     # An error is no result.
-    Correction(lambda subject: True, suspects.abandoned, _none),
+    Correction(lambda subject: True, invalidation.abandoned, _none),
     # An automatic rate that proves unstable is lowered.
-    Correction(_chooses_its_rate, suspects.advised, _none),
+    Correction(_chooses_its_rate, invalidation.advised, _none),
     # A run that only rounding moves has stalled.
-    Correction(_can_exhaust, suspects.flat_at_the_budget, _none),
+    Correction(_can_exhaust, invalidation.flat_at_the_budget, _none),
     # Optimality is judged in each direction by the forces along it.
-    Correction(_has_a_covariance, suspects.judged_by_its_forces, _none),
+    Correction(_has_a_covariance, invalidation.judged_by_its_forces, _none),
     # The minimiser's curve has no training loss that was carried far in low precision.
-    Correction(_minimises, suspects.carried_far, _none, last_wrong=6),
+    Correction(_minimises, invalidation.carried_far, _none, last_wrong=6),
     # A spectral start has the teacher's size.
     Correction(_starts_spectrally),
     # The minimiser whitens its inputs, so its checkpoints are in other coordinates.
-    Correction(_minimises_on_shaped_inputs, suspects.not_shown_optimal),
+    Correction(_minimises_on_shaped_inputs, invalidation.not_shown_optimal),
     # A run that still moves along faint inputs has not stalled.
-    Correction(_has_shaped_inputs, suspects.stalled_short, _none),
+    Correction(_has_shaped_inputs, invalidation.stalled_short, _none),
     # The flow crosses a kink of the loss, and does not stall in front of it. The minimiser
     # leaves a saddle only downhill.
-    Correction(_solves_for_another_loss, suspects.not_shown_optimal, _none),
+    Correction(_solves_for_another_loss, invalidation.not_shown_optimal, _none),
     # Descent that chatters along a kink has not oscillated for as long as it improves.
-    Correction(_has_own_loss, suspects.advised, _none),
+    Correction(_has_own_loss, invalidation.advised, _none),
     # No rate is advised to an engine that takes none.
-    Correction(_has_no_rate, suspects.advised, _none),
+    Correction(_has_no_rate, invalidation.advised, _none),
 ]
 
 

@@ -15,7 +15,7 @@ from qsweep.engines.recording import Recording
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store import schemas
 from qsweep.store.identity import Subject
-from qsweep.store.shelves import Shelf, Store
+from qsweep.store.shards import Shelf, Store
 
 # Another CPU rounds differently, and so leaps differently. Beyond this share, two runs disagree.
 SAME_WITHIN = 0.02

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.store import best, formats, origins, schemas, stamps
+from qsweep.store import early_stopping, format_versions, output_stamps, provenance, schemas
 from qsweep.store.identity import Subject
 from qsweep.store.study import Study
 
@@ -82,7 +82,7 @@ class Results:
     def about(self, name: str) -> dict[str, Any]:
         """A table's metadata."""
         about = self._use(lambda file: schemas.description(pq.read_schema(file)), name)
-        formats.refuse_newer(about["format_version"], self.folder / f"{name}.parquet")
+        format_versions.refuse_newer(about["format_version"], self.folder / f"{name}.parquet")
         if name != "runs" and about["settings"]["groups"] != self._about["settings"]["groups"]:
             raise QsweepError(
                 f"{self.folder / name}.parquet and runs.parquet are of different studies; "
@@ -119,7 +119,7 @@ class Results:
         self, name: str, columns: Sequence[str] | None = None, where: pc.Expression | None = None
     ) -> pd.DataFrame:
         """A table as a DataFrame. `where` is a pyarrow filter."""
-        old, layout = self._about["format_version"] < formats.current(), _LAYOUTS[name]
+        old, layout = self._about["format_version"] < format_versions.current(), _LAYOUTS[name]
         if old and name not in self._files and name in ("limits", "trajectories"):
             return layout.empty_table().to_pandas()
         self.about(name)
@@ -128,10 +128,14 @@ class Results:
         if not old or layout is None:
             return self._use(pq.read_table, name, columns=columns, filters=where).to_pandas()
         table = self._use(pq.read_table, name)
-        lacking = set(best.NAMES).intersection(columns or layout.names) - set(table.column_names)
+        lacking = set(early_stopping.NAMES).intersection(columns or layout.names) - set(
+            table.column_names
+        )
         if lacking and "curves" in self._files:
-            table = best.from_curves(table, self._use(pq.read_table, "curves", columns=best.READS))
-        table = formats.upgrade_table(table, layout)
+            table = early_stopping.from_curves(
+                table, self._use(pq.read_table, "curves", columns=early_stopping.READS)
+            )
+        table = format_versions.upgrade_table(table, layout)
         if where is not None:
             table = table.filter(pq.filters_to_expression(where))
         return table.select(columns or layout.names).to_pandas()
@@ -184,12 +188,12 @@ class Results:
         first, *last = (f"<p>{html.escape(text)}</p>" for text in [heading, *notes])
         return "".join([first, table.to_html(index=False, max_rows=_MOST_ROWS), *last])
 
-    def computed_by(self) -> list[origins.Origin]:
+    def computed_by(self) -> list[provenance.Origin]:
         """What computed the stored runs and certificates that these tables hold."""
-        return origins.listed(self._use(pq.read_metadata, "runs").metadata)
+        return provenance.listed(self._use(pq.read_metadata, "runs").metadata)
 
     def stamp(self, name: str) -> str:
-        return str(self._use(stamps.of_table, name))
+        return str(self._use(output_stamps.of_table, name))
 
 
 def load(folder: str | os.PathLike[str] = "results") -> Results:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.array_files import ArrayFile
-from qsweep.store import corrections, formats, origins
+from qsweep.store import corrections, format_versions, provenance
 from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
@@ -193,10 +193,10 @@ def trajectories(axes: set[str], recording: Recording) -> pa.Schema:
 def described(schema: pa.Schema, settings: Mapping[str, object], **more: object) -> pa.Schema:
     """`schema` with the format version, the resolved settings and what computed it."""
     about = {
-        "format_version": formats.current(),
+        "format_version": format_versions.current(),
         "numerics_version": corrections.current(),
         "settings": settings,
-        **origins.here(),
+        **provenance.here(),
     }
     return schema.with_metadata({"qsweep": json.dumps(about | more)})
 

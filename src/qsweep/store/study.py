@@ -15,7 +15,7 @@ from qsweep.engines.settings import Training, default_rate
 from qsweep.engines.threshold import default_threshold
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
-from qsweep.store.pairs import Block, Grid
+from qsweep.store.run_grid import Block, Grid
 
 
 class Search(NamedTuple):

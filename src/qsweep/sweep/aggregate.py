@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import LOWEST, NAMES, Recording
-from qsweep.store import best, files, origins, schemas, stamps
-from qsweep.store.arrays import to_integers
-from qsweep.store.origins import Origin
-from qsweep.store.pairs import Grid
-from qsweep.store.shelves import Shard, Shelf, Store
+from qsweep.store import atomic_files, early_stopping, output_stamps, provenance, schemas
+from qsweep.store.arrow_conversion import to_integers
+from qsweep.store.provenance import Origin
+from qsweep.store.run_grid import Grid
+from qsweep.store.shards import Shard, Shelf, Store
 from qsweep.store.study import Group, Study
-from qsweep.sweep import cost
-from qsweep.sweep.outputs import TABLES, tables_stamp
+from qsweep.sweep.costs import estimates
+from qsweep.sweep.output_files import TABLES, tables_stamp
 
 Columns = dict[str, pa.ChunkedArray]
 WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
@@ -30,7 +30,7 @@ _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iterator[pa.Table]:
     """The stored rows of `grid`, each once, ordered by seed and n. Their origins go in `used`."""
     subject, shards = shelf.subject, shelf.shards()
-    fitting = WINDOW_BYTES // (cost.recorded_bytes(subject, shelf.recording) + 1)
+    fitting = WINDOW_BYTES // (estimates.recorded_bytes(subject, shelf.recording) + 1)
     for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
         for again in late_files.looks():
             shards = shelf.shards() if again else shards
@@ -142,7 +142,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
         runs, curves, certificates, trajectories = writers = [
             stack.enter_context(
                 pq.ParquetWriter(
-                    stack.enter_context(files.replacing(folder / f"{name}.parquet")),
+                    stack.enter_context(atomic_files.replacing(folder / f"{name}.parquet")),
                     schemas.described(layout, about),
                     use_dictionary=[n for n in layout.names if n not in _UNREPEATED],
                 )
@@ -173,7 +173,9 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique(table, certified)
-                columns |= best.lowest(table["curve_time"], table["curve_population_loss"])
+                columns |= early_stopping.lowest(
+                    table["curve_time"], table["curve_population_loss"]
+                )
                 runs.write_table(_table(layouts[0], constants, columns))
                 samples = _samples(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_table(layouts[1], constants, samples))
@@ -181,7 +183,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                     samples = _trajectories(columns, own, layouts[3], d, group.ensemble.width)
                     trajectories.write_table(_table(layouts[3], constants, samples))
 
-        runs.add_key_value_metadata(origins.metadata(used))
+        runs.add_key_value_metadata(provenance.metadata(used))
         stamp = tables_stamp(study, partial, errors=errors > 0)
         for name, writer in zip(TABLES, writers, strict=True):
-            writer.add_key_value_metadata(stamps.metadata(stamp, Path(f"{name}.parquet")))
+            writer.add_key_value_metadata(output_stamps.metadata(stamp, Path(f"{name}.parquet")))

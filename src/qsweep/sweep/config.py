@@ -16,7 +16,7 @@ from qsweep.engines.settings import Training
 from qsweep.model.settings import Model
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import all_keys
-from qsweep.sweep.piece_versions import Versions
+from qsweep.sweep.plugin_versions import Versions
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
 _SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}

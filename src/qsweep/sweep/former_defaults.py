@@ -5,12 +5,12 @@ from collections import Counter
 
 import numpy as np
 
-from qsweep.store.arrays import to_integers
+from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.identity import IMPLIED, Subject
-from qsweep.store.pairs import Grid
-from qsweep.store.shelves import Store
+from qsweep.store.run_grid import Grid
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
-from qsweep.sweep.survey import Survey
+from qsweep.sweep.pending_work import Survey
 
 log = logging.getLogger("qsweep")
 

@@ -26,12 +26,12 @@ from qsweep.engines.threshold import with_threshold
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plugins.plugin_registry import all_keys, keys_named
-from qsweep.store.pairs import Block, count
+from qsweep.store.run_grid import Block, count
 from qsweep.store.study import Group, Study
-from qsweep.sweep import plugins, trials
+from qsweep.sweep import plugin_checks, trials
 from qsweep.sweep.config import Config
-from qsweep.sweep.searches import new_search
-from qsweep.sweep.sizes import Sizes
+from qsweep.sweep.sample_sizes import Sizes
+from qsweep.sweep.search_replay import new_search
 
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
@@ -149,10 +149,12 @@ def _settings(
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
         raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
-    ensemble, training, recording = plugins.labelled(ensemble, training, recording, config.versions)
+    ensemble, training, recording = plugin_checks.labelled(
+        ensemble, training, recording, config.versions
+    )
     with config.code.serving():
         training = with_threshold(training, ensemble)
-    return *plugins.identified(ensemble, training, config.code), recording
+    return *plugin_checks.identified(ensemble, training, config.code), recording
 
 
 def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
@@ -228,7 +230,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     """The study that a config describes, and notes for the user about it."""
     recordings: dict[str, tuple[int, Recording]] = {}  # by group, with the first entry that has it
     config.recording  # noqa: B018
-    plugins.check_names(config)
+    plugin_checks.check_names(config)
     config.shared_settings()
     groups: dict[str, Group] = {}
     notes: set[str] = set()
@@ -269,7 +271,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
     recording = _together([config.recording, *(own for _, own in recordings.values())])
     study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
-    plugins.check_uses(study, config)
+    plugin_checks.check_uses(study, config)
     with config.code.serving():
         study.recording = trials.tried(study)
         notes.update(trials.needless_training(study))

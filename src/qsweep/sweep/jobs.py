@@ -20,10 +20,11 @@ from qsweep.engines.recording import Recording, check_size
 from qsweep.engines.solvers import FEW_UNITS, has_few_units
 from qsweep.model.sensing import SHARED_KERNELS
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Grid
+from qsweep.store.run_grid import Grid
 from qsweep.store.study import Study
-from qsweep.sweep import cards, cost, provisions
+from qsweep.sweep import gpu_jobs, staging
 from qsweep.sweep.config import Config, Jobs
+from qsweep.sweep.costs import estimates
 from qsweep.sweep.grid import resolve
 
 log = logging.getLogger("qsweep")
@@ -50,7 +51,7 @@ class Job:
 
     @classmethod
     def under(cls, config: Config) -> "Job":
-        seconds, code = config.jobs.checkpoint_seconds, provisions.code_name(config.code)
+        seconds, code = config.jobs.checkpoint_seconds, staging.code_name(config.code)
         return cls(checkpoint_seconds=seconds, code=code)
 
 
@@ -70,8 +71,10 @@ def kernels_of(subject: Subject) -> list[str]:
 
 def _host_bytes(subject: Subject, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
     if not gpu:
-        return cost.memory_bytes(subject, n, recording)
-    return cards.host_bytes(subject, n, settings.threads) + cost.saving_bytes(subject, recording)
+        return estimates.memory_bytes(subject, n, recording)
+    return gpu_jobs.host_bytes(subject, n, settings.threads) + estimates.saving_bytes(
+        subject, recording
+    )
 
 
 def _refuse_over(limit_gb: float, needed: float, subject: Subject, n: int, gpu: bool) -> None:
@@ -92,7 +95,7 @@ def _card_limit(settings: Jobs) -> float:
         return settings.max_gpu_memory_gb
     if not shutil.which("sbatch"):
         with contextlib.suppress(QsweepError):  # a study can be planned where it cannot run
-            return min(card.total_memory() for card in cards.visible()) / 1e9
+            return min(card.total_memory() for card in gpu_jobs.visible()) / 1e9
     return _LARGEST_CARD_GB
 
 
@@ -104,10 +107,10 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
         card_limit = _card_limit(settings) if gpu else math.inf
         for subject, grid in work:
             n = int(grid.sizes[-1])
-            check_size(cost.recorded_bytes(subject, grid.recording), subject.ensemble.d)
+            check_size(estimates.recorded_bytes(subject, grid.recording), subject.ensemble.d)
             if gpu:
-                _refuse_over(card_limit, cards.memory_bytes(subject, n), subject, n, gpu=True)
-            needed = _host_bytes(subject, n, grid.recording, settings, gpu) + cost.WORKER_BYTES
+                _refuse_over(card_limit, gpu_jobs.memory_bytes(subject, n), subject, n, gpu=True)
+            needed = _host_bytes(subject, n, grid.recording, settings, gpu) + estimates.WORKER_BYTES
             _refuse_over(limit, needed, subject, n, gpu=False)
 
 
@@ -125,7 +128,7 @@ def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:
         return {False: work}
     shares: dict[bool, list[tuple[Subject, Grid]]] = {}
     for subject, grid in work:
-        taken = cards.takes(subject, grid.sizes)[grid.columns()]
+        taken = gpu_jobs.takes(subject, grid.sizes)[grid.columns()]
         for gpu in np.unique(taken).tolist():
             part = grid.part(taken == gpu)
             share = grid if part is grid else Grid.of_pairs(*part.pairs(), grid.recording)
@@ -151,9 +154,9 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
     costs = [
-        cards.seconds(subject, grid.sizes, drawers=settings.threads)
+        gpu_jobs.seconds(subject, grid.sizes, drawers=settings.threads)
         if gpu
-        else cost.seconds(subject, grid.sizes, grid.recording)
+        else estimates.seconds(subject, grid.sizes, grid.recording)
         for subject, grid in pending
     ]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
@@ -177,7 +180,7 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
                     memory = _host_bytes(subject, largest, grid.recording, settings, gpu)
                     job.memory_bytes = max(job.memory_bytes, memory)
                     if gpu:  # one core drives the card, and the others draw
-                        job.gpu_bytes = max(job.gpu_bytes, cards.memory_bytes(subject, largest))
+                        job.gpu_bytes = max(job.gpu_bytes, gpu_jobs.memory_bytes(subject, largest))
                         job.threads = max(
                             job.threads, 1 + settings.threads * bool(subject.training)
                         )

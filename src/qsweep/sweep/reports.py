@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from qsweep.analysis.settings import Fit
-from qsweep.store import files, schemas, stamps
-from qsweep.store.origins import Origin
-from qsweep.store.pairs import Grid
+from qsweep.store import atomic_files, output_stamps, schemas
+from qsweep.store.provenance import Origin
 from qsweep.store.results import Results
+from qsweep.store.run_grid import Grid
 from qsweep.store.study import Group
-from qsweep.store.writing import to_records, write_table
-from qsweep.sweep import outputs
+from qsweep.store.table_writing import to_records, write_table
+from qsweep.sweep import output_files
 
 # Each stage imports only the heavy libraries that it uses.
 
@@ -60,7 +60,7 @@ def fit(folder: Path, settings: Fit) -> None:
         thresholds.append(constants | record | _searched(group, record))
         cells += [constants | row for row in to_records(by_size)]
     about = {**about, "fit": settings.model_dump()}
-    stamp = outputs.fit_stamp(results.stamp("runs"), settings)
+    stamp = output_files.fit_stamp(results.stamp("runs"), settings)
 
     def write(name: str, rows: list[dict[str, Any]], schema: pa.Schema) -> Any:
         table = pa.Table.from_pylist(rows, schemas.described(keys.added_to(schema), about))
@@ -78,7 +78,7 @@ def fit(folder: Path, settings: Fit) -> None:
 
 def _write(results: Results, name: str, text: str) -> None:
     path = results.folder / name
-    files.write(path, text + stamps.last_line(results.stamp("thresholds"), path))
+    atomic_files.write(path, text + output_stamps.last_line(results.stamp("thresholds"), path))
 
 
 def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
@@ -86,30 +86,30 @@ def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
 
     sheet = catalogue.sheet(name, results)
     if sheet.drawings or even_empty:
-        label = stamps.label(results.stamp("thresholds"), path)
+        label = output_stamps.label(results.stamp("thresholds"), path)
         pdf.save(path, sheet.pages(), results.partial, keywords=label)
-    elif stamps.is_ours(path):
+    elif output_stamps.is_ours(path):
         path.unlink()  # it shows another study
     return bool(sheet.drawings)
 
 
 def _figures(folder: Path, rule: str) -> None:
-    results, names = Results(folder), outputs.FIGURES[rule]
+    results, names = Results(folder), output_files.FIGURES[rule]
     drawn = [
-        n for n in names if _draw(results, n, outputs.figure_path(folder, n), even_empty=False)
+        n for n in names if _draw(results, n, output_files.figure_path(folder, n), even_empty=False)
     ]
-    _write(results, outputs.FILES[rule][0], "\n".join(drawn))
+    _write(results, output_files.FILES[rule][0], "\n".join(drawn))
 
 
 def report(folder: Path, name: str) -> None:
     """Run the rule of this name, or draw one figure that was asked for by name."""
     if name == "summary":
         summary(folder)
-    elif name in outputs.FIGURES:
+    elif name in output_files.FIGURES:
         _figures(folder, name)
     else:
         main = name == "phase_diagram"
-        path = folder / f"{name}.pdf" if main else outputs.figure_path(folder, name)
+        path = folder / f"{name}.pdf" if main else output_files.figure_path(folder, name)
         _draw(Results(folder), name, path, even_empty=True)
 
 
@@ -132,7 +132,7 @@ def _starts(results: Results) -> dict[str, str]:
     if groups.empty:
         return {}
     from qsweep.analysis.start_summary import start_tables
-    from qsweep.store.starts import at_start
+    from qsweep.store.initial_overlaps import at_start
 
     settings = {group.key: (group.ensemble, group.training) for group in results.study.groups}
     for column in ("overlap", "hessian_overlap"):
@@ -180,5 +180,5 @@ def summary(folder: Path) -> str:
     parts = [*found.values(), *estimation_notes(thresholds), *rate_advice(runs)]
     parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
     closing = "\n\n".join(parts + errors)
-    _write(results, outputs.CLOSING, closing)
+    _write(results, output_files.CLOSING, closing)
     return closing

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qsweep._util.errors import QsweepError
-from qsweep.store import files
+from qsweep.store import atomic_files
 
 _SNAKEFILE = """\
 from qsweep.sweep.scaffold import shipped
@@ -31,10 +31,10 @@ def init(folder: Path) -> list[Path]:
     contents = {folder / "Snakefile": _SNAKEFILE.encode()}
     for name in ("config/config.yaml", "slurm/config.yaml"):
         contents[folder / name] = shipped(name).read_bytes()
-    files.check_writable(folder)
+    atomic_files.check_writable(folder)
     for path in contents:
         if path.exists():
             raise QsweepError(f"{path} already exists; choose a folder without a study in it")
     for path, data in contents.items():
-        files.write(path, data)
+        atomic_files.write(path, data)
     return list(contents)

@@ -17,15 +17,15 @@ from qsweep.engines.run import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.plugins.watchdog import naming_slow_calls
-from qsweep.store.arrays import to_integers
+from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Grid
+from qsweep.store.run_grid import Grid
 from qsweep.store.schemas import CURVE_VALUES
-from qsweep.store.shelves import Shelf, Store
-from qsweep.sweep import cards, provisions
+from qsweep.store.shards import Shelf, Store
+from qsweep.sweep import gpu_jobs, staging
 from qsweep.sweep.drawing import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
-from qsweep.sweep.piece_versions import Guard
+from qsweep.sweep.plugin_versions import Guard
 from qsweep.theory.boundary import Boundary, BoundarySearch
 
 log = logging.getLogger("qsweep")
@@ -192,10 +192,12 @@ class Worker:
         previous = {s: signal.signal(s, self._clock.stop) for s in (signal.SIGTERM, signal.SIGINT)}
         total = sum(grid.total for _, grid in self._job.parts)
         log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
-        card = cards.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
+        card = (
+            gpu_jobs.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
+        )
         try:
             subjects = [subject for subject, _ in self._job.parts]
-            provided = provisions.provided(self._store, self._job.code, subjects)
+            provided = staging.provided(self._store, self._job.code, subjects)
             with blas_threads(1), card as device, naming_slow_calls(), provided:
                 for subject, grid in self._job.parts:
                     self._run_part(subject, grid, threads, device)

@@ -11,15 +11,16 @@ from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import require_memory, total_memory
 from qsweep.store.study import Study
-from qsweep.sweep import cards, cost, outputs
+from qsweep.sweep import gpu_jobs, output_files
 from qsweep.sweep.config import Jobs
+from qsweep.sweep.costs import estimates
 from qsweep.sweep.jobs import Job
 from qsweep.workflow.slurm.resource_needs import Needs
 from qsweep.workflow.snakemake_internals import Invocation
 
 # How `qsweep.run` hands these over. Snakemake would evaluate them as Python on its command line.
 SITE_VARIABLES = {"slurm_account": "QSWEEP_ACCOUNT", "slurm_partition": "QSWEEP_PARTITION"}
-_REPORTS = [*outputs.FILES, "figure"]
+_REPORTS = [*output_files.FILES, "figure"]
 _TRAINING = ["train", "train_on_gpu"]
 _RULES = ["compile", *_TRAINING, *_REPORTS]
 _PER_CORE = "mem_mb_per_cpu"  # which the Slurm plugin prefers to mem_mb
@@ -29,7 +30,7 @@ _LIGHT_RESULTS, _LIGHT_GROUPS, _LIGHT_BYTES = 50_000, 60, 3e8
 
 
 def _size(study: Study) -> tuple[int, float]:
-    disk = sum(cost.disk_bytes(subject, grid) for subject, grid in study.work)
+    disk = sum(estimates.disk_bytes(subject, grid) for subject, grid in study.work)
     return sum(grid.total for _, grid in study.work), disk
 
 
@@ -62,7 +63,7 @@ class Placement:
             return
         light = ["compile", *_REPORTS]
         if self._supervised:
-            small = [rule for rule in _REPORTS if rule not in outputs.OPTIONAL]
+            small = [rule for rule in _REPORTS if rule not in output_files.OPTIONAL]
             light = [] if _is_heavy(self._study) else small
         snakemake.keep_local(light)
         for resource, variable in SITE_VARIABLES.items():
@@ -77,13 +78,13 @@ class Placement:
             snakemake.share("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
         if self._local and snakemake.runs_jobs() and pending and self._settings.device == "cuda":
             with contextlib.suppress(QsweepError):  # `require_room` says what is missing
-                snakemake.share("gpu", len(cards.visible()))
+                snakemake.share("gpu", len(gpu_jobs.visible()))
 
     def require_room(self, pending: Sequence[Job]) -> None:
         """Refuse what cannot fit where it is to run."""
         if self._local and self._settings.max_memory_gb == "auto":
             largest = max((job.memory_bytes for job in pending), default=0.0)
-            require_memory(cost.WORKER_BYTES + largest, "the largest run")
+            require_memory(estimates.WORKER_BYTES + largest, "the largest run")
         if pending and self._settings.device == "cuda":
             self._require_cards(max(job.gpu_bytes for job in pending))
 
@@ -95,8 +96,8 @@ class Placement:
             supervise(snakemake.workflow, _RULES, self.needs)
 
     def _require_cards(self, largest: float) -> None:
-        cards.require_pytorch()
-        for card in cards.visible() if self._local else []:
+        gpu_jobs.require_pytorch()
+        for card in gpu_jobs.visible() if self._local else []:
             if self._settings.max_gpu_memory_gb == "auto":
                 card.require_memory(largest, "the largest run")
 
@@ -109,7 +110,7 @@ class Placement:
         if key not in self._needs:
             if rule in _TRAINING:
                 job, name = self._job(wildcards), f"job {wildcards.job}"
-                amounts = job.seconds, (cost.WORKER_BYTES + job.memory_bytes) / 1e6
+                amounts = job.seconds, (estimates.WORKER_BYTES + job.memory_bytes) / 1e6
             else:
                 name, amounts = f"rule {rule}", _COMPILING if rule == "compile" else self._report
             caps: dict[str, Any] = {

@@ -24,15 +24,15 @@ from qsweep._util.machine import available_cores
 from qsweep._util.text import escape_unprintable
 from qsweep.model.array_files import ArrayFile
 from qsweep.plugins.watchdog import naming_slow_calls
-from qsweep.store import files, stamps
-from qsweep.store.shelves import Store
+from qsweep.store import atomic_files, output_stamps
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
-from qsweep.sweep import jobs, outputs, provisions, searches
+from qsweep.sweep import jobs, output_files, search_replay, staging
 from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
-from qsweep.sweep.forecast import forecast
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import Job, checked_study
-from qsweep.sweep.survey import survey
+from qsweep.sweep.pending_work import survey
+from qsweep.sweep.search_forecast import forecast
 from qsweep.workflow.job_resources import Placement
 from qsweep.workflow.search_rounds import Round, next_round
 from qsweep.workflow.snakemake_internals import Invocation
@@ -59,7 +59,9 @@ class Launch:
         # Jobs of an earlier invocation may still be running; they must not share our files.
         self.name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         self.folder = self.work / self.name
-        self.rules = [r for r in outputs.FILES if r not in outputs.OPTIONAL or getattr(config, r)]
+        self.rules = [
+            r for r in output_files.FILES if r not in output_files.OPTIONAL or getattr(config, r)
+        ]
         self._rounds = [Round(self.name, Study([]), [])]
         self.kernels: list[str] = []
         self.users_files: list[str] = []
@@ -87,7 +89,7 @@ class Launch:
 
     def _prepare(self) -> None:
         study, self._store = checked_study(self._config), Store(self.output)
-        study = searches.so_far(study, self._store)
+        study = search_replay.so_far(study, self._store)
         if study.searches:
             jobs.check_study_memory(study, self._config.jobs)
         found = survey(study, self._store)
@@ -97,18 +99,20 @@ class Launch:
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
         on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
         self.kernels = sorted({name for subject in on_cpu for name in jobs.kernels_of(subject)})
-        self.stale = set(outputs.FILES) if pending or self._store.damaged else self._stale_now()
+        self.stale = (
+            set(output_files.FILES) if pending or self._store.damaged else self._stale_now()
+        )
         if self.stale.intersection(self.rules):
-            files.check_writable(self.output)
+            atomic_files.check_writable(self.output)
 
     def _stale_now(self, errors: bool = False) -> set[str]:
-        return outputs.stale_rules(self.output, self._study, self._config.fit, errors=errors)
+        return output_files.stale_rules(self.output, self._study, self._config.fit, errors=errors)
 
     def files(self, *rules: str) -> list[Path]:
         """Which figures a rule draws is known only while it is up to date."""
-        paths = [self.output / name for rule in rules for name in outputs.FILES[rule]]
+        paths = [self.output / name for rule in rules for name in output_files.FILES[rule]]
         fresh = [rule for rule in rules if self._main_process and rule not in self.stale]
-        return paths + [path for rule in fresh for path in outputs.drawn(self.output, rule)]
+        return paths + [path for rule in fresh for path in output_files.drawn(self.output, rule)]
 
     def _round(self, name: str) -> Round:
         return next(own for own in self._rounds if own.name == name)
@@ -179,16 +183,16 @@ class Launch:
         return sorted(os.path.relpath(path) for path in paths if Path(path).is_file())
 
     def _write_orders(self) -> None:
-        provisions.keep(self._store, self._config.code, [g.subject for g in self._study.groups])
-        files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
+        staging.keep(self._store, self._config.code, [g.subject for g in self._study.groups])
+        atomic_files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
         self._rounds[0].write_orders(self.work)
 
     def start(self) -> None:
         """This is no dry run: put the output in order, and take on the cluster."""
-        from qsweep.sweep import lock  # planning works on systems that have no locks
+        from qsweep.sweep import file_locks  # planning works on systems that have no locks
 
         with _short_errors():
-            self._lock = lock.acquire(self.output)
+            self._lock = file_locks.acquire(self.output)
             self.placement.require_room(self.jobs)
             self.placement.begin(self._snakemake)
             self._remove_launches()
@@ -201,8 +205,8 @@ class Launch:
             if path.exists() and path.stat().st_mtime > time.time():
                 os.utime(path)  # Snakemake fails a job whose output is older than an input
         for rule in self.stale.difference(self.rules):  # their figures show another study
-            for name in outputs.FIGURES[rule]:
-                if stamps.is_ours(path := outputs.figure_path(self.output, name)):
+            for name in output_files.FIGURES[rule]:
+                if output_stamps.is_ours(path := output_files.figure_path(self.output, name)):
                     path.unlink()
         for folder in _launch_folders(self.logs)[: 1 - KEPT_LOGS]:
             shutil.rmtree(folder, ignore_errors=True)
@@ -215,7 +219,9 @@ class Launch:
         """Tidy up and, if the whole study is up to date, show its thresholds."""
         self._remove_launches()
         if not self._stale_now() & self._stale_now(errors=True) & {"summary", "phase_diagram"}:
-            *lines, _ = (self.output / outputs.CLOSING).read_text(encoding="utf-8").splitlines()
+            *lines, _ = (
+                (self.output / output_files.CLOSING).read_text(encoding="utf-8").splitlines()
+            )
             diagram = self.output / "phase_diagram.pdf"
             escape_unprintable()
             print("", *lines, "", f"Phase diagram: {diagram}", sep="\n", flush=True)

@@ -22,16 +22,16 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.machine import available_cores
 from qsweep._util.validation import Section, Whole
 from qsweep.plugins.watchdog import WAITING, naming_slow_calls
-from qsweep.store import files
+from qsweep.store import atomic_files
 from qsweep.store.results import Results
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
-from qsweep.sweep import lock, searches
+from qsweep.sweep import file_locks, search_replay
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import checked_study
+from qsweep.sweep.pending_work import survey
 from qsweep.sweep.scaffold import shipped
-from qsweep.sweep.survey import survey
 from qsweep.workflow import snakemake_process
 from qsweep.workflow.job_resources import SITE_VARIABLES
 from qsweep.workflow.launch import CALLERS_FOLDER
@@ -69,7 +69,7 @@ def _news(log: Path) -> Iterator[list[str]]:
 
 def _interval_so_far(study: Study) -> str:
     """That of the first search that is still going, and how many others are."""
-    reports = zip(searches.reports(study), study.searches, strict=True)
+    reports = zip(search_replay.reports(study), study.searches, strict=True)
     going = [line for line, (_, search) in reports if not search.progress.ended]
     return "".join(going[:1]) + f", and {len(going) - 1:,} more searches" * (len(going) > 1)
 
@@ -84,7 +84,7 @@ def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) ->
             ended = process.poll() is not None
             if progress and (ended or time.monotonic() >= due) and not computed:
                 began, store = time.monotonic(), Store(output, quiet=True)
-                found = survey(study := searches.so_far(study, store), store)
+                found = survey(study := search_replay.so_far(study, store), store)
                 bar.n, bar.total = found.done.total(), found.wanted.total()
                 bar.set_postfix_str(_interval_so_far(study), refresh=False)
                 computed = study.is_settled and not found.pending
@@ -162,10 +162,10 @@ def run(
     parsed, values = _config(config)
     with naming_slow_calls():
         study, output = checked_study(parsed), Path(parsed.output).absolute()
-    files.check_writable(output)
+    atomic_files.check_writable(output)
     store = Store(output, quiet=True)  # refuses a newer format
-    lock.acquire(output).close()  # before we touch another sweep's log
-    so_far = searches.so_far(study, store)
+    file_locks.acquire(output).close()  # before we touch another sweep's log
+    so_far = search_replay.so_far(study, store)
     tell_of_passed_over(so_far, store, survey(so_far, store))
     command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
     command += ["--nolock"]  # the workflow has a lock that no kill leaves behind
@@ -180,9 +180,9 @@ def run(
     written = output / ".work" / f"config-{uuid.uuid4().hex}.json"
     source = written if values else Path(str(config)).expanduser().absolute()
     command += ["--configfile", str(source), "--config", f"output={output}"]
-    files.write(output / _LOG, "")
+    atomic_files.write(output / _LOG, "")
     try:
-        files.write(written, _to_json(values or {}))
+        atomic_files.write(written, _to_json(values or {}))
         process = snakemake_process.start(command, written.parent, output / _LOG, variables)
         try:
             _watch(process, study, output, progress)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
-from qsweep.store import files
+from qsweep.store import atomic_files
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Grid
-from qsweep.store.shelves import Store
+from qsweep.store.run_grid import Grid
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
-from qsweep.sweep import jobs, searches
+from qsweep.sweep import jobs, search_replay
 from qsweep.sweep.config import Config
-from qsweep.sweep.survey import survey
+from qsweep.sweep.pending_work import survey
 
 log = logging.getLogger("qsweep")
 
@@ -28,8 +28,8 @@ class Round(NamedTuple):
 
     def write_orders(self, work: Path) -> None:
         """What the rules read in place of the config, which the user may edit meanwhile."""
-        files.write(work / self.name / "study.json", json.dumps(self.study.to_dict()))
-        with files.replacing(work / self.name / "plan.zip") as temporary:
+        atomic_files.write(work / self.name / "study.json", json.dumps(self.study.to_dict()))
+        with atomic_files.replacing(work / self.name / "plan.zip") as temporary:
             jobs.write_plan(temporary, self.jobs)
 
 
@@ -48,7 +48,7 @@ def next_round(earlier: list[Round], config: Config, cores: int) -> Round:
     before, output = earlier[-1].study, Path(config.output)
     for _ in late_files.looks():
         store = Store(output, repair=True)
-        study = searches.so_far(before, store)
+        study = search_replay.so_far(before, store)
         pending = list(_untried(study, before, store))
         if pending or study.is_settled:
             break
@@ -58,7 +58,7 @@ def next_round(earlier: list[Round], config: Config, cores: int) -> Round:
             "again, with a longer --latency-wait if files come late"
         )
     jobs.check_study_memory(study, config.jobs)
-    told = set(searches.reports(before))
-    for line in itertools.islice((r for r in searches.reports(study) if r not in told), 20):
+    told = set(search_replay.reports(before))
+    for line in itertools.islice((r for r in search_replay.reports(study) if r not in told), 20):
         log.warning("Search, round %d: %s", len(earlier), line)
     return Round(f"{earlier[0].name}/{len(earlier) + 1}", study, jobs.pack(pending, config, cores))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from qsweep.store.arrays import to_integers
+from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Block, Grid
-from qsweep.store.shelves import Store
+from qsweep.store.run_grid import Block, Grid
+from qsweep.store.shards import Store
 from qsweep.store.study import Study, entry_of
-from qsweep.sweep.piece_versions import Versions
+from qsweep.sweep.plugin_versions import Versions
 
 
 def _stored(store: Store, subject: Subject) -> Grid:

@@ -14,7 +14,7 @@ from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Use, all_
 from qsweep.store import schemas
 from qsweep.store.study import Study
 from qsweep.sweep.config import Config
-from qsweep.sweep.piece_versions import Versions
+from qsweep.sweep.plugin_versions import Versions
 
 _TABLES = (schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.LIMITS)
 _TAKEN = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(*(t.names for t in _TABLES))

@@ -14,7 +14,7 @@ from qsweep.model import array_files
 from qsweep.model.array_files import ArrayFile
 from qsweep.plugins.bundle import Bundle
 from qsweep.store.identity import Subject
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 
 
 def _zip_name(data: bytes) -> str:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qsweep.store.arrays import to_integers
+from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Grid
-from qsweep.store.shelves import Store
+from qsweep.store.run_grid import Grid
+from qsweep.store.shards import Store
 from qsweep.store.study import Study
-from qsweep.sweep import cost
+from qsweep.sweep.costs import estimates
 
 
 @dataclass
@@ -45,7 +45,7 @@ def survey(study: Study, store: Store, details: bool = False) -> Survey:
             result.pending.append((subject, pending))
         if details:
             finished = grid.part(~left)
-            result.estimated_seconds += cost.total_seconds(subject, finished)
+            result.estimated_seconds += estimates.total_seconds(subject, finished)
             midway = np.array(list(shelf.checkpoints()), np.int64).reshape(-1, 2)
             result.checkpoints += int((pending.locate(*midway.T) >= 0).sum())
     return result

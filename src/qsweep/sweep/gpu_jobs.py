@@ -80,7 +80,7 @@ def visible() -> list["Device"]:
 @contextlib.contextmanager
 def reserve(folder: Path) -> Iterator["Device"]:
     """A card that no other job with this folder holds or, if all are held, the first."""
-    from qsweep.sweep.lock import try_lock  # planning works on systems that have no locks
+    from qsweep.sweep.file_locks import try_lock  # planning works on systems that have no locks
 
     devices = visible()
     for index, device in enumerate(devices if len(devices) > 1 else []):

@@ -13,9 +13,9 @@ import numpy as np
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Counts, Goal, follow
 from qsweep.engines.recording import NOTHING
-from qsweep.store.arrays import to_integers
-from qsweep.store.pairs import Block, Grid
-from qsweep.store.shelves import Store
+from qsweep.store.arrow_conversion import to_integers
+from qsweep.store.run_grid import Block, Grid
+from qsweep.store.shards import Store
 from qsweep.store.study import Group, Search, Study, entry_of
 from qsweep.theory.thresholds import grid_centre
 

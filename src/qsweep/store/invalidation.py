@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
 from qsweep.engines.settings import UNSTABLE
-from qsweep.store.arrays import to_integers, to_reals
+from qsweep.store.arrow_conversion import to_integers, to_reals
 from qsweep.store.identity import Subject
 
 Mask = NDArray[np.bool_]

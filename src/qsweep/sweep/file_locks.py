@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from qsweep._util.errors import QsweepError
-from qsweep.store import files
+from qsweep.store import atomic_files
 
 
 def try_lock(path: Path) -> BinaryIO | None:
@@ -49,5 +49,5 @@ def acquire(output: Path) -> BinaryIO:
             who = f", as {owner.read_text(encoding='utf-8')}"
         raise QsweepError(f"another sweep is running in {output}{who}; wait, or stop it")
     host = socket.gethostname()
-    files.write(owner, f"process {os.getpid()} on {host}, started by process {os.getppid()}")
+    atomic_files.write(owner, f"process {os.getpid()} on {host}, started by process {os.getppid()}")
     return lock

@@ -11,16 +11,17 @@ from qsweep.engines.cards import WHAT_RUNS
 from qsweep.engines.settings import OUTCOMES
 from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
-from qsweep.store.pairs import Block
-from qsweep.store.shelves import Store
+from qsweep.store.run_grid import Block
+from qsweep.store.shards import Store
 from qsweep.store.study import Study, entry_of
-from qsweep.sweep import cost, jobs, searches
+from qsweep.sweep import jobs, search_replay
 from qsweep.sweep.config import Config
-from qsweep.sweep.forecast import forecast
+from qsweep.sweep.costs import estimates
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import checked_study
-from qsweep.sweep.strays import outdated, strays
-from qsweep.sweep.survey import Survey, survey
+from qsweep.sweep.orphans import outdated, strays
+from qsweep.sweep.pending_work import Survey, survey
+from qsweep.sweep.search_forecast import forecast
 
 _MOST_ENTRIES = 30
 
@@ -71,7 +72,7 @@ def _outlook(study: Study, store: Store, found: Survey) -> list[tuple[Study, Sur
 def _searches(study: Study) -> list[tuple[str, str]]:
     if not study.searches:
         return []
-    lines, ended = searches.reports(study), sum(s.progress.ended for _, s in study.searches)
+    lines, ended = search_replay.reports(study), sum(s.progress.ended for _, s in study.searches)
     more = [f"and {len(lines) - _MOST_ENTRIES:,} more"] * (len(lines) > _MOST_ENTRIES)
     heading = f"{ended:,} of {len(lines):,} ended"
     return [("Searches", "\n  ".join([heading, *lines[:_MOST_ENTRIES], *more]))]
@@ -80,14 +81,14 @@ def _searches(study: Study) -> list[tuple[str, str]]:
 @naming_slow_calls()
 def plan(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
-    found = survey(study := searches.so_far(study, store), store)
+    found = survey(study := search_replay.so_far(study, store), store)
     tell_of_passed_over(study, store, found)
     outlook = _outlook(study, store, found)
     plans = [jobs.pack(end.pending, config, available_cores()) for _, end in outlook]
     packed, largest = plans[-1], outlook[-1][0]
     longest = max((job.seconds for job in packed), default=0.0)
-    memory = max((job.memory_bytes for job in packed), default=0.0) + cost.WORKER_BYTES
-    disk = sum(cost.disk_bytes(subject, grid) for subject, grid in largest.work)
+    memory = max((job.memory_bytes for job in packed), default=0.0) + estimates.WORKER_BYTES
+    disk = sum(estimates.disk_bytes(subject, grid) for subject, grid in largest.work)
     counts = {
         kind: f"{_span(end.wanted[kind] for _, end in outlook)} ({found.done[kind]:,} stored)"
         for kind in ("runs", "certificates")
@@ -112,14 +113,14 @@ def plan(config: Config) -> str:
 @naming_slow_calls()
 def status(config: Config) -> str:
     study, store = checked_study(config), Store(Path(config.output))
-    found = survey(study := searches.so_far(study, store), store, details=True)
+    found = survey(study := search_replay.so_far(study, store), store, details=True)
     tell_of_passed_over(study, store, found)
     ends = [end for _, end in _outlook(study, store, found)]
     if config.jobs.device == "cuda":
         plans = [jobs.pack(end.pending, config, 1) for end in ends]
         left, on_gpu = _seconds(plans, gpu=False), _seconds(plans, gpu=True)
     else:
-        left, on_gpu = [sum(cost.total_seconds(*work) for work in e.pending) for e in ends], []
+        left, on_gpu = [sum(estimates.total_seconds(*work) for work in e.pending) for e in ends], []
         if found.estimated_seconds > 1:  # correct the model by how it has done so far
             left = [seconds * found.spent_seconds / found.estimated_seconds for seconds in left]
     counts = {

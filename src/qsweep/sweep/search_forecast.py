@@ -8,9 +8,9 @@ import numpy as np
 from qsweep.analysis.crossing import Shares, Tally
 from qsweep.analysis.search import Counts, Goal
 from qsweep.model.settings import Ensemble
-from qsweep.store.shelves import Store
+from qsweep.store.shards import Store
 from qsweep.store.study import Group, Search, Study
-from qsweep.sweep.searches import Answer, Stored, answered
+from qsweep.sweep.search_replay import Answer, Stored, answered
 from qsweep.theory.thresholds import grid_centre
 
 # The seeds' thresholds have a spread of about √(n·(1 − n/N)) samples, if n of the matrix's N

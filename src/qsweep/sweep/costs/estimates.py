@@ -9,8 +9,8 @@ from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
 from qsweep.model.settings import Ensemble
 from qsweep.store.identity import Subject
-from qsweep.store.pairs import Grid
-from qsweep.sweep import timing
+from qsweep.store.run_grid import Grid
+from qsweep.sweep.costs import plugin_timing
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
@@ -39,8 +39,8 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
         return np.interp(n, some, seconds(subject, some, recording))
     if training is not None:
         more = _hessian_seconds(ensemble, training, recording, n)
-        if timing.is_timed(subject, recording):
-            return timing.seconds(subject, recording, n) + more
+        if plugin_timing.is_timed(subject, recording):
+            return plugin_timing.seconds(subject, recording, n) + more
         return ensemble.starts * training.traits.seconds(ensemble, training, n) + more
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
     return np.full(len(n), 2e-3 + 2e-4 * d + 4e-10 * size**3 + 1e-8 * size * d * d)

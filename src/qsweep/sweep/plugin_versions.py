@@ -26,9 +26,9 @@ from qsweep.plugins.config_keys import Value
 from qsweep.plugins.digests import digest, file_digest, watching_files
 from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Piece, Use
 from qsweep.store import schemas
-from qsweep.store.shelves import Store
-from qsweep.sweep import probes
-from qsweep.sweep.probes import Summary
+from qsweep.store.shards import Store
+from qsweep.sweep import plugin_probes
+from qsweep.sweep.plugin_probes import Summary
 
 _FORMAT_3_BLOCK = 64  # format 3 called a piece again for each so many samples
 
@@ -45,7 +45,7 @@ class Version(NamedTuple):
     def returns_the_same(self, use: Use, summary: Summary | None) -> bool:
         if self.probes is None or summary is None:
             return self.probes is summary
-        return probes.agree(use, self.probes, summary)
+        return plugin_probes.agree(use, self.probes, summary)
 
 
 class Digests(dict[str, str | None]):
@@ -57,7 +57,7 @@ class Digests(dict[str, str | None]):
 
 def _place(use: Use, ensemble: Ensemble) -> str:
     """The beginning of the names of a piece's records, for these arguments and sizes."""
-    return f"pieces/{digest(probes.context(use, ensemble))}"
+    return f"pieces/{digest(plugin_probes.context(use, ensemble))}"
 
 
 def _read(path: Path) -> Version | None:
@@ -120,7 +120,7 @@ class Versions:
         """The piece as it is now, with no label yet."""
         opened = self._opened.setdefault(use.piece, set(self._code.opened))
         with watching_files(opened), self._code.serving():
-            first, second = probes.probe(use, ensemble), probes.probe(use, ensemble)
+            first, second = plugin_probes.probe(use, ensemble), plugin_probes.probe(use, ensemble)
         module = self._code.files()[str(use.piece.file)]
         own = {self._code.modules[name].file for name in self._code.announced()}
         paths = sorted(map(_from_the_working_folder, opened - own))
@@ -130,7 +130,7 @@ class Versions:
             "",
             self._code.syntax(module),
             files,
-            first if probes.agree(use, first, second) else None,
+            first if plugin_probes.agree(use, first, second) else None,
         )
 
     def _difference(self, use: Use, known: Version, now: Version) -> str | None:
@@ -230,7 +230,7 @@ class Guard:
                 f"{self._root / name} is missing; start the sweep again to restore it"
             )
         self._admitted.append((use, version))
-        summary = None if version.probes is None else probes.probe(use, ensemble)
+        summary = None if version.probes is None else plugin_probes.probe(use, ensemble)
         if not version.returns_the_same(use, summary):
             raise _changed(use, "what it returns, which may also differ from host to host")
 

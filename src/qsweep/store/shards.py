@@ -21,10 +21,10 @@ import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.store import corrections, files, formats, schemas, streams
-from qsweep.store.arrays import to_arrow
+from qsweep.store import atomic_files, corrections, format_versions, random_streams, schemas
+from qsweep.store.arrow_conversion import to_arrow
 from qsweep.store.identity import Subject
-from qsweep.store.origins import Origin
+from qsweep.store.provenance import Origin
 
 log = logging.getLogger("qsweep")
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
@@ -51,15 +51,17 @@ class Store:
             except (ValueError, KeyError, TypeError):
                 self.set_aside(self._marker)  # each shard states its format too
             else:
-                formats.refuse_newer(version, self._marker)
-                self._marked = version == formats.current()
+                format_versions.refuse_newer(version, self._marker)
+                self._marked = version == format_versions.current()
 
     def check_streams(self) -> bool:
         """Refuse to mix other random streams into the store. Returns whether it has none yet."""
         named = self.read(self.root / _STREAMS)
         if named is None and not any((self.root / kind).is_dir() for kind in _RESULTS):
             return True
-        if (named or streams.USUAL.encode()).strip() != streams.fingerprint().encode():
+        if (
+            named or random_streams.USUAL.encode()
+        ).strip() != random_streams.fingerprint().encode():
             raise QsweepError(
                 f"NumPy {np.__version__} draws other random numbers than those that filled "
                 f"{self.root}, so a seed would stand for two instances; install the NumPy that "
@@ -69,12 +71,14 @@ class Store:
 
     def write(self, path: Path, data: bytes) -> None:
         """Add a file, after raising the store's format to ours."""
-        if self.check_streams() and streams.fingerprint() != streams.USUAL:
-            files.write(self.root / _STREAMS, streams.fingerprint() + "\n")
+        if self.check_streams() and random_streams.fingerprint() != random_streams.USUAL:
+            atomic_files.write(self.root / _STREAMS, random_streams.fingerprint() + "\n")
         if not self._marked:
-            files.write(self._marker, json.dumps({"format_version": formats.current()}) + "\n")
+            atomic_files.write(
+                self._marker, json.dumps({"format_version": format_versions.current()}) + "\n"
+            )
             self._marked = True
-        files.write(path, data)
+        atomic_files.write(path, data)
 
     @staticmethod
     def read(path: Path) -> bytes | None:
@@ -124,7 +128,7 @@ class Store:
                 if (data := self.read_shard(shard)) is None:
                     continue
                 about = schemas.description(pq.read_schema(pa.BufferReader(data)))
-                formats.refuse_newer(about["format_version"], shard.path)
+                format_versions.refuse_newer(about["format_version"], shard.path)
                 subject = _subject(about["settings"])
                 if subject and folder == self.root / subject.kind / subject.key:
                     yield subject
@@ -179,7 +183,7 @@ class Shelf:
     def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> pa.Table | None:
         file = pq.ParquetFile(pa.BufferReader(data))
         about, subject = schemas.description(file.schema_arrow), self.subject
-        formats.refuse_newer(about["format_version"], shard.path)
+        format_versions.refuse_newer(about["format_version"], shard.path)
         if about["settings"] != self._settings and not self._owns(about["settings"]):
             self._store.set_aside(shard.path, _MISPLACED)
             return None
@@ -188,11 +192,11 @@ class Shelf:
         self.origins[shard] = Origin.of(about)
         later = corrections.since(about["numerics_version"], subject)
         columns = columns or self._schema.names
-        recent = about["format_version"] == formats.current() and not later
+        recent = about["format_version"] == format_versions.current() and not later
         if recent and set(columns).issubset(file.schema_arrow.names):
             return file.read(columns, use_threads=False).replace_schema_metadata()
-        table = formats.upgrade_shard(file.read(use_threads=False), subject.kind, about)
-        table = formats.conform(table, self._schema)
+        table = format_versions.upgrade_shard(file.read(use_threads=False), subject.kind, about)
+        table = format_versions.conform(table, self._schema)
         table = corrections.still_valid(table, subject, later) if later else table
         return table.select(columns)
 
@@ -244,7 +248,10 @@ class Shelf:
     def save_checkpoint(self, seed: int, n: int, arrays: Mapping[str, Any]) -> None:
         """Two workers on one run follow the same path, so either one's state will do."""
         buffer = io.BytesIO()
-        versions = {"format_version": formats.current(), "numerics_version": corrections.current()}
+        versions = {
+            "format_version": format_versions.current(),
+            "numerics_version": corrections.current(),
+        }
         owner = f"{self.subject.key} {seed} {n}"
         recording = json.dumps(self.recording.to_dict())
         about: dict[str, Any] = {"owner": owner, "recording": recording, **versions}
@@ -260,7 +267,7 @@ class Shelf:
         with np.load(io.BytesIO(data[:-24])) as saved:
             arrays = dict(saved)
         version = int(arrays.pop("format_version", 1))
-        formats.refuse_newer(version, path)
+        format_versions.refuse_newer(version, path)
         owner = f"{self.subject.key} {seed} {n}"
         if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
             self._store.set_aside(path, _MISPLACED)
@@ -271,5 +278,5 @@ class Shelf:
         if own.record and held != wanted:
             return None
         later = corrections.since(int(arrays.pop("numerics_version", 1)), self.subject)
-        arrays = formats.upgrade_checkpoint(arrays, version)
+        arrays = format_versions.upgrade_checkpoint(arrays, version)
         return None if any(c.checkpoint(self.subject, arrays) for c in later) else arrays

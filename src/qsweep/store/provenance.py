@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from qsweep import __version__
 from qsweep._util import machine
-from qsweep.store import stamps
+from qsweep.store import output_stamps
 
 KEY = b"qsweep_origins"  # in the metadata of runs.parquet
 _PACKAGES = ["numpy", "scipy", "numba", "pyarrow", "pandas", "statsmodels"]
@@ -20,7 +20,7 @@ def here() -> dict[str, object]:
     """For a file's metadata."""
     packages = {"qsweep": __version__, "python": platform.python_version()}
     packages |= {name: version(name) for name in _PACKAGES}
-    return {"packages": packages, "source": stamps.source_hash(), "cpu": machine.cpu_model()}
+    return {"packages": packages, "source": output_stamps.source_hash(), "cpu": machine.cpu_model()}
 
 
 class Origin(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from qsweep._util.errors import QsweepError
-from qsweep.store.arrays import to_arrow
+from qsweep.store.arrow_conversion import to_arrow
 from qsweep.store.identity import IMPLIED
 
 Arrays = dict[str, Any]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from qsweep.analysis.settings import Fit
 from qsweep.figures.names import FIGURES
-from qsweep.store import stamps
+from qsweep.store import output_stamps
 from qsweep.store.study import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
@@ -35,19 +35,19 @@ def drawn(folder: Path, rule: str) -> list[Path]:
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:
-    return stamps.stamp(study.to_dict(), partial, errors)
+    return output_stamps.stamp(study.to_dict(), partial, errors)
 
 
 def fit_stamp(tables: str, settings: Fit) -> str:
-    return stamps.stamp(tables, settings.model_dump())
+    return output_stamps.stamp(tables, settings.model_dump())
 
 
 def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False) -> set[str]:
     """The rules whose files are not those of the finished study, and all rules after them."""
 
     def fresh(rule: str, stamp: str) -> bool:
-        sure = all(stamps.carries(folder / name, stamp) for name in FILES[rule])
-        return sure and all(stamps.carries(path, stamp) for path in drawn(folder, rule))
+        sure = all(output_stamps.carries(folder / name, stamp) for name in FILES[rule])
+        return sure and all(output_stamps.carries(path, stamp) for path in drawn(folder, rule))
 
     tables = tables_stamp(study, errors=errors)
     fitted = fit_stamp(tables, settings)
