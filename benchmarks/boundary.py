@@ -6,8 +6,8 @@ from benchmarks.timing import python, report
 
 SEARCH = """
 import sys, time
-from qsweep.model.settings import Ensemble
-from qsweep.theory.boundary import BoundarySearch
+from qsweep.model.model_settings import Ensemble
+from qsweep.theory.smallest_unique_n import BoundarySearch
 
 began = time.process_time()
 search = BoundarySearch.of_seed(Ensemble(d=sys.argv[1], m_star=1), int(sys.argv[2]))

@@ -13,7 +13,7 @@ import torch
 import qsweep
 from benchmarks.timing import report, timed
 from qsweep._util.machine import available_cores, blas_threads
-from qsweep.devices.choice import choose_device
+from qsweep.devices.device_selection import choose_device
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer
 

@@ -10,8 +10,8 @@ import pandas as pd
 import qsweep
 from benchmarks.timing import report
 from qsweep.analysis.cells import Cells
-from qsweep.analysis.crossing import Shares
-from qsweep.analysis.search import follow
+from qsweep.analysis.half_recovery import Shares
+from qsweep.analysis.precision_search import follow
 from qsweep.store.shards import Store
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import SEARCH_SEEDS, resolve

@@ -8,8 +8,8 @@ import numpy as np
 
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import LOSSES, Training
+from qsweep.model.model_settings import DISTRIBUTIONS, INITS, TEACHERS
 from qsweep.model.sensing import OPERATORS
-from qsweep.model.settings import DISTRIBUTIONS, INITS, TEACHERS
 
 OWN_OPTIMISERS, OWN_ESTIMATORS = ["heavy_ball", "fixed_step"], ["half_of_the_start"]
 CHOICES = {

@@ -84,5 +84,5 @@ def tensors(torch, monkeypatch):
         raise TypeError("NumPy was given a tensor, which it could not read on a card")
 
     monkeypatch.setattr(torch.Tensor, "__array__", refuse)
-    monkeypatch.setattr("qsweep.devices.pytorch._STRIP", 7)  # several, as at large sizes
+    monkeypatch.setattr("qsweep.devices.torch_device._STRIP", 7)  # several, as at large sizes
     return torch.device(os.environ.get("QSWEEP_DEVICE", "cpu"))

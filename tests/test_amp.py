@@ -6,7 +6,7 @@ from studies import study_of, sweep
 
 import qsweep
 from qsweep import Instance, QsweepError, train
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.methods import amp
 from qsweep.engines.settings import Training
 from qsweep.engines.trainer import Trainer

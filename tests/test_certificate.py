@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from witnesses import checked_verdict, complement
 
 from qsweep import Instance, QsweepError, certify, unique_threshold
-from qsweep.devices.host import HOST
-from qsweep.model.settings import Ensemble
-from qsweep.theory import boundary, certificate, separation
-from qsweep.theory.boundary import BoundarySearch
+from qsweep.devices.numpy_device import HOST
+from qsweep.model.model_settings import Ensemble
+from qsweep.theory import certificate, cone_separation, smallest_unique_n
 from qsweep.theory.certificate import Certifier, Window
-from qsweep.theory.tangent import Elimination
+from qsweep.theory.smallest_unique_n import BoundarySearch
+from qsweep.theory.tangent_equations import Elimination
 
 
 def cvxpy_verdict(instance):
@@ -102,8 +102,8 @@ def resumed_at_every_pause(d, m_star, seed):
 @pytest.fixture
 def rounds(monkeypatch):
     """Gains an entry at each Newton step."""
-    factor, taken = separation._Newton.factor, []
-    monkeypatch.setattr(separation._Newton, "factor", lambda s: taken.append(1) or factor(s))
+    factor, taken = cone_separation._Newton.factor, []
+    monkeypatch.setattr(cone_separation._Newton, "factor", lambda s: taken.append(1) or factor(s))
     return taken
 
 
@@ -193,7 +193,9 @@ def test_a_path_that_picks_its_sizes_takes_fewer_rounds_than_bisection(rounds, m
 
 
 def test_a_path_never_takes_turns_between_sizes(monkeypatch):
-    monkeypatch.setattr(separation, "_PREDICTS_FROM", 0)  # small problems are the most prone to it
+    monkeypatch.setattr(
+        cone_separation, "_PREDICTS_FROM", 0
+    )  # small problems are the most prone to it
     for seed in range(40):
         search = BoundarySearch.of_seed(Ensemble(d=4, m_star=1), seed)
         while (bounds := search.advance()) is None:
@@ -205,7 +207,7 @@ def test_a_path_never_takes_turns_between_sizes(monkeypatch):
 def test_a_threshold_far_from_the_guess_is_found(guess, monkeypatch):
     instances = [Instance.draw(24, 1, 310, seed) for seed in range(3)]
     expected = list(map(unique_threshold, instances))
-    monkeypatch.setattr(boundary, "predicted_samples", lambda *_: guess)
+    monkeypatch.setattr(smallest_unique_n, "predicted_samples", lambda *_: guess)
     assert list(map(unique_threshold, instances)) == expected
 
 
@@ -213,10 +215,10 @@ def test_one_factor_gives_the_step_of_every_smaller_problem():
     points = np.random.default_rng(0).normal(size=(30, 9))
     elimination = Elimination(HOST, points, 1, np.arange(12))
     elimination.extend(np.arange(12, 30))
-    start = separation.Point(np.eye(8) + 0.1 * points[:8, :8], np.linspace(0.1, 0.4, 8))
+    start = cone_separation.Point(np.eye(8) + 0.1 * points[:8, :8], np.linspace(0.1, 0.4, 8))
 
     def step(kept, factored):
-        newton = separation._Newton(elimination.subspace(factored), start)
+        newton = cone_separation._Newton(elimination.subspace(factored), start)
         assert newton.factor()
         return newton.step(kept)
 

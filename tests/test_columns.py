@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from studies import study_of, sweep, table
 
-from qsweep.analysis import claims
-from qsweep.analysis.groups import analyse_group
-from qsweep.analysis.settings import Fit
+from qsweep.analysis import paper_claims
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.thresholds_table import analyse_group
 from qsweep.sweep import reports
 from qsweep.sweep.worker import late_slope
 
@@ -51,7 +51,7 @@ def study(tmp_path_factory):
 
 
 def refuted(thresholds, runs):
-    found = claims.tested_claims(thresholds, runs)
+    found = paper_claims.tested_claims(thresholds, runs)
     assert len(found) == 6
     return [claim.claim for claim in found if not claim.agrees]
 

@@ -11,7 +11,7 @@ from studies import ROOT, sweep
 
 import qsweep
 from qsweep import QsweepError, plot
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.sweep import reports
 
 

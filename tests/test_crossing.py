@@ -7,7 +7,7 @@ from scipy import stats
 
 from qsweep import fit_threshold
 from qsweep.analysis.cells import Cells
-from qsweep.analysis.crossing import Shares, Tally
+from qsweep.analysis.half_recovery import Shares, Tally
 
 D = 12
 

@@ -5,7 +5,7 @@ import pytest
 from studies import PLUGIN, study_of, sweep, table
 
 from qsweep import Instance, QsweepError, load, train
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.plugins.bundle import Bundle
 from qsweep.sweep import reports
 

@@ -9,9 +9,9 @@ import pytest
 from studies import checkout, pending_jobs, snakemake, sweep, table
 
 from qsweep import Instance, QsweepError
-from qsweep.devices.choice import choose_device
+from qsweep.devices.device_selection import choose_device
 from qsweep.model import sampling
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.sweep import gpu_jobs
 from qsweep.sweep.config import Config
 from qsweep.sweep.drawing import DrawnAhead

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from qsweep import Instance, QsweepError, train
-from qsweep.devices.choice import choose_device
-from qsweep.devices.host import HOST, to_host
+from qsweep.devices.device_selection import choose_device
+from qsweep.devices.numpy_device import HOST, to_host
 from qsweep.engines import cards
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import Size
 from qsweep.engines.starts import trainer_for
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 
 MODELS = [
     {},
@@ -48,7 +48,7 @@ def assert_same_end(run, expected):
 def test_products_in_both_precisions(model, scale, tensors, monkeypatch):
     from qsweep.engines.sensing.on_device import DeviceProducts, OnDevice
 
-    monkeypatch.setattr("qsweep.devices.samples._MOST_ROWS", 32)
+    monkeypatch.setattr("qsweep.devices.gpu_samples._MOST_ROWS", 32)
     device, operator = choose_device(tensors), Instance.draw(11, 2, 90, **model).operator
     rng, twin = np.random.default_rng(0), OnDevice(operator, device)
     matrix, values = scale * rng.normal(size=(11, 11)), scale * rng.normal(size=90)
@@ -165,7 +165,7 @@ def test_other_engines_stay_on_the_cpu_and_say_so(tensors):
 
 
 def test_a_run_that_cannot_fit_is_refused(tensors, monkeypatch):
-    monkeypatch.setattr("qsweep.devices.pytorch.TorchDevice.total_memory", lambda _: 10**8)
+    monkeypatch.setattr("qsweep.devices.torch_device.TorchDevice.total_memory", lambda _: 10**8)
     with pytest.raises(QsweepError, match=r"this run needs 1\.0 GB of memory; device .* has 0\.1"):
         train(Instance.draw(3, 1, 6), "erm", device=tensors)
 

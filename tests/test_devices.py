@@ -8,10 +8,10 @@ import pytest
 from witnesses import checked_verdict
 
 from qsweep import Instance, QsweepError, certify, train, unique_threshold
-from qsweep.devices.choice import choose_device
-from qsweep.devices.host import HOST
-from qsweep.model.settings import Ensemble
-from qsweep.theory.boundary import BoundarySearch
+from qsweep.devices.device_selection import choose_device
+from qsweep.devices.numpy_device import HOST
+from qsweep.model.model_settings import Ensemble
+from qsweep.theory.smallest_unique_n import BoundarySearch
 from qsweep.workflow.slurm.executor import gres_option
 from qsweep.workflow.slurm.job_endings import Kind, ending
 
@@ -25,8 +25,8 @@ def test_an_unknown_device_is_refused(name):
 @pytest.mark.parametrize("function", [certify, unique_threshold, train])
 def test_a_card_needs_pytorch_even_for_small_work(function, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "qsweep.devices.pytorch", raising=False)
-    monkeypatch.delattr("qsweep.devices.pytorch", raising=False)
+    monkeypatch.delitem(sys.modules, "qsweep.devices.torch_device", raising=False)
+    monkeypatch.delattr("qsweep.devices.torch_device", raising=False)
     with pytest.raises(QsweepError, match=r"needs PyTorch.*qsweep\[gpu\]"):
         function(Instance.draw(3, 1, 5), device="cuda")
     assert function(Instance.draw(3, 1, 6), device=" CPU")

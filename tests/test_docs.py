@@ -13,11 +13,11 @@ import pytest
 from dry_runs import described
 from studies import ROOT, run, sweep
 
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import OUTCOMES, Training
+from qsweep.model.model_settings import Model
 from qsweep.model.sensing import OPERATORS
-from qsweep.model.settings import Model
 from qsweep.store import schemas
 from qsweep.store.identity import SETTING_NAMES
 from qsweep.sweep.config import Config, Jobs, config_of

@@ -9,9 +9,9 @@ from studies import PLUGIN, sweep, table
 
 import qsweep
 from qsweep import Instance, fit_limit, fit_threshold, train
-from qsweep.analysis.families import Family
-from qsweep.analysis.limit import Thresholds
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.limit_fit import Thresholds
+from qsweep.analysis.limits_table import Family
 from qsweep.plugins.bundle import Bundle
 from qsweep.sweep import reports
 

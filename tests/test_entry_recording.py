@@ -5,7 +5,7 @@ from studies import PLUGIN, pending_jobs, stored_keys, study_of, sweep, table
 
 import qsweep
 from qsweep import Instance, QsweepError, plot, train
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.store.shards import Store
 from qsweep.store.study import Study
 from qsweep.sweep import jobs, reports

@@ -3,10 +3,10 @@
 import pytest
 from studies import assert_same_tables, checkout, pending_jobs, snakemake, sweep, table
 
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.trainer import Trainer
 from qsweep.sweep import reports
-from qsweep.theory.boundary import BoundarySearch
+from qsweep.theory.smallest_unique_n import BoundarySearch
 
 GRID = {"d": 4, "n": [6, 12], "seeds": 3}
 

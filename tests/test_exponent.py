@@ -7,7 +7,7 @@ from scipy import stats
 from studies import study_of
 
 from qsweep import QsweepError, fit_exponent
-from qsweep.analysis.axes import is_geometric
+from qsweep.analysis.varied_settings import is_geometric
 from qsweep.sweep import sample_sizes
 
 N = np.geomspace(10, 1000, 7)

@@ -8,8 +8,8 @@ from matplotlib.text import Text
 from studies import study_of, sweep, table
 
 from qsweep import Instance, QsweepError, plot, train
-from qsweep.analysis.settings import Fit
-from qsweep.figures import phase
+from qsweep.analysis.fit_settings import Fit
+from qsweep.figures import phase_diagram_figure
 from qsweep.figures.names import FIGURES
 from qsweep.store.results import Results
 from qsweep.sweep import reports
@@ -146,7 +146,7 @@ def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sen
     assert found["note"].str.contains("certificates are for rank-one").all()
     assert table(tmp_path, "certificates").empty
     results = Results(tmp_path)
-    text = words(phase.phase_diagram(results.thresholds, results.cells).pages())
+    text = words(phase_diagram_figure.phase_diagram(results.thresholds, results.cells).pages())
     assert "centred or GOE" in text
     assert "conjecture" not in text
 

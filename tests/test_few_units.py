@@ -17,7 +17,7 @@ from qsweep.engines.settings import Training
 from qsweep.engines.stability import sharpness, target
 from qsweep.engines.starts import trainer_for
 from qsweep.engines.task import objective_of
-from qsweep.model import losses, low_rank
+from qsweep.model import low_rank, population_losses
 from qsweep.model.sensing import RankOne
 from qsweep.store import format_versions
 
@@ -86,7 +86,9 @@ def test_the_population_loss_keeps_its_digits_next_to_the_teacher():
     thin = low_rank.ThinMatrix(low_rank.thin_factor(teacher.T @ teacher))
     weights = np.linalg.qr(rng.standard_normal((3, 3)))[0] @ np.vstack([teacher, spare])
     expected = 1.5 * np.sum(spare**2) ** 2  # 10⁻²⁴ of the teacher's
-    assert losses.product_loss(*thin.excess(weights)) == pytest.approx(expected, rel=1e-3, abs=0)
+    assert population_losses.product_loss(*thin.excess(weights)) == pytest.approx(
+        expected, rel=1e-3, abs=0
+    )
 
 
 def test_a_teacher_is_factored_only_if_nothing_but_rounding_is_lost():

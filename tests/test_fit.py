@@ -4,8 +4,8 @@ import pytest
 from scipy import optimize, stats
 
 from qsweep import QsweepError, fit_threshold
-from qsweep.analysis.groups import median_interval
 from qsweep.analysis.power_law import Correction, fit_power_laws
+from qsweep.analysis.thresholds_table import median_interval
 from qsweep.sweep.sample_sizes import AUTO
 
 ALPHA = np.array([2.2, 2.35, 2.5, 2.75, 3, 3.5, 4, 5, 6])

@@ -7,9 +7,9 @@ from studies import ROOT, study_of, sweep
 
 import qsweep
 from qsweep import QsweepError, plot
-from qsweep.analysis.landscape import hessian_transition, start_overlap
-from qsweep.analysis.settings import Fit
-from qsweep.figures import catalogue, panels
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.single_neuron import hessian_transition, start_overlap
+from qsweep.figures import figure_registry, panel_grouping
 from qsweep.sweep import reports
 from qsweep.sweep.config import load_config
 from qsweep.sweep.jobs import checked_study
@@ -126,7 +126,7 @@ def test_the_theory_is_for_one_neuron_on_clean_gaussian_data(change):
 
 def test_groups_that_take_no_step_are_kept_apart(results):
     for name in ("phase_diagram", "final_loss", "losses", "trajectories"):
-        titles = [drawing.title for drawing in catalogue.sheet(name, results).drawings]
+        titles = [drawing.title for drawing in figure_registry.sheet(name, results).drawings]
         assert titles
         assert not any("normalised" in title for title in titles)
     text = reports.summary(results.folder)
@@ -139,8 +139,8 @@ def test_groups_that_take_no_step_are_kept_apart(results):
 def test_a_long_title_leaves_out_the_defaults():
     few = [("d", "8"), ("loss", "square"), ("engine", "flow")]
     more = [("threshold", "1e-05"), ("max_steps", "1e+15"), ("temperature", "0")]
-    assert "square" in panels.title(few)
-    assert panels.title(few + more) == panels.title(few[::2])
+    assert "square" in panel_grouping.title(few)
+    assert panel_grouping.title(few + more) == panel_grouping.title(few[::2])
 
 
 def test_the_shipped_study_records_the_hessian_on_few_runs():

@@ -9,12 +9,12 @@ from scipy import optimize, special, stats
 from studies import sweep, table
 
 from qsweep import QsweepError, fit_limit
-from qsweep.analysis.families import Family
-from qsweep.analysis.limit import Thresholds
-from qsweep.analysis.settings import Fit
-from qsweep.figures.limit import _draw
-from qsweep.figures.panels import Panel
-from qsweep.figures.sheets import Sheet
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.limit_fit import Thresholds
+from qsweep.analysis.limits_table import Family
+from qsweep.figures.limit_figure import _draw
+from qsweep.figures.page_layout import Sheet
+from qsweep.figures.panel_grouping import Panel
 from qsweep.sweep import reports
 from qsweep.theory.thresholds import limit, predicted_samples, statistical_dimension
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from studies import ROOT, run
 
 import qsweep
-from qsweep.figures import catalogue, pdf, style
+from qsweep.figures import figure_registry, pdf_output, style
 
 TABLES = ROOT / "tests/data/tables-1"
 RC = """\
@@ -61,13 +61,13 @@ def styled(tmp_path, monkeypatch):
 
 def test_a_sweeps_figure_has_the_same_bytes(results, styled, tmp_path):
     assert run([sys.executable, "-c", DRAW, TABLES], tmp_path) == ""
-    pages = catalogue.sheet("phase_diagram", results).pages()
-    pdf.save(tmp_path / "plain.pdf", pages, partial=True)
+    pages = figure_registry.sheet("phase_diagram", results).pages()
+    pdf_output.save(tmp_path / "plain.pdf", pages, partial=True)
     assert (tmp_path / "styled.pdf").read_bytes() == (tmp_path / "plain.pdf").read_bytes()
 
 
 def test_each_font_is_embedded_once_as_truetype(tmp_path):
-    pdf.save(tmp_path / "page.pdf", [style.notice(r"α − 1, $\alpha x$")])
+    pdf_output.save(tmp_path / "page.pdf", [style.notice(r"α − 1, $\alpha x$")])
     assert (tmp_path / "page.pdf").read_bytes().count(b"/FontFile2") == 2  # upright and oblique
 
 

@@ -15,7 +15,7 @@ from studies import ROOT, assert_same_tables, checkout, sweep
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.store import schemas
 from qsweep.sweep import reports
 from qsweep.sweep.config import config_of

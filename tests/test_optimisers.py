@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from studies import sweep, table
 
 from qsweep import Instance, LearningRateWarning, QsweepError, train
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.batches import Batches
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training

@@ -14,7 +14,7 @@ from studies import PLUGIN, ROOT, checkout, pending_jobs, snakemake, study_of, s
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.registry import ENGINES
 from qsweep.plugins.plugin_registry import PIECES
 from qsweep.sweep import reports

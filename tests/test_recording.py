@@ -7,11 +7,11 @@ import references
 from studies import assert_same_tables, checkout, sweep, table
 
 from qsweep import Instance, QsweepError, train
-from qsweep.analysis.over_time import population_flow, spread
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.time_curves import population_flow, spread
 from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import Training
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.sweep import reports
 from qsweep.sweep.config import Config
 from qsweep.sweep.jobs import checked_study

@@ -10,8 +10,8 @@ from matplotlib.text import Text
 from studies import sweep, table
 
 import qsweep
-from qsweep.analysis.settings import Fit
-from qsweep.figures import catalogue, panels, phase
+from qsweep.analysis.fit_settings import Fit
+from qsweep.figures import figure_registry, panel_grouping, phase_diagram_figure
 from qsweep.figures.names import FIGURES, PAPER_FIGURES
 from qsweep.store.results import Results
 from qsweep.sweep import reports
@@ -82,7 +82,8 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
         FIGURES["figures"],
     )
     pages = {
-        name: list(catalogue.sheet(name, results).pages()) for name in ["phase_diagram", *names]
+        name: list(figure_registry.sheet(name, results).pages())
+        for name in ["phase_diagram", *names]
     }
     assert [word for word in drawn if word not in words(pages["phase_diagram"])] == []
     assert written in (tmp_path / "summary.md").read_text()
@@ -134,7 +135,7 @@ def test_the_map_shades_only_what_was_measured(tmp_path):
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
     reports.fit(tmp_path, Fit())
     results = Results(tmp_path)
-    (figure,) = phase.phase_diagram(results.thresholds, results.cells).pages()
+    (figure,) = phase_diagram_figure.phase_diagram(results.thresholds, results.cells).pages()
     (shading,) = figure.findobj(ContourSet)
     corners = np.concatenate([path.vertices for path in shading.get_paths()])
     assert [*corners.min(axis=0), *corners.max(axis=0)] == pytest.approx([2, 1.5, 3, 2.5])
@@ -142,7 +143,7 @@ def test_the_map_shades_only_what_was_measured(tmp_path):
 
 def test_ten_curves_are_parted_into_readable_panels():
     groups = pd.DataFrame({"m_star": range(1, 11)})
-    parts = panels.Panel("", "m_star", groups).thinned(4)
+    parts = panel_grouping.Panel("", "m_star", groups).thinned(4)
     assert [list(part.groups["m_star"]) for part in parts] == [[1, 4, 7, 10], [2, 5, 8], [3, 6, 9]]
 
 
@@ -152,7 +153,7 @@ def test_theory_is_left_out_where_it_does_not_apply(tmp_path):
     groups = table(tmp_path, "thresholds")
     assert groups["alpha_paper"].notna().tolist() == [False, False, True, False]
     assert groups["note"].isna().tolist() == [False, False, True, False]
-    assert [panel.variable for panel in panels.deal(groups)] == ["m", "m"]
+    assert [panel.variable for panel in panel_grouping.deal(groups)] == ["m", "m"]
 
 
 def test_the_papers_figures(tmp_path):

@@ -11,8 +11,8 @@ from studies import ROOT, study_of, sweep
 import qsweep
 from qsweep import Instance, QsweepError, train
 from qsweep._util.machine import cpu_model
-from qsweep.analysis.predictions import minimiser_errors
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.predicted_errors import minimiser_errors
 from qsweep.store import output_stamps, provenance
 from qsweep.sweep import reports
 from qsweep.theory.extensive import erm_mse, spectrum_mse

@@ -12,9 +12,9 @@ from scipy.special import ndtr
 from studies import assert_same_tables, checkout, stored_keys, study_of, sweep, table
 
 import qsweep
-from qsweep.analysis.crossing import Shares, Tally
-from qsweep.analysis.search import Goal, follow
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.precision_search import Goal, follow
 from qsweep.store.shards import Store
 from qsweep.sweep import reports, search_replay, worker
 from qsweep.sweep.config import Config

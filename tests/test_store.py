@@ -27,7 +27,7 @@ from studies import (
 import qsweep
 from qsweep import QsweepError
 from qsweep.engines.registry import ENGINES
-from qsweep.model.settings import FILE_KEYS, MODEL_NAMES
+from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES
 from qsweep.store import random_streams, schemas
 from qsweep.store.merging import merge
 from qsweep.store.shards import Store

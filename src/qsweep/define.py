@@ -15,7 +15,7 @@ from qsweep._util.validation import to_choice
 from qsweep.engines import registry as engines
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import LOSSES, Training
-from qsweep.model import settings
+from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
 from qsweep.plugins.config_keys import keys_of
 from qsweep.plugins.plugin_registry import PIECES, SHARED, SLOTS, Piece
@@ -24,17 +24,17 @@ __all__ = ["estimator", "init", "inputs", "loss", "observable", "optimiser", "se
 T = TypeVar("T", bound=Callable[..., object])
 
 _OURS = {
-    "teacher": settings.TEACHERS,
-    "inputs": settings.DISTRIBUTIONS,
-    "init": settings.INITS,
+    "teacher": model_settings.TEACHERS,
+    "inputs": model_settings.DISTRIBUTIONS,
+    "init": model_settings.INITS,
     "sensing": (*OPERATORS, *SPELLINGS),
     "loss": (*LOSSES, "normalized"),
     "engine": engines.BUILT_IN,
     "record": (*NAMES, "hessian-overlap"),
 }
 _TAKEN = {
-    *settings.Ensemble.model_fields,
-    *settings.Draw.model_fields,
+    *model_settings.Ensemble.model_fields,
+    *model_settings.Draw.model_fields,
     *Training.model_fields,
     *Recording.model_fields,
     "device",

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from qsweep._util.errors import QsweepError
-from qsweep.figures import catalogue, style
-from qsweep.figures.layers import Source
-from qsweep.figures.selection import select
-from qsweep.figures.sheets import Sheet
+from qsweep.figures import figure_registry, style
+from qsweep.figures.legends import Source
+from qsweep.figures.page_layout import Sheet
+from qsweep.figures.row_filter import select
 from qsweep.store.results import Results
 
 _Axes: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | None
@@ -102,7 +102,7 @@ def compare(
 def _figure(name: str, shows: str, needs: str) -> Callable[..., Figure]:
     def draw(results: Results, ax: _Axes = None, **settings: object) -> Figure:
         chosen = select(_checked(results), settings)
-        sheet = catalogue.sheet(name, chosen)
+        sheet = figure_registry.sheet(name, chosen)
         if not sheet.drawings:
             raise QsweepError(f"there is nothing to show: {name} needs {needs}")
         source = Source(results.folder.name, chosen.thresholds)

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.analysis.columns import Table, as_table, levels, numbers, require
-from qsweep.analysis.crossing import Shares, Tally
+from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.table_validation import Table, as_table, levels, numbers, require
 
 _BATCH_ENTRIES = 2_000_000  # bounds the memory that resamples take
 

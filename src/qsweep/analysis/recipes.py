@@ -6,8 +6,8 @@ from scipy.special import stdtrit
 
 from qsweep._util.array_types import Array
 from qsweep.analysis.cells import Cells
+from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.power_law import MIN_POINTS, PURE, Correction, PowerLaws, fit_power_laws
-from qsweep.analysis.settings import Fit
 
 # The prior on b in T ∝ (α − α_c)^−θ·α^b: its mean is halfway between the pure law and b = θ, at
 # which T levels off far from α_c. Descent on our model has b ≈ 0.75·θ. Good data overrule it.

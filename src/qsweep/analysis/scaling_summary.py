@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from qsweep.analysis.axes import show
 from qsweep.analysis.power_law import OK
-from qsweep.analysis.scaling import Curve, Errors
-from qsweep.analysis.summary import markdown
+from qsweep.analysis.scaling_laws import Curve, Errors
+from qsweep.analysis.summary_report import markdown
+from qsweep.analysis.varied_settings import show
 
 _MOST_ROWS = 200
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from qsweep.analysis.axes import some
-from qsweep.analysis.landscape import hessian_transition, start_curves, start_overlap
-from qsweep.analysis.summary import MOST_SIZES, filled
+from qsweep.analysis.single_neuron import hessian_transition, start_curves, start_overlap
+from qsweep.analysis.summary_report import MOST_SIZES, filled
+from qsweep.analysis.varied_settings import some
 from qsweep.engines.settings import Training
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 
 
 def start_tables(

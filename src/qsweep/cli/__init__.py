@@ -8,7 +8,7 @@ import click
 from qsweep import __version__
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import escape_unprintable
-from qsweep.cli import single, stages, studies
+from qsweep.cli import run_and_fit_commands, stage_commands, study_commands
 
 
 class _Commands(click.Group):
@@ -26,8 +26,14 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *[studies.init, studies.plan, studies.status, studies.merge, studies.preview],
-        *[single.train, single.fit, stages.stage],
+        *[
+            study_commands.init,
+            study_commands.plan,
+            study_commands.status,
+            study_commands.merge,
+            study_commands.preview,
+        ],
+        *[run_and_fit_commands.train, run_and_fit_commands.fit, stage_commands.stage],
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -7,7 +7,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import Size, has_few_units
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 
 WHAT_RUNS = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"
 _LAUNCH_SECONDS = 3e-3  # of an iteration, however small

@@ -7,7 +7,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.engines.solvers import Size, has_few_units
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.theory.thresholds import grid_centre
 
 _QUANTILES = np.array([NormalDist().inv_cdf((k + 0.5) / 40) for k in range(40)])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.devices.host import fill
+from qsweep.devices.numpy_device import fill
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill
 from qsweep.engines.task import Task

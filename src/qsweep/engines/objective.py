@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import HOST
+from qsweep.devices.numpy_device import HOST
 from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.losses.own import OwnLoss
 from qsweep.engines.sensing.products import Products

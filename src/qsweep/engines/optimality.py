@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import to_host
+from qsweep.devices.numpy_device import to_host
 from qsweep.engines import stopping
 from qsweep.engines.objective import Point
 from qsweep.engines.stability import top_eigenpair

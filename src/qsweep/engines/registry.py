@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qsweep._util.array_types import Array
 from qsweep.engines import costs
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
 
 

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from qsweep._util.validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.engines.registry import ENGINES, LANGEVIN, Engine, paper_budget, traits_of
+from qsweep.model.model_settings import Ensemble, Samples
 from qsweep.model.sensing import RANK_ONE
-from qsweep.model.settings import Ensemble, Samples
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, to_name
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.model.low_rank import most_rows
+from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import CENTRED, RANK_ONE
-from qsweep.model.settings import Ensemble
 
 # Explicit steps are tried where an implicit one costs this many of their stages, and flops.
 _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9

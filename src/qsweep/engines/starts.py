@@ -6,7 +6,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.devices.host import HOST, Device
+from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.method import State
 from qsweep.engines.objective import Point
 from qsweep.engines.recording import NOTHING, Recording

@@ -7,7 +7,7 @@ import numpy as np
 from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.devices.host import HOST, Device
+from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines import cards, stability
 from qsweep.engines.constraints import Free, Sphere
 from qsweep.engines.factor import Factor

@@ -10,7 +10,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.devices.host import Device
+from qsweep.devices.numpy_device import Device
 from qsweep.engines import stopping
 from qsweep.engines.recording import SCALARS, Recording
 from qsweep.engines.run import Run

@@ -16,7 +16,7 @@ from qsweep._util.errors import PieceError
 from qsweep.engines.settings import PAPER_THRESHOLD, Training
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 
 # The ordinary sizes. They include the orthonormal teacher, whose size can be as low as 1, and
 # the Gaussian one, whose size is up to 1.5·d². Up to the largest, the paper's threshold

@@ -8,8 +8,8 @@ import numpy as np
 from qsweep._util.errors import LearningRateWarning, QsweepError
 from qsweep._util.help import lists_keys
 from qsweep._util.machine import blas_threads, is_big
-from qsweep.devices.choice import DeviceName, choose_device
-from qsweep.devices.host import HOST, Device
+from qsweep.devices.device_selection import DeviceName, choose_device
+from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines import cards
 from qsweep.engines.recording import Recording, training_keys, training_of
 from qsweep.engines.run import Run

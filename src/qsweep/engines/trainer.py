@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qsweep.devices.host import HOST, Device, fill, to_host
+from qsweep.devices.numpy_device import HOST, Device, fill, to_host
 from qsweep.engines import course, hessian, stability, stopping
 from qsweep.engines.checks import check
 from qsweep.engines.history import add_sample

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import to_host
+from qsweep.devices.numpy_device import to_host
 from qsweep.engines.objective import Point
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Centred, Covariance, HeldOut, RankOne

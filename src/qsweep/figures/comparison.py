@@ -13,13 +13,21 @@ from matplotlib.typing import ColorType
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from qsweep._util.errors import QsweepError
-from qsweep.analysis.axes import engines_of, is_geometric, shown, wants_logarithms
-from qsweep.analysis.landscape import AT_START, hessian_transition, start_overlap
-from qsweep.figures import joined, layers, marks, palette, panels, style, units
-from qsweep.figures.joined import SIZES, STUDY, TIME, Joined
-from qsweep.figures.selection import of_groups
-from qsweep.figures.sheets import Drawing, Sheet
-from qsweep.figures.splits import Dealer, Split
+from qsweep.analysis.single_neuron import AT_START, hessian_transition, start_overlap
+from qsweep.analysis.varied_settings import engines_of, is_geometric, shown, wants_logarithms
+from qsweep.figures import (
+    legends,
+    long_table,
+    palette,
+    panel_grouping,
+    style,
+    threshold_marks,
+    units,
+)
+from qsweep.figures.comparison_series import Dealer, Split
+from qsweep.figures.long_table import SIZES, STUDY, TIME, Joined
+from qsweep.figures.page_layout import Drawing, Sheet
+from qsweep.figures.row_filter import of_groups
 from qsweep.store.results import Results
 
 _MOST_SERIES, _MOST_MARKERS = 100, 25
@@ -51,7 +59,7 @@ _NAMES = {
 def _drawable(column: pd.Series) -> pd.Series:
     """Names as text, and numbers as floats, with NaN for those that are not finite."""
     if (kind := infer_dtype(column)) == "mixed":
-        raise QsweepError(f"{column.name} {joined.LISTS}")
+        raise QsweepError(f"{column.name} {long_table.LISTS}")
     if kind == "string":
         return column.map(style.literal, na_action="ignore")
     return column.astype(float).replace([np.inf, -np.inf], np.nan)
@@ -95,8 +103,11 @@ class Comparison:
         self._x, self._y, self._hue, self._col = x, y, hue, col
         asked = [name for name in (hue, col) if name]
         tables = Joined(studies, x, y, asked, selection)
-        self._source = layers.Source(", ".join(studies), tables.groups)
-        self._moving, self._of_seeds = tables.level == joined.SAMPLES, tables.level > joined.CELLS
+        self._source = legends.Source(", ".join(studies), tables.groups)
+        self._moving, self._of_seeds = (
+            tables.level == long_table.SAMPLES,
+            tables.level > long_table.CELLS,
+        )
         self._median = estimator == "median" if estimator else self._moving
         self._interval = [f"{_INTERVALS.get(y, y)}_{end}" for end in ("low", "high")]
         self._theory = [] if self._moving or y not in _THEORY else [_THEORY[y]]
@@ -149,7 +160,7 @@ class Comparison:
     ) -> list[style.Key]:
         """With the theory behind them."""
         keys, bounds = [], set()
-        look: style.Look = {"ls": ":", "lw": 1.5} if self._lines else marks.STROKES
+        look: style.Look = {"ls": ":", "lw": 1.5} if self._lines else threshold_marks.STROKES
         for (place, _), own in points.groupby(_SERIES):
             x, ends, colour = own["_x"], own[["_low", "_high"]].to_numpy().T, colours[place]
             if self._lines and len(own) > 1:
@@ -157,13 +168,13 @@ class Comparison:
             else:
                 axes.vlines(x, *ends, color=colour, alpha=0.25, lw=7)
             if self._theory:
-                keys += marks.theory(axes, x, own[self._theory[0]], colour, look)
+                keys += threshold_marks.theory(axes, x, own[self._theory[0]], colour, look)
             if "_transition" in own and own["_transition"].nunique(dropna=False) == 1:
-                keys += marks.transition(axes, own["_transition"].iloc[0], colour)
+                keys += threshold_marks.transition(axes, own["_transition"].iloc[0], colour)
             if "mse_bayes" in own and own["mse_bayes"].count() > 1:
                 bounds.add((tuple(x), tuple(own["mse_bayes"])))
         for bound in sorted(bounds):
-            keys += axes.plot(*bound, **marks.BAYES)
+            keys += axes.plot(*bound, **threshold_marks.BAYES)
         return keys
 
     def _scale(self, axes: Axes, points: pd.DataFrame) -> None:
@@ -188,7 +199,7 @@ class Comparison:
         if name == TIME and self._moving:
             clocks = {engine.timed for engine in engines_of(self._source.groups)}
             return " or ".join("time, $t$" if timed else "iterations" for timed in sorted(clocks))
-        return _NAMES.get(name) or panels.axis_name(name)
+        return _NAMES.get(name) or panel_grouping.axis_name(name)
 
     def _draw(
         self, axes: Axes, panel: int, points: pd.DataFrame, colour: Split, mark: Split, band: str
@@ -211,7 +222,7 @@ class Comparison:
             sns.scatterplot(own, s=25 if self._averaged else 10, linewidth=0, **look)
         keys = self._draw_bands(axes, own, colours) if self._averaged else []
         if self._y in _ESTIMATES and is_numeric_dtype(own["_x"]):
-            keys += marks.doubts(axes, own["_x"], own["_y"], own)
+            keys += threshold_marks.doubts(axes, own["_x"], own["_y"], own)
         self._scale(axes, points)
         axes.set(xlabel=self._axis_name(self._x), ylabel=self._axis_name(self._y))
 
@@ -224,7 +235,9 @@ class Comparison:
         series += [entry(mark.label(k), style.INK, k) for k in marked if mark.names]
         if series:
             titled = lone and colour.names != [STUDY]
-            panels.beside(axes, series, panels.name(colour.names[0]) if titled else "")
+            panel_grouping.beside(
+                axes, series, panel_grouping.name(colour.names[0]) if titled else ""
+            )
         return [style.key(band, lw=7, alpha=0.2)] * bool(band) + keys
 
     def sheet(self, one_axes: bool) -> Sheet:

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
 from qsweep._util.array_types import Array
-from qsweep.figures import marks, scales, style, units
-from qsweep.figures.panels import Panel
+from qsweep.figures import axis_scales, style, threshold_marks, units
+from qsweep.figures.panel_grouping import Panel
 
 
 def _edges(centres: Array, logarithmic: bool) -> Array:
@@ -27,14 +27,18 @@ def draw(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     sizes = cells[column][cells[column] > 0]
     norm = LogNorm(sizes.min() / 1.1, sizes.max() * 1.1)
     cells, colours = cells[cells["group"].isin(panel.groups["group"])], sns.cm.mako_r
-    logarithmic, handles = scales.samples(axes, panel.groups, cells, along="y"), []
+    logarithmic, handles = axis_scales.samples(axes, panel.groups, cells, along="y"), []
     for x, (_, own, _) in enumerate(panel.series(cells)):
         if len(own):
             edges, values = _edges(own["alpha"].to_numpy(), logarithmic), own[[column]].to_numpy()
             tiles = axes.pcolormesh([x - 0.47, x + 0.47], edges, values, norm=norm, cmap=colours)
             tiles.set(edgecolor="face", linewidth=0.6)  # or a viewer shows seams
-        handles += marks.some(axes, x, own["alpha"], own["diverged"] > 0, marks.DIVERGED)
-        handles += marks.some(axes, x, own["alpha"], own[column] == 0, marks.ZERO)
+        handles += threshold_marks.some(
+            axes, x, own["alpha"], own["diverged"] > 0, threshold_marks.DIVERGED
+        )
+        handles += threshold_marks.some(
+            axes, x, own["alpha"], own[column] == 0, threshold_marks.ZERO
+        )
     panel.name_columns(axes, np.arange(len(panel.groups), dtype=float))
     axes.set(xlim=(-0.5, len(panel.groups) - 0.5), ylabel=units.samples(panel.groups))
     bar = axes.figure.colorbar(tiles, cax=axes.inset_axes((1.03, 0, 0.04, 1)))

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from qsweep._util.array_types import Array
 from qsweep.figures import style
-from qsweep.figures.sheets import Drawing, Sheet
+from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 

@@ -15,7 +15,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import decode
-from qsweep.model import arrays
+from qsweep.model import array_checks
 from qsweep.plugins.plugin_registry import as_tuples
 
 MAX_BYTES = 4e9
@@ -82,11 +82,13 @@ class ArrayFile:
             reason = getattr(error, "strerror", None) or error
             raise QsweepError(f"{key}: cannot read {name}: {reason}") from None
         if key == "inputs_file":
-            values = arrays.checked(f"{key}: {name}", given, "n", "d")
+            values = array_checks.checked(f"{key}: {name}", given, "n", "d")
         else:
             stack = given[None] if given.ndim == 2 else given
-            d = arrays.checked(f"{key}: {name}", stack, "teachers", "d", "d").shape[1]
-            values = np.array([arrays.checked_psd(f"{key}: {name}", one, d)[0] for one in stack])
+            d = array_checks.checked(f"{key}: {name}", stack, "teachers", "d", "d").shape[1]
+            values = np.array(
+                [array_checks.checked_psd(f"{key}: {name}", one, d)[0] for one in stack]
+            )
         return cls(digest_of(values), values.shape, name, values)
 
     @property
@@ -99,7 +101,7 @@ class ArrayFile:
     @functools.cached_property
     def rank(self) -> int:
         """The highest among a stack of teachers."""
-        return max(arrays.checked_psd("", one, len(one))[1].least for one in self.values)
+        return max(array_checks.checked_psd("", one, len(one))[1].least for one in self.values)
 
     def identity(self) -> str:
         return self.digest

@@ -15,12 +15,12 @@ from qsweep._util.errors import InputLawWarning, QsweepError
 from qsweep._util.help import lists_keys
 from qsweep._util.machine import require_memory
 from qsweep.model import sampling
-from qsweep.model.arrays import checked, checked_psd, checked_samples
+from qsweep.model.array_checks import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor
-from qsweep.model.own import OwnSensing, seeded
-from qsweep.model.precision import Rank
+from qsweep.model.model_settings import Draw, Ensemble, Model, Own
+from qsweep.model.plugin_sensing import OwnSensing, seeded
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
-from qsweep.model.settings import Draw, Ensemble, Model, Own
+from qsweep.model.teacher_rank import Rank
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import Use
 
@@ -153,13 +153,15 @@ class Instance:
             self._check_law(samples)
 
     def _check_law(self, samples: Array) -> None:
-        from qsweep.model import laws  # it imports SciPy, which planning a sweep must not
+        from qsweep.model import (
+            input_law_checks,  # it imports SciPy, which planning a sweep must not
+        )
 
         if self._ensemble.operator.dense:
-            law, problem = self.sensing, laws.goe_misfit(samples)
+            law, problem = self.sensing, input_law_checks.goe_misfit(samples)
         else:
             law = self.distribution
-            problem = laws.misfit(samples, self.distribution, self._covariance)
+            problem = input_law_checks.misfit(samples, self.distribution, self._covariance)
         if problem:
             message = f"the population loss will be taken over {law} inputs, but {problem}"
             warnings.warn(message, InputLawWarning, stacklevel=3)

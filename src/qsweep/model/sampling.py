@@ -12,9 +12,9 @@ from numpy.random import Generator, SeedSequence
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.model import own, own_samples
+from qsweep.model import plugin_draws, plugin_sensing
+from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
-from qsweep.model.settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
@@ -80,7 +80,7 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
         return _scaled(ensemble, stack[seed % len(stack)])
     if isinstance(use := ensemble.teacher, Use):
         stream = functools.partial(_stream, ensemble, seed, _TEACHER)
-        return _scaled(ensemble, own.teacher(use, stream, ensemble.d, ensemble.m_star))
+        return _scaled(ensemble, plugin_sensing.teacher(use, stream, ensemble.d, ensemble.m_star))
     small = ensemble.d**2 <= _KEPT
     return _kept_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
 
@@ -147,7 +147,9 @@ def draw_own_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, Arra
     """The training samples that a user's piece draws, and those that are held out, if any."""
     use, stream = sampler(ensemble), functools.partial(_stream, ensemble, seed, _INPUTS)
     assert use is not None
-    rows = _shaped(ensemble, own.samples(use, stream, _drawn_count(ensemble, n), ensemble.d))
+    rows = _shaped(
+        ensemble, plugin_sensing.samples(use, stream, _drawn_count(ensemble, n), ensemble.d)
+    )
     return rows[:n].copy(), rows[max(n, len(rows) - HELD_OUT) :].copy()
 
 
@@ -155,7 +157,7 @@ def fresh_sampler(ensemble: Ensemble, seed: int, n: int) -> Callable[[Generator,
     """A function that draws more samples like a seed's n, before any covariance."""
     if use := sampler(ensemble):
         stream, count = _stream(ensemble, seed, _INPUTS), _drawn_count(ensemble, n)
-        return own_samples.more_samples(use, stream, count, ensemble.d)
+        return plugin_draws.more_samples(use, stream, count, ensemble.d)
     return lambda rng, count: isotropic_inputs(
         ensemble, rng.standard_normal((count, ensemble.columns))
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep._util.validation import to_choice
-from qsweep.model import losses
+from qsweep.model import population_losses
 from qsweep.plugins.plugin_registry import Use, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
@@ -152,15 +152,17 @@ class RankOne(Sensing):
     degree: ClassVar[int | None] = 2
 
     def measure(self, matrix: Array) -> Array:
-        return losses.quadratic_forms(self.inputs, matrix)
+        return population_losses.quadratic_forms(self.inputs, matrix)
 
     def adjoint(self, values: Array) -> Array:
-        return losses.outer_sum(self.inputs, values / len(values))
+        return population_losses.outer_sum(self.inputs, values / len(values))
 
     def population_loss(self, difference: Array) -> float:
         if self.held_out:
             return self.held_out.loss(difference)
-        return losses.population_loss(self._whitened(difference), self.distribution, self.zero_mean)
+        return population_losses.population_loss(
+            self._whitened(difference), self.distribution, self.zero_mean
+        )
 
     def product_loss(self, left: Array, right: Array) -> float:
         """`population_loss` of the symmetric part of leftᵀ·right."""
@@ -172,7 +174,7 @@ class RankOne(Sensing):
             return float(np.mean(measured**2)) / 2
         if self.covariance is not None:
             left, right = left @ self.covariance.root.T, right @ self.covariance.root.T
-        return losses.product_loss(left, right, self.distribution, self.zero_mean)
+        return population_losses.product_loss(left, right, self.distribution, self.zero_mean)
 
     def _shaped(self, rows: Array) -> Array:
         """rows·Σ."""
@@ -210,7 +212,7 @@ class RankOne(Sensing):
         return self.inputs.T @ self.inputs / len(self.inputs)
 
     def sample_sharpness(self, student: Array, noise: Array, spread: Array) -> float:
-        sizes = losses.quadratic_forms(self.inputs, student) + np.abs(noise)
+        sizes = population_losses.quadratic_forms(self.inputs, student) + np.abs(noise)
         return 3 * float((sizes * (self.inputs**2).sum(axis=1)).max())
 
     def _whitened(self, matrix: Array) -> Array:
@@ -285,7 +287,7 @@ class Goe(Sensing):
         return unfold(values @ self.inputs / len(values))
 
     def population_loss(self, difference: Array) -> float:
-        return float(losses.square_sum(difference))
+        return float(population_losses.square_sum(difference))
 
     def entries(self, samples: slice) -> Array:
         return self.inputs[samples]

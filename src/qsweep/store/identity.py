@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from qsweep.engines.settings import AUTO, Observed, Training
 from qsweep.model.array_files import ArrayFile
-from qsweep.model.settings import FILE_KEYS, MODEL_NAMES, Ensemble
+from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES, Ensemble
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.plugin_registry import Use, arguments_of
 

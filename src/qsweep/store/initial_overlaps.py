@@ -3,8 +3,8 @@
 import pandas as pd
 import pyarrow.compute as pc
 
-from qsweep.analysis.axes import engines_of
-from qsweep.analysis.brief import takes_no_step
+from qsweep.analysis.summary_table import takes_no_step
+from qsweep.analysis.varied_settings import engines_of
 from qsweep.store.results import Results
 
 

@@ -164,7 +164,7 @@ class Results:
 
     def _brief(self) -> tuple[str, pd.DataFrame, list[str]]:
         """A heading, a row for each group, and whatever casts doubt on those rows."""
-        from qsweep.analysis.brief import brief
+        from qsweep.analysis.summary_table import brief
 
         runs = self._use(pq.read_metadata, "runs").num_rows
         heading = f"{runs:,} runs{' so far' * self.partial}, in {self.folder}"

@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import Real, Section, Whole, to_choice, to_list, to_real
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.recording import Recording, to_entries
 from qsweep.engines.settings import Training
-from qsweep.model.settings import Model
+from qsweep.model.model_settings import Model
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import all_keys
 from qsweep.sweep.plugin_versions import Versions

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from qsweep.model.instance import Instance
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 
 
 class DrawnAhead:

@@ -18,7 +18,7 @@ from qsweep.store.identity import Subject
 from qsweep.theory.thresholds import expected_samples
 
 if TYPE_CHECKING:
-    from qsweep.devices.host import Device
+    from qsweep.devices.numpy_device import Device
 
 _PYTORCH_BYTES = 3e9  # of the host's memory, with CUDA's libraries loaded
 _DRAW_SECONDS = 1e-8  # of a number, on one core
@@ -71,7 +71,9 @@ def require_pytorch() -> None:
 
 def visible() -> list["Device"]:
     """The cards that this process may use. Having none is an error."""
-    from qsweep.devices.choice import choose_device  # planning imports neither SciPy nor PyTorch
+    from qsweep.devices.device_selection import (
+        choose_device,  # planning imports neither SciPy nor PyTorch
+    )
 
     count = choose_device("cuda").xp.cuda.device_count()
     return [choose_device(f"cuda:{index}") for index in range(count)]

@@ -24,7 +24,7 @@ from qsweep.engines.recording import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.engines.threshold import with_threshold
 from qsweep.model.array_files import ArrayFile
-from qsweep.model.settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
+from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plugins.plugin_registry import all_keys, keys_named
 from qsweep.store.run_grid import Block, count
 from qsweep.store.study import Group, Study

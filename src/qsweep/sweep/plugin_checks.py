@@ -8,7 +8,7 @@ from qsweep.engines import registry
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model import sensing
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Use, all_keys
 from qsweep.store import schemas

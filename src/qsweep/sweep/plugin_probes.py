@@ -12,10 +12,10 @@ import numpy as np
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
-from qsweep.model import own_samples
+from qsweep.model import plugin_draws
 from qsweep.model.instance import Instance
-from qsweep.model.own import OwnSensing
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
+from qsweep.model.plugin_sensing import OwnSensing
 from qsweep.plugins.plugin_registry import Use
 
 Summary = list[list[float]]  # for each array that was returned: its norm, and two projections
@@ -59,9 +59,9 @@ def _returned(use: Use, ensemble: Ensemble, d: int) -> Iterator[Any]:
     if use.kind == "teacher":
         yield use.call(rng, d, ensemble.m_star)
     elif use.kind == "inputs":
-        yield own_samples.draw(use, rng, _ROWS, d)
+        yield plugin_draws.draw(use, rng, _ROWS, d)
     elif use.kind == "sensing":
-        sensing, matrix = OwnSensing(own_samples.draw(use, rng, _ROWS, d), use, d), _wave(d, d)
+        sensing, matrix = OwnSensing(plugin_draws.draw(use, rng, _ROWS, d), use, d), _wave(d, d)
         yield from (sensing.inputs, sensing.measure(matrix), sensing.adjoint(_wave(_ROWS)))
         if "population_loss" in use.traits:
             yield sensing.population_loss(matrix + matrix.T)

@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
-from qsweep.model import own_samples
-from qsweep.model.settings import Ensemble
+from qsweep.model import plugin_draws
+from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.digests import digest, file_digest, watching_files
@@ -82,11 +82,11 @@ def _format_3_called_it_rightly(use: Use, d: int) -> bool:
         return True
     with contextlib.suppress(QsweepError):
         rng = np.random.default_rng(0)
-        first, second = (own_samples.draw(use, rng, _FORMAT_3_BLOCK, d) for _ in range(2))
-        whole = own_samples.draw(use, np.random.default_rng(0), 2 * _FORMAT_3_BLOCK, d)
+        first, second = (plugin_draws.draw(use, rng, _FORMAT_3_BLOCK, d) for _ in range(2))
+        whole = plugin_draws.draw(use, np.random.default_rng(0), 2 * _FORMAT_3_BLOCK, d)
         if np.array_equal(first, whole[:_FORMAT_3_BLOCK]):
             return np.array_equal(second, whole[_FORMAT_3_BLOCK:])
-    return not own_samples.draws_made_once(use, d)
+    return not plugin_draws.draws_made_once(use, d)
 
 
 class Versions:

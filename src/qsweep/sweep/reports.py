@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from qsweep.analysis.settings import Fit
+from qsweep.analysis.fit_settings import Fit
 from qsweep.store import atomic_files, output_stamps, schemas
 from qsweep.store.provenance import Origin
 from qsweep.store.results import Results
@@ -32,8 +32,8 @@ def _searched(group: Group, record: Mapping[str, str | float | None]) -> dict[st
 
 def fit(folder: Path, settings: Fit) -> None:
     """Write the tables of cells, thresholds and limits."""
-    from qsweep.analysis.families import families
-    from qsweep.analysis.groups import RUN_COLUMNS, analyse_group
+    from qsweep.analysis.limits_table import families
+    from qsweep.analysis.thresholds_table import RUN_COLUMNS, analyse_group
 
     results = Results(folder)
     about = results.about("runs")["settings"]
@@ -82,12 +82,12 @@ def _write(results: Results, name: str, text: str) -> None:
 
 
 def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
-    from qsweep.figures import catalogue, pdf
+    from qsweep.figures import figure_registry, pdf_output
 
-    sheet = catalogue.sheet(name, results)
+    sheet = figure_registry.sheet(name, results)
     if sheet.drawings or even_empty:
         label = output_stamps.label(results.stamp("thresholds"), path)
-        pdf.save(path, sheet.pages(), results.partial, keywords=label)
+        pdf_output.save(path, sheet.pages(), results.partial, keywords=label)
     elif output_stamps.is_ours(path):
         path.unlink()  # it shows another study
     return bool(sheet.drawings)
@@ -114,7 +114,7 @@ def report(folder: Path, name: str) -> None:
 
 
 def _provenance(results: Results) -> str:
-    from qsweep.analysis.summary import markdown
+    from qsweep.analysis.summary_report import markdown
 
     fitted, trained = Origin.of(results.about("thresholds")), results.computed_by()
     rows = [["stored results", *origin] for origin in trained if origin != fitted]
@@ -126,7 +126,7 @@ def _provenance(results: Results) -> str:
 
 def _starts(results: Results) -> dict[str, str]:
     """The summary's section on the groups that take no step, if there are any."""
-    from qsweep.analysis.brief import takes_no_step
+    from qsweep.analysis.summary_table import takes_no_step
 
     groups, parts = results.thresholds[takes_no_step(results.thresholds)], []
     if groups.empty:
@@ -143,9 +143,9 @@ def _starts(results: Results) -> dict[str, str]:
 
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
-    from qsweep.analysis import claims, scaling
+    from qsweep.analysis import paper_claims, scaling_laws
     from qsweep.analysis.scaling_summary import scaling_findings
-    from qsweep.analysis.summary import (
+    from qsweep.analysis.summary_report import (
         error_report,
         estimation_notes,
         findings,
@@ -156,13 +156,13 @@ def summary(folder: Path) -> str:
 
     results = Results(folder)
     thresholds, limits = results.thresholds, results.read("limits")
-    runs = results.computed("runs", claims.RUN_COLUMNS)
+    runs = results.computed("runs", paper_claims.RUN_COLUMNS)
     errors = error_report(results.errors())
     found = findings(thresholds, results.cells, in_d2=results.study.in_d2())
     found |= _starts(results)
     found |= scaling_findings(
-        scaling.Errors(thresholds, results.cells),
-        lambda: results.computed("runs", scaling.RUN_COLUMNS),
+        scaling_laws.Errors(thresholds, results.cells),
+        lambda: results.computed("runs", scaling_laws.RUN_COLUMNS),
         results.fit_settings["confidence"],
     )
     text = summarise(

@@ -9,7 +9,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep._util.coercion import NOISE
 from qsweep._util.errors import QsweepError
-from qsweep.model.settings import MAX_SAMPLES, Ensemble
+from qsweep.model.model_settings import MAX_SAMPLES, Ensemble
 from qsweep.theory.thresholds import grid_centre
 
 MAX_NOTES = 10

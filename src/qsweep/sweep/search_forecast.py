@@ -5,9 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from qsweep.analysis.crossing import Shares, Tally
-from qsweep.analysis.search import Counts, Goal
-from qsweep.model.settings import Ensemble
+from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.precision_search import Counts, Goal
+from qsweep.model.model_settings import Ensemble
 from qsweep.store.shards import Store
 from qsweep.store.study import Group, Search, Study
 from qsweep.sweep.search_replay import Answer, Stored, answered

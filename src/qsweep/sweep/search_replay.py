@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qsweep.analysis.crossing import Shares, Tally
-from qsweep.analysis.search import Counts, Goal, follow
+from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.precision_search import Counts, Goal, follow
 from qsweep.engines.recording import NOTHING
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.run_grid import Block, Grid

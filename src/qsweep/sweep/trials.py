@@ -11,7 +11,7 @@ from qsweep._util.machine import blas_threads
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
 from qsweep.store.study import Group, Study
 

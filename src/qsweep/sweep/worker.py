@@ -12,7 +12,7 @@ from typing import Any
 from qsweep._util.array_types import Array
 from qsweep._util.errors import SAVED, STOPPED, PieceError, QsweepError
 from qsweep._util.machine import blas_threads, is_big
-from qsweep.devices.host import HOST, Device
+from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.run import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
@@ -26,7 +26,7 @@ from qsweep.sweep import gpu_jobs, staging
 from qsweep.sweep.drawing import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
 from qsweep.sweep.plugin_versions import Guard
-from qsweep.theory.boundary import Boundary, BoundarySearch
+from qsweep.theory.smallest_unique_n import Boundary, BoundarySearch
 
 log = logging.getLogger("qsweep")
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from qsweep._util.errors import QsweepError
-from qsweep.analysis import axes
+from qsweep.analysis import varied_settings
 from qsweep.analysis.cells import Cells
-from qsweep.analysis.fit import fit_cells
-from qsweep.analysis.groups import theory_lines, why_no_theory
-from qsweep.analysis.settings import Fit
-from qsweep.analysis.summary import THRESHOLD_HEADINGS
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.summary_report import THRESHOLD_HEADINGS
+from qsweep.analysis.threshold_fit import fit_cells
+from qsweep.analysis.thresholds_table import theory_lines, why_no_theory
 from qsweep.engines.settings import AUTO
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import Subject
@@ -97,8 +97,11 @@ def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
     )
     if all(subjects):
         columns = pd.DataFrame([subject.columns() for subject in subjects if subject])
-        varied = [name for name in axes.coordinates(columns) if name not in named]
-        named, labels = named.join(columns[varied]), labels.join(axes.coordinates(columns)[varied])
+        varied = [name for name in varied_settings.coordinates(columns) if name not in named]
+        named, labels = (
+            named.join(columns[varied]),
+            labels.join(varied_settings.coordinates(columns)[varied]),
+        )
     others = labels.drop(columns="group", errors="ignore")
     if all(subjects) and not others.duplicated().any():  # a hash says nothing
         labels = others

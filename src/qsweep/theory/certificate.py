@@ -19,14 +19,14 @@ import numpy as np
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
-from qsweep.devices.choice import DeviceName, choose_device
 from qsweep.devices.costs import CERTIFICATES_FROM
-from qsweep.devices.host import HOST, Array, Device, Indices, to_host
+from qsweep.devices.device_selection import DeviceName, choose_device
+from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
 from qsweep.model.instance import Instance
-from qsweep.model.precision import Rank, judge_rank
 from qsweep.model.sensing import RANK_ONE
-from qsweep.theory.separation import Point, Round, follow, forms, outer_sum
-from qsweep.theory.tangent import Elimination, blind_matrix, blind_vector
+from qsweep.model.teacher_rank import Rank, judge_rank
+from qsweep.theory.cone_separation import Point, Round, follow, forms, outer_sum
+from qsweep.theory.tangent_equations import Elimination, blind_matrix, blind_vector
 
 _RESIDUAL = 1e-9  # how far a witness may miss its equations, relative to its size
 _THREADS_FROM = 2000  # samples

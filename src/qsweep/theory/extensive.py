@@ -21,11 +21,11 @@ from scipy.optimize import brentq
 from qsweep._util.array_types import Array
 from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
-from qsweep.model.settings import MAX_D
+from qsweep.model.model_settings import MAX_D
 from qsweep.theory import finite_spectrum
 from qsweep.theory.finite_spectrum import Integrals
-from qsweep.theory.newton import falling_root
 from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.theory.root_finding import falling_root
 from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
 
 __all__ = [

@@ -7,7 +7,7 @@ from numpy.polynomial import legendre, polynomial
 from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
-from qsweep.theory.newton import falling_root
+from qsweep.theory.root_finding import falling_root
 
 Complex = NDArray[np.complex128]
 

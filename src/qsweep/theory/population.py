@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from qsweep._util.array_types import Array
 from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
-from qsweep.model.losses import population_loss
+from qsweep.model.population_losses import population_loss
 
 
 def integrate(

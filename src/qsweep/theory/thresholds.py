@@ -7,8 +7,8 @@ import numbers
 
 from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
-from qsweep.model.settings import Ensemble
 from qsweep.theory.conjecture import solve_limit
 
 

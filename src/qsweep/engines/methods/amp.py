@@ -15,7 +15,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.devices.host import to_host
+from qsweep.devices.numpy_device import to_host
 from qsweep.engines.method import Method, Reached, State, fields
 from qsweep.engines.objective import Point
 from qsweep.engines.stopping import Standstill

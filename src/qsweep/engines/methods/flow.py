@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import HOST
+from qsweep.devices.numpy_device import HOST
 from qsweep.engines import solvers, stopping
 from qsweep.engines.kernels.implicit import Implicit
 from qsweep.engines.kernels.task import CompiledTask

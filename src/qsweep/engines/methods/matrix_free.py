@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import to_host
+from qsweep.devices.numpy_device import to_host
 from qsweep.engines import stopping
 from qsweep.engines.method import Reached, State
 from qsweep.engines.methods.leaps import (

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import Device, to_host
-from qsweep.devices.samples import Samples, Triangles, Vectors
+from qsweep.devices.gpu_samples import Samples, Triangles, Vectors
+from qsweep.devices.numpy_device import Device, to_host
 from qsweep.engines.sensing.products import Products
 from qsweep.model.sensing import Centred, Covariance, Sensing
 

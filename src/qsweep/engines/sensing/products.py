@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.host import HOST
+from qsweep.devices.numpy_device import HOST
 from qsweep.model.sensing import Sensing, fold, unfold
 
 _STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products

@@ -13,7 +13,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines.kernels.batches import Batch
 from qsweep.engines.kernels.problem import Problem
 from qsweep.engines.sensing.rank_one_steps import FusedSteps
-from qsweep.model import losses
+from qsweep.model import population_losses
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import HeldOut
 
@@ -134,7 +134,7 @@ class RankOne(NamedTuple):
         )
         centred = instance.operator.zero_mean
         held_out = instance._held_out
-        weights = losses.population_weights(instance.distribution, d, centred)
+        weights = population_losses.population_weights(instance.distribution, d, centred)
         count = len(held_out.operator.inputs) if held_out else 0
         arrays |= _held_out_arrays(held_out, side)
         self = cls(n=n, d=d, centred=centred, loss_weights=weights, held_count=count, **arrays)

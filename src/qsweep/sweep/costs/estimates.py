@@ -7,7 +7,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines import costs
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.store.identity import Subject
 from qsweep.store.run_grid import Grid
 from qsweep.sweep.costs import plugin_timing

@@ -16,7 +16,7 @@ from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import FEW_UNITS, Size
 from qsweep.model.instance import Instance
-from qsweep.model.settings import Ensemble
+from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
 from qsweep.store.identity import Subject
 from qsweep.sweep.trials import TINY_D, at_dimension

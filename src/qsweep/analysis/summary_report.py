@@ -1,0 +1,369 @@
+"""A study's summary, in Markdown."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from tabulate import tabulate
+
+from qsweep.analysis.diagnostics import (
+    LOOSE_THRESHOLD,
+    TRAPPED,
+    UNFINISHED_RUNS,
+    UNSTABLE_RUNS,
+    doubted,
+    remedies,
+)
+from qsweep.analysis.limit_fit import TOO_FEW_D
+from qsweep.analysis.limits_table import NO_LIMITS
+from qsweep.analysis.paper_claims import tested_claims
+from qsweep.analysis.power_law import OK
+from qsweep.analysis.summary_table import error_text, half_leads, never_recover, takes_no_step
+from qsweep.analysis.varied_settings import (
+    CERTIFIED_BY,
+    coordinates,
+    settings_of,
+    show,
+    shown,
+    some,
+)
+from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import OUTCOMES, UNSTABLE
+from qsweep.model.sampling import HELD_OUT
+
+_Cell = Callable[[pd.Series], str]
+
+_MOST_LISTED, MOST_SIZES = 200, 8
+_FOOTNOTES = {
+    UNSTABLE_RUNS: (
+        "†",
+        "Unstable runs, which oscillated or diverged, count as not recovered and may have raised "
+        "this threshold.",
+    ),
+    UNFINISHED_RUNS: (
+        "§",
+        "Unfinished runs count as not recovered, and would lower this if they went on to recover.",
+    ),
+    LOOSE_THRESHOLD: (
+        "‖",
+        "The threshold on the loss is so loose that runs far from the teacher count as recovered.",
+    ),
+    TRAPPED: (
+        "¶",
+        "Runs that fail are trapped and not slow, so the power law does not apply. The threshold "
+        "is where half recover.",
+    ),
+}
+_PREFACES = {
+    "Thresholds": "`half recover` is where the share of seeds that recover crosses one half, or "
+    "with no runs the share that is certified. Over the `transition width` it rises from 1/4 to "
+    "3/4. α_c estimates the same point from the convergence times. `certified` is the median of "
+    "each seed's smallest unique n, divided by d; as n is whole, it lies about 1/(2d) higher. "
+    "`conjecture` is qsweep's own, and unproven.\n\n"
+}
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table that lines up as plain text too."""
+    names, *cells = ([_escaped(cell) for cell in row] for row in [header, *rows])
+    return tabulate(cells, names, tablefmt="github", disable_numparse=True)
+
+
+def _escaped(cell: object) -> str:
+    return " ".join(str(cell).splitlines()).replace("|", "\\|")
+
+
+def _number(value: float | None, places: int = 2) -> str:
+    return "" if pd.isna(value) else f"{value:.{places}f}"
+
+
+def _interval(row: pd.Series, name: str, places: int = 2) -> str:
+    low, high = (_number(row.get(f"{name}_{end}"), places) for end in ("low", "high"))
+    if low and high:
+        return f"{low} to {high}"
+    return f"above {low}" if low else high and f"below {high}"
+
+
+def filled(rows: Sequence[Mapping[str, str]]) -> str:
+    """A table without the columns that have nothing in them."""
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return markdown(header, ([row[name] for name in header] for row in rows))
+
+
+def _signs(row: pd.Series, *doubts: str) -> str:
+    return "".join(_FOOTNOTES[doubt][0] for doubt in doubts if doubt in str(row["warning"]))
+
+
+def _footnote(thresholds: pd.DataFrame, doubt: str) -> str:
+    remedy = ", or ".join(remedies(thresholds, doubt))
+    return " ".join(_FOOTNOTES[doubt]) + f" To check, {remedy}." * bool(remedy)
+
+
+def _half_places(row: pd.Series) -> int:
+    """Enough to tell the ends of the interval from its middle."""
+    span = np.ptp(row[["alpha_half_low", "alpha_half_high"]].to_numpy(float))
+    return 2 if np.isnan(span) else max(2, 1 - math.floor(math.log10(max(span, 1e-9))))
+
+
+_LAW_CELLS: dict[str, _Cell] = {
+    "α_c": lambda row: (
+        (_number(row["alpha_c"]) or row["status"])
+        + _signs(row, TRAPPED, UNSTABLE_RUNS, LOOSE_THRESHOLD)
+    ),
+    "t interval": lambda row: _interval(row, "ci"),
+    "θ": lambda row: _number(row["theta"]),
+    "paper's recipe": lambda row: _number(row["alpha_c_plain"]),
+}
+_HALF_CELLS: dict[str, _Cell] = {
+    "half recover": lambda row: (
+        _number(row["alpha_half"], _half_places(row))
+        + _signs(row, UNSTABLE_RUNS, UNFINISHED_RUNS, LOOSE_THRESHOLD)
+    ),
+    "its interval": lambda row: _interval(row, "alpha_half", _half_places(row)),
+    "transition width": lambda row: _number(row["transition_width"]),
+}
+_THEORY_CELLS: dict[str, _Cell] = {
+    "certified": lambda row: _number(row.get("alpha_unique")),
+    "(A.16)": lambda row: _number(row.get("alpha_paper")),
+    "conjecture": lambda row: _number(row.get("alpha_predicted")),
+}
+THRESHOLD_HEADINGS = [*_LAW_CELLS, *_HALF_CELLS, *_THEORY_CELLS]
+
+
+def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
+    """The fits, each named by its row of `labels`."""
+    estimates = _HALF_CELLS | _LAW_CELLS if half_leads(thresholds) else _LAW_CELLS | _HALF_CELLS
+    columns = estimates | _THEORY_CELLS
+    rows = [
+        {**labels.loc[index], **{name: cell(row) for name, cell in columns.items()}}
+        for index, row in thresholds.iterrows()
+    ]
+    notes = [_footnote(thresholds, key) for key in _FOOTNOTES if doubted(thresholds, key).any()]
+    return "\n\n".join([filled(rows), *notes])
+
+
+def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
+    """One for each grid of sample sizes. `labels` has a row for each group, under its key."""
+    in_d2 = in_d2 and cells["mse_mean"].notna().any()
+    size, error = ("n_over_d2", "mse_mean") if in_d2 else ("alpha", "loss_median")
+    grids: dict[tuple[str, ...], list[list[str]]] = {}
+    for key, own in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
+        listed = own[own["n"].isin(some(own["n"], MOST_SIZES))]
+        header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in listed[size])
+        values = [error_text(cell, error) for _, cell in listed.iterrows()]
+        grids.setdefault(header, []).append([*labels.loc[key], *values])
+    tables = "\n\n".join(markdown([*labels, *header], rows) for header, rows in grids.items())
+    what = "mean mse" if in_d2 else "median final population loss"
+    remark = "\n\n‡ Without the runs that diverged." * ("‡" in tables)
+    return f"Where no run recovers, the {what}:\n\n{tables}{remark}"
+
+
+def _search_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
+    reached = thresholds["precision_reached"].map({True: "yes", False: "**no**"})
+    rows = [
+        [*labels.loc[index], show(row["precision"]), reached[index], row["search"]]
+        for index, row in thresholds.iterrows()
+    ]
+    return markdown([*labels, "precision", "reached", "search"], rows)
+
+
+def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict[str, str]:
+    """By heading: the thresholds of the groups that recover, the errors of those that don't, and
+    how each search ended."""
+    untried = takes_no_step(thresholds) & thresholds["alpha_unique"].isna()
+    if (thresholds := thresholds[~untried]).empty:
+        return {}
+    labels, blind, found = coordinates(thresholds), never_recover(thresholds, cells), {}
+    if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
+        statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")
+        found["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
+    if (erring := blind & ~takes_no_step(thresholds)).any():
+        own = labels.set_index(thresholds["group"])[erring.to_numpy()]
+        found["Final errors"] = _error_tables(own, cells, in_d2)
+    if len(searched := thresholds.dropna(subset="precision")):
+        found["Searches"] = _search_table(searched, labels)
+    return found
+
+
+def _limit_cells(row: pd.Series) -> dict[str, str]:
+    pinned = row["status"] == OK
+    slope = f"{_number(row['log_slope'])} ({_interval(row, 'log_slope')})"
+    limit = _number(row["alpha_limit"]) if pinned else row["status"]
+    return {
+        "from": row["source"],
+        "α as d → ∞": limit + "°" * pd.notna(row["note"]),
+        "sampling interval": _interval(row, "ci"),
+        "over forms": _interval(row, "form") * pinned,
+        "slope in log d": "" if pinned else slope,
+        "conjecture": _number(row["alpha_conjectured"]),
+    }
+
+
+def limit_table(limits: pd.DataFrame) -> str:
+    """What the thresholds do as d grows, or why that cannot be said."""
+    limits = limits[limits["status"] != TOO_FEW_D]
+    if limits.empty:
+        return NO_LIMITS
+    named = [
+        "m_star",
+        *(name for name in settings_of(limits) if limits[name].nunique(dropna=False) > 1),
+    ]
+    labels = pd.DataFrame({name: shown(limits, name) for name in named})
+    rows = [{**labels.loc[index], **_limit_cells(row)} for index, row in limits.iterrows()]
+    notes = [f"° {note.capitalize()}." for note in limits["note"].dropna().unique()]
+    return "\n\n".join([filled(rows), *notes])
+
+
+def _rate_to_try(unstable: pd.DataFrame) -> str:
+    """Only an engine with a limit of stability has a rate that is known to be stable."""
+    advised = unstable.dropna(subset="stable_learning_rate")
+    rate = f"learning_rate: {advised['stable_learning_rate'].min():g}"
+    limited = unstable["engine"].isin([name for name in ENGINES if not ENGINES[name].adaptive])
+    if advised.empty:
+        return ""
+    return f" {rate} should be stable for all of them." if limited.all() else f" Try {rate}."
+
+
+def rate_advice(runs: pd.DataFrame) -> list[str]:
+    unstable = runs[runs["outcome"].isin(UNSTABLE)]
+    return [
+        f"At d = {d}, {len(rows):,} runs oscillated or diverged, and count as not recovered."
+        + _rate_to_try(rows)
+        for d, rows in unstable.groupby("d")
+    ]
+
+
+def error_report(errors: pd.DataFrame) -> list[str]:
+    """What could not be computed, by its most frequent causes."""
+    if errors.empty:
+        return []
+    counts = errors.groupby(["kind", "error"]).size().nlargest(10)
+    return [
+        f"Errors stopped {len(errors):,} runs or certificates. They are left out of the fits and "
+        "figures, and the next `snakemake` tries them again. The jobs' logs have the tracebacks.",
+        markdown(["", "Error", "Count"], counts.reset_index().to_numpy()),
+    ]
+
+
+def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, float]) -> str:
+    def listed(table: pd.DataFrame, name: str) -> str:
+        values = shown(table[[name]].drop_duplicates().sort_values(name), name).tolist()
+        return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
+
+    rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *settings_of(thresholds)]]
+    if len(cells):
+        rows += [("alpha", listed(cells, "alpha")), ("seeds", listed(cells, "runs"))]
+    return markdown(["Setting", "Values"], rows + [(f"fit.{k}", show(v)) for k, v in fit.items()])
+
+
+def estimation_notes(thresholds: pd.DataFrame) -> list[str]:
+    estimated = thresholds["estimated_on"].dropna()
+    return [
+        f"In {count:,} of {len(thresholds):,} groups the population loss has no closed form, and "
+        f"is estimated on {'up to ' * (samples != 'fresh samples')}{HELD_OUT:,} {samples} for each "
+        "seed. So is whether a run has recovered."
+        for samples, count in estimated.value_counts().items()
+    ]
+
+
+def _outcomes(runs: pd.DataFrame) -> str:
+    verdicts = runs["unique"].map({True: "unique", False: "not unique"}).fillna("no verdict")
+    counts = pd.crosstab(runs["outcome"], verdicts).reindex(
+        index=OUTCOMES, columns=["unique", "not unique", "no verdict"], fill_value=0
+    )
+    counts.insert(0, "runs", counts.sum(axis=1))
+    rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts.iterrows()]
+    return markdown(["Outcome", *counts.columns], rows)
+
+
+def _disagreements(
+    thresholds: pd.DataFrame, odd: pd.DataFrame, certificates: pd.DataFrame
+) -> list[str]:
+    labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
+    listed = odd.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
+    listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
+    names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
+    parts = [
+        "A run is `recovered` without being unique if it tends to a "
+        "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
+        "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
+        "rounding, so that leaving it would take longer than the overfit test waits."
+        + (f" The first {_MOST_LISTED} follow." if len(odd) > _MOST_LISTED else ""),
+        markdown(names, listed[names].astype(object).map(show).to_numpy()),
+    ]
+    lucky = odd[odd["outcome"] == "recovered"].merge(thresholds, on="group")
+    small = lucky[lucky["init_scale"] < lucky["teacher_scale"]]
+    if len(small):
+        scales = ", ".join(map(show, sorted(small["init_scale"].unique().tolist())))
+        parts.insert(
+            0,
+            f"{len(small):,} of those recovered from a small start (init_scale = {scales}). That "
+            "is no fault: a small start favours the fit of least trace, which can be the teacher "
+            "even where it is not unique.",
+        )
+    return parts
+
+
+def _agreement(
+    thresholds: pd.DataFrame, runs: pd.DataFrame, certificates: pd.DataFrame
+) -> list[str]:
+    notes = [
+        f"This comparison leaves out some groups: {note}."
+        for note in thresholds["note"].dropna().unique()
+    ]
+    if certificates.empty:
+        return ["This study has no certificates.", *notes]
+    open_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
+    predicted = runs[runs["group"].isin(thresholds.loc[thresholds["note"].isna(), "group"])]
+    ended = predicted[predicted["outcome"].isin(["recovered", "overfit"])].dropna(subset="unique")
+    untrained = ended["final_time"] == 0
+    ended = ended[~untrained]
+    odd = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
+    if untrained.any():
+        notes.append(f"It leaves out {untrained.sum():,} runs that start within the threshold.")
+    parts = [
+        f"Rounding left the smallest unique n open for {open_seeds} of {len(certificates):,} "
+        f"certified seeds. Of {len(ended):,} runs that recovered or overfit and have a verdict, "
+        f"{len(odd):,} disagree with it."
+    ]
+    if len(odd):
+        parts += _disagreements(thresholds, odd, certificates)
+    return parts + notes
+
+
+def summarise(
+    *,
+    found: Mapping[str, str],
+    thresholds: pd.DataFrame,
+    limits: pd.DataFrame,
+    cells: pd.DataFrame,
+    runs: pd.DataFrame,
+    certificates: pd.DataFrame,
+    errors: list[str],
+    fit: Mapping[str, float],
+    partial: bool,
+) -> str:
+    claims = [(*c[:3], "yes" if c.agrees else "**no**") for c in tested_claims(thresholds, runs)]
+    seconds = runs["cpu_seconds"].sum() + certificates["cpu_seconds"].sum()
+    parts = [
+        "# Summary (PARTIAL: the sweep has not finished)" if partial else "# Summary",
+        f"{len(runs):,} runs and {len(certificates):,} certified seeds, "
+        f"in {seconds:,.0f} CPU seconds.",
+        *errors,
+        "## Settings",
+        _settings(thresholds, cells, fit),
+        *estimation_notes(thresholds),
+        "## Outcomes",
+        _outcomes(runs),
+        *rate_advice(runs),
+        *(f"## {heading}\n\n{_PREFACES.get(heading, '')}{text}" for heading, text in found.items()),
+        *["## The limit of large d", limit_table(limits)] * ("Thresholds" in found),
+        "## Agreement with the certificates",
+        *_agreement(thresholds, runs, certificates),
+        "## The paper's claims",
+        markdown(["Claim", "Paper", "Ours", "Agrees"], claims)
+        if claims
+        else "This study tests none of them.",
+    ]
+    return "\n\n".join(parts) + "\n"

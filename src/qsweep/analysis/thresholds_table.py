@@ -1,0 +1,133 @@
+"""One row of `thresholds`, and its rows of `cells`, for each group of a study."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtr
+
+from qsweep._util.array_types import Array
+from qsweep.analysis import diagnostics
+from qsweep.analysis.cells import Cells
+from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.half_recovery import Shares
+from qsweep.analysis.paper_claims import fails_ratio_test
+from qsweep.analysis.power_law import OK
+from qsweep.analysis.threshold_fit import fit_cells
+from qsweep.engines.settings import Training
+from qsweep.engines.threshold import expected_size, size_of_spectrum
+from qsweep.model.model_settings import Ensemble
+from qsweep.model.sensing import RANK_ONE
+from qsweep.plugins.plugin_registry import Use
+from qsweep.theory.thresholds import (
+    paper_samples,
+    predicted_samples,
+    statistical_dimension,
+    unpinned_samples,
+)
+
+NOT_TRAINED = "not trained"
+NO_THRESHOLD = "threshold is 0"
+RUN_COLUMNS = [
+    *["group", "d", "n", "alpha", "seed", "outcome", "time", "train_loss", "population_loss"],
+    *["unique", "mse", "teacher_spectrum"],
+]
+
+
+def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
+    """Why uniqueness of the fit does not predict recovery, if it does not."""
+    parts = (ensemble.init, training.engine, training.loss)
+    if ensemble.has_own_teacher or ensemble.has_own_samples or any(type(p) is Use for p in parts):
+        return "the theory of thresholds is not known to hold for pieces or arrays of your own"
+    if training.traits.bayesian:
+        return "an estimate that knows the prior can recover where the fit is not unique"
+    if not training.is_ordinary or ensemble.init == "warm":
+        return "the theory of thresholds is for the square loss, free weights and a blind start"
+    if training.online:
+        return "online steps see fresh data, so n sets no limit"
+    if ensemble.width < ensemble.d:
+        return "a student narrower than d can be trapped even where the fit is unique"
+    if training.weight_decay:
+        return "weight decay moves the minimum away from the teacher"
+    return ensemble.why_no_unique_fit()
+
+
+def theory_lines(d: int, m_star: int, sensing: str = RANK_ONE) -> dict[str, float]:
+    if sensing != RANK_ONE:
+        return {"alpha_predicted": unpinned_samples(d, m_star) / d}
+    return {
+        "alpha_paper": paper_samples(d, m_star) / d,
+        "alpha_statistical": statistical_dimension(d, m_star) / d,
+        "alpha_predicted": predicted_samples(d, m_star) / d,
+    }
+
+
+def median_interval(values: Array, confidence: float) -> tuple[float, float | None, float | None]:
+    """The median, and the order statistics that enclose it whatever the distribution."""
+    ordered, count = np.sort(values), len(values)
+    outside = int((2 * bdtr(np.arange(count // 2 + 1), count, 0.5) <= 1 - confidence).sum())
+    if not outside:
+        return float(np.median(ordered)), None, None
+    return float(np.median(ordered)), float(ordered[outside - 1]), float(ordered[-outside])
+
+
+def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
+    overfit = fails_ratio_test(runs, d)
+    by_size = runs.assign(
+        not_overfit=(runs["outcome"] == "recovered")
+        | (~overfit & (runs["outcome"] == "unfinished")),
+        unique=runs["unique"].astype(float),
+        loss=runs["population_loss"].where(runs["outcome"] != "diverged"),
+        diverged=runs["outcome"] == "diverged",
+        mse=runs["mse"].where(runs["outcome"] != "diverged"),
+    ).groupby("n")
+    cells = by_size[["not_overfit", "unique", "diverged"]].mean()
+    cells["mse_mean"], cells["mse_error"] = by_size["mse"].mean(), by_size["mse"].sem()
+    for name, level in [("loss_q1", 0.25), ("loss_median", 0.5), ("loss_q3", 0.75)]:
+        cells[name] = by_size["loss"].quantile(level)
+    return cells.reset_index()
+
+
+def _teacher_size(ensemble: Ensemble, own_spectra: list[Array]) -> float:
+    """The typical loss of A = 0. It is 0 where only a user's code could tell it."""
+    if ensemble.has_own_samples:
+        return 0.0
+    if not ensemble.has_own_teacher:
+        return expected_size(ensemble)
+    return float(np.median([size_of_spectrum(ensemble, values) for values in own_spectra]))
+
+
+def analyse_group(
+    ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
+) -> tuple[dict[str, str | float | None], pd.DataFrame]:
+    """`n_unique` holds each certified seed's smallest unique n.
+
+    In a group with no runs, `alpha_half` is that of the certificates.
+    """
+    # It imports SciPy's solvers, which the stages that only read this module's names do not need.
+    from qsweep.analysis.predicted_errors import bayes_errors, minimiser_errors, own_spectra
+
+    fit = fit_cells(Cells(runs), settings, training)
+    record, spectra = fit.record(), own_spectra(ensemble, runs)
+    if runs.empty:
+        record["status"] = NOT_TRAINED
+        record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
+    elif training.threshold == 0:
+        record |= {"status": NO_THRESHOLD, "warning": None}
+    elif loose := diagnostics.loose(training.threshold, _teacher_size(ensemble, spectra)):
+        record["warning"] = diagnostics.joined(loose, fit.warning)
+        record["status"] = diagnostics.LOOSE_THRESHOLD if fit.status == OK else fit.status
+    record["note"] = why_no_theory(ensemble, training)
+    if record["note"] is None:
+        record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))
+        record["note"] = ensemble.why_no_certificate()
+    if len(n_unique):
+        names = ["alpha_unique", "alpha_unique_low", "alpha_unique_high"]
+        values = median_interval(n_unique / ensemble.d, settings.confidence)
+        record |= dict(zip(names, values, strict=True))
+    cells = pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)
+    sizes, seeds = cells["n"].to_numpy(float), np.unique(runs["seed"]).tolist()
+    return record, cells.assign(
+        n_over_d2=sizes / ensemble.d**2,
+        delta=ensemble.noise_per_d,
+        mse_bayes=bayes_errors(ensemble, training, sizes),
+        mse_theory=minimiser_errors(ensemble, training, seeds, sizes, spectra),
+    )

@@ -1,0 +1,121 @@
+"""The commands that the workflow's rules run. They are not part of the public interface."""
+
+import contextlib
+import faulthandler
+import json
+import logging
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qsweep._util import late_files
+from qsweep._util.errors import FAILED, FINISHED, QsweepError
+from qsweep.workflow.environment import collect_seldom
+
+log = logging.getLogger("qsweep")
+_PATH = click.Path(path_type=Path)
+
+
+class _Logged(click.Group):
+    """The log's last words tell how a stage ended, to users and to `cluster.endings`."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            super().invoke(ctx)
+        except Exception as error:
+            expected = isinstance(error, QsweepError)
+            reason = error if expected else f"{type(error).__name__}: {error}"
+            log.info("%s%s", FAILED, reason, exc_info=not expected)
+            raise
+        log.info(FINISHED)
+
+
+@click.group(cls=_Logged, hidden=True)
+@click.option("--log", "logs", type=_PATH, required=True, multiple=True)
+def stage(logs: tuple[Path, ...]) -> None:
+    """Run one stage. Progress goes to the logs, and problems to the terminal too."""
+    collect_seldom()
+    faulthandler.enable()  # a crash names its signal, and where it happened
+    logging.raiseExceptions = False  # on a full disk, the store's own error says enough
+    for terminal in logging.getLogger().handlers:
+        terminal.setLevel(logging.WARNING)
+    for path in logs:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            handler = logging.FileHandler(path, encoding="utf-8")
+            handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+            log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.info("running on %s", socket.gethostname())
+
+
+def _files_of(output: Path, *rules: str) -> list[Path]:
+    from qsweep.sweep.output_files import FILES
+
+    return [output / name for rule in rules for name in FILES[rule]]
+
+
+@stage.command("compile")
+@click.argument("kernels")
+def compile_kernels(kernels: str) -> None:
+    from qsweep._jit import kernel_cache
+    from qsweep.engines.trainer import load_kernels
+
+    load_kernels(*kernels.split("."))
+    kernel_cache.mark_compiled(kernels)
+
+
+@stage.command()
+@click.argument("output", type=_PATH)
+@click.argument("plan", type=_PATH)
+@click.argument("number", type=int)
+@click.argument("threads", type=int)
+def train(output: Path, plan: Path, number: int, threads: int) -> None:
+    from qsweep.sweep.jobs import read_job
+    from qsweep.sweep.worker import Worker
+
+    began = time.monotonic()
+    job, count = read_job(plan, number)
+    worker = Worker(output, job)
+    worker.run(threads)
+    counts = ", ".join(f"{count:,} {name}" for name, count in worker.counts.most_common())
+    line = f"Job {number} of {count} finished in {time.monotonic() - began:.0f} s: {counts}"
+    log.info(line)
+    click.echo(line)
+
+
+@stage.command()
+@click.argument("output", type=_PATH)
+@click.argument("study", type=_PATH)
+def aggregate(output: Path, study: Path) -> None:
+    from qsweep.store.shards import Store
+    from qsweep.store.study import Study
+    from qsweep.sweep.aggregate import aggregate
+
+    late_files.wait_for(study)
+    store = Store(output, repair=True)
+    aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
+
+
+@stage.command()
+@click.argument("output", type=_PATH)
+@click.argument("settings", type=_PATH)
+def fit(output: Path, settings: Path) -> None:
+    from qsweep.analysis.fit_settings import Fit
+    from qsweep.sweep import reports
+
+    late_files.wait_for(settings, *_files_of(output, "aggregate"))
+    reports.fit(output, Fit.parse(json.loads(settings.read_bytes())))
+
+
+@stage.command()
+@click.argument("output", type=_PATH)
+@click.argument("rule")
+def report(output: Path, rule: str) -> None:
+    from qsweep.sweep import reports
+
+    late_files.wait_for(*_files_of(output, "aggregate", "fit"))
+    reports.report(output, rule)

@@ -1,0 +1,151 @@
+"""Figures against α, with a line for each group: times and final losses."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNSTABLE_RUNS, doubted
+from qsweep.figures import axis_scales, panel_grouping, style, threshold_marks, units
+from qsweep.figures.page_layout import Sheet
+from qsweep.figures.panel_grouping import Panel
+
+_MOST_CURVES = 4  # in a panel of convergence times
+
+_SIGNS = {UNSTABLE_RUNS: "†", LOOSE_THRESHOLD: "‖"}  # of the doubts on α_c
+
+
+def _lines(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
+    handles = []
+    for group, own, look in panel.series(cells):
+        axes.plot(own["alpha"], own[column], mew=0, lw=1, **look)
+        handles += [style.key(group.label, **look)] * int(own[column].notna().any())
+    panel.legend(axes, handles)
+    axis_scales.samples(axes, panel.groups, cells)
+    axes.set_xlabel(units.samples(panel.groups))
+
+
+def _timed(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[cells["median_time"].between(0, np.inf, inclusive="neither")]
+
+
+def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    fitted, symbol = panel.groups["alpha_c"].notna().any(), units.symbol(panel.groups)
+    inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
+    handles: list[style.Key] = []
+    times, left_out, places = [], 0, 2 + units.in_d2(panel.groups)
+    for group, own, look in panel.series(_timed(cells)):
+        used, unused = own[own["fitted"]], own[~own["fitted"]]
+        left_out += len(unused)
+        times += own["median_time"].tolist()
+        axes.plot(used["alpha"], used["median_time"], ls="none", ms=3.5, **look)
+        axes.plot(unused["alpha"], unused["median_time"], ls="none", ms=3.5, mfc="none", **look)
+        estimate = group.status
+        if inset is not None and pd.notna(group.alpha_c):
+            estimate = f"{group.alpha_c:.{places}f} ± {group.ci_high - group.alpha_c:.{places}f}"
+            colour, gaps = look["color"], used["alpha"] - group.alpha_c
+            fine = np.geomspace(gaps.min() * 0.7, gaps.max(), 80)
+            law = group.amplitude * fine**-group.theta
+            law *= (1 + fine / group.alpha_c) ** group.correction
+            axes.plot(group.alpha_c + fine, law, color=colour, lw=0.9)
+            height = 0.02 + 0.025 * len(handles)
+            foot = {"color": colour, "transform": axes.get_xaxis_transform()}
+            axes.plot([group.ci_low, group.ci_high], [height, height], lw=1.2, **foot)
+            axes.plot(group.alpha_c, height, marker="|", ms=5, mew=1.2, **foot)
+            inset.loglog(gaps, used["median_time"], ls="none", ms=1.8, **look)
+            inset.loglog(fine, law, color=colour, lw=0.6)
+        estimate += "".join(f" {_SIGNS[doubt]}" for doubt in _SIGNS if doubt in str(group.warning))
+        mark = look if len(own) else {"ls": "none"}
+        handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **mark))
+    title = f"{panel_grouping.name(panel.variable)}: " if panel.variable else ""
+    panel.legend(axes, handles, f"{title}${symbol}_c$")
+    axes.set(xlabel=units.samples(panel.groups), ylabel="median convergence time, $T$")
+    axis_scales.samples(axes, panel.groups, cells)
+    # Room above and below keeps the inset and the intervals clear of the data.
+    spread = max(times) / min(times)
+    axes.set(yscale="log", ylim=(min(times) / 2 / spread**0.12, max(times) * 2 * spread**0.35))
+    if inset is not None:
+        inset.set_xlabel(f"${symbol} - {symbol}_c$", fontsize="x-small", labelpad=0)
+        inset.set_ylabel("$T$", fontsize="x-small", labelpad=0)
+        inset.tick_params(labelsize="xx-small", length=2, pad=1)
+        for axis in (inset.xaxis, inset.yaxis):
+            axis.set_minor_locator(NullLocator())
+            axis.set_major_locator(LogLocator(numticks=4))
+        low, high = inset.get_xlim()
+        decades = LogLocator(subs=(1, 3) if high < 100 * low else (1,))
+        inset.xaxis.set_major_locator(decades if high > 12 * low else MaxNLocator(3))
+        inset.xaxis.set_major_formatter("{x:g}")
+    keys = [style.key("median over all seeds", marker="o", ls="none")]
+    if fitted:
+        keys.append(style.key("fitted power law", lw=0.9))
+        keys.append(style.key(f"${symbol}_c$, with its $t$ interval", marker="|", ms=5, mew=1.2))
+    if left_out:
+        keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
+    for doubt, sign in _SIGNS.items():
+        if doubted(panel.groups, doubt).any():
+            keys.append(style.key(f"{sign} {threshold_marks.DOUBTS[doubt]['label']}", ls="none"))
+    return keys
+
+
+def _draw_mse(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    _lines(axes, panel, cells, "mse_mean")
+    handles = [style.key(str(threshold_marks.MEAN["label"]), marker="o", lw=1)]
+    for _, own, look in panel.series(cells):
+        axes.errorbar(own["alpha"], own["mse_mean"], own["mse_error"], ls="none", c=look["color"])
+    logarithmic = axes.get_xscale() == "log" and (cells["mse_mean"] > 0).any()
+    axes.set(ylabel=units.MSE, yscale="log" if logarithmic else "linear")
+    return handles
+
+
+def _draw_losses(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    positive = cells[["loss_q1", "loss_median", "loss_q3"]].where(lambda losses: losses > 0)
+    _lines(axes, panel, cells.assign(**positive), "loss_median")
+    handles = [style.key("median over seeds that did not diverge", marker="o", lw=1)]
+    handles += [style.key(**threshold_marks.SPREAD)] * int((cells["runs"] > 1).any())
+    foot = threshold_marks.ZERO | {"transform": axes.get_xaxis_transform(), "clip_on": False}
+    for _, own, look in panel.series(cells):
+        low, high = positive.loc[own.index, "loss_q1"], positive.loc[own.index, "loss_q3"]
+        axes.fill_between(own["alpha"], low, high, color=look["color"], alpha=0.18, lw=0)
+        zero = foot | {"color": look["color"]}
+        handles += threshold_marks.some(axes, own["alpha"], 0.0, own["loss_median"] == 0, zero)
+    for level in set(panel.groups["threshold"]):
+        if level > positive.min(axis=None) / 10:
+            look = {"color": "0.4", "ls": "--", "lw": 0.8}
+            handles.append(axes.axhline(level, label="threshold, at which runs stop", **look))
+    axes.set(yscale="log", ylabel=units.LOSS)
+    return handles
+
+
+def draw_errors(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    """A cell whose runs all diverged has no value, and is marked on the top edge."""
+    cells = cells[cells["group"].isin(panel.groups["group"])]
+    column = units.error(panel.groups, cells)
+    handles = (_draw_mse if column == "mse_mean" else _draw_losses)(axes, panel, cells)
+    handles += threshold_marks.some(
+        axes, cells["alpha"], cells[column], cells["diverged"] > 0, threshold_marks.DIVERGED
+    )
+    top = threshold_marks.DIVERGED | {"transform": axes.get_xaxis_transform(), "clip_on": False}
+    top |= {"label": "all runs diverged", "marker": "^"}
+    return handles + threshold_marks.some(axes, cells["alpha"], 1.0, cells["diverged"] == 1, top)
+
+
+def draw_share(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
+    _lines(axes, panel, cells, column)
+    axes.set(ylabel="share of seeds", ylim=(-0.03, 1.03))
+
+
+def _showing(dealt: Sequence[Panel], cells: pd.DataFrame) -> list[Panel]:
+    return [panel for panel in dealt if panel.groups["group"].isin(cells["group"]).any()]
+
+
+def extrapolation(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    dealt = _showing([part for p in dealt for part in p.thinned(_MOST_CURVES)], _timed(cells))
+    return Sheet.of(dealt, functools.partial(_draw_times, cells=cells), width=5.0)
+
+
+def final_loss(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    dealt = _showing(dealt, cells[cells["loss_median"] > 0])
+    return Sheet.of(dealt, functools.partial(draw_errors, cells=cells))

@@ -1,0 +1,170 @@
+"""The paper's figures of runs, each drawn from the groups of a study that match it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import NullLocator
+
+from qsweep.analysis.paper_claims import PAPER_ESTIMATES, in_papers_model
+from qsweep.figures import (
+    alpha_figures,
+    palette,
+    panel_grouping,
+    phase_diagram_figure,
+    population,
+    style,
+    threshold_marks,
+)
+from qsweep.figures.page_layout import Drawing, Sheet
+from qsweep.store.results import Results
+
+_FLOOR = 1e-16  # where B.1 stops showing a loss
+
+
+def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Series]:
+    """exp(mean log E) over seeds. A run that has ended keeps its last loss."""
+    table = curves.pivot(index="time", columns="seed", values="population_loss")
+    table = table.reindex(table.index.union([end]))
+    logs = np.log(table.clip(lower=_FLOOR / 100))
+    logs.index = np.log(logs.index)
+    return table.index, np.exp(logs.interpolate("index").mean(axis=1))
+
+
+def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]]) -> list[Drawing]:
+    return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
+
+
+def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
+    """B.1, from the groups with m* = 4 that never stop at a threshold."""
+
+    def draw(axes: Axes, group: Any) -> list[style.Key]:
+        wanted = [("group", "==", group.group), ("time", ">", 0)]
+        curves = results.read("curves", ["alpha", "seed", "time", "population_loss"], wanted)
+        start, end = curves["time"].min(), curves["time"].max()
+        colours = palette.ordered(curves["alpha"].nunique())
+        for colour, (alpha, rows) in zip(colours, curves.groupby("alpha"), strict=True):
+            runs = [run[["time", "population_loss"]].to_numpy() for _, run in rows.groupby("seed")]
+            axes.add_collection(LineCollection(runs, color=colour, lw=0.3, alpha=0.12))
+            mean = _mean_log_curve(rows, end)
+            axes.loglog(*mean, color=colour, lw=1.8, label=f"{alpha:g}", zorder=3)
+        guide = np.array([1.0, end])
+        axes.plot(guide, 0.05 / guide**2, "k:", zorder=4)
+        axes.legend(title=r"$\alpha$", loc="lower left")
+        axes.set(xlim=(start, end), ylim=(1e-12, 1e3), xlabel="time, $t$")
+        axes.set(ylabel="population loss, $E$", title=f"$d$ = {group.d}, $m^*$ = 4")
+        keys = [style.key(r"mean of $\log E$", lw=1.8), style.key("one run", lw=0.3, alpha=0.5)]
+        return [*keys, style.key("$1/t^2$", ls=":")]
+
+    return Sheet(_each(groups.query("m_star == 4 and threshold == 0"), draw), width=4.3)
+
+
+def success_criteria(cells: pd.DataFrame, dealt: list[panel_grouping.Panel]) -> Sheet:
+    """B.2."""
+    titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
+
+    def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
+        alpha_figures.draw_share(axes, panel, cells, column)
+        return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
+
+    drawings = [
+        Drawing(f"{panel.title}, {title}", functools.partial(draw, panel=panel, column=column))
+        for panel in dealt
+        for column, title in titles.items()
+    ]
+    return Sheet(drawings, width=4.3)
+
+
+def sorted_losses(results: Results, groups: pd.DataFrame) -> Sheet:
+    """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
+
+    def draw(axes: Axes, group: Any) -> list[style.Key]:
+        wanted = [("group", "==", group.group), ("n", "==", 7)]
+        runs = results.read("runs", ["train_loss", "population_loss"], wanted).dropna()
+        runs = runs.sort_values("population_loss", ignore_index=True).clip(lower=1e-24)
+        dots: style.Look = {"ls": "none", "ms": 2.5, "mew": 0}
+        handles: list[style.Key] = [
+            *axes.plot(runs["population_loss"], "o", c=style.BLUE, label="population, $E$", **dots),
+            *axes.plot(runs["train_loss"], "s", c=style.ORANGE, label="training, $E_n$", **dots),
+            *axes.plot(runs["population_loss"] / 4e9, "k:", label="$E/(10^9 d)$, the test of B.2"),
+        ]
+        axes.set(yscale="log", ylim=(1e-25, 1e3), xlabel="runs, in order of $E$")
+        axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
+        return handles
+
+    seven = groups["group"].isin(results.cells.query("n == 7")["group"])
+    return Sheet(_each(groups[seven].query("d == 4 and m_star == 1 and threshold == 0"), draw))
+
+
+def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
+    d = groups["d"].to_numpy(float)
+    fine = np.geomspace(max(d.min() / 1.2, 1), d.max() * 1.15, 100)
+    handles: list[style.Key] = [
+        axes.plot(fine, [theory.samples(x, 1) / x for x in fine], **theory.look)[0]
+        for theory in threshold_marks.THEORY
+    ]
+    theirs = pd.DataFrame(PAPER_ESTIMATES, index=["alpha_c", "ci_low", "ci_high"]).T
+    square = {"marker": "s", "ms": 3, "ls": "none"}
+    published = square | {"label": "the paper's fit, with its interval", "color": style.BLUE}
+    plain = square | {"label": "ours, by the paper's recipe", "color": style.GREEN}
+    calibrated = threshold_marks.FITTED | {"label": "ours, calibrated"}
+    for x, rows, value, interval, look in [
+        (theirs.index.to_numpy() / 1.14, theirs, "alpha_c", "ci", published),
+        (d / 1.07, groups, "alpha_c_plain", "ci_plain", plain),
+        (d * 1.07, groups, "alpha_c", "ci", calibrated),
+        (d, groups, "alpha_unique", "alpha_unique", threshold_marks.CERTIFIED),
+    ]:
+        handles += threshold_marks.mark(axes, x, rows, value, interval=interval, look=look)
+    handles += threshold_marks.doubts(axes, d * 1.07, groups["alpha_c"], groups)
+    axes.set(xscale="log", xlabel="input dimension, $d$", ylabel=r"threshold in $\alpha = n/d$")
+    axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
+    axes.set_xticks(d, [f"{x:g}" for x in d])
+    axes.xaxis.set_minor_locator(NullLocator())
+    return handles
+
+
+def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Sheet:
+    """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
+    finite = cells["median_time"].between(0, np.inf, inclusive="neither")
+    cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
+    estimated = groups["alpha_c"].notna()  # by our recipe, to which the status refers
+    plain = {"alpha_c": "alpha_c_plain", "ci_low": "ci_plain_low", "ci_high": "ci_plain_high"}
+    groups = groups.assign(correction=0.0, **{name: groups[own] for name, own in plain.items()})
+    groups["status"] = groups["status"].mask(estimated, "no estimate")
+    for index, group in groups.dropna(subset="alpha_c").iterrows():
+        used = cells[cells["fitted"] & (cells["group"] == group["group"])]
+        gaps = used["alpha"] - group["alpha_c"]
+        slope, intercept = np.polyfit(np.log(gaps), np.log(used["median_time"]), 1)
+        groups.loc[index, ["theta", "amplitude"]] = -slope, np.exp(intercept)
+    return alpha_figures.extrapolation(panel_grouping.deal(groups), cells)
+
+
+def sheet(name: str, results: Results) -> Sheet:
+    groups, cells = in_papers_model(results.thresholds), results.cells
+    trained = groups["group"].isin(cells["group"])
+    gaussian, stopping = groups["teacher"] == "gaussian", groups["threshold"] > 0
+    single = gaussian & stopping & (groups["m_star"] == 1)
+    by_d = panel_grouping.deal(groups[single & trained])
+    least = results.fit_settings["min_recovered"]
+    against_d = functools.partial(_against_d, groups=groups[single].drop_duplicates("d"))
+    return {
+        "figure_1": lambda: phase_diagram_figure.phase_diagram(
+            groups[gaussian & stopping & trained], cells
+        ),
+        "figure_b1": lambda: loss_curves(results, groups[gaussian & trained]),
+        "figure_b2": lambda: success_criteria(cells, by_d),
+        "figure_b3": lambda: sorted_losses(results, groups[gaussian & trained]),
+        "figure_b4": lambda: extrapolation(groups[single & trained], cells, least),
+        "figure_b5": lambda: phase_diagram_figure.phase_diagram(
+            groups[~gaussian & stopping], cells
+        ),
+        "figure_b6": population.phase_portrait,
+        "figure_b7": population.eigenvalues,
+        "threshold_against_d": lambda: Sheet(
+            [Drawing("", against_d)] * int(single.any()), height=3.6
+        ),
+    }[name]()

@@ -1,0 +1,379 @@
+"""The settings that decide an instance, each declared once."""
+
+import functools
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from qsweep._util.errors import QsweepError
+from qsweep._util.validation import Choice, Real, Section, Whole, to_decimal, to_list, to_real
+from qsweep.lookup import load
+from qsweep.model.array_checks import MAX_SAMPLES
+from qsweep.model.array_files import ArrayFile
+from qsweep.model.plugin_sensing import OwnSensing
+from qsweep.model.sensing import BUILT_IN, OPERATORS, RANK_ONE, Sensing, to_sensing
+from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, find, to_name
+
+MAX_D = 4096
+MAX_WIDTH = 100_000
+MAX_SEED = 2**63 - 1
+
+Distribution = Literal["gaussian", "rademacher", "sphere"]
+Init = Literal["identity", "gaussian", "spectral", "optimal-spectral"]
+TEACHERS, DISTRIBUTIONS, INITS = (
+    ("gaussian", "orthonormal"),
+    get_args(Distribution),
+    (*get_args(Init), "warm"),
+)
+FILE_KEYS = ("teacher_file", "inputs_file")
+LEAST_HELD_OUT = 10  # rows of an inputs_file
+Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
+Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
+Samples = Annotated[Whole, Field(ge=1, le=MAX_SAMPLES)]
+Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
+
+
+def one_of(slot: str, names: tuple[str, ...]) -> PlainValidator:
+    """Of a setting that holds one of these names, or a user's piece."""
+    return PlainValidator(functools.partial(to_name, slot, names))
+
+
+def _file(key: str) -> PlainValidator:
+    return PlainValidator(lambda value: ArrayFile.read(key, value))
+
+
+def floor_times(factor: Decimal, size: int) -> int:
+    """floor(factor · size) without binary rounding: 2.3 × 100 is 230."""
+    return math.floor(Fraction(factor) * size)
+
+
+def _to_units(value: object, d: int, key: str) -> object:
+    """A width written as a share of d, like 0.5d, as a whole number. Others are left alone."""
+    match = isinstance(value, str) and re.fullmatch(r"([^a-df-z]*?)[ *]*d", value.strip().lower())
+    if not match:
+        return value
+    try:
+        units = floor_times(to_decimal(match[1] or 1), d)
+    except ValueError:
+        raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
+    if units < 1:
+        raise QsweepError(f"{key}: {value} leaves no hidden unit at d = {d}")
+    return units
+
+
+def _to_spectrum(value: object) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    eigenvalues = sorted(map(to_real, to_list(value)), reverse=True)
+    if eigenvalues[-1] < 0:
+        raise ValueError("has a negative eigenvalue, so the teacher is not positive semidefinite")
+    if not 1e-12 <= eigenvalues[-1] <= eigenvalues[0] <= 1e12:
+        raise ValueError("must list only the non-zero eigenvalues, each from 1e-12 to 1e12")
+    return tuple(eigenvalues)
+
+
+def _check_start(init: str | Use, sensing: str | Use) -> None:
+    if init == "optimal-spectral" and sensing != RANK_ONE:
+        raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
+
+
+class Model(Section):
+    """How the teacher, the data and the initial student are drawn."""
+
+    teacher: Annotated[str | Use, one_of("teacher", TEACHERS)] = Field(
+        default="gaussian",
+        description="`gaussian`: A* = (1/m*) Σ wwᵀ with w ~ N(0, I). "
+        "`orthonormal`: the projector on a random subspace of dimension min(m*, d)",
+    )
+    teacher_scale: Real = Field(default=1.0, ge=1e-12, le=1e12, description="Multiplies A*")
+    spectrum: Annotated[tuple[float, ...] | None, BeforeValidator(_to_spectrum)] = Field(
+        default=None,
+        description="The min(m*, d) non-zero eigenvalues of A*; a list of lists is an axis",
+    )
+    spectrum_exponent: Annotated[Real, Field(ge=0, le=10)] | None = Field(
+        default=None,
+        description="γ: the i-th eigenvalue of A* is proportional to i^−γ, and their sum is d "
+        "(`gaussian`) or min(m*, d) (`orthonormal`)",
+    )
+    inputs: Annotated[str | Use, one_of("inputs", DISTRIBUTIONS)] = Field(
+        default="gaussian",
+        description="`gaussian`, `rademacher` (entries ±1) or `sphere` (uniform, radius √d)",
+    )
+    label_noise: Real = Field(
+        default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
+    )
+    m: Width | None = Field(default=None, description="Student width; d if left out")
+    init: Annotated[str | Use, one_of("init", INITS)] = Field(
+        default="identity",
+        description="`identity`: A(0) = I, or a rank-m projector if m < d. "
+        "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ. `optimal-spectral` "
+        "and `warm`: see [the landscape](landscape.md#starts)",
+    )
+    init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
+    sensing: Annotated[str | Use, PlainValidator(to_sensing)] = Field(
+        default=RANK_ONE,
+        description="What a sample measures. `rank-one`: xᵀAx. `centred`: xᵀAx − tr A. "
+        "`goe`: tr ZA, for a symmetric Gaussian Z",
+    )
+    starts: Whole = Field(
+        default=1,
+        ge=1,
+        le=10_000,
+        description="Above 1, train this many Gaussian starts on the same data, and report their "
+        "mean student",
+    )
+    covariance_exponent: Real = Field(
+        default=0.0,
+        ge=0,
+        le=10,
+        description="β: the i-th input has a variance proportional to i^−β, and their mean is 1",
+    )
+    delta: Annotated[Real, Field(ge=0, le=1e12)] | None = Field(
+        default=None, description="Δ, in place of `label_noise`, which is then √(d·Δ)"
+    )
+    teacher_norm: Annotated[Literal["trace", "frobenius"], Choice] = Field(
+        default="trace",
+        description="`trace` leaves A* as it is drawn. `frobenius` scales it to tr A*² = d, "
+        "before `teacher_scale`",
+    )
+    teacher_file: Annotated[ArrayFile | None, _file("teacher_file")] = Field(
+        default=None,
+        description="A file with A*, or with a stack of K: seed s takes number s mod K",
+    )
+    inputs_file: Annotated[ArrayFile | None, _file("inputs_file")] = Field(
+        default=None, description="A file with an input in each row. Each seed shuffles them"
+    )
+
+    init_overlap: Annotated[Real, Field(ge=0, le=1)] | None = Field(
+        default=None, description="For `init: warm`: each unit's cosine with the teacher's range"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_pieces(cls, values: object) -> object:
+        return bind(values, Model.model_fields)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.spectrum is not None and self.spectrum_exponent is not None:
+            raise ValueError("give spectrum or spectrum_exponent, not both")
+        if not self.operator.takes_vectors and self.inputs != "gaussian":
+            raise ValueError(
+                f"{self.sensing} sensing draws its own samples: no {self.inputs} inputs; use "
+                "rank-one or centred sensing"
+            )
+        if not self.operator.takes_vectors and self.covariance_exponent:
+            raise ValueError(
+                f"{self.sensing} sensing has no input vectors to give a covariance_exponent; use "
+                "rank-one or centred sensing"
+            )
+        if self.starts > 1 and not (
+            self.init in ("gaussian", "warm") or isinstance(self.init, Use)
+        ):
+            raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
+        return self
+
+    @model_validator(mode="after")
+    def _start_is_defined(self) -> Self:
+        if (self.init == "warm") != (self.init_overlap is not None):
+            raise ValueError("init: warm and init_overlap go together; give both or neither")
+        _check_start(self.init, self.sensing)
+        return self
+
+    @model_validator(mode="after")
+    def _one_source_each(self) -> Self:
+        if self.teacher_file and self.teacher != "gaussian":
+            raise ValueError("give teacher or teacher_file, not both")
+        if self.inputs_file and self.inputs != "gaussian":
+            raise ValueError("give inputs or inputs_file, not both")
+        if self.has_own_teacher and not (self.spectrum is self.spectrum_exponent is None):
+            raise ValueError("a teacher of your own has its own spectrum; give none")
+        if self.has_own_inputs and not (self.sensing in BUILT_IN and self.operator.takes_vectors):
+            raise ValueError(f"inputs of your own are for rank-one or centred, not {self.sensing}")
+        return self
+
+    @property
+    def has_own_teacher(self) -> bool:
+        return bool(self.teacher_file) or isinstance(self.teacher, Use)
+
+    @property
+    def has_own_inputs(self) -> bool:
+        return bool(self.inputs_file) or isinstance(self.inputs, Use)
+
+    @property
+    def has_own_samples(self) -> bool:
+        return self.has_own_inputs or self.sensing not in BUILT_IN
+
+    @property
+    def wishart(self) -> bool:
+        """Whether the teacher is the Gaussian one, as it is drawn but for `teacher_scale`."""
+        shaped = self.spectrum or self.spectrum_exponent is not None or self.has_own_teacher
+        return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
+
+    @property
+    def isotropic(self) -> bool:
+        """Whether the samples are made of independent standard normals."""
+        return self.inputs == "gaussian" and not (self.covariance_exponent or self.has_own_samples)
+
+    @property
+    def operator(self) -> type[Sensing]:
+        """Of an operator that is not loaded, only the traits are of use."""
+        if isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED:
+            return OwnSensing
+        return load(OPERATORS.get(str(self.sensing), "qsweep.model.sensing:Sensing"))
+
+    def estimated_on(self) -> str | None:
+        """The samples over which E is taken, if it has no closed form."""
+        if self.inputs_file:
+            return "held-out rows"
+        drawn = isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED
+        unscored = drawn and "population_loss" not in getattr(self.sensing, "traits", ())
+        return "fresh samples" if self.has_own_inputs or unscored else None
+
+    def why_no_certificate(self) -> str | None:
+        if self.sensing != RANK_ONE:
+            return f"certificates are for {RANK_ONE} sensing, not {self.sensing}"
+        if self.has_own_teacher or self.has_own_inputs:
+            return "a study certifies only qsweep's own teachers and input laws"
+        return self.why_no_unique_fit()
+
+    def why_no_unique_fit(self) -> str | None:
+        """Why no amount of data makes the teacher the only fit, if that is so."""
+        if self.label_noise:
+            return "with label noise the teacher does not fit the data"
+        return self.blind_spot()
+
+    def blind_spot(self) -> str | None:
+        """What of A the samples never see, if anything is known."""
+        if self.inputs == "rademacher":
+            return "Rademacher inputs see the diagonal of A only through its trace"
+        if self.inputs == "sphere" and self.operator.zero_mean:
+            return "centred inputs on the sphere do not see the trace of A"
+        return None
+
+
+# Those that a resolved ensemble has: `delta` has become `label_noise`.
+MODEL_NAMES = [name for name in Model.model_fields if name != "delta"]
+
+
+class _Terms(Section):
+    """What other settings are worked out from."""
+
+    d: Dimension
+    starts: Whole = 1
+    delta: Annotated[Real, Field(ge=0)] | None = None
+    label_noise: Real = 0.0
+
+
+class Ensemble(Model):
+    """A model at given sizes: with n and a seed, it decides an instance."""
+
+    d: Dimension
+    m_star: Width
+
+    @model_validator(mode="before")
+    @classmethod
+    def _worked_out(cls, values: object) -> object:
+        """Settings that are given in terms of others, in the form that identifies a run."""
+        if not isinstance(values, dict):
+            return values
+        terms = _Terms.parse({key: values[key] for key in values.keys() & _Terms.model_fields})
+        widths = values.keys() & {"m", "m_star"}
+        values = values | {key: _to_units(values[key], terms.d, key) for key in widths}
+        if terms.delta is not None:
+            if terms.label_noise:
+                raise ValueError("give label_noise or delta, not both")
+            values |= {"label_noise": math.sqrt(terms.d * terms.delta), "delta": None}
+        return ({"init": "gaussian"} if terms.starts > 1 else {}) | values
+
+    @property
+    def noise_per_d(self) -> float:
+        """Δ, with the rounding of √(d·Δ) undone."""
+        return float(f"{self.label_noise**2 / self.d:.14g}")
+
+    @property
+    def columns(self) -> int:
+        """How many numbers a sample has."""
+        return self.d * (self.d + 1) // 2 if self.operator.dense else self.d
+
+    @property
+    def rank(self) -> int:
+        return min(self.m_star, self.d)
+
+    @property
+    def width(self) -> int:
+        return self.d if self.m is None else self.m
+
+    @model_validator(mode="after")
+    def _warm_has_room(self) -> Self:
+        full = self.rank == self.d and not self.has_own_teacher
+        if self.init == "warm" and full and self.init_overlap != 1:
+            raise ValueError("init: warm needs m_star below d, or every unit is in the range")
+        return self
+
+    @model_validator(mode="after")
+    def _files_fit(self) -> Self:
+        for key in FILE_KEYS:
+            if (file := getattr(self, key)) and file.shape[-1] != self.d:
+                raise ValueError(f"{key}: {file} is for d = {file.shape[-1]}, and d is {self.d}")
+        return self
+
+    @property
+    def most_samples(self) -> int:
+        return self.inputs_file.shape[0] - LEAST_HELD_OUT if self.inputs_file else MAX_SAMPLES
+
+    def check_size(self, n: int) -> None:
+        if self.inputs_file and n > self.most_samples:
+            rows = self.inputs_file.shape[0]
+            raise QsweepError(
+                f"inputs_file: {self.inputs_file} has {rows:,} rows, too few for n = {n:,}; at "
+                f"least {LEAST_HELD_OUT} must be left over, to score the student"
+            )
+
+    @model_validator(mode="after")
+    def _spectrum_fits(self) -> Self:
+        if self.spectrum is not None and len(self.spectrum) != self.rank:
+            raise ValueError(
+                f"spectrum has {len(self.spectrum)} eigenvalues, but a teacher with "
+                f"d = {self.d} and m_star = {self.m_star} has {self.rank}"
+            )
+        return self
+
+
+class Draw(Section):
+    """Which instance of an ensemble."""
+
+    n: Samples
+    seed: Seed
+
+
+def _to_operator(value: object) -> str | Use:
+    if find("sensing", value):
+        raise ValueError("is a piece, which draws its own samples; use Instance.draw")
+    return to_sensing(value)
+
+
+class Own(Section):
+    """The settings that come with a user's own arrays."""
+
+    distribution: Distribution
+    sensing: Annotated[str, BeforeValidator(_to_operator)]
+    init: Annotated[Init, Choice]
+    m: Width | None
+    seed: Seed
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not load(OPERATORS[self.sensing]).takes_vectors and self.distribution != "gaussian":
+            raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
+        _check_start(self.init, self.sensing)
+        return self
+
+    def ensemble(self, d: int) -> Ensemble:
+        """Enough of one to draw a start and batches from. No limit on d applies."""
+        shared = self.model_dump(include={"sensing", "init", "m"})
+        return Ensemble.model_construct(d=d, m_star=1, inputs=self.distribution, **shared)

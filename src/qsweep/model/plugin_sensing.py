@@ -1,0 +1,128 @@
+"""Drawing from a user's pieces, and a user's sensing as an operator."""
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
+from qsweep.model import array_checks, plugin_draws
+from qsweep.model.sensing import Sensing
+from qsweep.plugins import return_checks
+from qsweep.plugins.plugin_registry import FAILURES, Use
+
+_ENOUGH_TO_DIFFER = 64  # samples, which no law gives alike by chance
+
+
+def seeded(use: Use, draw: Callable[[Generator], Array], stream: Callable[[], Generator]) -> Array:
+    """What a piece draws from a stream. The first time, it is refused unless it draws that again.
+
+    Args:
+        use: The piece.
+        draw: Calls it with a generator.
+        stream: Makes the generator anew.
+    """
+    drawn = draw(stream())
+
+    def draws_the_same() -> None:
+        if not np.allclose(draw(stream()), drawn, rtol=0, atol=1e-6 * np.abs(drawn).max()):
+            raise use.fault(
+                "gives another result each time, so no run could be repeated; take all its "
+                "randomness from its argument rng, and none from np.random"
+            )
+
+    use.check_once(draws_the_same, "repeats")
+    return drawn
+
+
+def teacher(use: Use, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
+    def draw(rng: Generator) -> Array:
+        return return_checks.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
+
+    matrix = seeded(use, draw, stream)
+    try:
+        return array_checks.checked_psd("A*", matrix, d)[0]
+    except QsweepError as error:
+        raise use.fault(f"is no teacher: {error}") from None
+
+
+def samples(use: Use, stream: Callable[[], Generator], n: int, d: int) -> Array:
+    """A whole data set, from one call of an input law or a sensing."""
+    drawn = seeded(use, lambda rng: plugin_draws.draw(use, rng, n, d), stream)
+
+    def follows_its_rng() -> None:
+        others = (plugin_draws.draw(use, np.random.default_rng(seed), n, d) for seed in (0, 1))
+        if all(np.array_equal(drawn, other) for other in others):
+            raise use.fault("gave the same rows twice; it must draw independent ones, from its rng")
+
+    if n >= _ENOUGH_TO_DIFFER:
+        use.check_once(follows_its_rng, "varies")
+    return drawn
+
+
+class OwnSensing(Sensing):
+    """The piece sees only symmetric matrices, and its adjoint is made symmetric."""
+
+    takes_vectors = False
+
+    def __init__(self, samples: Array, use: Use, d: int) -> None:
+        super().__init__(return_checks.read_only(samples), "gaussian")
+        self._use, self._d, self._piece = use, d, use.call()
+        use.check_once(self._check)
+
+    def select(self, rows: np.ndarray | slice) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), inputs=self.inputs[rows], _matrices=None)
+        return other
+
+    def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:
+        try:
+            found = getattr(self._piece, method)(*given)
+        except FAILURES as error:
+            raise self._use.blame(error) from error
+        return return_checks.shaped(self._use, found, f"{what} from {method}", shape)
+
+    def measure(self, matrix: Array) -> Array:
+        shape, symmetric = (len(self.inputs),), (matrix + matrix.T) / 2
+        return self._ask("measure", "n values", shape, self.inputs, symmetric).copy()
+
+    def adjoint(self, values: Array) -> Array:
+        shape, given = (self._d, self._d), return_checks.read_only(values)
+        total = self._ask("adjoint", "a d × d matrix", shape, self.inputs, given)
+        return (total + total.T) / (2 * len(values))
+
+    def population_loss(self, difference: Array) -> float:
+        if self.held_out:
+            return self.held_out.loss(difference)
+        return float(
+            self._ask("population_loss", "a number", (), return_checks.read_only(difference))
+        )
+
+    def _check(self) -> None:
+        """That measure is linear and adjoint is its adjoint, on random matrices."""
+        rng, n, fault = np.random.default_rng(0), len(self.inputs), self._use.fault
+        one, other = (m + m.T for m in rng.standard_normal((2, self._d, self._d)))
+        values, measured = rng.standard_normal(n), self.measure(one)
+        if not np.isfinite(measured).all():
+            raise fault("returned NaN or infinite values from measure")
+        slack = 1e-5 * np.linalg.norm(measured)
+        if (
+            np.linalg.norm(self.measure(one - 2 * other) + 2 * self.measure(other) - measured)
+            > slack
+        ):
+            raise fault("must measure linearly, as tr(M·matrix), and does not")
+        for weights in (values, np.abs(values) * np.sign(measured)):
+            wanted, found = weights @ measured, n * np.vdot(self.adjoint(weights), one)
+            if not abs(found - wanted) <= slack * np.linalg.norm(weights):
+                raise fault(
+                    f"has an adjoint that does not match its measure: Σ value·measure(A) is "
+                    f"{wanted:.6g}, and tr(adjoint(values)·A) is {found:.6g}. It must be "
+                    "Σ value·M, with no 1/n, and repeated samples must add up"
+                )
+        if "population_loss" in self._use.traits:
+            size, twice = self.population_loss(one), self.population_loss(-2 * one)
+            if not (0 < size < math.inf and math.isclose(twice, 4 * size, rel_tol=1e-5)):
+                raise fault("must have a population_loss that is positive, and quadratic in A − A*")
