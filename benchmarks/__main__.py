@@ -51,7 +51,9 @@ def main(names):
         sys.exit(f"unknown section {unknown.pop()!r}; the sections are {known}")
     print(f"{cpu_model()}, {os.cpu_count()} cores", flush=True)
     os.environ.pop("OPENBLAS_CORETYPE", None)  # it can hold BLAS back from the widest vectors
-    warm = "from qsweep.engines.trainer import load_kernels as load; load('gd'); load('erm')"
+    warm = (
+        "from qsweep.engines.training.trainer import load_kernels as load; load('gd'); load('erm')"
+    )
     subprocess.run([sys.executable, "-c", warm], check=True)
     for name in names or SECTIONS:
         subprocess.run(

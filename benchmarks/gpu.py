@@ -15,7 +15,7 @@ from benchmarks.timing import report, timed
 from qsweep._util.machine import available_cores, blas_threads
 from qsweep.devices.device_selection import choose_device
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 
 CARD, DECAY = torch.device("cuda"), 0.2
 

@@ -4,8 +4,8 @@ import json
 
 import qsweep
 from benchmarks.timing import python, report, timed
-from qsweep.engines.objective import SquareObjective
-from qsweep.engines.stability import sharpness, target
+from qsweep.engines.objectives.objective import SquareObjective
+from qsweep.engines.objectives.sharpness_and_rates import sharpness, target
 
 
 def measure(d, m_star, n):

@@ -8,8 +8,8 @@ import pytest
 import references
 
 from qsweep import Instance, train
-from qsweep.engines import stability
-from qsweep.engines.objective import SquareObjective
+from qsweep.engines.objectives import sharpness_and_rates
+from qsweep.engines.objectives.objective import SquareObjective
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
 CASES = int(os.environ.get("QSWEEP_CASES", 300))
@@ -81,6 +81,6 @@ def test_the_advised_rate_settles():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_sharpness_at_a_point_with_no_curvature(seed):
     instance = Instance.draw(12, 1, 5, seed)  # at A = 0 the Hessian is −G, whose top is 0
-    assert stability.sharpness(
+    assert sharpness_and_rates.sharpness(
         SquareObjective(instance, 0).at(np.zeros((12, 12)))
     ) == pytest.approx(0, abs=1e-4)

@@ -7,9 +7,9 @@ from studies import study_of, sweep
 import qsweep
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.methods import amp
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.solvers import amp
+from qsweep.engines.training.trainer import Trainer
 from qsweep.sweep import reports
 from qsweep.theory.extensive import bayes_mse
 from qsweep.theory.noisy_spectrum import NoisySpectrum

@@ -7,18 +7,18 @@ import pytest
 import references
 
 from qsweep import Instance, LearningRateWarning, train
-from qsweep.engines import solvers
-from qsweep.engines.methods import chebyshev
-from qsweep.engines.sensing.rank_one_products import RankOneProducts
+from qsweep.engines import flop_counts
+from qsweep.engines.objectives.rank_one_products import RankOneProducts
 from qsweep.engines.settings import Training
-from qsweep.engines.starts import trainer_for
+from qsweep.engines.solvers.flow import chebyshev
+from qsweep.engines.training.multiple_starts import trainer_for
 
 ALWAYS_IMPLICIT, NEVER_IMPLICIT = 0, np.inf
 
 
 def set_price(monkeypatch, price):
-    monkeypatch.setattr(solvers.Size, "leap_price", lambda *_: price)
-    monkeypatch.setattr(solvers.Size, "always_leaps", lambda *_: not price)
+    monkeypatch.setattr(flop_counts.Size, "leap_price", lambda *_: price)
+    monkeypatch.setattr(flop_counts.Size, "always_leaps", lambda *_: not price)
 
 
 @pytest.fixture

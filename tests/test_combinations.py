@@ -22,11 +22,11 @@ from combinations import (
 from studies import PLUGIN
 
 from qsweep import Instance, QsweepError, train
-from qsweep.engines.batches import Batches
+from qsweep.engines.default_threshold import with_threshold
 from qsweep.engines.recording import NOTHING
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
-from qsweep.engines.task import Task
-from qsweep.engines.threshold import with_threshold
+from qsweep.engines.solvers.sgd.batches import Batches
+from qsweep.engines.state.task import Task
 from qsweep.plugins.bundle import Bundle
 
 COVERING = covering()

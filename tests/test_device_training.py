@@ -11,9 +11,9 @@ from qsweep import Instance, QsweepError, train
 from qsweep.devices.device_selection import choose_device
 from qsweep.devices.numpy_device import HOST, to_host
 from qsweep.engines import cards
+from qsweep.engines.flop_counts import Size
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import Size
-from qsweep.engines.starts import trainer_for
+from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.model.model_settings import Ensemble
 
 MODELS = [
@@ -46,7 +46,7 @@ def assert_same_end(run, expected):
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
 @pytest.mark.parametrize("model", MODELS)
 def test_products_in_both_precisions(model, scale, tensors, monkeypatch):
-    from qsweep.engines.sensing.on_device import DeviceProducts, OnDevice
+    from qsweep.engines.objectives.gpu_operator import DeviceProducts, OnDevice
 
     monkeypatch.setattr("qsweep.devices.gpu_samples._MOST_ROWS", 32)
     device, operator = choose_device(tensors), Instance.draw(11, 2, 90, **model).operator

@@ -5,7 +5,7 @@ import pytest
 
 from qsweep import Instance, train
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 
 SENSINGS = ["rank-one", "centred", "goe"]
 

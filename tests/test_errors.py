@@ -4,7 +4,7 @@ import pytest
 from studies import assert_same_tables, checkout, pending_jobs, snakemake, sweep, table
 
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 from qsweep.sweep import reports
 from qsweep.theory.smallest_unique_n import BoundarySearch
 

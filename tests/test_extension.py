@@ -7,7 +7,7 @@ from studies import sweep, table
 from qsweep import Instance, QsweepError, certify, train
 from qsweep.engines.registry import ENGINES, Engine
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 from qsweep.model.sensing import OPERATORS
 
 

@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 from qsweep import Instance, LearningRateWarning, define, train
-from qsweep.engines import solvers, task
-from qsweep.engines.few_units import ThinPoint
-from qsweep.engines.methods import krylov
-from qsweep.engines.objective import Point
+from qsweep.engines import flop_counts
+from qsweep.engines.objectives.few_units import ThinPoint
+from qsweep.engines.objectives.objective import Point
+from qsweep.engines.objectives.sharpness_and_rates import sharpness, target
 from qsweep.engines.settings import Training
-from qsweep.engines.stability import sharpness, target
-from qsweep.engines.starts import trainer_for
-from qsweep.engines.task import objective_of
+from qsweep.engines.solvers.flow import krylov
+from qsweep.engines.state import task
+from qsweep.engines.state.task import objective_of
+from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.model import low_rank, population_losses
 from qsweep.model.sensing import RankOne
 from qsweep.store import format_versions
@@ -40,7 +41,7 @@ def dense(monkeypatch):
     def call(function, *arguments, **options):
         with monkeypatch.context() as patch:
             patch.setattr(task, "has_few_units", lambda *_: False)
-            patch.setattr(solvers, "has_few_units", lambda *_: False)
+            patch.setattr(flop_counts, "has_few_units", lambda *_: False)
             return function(*arguments, **options)
 
     return call
@@ -48,7 +49,7 @@ def dense(monkeypatch):
 
 @pytest.fixture
 def never_factors(monkeypatch):
-    monkeypatch.setattr(solvers.Size, "price", lambda *_: np.inf)
+    monkeypatch.setattr(flop_counts.Size, "price", lambda *_: np.inf)
 
 
 @settings(max_examples=40)
@@ -145,7 +146,7 @@ def test_the_flow_matches_scipy_between_its_steps_too(m):
 def test_the_flow_ends_as_the_dense_one_does(dense, monkeypatch, m, model, options, outcome):
     instance, options = narrow(m, **model), {"engine": "flow"} | options
     run = train(instance, **options)
-    monkeypatch.setattr(solvers.Size, "price", lambda *_: 0)
+    monkeypatch.setattr(flop_counts.Size, "price", lambda *_: 0)
     expected = dense(train, instance, **options)
     assert (run.outcome, expected.outcome, run.optimal) == (outcome, outcome, expected.optimal)
     assert run.learning_rate == expected.learning_rate
@@ -292,7 +293,7 @@ def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options
 
 @pytest.mark.usefixtures("never_factors")
 @pytest.mark.parametrize(
-    "change", [(solvers.Size, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
+    "change", [(flop_counts.Size, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
 )
 def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, change):
     usual = train(narrow(4, 230), "flow")

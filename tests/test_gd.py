@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qsweep import Instance, LearningRateWarning, QsweepError, certify, train, train_many
+from qsweep.engines.default_threshold import with_threshold
 from qsweep.engines.settings import Training
-from qsweep.engines.threshold import with_threshold
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 
 ENGINES = ["gd", "gd-exact", "flow"]
 

@@ -262,8 +262,8 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
 
 def test_no_size_compiles_anything_new():
     from qsweep import Instance, train
-    from qsweep.engines.kernels.exact import descend
-    from qsweep.engines.kernels.implicit import leap
+    from qsweep.engines.solvers.flow.compiled_flow import leap
+    from qsweep.engines.solvers.gd.compiled_descent import descend
 
     train(Instance.draw(2, 1, 5))
     before = [len(kernel.compiled) for kernel in (descend, leap)]

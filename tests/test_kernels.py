@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from qsweep import Instance, train
-from qsweep.engines import stability
-from qsweep.engines.objective import Objective, SquareObjective
+from qsweep.engines.objectives import sharpness_and_rates
+from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.settings import Training
-from qsweep.engines.task import Task
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.state.task import Task
+from qsweep.engines.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning", "ignore:.*A = 0")
 RECORD = {"record": ["overlap", "mse", "eigenvalues", "student"]}
@@ -51,7 +51,9 @@ def test_exact_steps(monkeypatch):
 
 def test_an_oscillation_is_seen_at_the_same_step(monkeypatch):
     instance = Instance.draw(8, 1, 32)
-    rate = 2.1 / stability.sharpness(stability.target(SquareObjective(instance, 0)))
+    rate = 2.1 / sharpness_and_rates.sharpness(
+        sharpness_and_rates.target(SquareObjective(instance, 0))
+    )
     compiled = train(instance, "gd-exact", learning_rate=rate)
     monkeypatch.setattr(Task, "has_kernels", lambda *_: False)
     plain = train(instance, "gd-exact", learning_rate=rate)
@@ -125,7 +127,7 @@ def test_no_count_makes_a_kernel_write_outside_the_curve(engine, count):
 
 def test_the_contract_needs_no_numba():
     code = (
-        "import sys, qsweep.engines.trainer, qsweep.engines.methods.optimisers, "
-        "qsweep.engines.methods.minimiser; sys.exit('numba' in sys.modules)"
+        "import sys, qsweep.engines.training.trainer, qsweep.engines.solvers.sgd.optimisers, "
+        "qsweep.engines.solvers.lbfgs; sys.exit('numba' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

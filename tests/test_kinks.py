@@ -6,7 +6,8 @@ import pytest
 from studies import PLUGIN
 
 from qsweep import Instance, LearningRateWarning, train
-from qsweep.engines.methods import leaping, matrix_free
+from qsweep.engines.solvers.flow import step_control
+from qsweep.engines.solvers.gd import leaping_descent
 from qsweep.plugins.bundle import Bundle
 
 
@@ -93,7 +94,7 @@ def test_descent_chatters_along_a_kink_for_as_long_as_it_gains():
 
 @pytest.mark.parametrize("engine", ["gd", "flow"])
 def test_a_run_that_has_used_up_its_work_ends_unfinished(engine, monkeypatch):
-    for module in (leaping, matrix_free):
+    for module in (leaping_descent, step_control):
         monkeypatch.setattr(module, "MAX_ATTEMPTS", 20)
     instance = Instance.draw(4, 1, 6, 17)
     run = train(instance, engine, constraint="sphere")
@@ -103,7 +104,7 @@ def test_a_run_that_has_used_up_its_work_ends_unfinished(engine, monkeypatch):
 
 
 def test_descent_then_still_takes_the_steps_of_a_budget_that_it_can_reach(monkeypatch):
-    for module in (leaping, matrix_free):
+    for module in (leaping_descent, step_control):
         monkeypatch.setattr(module, "MAX_ATTEMPTS", 10)
     instance, options = Instance.draw(4, 1, 6, 17), {"constraint": "sphere", "max_steps": 10_000}
     run, exact = (train(instance, engine, **options) for engine in ("gd", "gd-exact"))

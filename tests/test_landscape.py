@@ -6,9 +6,9 @@ from references import matrices
 from studies import sweep, table
 
 from qsweep import Instance, QsweepError, train
-from qsweep.engines import hessian
+from qsweep.engines.objectives import hessian_spectrum
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 from qsweep.theory import landscape
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
@@ -107,7 +107,7 @@ def test_langevin_noise_has_its_stationary_variance():
 def iterating(request, monkeypatch):
     """As for a Hessian that is too large to form, and as usual."""
     if request.param:
-        monkeypatch.setattr(hessian, "_FORMED_TO", 0)
+        monkeypatch.setattr(hessian_spectrum, "_FORMED_TO", 0)
 
 
 def dense_hessian(instance, weights, loss, sphere, decay):

@@ -12,10 +12,10 @@ from studies import sweep, table
 
 from qsweep import Instance, LearningRateWarning, QsweepError, train
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.batches import Batches
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.solvers.sgd.batches import Batches
+from qsweep.engines.training.trainer import Trainer
 from qsweep.model.sensing import unfold
 from qsweep.sweep import reports
 from qsweep.theory import population

@@ -13,10 +13,10 @@ from studies import sweep, table
 
 import qsweep
 from qsweep import Instance, QsweepError, define, train
-from qsweep.engines.batches import Batches
 from qsweep.engines.recording import NOTHING
 from qsweep.engines.settings import Training
-from qsweep.engines.task import Task
+from qsweep.engines.solvers.sgd.batches import Batches
+from qsweep.engines.state.task import Task
 from qsweep.plugins import watchdog
 from qsweep.plugins.bundle import Bundle
 

@@ -9,7 +9,7 @@ from studies import PLUGIN
 
 from qsweep import Instance, QsweepError, define, train
 from qsweep.engines.settings import Training
-from qsweep.engines.trainer import Trainer
+from qsweep.engines.training.trainer import Trainer
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import PIECES
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from qsweep.engines.sensing.rank_one_pass import BLOCK, Inputs
+from qsweep.engines.objectives.rank_one_kernels import BLOCK, Inputs
 
 # Around the edges of a vector, a tile, a padded stride and a block, at either width and precision
 EDGES = [1, 2, 3, 7, 8, 9, 15, 16, 17, 23, 24, 25, 32, 47, 48, 49, 64, 97, 128]

@@ -10,9 +10,9 @@ from .analysis.limit_fit import LimitFit as LimitFit
 from .analysis.limit_fit import fit_limit as fit_limit
 from .analysis.threshold_fit import ThresholdFit as ThresholdFit
 from .analysis.threshold_fit import fit_threshold as fit_threshold
-from .engines.train import Run as Run
-from .engines.train import train as train
-from .engines.train import train_many as train_many
+from .engines.training.train import Run as Run
+from .engines.training.train import train as train
+from .engines.training.train import train_many as train_many
 from .model.instance import Instance as Instance
 from .store.results import Results as Results
 from .store.results import load as load

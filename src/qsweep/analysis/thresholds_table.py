@@ -12,8 +12,8 @@ from qsweep.analysis.half_recovery import Shares
 from qsweep.analysis.paper_claims import fails_ratio_test
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.threshold_fit import fit_cells
+from qsweep.engines.default_threshold import expected_size, size_of_spectrum
 from qsweep.engines.settings import Training
-from qsweep.engines.threshold import expected_size, size_of_spectrum
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins.plugin_registry import Use

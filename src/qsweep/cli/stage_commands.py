@@ -62,7 +62,7 @@ def _files_of(output: Path, *rules: str) -> list[Path]:
 @click.argument("kernels")
 def compile_kernels(kernels: str) -> None:
     from qsweep._jit import kernel_cache
-    from qsweep.engines.trainer import load_kernels
+    from qsweep.engines.training.trainer import load_kernels
 
     load_kernels(*kernels.split("."))
     kernel_cache.mark_compiled(kernels)

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
 from qsweep.engines import costs
+from qsweep.engines.flop_counts import Size, has_few_units
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import Size, has_few_units
 from qsweep.model.model_settings import Ensemble
 
 WHAT_RUNS = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"

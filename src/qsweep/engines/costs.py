@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.solvers import Size, has_few_units
+from qsweep.engines.flop_counts import Size, has_few_units
 from qsweep.model.model_settings import Ensemble
 from qsweep.theory.thresholds import grid_centre
 

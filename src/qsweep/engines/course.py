@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from qsweep._util.array_types import Array
-from qsweep.engines import method
-from qsweep.engines.checks import check
-from qsweep.engines.method import Reached, State, fields
-from qsweep.engines.task import Task
+from qsweep.engines.solvers import base_solver
+from qsweep.engines.solvers.base_solver import Reached, State, fields
+from qsweep.engines.state.task import Task
+from qsweep.engines.training.checks import check
 
 __all__ = ["Adapter", "Method", "Setting", "fields"]
 
@@ -66,7 +66,7 @@ class Method(ABC):
         return {}
 
 
-class Adapter(method.Method):
+class Adapter(base_solver.Method):
     """Such a method, for the trainer. Every move is checked, whether or not the method asks."""
 
     def __init__(self, task: Task, kind: Callable[[Setting], Method]) -> None:

@@ -1,11 +1,11 @@
 """The objective, as methods on the contract of `course` know it."""
 
 from qsweep._util.array_types import Array
-from qsweep.engines import stopping
 from qsweep.engines.course import Setting
-from qsweep.engines.history import add_sample
-from qsweep.engines.objective import Point
-from qsweep.engines.stopping import RUNNING, Limits, Standstill
+from qsweep.engines.objectives.objective import Point
+from qsweep.engines.state import stopping
+from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.stopping import RUNNING, Limits, Standstill
 
 
 class Landscape:

@@ -40,7 +40,7 @@ class Engine(NamedTuple):
 
 ENGINES = {
     "gd": Engine(
-        method="qsweep.engines.methods.leaping:LeapingDescent",
+        method="qsweep.engines.solvers.gd.leaping_descent:LeapingDescent",
         summary="descent, leaping where that gives the same answer",
         budget=lambda d: 10**15,
         seconds=costs.leaping_seconds,
@@ -48,12 +48,12 @@ ENGINES = {
         kernels=("gd-exact", "flow"),
     ),
     "gd-exact": Engine(
-        method="qsweep.engines.methods.descent:Descent",
+        method="qsweep.engines.solvers.gd.exact_descent:Descent",
         summary="every step",
-        compiled="qsweep.engines.kernels.exact:CompiledDescent",
+        compiled="qsweep.engines.solvers.gd.compiled_descent:CompiledDescent",
     ),
     "flow": Engine(
-        method="qsweep.engines.methods.flow:Flow",
+        method="qsweep.engines.solvers.flow.gradient_flow:Flow",
         summary="the limit η → 0",
         budget=lambda d: 10**15,
         seconds=costs.flow_seconds,
@@ -62,7 +62,7 @@ ENGINES = {
         on_cards=costs.flow_products,
     ),
     "erm": Engine(
-        method="qsweep.engines.methods.minimiser:Minimiser",
+        method="qsweep.engines.solvers.lbfgs:Minimiser",
         summary="the minimiser of E_n + λ·tr A at the student's width",
         budget=lambda d: 100_000,
         seconds=costs.minimiser_seconds,
@@ -72,7 +72,7 @@ ENGINES = {
         whitens=True,
     ),
     "amp": Engine(
-        method="qsweep.engines.methods.amp:Amp",
+        method="qsweep.engines.solvers.amp:Amp",
         summary="message passing, the Bayes-optimal estimate of a Gaussian teacher",
         budget=lambda d: 2000,
         seconds=costs.amp_seconds,
@@ -83,17 +83,17 @@ ENGINES = {
         has_weights=False,
     ),
     "sgd": Engine(
-        method="qsweep.engines.methods.optimisers:Sgd",
+        method="qsweep.engines.solvers.sgd.optimisers:Sgd",
         summary="steps on batches, with momentum",
         budget=lambda d: 10**7,
         seconds=costs.sgd_seconds,
         memory=costs.batch_bytes,
         takes=("batch_size", "online", "momentum", "temperature"),
-        compiled="qsweep.engines.kernels.stochastic:CompiledOptimiser",
+        compiled="qsweep.engines.solvers.sgd.compiled_optimisers:CompiledOptimiser",
         operations=("pull",),
     ),
     "adam": Engine(
-        method="qsweep.engines.methods.optimisers:Adam",
+        method="qsweep.engines.solvers.sgd.optimisers:Adam",
         summary="Adam, with β = (0.9, 0.999) and ε = 1e-8",
         budget=lambda d: 10**7,
         seconds=costs.adam_seconds,
@@ -101,14 +101,14 @@ ENGINES = {
         kernels=("sgd",),
         takes=("batch_size", "online"),
         adaptive=True,
-        compiled="qsweep.engines.kernels.stochastic:CompiledOptimiser",
+        compiled="qsweep.engines.solvers.sgd.compiled_optimisers:CompiledOptimiser",
         operations=("pull",),
     ),
 }
 BUILT_IN = tuple(ENGINES)
 
 _OPTIMISER = Engine(
-    method="qsweep.engines.methods.own:Optimiser",
+    method="qsweep.engines.solvers.plugin_solvers:Optimiser",
     summary="a user's optimiser",
     budget=lambda d: 10**7,
     seconds=costs.adam_seconds,
@@ -118,10 +118,10 @@ _OPTIMISER = Engine(
     wakes_units=True,
 )
 LANGEVIN = ENGINES["sgd"]._replace(
-    method="qsweep.engines.methods.langevin:Langevin", compiled=None, wakes_units=True
+    method="qsweep.engines.solvers.sgd.langevin:Langevin", compiled=None, wakes_units=True
 )
 _ESTIMATOR = Engine(
-    method="qsweep.engines.methods.own:Estimator",
+    method="qsweep.engines.solvers.plugin_solvers:Estimator",
     summary="a user's estimator",
     budget=lambda d: 1,
     memory=costs.landscape_bytes,

@@ -63,7 +63,7 @@ class Sensing(ABC):
     # Its twin for kernels, if it has one, as module:name; see `engines.sensing.interface`.
     compiled: ClassVar[str | None] = None
     # Its twin for methods that form no n × n matrix; see `engines.sensing.products`.
-    products: ClassVar[str] = "qsweep.engines.sensing.products:Products"
+    products: ClassVar[str] = "qsweep.engines.objectives.dense_products:Products"
     takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
     dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
     zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
@@ -147,8 +147,8 @@ class Sensing(ABC):
 class RankOne(Sensing):
     """M = xxᵀ."""
 
-    compiled = "qsweep.engines.sensing.rank_one:RankOne"
-    products = "qsweep.engines.sensing.rank_one_products:RankOneProducts"
+    compiled = "qsweep.engines.objectives.compiled_rank_one:RankOne"
+    products = "qsweep.engines.objectives.rank_one_products:RankOneProducts"
     degree: ClassVar[int | None] = 2
 
     def measure(self, matrix: Array) -> Array:
@@ -276,8 +276,8 @@ class Goe(Sensing):
     Fresh ones are Gaussian, with variance 1 off the diagonal and 2 on it.
     """
 
-    compiled = "qsweep.engines.sensing.goe:Goe"
-    products = "qsweep.engines.sensing.products:GoeProducts"
+    compiled = "qsweep.engines.objectives.compiled_goe:Goe"
+    products = "qsweep.engines.objectives.dense_products:GoeProducts"
     takes_vectors, dense, zero_mean, degree = False, True, True, 1
 
     def measure(self, matrix: Array) -> Array:

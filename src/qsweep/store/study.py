@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from qsweep import __version__
 from qsweep.analysis.precision_search import Counts, Goal, Progress
+from qsweep.engines.default_threshold import default_threshold
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import Training, default_rate
-from qsweep.engines.threshold import default_threshold
 from qsweep.model.model_settings import Ensemble
 from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
 from qsweep.store.run_grid import Block, Grid

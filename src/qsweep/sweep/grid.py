@@ -20,9 +20,9 @@ from qsweep._util.validation import (
     to_values,
     to_whole,
 )
+from qsweep.engines.default_threshold import with_threshold
 from qsweep.engines.recording import Recording, training_of
 from qsweep.engines.settings import Training
-from qsweep.engines.threshold import with_threshold
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plugins.plugin_registry import all_keys, keys_named

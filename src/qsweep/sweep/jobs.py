@@ -16,8 +16,8 @@ import numpy as np
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import is_big, total_memory
+from qsweep.engines.flop_counts import FEW_UNITS, has_few_units
 from qsweep.engines.recording import Recording, check_size
-from qsweep.engines.solvers import FEW_UNITS, has_few_units
 from qsweep.model.sensing import SHARED_KERNELS
 from qsweep.store.identity import Subject
 from qsweep.store.run_grid import Grid

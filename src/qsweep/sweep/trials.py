@@ -30,7 +30,8 @@ def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
 
 def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[Use]:
     """Pieces check themselves as they are used. Returns the observables that give arrays."""
-    from qsweep.engines import own_observables, task, trainer
+    from qsweep.engines.state import task
+    from qsweep.engines.training import plugin_observables, trainer
 
     instance = Instance._from(ensemble, n, seed=0)
     instance.operator  # noqa: B018
@@ -46,7 +47,7 @@ def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -
             raise engine.fault("returned NaN or infinite weights in its first step")
     start, arrays = instance.weights.T @ instance.weights / len(instance.weights), set()
     for use in recording.own:
-        values = own_observables.observe(use, start[None], instance, training)
+        values = plugin_observables.observe(use, start[None], instance, training)
         if np.isnan(values).any():
             raise use.fault("returned NaN for the student at the start")
         arrays |= {use} if values.ndim > 1 else set()

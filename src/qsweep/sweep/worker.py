@@ -13,7 +13,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import SAVED, STOPPED, PieceError, QsweepError
 from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines.run import spectrum_of
+from qsweep.engines.training.run_result import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.plugins.watchdog import naming_slow_calls
@@ -137,7 +137,7 @@ class _Part:
         ensemble, training = self._subject.ensemble, self._subject.training
         if training is None:
             return BoundarySearch.of_seed(ensemble, seed, self._device)
-        from qsweep.engines.starts import trainer_for
+        from qsweep.engines.training.multiple_starts import trainer_for
 
         instance = self._ahead(seed, n) if self._ahead else Instance._from(ensemble, n, seed)
         return trainer_for(instance, training, self._shelf.recording, self._device)
@@ -216,7 +216,9 @@ class Worker:
 
     def _run_part(self, subject: Subject, grid: Grid, threads: int, device: Device) -> None:
         for name in kernels_of(subject) if device is HOST else []:
-            from qsweep.engines.trainer import load_kernels  # certificates alone need no numba
+            from qsweep.engines.training.trainer import (
+                load_kernels,  # certificates alone need no numba
+            )
 
             load_kernels(*name.split("."))  # now, so that no run's CPU time includes it
         seeds, sizes = grid.pairs()

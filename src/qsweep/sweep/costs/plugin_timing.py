@@ -12,9 +12,9 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
 from qsweep.engines import costs
+from qsweep.engines.flop_counts import FEW_UNITS, Size
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import FEW_UNITS, Size
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
@@ -40,10 +40,10 @@ def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
 
 def _step_seconds(instance: Instance, training: Training) -> float:
     """Of a step, a stage or an iteration; or of an estimator's one call."""
-    from qsweep.engines.batches import Batches
-    from qsweep.engines.methods.own import Estimator, Optimiser
-    from qsweep.engines.task import Task
-    from qsweep.engines.trainer import load_kernels
+    from qsweep.engines.solvers.plugin_solvers import Estimator, Optimiser
+    from qsweep.engines.solvers.sgd.batches import Batches
+    from qsweep.engines.state.task import Task
+    from qsweep.engines.training.trainer import load_kernels
 
     plain = training.model_copy(
         update={"learning_rate": costs.rate_of(instance._ensemble, training)}
@@ -64,7 +64,7 @@ def _step_seconds(instance: Instance, training: Training) -> float:
 
 def _measured(ensemble: Ensemble, training: Training, recording: Recording, n: int) -> Array:
     """Seconds to draw an instance, to take a step, and to take the observables once."""
-    from qsweep.engines.own_observables import observe
+    from qsweep.engines.training.plugin_observables import observe
 
     drawing = functools.partial(Instance._from, ensemble, n, seed=0)
     draw, instance = _timed(drawing), drawing()

@@ -1,1 +1,0 @@
-"""The losses other than the square one, each of which gives an objective."""

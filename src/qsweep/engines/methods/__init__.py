@@ -1,1 +1,0 @@
-"""The ways to train. Each owns its state and its scratch space."""

@@ -1,0 +1,1 @@
+"""What training minimises: the losses, their derivatives, and products with the data."""

@@ -1,0 +1,39 @@
+"""ℓ = (√ŷ − √y)²/2, with a negative label taken as 0."""
+
+import numpy as np
+
+from qsweep._util.array_types import Array
+from qsweep.engines.objectives.objective import Objective, Point
+from qsweep.engines.settings import Training
+from qsweep.model.instance import Instance
+
+
+def _roots(predictions: Array, labels: Array) -> tuple[Array, Array]:
+    """Rounding may take a prediction to 0, where the slope is infinite and the gradient is not."""
+    wanted = np.sqrt(np.maximum(labels, 0))
+    return np.sqrt(np.maximum(predictions, 1e-30 * wanted**2 + 1e-300)), wanted
+
+
+def _loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
+    found, wanted = _roots(predictions, labels)
+    return (found - wanted) ** 2 / 2, (found - wanted) / (2 * found)
+
+
+class _Amplitude(Objective):
+    def bends(self, predictions: Array) -> Array:
+        found, wanted = _roots(predictions, self.data.labels)
+        return wanted / found / found / found / 4
+
+    def is_above_tangent(self, point: Point) -> bool:
+        """It is convex wherever a network's predictions can be."""
+        return True
+
+    def sharpness_everywhere(self, batch: int) -> float:
+        """A sample's loss is (‖Wx‖ − √y)²/2, whose curvature in Wx is at most 1."""
+        inputs = self.sensing.inputs
+        alone = np.vecdot(inputs, inputs).max() / batch if batch < len(inputs) else 0.0
+        return float(np.linalg.eigvalsh(self.sensing.spread())[-1] + alone) / 2 + self.decay
+
+
+def objective(instance: Instance, training: Training) -> Objective:
+    return _Amplitude(instance, training.weight_decay, _loss)

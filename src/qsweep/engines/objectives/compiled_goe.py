@@ -1,0 +1,111 @@
+"""The operator whose samples are whole symmetric matrices, kept as their lower triangles."""
+
+from typing import NamedTuple
+
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper
+from qsweep._jit.linalg import matmul
+from qsweep._util.array_types import Array
+from qsweep.engines.solvers.sgd.compiled_batches import Batch
+from qsweep.model.instance import Instance
+
+_STRIP = 64  # columns of the flow's system that are formed at once
+
+
+@helper
+def _fold(d: int, matrix: Array, out: Array) -> None:
+    """As `model.sensing.fold`."""
+    at = 0
+    for i in range(d):
+        for j in range(i):
+            out[at + j] = matrix[i, j] + matrix[j, i]
+        out[at + i] = matrix[i, i]
+        at += i + 1
+
+
+@helper
+def _unfold(d: int, triangle: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for j in range(i + 1):
+            out[i, j] = out[j, i] = triangle[i * (i + 1) // 2 + j] if i < d else 0.0
+
+
+class Goe(NamedTuple):
+    n: int
+    d: int
+    triangles: Array
+    # Scratch
+    folded: Array
+    total: Array
+    weights: Array
+    student: Array
+    sample: Array
+    pushed: Array
+    images: Array  # a strip of folded M·Z·A, as columns
+
+    @classmethod
+    def build(cls, instance: Instance, width: int) -> "Goe":
+        given, square = instance.operator.inputs, (padded(instance.d), padded(instance.d))
+        n, size = given.shape
+        self = cls(
+            n=n,
+            d=instance.d,
+            **allocate(triangles=(padded(n), padded(size)), folded=(padded(size),)),
+            **allocate(total=(padded(size),), weights=(width, square[0])),
+            **allocate(student=square, sample=square, pushed=square, images=(padded(size), _STRIP)),
+        )
+        self.triangles[:n, :size] = given
+        return self
+
+    @helper
+    def measure(self, matrix: Array, out: Array) -> None:
+        _fold(self.d, matrix, self.folded)
+        for k in range(self.n):
+            out[k] += linalg.dot(self.triangles[k], self.folded)
+
+    @helper
+    def adjoint(self, values: Array, out: Array) -> None:
+        for at in range(len(self.folded)):
+            self.folded[at] = 0.0
+        for k in range(self.n):
+            linalg.add(self.folded, values[k] / self.n, self.triangles[k])
+        _unfold(self.d, self.folded, out)
+
+    @helper
+    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
+        transposed = self.weights
+        for i in range(factor.shape[0]):
+            for j in range(len(transposed)):
+                transposed[j, i] = factor[i, j]
+        matmul(self.student, factor[:, : len(transposed)], transposed, alpha=1.0, beta=0.0)
+        _fold(self.d, self.student, self.folded)
+        for at in range(len(self.total)):
+            self.total[at] = 0.0
+        for k in range(batch.size):
+            residual = batch.labels[k] - linalg.dot(batch.samples[k], self.folded)
+            linalg.add(self.total, residual / batch.size, batch.samples[k])
+        _unfold(self.d, self.total, self.sample)
+        matmul(out, self.sample, factor, alpha=1.0, beta=0.0)
+
+    @helper
+    def population_loss(self, difference: Array) -> float:
+        return linalg.norm_squared(difference)
+
+    @helper
+    def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
+        matmul(self.student, weights.T, weights, alpha=2 / self.n, beta=0.0)
+        for left in range(0, len(out), _STRIP):
+            end = min(left + _STRIP, len(out))
+            for k in range(left, end):
+                _unfold(self.d, self.triangles[k], self.sample)
+                matmul(self.pushed, resolvent, self.sample, alpha=1.0, beta=0.0)
+                matmul(self.sample, self.pushed, self.student, alpha=1.0, beta=0.0)
+                _fold(self.d, self.sample, self.folded)
+                for at in range(len(self.folded)):
+                    self.images[at, k - left] = self.folded[at]
+            images = self.images[:, : end - left]
+            matmul(out[:end, left:end], self.triangles[:end], images, alpha=1.0, beta=0.0)
+        for k in range(len(out)):
+            out[k, k] += 1.0
+        return True

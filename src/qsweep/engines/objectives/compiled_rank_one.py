@@ -1,0 +1,249 @@
+"""The operator M = xxᵀ or, if it is centred, xxᵀ − Σ."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, inline
+from qsweep._jit.linalg import matmul
+from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
+from qsweep._util.array_types import Array
+from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
+from qsweep.engines.solvers.sgd.compiled_batches import Batch
+from qsweep.engines.state.compiled_problem import Problem
+from qsweep.model import population_losses
+from qsweep.model.instance import Instance
+from qsweep.model.sensing import HeldOut
+
+_STRIP = 128  # rows of the flow's system that are formed at once, if it is large
+_NONE_HELD_OUT = allocate(moments=(0, 0), held_columns=(0, 0), held_wide=(0, 0), held_values=(0,))
+
+
+@helper
+def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> None:
+    matmul(wide, matrix, columns, alpha=1.0, beta=0.0)
+    row = as_matrix(out, 1, len(out))
+    for k in range(0, len(out), 4):
+        even, odd = load(row, 0, k, 1, 4), zeros(1, 4)
+        for i in range(0, len(wide), 2):
+            even = muladd(load(wide, i, k, 1, 4), load(columns, i, k, 1, 4), even)
+            odd = muladd(load(wide, i + 1, k, 1, 4), load(columns, i + 1, k, 1, 4), odd)
+        store(row, 0, k, muladd(even, 1.0, odd))
+
+
+@helper
+def _offset(s: "RankOne", matrix: Array) -> float:
+    """tr(Σ·matrix)."""
+    return linalg.inner(s.covariance, matrix) if s.covariance.size else linalg.trace(matrix)
+
+
+@helper
+def _centre(s: "RankOne", weights: Array, resolvent: Array, out: Array) -> None:
+    """Add (2/n)(tr ΣMΣA − v_k − v_l) to the system, where v = xᵀMΣAx."""
+    matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
+    if s.covariance.size:
+        matmul(s.margin, s.covariance, s.student, alpha=1.0, beta=0.0)
+        linalg.copy(s.student, s.margin)
+    matmul(s.margin, resolvent, s.student, alpha=2 / s.n, beta=0.0)
+    half = _offset(s, s.margin) / 2
+    for k in range(len(s.crossed)):
+        s.crossed[k] = -half
+    _quadratic_forms(s.columns, s.margin, s.wide, s.crossed)
+    for k in range(s.n):
+        for other in range(k, s.n):
+            out[k, other] -= s.crossed[k] + s.crossed[other]
+
+
+@helper
+def _held_out_loss(s: "RankOne", difference: Array) -> float:
+    """As `model.sensing.HeldOut`."""
+    values = s.held_values
+    if s.moments.size:
+        k, total = 0, 0.0
+        for i in range(s.d):
+            for j in range(i + 1):
+                values[k] = difference[i, j] + difference[j, i] if j < i else difference[i, i]
+                k += 1
+        for i in range(k):
+            above = linalg.dot(s.moments[i, :i], values[:i])
+            total += values[i] * (2 * above + s.moments[i, i] * values[i])
+        return abs(total)
+    values[:] = -_offset(s, difference) if s.centred else 0.0
+    _quadratic_forms(s.held_columns, difference, s.held_wide, values)
+    return linalg.dot(values[: s.held_count], values[: s.held_count]) / (2 * s.held_count)
+
+
+def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
+    if held_out is None:
+        return _NONE_HELD_OUT
+    if held_out.moments is not None:
+        values = np.zeros(len(held_out.moments))
+        return _NONE_HELD_OUT | {"moments": held_out.moments, "held_values": values}
+    count, d = held_out.operator.inputs.shape
+    wide = (side, padded(count))
+    arrays = allocate(held_columns=wide, held_wide=wide, held_values=(padded(count),))
+    arrays["held_columns"][:d, :count] = held_out.operator.inputs.T
+    return _NONE_HELD_OUT | arrays
+
+
+class RankOne(NamedTuple):
+    n: int
+    d: int
+    centred: bool
+    loss_weights: tuple[float, ...]
+    covariance: Array  # Σ and its root; empty for Σ = I
+    root: Array
+    inputs: Array  # X
+    columns: Array  # Xᵀ
+    curvature: Array  # (2/n) Σ y·xxᵀ
+    held_count: int  # of samples over which E is taken, if it is; and their moments, or their Xᵀ
+    moments: Array
+    held_columns: Array
+    # Scratch
+    held_wide: Array
+    held_values: Array
+    wide: Array  # a matrix times Xᵀ
+    products: Array  # WXᵀ
+    strip: Array  # some rows of XAXᵀ
+    crossed: Array  # a number for each sample
+    student: Array
+    margin: Array
+    half: Array  # a matrix times the root, and the root times that
+    whole: Array
+    pivots: Array
+
+    @classmethod
+    def build(cls, instance: Instance, width: int) -> "RankOne":
+        n, d = instance.n, instance.d
+        rows, side = padded(n), padded(d)
+        shaped = (0, 0) if instance._covariance is None else (side, side)
+        arrays = allocate(
+            **dict.fromkeys(["covariance", "root", "half", "whole"], shaped),
+            inputs=(rows, side),
+            columns=(side, rows),
+            curvature=(side, side),
+            wide=(side, rows),
+            products=(width, rows),
+            strip=(4 if rows < linalg.LAPACK_SIZE else _STRIP, rows),
+            crossed=(rows,),
+            student=(side, side),
+            margin=(side, side),
+            pivots=(6, side),
+        )
+        centred = instance.operator.zero_mean
+        held_out = instance._held_out
+        weights = population_losses.population_weights(instance.distribution, d, centred)
+        count = len(held_out.operator.inputs) if held_out else 0
+        arrays |= _held_out_arrays(held_out, side)
+        self = cls(n=n, d=d, centred=centred, loss_weights=weights, held_count=count, **arrays)
+        if instance._covariance is not None:
+            self.covariance[:d, :d], self.root[:d, :d] = instance._covariance
+        self.inputs[:n, :d] = instance.inputs
+        self.columns[:] = self.inputs.T
+        self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
+        np.matmul(self.wide, self.inputs, out=self.curvature)
+        return self
+
+    def stepper(self, problem: Problem) -> FusedSteps:
+        return FusedSteps.build(self, problem)
+
+    @helper
+    def measure(self, matrix: Array, out: Array) -> None:
+        _quadratic_forms(self.columns, matrix, self.wide, out)
+        if self.centred:
+            trace = _offset(self, matrix)
+            for k in range(self.n):
+                out[k] -= trace
+
+    @helper
+    def adjoint(self, values: Array, out: Array) -> None:
+        wide, row = self.wide, as_matrix(values, 1, len(values))
+        for i in range(0, len(wide), 4):
+            for k in range(0, len(values), 4):
+                part = load(self.columns, i, k, 4, 4)
+                store(wide, i, k, muladd(part, load(row, 0, k, 1, 4), -0.0))
+        matmul(out, wide, self.inputs, alpha=1 / self.n, beta=0.0)
+        if self.centred:
+            mean = linalg.total(values[: self.n]) / self.n
+            if self.covariance.size:
+                linalg.add(out, -mean, self.covariance)
+            for i in range(0 if self.covariance.size else self.d):
+                out[i, i] -= mean
+
+    @inline
+    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
+        products, offset, weight = batch.products, 0.0, 1 / batch.size
+        if self.centred:
+            if self.covariance.size:
+                matmul(out, self.covariance, factor, alpha=1.0, beta=0.0)
+            else:
+                linalg.copy(out, factor)
+            offset = linalg.inner(out, factor)
+        matmul(products[:, : factor.shape[1]], batch.samples, factor, alpha=1.0, beta=0.0)
+        labels = as_matrix(batch.labels, len(products), 1)
+        shares = as_matrix(batch.shares, len(products), 1)
+        for k in range(0, len(products), 4):
+            squares = zeros(4, LANES)
+            for j in range(0, products.shape[1], LANES):
+                part = load(products, k, j, 4, LANES)
+                squares = muladd(part, part, squares)
+            target = muladd(load(labels, k, 0, 4, 1), weight, offset * weight)
+            store(shares, k, 0, muladd(row_sums(squares), -weight, target))
+        for k in range(0, len(products), 4):
+            share = load(shares, k, 0, 4, 1)
+            for j in range(0, products.shape[1], LANES):
+                store(products, k, j, muladd(load(products, k, j, 4, LANES), share, -0.0))
+        mean = linalg.total(batch.shares[: batch.size]) if self.centred else 0.0
+        matmul(out, batch.samples.T, products[:, : factor.shape[1]], alpha=1.0, beta=-mean)
+
+    @helper
+    def population_loss(self, difference: Array) -> float:
+        if self.held_count:
+            return _held_out_loss(self, difference)
+        overall, on_diagonal, on_trace = self.loss_weights
+        if self.root.size:
+            matmul(self.half, difference, self.root, alpha=1.0, beta=0.0)
+            matmul(self.whole, self.root, self.half, alpha=1.0, beta=0.0)
+            difference = self.whole
+        trace = linalg.trace(difference)
+        if on_diagonal == 1 and on_trace >= 0:
+            return overall * (linalg.norm_squared(difference) + on_trace * trace**2)
+        mean = trace / self.d if on_trace < 0 else 0.0  # as in `losses.population_loss`
+        diagonal = rest = 0.0
+        for i in range(self.d):
+            diagonal += (difference[i, i] - mean) ** 2
+            for j in range(i):
+                rest += difference[i, j] ** 2
+        return overall * (2 * rest + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
+
+    @helper
+    def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
+        """I + (2/n)(XMXᵀ)∘(XAXᵀ), for M = `resolvent`."""
+        products, strip, wide = self.products, self.strip, self.wide
+        matmul(products, weights, self.columns, alpha=1.0, beta=0.0)
+        matmul(wide, resolvent, self.columns, alpha=2 / self.n, beta=0.0)
+        for top in range(0, len(out), len(strip)):
+            end = min(top + len(strip), len(out))
+            matmul(out[top:end, top:], self.inputs[top:end], wide[:, top:], alpha=1.0, beta=0.0)
+            own, later = products[:, top:end].T, products[:, top:]
+            matmul(strip[: end - top, top:], own, later, alpha=1.0, beta=0.0)
+            for i in range(top, end, 4):
+                for k in range(i, len(out), 4):
+                    gram = load(strip, i - top, k, 4, 4)
+                    store(out, i, k, muladd(load(out, i, k, 4, 4), gram, -0.0))
+        for i in range(len(out)):
+            out[i, i] += 1.0
+        if self.centred:
+            _centre(self, weights, resolvent, out)
+        return True
+
+    @helper
+    def surely_flatter(self, descent: Array, limit: float) -> bool:
+        """The sharpness is at most the top eigenvalue of (2/n) Σ (y − r)·xxᵀ − G."""
+        if self.centred:
+            return False
+        linalg.shifted(self.margin, self.curvature, scale=-1.0, shift=limit)
+        linalg.add(self.margin, 3.0, descent)
+        return linalg.factor(self.margin, self.pivots, True) == 0

@@ -1,0 +1,144 @@
+"""An objective for students of few units, whose steps and checks form no d × d matrix."""
+
+import math
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+
+from qsweep._util.array_types import Array
+from qsweep.engines.objectives.constraints import Sphere
+from qsweep.engines.objectives.few_units_products import ThinProducts
+from qsweep.engines.objectives.objective import Batch, Fit, Objective, Point
+from qsweep.engines.objectives.sharpness_and_rates import top_eigenpair
+from qsweep.model.low_rank import ThinMatrix, most_rows, thin_factor
+from qsweep.model.sensing import RankOne
+
+
+class ThinPoint(Point):
+    """Its `student` and `descent` are still there, at their usual cost, for whoever asks."""
+
+    objective: "FewUnits"
+
+    def __init__(self, objective: "FewUnits", weights: Array) -> None:
+        super().__init__(objective, weights)
+        self.products = objective.products_for(len(weights))
+
+    @cached_property
+    def _passed(self) -> tuple[Array, Array | None]:
+        """Under the square loss, the pass that finds the activations also finds WG."""
+        if self.objective.is_square:
+            return self.products.square_pull(self.weights)
+        return self.products.activations(self.weights), None
+
+    @property
+    def activations(self) -> Array:
+        """WXᵀ."""
+        return self._passed[0]
+
+    @cached_property
+    def predictions(self) -> Array:
+        return self.products.measure(self.weights, self.activations)
+
+    @cached_property
+    def slopes(self) -> Array:
+        return self.objective.slopes(self.predictions, self.objective.data.labels)
+
+    @cached_property
+    def pull(self) -> Array:
+        activations, pull = self._passed
+        return self.products.pull(self.weights, activations, -self.slopes) if pull is None else pull
+
+    @cached_property
+    def population(self) -> float:
+        objective = self.objective
+        if objective.thin_teacher is None:
+            return objective.population_loss(self.difference)
+        return objective.sensing.product_loss(*objective.thin_teacher.excess(self.weights))
+
+    @cached_property
+    def fit(self) -> Fit:
+        objective, slopes, labels = self.objective, self.slopes, self.objective.data.labels
+        train = misfit = float(slopes @ slopes) / (2 * len(slopes))
+        slope = math.sqrt(2 * train)
+        if not objective.is_square:
+            slope = objective.slope_size(self.predictions, slopes)
+            train = float(np.mean(objective.loss(self.predictions, labels)[0]))
+            misfit = float(np.mean((labels - self.predictions) ** 2)) / 2
+        return Fit(
+            train=train,
+            misfit=misfit,
+            slope=slope,
+            descent=lambda: objective.sensing.adjoint(-slopes),
+            pull=lambda rows: objective.pull(rows, -slopes),
+        )
+
+    def second_order(self, slopes: Array, bends: Array | float) -> Callable[[Array], Array]:
+        return self.products.second_order(self.weights, self.activations, slopes, bends)
+
+
+class FewUnits(Objective):
+    """The `dense` objective's function, under `rank-one` or isotropic `centred` sensing."""
+
+    few_units = True
+    sensing: RankOne
+
+    def __init__(self, dense: Objective) -> None:
+        super().__init__(dense.instance, dense.decay, dense.loss, dense.sensing)
+        self._dense, self.constraint, self.is_square = dense, dense.constraint, dense.is_square
+        factor = thin_factor(self.teacher)
+        self.thin_teacher = None if factor is None else ThinMatrix(factor)
+        self.data = dense.data = data = Batch(self.sensing, self.instance.labels)
+        sphere = self.constraint.size if isinstance(self.constraint, Sphere) else 0.0
+        self.products_for = cache(lambda m: ThinProducts(data, m, dense.decay, sphere))
+
+    def for_many_products(self) -> Self:
+        return self
+
+    def at(self, weights: Array) -> Point:
+        thin = len(weights) <= most_rows(self.instance.d)
+        return ThinPoint(self, weights) if thin else self._dense.at(weights)
+
+    def factor_of(self, student: Array) -> Array:
+        factor = thin_factor(student)
+        return super().factor_of(student) if factor is None else factor
+
+    def pull(self, rows: Array, values: Array) -> Array:
+        """rows·adjoint(values)."""
+        products = self.products_for(len(rows))
+        return products.pull(rows, products.activations(rows), values)
+
+    def top_of_curvature(self, measured: Array, slopes: Array) -> float | None:
+        if self.sensing.zero_mean:
+            return None
+        values = 2 * measured + slopes
+        return top_eigenpair(lambda row: self.pull(row, values), (1, self.instance.d))[0]
+
+    def change_loss(self, weights: Array, move: Array) -> float:
+        return self.sensing.product_loss(weights, 2 * move)
+
+    def gradient(self, weights: Array, batch: Batch) -> Array:
+        if batch is not self.data:
+            return super().gradient(weights, batch)
+        return self.decay * weights - self.at(weights).pull
+
+    def descend(self, weights: Array, rate: float, count: int) -> Array:
+        if not self.is_square:
+            return super().descend(weights, rate, count)
+        return self.products_for(len(weights)).descend(weights, rate, count)
+
+    def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
+        return self.at(point.weights + move).velocity
+
+    def slopes(self, predictions: Array, labels: Array) -> Array:
+        return self._dense.slopes(predictions, labels)
+
+    def bends(self, predictions: Array) -> Array | float:
+        return self._dense.bends(predictions)
+
+    def sharpness_everywhere(self, batch: int) -> float | None:
+        return self._dense.sharpness_everywhere(batch)
+
+    def is_above_tangent(self, point: Point) -> bool:
+        return self._dense.is_above_tangent(point)

@@ -1,1 +1,0 @@
-"""The sensing operators as kernels see them. `interface` says what one provides."""

@@ -1,0 +1,1 @@
+"""The algorithms that move the student, each with its NumPy and compiled forms."""

@@ -1,0 +1,1 @@
+"""Gradient descent on the whole training set: the engines `gd-exact` and `gd`."""

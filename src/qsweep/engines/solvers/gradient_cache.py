@@ -1,0 +1,57 @@
+"""What the minimiser carries from one iteration to the next, and asks of the data."""
+
+import numpy as np
+
+from qsweep._util.array_types import Array
+from qsweep.engines.objectives.objective import Objective, Point, student_change
+from qsweep.engines.solvers.base_solver import State
+
+
+class CarriedDescent:
+    """G, whose changes are taken in low precision."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._device, d = objective, objective.device, objective.instance.d
+        self._descent = self._response = self._device.zeros(d, d)
+
+    def state(self) -> State:
+        return {"descent": self._descent}
+
+    def retake(self, point: Point) -> None:
+        self._descent[:] = point.descent
+
+    def _stiffness(self, change: Array) -> float:
+        response, dot = self._objective.products.response(change), self._device.dot
+        return float(-dot(change, response) / dot(change, change))
+
+    def mean_stiffness(self) -> float:
+        """The square loss's curvature along a random change of A."""
+        probe = self._device.put(np.random.default_rng(0).standard_normal(self._descent.shape))
+        return self._stiffness(probe + probe.T)
+
+    def stiffness(self, direction: Array) -> float:
+        """The same, along a unit vector's outer square."""
+        return self._stiffness(self._device.xp.outer(direction, direction))
+
+    def slack(self, weights: Array) -> float:
+        """The root mean square of the eigenvalues of G − λ."""
+        return self._device.norm(self._less_decay(self._descent)) / len(self._descent) ** 0.5
+
+    def _less_decay(self, descent: Array) -> Array:
+        return self._device.shift(self._device.copy(descent), -self._objective.constraint.decay)
+
+    def steepest(self, point: Point) -> tuple[float, Array]:
+        """The top eigenpair of G − λ."""
+        pulls, directions = self._device.xp.linalg.eigh(self._less_decay(point.descent))
+        return float(pulls[-1]), directions[:, -1]
+
+    def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
+        """By how much this move would change E_n and λ·tr A."""
+        change = student_change(weights, move)
+        self._response, train = self._objective.changes(weights, self._descent, change)
+        return train, float((self._objective.constraint.decay * change.diagonal()).sum())
+
+    def accept(self, weights: Array) -> Array:
+        """The velocity at these weights, to which the last attempt has led."""
+        self._descent += self._response
+        return self._objective.velocity(weights, self._descent)

@@ -1,0 +1,1 @@
+"""Optimisers that step on batches: the engines `sgd` and `adam`."""

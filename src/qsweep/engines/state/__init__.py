@@ -1,0 +1,1 @@
+"""The state of one run that all solvers share: its weights, history and stopping tests."""

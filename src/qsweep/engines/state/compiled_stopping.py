@@ -1,0 +1,84 @@
+"""The tests of `engines.stopping`, for kernels."""
+
+from typing import NamedTuple
+
+from qsweep._jit import linalg
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import helper, shared
+from qsweep._jit.linalg import matmul, norm_squared
+from qsweep._util.array_types import Array
+from qsweep.engines.state import stopping
+from qsweep.engines.state.compiled_problem import velocity
+from qsweep.engines.state.stopping import GROWTH, OVERFIT, REST, RUNNING, STALLED, Limits
+
+crossed, force = shared(stopping.crossed), shared(stopping.force)
+is_overfit, is_rounding = shared(stopping.is_overfit), shared(stopping.is_rounding)
+error_scale, loss_floor = shared(stopping.error_scale), shared(stopping.loss_floor)
+is_slow, label_size = shared(stopping.is_slow), shared(stopping.label_size)
+
+
+class Tests(NamedTuple):
+    limits: Limits
+    full_width: bool
+    m: int
+    # Scratch
+    velocity: Array
+    basis: Array  # of the student's span
+    image: Array
+    projector: Array
+    projected: Array
+    margin: Array
+    pivots: Array
+
+    @classmethod
+    def build(cls, m: int, d: int, limits: Limits) -> "Tests":
+        side = padded(d)
+        narrow, square = (padded(m), side), (side, side)
+        return cls(
+            limits=limits,
+            full_width=m >= d,
+            m=m,
+            **allocate(
+                velocity=narrow,
+                basis=narrow,
+                image=narrow,
+                projector=square,
+                projected=square,
+                margin=square,
+                pivots=(6, side),
+            ),
+        )
+
+
+@helper
+def grows_slower(tests: Tests, weights: Array, descent: Array, rate: float) -> bool:
+    """Whether every direction that the student spans, however faintly, grows below `rate`."""
+    if tests.full_width:
+        linalg.shifted(tests.margin, descent, scale=-1.0, shift=rate + tests.limits.weight_decay)
+        return linalg.factor(tests.margin, tests.pivots, True) == 0
+    basis = tests.basis
+    linalg.copy(basis, weights)
+    linalg.orthonormalise(basis, tests.m)
+    matmul(tests.image, basis, descent, alpha=1.0, beta=0.0)
+    matmul(tests.projector, basis.T, basis, alpha=1.0, beta=0.0)
+    matmul(tests.margin, tests.image.T, basis, alpha=1.0, beta=0.0)
+    matmul(tests.projected, tests.projector, tests.margin, alpha=1.0, beta=0.0)
+    linalg.shifted(
+        tests.margin, tests.projected, scale=-1.0, shift=rate + tests.limits.weight_decay
+    )
+    return linalg.factor(tests.margin, tests.pivots, True) == 0
+
+
+@helper
+def settled(tests: Tests, weights: Array, descent: Array, train: float, population: float) -> int:
+    """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
+    limits, size = tests.limits, norm_squared(weights)
+    if is_overfit(limits, train, population, loss_floor(limits, size)):
+        return OVERFIT
+    if is_rounding(limits, train):
+        return RUNNING
+    pull = force(limits, (2 * train) ** 0.5)
+    velocity(weights, descent, limits.weight_decay, out=tests.velocity)
+    if not is_slow(limits, norm_squared(tests.velocity), size, REST * pull):
+        return RUNNING
+    return STALLED if grows_slower(tests, weights, descent, rate=GROWTH * pull) else RUNNING

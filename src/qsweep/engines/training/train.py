@@ -1,0 +1,127 @@
+"""Training from Python."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from qsweep._util.errors import LearningRateWarning, QsweepError
+from qsweep._util.help import lists_keys
+from qsweep._util.machine import blas_threads, is_big
+from qsweep.devices.device_selection import DeviceName, choose_device
+from qsweep.devices.numpy_device import HOST, Device
+from qsweep.engines import cards
+from qsweep.engines.default_threshold import with_threshold
+from qsweep.engines.recording import Recording, training_keys, training_of
+from qsweep.engines.settings import Training
+from qsweep.engines.training.multiple_starts import trainer_for
+from qsweep.engines.training.run_result import Run
+from qsweep.engines.training.teacherless import Teacherless
+from qsweep.model.instance import Instance
+
+__all__ = ["Run", "train", "train_many"]
+
+
+def _warn_of(runs: list[Run], training: Training, trivial: list[float]) -> None:
+    """`trivial` holds the threshold of each instance for which A = 0 meets it."""
+    if trivial:
+        warnings.warn(
+            f"in {len(trivial)} of {len(runs)} instances A = 0 already meets the threshold of "
+            f"{trivial[0]:g}, so recovery says nothing; lower it",
+            stacklevel=4,
+        )
+    if inexact := sum(run._beyond_float64 for run in runs):
+        warnings.warn(
+            f"in {inexact} of {len(runs)} runs the minimiser A is beyond float64, since the "
+            "inputs' columns are nearly dependent. `weights` and the losses hold, but `student` "
+            "is too rounded to predict with",
+            stacklevel=4,
+        )
+    if rates := [run.stable_learning_rate for run in runs if run.stable_learning_rate]:
+        promise = "is a rate to try" if training.traits.adaptive else "should be stable"
+        warnings.warn(
+            f"{len(rates)} of {len(runs)} runs oscillated or diverged at learning_rate = "
+            f"{training.learning_rate}; {min(rates):g} {promise}",
+            LearningRateWarning,
+            stacklevel=4,
+        )
+
+
+def _device_for(instance: Instance, training: Training, name: DeviceName) -> Device:
+    ensemble, n = instance._ensemble, np.array(instance.n, float)
+    device = choose_device(name)
+    if device is HOST or (isinstance(name, str) and not cards.is_large(ensemble, n)):
+        return HOST
+    by_cost = isinstance(name, str)
+    if cards.takes(ensemble, training, n) if by_cost else cards.can_take(ensemble, training):
+        return device
+    warnings.warn(f"this run stays on the CPU: a GPU takes {cards.WHAT_RUNS}", stacklevel=4)
+    return HOST
+
+
+def _run(instance: Instance, training: Training, recording: Recording, device: Device) -> Run:
+    with blas_threads(None if is_big(instance.n, instance.d) else 1), device.reporting_failures():
+        start = Teacherless if instance.teacher is None else trainer_for
+        trainer = start(instance, training, recording, device)
+        while (run := trainer.advance()) is None:
+            pass
+    return run
+
+
+def _train_all(
+    instances: Iterable[Instance], settings: dict[str, object], device: DeviceName
+) -> list[Run]:
+    choose_device(device)
+    recording = Recording.from_dict(settings)
+    training = training_of(settings, recording)
+    Recording.check_keys(settings, extra=training_keys(settings, recording))
+    runs, trivial = [], []
+    for instance in instances:
+        if not isinstance(instance, Instance):
+            raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
+        own = with_threshold(training, instance)
+        run = _run(instance, own, recording, _device_for(instance, own, device))
+        for name in run._samples.keys() - {"time", *recording.names}:
+            del run._samples[name]
+        runs.append(run)
+        trivial += [own.threshold] * instance._needs_no_training(own.threshold)
+    _warn_of(runs, training, trivial)
+    return runs
+
+
+@lists_keys(Training, Recording, but="engine")
+def train(
+    instance: Instance, engine: str = "gd", *, device: DeviceName = "cpu", **training: object
+) -> Run:
+    """Train a student on one instance, and return how the run ended.
+
+    Args:
+        instance: The data, the teacher and the start.
+        engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
+            every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
+            step on batches. "amp" is the Bayes-optimal estimate of a drawn Gaussian teacher.
+            It may also name an optimiser or an estimator of your own.
+        device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes the large runs
+            of some engines. A `torch.device` is used at any size.
+        **training: The config's `training` keys and what to record, as below.
+    """
+    return _train_all([instance], {"engine": engine, **training}, device)[0]
+
+
+@lists_keys(Training, Recording, but="engine")
+def train_many(
+    instances: Iterable[Instance],
+    engine: str = "gd",
+    *,
+    device: DeviceName = "cpu",
+    **training: object,
+) -> list[Run]:
+    """`train` for each instance in turn. Returns their runs, in order.
+
+    Args:
+        instances: Any number of them. They may differ in size.
+        engine: As for `train`.
+        device: As for `train`. Default "cpu".
+        **training: The config's `training` keys and what to record, as below.
+    """
+    return _train_all(instances, {"engine": engine, **training}, device)
