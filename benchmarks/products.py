@@ -4,7 +4,7 @@ import numpy as np
 
 import qsweep
 from benchmarks.timing import race, report
-from qsweep.engines.objectives.rank_one_products import RankOneProducts
+from qsweep.engines.objectives.dense_products import RankOneProducts
 
 
 def compare(d, n):

@@ -8,7 +8,7 @@ import references
 
 from qsweep import Instance, LearningRateWarning, train
 from qsweep.engines import flop_counts
-from qsweep.engines.objectives.rank_one_products import RankOneProducts
+from qsweep.engines.objectives.dense_products import RankOneProducts
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers.flow import chebyshev
 from qsweep.engines.training.multiple_starts import trainer_for

@@ -14,7 +14,7 @@ from qsweep.model import sampling
 from qsweep.model.model_settings import Ensemble
 from qsweep.sweep import gpu_jobs
 from qsweep.sweep.config import Config
-from qsweep.sweep.drawing import DrawnAhead
+from qsweep.sweep.gpu_jobs import DrawnAhead
 from qsweep.sweep.jobs import checked_study
 
 CUDA = {"device": "cuda"}

@@ -28,7 +28,7 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.engines.registry import ENGINES
 from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES
-from qsweep.store import random_streams, schemas
+from qsweep.store import provenance, schemas
 from qsweep.store.merging import merge
 from qsweep.store.shards import Store
 from qsweep.sweep import aggregate, file_locks, jobs
@@ -300,11 +300,11 @@ def test_a_file_system_without_locks_stops_nothing(tmp_path, monkeypatch):
 
 
 def test_other_random_streams_are_never_mixed_into_a_store(tmp_path, monkeypatch):
-    assert random_streams.fingerprint() == random_streams.USUAL
+    assert provenance.fingerprint() == provenance.USUAL
     grid = {"d": 3, "n": 6, "seeds": 1}
     sweep(tmp_path / "old", grid)
     with monkeypatch.context() as patch:
-        patch.setattr(random_streams, "fingerprint", lambda: "of a later NumPy")
+        patch.setattr(provenance, "fingerprint", lambda: "of a later NumPy")
         assert sweep(tmp_path / "old", grid) == 0
         with pytest.raises(QsweepError, match="draws other random numbers"):
             sweep(tmp_path / "old", grid | {"seeds": 2})

@@ -14,6 +14,9 @@ from threadpoolctl import ThreadpoolController
 
 from qsweep._util.errors import QsweepError
 
+# From this many samples, a GPU computes a certificate. Smaller ones are bound by launching kernels.
+CERTIFICATES_FROM = 500
+
 
 def available_cores() -> int:
     """Within this process's affinity and its cgroup's quota."""

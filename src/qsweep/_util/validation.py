@@ -1,12 +1,17 @@
-"""Field types for settings as people write them, and validation with short messages."""
+"""Field types for settings as people write them, and validation with short messages.
+
+Docstrings that list the config keys which a function takes, from where those are declared.
+"""
 
 import difflib
+import inspect
 import math
 import numbers
 import reprlib
-from collections.abc import Iterable, Mapping
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -162,3 +167,25 @@ class Section(BaseModel):
             elif keys and not isinstance(first["input"], Mapping) and ", not " not in message:
                 message += f" (got {reprlib.repr(first['input'])})"
             raise QsweepError(f"{place}: {message}" if place else message) from None
+
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def lists_keys(*sections: type[Section], but: str = "") -> Callable[[F], F]:
+    """End a function's docstring with each key of these sections, its default and its meaning."""
+    lines = [
+        textwrap.fill(
+            f"{name}={field.default!r}: {field.description}.", 92, subsequent_indent="    "
+        )
+        for section in sections
+        for name, field in section.model_fields.items()
+        if field.description and name != but
+    ]
+
+    def document(function: F) -> F:
+        keys = textwrap.indent("\n".join(lines), "    ")
+        function.__doc__ = f"{inspect.getdoc(function)}\n\nKeys:\n{keys}"
+        return function
+
+    return document

@@ -1,13 +1,17 @@
-"""Where the theory of a single neuron applies, and the curves against α that it is drawn over."""
+"""Where the theory of a single neuron applies, and the curves against α that it is drawn over.
 
-from collections.abc import Callable
+The summary's section on the groups that take no step.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.varied_settings import coordinates
+from qsweep.analysis.summary_report import MOST_SIZES, filled
+from qsweep.analysis.varied_settings import coordinates, some
 from qsweep.engines.settings import SPHERE, Training
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
@@ -63,3 +67,28 @@ def start_curves(thresholds: pd.DataFrame, starts: pd.DataFrame, column: str) ->
     kept = first == groups["group"]
     points = by_size[column].agg(["mean", "sem"]).reset_index()
     return StartCurves(groups[kept], labels[kept], points)
+
+
+def start_tables(
+    thresholds: pd.DataFrame,
+    starts: pd.DataFrame,
+    column: str,
+    settings: Mapping[str, tuple[Ensemble, Training]],
+) -> str:
+    """One for each grid of sample sizes, with the theory where there is one."""
+    groups, labels, points = start_curves(thresholds, starts, column)
+    grids: dict[tuple[str, ...], list[dict[str, str]]] = {}
+    for index, key in groups["group"].items():
+        own = points[points["group"] == key]
+        own = own[own["n"].isin(some(own["n"], MOST_SIZES))]
+        texts, row = own["mean"].map("{:.2f}".format).tolist(), dict(labels.loc[index])
+        if column == "hessian_overlap":
+            alpha = hessian_transition(*settings[key])
+            row["predicted transition"] = f"{alpha:.2f}" if alpha else ""
+        elif theory := start_overlap(*settings[key]):
+            texts = [f"{t} ({theory(a):.2f})" for t, a in zip(texts, own["alpha"], strict=True)]
+        header = tuple(f"α = {alpha:.3g}" for alpha in own["alpha"])
+        grids.setdefault(header, []).append(row | dict(zip(header, texts, strict=True)))
+    brackets = any("(" in row[header[0]] for header, rows in grids.items() for row in rows)
+    words = f"The mean `{column}` at the start" + ", with its theory in brackets" * brackets
+    return "\n\n".join([f"{words}:", *map(filled, grids.values())])

@@ -118,7 +118,7 @@ _OPTIMISER = Engine(
     wakes_units=True,
 )
 LANGEVIN = ENGINES["sgd"]._replace(
-    method="qsweep.engines.solvers.sgd.langevin:Langevin", compiled=None, wakes_units=True
+    method="qsweep.engines.solvers.sgd.optimisers:Langevin", compiled=None, wakes_units=True
 )
 _ESTIMATOR = Engine(
     method="qsweep.engines.solvers.plugin_solvers:Estimator",

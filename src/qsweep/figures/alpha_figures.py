@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNSTABLE_RUNS, doubted
-from qsweep.figures import axis_scales, panel_grouping, style, threshold_marks, units
+from qsweep.figures import axis_scales, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
 
@@ -25,7 +25,7 @@ def _lines(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> None:
         handles += [style.key(group.label, **look)] * int(own[column].notna().any())
     panel.legend(axes, handles)
     axis_scales.samples(axes, panel.groups, cells)
-    axes.set_xlabel(units.samples(panel.groups))
+    axes.set_xlabel(sample_size_units.samples(panel.groups))
 
 
 def _timed(cells: pd.DataFrame) -> pd.DataFrame:
@@ -33,10 +33,10 @@ def _timed(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
-    fitted, symbol = panel.groups["alpha_c"].notna().any(), units.symbol(panel.groups)
+    fitted, symbol = panel.groups["alpha_c"].notna().any(), sample_size_units.symbol(panel.groups)
     inset = axes.inset_axes((0.64, 0.68, 0.35, 0.31)) if fitted else None
     handles: list[style.Key] = []
-    times, left_out, places = [], 0, 2 + units.in_d2(panel.groups)
+    times, left_out, places = [], 0, 2 + sample_size_units.in_d2(panel.groups)
     for group, own, look in panel.series(_timed(cells)):
         used, unused = own[own["fitted"]], own[~own["fitted"]]
         left_out += len(unused)
@@ -62,7 +62,7 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
         handles.append(style.key(f"{group.label}: {estimate}".lstrip(": "), **mark))
     title = f"{panel_grouping.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, handles, f"{title}${symbol}_c$")
-    axes.set(xlabel=units.samples(panel.groups), ylabel="median convergence time, $T$")
+    axes.set(xlabel=sample_size_units.samples(panel.groups), ylabel="median convergence time, $T$")
     axis_scales.samples(axes, panel.groups, cells)
     # Room above and below keeps the inset and the intervals clear of the data.
     spread = max(times) / min(times)
@@ -96,7 +96,7 @@ def _draw_mse(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     for _, own, look in panel.series(cells):
         axes.errorbar(own["alpha"], own["mse_mean"], own["mse_error"], ls="none", c=look["color"])
     logarithmic = axes.get_xscale() == "log" and (cells["mse_mean"] > 0).any()
-    axes.set(ylabel=units.MSE, yscale="log" if logarithmic else "linear")
+    axes.set(ylabel=sample_size_units.MSE, yscale="log" if logarithmic else "linear")
     return handles
 
 
@@ -115,14 +115,14 @@ def _draw_losses(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Ke
         if level > positive.min(axis=None) / 10:
             look = {"color": "0.4", "ls": "--", "lw": 0.8}
             handles.append(axes.axhline(level, label="threshold, at which runs stop", **look))
-    axes.set(yscale="log", ylabel=units.LOSS)
+    axes.set(yscale="log", ylabel=sample_size_units.LOSS)
     return handles
 
 
 def draw_errors(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     """A cell whose runs all diverged has no value, and is marked on the top edge."""
     cells = cells[cells["group"].isin(panel.groups["group"])]
-    column = units.error(panel.groups, cells)
+    column = sample_size_units.error(panel.groups, cells)
     handles = (_draw_mse if column == "mse_mean" else _draw_losses)(axes, panel, cells)
     handles += threshold_marks.some(
         axes, cells["alpha"], cells[column], cells["diverged"] > 0, threshold_marks.DIVERGED

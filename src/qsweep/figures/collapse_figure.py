@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from qsweep.analysis.limits_table import across_d, comparable
 from qsweep.analysis.varied_settings import coordinates
-from qsweep.figures import panel_grouping, recovery_figure, style, units
+from qsweep.figures import panel_grouping, recovery_figure, sample_size_units, style
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
@@ -25,7 +25,7 @@ def _draw_collapsed(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style
             recovery_figure.draw(axes, own.assign(alpha=scaled), look | {"ls": "none"})
             series.append(style.key(f"{group.label}: {group.transition_width:.2g}", **look))
     panel.legend(axes, series, "$d$: $w$")
-    symbol, fine = units.symbol(panel.groups), np.linspace(-_REACH, _REACH, 100)
+    symbol, fine = sample_size_units.symbol(panel.groups), np.linspace(-_REACH, _REACH, 100)
     label = f"$({symbol} - {symbol}_{{1/2}})/w$, with the transition's width $w$"
     axes.set(xlabel=label, xlim=(-_REACH, _REACH))
     normal = ndtr(2 * ndtri(0.75) * fine)

@@ -20,9 +20,9 @@ from qsweep.figures import (
     long_table,
     palette,
     panel_grouping,
+    sample_size_units,
     style,
     threshold_marks,
-    units,
 )
 from qsweep.figures.comparison_series import Dealer, Split
 from qsweep.figures.long_table import SIZES, STUDY, TIME, Joined
@@ -49,10 +49,14 @@ _SHARES = (
     "optimal",
 )
 _NAMES = {
-    **{"mse": units.MSE, "mse_mean": units.MSE, "overlap": "overlap with the teacher"},
+    **{
+        "mse": sample_size_units.MSE,
+        "mse_mean": sample_size_units.MSE,
+        "overlap": "overlap with the teacher",
+    },
     **{"population_loss": "population loss, $E$", "train_loss": "training loss, $E_n$"},
     **{TIME: "convergence time, $T$", "recovered": "share of seeds that recover"},
-    **{"hessian": units.HESSIAN, "hessian_overlap": units.HESSIAN_OVERLAP},
+    **{"hessian": sample_size_units.HESSIAN, "hessian_overlap": sample_size_units.HESSIAN_OVERLAP},
 }
 
 

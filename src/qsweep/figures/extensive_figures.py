@@ -18,7 +18,7 @@ from qsweep.analysis.varied_settings import coordinates, show, some, wants_logar
 from qsweep.figures import axis_scales, palette, panel_grouping, style, threshold_marks
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
-from qsweep.figures.units import MSE
+from qsweep.figures.sample_size_units import MSE
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.results import Results
 from qsweep.store.study import Group

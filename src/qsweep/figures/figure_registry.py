@@ -13,10 +13,10 @@ from qsweep.figures import (
     panel_grouping,
     phase_diagram_figure,
     recovery_figure,
+    sample_size_units,
     scaling_figure,
     spectrum_figure,
     time_figures,
-    units,
 )
 from qsweep.figures.names import PAPER_FIGURES
 from qsweep.figures.page_layout import Sheet
@@ -63,7 +63,7 @@ def _stepping(results: Results) -> Results:
 
 def _in_own_units(results: Results) -> Results:
     if results.study.in_d2(set(results.cells["group"])):
-        return results.view(*units.to_d2(results.thresholds, results.cells))
+        return results.view(*sample_size_units.to_d2(results.thresholds, results.cells))
     return results
 
 

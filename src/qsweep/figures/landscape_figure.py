@@ -18,9 +18,9 @@ from qsweep.figures import (
     palette,
     panel_grouping,
     run_selection,
+    sample_size_units,
     style,
     threshold_marks,
-    units,
 )
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
@@ -66,8 +66,12 @@ def _draw_start(
             keys += threshold_marks.transition(axes, alpha or np.nan, look["color"])
     panel.legend(axes, series)
     axis_scales.samples(axes, panel.groups, points)
-    what = "overlap with the teacher" if column == "overlap" else units.HESSIAN_OVERLAP
-    axes.set(xlabel=units.samples(panel.groups), ylabel=f"{what}, at the start", ylim=(-0.03, 1.03))
+    what = "overlap with the teacher" if column == "overlap" else sample_size_units.HESSIAN_OVERLAP
+    axes.set(
+        xlabel=sample_size_units.samples(panel.groups),
+        ylabel=f"{what}, at the start",
+        ylim=(-0.03, 1.03),
+    )
     return keys + (_draw_theory(axes, panel, results) if column == "overlap" else [])
 
 
@@ -98,7 +102,7 @@ def _draw_runs(axes: Axes, group: Chosen, n: int) -> list[style.Key]:
     axes.axhline(0, color="0.8", lw=0.6, zorder=0)
     axis_scales.times(axes, np.unique(along["time"]))
     axis_scales.signed(axes, along["lowest"].to_numpy())
-    axes.set(xlabel=group.clock, ylabel=units.HESSIAN)
+    axes.set(xlabel=group.clock, ylabel=sample_size_units.HESSIAN)
     return [style.key("one run, to its last record", lw=0.7, marker="o", ms=2.5)]
 
 

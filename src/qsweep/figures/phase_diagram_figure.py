@@ -16,14 +16,13 @@ from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import (
     alpha_figures,
     axis_scales,
-    error_map,
     heat_maps,
     palette,
     panel_grouping,
     recovery_figure,
+    sample_size_units,
     style,
     threshold_marks,
-    units,
 )
 from qsweep.figures.heat_maps import Column
 from qsweep.figures.page_layout import Drawing, Sheet
@@ -69,7 +68,9 @@ def _stretches(panel: Panel, x: Array, cells: pd.DataFrame) -> Iterator[list[Col
     groups, kinds, columns = panel.groups, [], []
     for place, pivot, group in zip(x, _boundary(groups), groups.itertuples(), strict=True):
         alpha, share = cells.loc[cells["group"] == group.group, ["alpha", "recovered"]].to_numpy().T
-        columns.append(Column(place, alpha, share, pivot, step=1 / units.per(groups, group.d)))
+        columns.append(
+            Column(place, alpha, share, pivot, step=1 / sample_size_units.per(groups, group.d))
+        )
         # A student that starts at the teacher has no boundary to blend with its neighbour's.
         joined = panel.variable in _CONTINUOUS
         kinds.append((len(alpha) > 0, group.status == ZERO_TIME if joined else place))
@@ -117,7 +118,9 @@ def _curve(theory: threshold_marks.Theory, panel: Panel, x: Array) -> tuple[Arra
     groups = panel.groups
     if panel.variable == "m_star" and groups[theory.column].notna().all():
         d, at = groups["d"].iloc[0], np.union1d(x, np.linspace(x[0], x[-1], 31))
-        return at, np.array([theory.samples(d, m_star) / units.per(groups, d) for m_star in at])
+        return at, np.array(
+            [theory.samples(d, m_star) / sample_size_units.per(groups, d) for m_star in at]
+        )
     values = groups[theory.column].to_numpy(float)
     if panel.variable in _CONTINUOUS:
         return x, values
@@ -167,7 +170,7 @@ def _close_up(axes: Axes, panel: Panel, x: Array) -> None:
     axes.figure.align_ylabels([axes, strip])
     _positions(strip, panel)
     _thresholds(strip, panel, x, less_conjecture=True)
-    strip.set_ylabel(f"${units.symbol(panel.groups)}$ − conjecture")
+    strip.set_ylabel(f"${sample_size_units.symbol(panel.groups)}$ − conjecture")
     strip.yaxis.set_major_locator(MaxNLocator(4))
     axes.set_xlabel("")
     axes.tick_params(labelbottom=False)
@@ -205,7 +208,9 @@ def _draw_lone(
         axes, own["alpha"], own["recovered"], own["diverged"] > 0, threshold_marks.DIVERGED
     )
     what = "that recover" if len(own) else "that are certified"
-    axes.set(xlabel=units.samples(rows), ylabel=f"share of seeds {what}", ylim=(-0.03, 1.03))
+    axes.set(
+        xlabel=sample_size_units.samples(rows), ylabel=f"share of seeds {what}", ylim=(-0.03, 1.03)
+    )
     axis_scales.samples(axes, rows, own)
     recovery_figure.zoom(axes, curve, also=np.array(places, float).tolist())
     return handles
@@ -235,7 +240,7 @@ def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -
     bottom, top = axes.get_ylim()
     if groups[_MEASURES].notna().any(axis=1).all():
         top = min(top, max(1.35 * groups[_MEASURES].max().max(), 1.5 * bottom))
-    axes.set(ylim=(max(bottom, 0), top), ylabel=units.samples(groups))
+    axes.set(ylim=(max(bottom, 0), top), ylabel=sample_size_units.samples(groups))
     if panel.variable in _CONTINUOUS:
         for columns in stretches:
             _name_phases(axes, panel, x, columns)
@@ -265,6 +270,6 @@ def phase_diagram(
             drawings.append(Drawing(panel.title, draw))
         if keys.isin(sound).any():
             own = panel._replace(groups=panel.groups[keys.isin(blind)])
-            show = error_map.draw if len(own.groups) > 1 else alpha_figures.draw_errors
+            show = heat_maps.draw if len(own.groups) > 1 else alpha_figures.draw_errors
             drawings.append(Drawing(panel.title, functools.partial(show, panel=own, cells=errors)))
     return Sheet(drawings, height=4.3, finish=heat_maps.colour_bar)

@@ -13,7 +13,7 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.half_recovery import Shares
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.analysis.varied_settings import CERTIFIED_BY
-from qsweep.figures import axis_scales, style, threshold_marks, units
+from qsweep.figures import axis_scales, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
@@ -36,7 +36,13 @@ def with_certified(results: Results) -> pd.DataFrame:
         own = certificates.merge(untrained.loc[[index], CERTIFIED_BY])
         sizes = own.loc[own["seed"].isin(Grid.union(blocks[key]).seeds), "n_unique"]
         found = Shares.of_thresholds(sizes.to_numpy(float), d, results.fit_settings["confidence"])
-        columns = [key, found.alpha * d / units.per(groups, d), found.share, found.low, found.high]
+        columns = [
+            key,
+            found.alpha * d / sample_size_units.per(groups, d),
+            found.share,
+            found.low,
+            found.high,
+        ]
         parts.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
     return pd.concat([part for part in parts if len(part)], ignore_index=True)
 
@@ -105,7 +111,7 @@ def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
         series.append(style.key(group.label, **look))
         colours.append(look["color"])
     panel.legend(axes, series)
-    axes.set_xlabel(units.samples(panel.groups))
+    axes.set_xlabel(sample_size_units.samples(panel.groups))
     axis_scales.samples(axes, panel.groups, cells)
     zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
     return [_key(), *mark_halves(axes, panel.groups, colours)]

@@ -13,7 +13,7 @@ from qsweep.analysis.summary_table import takes_no_step
 from qsweep.analysis.time_curves import median_teacher
 from qsweep.analysis.varied_settings import coordinates, some
 from qsweep.engines.recording import SCALARS
-from qsweep.figures import palette, panel_grouping, style, threshold_marks, units
+from qsweep.figures import palette, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.store.results import Results
 
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
@@ -66,11 +66,13 @@ class Chosen:
         return f"{cell['alpha']:.3g}" + left_out * bool(cell["diverged"] > 0)
 
     def title_at(self, n: int) -> str:
-        return f"{self.title}, {panel_grouping.title([(units.size(self.results.thresholds), self.label(n))])}"
+        return f"{self.title}, {panel_grouping.title([(sample_size_units.size(self.results.thresholds), self.label(n))])}"
 
     def legend(self, axes: Axes) -> None:
         handles = [style.key(self.label(n), color=colour) for n, colour in self.series()]
-        panel_grouping.beside(axes, handles, f"${units.symbol(self.results.thresholds)}$")
+        panel_grouping.beside(
+            axes, handles, f"${sample_size_units.symbol(self.results.thresholds)}$"
+        )
 
 
 def groups(

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from qsweep.analysis.exponent_fit import ExponentFit
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.scaling_laws import BEST, DECAY, RUN_COLUMNS, Curve, Errors
-from qsweep.figures import palette, panel_grouping, style, threshold_marks, units
+from qsweep.figures import palette, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
@@ -51,7 +51,10 @@ def _draw(
     name = f"{panel_grouping.name(panel.variable)}: " if panel.variable else ""
     panel.legend(axes, series, f"{name}exponent")
     axes.set(
-        xscale="log", yscale="log", xlabel=panel_grouping.axis_name(curve.against), ylabel=units.MSE
+        xscale="log",
+        yscale="log",
+        xlabel=panel_grouping.axis_name(curve.against),
+        ylabel=sample_size_units.MSE,
     )
     return keys
 

@@ -12,20 +12,27 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.time_curves import Spread, population_flow, spread
 from qsweep.analysis.varied_settings import some
 from qsweep.engines.recording import SCALARS
-from qsweep.figures import axis_scales, palette, panel_grouping, run_selection, style, units
+from qsweep.figures import (
+    axis_scales,
+    palette,
+    panel_grouping,
+    run_selection,
+    sample_size_units,
+    style,
+)
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.run_selection import Chosen
 from qsweep.store.results import Results
 
 _LABELS = {
     "overlap": "overlap with the teacher",
-    "mse": units.MSE,
+    "mse": sample_size_units.MSE,
     "eigenvalues": "eigenvalues of the student",
     "population_loss": "loss",
 }
 _LINEAR = {
     "hessian": "lowest eigenvalues of the Hessian",
-    "hessian_overlap": units.HESSIAN_OVERLAP,
+    "hessian_overlap": sample_size_units.HESSIAN_OVERLAP,
 }
 _FLOW: style.Look = {"label": "population flow, for the median teacher", "ls": "--", "lw": 0.8}
 _MEDIAN = "median over seeds; an ended run keeps its value"

@@ -148,7 +148,7 @@ class RankOne(Sensing):
     """M = xxᵀ."""
 
     compiled = "qsweep.engines.objectives.compiled_rank_one:RankOne"
-    products = "qsweep.engines.objectives.rank_one_products:RankOneProducts"
+    products = "qsweep.engines.objectives.dense_products:RankOneProducts"
     degree: ClassVar[int | None] = 2
 
     def measure(self, matrix: Array) -> Array:

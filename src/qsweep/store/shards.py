@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
-from qsweep.store import atomic_files, corrections, format_versions, random_streams, schemas
+from qsweep.store import atomic_files, corrections, format_versions, provenance, schemas
 from qsweep.store.arrow_conversion import to_arrow
 from qsweep.store.identity import Subject
 from qsweep.store.provenance import Origin
@@ -59,9 +59,7 @@ class Store:
         named = self.read(self.root / _STREAMS)
         if named is None and not any((self.root / kind).is_dir() for kind in _RESULTS):
             return True
-        if (
-            named or random_streams.USUAL.encode()
-        ).strip() != random_streams.fingerprint().encode():
+        if (named or provenance.USUAL.encode()).strip() != provenance.fingerprint().encode():
             raise QsweepError(
                 f"NumPy {np.__version__} draws other random numbers than those that filled "
                 f"{self.root}, so a seed would stand for two instances; install the NumPy that "
@@ -71,8 +69,8 @@ class Store:
 
     def write(self, path: Path, data: bytes) -> None:
         """Add a file, after raising the store's format to ours."""
-        if self.check_streams() and random_streams.fingerprint() != random_streams.USUAL:
-            atomic_files.write(self.root / _STREAMS, random_streams.fingerprint() + "\n")
+        if self.check_streams() and provenance.fingerprint() != provenance.USUAL:
+            atomic_files.write(self.root / _STREAMS, provenance.fingerprint() + "\n")
         if not self._marked:
             atomic_files.write(
                 self._marker, json.dumps({"format_version": format_versions.current()}) + "\n"

@@ -1,9 +1,14 @@
-"""Which of a sweep's work goes to a GPU, what it costs there, and which card a job gets."""
+"""Which of a sweep's work goes to a GPU, what it costs there, and which card a job gets.
+
+Drawing instances ahead, so that a card need not wait for the host.
+"""
 
 import contextlib
 import importlib.util
 import socket
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +17,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.devices.costs import CERTIFICATES_FROM
+from qsweep._util.machine import CERTIFICATES_FROM
 from qsweep.engines import cards
+from qsweep.model.instance import Instance
+from qsweep.model.model_settings import Ensemble
 from qsweep.store.identity import Subject
 from qsweep.theory.thresholds import expected_samples
 
@@ -91,3 +98,29 @@ def reserve(folder: Path) -> Iterator["Device"]:
                 yield device
             return
     yield devices[0]
+
+
+class DrawnAhead:
+    """Each seed is drawn once, at its largest n, while up to `threads` earlier seeds train.
+
+    Instances must be asked for in the order of `pairs`, by seed. Some may be left out.
+    """
+
+    def __init__(self, ensemble: Ensemble, pairs: Iterable[tuple[int, int]], threads: int) -> None:
+        largest = dict(sorted(pairs))
+        self._ensemble, self._threads, self._waiting = ensemble, threads, deque(largest.items())
+        self._pool = ThreadPoolExecutor(threads)
+        self._begun: dict[int, Future[Instance]] = {}
+
+    def __call__(self, seed: int, n: int) -> Instance:
+        self._begun = {other: draw for other, draw in self._begun.items() if other >= seed}
+        while self._waiting and len(self._begun) <= self._threads:
+            other, largest = self._waiting.popleft()
+            if other >= seed:
+                self._begun[other] = self._pool.submit(
+                    Instance._from, self._ensemble, largest, other
+                )
+        return self._begun[seed].result()._leading(n)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)

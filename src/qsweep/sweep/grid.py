@@ -28,7 +28,7 @@ from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble
 from qsweep.plugins.plugin_registry import all_keys, keys_named
 from qsweep.store.run_grid import Block, count
 from qsweep.store.study import Group, Study
-from qsweep.sweep import plugin_checks, trials
+from qsweep.sweep import plugin_checks
 from qsweep.sweep.config import Config
 from qsweep.sweep.sample_sizes import Sizes
 from qsweep.sweep.search_replay import new_search
@@ -273,6 +273,6 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
     plugin_checks.check_uses(study, config)
     with config.code.serving():
-        study.recording = trials.tried(study)
-        notes.update(trials.needless_training(study))
+        study.recording = plugin_checks.tried(study)
+        notes.update(plugin_checks.needless_training(study))
     return study, sorted(notes | config.versions.changes)

@@ -1,18 +1,26 @@
-"""What a sweep asks of users' pieces: names that fit its tables, and code that it can keep."""
+"""What a sweep asks of users' pieces: names that fit its tables, and code that it can keep.
 
+Trying a study's pieces on a small case, before any job starts.
+"""
+
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from qsweep._util.errors import QsweepError
+import numpy as np
+
+from qsweep._util.errors import PieceError, QsweepError
+from qsweep._util.machine import blas_threads
 from qsweep.engines import registry
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model import sensing
+from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Use, all_keys
 from qsweep.store import schemas
-from qsweep.store.study import Study
+from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config
 from qsweep.sweep.plugin_versions import Versions
 
@@ -99,3 +107,97 @@ def check_uses(study: Study, config: Config) -> None:
     for key in sorted(given.difference(*(subject.arguments() for subject in subjects))):
         owner = next(piece for piece in PIECES.values() if key in piece.keys)
         raise QsweepError(f"{key} is a key of the {owner.kind} {owner.name}, which no sweep uses")
+
+
+TINY_D, _STEPS = 6, 3
+
+
+def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
+    """Like it, but no larger than d. Files, which fix d, give way to draws."""
+    if d >= ensemble.d:
+        return ensemble
+    widths = {"m_star": ensemble.m_star, "m": ensemble.width}
+    sizes = {name: -(-width * d // ensemble.d) for name, width in widths.items()}
+    fixed = dict.fromkeys(["spectrum", "teacher_file", "inputs_file"])
+    return ensemble.model_copy(update={"d": d, **sizes, **fixed})
+
+
+def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[Use]:
+    """Pieces check themselves as they are used. Returns the observables that give arrays."""
+    from qsweep.engines.state import task
+    from qsweep.engines.training import plugin_observables, trainer
+
+    instance = Instance._from(ensemble, n, seed=0)
+    instance.operator  # noqa: B018
+    task.objective_of(instance, training)
+    if isinstance(engine := training.engine, Use) and engine.kind != REGISTERED:
+        short = training.model_copy(
+            update={"max_steps": _STEPS, "max_time": None, "threshold": 0.0}
+        )
+        run = trainer.Trainer(instance, short)
+        while run.advance() is None:
+            run.snapshot()  # which checks an optimiser's state
+        if run.task.time <= run.task.rate and not np.isfinite(run.task.weights).all():
+            raise engine.fault("returned NaN or infinite weights in its first step")
+    start, arrays = instance.weights.T @ instance.weights / len(instance.weights), set()
+    for use in recording.own:
+        values = plugin_observables.observe(use, start[None], instance, training)
+        if np.isnan(values).any():
+            raise use.fault("returned NaN for the student at the start")
+        arrays |= {use} if values.ndim > 1 else set()
+    return arrays
+
+
+def _smallest_size(group: Group) -> int:
+    return min(
+        (block.sizes[0] for block in group.all_blocks if block.sizes), default=group.ensemble.d
+    )
+
+
+def _try_group(group: Group, recording: Recording) -> set[Use]:
+    """A piece may need more room than a tiny case has. Only the study's own case condemns it."""
+    tiny = at_dimension(group.ensemble, TINY_D)
+    with contextlib.suppress(QsweepError):
+        return _try(tiny, 2 * TINY_D**2, group.training, recording)
+    return _try(group.ensemble, _smallest_size(group), group.training, recording)
+
+
+def tried(study: Study) -> Recording:
+    """Raises a PieceError, or returns the recording with what was learnt of its observables."""
+    recording, seen, arrays = study.recording, set[object](), set[Use]()
+    for group in study.groups:  # by rising d
+        own = [use for use in group.subject.uses if use.kind != REGISTERED]
+        observing = tuple(group.training.observable_arguments.items())
+        uses: set[object] = {(use.piece, use.arguments) for use in own}
+        uses |= {(use.piece, observing) for use in group.recording.own}
+        if uses - seen:
+            seen |= uses
+            with blas_threads(1), np.errstate(all="ignore"):
+                arrays |= _try_group(group, group.recording)
+    names = {use.name for use in arrays}
+    record = [
+        dataclasses.replace(use, traits=("array",))
+        if isinstance(use, Use) and use.name in names
+        else use
+        for use in recording.record
+    ]
+    return Recording.from_dict(dict(recording) | {"record": record}) if arrays else recording
+
+
+def needless_training(study: Study) -> Iterator[str]:
+    """A note if A = 0 would count as recovered. Only teachers that may be so faint are drawn."""
+    for group in study.groups:
+        ensemble, threshold = group.ensemble, group.training.threshold
+        size = ensemble.teacher_scale * max(ensemble.spectrum or [1.0])
+        doubtful = threshold > 1e-3 * size**2 or ensemble.has_own_teacher
+        trained = any(block.sizes for block in group.all_blocks)
+        if not (threshold and doubtful and trained and ensemble.d <= 512):
+            continue
+        bare = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
+        with contextlib.suppress(PieceError):  # its runs will say so
+            if Instance._from(bare, 1, seed=0)._needs_no_training(threshold):
+                yield (
+                    f"at d = {ensemble.d} and m_star = {ensemble.m_star}, A = 0 already meets the "
+                    f"threshold of {threshold:g}, so recovery says nothing; lower it"
+                )
+                return

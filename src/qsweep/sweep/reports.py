@@ -131,7 +131,7 @@ def _starts(results: Results) -> dict[str, str]:
     groups, parts = results.thresholds[takes_no_step(results.thresholds)], []
     if groups.empty:
         return {}
-    from qsweep.analysis.start_summary import start_tables
+    from qsweep.analysis.single_neuron import start_tables
     from qsweep.store.initial_overlaps import at_start
 
     settings = {group.key: (group.ensemble, group.training) for group in results.study.groups}
@@ -144,7 +144,7 @@ def _starts(results: Results) -> dict[str, str]:
 def summary(folder: Path) -> str:
     """Write summary.md. Returns the part that is worth showing at the end of a sweep."""
     from qsweep.analysis import paper_claims, scaling_laws
-    from qsweep.analysis.scaling_summary import scaling_findings
+    from qsweep.analysis.scaling_laws import scaling_findings
     from qsweep.analysis.summary_report import (
         error_report,
         estimation_notes,

@@ -23,7 +23,7 @@ from qsweep.store.run_grid import Grid
 from qsweep.store.schemas import CURVE_VALUES
 from qsweep.store.shards import Shelf, Store
 from qsweep.sweep import gpu_jobs, staging
-from qsweep.sweep.drawing import DrawnAhead
+from qsweep.sweep.gpu_jobs import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
 from qsweep.sweep.plugin_versions import Guard
 from qsweep.theory.smallest_unique_n import Boundary, BoundarySearch

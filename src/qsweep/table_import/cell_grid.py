@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from qsweep._util.errors import QsweepError
-from qsweep.table_import.numbers import is_number
+from qsweep.table_import.cell_values import is_number
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 MAX_COLUMNS = 16_384

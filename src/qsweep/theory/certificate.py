@@ -18,8 +18,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import blas_threads
-from qsweep.devices.costs import CERTIFICATES_FROM
+from qsweep._util.machine import CERTIFICATES_FROM, blas_threads
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
 from qsweep.model.instance import Instance

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
-from qsweep.devices.costs import CERTIFICATES_FROM
+from qsweep._util.machine import CERTIFICATES_FROM
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.model import sampling

@@ -7,7 +7,7 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
-from qsweep.engines.solvers.sgd.compiled_batches import Batch
+from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.model.instance import Instance
 
 _STRIP = 64  # columns of the flow's system that are formed at once
@@ -73,7 +73,7 @@ class Goe(NamedTuple):
         _unfold(self.d, self.folded, out)
 
     @helper
-    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
+    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
         transposed = self.weights
         for i in range(factor.shape[0]):
             for j in range(len(transposed)):

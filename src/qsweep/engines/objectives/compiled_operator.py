@@ -10,10 +10,19 @@ The first three operations are required. The others make an operator fast, and s
 `sgd` and `adam` run in NumPy.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from qsweep._jit.compiler import operation
 from qsweep._util.array_types import Array
+
+
+class CompiledBatch(NamedTuple):
+    size: int
+    samples: Array  # as the operator takes them
+    labels: Array
+    # Scratch, with a row for each sample
+    shares: Array
+    products: Array  # with a column for each hidden unit, in whole vectors
 
 
 @operation

@@ -10,8 +10,8 @@ from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
 from qsweep._util.array_types import Array
+from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
-from qsweep.engines.solvers.sgd.compiled_batches import Batch
 from qsweep.engines.state.compiled_problem import Problem
 from qsweep.model import population_losses
 from qsweep.model.instance import Instance
@@ -173,7 +173,7 @@ class RankOne(NamedTuple):
                 out[i, i] -= mean
 
     @inline
-    def pull(self, batch: Batch, factor: Array, out: Array) -> None:
+    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
         products, offset, weight = batch.products, 0.0, 1 / batch.size
         if self.centred:
             if self.covariance.size:

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, State
-from qsweep.engines.solvers.sgd.stepper import Stepper
+from qsweep.engines.solvers.sgd.optimisers import Stepper
 from qsweep.engines.state import stopping
 from qsweep.engines.state.task import Task
 from qsweep.model import sampling

@@ -7,11 +7,10 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram, gram_of
 from qsweep.engines.state.compiled_problem import Problem
-from qsweep.engines.state.compiled_stopping import Tests
+from qsweep.engines.state.compiled_stopping import Tests, Watch
 from qsweep.engines.state.history import Curve, Observations
 from qsweep.engines.state.stopping import Limits
 from qsweep.engines.state.task import Task
-from qsweep.engines.state.threshold_crossing import Watch
 
 
 class Shared(NamedTuple):

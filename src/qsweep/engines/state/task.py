@@ -19,8 +19,7 @@ from qsweep.engines.recording import Recording
 from qsweep.engines.settings import SPHERE, SQUARE, Training
 from qsweep.engines.state.history import History
 from qsweep.engines.state.initial_factor import Factor
-from qsweep.engines.state.stopping import Limits
-from qsweep.engines.state.units import units_of
+from qsweep.engines.state.stopping import Limits, units_of
 from qsweep.lookup import load
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
@@ -39,7 +38,7 @@ def objective_of(instance: Instance, training: Training, device: Device = HOST) 
     elif loss == SQUARE:
         objective = SquareObjective(instance, decay, _operator(instance, device))
     else:
-        objective = load(f"qsweep.engines.objectives.{loss}:objective")(instance, training)
+        objective = load(f"qsweep.engines.objectives.losses:{loss}_objective")(instance, training)
     if training.constraint == SPHERE:
         if not instance.teacher.any():
             raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from qsweep._util.errors import LearningRateWarning, QsweepError
-from qsweep._util.help import lists_keys
 from qsweep._util.machine import blas_threads, is_big
+from qsweep._util.validation import lists_keys
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines import cards

@@ -19,7 +19,7 @@ from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.plugin_registry import REGISTERED, Use
 from qsweep.store.identity import Subject
-from qsweep.sweep.trials import TINY_D, at_dimension
+from qsweep.sweep.plugin_checks import TINY_D, at_dimension
 
 _ENOUGH, _LONGEST = 2e-3, 0.3  # seconds: of repeated calls, and of one before a larger is spared
 

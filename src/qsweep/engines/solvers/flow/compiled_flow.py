@@ -14,10 +14,16 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.solvers.base_solver import State
-from qsweep.engines.solvers.flow import dual_space, leaps, rodas4
-from qsweep.engines.solvers.flow.leaps import MAX_ATTEMPTS, MOST_GROWTH, SHARP, STUCK, TOO_FAST
+from qsweep.engines.solvers.flow import dual_space, rodas4, step_control
 from qsweep.engines.solvers.flow.rodas4 import Solver, unpack
-from qsweep.engines.state import compiled_history, compiled_stopping, threshold_crossing
+from qsweep.engines.solvers.flow.step_control import (
+    MAX_ATTEMPTS,
+    MOST_GROWTH,
+    SHARP,
+    STUCK,
+    TOO_FAST,
+)
+from qsweep.engines.state import compiled_history, compiled_stopping
 from qsweep.engines.state.compiled_history import add_sample, next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss
 from qsweep.engines.state.compiled_task import CompiledTask, Shared
@@ -37,7 +43,7 @@ FINEST_SHARE = 1 / 1024
 SHORTEST_LEAP = 30
 PAUSE_FLOPS = 1e9
 
-step_factor = shared(leaps.step_factor)
+step_factor = shared(step_control.step_factor)
 
 
 class _Flow(NamedTuple):
@@ -177,10 +183,10 @@ def _dip(c: Shared, z: Solver, span: tuple[float, float], growth: float) -> floa
         theta = low + (done + share) * (high - low)
         if _visit(p, z, theta, growth=growth) < c.limits.threshold:
             return theta
-        if share > FINEST_SHARE and threshold_crossing.may_dip(c.watch, p, share=share):
+        if share > FINEST_SHARE and compiled_stopping.may_dip(c.watch, p, share=share):
             share /= 2
             continue
-        threshold_crossing.anchor(c.watch, p)
+        compiled_stopping.anchor(c.watch, p)
         done += share
         share = min(2 * share, 1 - done)
     return -1.0
@@ -194,14 +200,14 @@ def _sample(c: Shared, own: _Flow, h: float) -> float:
     population_loss(p, c.weights)
     low = 0.0
     while True:
-        threshold_crossing.anchor(c.watch, p)
+        compiled_stopping.anchor(c.watch, p)
         time = next_sample(c.curve) * p.learning_rate
         theta = _on_clock(max(time - c.time[0], 0.0), rate) / h
         high = min(theta, 1.0)
         population = _visit(p, z, high, growth=rate * h)
         if population < c.limits.threshold:
             return high
-        if threshold_crossing.may_dip(c.watch, p, share=1.0):
+        if compiled_stopping.may_dip(c.watch, p, share=1.0):
             dip = _dip(c, z, (low, high), growth=rate * h)
             if dip >= 0:
                 return dip

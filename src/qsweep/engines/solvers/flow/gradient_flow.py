@@ -12,10 +12,9 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
 from qsweep.engines.solvers.flow.chebyshev import Chebyshev
 from qsweep.engines.solvers.flow.compiled_flow import Implicit
-from qsweep.engines.solvers.flow.factored import Factored
 from qsweep.engines.solvers.flow.krylov import Krylov
-from qsweep.engines.solvers.flow.leaps import COSTLY, PROGRESS, STUCK
-from qsweep.engines.solvers.flow.step_control import MatrixFree
+from qsweep.engines.solvers.flow.rodas3 import Factored
+from qsweep.engines.solvers.flow.step_control import COSTLY, PROGRESS, STUCK, MatrixFree
 from qsweep.engines.state import stopping
 from qsweep.engines.state.compiled_task import CompiledTask
 from qsweep.engines.state.task import Task

@@ -1,4 +1,7 @@
-"""Following the flow in NumPy: the control of steps, for any scheme."""
+"""What the ways of following the flow have in common.
+
+Following the flow in NumPy: the control of steps, for any scheme.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,19 +13,36 @@ from qsweep._util.array_types import Array
 from qsweep.devices.numpy_device import to_host
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, State
-from qsweep.engines.solvers.flow.leaps import (
-    COSTLY,
-    MAX_ATTEMPTS,
-    MOST_GROWTH,
-    PRODUCTS_PER_ATTEMPT,
-    SHARP,
-    STUCK,
-    TOO_FAST,
-    step_factor,
-)
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import RUNNING
 from qsweep.engines.state.task import Task
+
+# When standing in for descent, a leap stops where the flow moves TOO_FAST to equal it, and before
+# a step whose end may be too SHARP for the learning rate. Steps that factor no matrix give
+# way once they are too COSTLY. A run is STUCK once it has used up its attempts.
+SHARP, TOO_FAST, STUCK, COSTLY = -3, -4, -5, -6
+# The work after which the flow is given up. Each step that is tried counts as one attempt, and so
+# do this many products with the data. A usual run takes a few hundred attempts.
+MAX_ATTEMPTS, PRODUCTS_PER_ATTEMPT = 20_000, 100
+MOST_GROWTH = 4.0  # of a step's length, from one to the next
+
+PROGRESS = np.dtype(
+    [
+        ("leaping", "i8"),
+        ("at_edge", "i8"),  # the last leap stopped because descent would turn unstable
+        ("cleared", "i8"),  # the end of the proposed leap was found stable
+        ("attempts", "i8"),  # the work so far
+        ("step_size", "f8"),
+        ("clock_rate", "f8"),
+    ]
+)
+
+
+def step_factor(error: float, order: int, hopeless: float) -> float:
+    """By how much to change a step whose error, which goes as its length to this order, is 1 at
+    the tolerance. An error that is `hopeless`, or NaN, follows no such law."""
+    return 0.85 * (error + 1e-10) ** (-1 / order) if error < hopeless else 0.2
+
 
 MOVE_TOLERANCE = 0.03  # a step's error, relative to its own move
 # That does not hold for a step shorter than this, in units of 1/Λ. Where the loss has a kink, the

@@ -15,7 +15,7 @@ from qsweep.engines.solvers.gd import exact_descent as definition
 from qsweep.engines.solvers.gd import gram_steps
 from qsweep.engines.solvers.gd.exact_descent import SMOOTH, ExactSteps, Handover
 from qsweep.engines.solvers.gd.gram_steps import EntrySteps
-from qsweep.engines.state import compiled_history, compiled_stopping, threshold_crossing
+from qsweep.engines.state import compiled_history, compiled_stopping
 from qsweep.engines.state.compiled_history import add_sample, next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss, velocity
 from qsweep.engines.state.compiled_task import CompiledTask, Shared
@@ -73,14 +73,14 @@ def _retrace(c: Shared, own: _Descent, count: int) -> int:
         linalg.copy(c.weights, own.before)
         _step(c.problem, own, c.weights, stride)
         left = compiled_stopping.crossed(c.limits, population_loss(p, c.weights)) != RUNNING
-        if stride > 1 and (left or threshold_crossing.may_dip(c.watch, p, share=stride / count)):
+        if stride > 1 and (left or compiled_stopping.may_dip(c.watch, p, share=stride / count)):
             stride //= 2
             continue
         done += stride
         if left:
             break
         linalg.copy(own.before, c.weights)
-        threshold_crossing.anchor(c.watch, p)
+        compiled_stopping.anchor(c.watch, p)
         stride = min(2 * stride, count - done)
     return done
 
@@ -120,7 +120,7 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
     longest = longest_stretch(flops)
     spent = 0.0
     population_loss(p, c.weights)
-    threshold_crossing.anchor(c.watch, p)
+    compiled_stopping.anchor(c.watch, p)
     while spent < PAUSE_FLOPS:
         sample = int(next_sample(c.curve))
         count = max(0, min(sample, c.limits.max_steps, progress.steps + longest) - progress.steps)
@@ -129,12 +129,12 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
         _step(c.problem, own, c.weights, count)
         spent += count * flops
         train, population, _, descent = observe(p, c.weights)
-        if compiled_stopping.crossed(c.limits, population) != RUNNING or threshold_crossing.may_dip(
+        if compiled_stopping.crossed(c.limits, population) != RUNNING or compiled_stopping.may_dip(
             c.watch, p, share=1.0
         ):
             count = _retrace(c, own, count)
             train, population, _, descent = observe(p, c.weights)
-        threshold_crossing.anchor(c.watch, p)
+        compiled_stopping.anchor(c.watch, p)
 
         progress.steps += count
         c.time[0] = progress.steps * p.learning_rate

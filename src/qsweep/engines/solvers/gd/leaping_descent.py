@@ -9,7 +9,7 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, Reached, State
 from qsweep.engines.solvers.flow.compiled_flow import SHORTEST_LEAP
 from qsweep.engines.solvers.flow.gradient_flow import Flow
-from qsweep.engines.solvers.flow.leaps import (
+from qsweep.engines.solvers.flow.step_control import (
     MAX_ATTEMPTS,
     PRODUCTS_PER_ATTEMPT,
     SHARP,

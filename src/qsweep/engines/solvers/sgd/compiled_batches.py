@@ -10,19 +10,11 @@ from qsweep._jit.compiler import inline, shared
 from qsweep._jit.simd import LANES, load, store
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import objective
+from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.engines.solvers.sgd import batches
 from qsweep.engines.solvers.sgd.batches import ALL, SOME, Batches
 
 random_bits = shared(batches.random_bits)
-
-
-class Batch(NamedTuple):
-    size: int
-    samples: Array  # as the operator takes them
-    labels: Array
-    # Scratch, with a row for each sample
-    shares: Array
-    products: Array  # with a column for each hidden unit, in whole vectors
 
 
 class Pool(NamedTuple):
@@ -34,7 +26,7 @@ class Pool(NamedTuple):
     labels: Array
     order: NDArray[np.int64]
     rows: NDArray[np.uint64]  # scratch; unsigned, or numba would test each for a negative index
-    batch: Batch
+    batch: CompiledBatch
 
     @classmethod
     def build(cls, source: Batches, width: int) -> "Pool":
@@ -45,7 +37,7 @@ class Pool(NamedTuple):
 
         own = room(len(source.order))
         scratch = allocate(shares=(padded(size),), products=(padded(size), padded(width, LANES)))
-        batch = Batch(size, **(own if source.mode == ALL else room(size)), **scratch)
+        batch = CompiledBatch(size, **(own if source.mode == ALL else room(size)), **scratch)
         rows = np.zeros(size, np.uint64)
         return cls(source.mode, source.key, **own, order=source.order, rows=rows, batch=batch)
 

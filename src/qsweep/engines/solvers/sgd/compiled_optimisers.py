@@ -1,12 +1,39 @@
-"""SGD and Adam with their checks, as `stepper` defines those."""
+"""The steps of SGD and Adam, as `methods.optimisers` defines them. They work on B = Wᵀ.
 
-from qsweep._jit.compiler import Kernel, helper, shared
+SGD and Adam with their checks, as `stepper` defines those.
+
+Compiled steps of SGD and Adam, checked from Python, where few units need no d × d matrix.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import Kernel, helper, inline, shared
+from qsweep._jit.simd import as_matrix, load, muladd, over_root, store
 from qsweep._jit.struct_references import Reference
-from qsweep.engines.solvers.base_solver import Method, State
-from qsweep.engines.solvers.sgd import stepper
-from qsweep.engines.solvers.sgd.batch_steps import BatchSteps, Rule, standstill_of, take_steps
+from qsweep._util.array_types import Array
+from qsweep.engines.objectives import compiled_operator
+from qsweep.engines.objectives.compiled_operator import CompiledBatch
+from qsweep.engines.objectives.compiled_rank_one import RankOne
+from qsweep.engines.objectives.objective import Batch
+from qsweep.engines.solvers.base_solver import Method, State, fields
+from qsweep.engines.solvers.sgd import optimisers
 from qsweep.engines.solvers.sgd.batches import Batches
-from qsweep.engines.solvers.sgd.stepper import CHECK_PASSES
+from qsweep.engines.solvers.sgd.compiled_batches import Pool, load_batch
+from qsweep.engines.solvers.sgd.optimisers import (
+    BETA_1,
+    BETA_2,
+    CHECK_PASSES,
+    EPSILON,
+    RESTLESS,
+    SCHEDULE,
+    Schedule,
+    standstill_under,
+)
 from qsweep.engines.state import compiled_history, compiled_stopping
 from qsweep.engines.state.compiled_history import add_sample, next_sample
 from qsweep.engines.state.compiled_problem import observe, population_loss
@@ -14,9 +41,100 @@ from qsweep.engines.state.compiled_task import CompiledTask, Shared
 from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, Standstill, outcome
 from qsweep.engines.state.task import Task
 
+_PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]  # 1 − β₁ᵗ and 1 − β₂ᵗ
+
+
+class Rule(NamedTuple):
+    progress: np.ndarray  # one _PROGRESS record
+    adaptive: bool
+    rate: float
+    decay: float
+    momentum: float
+    pool: Pool
+    factor: Array  # B
+    first: Array  # the moments of −g
+    second: Array
+    pull: Array  # scratch: G·B
+
+
+@helper
+def take_steps(sensing: Any, own: Rule, count: int) -> None:
+    progress, rate, decay, momentum = own.progress[0], own.rate, own.decay, own.momentum
+    size = own.factor.size
+    b, pull = as_matrix(own.factor, 1, size), as_matrix(own.pull, 1, size)
+    first, second = as_matrix(own.first, 1, size), as_matrix(own.second, 1, size)
+    for step in range(progress.steps, progress.steps + count):
+        load_batch(own.pool, step)
+        compiled_operator.pull(sensing, own.pool.batch, own.factor, own.pull)
+        if own.adaptive:
+            progress.first_bias = BETA_1 * progress.first_bias + (1 - BETA_1)
+            progress.second_bias = BETA_2 * progress.second_bias + (1 - BETA_2)
+            root = math.sqrt(progress.second_bias)
+            length, floor = rate * root / progress.first_bias, EPSILON * root
+            for k in range(0, size, 16):
+                factor = load(b, 0, k, 1, 16)
+                push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
+                mean = muladd(load(first, 0, k, 1, 16), BETA_1, muladd(push, 1 - BETA_1, -0.0))
+                square = muladd(load(second, 0, k, 1, 16), BETA_2, -0.0)
+                square = muladd(muladd(push, 1 - BETA_2, -0.0), push, square)
+                store(first, 0, k, mean)
+                store(second, 0, k, square)
+                store(b, 0, k, muladd(over_root(mean, square, floor), length, factor))
+            continue
+        for k in range(0, size, 16):
+            factor = load(b, 0, k, 1, 16)
+            push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
+            if momentum:
+                push = muladd(load(first, 0, k, 1, 16), momentum, push)
+                store(first, 0, k, push)
+            store(b, 0, k, muladd(push, rate, factor))
+    progress.steps += count
+
+
+def standstill_of(task: Task, batches: Batches) -> Standstill:
+    return RESTLESS if task.training.traits.adaptive else standstill_under(batches)
+
+
+class BatchSteps:
+    """A `Rule`, and the batches that feed it."""
+
+    def __init__(self, task: Task, batches: Batches) -> None:
+        start, self._batches = task.arrays["weights"].T, batches
+        d, m = start.shape
+        shape = d, padded(m, 8 if m > 16 else 4)  # long rows start on a cache line
+        self.rule = Rule(
+            progress=np.zeros(1, _PROGRESS),
+            adaptive=task.training.traits.adaptive,
+            rate=task.rate,
+            decay=task.objective.decay,
+            momentum=task.training.momentum,
+            pool=Pool.build(batches, width=shape[1]),
+            **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], shape)),
+        )
+        self.rule.factor[:, :m] = start
+        self.reference = Reference(self.rule)
+        self._filled: Batch | None = None
+
+    def state(self) -> State:
+        own = {name: getattr(self.rule, name) for name in ("factor", "first", "second")}
+        return fields(self.rule.progress) | own | self._batches.state()
+
+    @property
+    def taken(self) -> int:
+        return int(self.rule.progress["steps"][0])
+
+    def prepare(self) -> int:
+        """Fill the pool for the next step. Returns the first step that it does not serve."""
+        limit = self._batches.prepare(self.taken)
+        if self._filled is not self._batches.pool:
+            self._filled = self._batches.pool
+            self.rule.pool.fill(self._filled)
+        return limit
+
+
 PAUSE_FLOPS = 2e9
 
-check_gap = shared(stepper.check_gap)
+check_gap = shared(optimisers.check_gap)
 
 
 @helper
@@ -68,7 +186,7 @@ def optimise(c: Shared, own: Rule, tests: Standstill, limit: int) -> int:
 
 class CompiledOptimiser(Method):
     interpolates = True
-    for_few_units = "qsweep.engines.solvers.sgd.thin_optimiser:ThinOptimiser"
+    for_few_units = "qsweep.engines.solvers.sgd.compiled_optimisers:ThinOptimiser"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -82,3 +200,40 @@ class CompiledOptimiser(Method):
     def advance(self, until: float) -> str | None:
         limit, compiled = self._steps.prepare(), self._compiled.reference
         return outcome(optimise(compiled, self._steps.reference, self._tests, limit))
+
+
+_pull: Callable[..., None] = RankOne.pull
+
+
+class _Operator(NamedTuple):
+    """As much of `RankOne` as a step needs."""
+
+    centred: bool
+    covariance: Array  # empty
+
+    @inline
+    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
+        _pull(self, batch, factor, out)
+
+
+@Kernel
+def _go(operator: _Operator, rule: Rule, count: int) -> None:
+    take_steps(operator, rule, count)
+
+
+class ThinOptimiser(Schedule):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self._own = BatchSteps(task, self._batches)
+        self.standstill = standstill_of(task, self._batches)
+        self._schedule = self._own.rule.progress
+        self._operator = Reference(_Operator(task.objective.sensing.zero_mean, np.zeros((0, 0))))
+
+    def state(self) -> State:
+        return self._own.state()
+
+    def _steps(self, weights: Array, first: int, last: int) -> Array:
+        own, (m, d) = self._own, weights.shape
+        while own.taken < last:
+            _go(self._operator, own.reference, min(own.prepare(), last) - own.taken)
+        return own.rule.factor[:d, :m].T.copy()

@@ -1,9 +1,12 @@
-"""ℓ = (√ŷ − √y)²/2, with a negative label taken as 0."""
+"""ℓ = (√ŷ − √y)²/2, with a negative label taken as 0.
+
+ℓ = r²/(2·(c + |y|/ȳ)): the square loss, with less weight on large labels.
+"""
 
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.objective import Objective, Point
+from qsweep.engines.objectives.objective import Objective, Point, SquareObjective
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 
@@ -14,7 +17,7 @@ def _roots(predictions: Array, labels: Array) -> tuple[Array, Array]:
     return np.sqrt(np.maximum(predictions, 1e-30 * wanted**2 + 1e-300)), wanted
 
 
-def _loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
+def _amplitude_loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
     found, wanted = _roots(predictions, labels)
     return (found - wanted) ** 2 / 2, (found - wanted) / (2 * found)
 
@@ -35,5 +38,22 @@ class _Amplitude(Objective):
         return float(np.linalg.eigvalsh(self.sensing.spread())[-1] + alone) / 2 + self.decay
 
 
-def objective(instance: Instance, training: Training) -> Objective:
-    return _Amplitude(instance, training.weight_decay, _loss)
+def amplitude_objective(instance: Instance, training: Training) -> Objective:
+    return _Amplitude(instance, training.weight_decay, _amplitude_loss)
+
+
+def normalised_objective(instance: Instance, training: Training) -> Objective:
+    """Where a sample can carry its own weight, this is a square objective, with all its kernels."""
+    labels = instance.labels
+    usual = float(np.abs(labels).mean()) or 1.0  # ȳ
+
+    def weights(labels: Array) -> Array:
+        return 1 / (training.loss_offset + np.abs(labels) / usual)
+
+    def loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
+        slopes = weights(labels) * (predictions - labels)
+        return slopes * (predictions - labels) / 2, slopes
+
+    if instance._ensemble.operator.degree and not training.online:
+        return SquareObjective(instance._weighted(weights(labels)), training.weight_decay)
+    return Objective(instance, training.weight_decay, loss)
