@@ -5,7 +5,6 @@ import re
 import shlex
 import sys
 from types import ModuleType
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,8 @@ from dry_runs import described
 from studies import ROOT, run, sweep
 
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.model.model_settings import Model
-from qsweep.model.sensing import OPERATORS
 from qsweep.store import schemas
 from qsweep.store.identity import SETTING_NAMES
 from qsweep.sweep.config import Config, Jobs, config_of
@@ -107,9 +104,8 @@ def test_the_python_samples_run(page, blocks, tmp_path, first_study, monkeypatch
     module = ModuleType("sample")
     scope = vars(module)
     monkeypatch.setitem(sys.modules, "sample", module)
-    with patch.dict(ENGINES), patch.dict(OPERATORS):
-        for code in blocks:
-            exec(compile(code, page.name, "exec"), scope)
+    for code in blocks:
+        exec(compile(code, page.name, "exec"), scope)
     assert any(not name.startswith("__") for name in scope)
 
 

@@ -12,11 +12,10 @@ from qsweep import Instance, LearningRateWarning, define, train
 from qsweep.engines import flop_counts
 from qsweep.engines.objectives.few_units import ThinPoint
 from qsweep.engines.objectives.objective import Point
+from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.sharpness_and_rates import sharpness, target
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers.flow import krylov
-from qsweep.engines.state import task
-from qsweep.engines.state.task import objective_of
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.model import low_rank, population_losses
 from qsweep.model.sensing import RankOne
@@ -40,7 +39,6 @@ def dense(monkeypatch):
 
     def call(function, *arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(task, "has_few_units", lambda *_: False)
             patch.setattr(flop_counts, "has_few_units", lambda *_: False)
             return function(*arguments, **options)
 

@@ -7,12 +7,23 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
-from studies import ROOT, contents, pending_jobs, poison_checkpoint, study_of, sweep, table
+from studies import (
+    ROOT,
+    contents,
+    pending_jobs,
+    poison_checkpoint,
+    stored_keys,
+    study_of,
+    sweep,
+    table,
+)
 
+import qsweep
 from qsweep import QsweepError
 from qsweep.store import corrections, format_versions, schemas
 from qsweep.store.corrections import Correction
 from qsweep.store.identity import IMPLIED, SETTING_NAMES, Subject
+from qsweep.store.merging import merge
 from qsweep.store.shards import Store
 from qsweep.sweep import worker
 from qsweep.sweep.config import load_config
@@ -204,3 +215,13 @@ def test_wrong_runs_of_a_release_are_computed_again_and_no_others(tmp_path, vers
     sweep(tmp_path, wrong)
     sweep(tmp_path / "fresh", wrong)
     pd.testing.assert_frame_equal(table(tmp_path), table(tmp_path / "fresh"))
+
+
+def test_runs_of_an_engine_and_a_sensing_that_a_user_had_registered_still_open(tmp_path):
+    shutil.copytree(ROOT / "tests/data/registered-3", tmp_path / "old")
+    results = qsweep.load(tmp_path / "old")
+    assert results.runs[["engine", "sensing"]].to_numpy().tolist() == [["euler", "plain"]] * 4
+    assert qsweep.plot.losses(results).axes
+    merge(Store(tmp_path / "old"), Store(tmp_path / "new"))
+    assert stored_keys(tmp_path / "new") == stored_keys(tmp_path / "old")
+    assert stored_keys(tmp_path / "new").total() == 4

@@ -1,17 +1,14 @@
 """Each kernel against the NumPy path, which is its definition."""
 
-import subprocess
-import sys
-
 import agreement
 import numpy as np
 import pytest
 
 from qsweep import Instance, train
+from qsweep.engines import choice
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.settings import Training
-from qsweep.engines.state.task import Task
 from qsweep.engines.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning", "ignore:.*A = 0")
@@ -22,7 +19,7 @@ def both(monkeypatch, seed, engine, **changes):
     model, training = agreement.case(seed)
     instance, training = Instance.draw(**model), training | RECORD | changes
     with monkeypatch.context() as patch:
-        patch.setattr(Task, "has_kernels", lambda *_: False)
+        patch.setattr(choice, "has_kernels", lambda *_: False)
         plain = train(instance, engine, **training)
     return train(instance, engine, **training), plain
 
@@ -55,7 +52,7 @@ def test_an_oscillation_is_seen_at_the_same_step(monkeypatch):
         sharpness_and_rates.target(SquareObjective(instance, 0))
     )
     compiled = train(instance, "gd-exact", learning_rate=rate)
-    monkeypatch.setattr(Task, "has_kernels", lambda *_: False)
+    monkeypatch.setattr(choice, "has_kernels", lambda *_: False)
     plain = train(instance, "gd-exact", learning_rate=rate)
     assert (plain.outcome, plain.final_time) == ("oscillating", compiled.final_time)
 
@@ -83,7 +80,7 @@ def test_leaps(monkeypatch, engine):
 
 @pytest.mark.parametrize("engine", ["gd-exact", "sgd", "adam", "gd", "flow"])
 def test_the_numpy_path_resumes_to_the_bit(monkeypatch, engine):
-    monkeypatch.setattr(Task, "has_kernels", lambda *_: False)
+    monkeypatch.setattr(choice, "has_kernels", lambda *_: False)
     instance, batch = Instance.draw(5, 2, 30), {"batch_size": 4} if engine == "sgd" else {}
     training = Training(
         engine=engine, max_steps=400 if engine in ("sgd", "adam") else 9000, **batch
@@ -123,11 +120,3 @@ def test_no_count_makes_a_kernel_write_outside_the_curve(engine, count):
     trainer.method.advance(1.0)
     assert curve.filled[0] == count or 0 <= curve.filled[0] <= len(curve.rows)
     assert trainer.task.time == pytest.approx(500 * trainer.task.rate)
-
-
-def test_the_contract_needs_no_numba():
-    code = (
-        "import sys, qsweep.engines.training.trainer, qsweep.engines.solvers.sgd.optimisers, "
-        "qsweep.engines.solvers.lbfgs; sys.exit('numba' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

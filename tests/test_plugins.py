@@ -15,7 +15,6 @@ from studies import PLUGIN, ROOT, checkout, pending_jobs, snakemake, study_of, s
 import qsweep
 from qsweep import QsweepError
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.registry import ENGINES
 from qsweep.plugins.plugin_registry import PIECES
 from qsweep.sweep import reports
 from qsweep.sweep.config import load_config
@@ -119,26 +118,6 @@ def test_an_observables_code_is_known_and_its_keys_are_axes():
     assert table(OUT)["power"].tolist() == [1, 2]
     assert record(2, 2) == (1, [36])
     assert record(1, 2) == (0, [18])
-
-
-def test_a_registered_method_is_known_by_its_code(monkeypatch):
-    monkeypatch.setitem(ENGINES, "mine", None)
-    source = (ROOT / "tests/toys.py").read_text()
-    write(
-        "pieces.py",
-        """
-        from qsweep.engines.registry import ENGINES, Engine
-        ENGINES["mine"] = Engine("method:HeavyBall", "with momentum")
-        """,
-    )
-    entry, losses = TINY | {"engine": "mine", "max_steps": 9}, []
-    for share, computed in [(2, 1), (3, 1), (2, 0)]:
-        write("method.py", source.replace("self.push / 2", f"self.push / {share}"))
-        assert sweep(OUT, entry, plugins="pieces.py") == computed
-        losses.append(table(OUT)["train_loss"][0])
-    assert losses[0] == losses[2] != losses[1]
-    del ENGINES["mine"]
-    assert qsweep.load(OUT).study.groups[0].training.traits.timed
 
 
 def test_arrays_are_known_by_their_content():

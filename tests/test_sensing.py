@@ -9,7 +9,7 @@ from scipy.integrate import solve_ivp
 
 from qsweep import Instance, QsweepError, certify, train
 from qsweep._util.machine import blas_threads
-from qsweep.lookup import load
+from qsweep.engines.objectives.dense_products import fastest_products
 
 KINDS = [
     ("rank-one", "gaussian"),
@@ -39,7 +39,7 @@ def test_products_equal_a_loop(kind, d, n, scale, threads):
     samples = matrices(instance)
     residuals = instance.noise - np.einsum("kij,ij->k", samples, change)
     expected = np.einsum("k,kij->ij", residuals, samples) / n
-    size, products = d * d * scale, load(operator.products)(operator)
+    size, products = d * d * scale, fastest_products(operator)
     assert instance.noise - operator.measure(change) == pytest.approx(residuals, abs=1e-12 * size)
     assert operator.adjoint(residuals) == pytest.approx(expected, abs=1e-12 * size)
     with blas_threads(threads):

@@ -203,7 +203,7 @@ def test_old_launches_are_cleaned_up(folder):
             (output / parent / name).mkdir()
     shutil.copy(output / "phase_diagram.pdf", output / "figures/figure_b1.pdf")
     (output / "figures/figure_b2.pdf").write_text("mine")
-    log = snakemake(folder, "--cores", "2", "--forcerun", "summary", "run_figures")
+    log = snakemake(folder, "--cores", "2", "--forcerun", "summary", "figures")
     assert set(re.findall("^Job .*: (Writing|Drawing|Fitting)", log, re.MULTILINE)) == {
         "Writing",
         "Drawing",

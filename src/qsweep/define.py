@@ -12,8 +12,8 @@ from typing import Protocol, TypeVar, overload
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import to_choice
-from qsweep.engines import registry as engines
 from qsweep.engines.recording import NAMES, Recording
+from qsweep.engines.registry import ENGINES
 from qsweep.engines.settings import LOSSES, Training
 from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
@@ -29,7 +29,7 @@ _OURS = {
     "init": model_settings.INITS,
     "sensing": (*OPERATORS, *SPELLINGS),
     "loss": (*LOSSES, "normalized"),
-    "engine": engines.BUILT_IN,
+    "engine": ENGINES,
     "record": (*NAMES, "hessian-overlap"),
 }
 _TAKEN = {

@@ -30,12 +30,6 @@ for name, (category, what) in DRAWING.items():
             "{params.stage} --log {log:q} report -- {params.folder:q} {params.name}"
 
 
-# Another name for `figures`, which draws the losses and spectra too.
-rule run_figures:
-    input:
-        LAUNCH.files("figures"),
-
-
 # For a figure that is asked for by name, and is not known to be up to date. It comes after the rule
 # that draws its kind, and gets a page that says so if there is nothing to show.
 rule figure:

@@ -20,7 +20,6 @@ from numba import types
 from qsweep._jit import kernel_cache, numba_internals
 from qsweep._jit.numba_internals import cpu_features
 from qsweep._util.errors import QsweepError
-from qsweep.plugins.bundle import Bundle
 
 if numba.config.DISABLE_JIT:
     raise QsweepError("NUMBA_DISABLE_JIT is set, but the kernels only run compiled; unset it")
@@ -92,10 +91,10 @@ def _key(function: Callable[..., object], arguments: tuple[types.Type, ...]) -> 
     enclosed = inspect.getclosurevars(function).nonlocals
     facts = place, enclosed, arguments, cpu_features(), sorted(_settings_seen)
     digest = hashlib.sha256(repr(facts).encode())
-    # An operator's class holds code too, and may be from outside the package.
+    # The classes among the arguments hold compiled methods too.
     owners = [function, *(owner for kind in arguments for owner in getattr(kind, "classes", []))]
     for source in dict.fromkeys(map(inspect.getfile, owners)):
-        digest.update(Bundle.texts_run.get(source, "").encode() or Path(source).read_bytes())
+        digest.update(Path(source).read_bytes())
     return f"{function.__name__}-{digest.hexdigest()[:16]}"
 
 

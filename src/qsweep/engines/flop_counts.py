@@ -6,14 +6,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep._util.array_types import Array
+from qsweep.engines.settings import Training
 from qsweep.model.low_rank import most_rows
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import CENTRED, RANK_ONE
 
+FLOPS = 45e9  # a second, on the one core for which all costs are given
+GPU_LAUNCH_SECONDS = 3e-3  # the least time that an iteration takes on a GPU, however small it is
+_GPU_CONTEXT_BYTES = 1e9  # CUDA's own memory, with the workspace of its libraries
+
 # Explicit steps are tried where an implicit one costs this many of their stages, and flops.
 _LEAST_PRICE, _LEAST_FLOPS = 60, 2e9
 _GRAM_STEPS_TO = 48  # the d up to which the Gram matrix of the entries stays in a cache
-FEW_UNITS = "few-units"  # stands for the sensing, in the names of their kernels
 _CACHED_INPUTS = 4e6  # n·d, beyond which a pass over them reads the main memory
 _DIRECTIONS_BYTES = 128e6  # or half the inputs' bytes, if that is more
 _MOST_BYTES = 2e9  # of an implicit step's matrix, unless the inputs take more
@@ -153,3 +157,25 @@ class Size(NamedTuple):
     def price(self, n: int, horizon: float) -> float:
         """`leap_price` for one run."""
         return 0.0 if self.always_leaps(n) else float(self.leap_price(np.array(n, float), horizon))
+
+
+def typical_rate(ensemble: Ensemble, training: Training) -> float:
+    rate = training.learning_rate
+    if not isinstance(rate, str):
+        return rate
+    if ensemble.operator.zero_mean:  # about what `auto` chooses
+        return 1 / (40 + 8 * ensemble.d / ensemble.rank)
+    return 1 / (ensemble.d * (4 + 6 / ensemble.rank**0.5))
+
+
+def typical_horizon(ensemble: Ensemble, training: Training) -> float:
+    rate = typical_rate(ensemble, training)
+    return training.steps(ensemble.d, rate) * rate
+
+
+def gpu_bytes(ensemble: Ensemble, n: int) -> float:
+    """The samples in both precisions, two strips of products, and the method's matrices."""
+    entries, side = n * ensemble.columns, max(ensemble.d, ensemble.width)
+    return (
+        _GPU_CONTEXT_BYTES + 10.0 * entries + 16 * min(entries, 2**27) + 8 * 60 * side * ensemble.d
+    )

@@ -12,10 +12,10 @@ from qsweep.engines.registry import ENGINES, LANGEVIN, Engine, paper_budget, tra
 from qsweep.model.model_settings import Ensemble, Samples
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins.config_keys import Value
-from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, to_name
+from qsweep.plugins.plugin_registry import Use, bind, to_name
 
-AUTO, SQUARE = "auto", "square"
-LOSSES = (SQUARE, "normalised", "amplitude")
+AUTO = "auto"
+LOSSES = SQUARE, NORMALISED, AMPLITUDE = "square", "normalised", "amplitude"
 SPHERE, _LOSS_OFFSET = "sphere", 0.1
 MAX_STEPS, MAX_RATE = 10**18, 1e30
 PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5
@@ -152,8 +152,7 @@ class Training(Section):
                 raise ValueError(f"{key} is for {able}, and engine {self.engine} has none")
         if self.loss_offset != _LOSS_OFFSET and self.loss != "normalised":
             raise ValueError(f"loss_offset is for loss: normalised, not {self.loss}")
-        registered = isinstance(self.engine, Use) and self.engine.kind == REGISTERED
-        if self.constraint == SPHERE and (registered or not engine.timed):
+        if self.constraint == SPHERE and not engine.timed:
             raise ValueError(
                 f"{self.engine} takes no steps that can be held to the sphere; use flow or gd"
             )
@@ -175,6 +174,11 @@ class Training(Section):
     @property
     def traits(self) -> Engine:
         return LANGEVIN if self.temperature and self.engine == "sgd" else traits_of(self.engine)
+
+    @property
+    def engine_kind(self) -> str:
+        """The name of a built-in engine, or else "optimiser" or "estimator"."""
+        return self.engine.kind if isinstance(self.engine, Use) else self.engine
 
     @property
     def observable_arguments(self) -> dict[str, Value]:

@@ -8,9 +8,11 @@ from qsweep.analysis.summary_table import takes_no_step
 from qsweep.figures import (
     alpha_figures,
     collapse_figure,
+    extensive_figures,
     landscape_figure,
     limit_figure,
     panel_grouping,
+    paper_figures,
     phase_diagram_figure,
     recovery_figure,
     sample_size_units,
@@ -21,7 +23,6 @@ from qsweep.figures import (
 from qsweep.figures.names import PAPER_FIGURES
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
-from qsweep.lookup import load
 from qsweep.store.results import Results
 
 
@@ -77,5 +78,4 @@ def sheet(name: str, results: Results) -> Sheet:
         return landscape_figure.landscape(results)
     if name == "limit":
         return limit_figure.limit(results)
-    module = "paper" if name in PAPER_FIGURES else "extensive"
-    return load(f"qsweep.figures.{module}_figures:sheet")(name, results)
+    return (paper_figures if name in PAPER_FIGURES else extensive_figures).sheet(name, results)

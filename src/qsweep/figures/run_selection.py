@@ -66,7 +66,8 @@ class Chosen:
         return f"{cell['alpha']:.3g}" + left_out * bool(cell["diverged"] > 0)
 
     def title_at(self, n: int) -> str:
-        return f"{self.title}, {panel_grouping.title([(sample_size_units.size(self.results.thresholds), self.label(n))])}"
+        size = sample_size_units.size(self.results.thresholds), self.label(n)
+        return f"{self.title}, {panel_grouping.title([size])}"
 
     def legend(self, axes: Axes) -> None:
         handles = [style.key(self.label(n), color=colour) for n, colour in self.series()]

@@ -11,11 +11,10 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import Choice, Real, Section, Whole, to_decimal, to_list, to_real
-from qsweep.lookup import load
 from qsweep.model.array_checks import MAX_SAMPLES
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.plugin_sensing import OwnSensing
-from qsweep.model.sensing import BUILT_IN, OPERATORS, RANK_ONE, Sensing, to_sensing
+from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
 from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, find, to_name
 
 MAX_D = 4096
@@ -192,7 +191,7 @@ class Model(Section):
             raise ValueError("give inputs or inputs_file, not both")
         if self.has_own_teacher and not (self.spectrum is self.spectrum_exponent is None):
             raise ValueError("a teacher of your own has its own spectrum; give none")
-        if self.has_own_inputs and not (self.sensing in BUILT_IN and self.operator.takes_vectors):
+        if self.has_own_inputs and not (self.sensing in OPERATORS and self.operator.takes_vectors):
             raise ValueError(f"inputs of your own are for rank-one or centred, not {self.sensing}")
         return self
 
@@ -206,7 +205,7 @@ class Model(Section):
 
     @property
     def has_own_samples(self) -> bool:
-        return self.has_own_inputs or self.sensing not in BUILT_IN
+        return self.has_own_inputs or self.sensing not in OPERATORS
 
     @property
     def wishart(self) -> bool:
@@ -221,10 +220,10 @@ class Model(Section):
 
     @property
     def operator(self) -> type[Sensing]:
-        """Of an operator that is not loaded, only the traits are of use."""
-        if isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED:
-            return OwnSensing
-        return load(OPERATORS.get(str(self.sensing), "qsweep.model.sensing:Sensing"))
+        """The class of the sensing operator."""
+        if not isinstance(self.sensing, Use):
+            return OPERATORS[self.sensing]
+        return Sensing if self.sensing.kind == REGISTERED else OwnSensing
 
     def estimated_on(self) -> str | None:
         """The samples over which E is taken, if it has no closed form."""
@@ -368,7 +367,7 @@ class Own(Section):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if not load(OPERATORS[self.sensing]).takes_vectors and self.distribution != "gaussian":
+        if not OPERATORS[self.sensing].takes_vectors and self.distribution != "gaussian":
             raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
         _check_start(self.init, self.sensing)
         return self

@@ -15,7 +15,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.model import plugin_draws, plugin_sensing
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
-from qsweep.plugins.plugin_registry import REGISTERED, Use
+from qsweep.plugins.plugin_registry import Use
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
 HELD_OUT = 4096  # samples
@@ -126,7 +126,7 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
 def sampler(ensemble: Ensemble) -> Use | None:
     """The user's piece that draws the samples, if there is one."""
     pieces = (ensemble.inputs, ensemble.sensing)
-    return next((use for use in pieces if isinstance(use, Use) and use.kind != REGISTERED), None)
+    return next((use for use in pieces if isinstance(use, Use)), None)
 
 
 def _drawn_count(ensemble: Ensemble, n: int) -> int:

@@ -17,14 +17,6 @@ from qsweep.model import population_losses
 from qsweep.plugins.plugin_registry import Use, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
-# Each operator's class, as module:name.
-OPERATORS = {
-    RANK_ONE: "qsweep.model.sensing:RankOne",
-    CENTRED: "qsweep.model.sensing:Centred",
-    GOE: "qsweep.model.sensing:Goe",
-}
-BUILT_IN = tuple(OPERATORS)
-SHARED_KERNELS = {RANK_ONE: RANK_ONE, CENTRED: RANK_ONE, GOE: GOE}  # whose compiled code each runs
 SPELLINGS = {"centered": CENTRED}
 _PROBES = 16
 _MOMENTS_TO = 40  # the d up to which their product is cheaper than held-out samples
@@ -60,10 +52,6 @@ class HeldOut:
 class Sensing(ABC):
     """The operator of some inputs, with population losses taken under their law."""
 
-    # Its twin for kernels, if it has one, as module:name; see `engines.sensing.interface`.
-    compiled: ClassVar[str | None] = None
-    # Its twin for methods that form no n × n matrix; see `engines.sensing.products`.
-    products: ClassVar[str] = "qsweep.engines.objectives.dense_products:Products"
     takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
     dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
     zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
@@ -147,8 +135,6 @@ class Sensing(ABC):
 class RankOne(Sensing):
     """M = xxᵀ."""
 
-    compiled = "qsweep.engines.objectives.compiled_rank_one:RankOne"
-    products = "qsweep.engines.objectives.dense_products:RankOneProducts"
     degree: ClassVar[int | None] = 2
 
     def measure(self, matrix: Array) -> Array:
@@ -276,8 +262,6 @@ class Goe(Sensing):
     Fresh ones are Gaussian, with variance 1 off the diagonal and 2 on it.
     """
 
-    compiled = "qsweep.engines.objectives.compiled_goe:Goe"
-    products = "qsweep.engines.objectives.dense_products:GoeProducts"
     takes_vectors, dense, zero_mean, degree = False, True, True, 1
 
     def measure(self, matrix: Array) -> Array:
@@ -291,6 +275,9 @@ class Goe(Sensing):
 
     def entries(self, samples: slice) -> Array:
         return self.inputs[samples]
+
+
+OPERATORS: dict[str, type[Sensing]] = {RANK_ONE: RankOne, CENTRED: Centred, GOE: Goe}
 
 
 @functools.lru_cache(maxsize=2)

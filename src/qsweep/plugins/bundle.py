@@ -16,7 +16,6 @@ from types import ModuleType
 from typing import ClassVar, Self
 
 from qsweep._util.errors import QsweepError
-from qsweep.lookup import load
 from qsweep.plugins import source_files
 from qsweep.plugins.digests import digest, syntax_digest, watching_files
 from qsweep.plugins.plugin_registry import PIECES, where
@@ -46,9 +45,7 @@ def _without_numbas_cache() -> Iterator[None]:
 class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Modules by name, of which the `roots` are the plugins themselves."""
 
-    # By any bundle, in this process: the modules, and the text of each file.
-    _imported: ClassVar[set[str]] = set()
-    texts_run: ClassVar[dict[str, str]] = {}
+    _imported: ClassVar[set[str]] = set()  # the modules that any bundle has run in this process
 
     def __init__(self) -> None:
         self.modules: dict[str, Source] = {}
@@ -145,7 +142,6 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         file, text, _ = self.modules[module.__name__]
         self._imported.add(module.__name__)
-        self.texts_run[file] = text
         with _without_numbas_cache() if "numba" in text else contextlib.nullcontext():
             exec(compile(text, file, "exec", dont_inherit=True), vars(module))
 
@@ -165,8 +161,6 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for key in [key for key, piece in PIECES.items() if piece.file in self.files()]:
             del PIECES[key]
         self._imported.clear()
-        self.texts_run.clear()
-        load.cache_clear()
         with self.serving(), watching_files(self.opened):
             for name in self.roots:
                 self._import(name)

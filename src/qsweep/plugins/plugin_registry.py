@@ -24,7 +24,8 @@ SLOTS = {
     "engine": ("optimiser", "estimator"),
     "record": ("observable",),
 }
-# A method or an operator that a user has entered in ENGINES or OPERATORS.
+# The kind under which stores of format 3 may hold an engine or a sensing that a user had added to
+# qsweep's own tables. Such runs can be read, and no config can ask for them.
 REGISTERED = "registered"
 # Settings of ours that an optimiser or an estimator may ask for by name.
 SHARED = ("learning_rate", "momentum", "weight_decay")

@@ -12,62 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
-from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import CERTIFICATES_FROM
-from qsweep.engines import cards
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.store.identity import Subject
-from qsweep.theory.thresholds import expected_samples
 
 if TYPE_CHECKING:
     from qsweep.devices.numpy_device import Device
-
-_PYTORCH_BYTES = 3e9  # of the host's memory, with CUDA's libraries loaded
-_DRAW_SECONDS = 1e-8  # of a number, on one core
-
-
-def _samples(subject: Subject) -> float:
-    """Those of a certificate at the threshold."""
-    return expected_samples(subject.ensemble.d, subject.ensemble.m_star)
-
-
-def takes(subject: Subject, sizes: ArrayLike) -> NDArray[np.bool_]:
-    """At which of these sample sizes a card does the work."""
-    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
-    if training is None:
-        return np.full(n.shape, _samples(subject) >= CERTIFICATES_FROM)
-    return cards.takes(ensemble, training, n)
-
-
-def seconds(subject: Subject, sizes: ArrayLike, drawers: int) -> Array:
-    """For one seed on an H100, which may have to wait for the threads that draw its samples."""
-    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
-    if training is None:
-        size, d = _samples(subject), ensemble.d
-        return np.full(len(n), 0.5 + 2e-3 * d + 3e-12 * size**3 + 1e-10 * size * d * d)
-    drawing = _DRAW_SECONDS * n * ensemble.columns / drawers
-    return np.maximum(cards.seconds(ensemble, training, n), drawing * (n == n.max()))
-
-
-def memory_bytes(subject: Subject, n: int) -> float:
-    """On the card."""
-    if subject.training is None:
-        return 1e9 + 8.0 * 8 * _samples(subject) ** 2
-    return cards.memory_bytes(subject.ensemble, n)
-
-
-def host_bytes(subject: Subject, n: int, drawers: int) -> float:
-    """The samples in use and those that are being drawn, and the student's few copies."""
-    ensemble = subject.ensemble
-    if subject.training is None:
-        return _PYTORCH_BYTES + 8.0 * (3 * _samples(subject) + 10 * ensemble.d) * ensemble.d
-    copies = 1 + drawers * (1 if ensemble.inputs == "gaussian" else 2)
-    return _PYTORCH_BYTES + 8.0 * (copies * n * ensemble.columns + 80 * ensemble.d**2)
 
 
 def require_pytorch() -> None:

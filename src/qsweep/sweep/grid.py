@@ -154,7 +154,7 @@ def _settings(
     )
     with config.code.serving():
         training = with_threshold(training, ensemble)
-    return *plugin_checks.identified(ensemble, training, config.code), recording
+    return ensemble, training, recording
 
 
 def _ignores_n(ensemble: Ensemble, training: Training) -> bool:

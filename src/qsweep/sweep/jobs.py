@@ -16,9 +16,8 @@ import numpy as np
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import is_big, total_memory
-from qsweep.engines.flop_counts import FEW_UNITS, has_few_units
+from qsweep.engines.choice import choose
 from qsweep.engines.recording import Recording, check_size
-from qsweep.model.sensing import SHARED_KERNELS
 from qsweep.store.identity import Subject
 from qsweep.store.run_grid import Grid
 from qsweep.store.study import Study
@@ -55,24 +54,19 @@ class Job:
         return cls(checkpoint_seconds=seconds, code=code)
 
 
-def kernels_of(subject: Subject) -> list[str]:
-    """What must be compiled, as ENGINE.SENSING, in parts that cores can share."""
-    training, sensing = subject.training, subject.ensemble.sensing
-    if training is None or sensing not in SHARED_KERNELS:
-        return []
-    if has_few_units(subject.ensemble) and training.traits.has_weights:
-        batches = training.is_ordinary and "batch_size" in training.traits.takes
-        return [f"{part}.{FEW_UNITS}" for part in ["flow", *["sgd"] * batches]]
-    if not training.is_ordinary:
-        return []
-    parts = training.traits.kernels or [training.engine]
-    return [f"{part}.{SHARED_KERNELS[str(sensing)]}" for part in parts]
+def kernels_of(subject: Subject) -> tuple[str, ...]:
+    """Return the names of the sets of kernels that these runs use. Certificates use none.
+
+    Args:
+        subject: The settings of the runs.
+    """
+    return choose(subject.ensemble, subject.training).kernels if subject.training else ()
 
 
 def _host_bytes(subject: Subject, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
     if not gpu:
         return estimates.memory_bytes(subject, n, recording)
-    return gpu_jobs.host_bytes(subject, n, settings.threads) + estimates.saving_bytes(
+    return estimates.gpu_host_bytes(subject, n, settings.threads) + estimates.saving_bytes(
         subject, recording
     )
 
@@ -109,7 +103,7 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
             n = int(grid.sizes[-1])
             check_size(estimates.recorded_bytes(subject, grid.recording), subject.ensemble.d)
             if gpu:
-                _refuse_over(card_limit, gpu_jobs.memory_bytes(subject, n), subject, n, gpu=True)
+                _refuse_over(card_limit, estimates.gpu_bytes(subject, n), subject, n, gpu=True)
             needed = _host_bytes(subject, n, grid.recording, settings, gpu) + estimates.WORKER_BYTES
             _refuse_over(limit, needed, subject, n, gpu=False)
 
@@ -128,7 +122,7 @@ def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:
         return {False: work}
     shares: dict[bool, list[tuple[Subject, Grid]]] = {}
     for subject, grid in work:
-        taken = gpu_jobs.takes(subject, grid.sizes)[grid.columns()]
+        taken = estimates.goes_to_gpu(subject, grid.sizes)[grid.columns()]
         for gpu in np.unique(taken).tolist():
             part = grid.part(taken == gpu)
             share = grid if part is grid else Grid.of_pairs(*part.pairs(), grid.recording)
@@ -154,7 +148,7 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
     costs = [
-        gpu_jobs.seconds(subject, grid.sizes, drawers=settings.threads)
+        estimates.gpu_seconds(subject, grid.sizes, drawers=settings.threads)
         if gpu
         else estimates.seconds(subject, grid.sizes, grid.recording)
         for subject, grid in pending
@@ -180,7 +174,7 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
                     memory = _host_bytes(subject, largest, grid.recording, settings, gpu)
                     job.memory_bytes = max(job.memory_bytes, memory)
                     if gpu:  # one core drives the card, and the others draw
-                        job.gpu_bytes = max(job.gpu_bytes, gpu_jobs.memory_bytes(subject, largest))
+                        job.gpu_bytes = max(job.gpu_bytes, estimates.gpu_bytes(subject, largest))
                         job.threads = max(
                             job.threads, 1 + settings.threads * bool(subject.training)
                         )

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from qsweep._util.machine import available_cores
-from qsweep.engines.cards import WHAT_RUNS
+from qsweep.engines.choice import WHAT_A_GPU_TAKES
 from qsweep.engines.settings import OUTCOMES
 from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
@@ -48,7 +48,7 @@ def _seconds(plans: Sequence[Sequence[jobs.Job]], gpu: bool) -> list[float]:
 def _gpu_needs(plans: Sequence[Sequence[jobs.Job]]) -> list[tuple[str, str]]:
     sizes = [job.gpu_bytes for job in plans[-1] if job.gpu_bytes]
     if not sizes:
-        return [("GPU time", f"none: {WHAT_RUNS}, and certificates, if they are large")]
+        return [("GPU time", f"none: {WHAT_A_GPU_TAKES}, and certificates, if they are large")]
     time = _span(_seconds(plans, gpu=True), duration)
     return [
         ("GPU time", f"about {time} of an H100, in {len(sizes):,} of the jobs"),

@@ -11,14 +11,11 @@ import numpy as np
 
 from qsweep._util.errors import PieceError, QsweepError
 from qsweep._util.machine import blas_threads
-from qsweep.engines import registry
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
-from qsweep.model import sensing
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.plugins.bundle import Bundle
-from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Use, all_keys
+from qsweep.plugins.plugin_registry import PIECES, SHARED, Use, all_keys
 from qsweep.store import schemas
 from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config
@@ -42,31 +39,6 @@ def check_names(config: Config) -> None:
             raise QsweepError(
                 f"{piece.place}: {min(clash)} is taken, as a key or a column; rename it"
             )
-
-
-def _registered(name: str, path: str, code: Bundle, traits: tuple[str, ...] = ()) -> Use:
-    module = path.partition(":")[0]
-    if module == "__main__":
-        raise QsweepError(f"{name} {_WRITE_IT}")
-    return Use(REGISTERED, name, " ".join([code.code(code.require(module)), *traits]), (), traits)
-
-
-def identified(ensemble: Ensemble, training: Training, code: Bundle) -> tuple[Ensemble, Training]:
-    """With the code of a method or an operator that the user has entered in a registry."""
-    engine, operator = training.engine, ensemble.sensing
-    if isinstance(engine, str) and engine not in registry.BUILT_IN:
-        traits = registry.traits_to_store(training.traits)
-        use = _registered(engine, training.traits.method, code, traits)
-        training = training.model_copy(update={"engine": use})
-    if isinstance(operator, str) and operator not in sensing.BUILT_IN:
-        use = _registered(operator, sensing.OPERATORS[operator], code)
-        twins = (ensemble.operator.compiled, ensemble.operator.products)
-        outside = [path for path in twins if path and not path.startswith("qsweep.")]
-        codes = [use.code, *(_registered(operator, path, code).code for path in outside)]
-        ensemble = ensemble.model_copy(
-            update={"sensing": Use(REGISTERED, operator, " ".join(codes))}
-        )
-    return ensemble, training
 
 
 def labelled(
@@ -99,7 +71,7 @@ def check_uses(study: Study, config: Config) -> None:
     """That every piece comes from the config's plugins, and that every key reaches a piece."""
     subjects, files = [group.subject for group in study.groups], config.code.files()
     for use in {*study.recording.own, *(use for subject in subjects for use in subject.uses)}:
-        if use.kind != REGISTERED and use.piece.file not in files:
+        if use.piece.file not in files:
             advice = f"is not among the config's plugins; add plugins: [{use.piece.file}]"
             raise QsweepError(f"the {use.kind} {use} {advice if use.piece.file else _WRITE_IT}")
     entries = [entry for entry in config.sweeps if isinstance(entry, Mapping)]
@@ -124,13 +96,13 @@ def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
 
 def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[Use]:
     """Pieces check themselves as they are used. Returns the observables that give arrays."""
-    from qsweep.engines.state import task
+    from qsweep.engines.objectives.objective_factory import objective_of
     from qsweep.engines.training import plugin_observables, trainer
 
     instance = Instance._from(ensemble, n, seed=0)
     instance.operator  # noqa: B018
-    task.objective_of(instance, training)
-    if isinstance(engine := training.engine, Use) and engine.kind != REGISTERED:
+    objective_of(instance, training)
+    if isinstance(engine := training.engine, Use):
         short = training.model_copy(
             update={"max_steps": _STEPS, "max_time": None, "threshold": 0.0}
         )
@@ -166,9 +138,8 @@ def tried(study: Study) -> Recording:
     """Raises a PieceError, or returns the recording with what was learnt of its observables."""
     recording, seen, arrays = study.recording, set[object](), set[Use]()
     for group in study.groups:  # by rising d
-        own = [use for use in group.subject.uses if use.kind != REGISTERED]
         observing = tuple(group.training.observable_arguments.items())
-        uses: set[object] = {(use.piece, use.arguments) for use in own}
+        uses: set[object] = {(use.piece, use.arguments) for use in group.subject.uses}
         uses |= {(use.piece, observing) for use in group.recording.own}
         if uses - seen:
             seen |= uses

@@ -24,7 +24,7 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.digests import digest, file_digest, watching_files
-from qsweep.plugins.plugin_registry import PIECES, REGISTERED, SHARED, Piece, Use
+from qsweep.plugins.plugin_registry import PIECES, SHARED, Piece, Use
 from qsweep.store import schemas
 from qsweep.store.shards import Store
 from qsweep.sweep import plugin_probes
@@ -178,7 +178,7 @@ class Versions:
             use: The piece, with its arguments.
             ensemble: The model in which it is used, whose sensing has its label already.
         """
-        if use.kind == REGISTERED or use.piece.version or use.piece.file not in self._code.files():
+        if use.piece.version or use.piece.file not in self._code.files():
             return use
         if (place := _place(use, ensemble)) not in self._labels:
             self._labels[place] = self._label(use, ensemble, place)
@@ -217,7 +217,7 @@ class Guard:
             ensemble: The model in which it is used.
             arguments: Values for its keys.
         """
-        piece = None if use.kind == REGISTERED else _piece_named(use)
+        piece = _piece_named(use)
         if piece is None or piece.version:
             return
         piece.labels.add(use.code)

@@ -160,7 +160,7 @@ class Launch:
             return False
         snakemake, self._in_charge = self._snakemake, True
         self.placement.arrange(snakemake, self.jobs)
-        forced = [*self.stale, "figure", *["figures"] * snakemake.is_forced("run_figures")]
+        forced = [*self.stale, "figure"]
         snakemake.rerun_only(forced if self._main_process else [])
         if snakemake.only_describes():  # a graph shows training even if none is left
             self._rounds[0] = self._rounds[0]._replace(jobs=self.jobs or [Job()])

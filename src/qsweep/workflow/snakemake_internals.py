@@ -80,9 +80,6 @@ class Invocation:
             or {"cluster", "clusters", "slurm_cluster"} & set(self._resources_of("train"))
         )
 
-    def is_forced(self, rule: str) -> bool:
-        return self._read("get_rule")(rule) in self._read("dag.forcerules")
-
     def rerun_only(self, rules: Iterable[str]) -> None:
         """Force these rules, and let none of Snakemake's own records force another."""
         self._read("dag.forcerules.update")(map(self._read("get_rule"), rules))

@@ -31,7 +31,7 @@ def _unfold(d: int, triangle: Array, out: Array) -> None:
             out[i, j] = out[j, i] = triangle[i * (i + 1) // 2 + j] if i < d else 0.0
 
 
-class Goe(NamedTuple):
+class CompiledGoe(NamedTuple):
     n: int
     d: int
     triangles: Array
@@ -45,7 +45,7 @@ class Goe(NamedTuple):
     images: Array  # a strip of folded M·Z·A, as columns
 
     @classmethod
-    def build(cls, instance: Instance, width: int) -> "Goe":
+    def build(cls, instance: Instance, width: int) -> "CompiledGoe":
         given, square = instance.operator.inputs, (padded(instance.d), padded(instance.d))
         n, size = given.shape
         self = cls(

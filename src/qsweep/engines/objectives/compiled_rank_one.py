@@ -11,8 +11,6 @@ from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.compiled_operator import CompiledBatch
-from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
-from qsweep.engines.state.compiled_problem import Problem
 from qsweep.model import population_losses
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import HeldOut
@@ -34,13 +32,13 @@ def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> 
 
 
 @helper
-def _offset(s: "RankOne", matrix: Array) -> float:
+def _offset(s: "CompiledRankOne", matrix: Array) -> float:
     """tr(Σ·matrix)."""
     return linalg.inner(s.covariance, matrix) if s.covariance.size else linalg.trace(matrix)
 
 
 @helper
-def _centre(s: "RankOne", weights: Array, resolvent: Array, out: Array) -> None:
+def _centre(s: "CompiledRankOne", weights: Array, resolvent: Array, out: Array) -> None:
     """Add (2/n)(tr ΣMΣA − v_k − v_l) to the system, where v = xᵀMΣAx."""
     matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
     if s.covariance.size:
@@ -57,7 +55,7 @@ def _centre(s: "RankOne", weights: Array, resolvent: Array, out: Array) -> None:
 
 
 @helper
-def _held_out_loss(s: "RankOne", difference: Array) -> float:
+def _held_out_loss(s: "CompiledRankOne", difference: Array) -> float:
     """As `model.sensing.HeldOut`."""
     values = s.held_values
     if s.moments.size:
@@ -88,7 +86,7 @@ def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
     return _NONE_HELD_OUT | arrays
 
 
-class RankOne(NamedTuple):
+class CompiledRankOne(NamedTuple):
     n: int
     d: int
     centred: bool
@@ -115,7 +113,7 @@ class RankOne(NamedTuple):
     pivots: Array
 
     @classmethod
-    def build(cls, instance: Instance, width: int) -> "RankOne":
+    def build(cls, instance: Instance, width: int) -> "CompiledRankOne":
         n, d = instance.n, instance.d
         rows, side = padded(n), padded(d)
         shaped = (0, 0) if instance._covariance is None else (side, side)
@@ -145,9 +143,6 @@ class RankOne(NamedTuple):
         self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
         np.matmul(self.wide, self.inputs, out=self.curvature)
         return self
-
-    def stepper(self, problem: Problem) -> FusedSteps:
-        return FusedSteps.build(self, problem)
 
     @helper
     def measure(self, matrix: Array, out: Array) -> None:

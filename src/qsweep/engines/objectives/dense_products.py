@@ -14,7 +14,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.machine import allowed_threads
 from qsweep.devices.numpy_device import HOST
 from qsweep.engines.objectives.rank_one_kernels import Inputs
-from qsweep.model.sensing import Centred, Sensing, fold, unfold
+from qsweep.model.sensing import Centred, Goe, RankOne, Sensing, fold, unfold
 
 _STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products
 
@@ -79,3 +79,14 @@ class RankOneProducts(Products):
 
     def response(self, matrix: Array) -> Array:
         return self._sweep(self._single, matrix, 0.0)[1]
+
+
+def fastest_products(operator: Sensing) -> Products:
+    """Return the fastest products that there are for an operator with NumPy's arrays.
+
+    Args:
+        operator: The sensing operator of the training set.
+    """
+    if isinstance(operator, RankOne):
+        return RankOneProducts(operator)
+    return GoeProducts(operator) if isinstance(operator, Goe) else Products(operator)

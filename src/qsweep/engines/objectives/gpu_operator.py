@@ -15,8 +15,6 @@ from qsweep.model.sensing import Centred, Covariance, Sensing
 class OnDevice(Sensing):
     """It takes the device's arrays or NumPy's, and gives back the same kind."""
 
-    products = "qsweep.engines.objectives.gpu_operator:DeviceProducts"
-
     def __init__(self, operator: Sensing, device: Device) -> None:
         super().__init__(operator.inputs, operator.distribution, operator.covariance)
         self.device, self._operator, put = device, operator, device.put

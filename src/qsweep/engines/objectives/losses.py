@@ -3,11 +3,13 @@
 ℓ = r²/(2·(c + |y|/ȳ)): the square loss, with less weight on large labels.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Objective, Point, SquareObjective
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import AMPLITUDE, NORMALISED, Training
 from qsweep.model.instance import Instance
 
 
@@ -42,18 +44,38 @@ def amplitude_objective(instance: Instance, training: Training) -> Objective:
     return _Amplitude(instance, training.weight_decay, _amplitude_loss)
 
 
-def normalised_objective(instance: Instance, training: Training) -> Objective:
-    """Where a sample can carry its own weight, this is a square objective, with all its kernels."""
-    labels = instance.labels
-    usual = float(np.abs(labels).mean()) or 1.0  # ȳ
+def _label_weights(instance: Instance, training: Training) -> Callable[[Array], Array]:
+    """Return the function that gives each label y its weight 1/(c + |y|/ȳ)."""
+    mean_size = float(np.abs(instance.labels).mean()) or 1.0
+    return lambda labels: 1 / (training.loss_offset + np.abs(labels) / mean_size)
 
-    def weights(labels: Array) -> Array:
-        return 1 / (training.loss_offset + np.abs(labels) / usual)
+
+def normalised_objective(instance: Instance, training: Training) -> Objective:
+    """Build the objective of the normalised loss, for any sensing and for fresh samples.
+
+    Args:
+        instance: The data.
+        training: The settings, for the offset c and the weight decay.
+    """
+    weights = _label_weights(instance, training)
 
     def loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
         slopes = weights(labels) * (predictions - labels)
         return slopes * (predictions - labels) / 2, slopes
 
-    if instance._ensemble.operator.degree and not training.online:
-        return SquareObjective(instance._weighted(weights(labels)), training.weight_decay)
     return Objective(instance, training.weight_decay, loss)
+
+
+def reweighted_objective(instance: Instance, training: Training) -> Objective:
+    """Build the normalised loss as a square loss on rescaled samples, which the kernels cover.
+
+    Args:
+        instance: The data.
+        training: The settings, for the offset c and the weight decay.
+    """
+    weights = _label_weights(instance, training)(instance.labels)
+    return SquareObjective(instance._weighted(weights), training.weight_decay)
+
+
+# The objective of each built-in loss but the square loss, by the value of the setting `loss`.
+OBJECTIVES = {NORMALISED: normalised_objective, AMPLITUDE: amplitude_objective}

@@ -14,9 +14,8 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.devices.numpy_device import HOST
 from qsweep.engines.objectives.constraints import Free, Sphere
-from qsweep.engines.objectives.dense_products import Products
+from qsweep.engines.objectives.dense_products import Products, fastest_products
 from qsweep.engines.objectives.plugin_loss import OwnLoss
-from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Sensing
 
@@ -159,6 +158,7 @@ class Objective:
         self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
         self.products, self.constraint = Products(self.sensing), Free(decay)
         self.population_loss = self.sensing.population_loss
+        self.fastest_products: Callable[..., Products] = fastest_products
 
     def for_many_products(self) -> Self:
         """The same, through the operator's fastest products, which take a while to set up.
@@ -166,7 +166,7 @@ class Objective:
         If the operator is on a GPU, so are this one's arrays.
         """
         other = copy.copy(self)
-        other.products = load(self.sensing.products)(self.sensing)
+        other.products = self.fastest_products(self.sensing)
         other.device = device = other.products.device
         other.teacher, other.noise = device.put(self.teacher), device.put(self.noise)
         if isinstance(decay := self.constraint.decay, np.ndarray):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.devices.numpy_device import fill
+from qsweep.devices.numpy_device import HOST, fill
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.state.stopping import Standstill
 from qsweep.engines.state.task import Task
@@ -27,8 +27,6 @@ class Method(ABC):
     standstill = Standstill()
     # Whether `point_at` looks back over the last move. If not, moves end at each observation.
     interpolates = False
-    # The method, as module:name, that takes its place where steps and checks need no matrix
-    for_few_units: str | None = None
 
     def __init__(self, task: Task) -> None:
         self.task, self.objective = task, task.objective
@@ -60,6 +58,18 @@ class Method(ABC):
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
         for name, array in self.state().items():
             fill(array, saved[name])
+
+
+class ScoreStart(Method):
+    """A budget of no steps, which scores the start."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if task.device is not HOST:
+            self.objective = task.objective.for_many_products()
+
+    def advance(self, until: float) -> Reached:
+        return Reached(self.point(), thorough=False)
 
 
 def fields(record: np.ndarray) -> State:

@@ -10,9 +10,11 @@ import functools
 import numpy as np
 
 from qsweep._util.array_types import Array
+from qsweep.engines.objectives.few_units import FewUnits
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
 from qsweep.engines.solvers.gradient_cache import CarriedDescent
+from qsweep.engines.solvers.thin_minimiser import CarriedPoint
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import Standstill
 from qsweep.engines.state.task import Task
@@ -39,8 +41,6 @@ _PROGRESS = [
 
 class Minimiser(Method):
     standstill = Standstill(rest=REST, growth=GROWTH)
-    for_few_units = "qsweep.engines.solvers.thin_minimiser:ThinMinimiser"
-    carrier: type = CarriedDescent
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -48,7 +48,12 @@ class Minimiser(Method):
         self._progress, d = self._record[0], task.instance.d
         self._device, zeros, m = task.device, task.device.zeros, len(task.weights)
         self._velocity, self._scaling = zeros(m, d), zeros(m, m)
-        self._carried = self.carrier(self.objective)
+        objective = self.objective
+        self._carried = (
+            CarriedPoint(objective)
+            if isinstance(objective, FewUnits)
+            else CarriedDescent(objective)
+        )
         self._moves, self._changes = zeros(2, MEMORY, m, d)
 
     @functools.cached_property

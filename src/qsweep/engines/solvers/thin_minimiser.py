@@ -9,7 +9,6 @@ from qsweep.engines.objectives.few_units import FewUnits, ThinPoint
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.sharpness_and_rates import top_eigenpair
 from qsweep.engines.solvers.base_solver import State
-from qsweep.engines.solvers.lbfgs import Minimiser
 
 
 def _net_pull(point: Point, rows: Array) -> Array:
@@ -67,7 +66,3 @@ class CarriedPoint:
 
     def accept(self, weights: Array) -> Array:
         return self._at(weights).velocity
-
-
-class ThinMinimiser(Minimiser):
-    carrier = CarriedPoint

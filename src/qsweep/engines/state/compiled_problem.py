@@ -11,8 +11,9 @@ from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
+from qsweep.engines.objectives.compiled_goe import CompiledGoe
+from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
 from qsweep.engines.state.task import Task
-from qsweep.lookup import load
 
 
 class Problem(NamedTuple):
@@ -34,13 +35,14 @@ class Problem(NamedTuple):
     def build(cls, task: Task) -> "Problem":
         instance, (m, d), n = task.instance, task.weights.shape, task.instance.n
         row, square = (padded(n),), (padded(d), padded(d))
+        operator = CompiledGoe if task.objective.sensing.dense else CompiledRankOne
         self = cls(
             n=n,
             d=d,
             m=m,
             learning_rate=task.rate,
             weight_decay=task.objective.decay,
-            sensing=load(task.objective.sensing.compiled).build(instance, padded(m)),
+            sensing=operator.build(instance, padded(m)),
             **allocate(teacher=square, labels=row, noise=row),
             **allocate(difference=square, residuals=row, descent=square),
         )

@@ -6,49 +6,22 @@ import numpy as np
 
 from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._util.array_types import Array
-from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines import cards
-from qsweep.engines.flop_counts import has_few_units
+from qsweep.engines.choice import choose
 from qsweep.engines.objectives import sharpness_and_rates
-from qsweep.engines.objectives.constraints import Free, Sphere
-from qsweep.engines.objectives.objective import Objective, SquareObjective
-from qsweep.engines.objectives.plugin_loss import OwnLoss
+from qsweep.engines.objectives.constraints import Free
+from qsweep.engines.objectives.objective import Objective
+from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import whitened
 from qsweep.engines.recording import Recording
-from qsweep.engines.settings import SPHERE, SQUARE, Training
+from qsweep.engines.settings import Training
 from qsweep.engines.state.history import History
 from qsweep.engines.state.initial_factor import Factor
 from qsweep.engines.state.stopping import Limits, units_of
-from qsweep.lookup import load
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.sensing import Sensing
-from qsweep.plugins.plugin_registry import Use
 
 _RATE_SAMPLES = 256  # the fewest fresh samples on which the rate of online steps is chosen
-
-
-def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
-    decay, loss = training.weight_decay, training.loss
-    if isinstance(loss, Use):
-        own, units = OwnLoss(loss), instance.weights
-        own.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
-        objective = Objective(instance, decay, own)
-    elif loss == SQUARE:
-        objective = SquareObjective(instance, decay, _operator(instance, device))
-    else:
-        objective = load(f"qsweep.engines.objectives.losses:{loss}_objective")(instance, training)
-    if training.constraint == SPHERE:
-        if not instance.teacher.any():
-            raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")
-        objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
-    few = has_few_units(instance._ensemble, len(instance.weights), instance._covariance is not None)
-    if few and training.traits.has_weights and device is HOST:
-        return load("qsweep.engines.objectives.few_units:FewUnits")(
-            objective
-        )  # which imports numba
-    return objective
 
 
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
@@ -67,15 +40,6 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
         units=units,
         has_teacher=objective.instance._is_taught,
     )
-
-
-def _operator(instance: Instance, device: Device) -> Sensing:
-    if device is HOST:
-        return instance.operator
-    from qsweep.engines.objectives.gpu_operator import OnDevice  # it imports PyTorch
-
-    device.require_memory(cards.memory_bytes(instance._ensemble, instance.n), "this run")
-    return OnDevice(instance.operator, device)
 
 
 class Task:
@@ -97,6 +61,7 @@ class Task:
     ) -> None:
         traits, decay = training.traits, training.weight_decay
         seen, self.basis = whitened(instance, decay) if traits.whitens else (instance, None)
+        self.choice = choose(seen._ensemble, training, seen, on_tensors=device is not HOST)
         self.device, self.objective = device, objective_of(seen, training, device)
         self.instance, self.training = self.objective.instance, training
         self.factor = Factor.of(instance.weights, traits)
@@ -155,11 +120,3 @@ class Task:
     def slack(self) -> float:
         """How far the clock may be from a time, and count as there."""
         return 1e-12 * self.time if self.training.traits.flows else self.rate / 2
-
-    def has_kernels(self, *operations: str) -> bool:
-        """Whether compiled code covers its loss and operator, with these optional operations."""
-        twin = self.objective.sensing.compiled
-        free = not isinstance(self.objective.constraint, Sphere)
-        if twin is None or not (free and self.objective.is_square):
-            return False
-        return all(hasattr(load(twin), name) for name in operations)

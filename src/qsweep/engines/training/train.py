@@ -10,7 +10,7 @@ from qsweep._util.machine import blas_threads, is_big
 from qsweep._util.validation import lists_keys
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines import cards
+from qsweep.engines import choice
 from qsweep.engines.default_threshold import with_threshold
 from qsweep.engines.recording import Recording, training_keys, training_of
 from qsweep.engines.settings import Training
@@ -50,12 +50,16 @@ def _warn_of(runs: list[Run], training: Training, trivial: list[float]) -> None:
 def _device_for(instance: Instance, training: Training, name: DeviceName) -> Device:
     ensemble, n = instance._ensemble, np.array(instance.n, float)
     device = choose_device(name)
-    if device is HOST or (isinstance(name, str) and not cards.is_large(ensemble, n)):
+    if device is HOST or (isinstance(name, str) and not choice.is_large(ensemble, n)):
         return HOST
     by_cost = isinstance(name, str)
-    if cards.takes(ensemble, training, n) if by_cost else cards.can_take(ensemble, training):
+    if (
+        choice.goes_to_gpu(ensemble, training, n)
+        if by_cost
+        else choice.can_run_on_gpu(ensemble, training)
+    ):
         return device
-    warnings.warn(f"this run stays on the CPU: a GPU takes {cards.WHAT_RUNS}", stacklevel=4)
+    warnings.warn(f"this run stays on the CPU: a GPU takes {choice.WHAT_A_GPU_TAKES}", stacklevel=4)
     return HOST
 
 

@@ -6,48 +6,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from qsweep.devices.numpy_device import HOST, Device, fill, to_host
-from qsweep.engines import course
-from qsweep.engines.flop_counts import FEW_UNITS
+from qsweep.engines.choice import FEW_UNITS
 from qsweep.engines.objectives import hessian_spectrum, sharpness_and_rates
 from qsweep.engines.objectives.objective import Point
+from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import as_given, is_beyond_float64
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
-from qsweep.engines.solvers.base_solver import Method, Reached, State
+from qsweep.engines.solvers.base_solver import Reached, State
+from qsweep.engines.solvers.solver_classes import SOLVER_CLASSES
 from qsweep.engines.state import stopping
 from qsweep.engines.state.history import add_sample
-from qsweep.engines.state.task import Task, objective_of
+from qsweep.engines.state.task import Task
 from qsweep.engines.training.checks import check
 from qsweep.engines.training.optimality import is_optimal, moves_along_faint_inputs
 from qsweep.engines.training.plugin_observables import observe
 from qsweep.engines.training.run_result import Run, closeness
-from qsweep.lookup import load
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
-
-
-class _Still(Method):
-    """A budget of no steps, which scores the start."""
-
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        if task.device is not HOST:
-            self.objective = task.objective.for_many_products()
-
-    def advance(self, until: float) -> Reached:
-        return Reached(self.point(), thorough=False)
-
-
-def _method_for(task: Task) -> Method:
-    if not task.limits.horizon:
-        return _Still(task)
-    engine = task.training.traits
-    compiled = engine.compiled if task.has_kernels(*engine.operations) else None
-    kind = load(compiled or engine.method)
-    if isinstance(kind, type) and issubclass(kind, Method):
-        narrow = kind.for_few_units if task.objective.few_units else None
-        return (load(narrow) if narrow else kind)(task)
-    return course.Adapter(task, kind)
 
 
 class Trainer:
@@ -65,7 +41,7 @@ class Trainer:
 
     def _begin(self, rate: float | None) -> None:
         self.task = Task(*self._given, rate=rate)
-        self.method = _method_for(self.task)
+        self.method = SOLVER_CLASSES[self.task.choice.solver](self.task)
 
     def _shared_state(self) -> State:
         return self.task.arrays | self.task.history.state()

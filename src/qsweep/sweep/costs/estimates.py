@@ -1,10 +1,12 @@
 """What a run or a certificate is expected to cost, on one core of about 45 GFLOP/s."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
-from qsweep.engines import costs
+from qsweep._util.machine import CERTIFICATES_FROM
+from qsweep.engines import choice, costs, flop_counts
+from qsweep.engines.flop_counts import typical_rate
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
@@ -14,6 +16,8 @@ from qsweep.sweep.costs import plugin_timing
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
+_PYTORCH_BYTES = 3e9  # of the host's memory, with CUDA's libraries loaded
+_DRAW_SECONDS = 1e-8  # of a number, on one core
 _COPIES = 5  # of what a run recorded, on its way into a file
 _MOST_PRODUCTS = 5000  # for one sample of the Hessian
 _MOST_SIZES = 200  # beyond which costs are interpolated
@@ -25,7 +29,7 @@ def _hessian_seconds(
     """A product for each weight or, for many, as many as the lowest eigenvalues take to settle."""
     if "hessian" not in recording.record:
         return np.zeros(len(n))
-    ends, rate = costs.final_times(ensemble, training, n), costs.rate_of(ensemble, training)
+    ends, rate = costs.final_times(ensemble, training, n), typical_rate(ensemble, training)
     samples = recording.samples(ends, rate).mean(axis=1) if training.max_steps != 0 else 1.0
     products = min(100 + 2 * ensemble.width * ensemble.d, _MOST_PRODUCTS)
     return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
@@ -41,7 +45,11 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
         more = _hessian_seconds(ensemble, training, recording, n)
         if plugin_timing.is_timed(subject, recording):
             return plugin_timing.seconds(subject, recording, n) + more
-        return ensemble.starts * training.traits.seconds(ensemble, training, n) + more
+        return (
+            ensemble.starts
+            * costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
+            + more
+        )
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
     return np.full(len(n), 2e-3 + 2e-4 * d + 4e-10 * size**3 + 1e-8 * size * d * d)
 
@@ -56,7 +64,7 @@ def recorded_bytes(subject: Subject, recording: Recording) -> float:
     if training is None or not recording.record:
         return 0.0
     return recording.most_bytes(
-        d, subject.ensemble.width, training.steps(d, costs.rate_of(subject.ensemble, training))
+        d, subject.ensemble.width, training.steps(d, typical_rate(subject.ensemble, training))
     )
 
 
@@ -68,7 +76,7 @@ def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> fl
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
-        own = subject.training.traits.memory(ensemble, subject.training, n)
+        own = costs.ENGINE_COSTS[subject.training.engine_kind].memory(ensemble, subject.training, n)
         return own + saving_bytes(subject, recording)
     return 8.0 * 6 * expected_samples(ensemble.d, ensemble.m_star) ** 2
 
@@ -82,10 +90,52 @@ def disk_bytes(subject: Subject, grid: Grid) -> float:
     if recording.record:
         some = grid.sizes[:: 1 + len(grid.sizes) // _MOST_SIZES].astype(float)
         ends = costs.final_times(ensemble, training, some)
-        samples = recording.samples(ends, costs.rate_of(ensemble, training)).mean() * grid.total
+        samples = recording.samples(ends, typical_rate(ensemble, training)).mean() * grid.total
         stored, shown = (
             sample_bytes(names, ensemble.d, ensemble.width)
             for names in (recording.kept, recording.names)
         )
         size += samples * (stored + shown)
     return size
+
+
+def _certificate_samples(subject: Subject) -> float:
+    """Those of a certificate at the threshold."""
+    return expected_samples(subject.ensemble.d, subject.ensemble.m_star)
+
+
+def goes_to_gpu(subject: Subject, sizes: ArrayLike) -> NDArray[np.bool_]:
+    """At which of these sample sizes a card does the work."""
+    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    if training is None:
+        return np.full(n.shape, _certificate_samples(subject) >= CERTIFICATES_FROM)
+    return choice.goes_to_gpu(ensemble, training, n)
+
+
+def gpu_seconds(subject: Subject, sizes: ArrayLike, drawers: int) -> Array:
+    """For one seed on an H100, which may have to wait for the threads that draw its samples."""
+    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    if training is None:
+        size, d = _certificate_samples(subject), ensemble.d
+        return np.full(len(n), 0.5 + 2e-3 * d + 3e-12 * size**3 + 1e-10 * size * d * d)
+    drawing = _DRAW_SECONDS * n * ensemble.columns / drawers
+    return np.maximum(costs.gpu_seconds(ensemble, training, n), drawing * (n == n.max()))
+
+
+def gpu_bytes(subject: Subject, n: int) -> float:
+    """On the card."""
+    if subject.training is None:
+        return 1e9 + 8.0 * 8 * _certificate_samples(subject) ** 2
+    return flop_counts.gpu_bytes(subject.ensemble, n)
+
+
+def gpu_host_bytes(subject: Subject, n: int, drawers: int) -> float:
+    """The samples in use and those that are being drawn, and the student's few copies."""
+    ensemble = subject.ensemble
+    if subject.training is None:
+        return (
+            _PYTORCH_BYTES
+            + 8.0 * (3 * _certificate_samples(subject) + 10 * ensemble.d) * ensemble.d
+        )
+    copies = 1 + drawers * (1 if ensemble.inputs == "gaussian" else 2)
+    return _PYTORCH_BYTES + 8.0 * (copies * n * ensemble.columns + 80 * ensemble.d**2)

@@ -12,12 +12,14 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
 from qsweep.engines import costs
-from qsweep.engines.flop_counts import FEW_UNITS, Size
+from qsweep.engines.choice import FEW_UNITS
+from qsweep.engines.flop_counts import Size, typical_rate
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.plugins.plugin_registry import REGISTERED, Use
+from qsweep.model.sensing import OPERATORS
+from qsweep.plugins.plugin_registry import Use
 from qsweep.store.identity import Subject
 from qsweep.sweep.plugin_checks import TINY_D, at_dimension
 
@@ -35,7 +37,7 @@ def _timed(call: Callable[[], object]) -> float:
 
 
 def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
-    return not training.is_ordinary or ensemble.operator.compiled is None
+    return not training.is_ordinary or ensemble.sensing not in OPERATORS
 
 
 def _step_seconds(instance: Instance, training: Training) -> float:
@@ -46,7 +48,7 @@ def _step_seconds(instance: Instance, training: Training) -> float:
     from qsweep.engines.training.trainer import load_kernels
 
     plain = training.model_copy(
-        update={"learning_rate": costs.rate_of(instance._ensemble, training)}
+        update={"learning_rate": typical_rate(instance._ensemble, training)}
     )
     task = Task(instance, plain, Recording())
     if task.objective.few_units:
@@ -96,7 +98,7 @@ def _unit_seconds(ensemble: Ensemble, training: Training, recording: Recording, 
 
 def is_timed(subject: Subject, recording: Recording) -> bool:
     """Whether it has pieces, and this process has their code."""
-    uses = [use for use in (*subject.uses, *recording.own) if use.kind != REGISTERED]
+    uses = [*subject.uses, *recording.own]
     return bool(uses) and all(use.loaded() for use in uses)
 
 
@@ -107,9 +109,9 @@ def _steps(ensemble: Ensemble, training: Training, n: Array) -> Array | float:
     if traits.adaptive:
         return costs.adaptive_steps(ensemble, training, n)
     times = costs.final_times(ensemble, training, n)
-    if traits.seconds in (costs.flow_seconds, costs.leaping_seconds):
+    if training.engine in ("flow", "gd"):
         return 3 * Size.of(ensemble).stages(times).mean(axis=1)
-    return times.mean(axis=1) / costs.rate_of(ensemble, training)
+    return times.mean(axis=1) / typical_rate(ensemble, training)
 
 
 def seconds(subject: Subject, recording: Recording, n: Array) -> Array:
@@ -120,6 +122,10 @@ def seconds(subject: Subject, recording: Recording, n: Array) -> Array:
     units = np.array([_unit_seconds(ensemble, training, recording, int(size)) for size in ends])
     draw, step, look = (np.interp(n, ends, column) for column in units.T)
     own = step * _steps(ensemble, training, n)
-    moving = own if step.any() else training.traits.seconds(ensemble, training, n)
+    moving = (
+        own
+        if step.any()
+        else costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
+    )
     samples = len(recording.record_times or SAMPLE_STEPS[: len(SAMPLE_STEPS) // 2])
     return draw + ensemble.starts * moving + samples * look

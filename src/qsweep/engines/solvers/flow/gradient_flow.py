@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.devices.numpy_device import HOST
 from qsweep.engines import flop_counts
+from qsweep.engines.choice import Integrator
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
 from qsweep.engines.solvers.flow.chebyshev import Chebyshev
@@ -33,13 +33,13 @@ class Flow(Method):
         self.progress, self._for_descent = self._record[0], for_descent
         few, n = len(task.start) * task.objective.few_units, task.instance.n
         size = flop_counts.Size.of(task.instance._ensemble)._replace(few_units=few)
-        self._has_kernels, price = task.has_kernels(), math.inf  # nothing is factored on a GPU
-        if self._has_kernels:
+        self._factoring, price = task.choice.factoring, math.inf
+        if self._factoring is Integrator.RODAS4:
             price = size.price(n, task.limits.horizon)
-        elif task.device is HOST:
+        elif self._factoring is Integrator.RODAS3:
             price = size.numpy_leap_price(n, len(task.start))
         self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
-        scheme = Krylov if few else Chebyshev
+        scheme = Krylov if task.choice.matrix_free is Integrator.KRYLOV else Chebyshev
         self._free = scheme(task, self._record, for_descent, price) if price else None
 
     @functools.cached_property
@@ -54,7 +54,7 @@ class Flow(Method):
         """The scheme that takes the next step, unless the kernels do."""
         if not self._switched[0]:
             return self._free
-        return None if self._has_kernels else self._factored
+        return None if self._factoring is Integrator.RODAS4 else self._factored
 
     def state(self) -> State:
         free = self._free.state() | {"switched": self._switched} if self._free else {}

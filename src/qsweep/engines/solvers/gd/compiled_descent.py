@@ -11,10 +11,12 @@ from qsweep._jit.linalg import norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
+from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
 from qsweep.engines.solvers.gd import exact_descent as definition
 from qsweep.engines.solvers.gd import gram_steps
 from qsweep.engines.solvers.gd.exact_descent import SMOOTH, ExactSteps, Handover
 from qsweep.engines.solvers.gd.gram_steps import EntrySteps
+from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
 from qsweep.engines.state import compiled_history, compiled_stopping
 from qsweep.engines.state.compiled_history import add_sample, next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss, velocity
@@ -159,14 +161,13 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
 
 
 class CompiledDescent(ExactSteps):
-    for_few_units = "qsweep.engines.solvers.gd.exact_descent:Descent"
-
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.compiled = CompiledTask(task)
         problem, shape = self.compiled.shared.problem, self.compiled.shared.weights.shape
-        if hasattr(problem.sensing, "stepper"):
-            stepper = problem.sensing.stepper(problem)
+        stepper: FusedSteps | PlainSteps
+        if isinstance(problem.sensing, CompiledRankOne):
+            stepper = FusedSteps.build(problem.sensing, problem)
         else:
             stepper = PlainSteps(problem, **allocate(velocity=shape))
         size = flop_counts.Size.of(task.instance._ensemble)

@@ -3,6 +3,7 @@
 import functools
 
 from qsweep._util.array_types import Array
+from qsweep.engines.choice import Algorithm
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
@@ -35,7 +36,7 @@ class LeapingDescent(Method):
         super().__init__(task)
         if isinstance(task.objective.constraint, Sphere):
             task.objective.constraint.rate = task.rate
-        compiled = task.has_kernels() and not task.objective.few_units
+        compiled = task.choice.exact_steps is Algorithm.COMPILED_DESCENT
         kernels = CompiledDescent(task) if compiled else None
         self._descent = kernels or Descent(task)
         self._flow = Flow(task, for_descent=True, compiled=kernels.compiled if kernels else None)

@@ -18,7 +18,7 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator
 from qsweep.engines.objectives.compiled_operator import CompiledBatch
-from qsweep.engines.objectives.compiled_rank_one import RankOne
+from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
 from qsweep.engines.objectives.objective import Batch
 from qsweep.engines.solvers.base_solver import Method, State, fields
 from qsweep.engines.solvers.sgd import optimisers
@@ -186,7 +186,6 @@ def optimise(c: Shared, own: Rule, tests: Standstill, limit: int) -> int:
 
 class CompiledOptimiser(Method):
     interpolates = True
-    for_few_units = "qsweep.engines.solvers.sgd.compiled_optimisers:ThinOptimiser"
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -202,11 +201,11 @@ class CompiledOptimiser(Method):
         return outcome(optimise(compiled, self._steps.reference, self._tests, limit))
 
 
-_pull: Callable[..., None] = RankOne.pull
+_pull: Callable[..., None] = CompiledRankOne.pull
 
 
 class _Operator(NamedTuple):
-    """As much of `RankOne` as a step needs."""
+    """As much of `CompiledRankOne` as a step needs."""
 
     centred: bool
     covariance: Array  # empty

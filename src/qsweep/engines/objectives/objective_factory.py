@@ -1,0 +1,53 @@
+"""Building the objective of a run, in the form that `engines.choice` has chosen for it."""
+
+from qsweep._util.errors import QsweepError
+from qsweep.devices.numpy_device import HOST, Device
+from qsweep.engines.choice import choose
+from qsweep.engines.flop_counts import gpu_bytes
+from qsweep.engines.objectives import losses
+from qsweep.engines.objectives.constraints import Sphere
+from qsweep.engines.objectives.few_units import FewUnits
+from qsweep.engines.objectives.objective import Objective, SquareObjective
+from qsweep.engines.objectives.plugin_loss import OwnLoss
+from qsweep.engines.settings import SPHERE, SQUARE, Training
+from qsweep.model.instance import Instance
+from qsweep.plugins.plugin_registry import Use
+
+
+def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
+    """Build the square objective with its samples in PyTorch's tensors."""
+    from qsweep.engines.objectives import gpu_operator  # which imports PyTorch
+
+    device.require_memory(gpu_bytes(instance._ensemble, instance.n), "this run")
+    objective = SquareObjective(instance, decay, gpu_operator.OnDevice(instance.operator, device))
+    objective.fastest_products = gpu_operator.DeviceProducts
+    return objective
+
+
+def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
+    """Build the objective that a run minimises.
+
+    Args:
+        instance: The data.
+        training: The settings, for their loss, weight decay and constraint.
+        device: The device that holds the samples.
+    """
+    choice = choose(instance._ensemble, training, instance, on_tensors=device is not HOST)
+    decay, loss = training.weight_decay, training.loss
+    if device is not HOST:
+        objective = _on_device(instance, decay, device)
+    elif isinstance(loss, Use):
+        own, units = OwnLoss(loss), instance.weights
+        own.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
+        objective = Objective(instance, decay, own)
+    elif loss == SQUARE:
+        objective = SquareObjective(instance, decay)
+    elif choice.least_squares:
+        objective = losses.reweighted_objective(instance, training)
+    else:
+        objective = losses.OBJECTIVES[loss](instance, training)
+    if training.constraint == SPHERE:
+        if not instance.teacher.any():
+            raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")
+        objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
+    return FewUnits(objective) if choice.few_units else objective

@@ -1,0 +1,30 @@
+"""The class of each solver that `engines.choice` can choose."""
+
+from qsweep.engines.choice import Algorithm
+from qsweep.engines.solvers.amp import Amp
+from qsweep.engines.solvers.base_solver import Method, ScoreStart
+from qsweep.engines.solvers.flow.gradient_flow import Flow
+from qsweep.engines.solvers.gd.compiled_descent import CompiledDescent
+from qsweep.engines.solvers.gd.exact_descent import Descent
+from qsweep.engines.solvers.gd.leaping_descent import LeapingDescent
+from qsweep.engines.solvers.lbfgs import Minimiser
+from qsweep.engines.solvers.plugin_solvers import Estimator, Optimiser
+from qsweep.engines.solvers.sgd.compiled_optimisers import CompiledOptimiser, ThinOptimiser
+from qsweep.engines.solvers.sgd.optimisers import Adam, Langevin, Sgd
+
+SOLVER_CLASSES: dict[Algorithm, type[Method]] = {
+    Algorithm.SCORE_START: ScoreStart,
+    Algorithm.DESCENT: Descent,
+    Algorithm.COMPILED_DESCENT: CompiledDescent,
+    Algorithm.LEAPING: LeapingDescent,
+    Algorithm.FLOW: Flow,
+    Algorithm.LBFGS: Minimiser,
+    Algorithm.AMP: Amp,
+    Algorithm.SGD: Sgd,
+    Algorithm.LANGEVIN: Langevin,
+    Algorithm.ADAM: Adam,
+    Algorithm.COMPILED_BATCHES: CompiledOptimiser,
+    Algorithm.FEW_UNITS_BATCHES: ThinOptimiser,
+    Algorithm.OPTIMISER: Optimiser,
+    Algorithm.ESTIMATOR: Estimator,
+}
