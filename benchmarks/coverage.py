@@ -12,7 +12,7 @@ import pandas as pd
 import qsweep
 from benchmarks import limits, searches
 from benchmarks.timing import report
-from qsweep.engines.registry import paper_budget
+from qsweep.engines.settings import paper_budget
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
 

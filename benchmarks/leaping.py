@@ -4,7 +4,7 @@ import numpy as np
 
 import qsweep
 from benchmarks.timing import report, timed
-from qsweep.engines.registry import paper_budget
+from qsweep.engines.settings import paper_budget
 
 # Exact descent is run in full, so only seeds that recover within the paper's budget are used.
 # The slower ones would raise the ratio.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks import peers
 from benchmarks.timing import python, report
-from qsweep.engines.registry import paper_budget
+from qsweep.engines.settings import paper_budget
 from qsweep.sweep import scaffold
 from qsweep.sweep.config import Config, parse_overrides
 from qsweep.sweep.costs import estimates

@@ -6,8 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from qsweep.engines.registry import ENGINES
-from qsweep.engines.settings import LOSSES, Training
+from qsweep.engines.settings import ENGINES, LOSSES, Training
 from qsweep.model.model_settings import DISTRIBUTIONS, INITS, TEACHERS
 from qsweep.model.sensing import OPERATORS
 

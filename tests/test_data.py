@@ -13,7 +13,7 @@ import references
 from studies import sweep, table
 
 from qsweep import InputLawWarning, Instance, QsweepError, certify, train
-from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import ENGINES
 
 LAWS = ["gaussian", "rademacher", "sphere"]
 

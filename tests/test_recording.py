@@ -9,8 +9,7 @@ from studies import assert_same_tables, checkout, sweep, table
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.time_curves import population_flow, spread
-from qsweep.engines.registry import ENGINES
-from qsweep.engines.settings import Training
+from qsweep.engines.settings import ENGINES, Training
 from qsweep.model.model_settings import Ensemble
 from qsweep.sweep import reports
 from qsweep.sweep.config import Config

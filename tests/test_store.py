@@ -26,7 +26,7 @@ from studies import (
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import ENGINES
 from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES
 from qsweep.store import provenance, schemas
 from qsweep.store.merging import merge

@@ -13,8 +13,7 @@ from typing import Protocol, TypeVar, overload
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import to_choice
 from qsweep.engines.recording import NAMES, Recording
-from qsweep.engines.registry import ENGINES
-from qsweep.engines.settings import LOSSES, Training
+from qsweep.engines.settings import ENGINES, LOSSES, Training
 from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
 from qsweep.plugins.config_keys import keys_of

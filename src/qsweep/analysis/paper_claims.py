@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from qsweep.engines.registry import ENGINES
+from qsweep.engines.settings import ENGINES
 from qsweep.model.model_settings import Model
 
 # Section B.3 of the paper, at m* = 1: d → (α_c, and its 95% interval).

@@ -28,8 +28,7 @@ from qsweep.analysis.varied_settings import (
     shown,
     some,
 )
-from qsweep.engines.registry import ENGINES
-from qsweep.engines.settings import OUTCOMES, UNSTABLE
+from qsweep.engines.settings import ENGINES, OUTCOMES, UNSTABLE
 from qsweep.model.sampling import HELD_OUT
 
 _Cell = Callable[[pd.Series], str]

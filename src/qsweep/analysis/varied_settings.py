@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from qsweep.engines.registry import Engine, paper_budget, traits_of
-from qsweep.engines.settings import Training, default_rate
+from qsweep.engines.settings import Engine, Training, default_rate, paper_budget, traits_of
 from qsweep.model.model_settings import MODEL_NAMES
 from qsweep.plugins.plugin_registry import Use
 

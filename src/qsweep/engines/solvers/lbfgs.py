@@ -13,8 +13,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines.objectives.few_units import FewUnits
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
-from qsweep.engines.solvers.gradient_cache import CarriedDescent
-from qsweep.engines.solvers.thin_minimiser import CarriedPoint
+from qsweep.engines.solvers.gradient_cache import CarriedDescent, CarriedPoint
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import Standstill
 from qsweep.engines.state.task import Task

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.registry import Engine
+from qsweep.engines.settings import Engine
 
 
 class Factor(NamedTuple):

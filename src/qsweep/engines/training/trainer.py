@@ -1,4 +1,7 @@
-"""The loop of one run: its samples, its budget, its end and its checkpoints, with any method."""
+"""What the trainer does at a point that a run has reached: sample it, and judge it.
+
+The loop of one run: its samples, its budget, its end and its checkpoints, with any method.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -13,17 +16,32 @@ from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import as_given, is_beyond_float64
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
-from qsweep.engines.solvers.base_solver import Reached, State
+from qsweep.engines.solvers.base_solver import Method, Reached, State
 from qsweep.engines.solvers.solver_classes import SOLVER_CLASSES
 from qsweep.engines.state import stopping
 from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.stopping import RUNNING, STALLED, UNFINISHED
 from qsweep.engines.state.task import Task
-from qsweep.engines.training.checks import check
 from qsweep.engines.training.optimality import is_optimal, moves_along_faint_inputs
 from qsweep.engines.training.plugin_observables import observe
 from qsweep.engines.training.run_result import Run, closeness
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
+
+
+def check(method: Method, reached: Reached) -> str | None:
+    """The outcome, if the run ends here."""
+    task, point = method.task, reached.point
+    history, limits, time = task.history, task.limits, task.time + task.slack
+    history.observe_until(time, method.point_at)
+    if time >= history.next_sample * task.rate:
+        add_sample(history.curve, task.time, train=point.train, population=point.population)
+    event = stopping.crossed(limits, point.population)
+    if event == RUNNING and reached.thorough:
+        event = stopping.settled(limits, point, method.standstill)
+        if event == STALLED and method.escape(point):
+            event = RUNNING
+    return stopping.outcome(UNFINISHED if event == RUNNING and time >= limits.horizon else event)
 
 
 class Trainer:

@@ -5,14 +5,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
 from qsweep._util.machine import CERTIFICATES_FROM
-from qsweep.engines import choice, costs, flop_counts
+from qsweep.engines import choice, flop_counts
 from qsweep.engines.flop_counts import typical_rate
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
 from qsweep.store.identity import Subject
 from qsweep.store.run_grid import Grid
-from qsweep.sweep.costs import plugin_timing
+from qsweep.sweep.costs import engine_costs, plugin_timing
 from qsweep.theory.thresholds import expected_samples
 
 WORKER_BYTES = 300e6  # Python with numba and pyarrow loaded
@@ -29,7 +29,7 @@ def _hessian_seconds(
     """A product for each weight or, for many, as many as the lowest eigenvalues take to settle."""
     if "hessian" not in recording.record:
         return np.zeros(len(n))
-    ends, rate = costs.final_times(ensemble, training, n), typical_rate(ensemble, training)
+    ends, rate = engine_costs.final_times(ensemble, training, n), typical_rate(ensemble, training)
     samples = recording.samples(ends, rate).mean(axis=1) if training.max_steps != 0 else 1.0
     products = min(100 + 2 * ensemble.width * ensemble.d, _MOST_PRODUCTS)
     return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
@@ -47,7 +47,7 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
             return plugin_timing.seconds(subject, recording, n) + more
         return (
             ensemble.starts
-            * costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
+            * engine_costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
             + more
         )
     d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
@@ -76,7 +76,9 @@ def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> fl
     """Peak memory of one run or certificate, beyond the worker's own."""
     ensemble = subject.ensemble
     if subject.training is not None:
-        own = costs.ENGINE_COSTS[subject.training.engine_kind].memory(ensemble, subject.training, n)
+        own = engine_costs.ENGINE_COSTS[subject.training.engine_kind].memory(
+            ensemble, subject.training, n
+        )
         return own + saving_bytes(subject, recording)
     return 8.0 * 6 * expected_samples(ensemble.d, ensemble.m_star) ** 2
 
@@ -89,7 +91,7 @@ def disk_bytes(subject: Subject, grid: Grid) -> float:
     size = (2300.0 + 16 * ensemble.d) * grid.total
     if recording.record:
         some = grid.sizes[:: 1 + len(grid.sizes) // _MOST_SIZES].astype(float)
-        ends = costs.final_times(ensemble, training, some)
+        ends = engine_costs.final_times(ensemble, training, some)
         samples = recording.samples(ends, typical_rate(ensemble, training)).mean() * grid.total
         stored, shown = (
             sample_bytes(names, ensemble.d, ensemble.width)
@@ -119,7 +121,7 @@ def gpu_seconds(subject: Subject, sizes: ArrayLike, drawers: int) -> Array:
         size, d = _certificate_samples(subject), ensemble.d
         return np.full(len(n), 0.5 + 2e-3 * d + 3e-12 * size**3 + 1e-10 * size * d * d)
     drawing = _DRAW_SECONDS * n * ensemble.columns / drawers
-    return np.maximum(costs.gpu_seconds(ensemble, training, n), drawing * (n == n.max()))
+    return np.maximum(engine_costs.gpu_seconds(ensemble, training, n), drawing * (n == n.max()))
 
 
 def gpu_bytes(subject: Subject, n: int) -> float:

@@ -11,7 +11,6 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
-from qsweep.engines import costs
 from qsweep.engines.choice import FEW_UNITS
 from qsweep.engines.flop_counts import Size, typical_rate
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
@@ -21,6 +20,7 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import OPERATORS
 from qsweep.plugins.plugin_registry import Use
 from qsweep.store.identity import Subject
+from qsweep.sweep.costs import engine_costs
 from qsweep.sweep.plugin_checks import TINY_D, at_dimension
 
 _ENOUGH, _LONGEST = 2e-3, 0.3  # seconds: of repeated calls, and of one before a larger is spared
@@ -105,10 +105,10 @@ def is_timed(subject: Subject, recording: Recording) -> bool:
 def _steps(ensemble: Ensemble, training: Training, n: Array) -> Array | float:
     traits = training.traits
     if not traits.timed:
-        return costs.iterations(ensemble, training)
+        return engine_costs.iterations(ensemble, training)
     if traits.adaptive:
-        return costs.adaptive_steps(ensemble, training, n)
-    times = costs.final_times(ensemble, training, n)
+        return engine_costs.adaptive_steps(ensemble, training, n)
+    times = engine_costs.final_times(ensemble, training, n)
     if training.engine in ("flow", "gd"):
         return 3 * Size.of(ensemble).stages(times).mean(axis=1)
     return times.mean(axis=1) / typical_rate(ensemble, training)
@@ -125,7 +125,7 @@ def seconds(subject: Subject, recording: Recording, n: Array) -> Array:
     moving = (
         own
         if step.any()
-        else costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
+        else engine_costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
     )
     samples = len(recording.record_times or SAMPLE_STEPS[: len(SAMPLE_STEPS) // 2])
     return draw + ensemble.starts * moving + samples * look
