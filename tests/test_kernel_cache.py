@@ -1,6 +1,8 @@
 """Compiling, and the cache of compiled code. Most cases use toy kernels, made as real ones are."""
 
+import ast
 import importlib
+import inspect
 import os
 import re
 import runpy
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import version
+from pathlib import Path
 
 import numba
 import pytest
@@ -29,7 +32,7 @@ import gc
 gc.disable()  # to start sooner
 from numba import float64, int64
 from toy.methods.helpers import scaled
-from toy.native import compiler as jit
+from toy.native.compiler import entry_point
 
 def whole(x):
     return scaled(x)
@@ -37,7 +40,7 @@ def whole(x):
 def real(x):
     return scaled(x) / 2
 
-kernels = jit.entry_point(whole, int64), jit.entry_point(real, float64)
+kernels = entry_point(whole, int64), entry_point(real, float64)
 print(kernels[0](7), kernels[1](1), sum(kernel.stats.cache_misses.total() for kernel in kernels))
 """
 COMMAND = [sys.executable, "-B", "-m", "toy.main"]
@@ -104,6 +107,43 @@ def test_concurrent_first_starts_serve_another_install_until_a_source_changes(to
     assert run(COMMAND, tmp_path / "other").split() == LOADED
     (tmp_path / "toy/methods/helpers.py").write_text(HELPER.format(4))
     assert toy() == ["28", "2.0", "2"]
+    (tmp_path / "toy/methods/plain.py").write_text("NO_KERNEL = 'is here'")
+    assert toy() == ["28", "2.0", "0"]
+
+
+def names_in_kernels(tree):
+    """The global names that a file's compiled functions use, also through its constants."""
+    decorators = {"helper", "inline", "shared", "operation", "Kernel"}
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    compiled = [f for f in functions if decorators & set(map(ast.unparse, f.decorator_list))]
+    constants = {
+        target.id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign)
+        for target in ast.walk(node.targets[0])
+        if isinstance(target, ast.Name)
+    }
+    todo, found = [statement for function in compiled for statement in function.body], set()
+    while todo:
+        new = {node.id for node in ast.walk(todo.pop()) if isinstance(node, ast.Name)} - found
+        found |= new
+        todo += [constants[name] for name in new & constants.keys()]
+    return found
+
+
+def test_kernels_use_nothing_from_a_file_whose_edits_recompile_nothing():
+    sources, used = kernel_cache.kernel_sources(), set()
+    for text in sources.values():
+        names = names_in_kernels(tree := ast.parse(text))
+        for node in tree.body:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("qsweep"):
+                owner = importlib.import_module(node.module)
+                for alias in (a for a in node.names if (a.asname or a.name) in names):
+                    value = getattr(owner, alias.name)
+                    used.add(Path((value if inspect.ismodule(value) else owner).__file__))
+    assert len(used) > 15
+    assert used <= sources.keys()
+    assert not {"choice.py", "settings.py", "trainer.py", "lbfgs.py"} & {p.name for p in sources}
 
 
 def test_each_cpu_and_level_of_optimisation_has_its_own_code_outside_the_install(toy, tmp_path):

@@ -15,12 +15,24 @@ from pathlib import Path
 import llvmlite.binding
 
 
+def kernel_sources() -> dict[Path, bytes]:
+    """Return the text of each file that holds kernel code, by its path.
+
+    These are the files of this layer, and the files around it that import its decorators. A kernel
+    may use no function or constant from any other file, or an edit of that file would go unseen.
+    """
+    layer = Path(__file__).parent
+    mark = f"{layer.name}.compiler import".encode()
+    texts = {path: path.read_bytes() for path in sorted(layer.parent.rglob("*.py"))}
+    return {path: text for path, text in texts.items() if path.parent == layer or mark in text}
+
+
 def _fingerprint() -> str:
     cpu = os.environ.get("NUMBA_CPU_NAME") or llvmlite.binding.get_host_cpu_name()
     compiler = sys.version, version("numba"), version("llvmlite"), cpu
     digest = hashlib.sha256(repr(compiler).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
+    for text in kernel_sources().values():
+        digest.update(text)
     return digest.hexdigest()[:16]
 
 

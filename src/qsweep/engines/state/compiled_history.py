@@ -4,24 +4,20 @@ import math
 
 import numpy as np
 
-from qsweep._jit.compiler import helper, inline, shared
+from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import fortran
 from qsweep._util.array_types import Array
-from qsweep.engines.recording import SAMPLE_STEPS
-from qsweep.engines.state import history
 from qsweep.engines.state.history import Curve, Observations
 
 _VALUES_ONLY, _LOWER = ord("N"), ord("L")
-
-add_sample = shared(history.add_sample)
 
 
 @inline
 def next_sample(curve: Curve) -> float:
     """The step at which the next sample is due."""
     k = curve.filled[0]
-    return SAMPLE_STEPS[k] if 0 <= k < len(SAMPLE_STEPS) else 4e18
+    return curve.steps[k] if 0 <= k < len(curve.steps) else 4e18
 
 
 @inline

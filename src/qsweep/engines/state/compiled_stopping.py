@@ -9,18 +9,25 @@ from typing import NamedTuple
 
 from qsweep._jit import linalg
 from qsweep._jit.aligned_arrays import allocate, padded
-from qsweep._jit.compiler import helper, shared
+from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.state import stopping
 from qsweep.engines.state.compiled_problem import Problem, velocity
-from qsweep.engines.state.stopping import GROWTH, OVERFIT, REST, RUNNING, STALLED, Limits
-
-crossed, force = shared(stopping.crossed), shared(stopping.force)
-is_overfit, is_rounding = shared(stopping.is_overfit), shared(stopping.is_rounding)
-error_scale, loss_floor = shared(stopping.error_scale), shared(stopping.loss_floor)
-is_slow, label_size = shared(stopping.is_slow), shared(stopping.label_size)
+from qsweep.engines.state.stopping import (
+    GROWTH,
+    OVERFIT,
+    REST,
+    RUNNING,
+    STALLED,
+    Limits,
+    force,
+    is_overfit,
+    is_rounding,
+    is_slow,
+    loss_floor,
+)
 
 
 class Tests(NamedTuple):
@@ -90,9 +97,6 @@ def settled(tests: Tests, weights: Array, descent: Array, train: float, populati
     return STALLED if grows_slower(tests, weights, descent, rate=GROWTH * pull) else RUNNING
 
 
-too_close = shared(stopping.may_dip)
-
-
 class Watch(NamedTuple):
     threshold: float
     anchor: Array  # D at the last point up to which E is known to have stayed above
@@ -119,4 +123,4 @@ def may_dip(watch: Watch, p: Problem, share: float) -> bool:
     first = sensing.population_loss(p.sensing, watch.anchor)
     last = sensing.population_loss(p.sensing, p.difference)
     length = sensing.population_loss(p.sensing, watch.chord)
-    return too_close(first, last, length=length, share=share, threshold=watch.threshold)
+    return stopping.may_dip(first, last, length=length, share=share, threshold=watch.threshold)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.whitening import Basis, as_given
@@ -36,8 +37,10 @@ def sample_after(steps: float) -> int:
 class Curve(NamedTuple):
     rows: Array  # of CURVE_VALUES
     filled: NDArray[np.int64]  # one number: how many of them hold samples
+    steps: Array  # the step at which each sample is due
 
 
+@shared
 def add_sample(curve: Curve, time: float, train: float, population: float) -> None:
     """In place of the last one if that is no earlier, or if no row is left."""
     k = min(max(curve.filled[0], 0), len(curve.rows))
@@ -94,7 +97,7 @@ class History:
     ) -> None:
         self._recording, self._rate, self._basis = recording, rate, basis
         rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
-        self.curve, self.observations = Curve(rows, np.zeros(1, np.int64)), _NONE
+        self.curve, self.observations = Curve(rows, np.zeros(1, np.int64), SAMPLE_STEPS), _NONE
         if recording.record or curve_weights:
             shared, chosen = SAMPLE_STEPS * rate, recording.record_times
             times = shared if chosen is None else np.array(chosen)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Objective, Point
 from qsweep.engines.settings import OUTCOMES
@@ -39,8 +40,8 @@ def units_of(objective: Objective, start: np.ndarray) -> Units:
     return Units(loss or 1.0, gain, sample)
 
 
-# An event is an outcome's index, RUNNING, or a lower number that is a method's own.
-RECOVERED, OVERFIT, STALLED, OSCILLATING, DIVERGED, UNFINISHED = range(len(OUTCOMES))
+# An event is an index of OUTCOMES, RUNNING, or a lower number that is a method's own.
+RECOVERED, OVERFIT, STALLED, OSCILLATING, DIVERGED, UNFINISHED = range(6)
 RUNNING = -1
 
 # Losses below this share of the problem's scale say more about rounding than about the run.
@@ -85,6 +86,7 @@ def outcome(event: int) -> str | None:
     return OUTCOMES[event] if event >= 0 else None
 
 
+@shared
 def crossed(limits: Limits, population: float) -> int:
     """RECOVERED or DIVERGED if E has left its range, else RUNNING."""
     if population < limits.threshold:
@@ -92,6 +94,7 @@ def crossed(limits: Limits, population: float) -> int:
     return RUNNING if population < limits.blow_up else DIVERGED  # NaN has diverged
 
 
+@shared
 def may_dip(first: float, last: float, length: float, share: float, threshold: float) -> bool:
     """Whether E may be below the threshold between two students, `share` of a check apart.
 
@@ -112,6 +115,7 @@ def passes_close(limits: Limits, start: Point, end: Point, share: float) -> bool
     return may_dip(start.population, end.population, length, share, limits.threshold)
 
 
+@shared
 def loss_floor(limits: Limits, size: float) -> float:
     """The E below which all is rounding, for weights of this squared norm.
 
@@ -122,6 +126,7 @@ def loss_floor(limits: Limits, size: float) -> float:
     return LOSS_FLOOR * limits.units.loss * max(swell, 1.0)
 
 
+@shared
 def error_scale(limits: Limits, misfit: float, population: float, floor: float) -> float:
     """The E against which a step's error is held: about that of the way still to go.
 
@@ -131,12 +136,14 @@ def error_scale(limits: Limits, misfit: float, population: float, floor: float) 
     return left + floor
 
 
+@shared
 def is_rounding(limits: Limits, misfit: float) -> bool:
     """Whether half the mean squared residual is all rounding, with no decay to pull against."""
     floor = LOSS_FLOOR * limits.units.loss * limits.units.gain
     return limits.weight_decay == 0 and misfit < floor
 
 
+@shared
 def is_overfit(limits: Limits, misfit: float, population: float, floor: float) -> bool:
     train = misfit / limits.units.gain
     fitted = train * OVERFIT_RATIO < population
@@ -144,15 +151,18 @@ def is_overfit(limits: Limits, misfit: float, population: float, floor: float) -
     return limits.weight_decay == 0 and population > floor and (fitted or at_rounding)
 
 
+@shared
 def force(limits: Limits, slope: float) -> float:
     """The size of the terms that cancel in G − λ, where the loss has this slope."""
     return slope * limits.units.sample + limits.weight_decay
 
 
+@shared
 def label_size(limits: Limits) -> float:
     return (limits.units.loss * limits.units.gain) ** 0.5
 
 
+@shared
 def is_slow(limits: Limits, speed: float, size: float, rate: float) -> bool:
     """Whether weights move by less than `rate` of their length, or of the teacher's.
 

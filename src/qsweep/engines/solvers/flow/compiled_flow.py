@@ -8,13 +8,13 @@ import numpy as np
 
 from qsweep._jit import linalg
 from qsweep._jit.aligned_arrays import allocate, padded
-from qsweep._jit.compiler import Kernel, helper, inline, shared
+from qsweep._jit.compiler import Kernel, helper, inline
 from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.solvers.base_solver import State
-from qsweep.engines.solvers.flow import dual_space, rodas4, step_control
+from qsweep.engines.solvers.flow import dual_space, rodas4
 from qsweep.engines.solvers.flow.rodas4 import Solver, unpack
 from qsweep.engines.solvers.flow.step_control import (
     MAX_ATTEMPTS,
@@ -22,11 +22,13 @@ from qsweep.engines.solvers.flow.step_control import (
     SHARP,
     STUCK,
     TOO_FAST,
+    step_factor,
 )
-from qsweep.engines.state import compiled_history, compiled_stopping
-from qsweep.engines.state.compiled_history import add_sample, next_sample
+from qsweep.engines.state import compiled_history, compiled_stopping, stopping
+from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss
 from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
 
 # A step's error in A relative to √E, and in W relative to W.
@@ -42,8 +44,6 @@ FINEST_SHARE = 1 / 1024
 # A leap shorter than this many descent steps costs more than they do, and follows them less well.
 SHORTEST_LEAP = 30
 PAUSE_FLOPS = 1e9
-
-step_factor = shared(step_control.step_factor)
 
 
 class _Flow(NamedTuple):
@@ -75,7 +75,7 @@ def _take_off(c: Shared, own: _Flow) -> int:
     if c.curve.filled[0] == 0:
         add_sample(c.curve, 0.0, train=now.train, population=now.population)
     dual_space.adopt(own.solver.space, now.residuals, now.descent, out=own.dual)
-    least = compiled_stopping.force(c.limits, 1e-10 * compiled_stopping.label_size(c.limits))
+    least = stopping.force(c.limits, 1e-10 * stopping.label_size(c.limits))
     pace = norm_squared(now.descent) ** 0.5 + least
     progress.step_size = max(0.2 * c.time[0], 0.1 / pace)
     if own.for_descent:
@@ -95,8 +95,8 @@ def _error(c: Shared, own: _Flow, population: float) -> float:
     matmul(own.square, weights.T, slip, alpha=1.0, beta=0.0)
     matmul(own.square, slip.T, weights, alpha=1.0, beta=1.0)
     train = 0.0 if c.limits.has_teacher else dual_space.train_loss(z.space, dual)
-    floor = compiled_stopping.loss_floor(c.limits, norm_squared(weights))
-    scale = compiled_stopping.error_scale(c.limits, train, population, floor)
+    floor = stopping.loss_floor(c.limits, norm_squared(weights))
+    scale = stopping.error_scale(c.limits, train, population, floor)
     in_student = sensing.population_loss(p.sensing, own.square) / scale
     in_weights = norm_squared(slip) / (norm_squared(weights) + 1e-300)
     least = 1e-4 * floor * units.gain * (units.sample**2 if z.space.by_entry else 1.0)

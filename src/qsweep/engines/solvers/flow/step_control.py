@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.devices.numpy_device import to_host
 from qsweep.engines.objectives.objective import Point
@@ -38,6 +39,7 @@ PROGRESS = np.dtype(
 )
 
 
+@shared
 def step_factor(error: float, order: int, hopeless: float) -> float:
     """By how much to change a step whose error, which goes as its length to this order, is 1 at
     the tolerance. An error that is `hopeless`, or NaN, follows no such law."""

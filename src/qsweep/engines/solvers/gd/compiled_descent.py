@@ -6,28 +6,32 @@ import numpy as np
 
 from qsweep._jit import linalg
 from qsweep._jit.aligned_arrays import allocate
-from qsweep._jit.compiler import Kernel, helper, operation, shared
+from qsweep._jit.compiler import Kernel, helper, operation
 from qsweep._jit.linalg import norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
 from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
-from qsweep.engines.solvers.gd import exact_descent as definition
 from qsweep.engines.solvers.gd import gram_steps
-from qsweep.engines.solvers.gd.exact_descent import SMOOTH, ExactSteps, Handover
+from qsweep.engines.solvers.gd.exact_descent import (
+    SMOOTH,
+    ExactSteps,
+    Handover,
+    is_noise,
+    longest_stretch,
+)
 from qsweep.engines.solvers.gd.gram_steps import EntrySteps
 from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
-from qsweep.engines.state import compiled_history, compiled_stopping
-from qsweep.engines.state.compiled_history import add_sample, next_sample
+from qsweep.engines.state import compiled_history, compiled_stopping, stopping
+from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss, velocity
 from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.state.task import Task
 
 # The kernel returns to the trainer, which may save the state, after about this many flops.
 PAUSE_FLOPS = 2e9
-
-is_noise, longest_stretch = shared(definition.is_noise), shared(definition.longest_stretch)
 
 
 class PlainSteps(NamedTuple):
@@ -74,7 +78,7 @@ def _retrace(c: Shared, own: _Descent, count: int) -> int:
     while done < count:
         linalg.copy(c.weights, own.before)
         _step(c.problem, own, c.weights, stride)
-        left = compiled_stopping.crossed(c.limits, population_loss(p, c.weights)) != RUNNING
+        left = stopping.crossed(c.limits, population_loss(p, c.weights)) != RUNNING
         if stride > 1 and (left or compiled_stopping.may_dip(c.watch, p, share=stride / count)):
             stride //= 2
             continue
@@ -131,7 +135,7 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
         _step(c.problem, own, c.weights, count)
         spent += count * flops
         train, population, _, descent = observe(p, c.weights)
-        if compiled_stopping.crossed(c.limits, population) != RUNNING or compiled_stopping.may_dip(
+        if stopping.crossed(c.limits, population) != RUNNING or compiled_stopping.may_dip(
             c.watch, p, share=1.0
         ):
             count = _retrace(c, own, count)
@@ -140,7 +144,7 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
 
         progress.steps += count
         c.time[0] = progress.steps * p.learning_rate
-        verdict = compiled_stopping.crossed(c.limits, population)
+        verdict = stopping.crossed(c.limits, population)
         if verdict != RUNNING:
             return verdict
         if progress.steps >= sample:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.constraints import Sphere
@@ -35,11 +36,13 @@ class Handover(NamedTuple):
     at_edge: bool = False  # the steps count as rough: they stand in for an unstable leap
 
 
+@shared
 def longest_stretch(flops: float) -> int:
     """For steps of this cost."""
     return int(max(4.0, min(CHECK_STEPS, CHECK_FLOPS / flops)))
 
 
+@shared
 def is_noise(limits: Limits, speed: float, size: float) -> bool:
     """Whether a velocity is all rounding, from its squared norm and that of the weights."""
     return speed <= (1e-13 * stopping.label_size(limits) * limits.units.sample) ** 2 * size

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from qsweep._jit.compiler import shared
 from qsweep.engines.objectives.objective import Batch
 from qsweep.engines.settings import MAX_STEPS
 from qsweep.engines.solvers.base_solver import State
@@ -20,6 +21,7 @@ _STRIDE, _FIRST, _SECOND = map(
 )
 
 
+@shared
 def random_bits(key: np.uint64, k: Bits) -> Bits:
     """The k-th number of a stream, below 2⁵³."""
     z = key + (k + np.uint64(1)) * _STRIDE

@@ -6,15 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._jit.aligned_arrays import allocate, padded
-from qsweep._jit.compiler import inline, shared
+from qsweep._jit.compiler import inline
 from qsweep._jit.simd import LANES, load, store
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import objective
 from qsweep.engines.objectives.compiled_operator import CompiledBatch
-from qsweep.engines.solvers.sgd import batches
-from qsweep.engines.solvers.sgd.batches import ALL, SOME, Batches
-
-random_bits = shared(batches.random_bits)
+from qsweep.engines.solvers.sgd.batches import ALL, SOME, Batches, random_bits
 
 
 class Pool(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qsweep._jit.aligned_arrays import allocate, padded
-from qsweep._jit.compiler import Kernel, helper, inline, shared
+from qsweep._jit.compiler import Kernel, helper, inline
 from qsweep._jit.simd import as_matrix, load, muladd, over_root, store
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
@@ -21,7 +21,6 @@ from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
 from qsweep.engines.objectives.objective import Batch
 from qsweep.engines.solvers.base_solver import Method, State, fields
-from qsweep.engines.solvers.sgd import optimisers
 from qsweep.engines.solvers.sgd.batches import Batches
 from qsweep.engines.solvers.sgd.compiled_batches import Pool, load_batch
 from qsweep.engines.solvers.sgd.optimisers import (
@@ -32,12 +31,14 @@ from qsweep.engines.solvers.sgd.optimisers import (
     RESTLESS,
     SCHEDULE,
     Schedule,
+    check_gap,
     standstill_under,
 )
-from qsweep.engines.state import compiled_history, compiled_stopping
-from qsweep.engines.state.compiled_history import add_sample, next_sample
+from qsweep.engines.state import compiled_history, compiled_stopping, stopping
+from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import observe, population_loss
 from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, Standstill, outcome
 from qsweep.engines.state.task import Task
 
@@ -134,8 +135,6 @@ class BatchSteps:
 
 PAUSE_FLOPS = 2e9
 
-check_gap = shared(optimisers.check_gap)
-
 
 @helper
 def _publish(c: Shared, own: Rule) -> None:
@@ -148,7 +147,7 @@ def _publish(c: Shared, own: Rule) -> None:
 @helper
 def _check(c: Shared, own: Rule, tests: Standstill) -> int:
     p, progress, pool = c.problem, own.progress[0], own.pool
-    verdict = compiled_stopping.crossed(c.limits, population_loss(p, c.weights))
+    verdict = stopping.crossed(c.limits, population_loss(p, c.weights))
     if verdict != RUNNING:
         return verdict
     steps, sampled = progress.steps, progress.steps >= next_sample(c.curve)

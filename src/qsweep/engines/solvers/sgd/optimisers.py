@@ -13,6 +13,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
 from qsweep.engines.solvers.sgd.batches import ALL, FRESH, Batches
@@ -33,6 +34,7 @@ SCHEDULE = [
 _COUNTS = [name for name, _ in SCHEDULE]
 
 
+@shared
 def check_gap(steps: int, d: int, batch: int) -> int:
     return max(min(int(CHECK_SHARE * steps), CHECK_SAMPLES * d // batch), 1)
 
