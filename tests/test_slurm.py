@@ -286,7 +286,7 @@ def test_a_changed_library_is_named(cluster, monkeypatch):
 
     workflow = SimpleNamespace(async_run=0, get_rule=0, is_local=0, workdir_init=0)
     workflow.scheduler = SimpleNamespace(_executor=None, keep_going=True)
-    with pytest.raises(QsweepError, match=r"snakemake 9\..* has no scheduler.keepgoing"):
+    with pytest.raises(QsweepError, match=r"snakemake 9\..* has no \w+.keepgoing"):
         supervise(workflow, [], None)
 
 

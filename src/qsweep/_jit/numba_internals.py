@@ -14,15 +14,7 @@ import numba
 from llvmlite.binding import Linkage, ModuleRef, create_pass_builder, create_pipeline_tuning_options
 from numba import types
 
-from qsweep._util.errors import QsweepError
-
-
-def _changed(what: str) -> QsweepError:
-    return QsweepError(
-        f"qsweep cannot compile with numba {numba.__version__} ({what}); "
-        "`pip check` names the version that it needs"
-    )
-
+from qsweep._util.private_names import library_changed, require
 
 try:
     from numba.core import cgutils, serialize
@@ -38,7 +30,7 @@ try:
     from numba.core.typing.templates import AttributeTemplate, Signature
     from numba.core.untyped_passes import InlineClosureLikes
 except ImportError as error:
-    raise _changed(str(error)) from error
+    raise library_changed("numba", f"has changed ({error})") from error
 
 # For those who extend numba: `numba.extending` hands these over, but does not export them.
 __all__ = [
@@ -57,8 +49,7 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 def _require(owner: object, *names: str) -> None:
     for name in names:
-        if not hasattr(owner, name):
-            raise _changed(f"{getattr(owner, '__name__', type(owner).__name__)} has no {name}")
+        require("numba", owner, name)
 
 
 def _overrides(base: type) -> Callable[[Method], Method]:

@@ -4,24 +4,14 @@ Snakemake promises none of it, so pyproject.toml holds it to the minor version t
 Python would let us set an attribute that a later version no longer reads; here that is an error.
 """
 
-import importlib.metadata
-import operator
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from qsweep._util.errors import QsweepError
+from qsweep._util.private_names import require
 
-
-def _get(owner: object, path: str) -> Any:
-    try:
-        return operator.attrgetter(path)(owner)
-    except AttributeError:
-        raise QsweepError(
-            f"Snakemake {importlib.metadata.version('snakemake')} has no "
-            f"{type(owner).__name__}.{path}, on which qsweep relies; install qsweep again, "
-            "so that pip brings the versions of Snakemake and its plugins that it was tested with"
-        ) from None
+_get = functools.partial(require, "snakemake")
 
 
 def _set(owner: object, path: str, value: object) -> None:

@@ -6,8 +6,6 @@ This file alone in `cluster` knows either library, and `_REACHES` lists what it 
 documented interfaces.
 """
 
-import importlib.metadata
-import inspect
 import os
 import re
 import shlex
@@ -20,7 +18,7 @@ from typing import Any
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from qsweep._util.errors import QsweepError
+from qsweep._util.private_names import require
 from qsweep.workflow.slurm import slurm_commands
 from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 from qsweep.workflow.slurm.supervisor import Supervisor, Timing
@@ -52,17 +50,10 @@ NeedsOf = Callable[[str, Iterable[str]], Needs]  # from a rule's name and a job'
 
 
 def _require(kind: str, owner: object) -> None:
-    """Python would let us set an attribute that a later version no longer reads."""
+    """Check that an object has all that `_REACHES` lists for its kind."""
+    package = "snakemake-executor-plugin-slurm" if kind in ("plugin", "executor") else "snakemake"
     for name in _REACHES[kind]:
-        try:
-            inspect.getattr_static(owner, name)
-        except AttributeError:
-            packages = ["snakemake", "snakemake-executor-plugin-slurm"]
-            found = " with ".join(f"{p} {importlib.metadata.version(p)}" for p in packages)
-            raise QsweepError(
-                f"{found} has no {kind}.{name}, on which qsweep relies; install qsweep again, "
-                "so that pip brings the versions that it was tested with"
-            ) from None
+        require(package, owner, name)
 
 
 def gres_option(resources: Any) -> str:
