@@ -10,7 +10,7 @@ from studies import study_of, sweep, table
 from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import phase_diagram_figure
-from qsweep.figures.names import FIGURES
+from qsweep.figures.figure_registry import FIGURES
 from qsweep.store.results import Results
 from qsweep.sweep import reports
 from qsweep.theory import extensive, thresholds

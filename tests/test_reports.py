@@ -12,7 +12,7 @@ from studies import sweep, table
 import qsweep
 from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import figure_registry, panel_grouping, phase_diagram_figure
-from qsweep.figures.names import FIGURES, PAPER_FIGURES
+from qsweep.figures.figure_registry import FIGURES, PAPER_FIGURES
 from qsweep.store.results import Results
 from qsweep.sweep import reports
 from qsweep.theory.thresholds import paper_samples

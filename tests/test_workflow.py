@@ -25,7 +25,7 @@ from studies import (
 )
 
 import qsweep
-from qsweep.figures.names import RULE_OF
+from qsweep.figures.figure_registry import RULE_OF
 from qsweep.sweep import output_files
 from qsweep.workflow import launch
 from qsweep.workflow.snakemake_internals import Invocation

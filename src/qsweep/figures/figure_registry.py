@@ -1,81 +1,40 @@
-"""Every figure of a study, by the name of its file."""
+"""The names of the figures, by the rule that draws them. This imports no Matplotlib."""
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    from qsweep.figures.page_layout import Sheet
+    from qsweep.store.results import Results
 
-from qsweep.analysis.summary_table import takes_no_step
-from qsweep.figures import (
-    alpha_figures,
-    collapse_figure,
-    extensive_figures,
-    landscape_figure,
-    limit_figure,
-    panel_grouping,
-    paper_figures,
-    phase_diagram_figure,
-    recovery_figure,
-    sample_size_units,
-    scaling_figure,
-    spectrum_figure,
-    time_figures,
-)
-from qsweep.figures.names import PAPER_FIGURES
-from qsweep.figures.page_layout import Sheet
-from qsweep.figures.panel_grouping import Panel
-from qsweep.store.results import Results
-
-
-def _trained(results: Results) -> pd.DataFrame:
-    return results.thresholds[results.thresholds["group"].isin(results.cells["group"])]
-
-
-def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
-    """The groups that stop when they recover, or all if none do."""
-    able = groups["threshold"] > 0
-    return groups[able] if able.any() else groups
-
-
-def _recovering(results: Results) -> list[Panel]:
-    dealt = panel_grouping.deal(_stopping(_trained(results)))
-    return [panel for panel in dealt if panel.recovers(results.cells).any()]
-
-
-_USUAL: dict[str, Callable[[Results], Sheet]] = {
-    "phase_diagram": lambda r: phase_diagram_figure.phase_diagram(
-        _stopping(r.thresholds), r.cells, recovery_figure.with_certified(r)
+PAPER_FIGURES = ("figure_1", *(f"figure_b{k}" for k in range(1, 8)), "threshold_against_d")
+FIGURES = {
+    "figures": (
+        *("extrapolation", "recovery", "final_loss", "limit", "collapse"),
+        *("losses", "final_spectrum", "trajectories", "scaling", "landscape"),
     ),
-    "extrapolation": lambda r: alpha_figures.extrapolation(_recovering(r), r.cells),
-    "recovery": lambda r: recovery_figure.recovery(_recovering(r), r.cells),
-    "final_loss": lambda r: alpha_figures.final_loss(panel_grouping.deal(_trained(r)), r.cells),
-    "collapse": collapse_figure.collapse,
-    "losses": time_figures.losses,
-    "trajectories": time_figures.trajectories,
-    "final_spectrum": spectrum_figure.final_spectrum,
+    "paper_figures": PAPER_FIGURES,
+    "extensive_figures": (
+        "mse",
+        "double_descent",
+        "spectrum",
+        "width",
+        "recovery_threshold",
+        "starts",
+    ),
 }
+RULE_OF = {name: rule for rule, names in FIGURES.items() for name in names}
 
 
-def _stepping(results: Results) -> Results:
-    """Without the groups that only score their start, unless all do."""
-    groups, cells = results.thresholds, results.cells
-    own = groups[~takes_no_step(groups)]
-    return results.view(own, cells[cells["group"].isin(own["group"])]) if len(own) else results
-
-
-def _in_own_units(results: Results) -> Results:
-    if results.study.in_d2(set(results.cells["group"])):
-        return results.view(*sample_size_units.to_d2(results.thresholds, results.cells))
-    return results
-
-
-def sheet(name: str, results: Results) -> Sheet:
+def sheet(name: str, results: "Results") -> "Sheet":
     """It has no drawings if there is nothing to show."""
-    if name in _USUAL:
-        return _USUAL[name](_in_own_units(_stepping(results)))
-    if name == "scaling":
-        return scaling_figure.scaling(results)
-    if name == "landscape":
-        return landscape_figure.landscape(results)
-    if name == "limit":
-        return limit_figure.limit(results)
-    return (paper_figures if name in PAPER_FIGURES else extensive_figures).sheet(name, results)
+    if RULE_OF.get(name) == "paper_figures":
+        from qsweep.figures import paper_figures
+
+        return paper_figures.sheet(name, results)
+    if RULE_OF.get(name) == "extensive_figures":
+        from qsweep.figures import extensive_figures
+
+        return extensive_figures.sheet(name, results)
+    from qsweep.figures import standard_figures
+
+    return standard_figures.sheet(name, results)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qsweep.analysis.fit_settings import Fit
-from qsweep.figures.names import FIGURES
+from qsweep.figures.figure_registry import FIGURES
 from qsweep.store import output_stamps
 from qsweep.store.study import Study
 
