@@ -21,12 +21,12 @@ def fill(output, study, seeds):
     config = Config.parse({"sweeps": GRID | {"seeds": 80}})
     for job in jobs.pack(resolve(config)[0].work, config, 1):
         Worker(output, job).run()
-    shelf, rng = Store(output).shelf(study.groups[0].subject), np.random.default_rng(0)
-    rows = [row for shard in shelf.shards() for row in shelf.read(shard).to_pylist()]
+    shard_set, rng = Store(output).shard_set(study.groups[0].spec), np.random.default_rng(0)
+    rows = [row for shard in shard_set.shards() for row in shard_set.read(shard).to_pylist()]
     for shift in range(80, seeds, 80):
         jitter = 1 + 1e-6 * rng.random()  # so that copies do not compress away
         losses = ["curve_train_loss", "curve_population_loss"]
-        shelf.add(
+        shard_set.add(
             [
                 row | {"seed": row["seed"] + shift} | {k: jitter * np.array(row[k]) for k in losses}
                 for row in rows

@@ -20,7 +20,7 @@ EXACT = "sweeps={d: [4, 8], m_star: [1, 4], seeds: 3, engine: gd-exact}"
 def sweep(cores, *overrides):
     """(usage, runs, CPU seconds in engines and certificates, `qsweep plan`'s estimate of those)."""
     work = resolve(Config.parse(parse_overrides(overrides)))[0].work
-    estimate = sum(estimates.total_seconds(subject, grid) for subject, grid in work)
+    estimate = sum(estimates.total_seconds(spec, grid) for spec, grid in work)
     with tempfile.TemporaryDirectory() as name:
         scaffold.init(folder := Path(name))
         flags = ["--cores", cores, *(["--config", *overrides] if overrides else [])]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from qsweep.cli import main
-from qsweep.plugins.plugin_registry import PIECES
+from qsweep.plugins.plugin_registry import PLUGINS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,7 +53,7 @@ def no_slurm_but_the_tests_own(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_pieces_of_other_tests():
-    PIECES.clear()
+    PLUGINS.clear()
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ class Samples:
             return self.measure(w.T @ w)
         return ((self.x @ w.T) ** 2).sum(1) - np.vdot(w @ self.centre, w)
 
-    def pull(self, w, values):
+    def adjoint_product(self, w, values):
         """w times the mean of value·M."""
         if self.flat is not None:
             return w @ (values @ self.flat).reshape(self.centre.shape) / len(values)
@@ -96,7 +96,8 @@ class Problem:
         """Half that of the objective."""
         samples, labels = batch or (self.samples, self.labels)
         return (
-            samples.pull(w, self.loss(samples.predict(w), labels, self.scale)[1]) + self.decay * w
+            samples.adjoint_product(w, self.loss(samples.predict(w), labels, self.scale)[1])
+            + self.decay * w
         )
 
     def velocity(self, w):

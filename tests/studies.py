@@ -39,7 +39,7 @@ def sweep(output, sweeps, **sections):
     """Compute what is missing and write the tables. Returns how many runs were trained."""
     counts, config = Counter(), Config.parse({"output": output, "sweeps": sweeps, **sections})
     study = search_replay.so_far(resolve(config)[0], Store(output))
-    staging.keep(Store(output), config.code, [group.subject for group in study.groups])
+    staging.keep(Store(output), config.code, [group.spec for group in study.groups])
     rounds = [Round("", study, pending_jobs(output, sweeps, **sections))]
     while rounds[-1].jobs:
         for job in rounds[-1].jobs:
@@ -77,12 +77,12 @@ def contents(folder):
 def poison_checkpoint(output, entry, **sections):
     """Put a loss of −1 at the start of each saved curve. Only a run that resumes will have it."""
     study = study_of(entry, **sections)
-    shelf = Store(output).shelf(study.groups[0].subject, study.recording)
-    for seed, n in shelf.checkpoints():
-        saved = shelf.load_checkpoint(seed, n)
+    shard_set = Store(output).shard_set(study.groups[0].spec, study.recording)
+    for seed, n in shard_set.checkpoints():
+        saved = shard_set.load_checkpoint(seed, n)
         saved["curve"][0, 1] = -1
-        shelf.save_checkpoint(seed, n, saved)
-    return shelf.checkpoints()
+        shard_set.save_checkpoint(seed, n, saved)
+    return shard_set.checkpoints()
 
 
 def checkout(folder, config):

@@ -28,9 +28,7 @@ def test_only_large_work_of_some_engines_gets_a_card(tmp_path):
         {"d": [16, 256], "train": False, "seeds": 1},
     ]
     packed = pending_jobs(tmp_path, sweeps, jobs=CUDA | {"threads": 3})
-    places = {
-        (subject.ensemble.d, bool(job.gpu_bytes)) for job in packed for subject, _ in job.parts
-    }
+    places = {(spec.ensemble.d, bool(job.gpu_bytes)) for job in packed for spec, _ in job.parts}
     assert places == {(20, False), (1000, True), (200, False), (16, False), (256, True)}
     largest = max(packed, key=lambda job: job.gpu_bytes)
     assert largest.threads == 4 and largest.memory_bytes > 4 * 2.4e9 and largest.gpu_bytes > 3e9

@@ -46,11 +46,11 @@ def assert_same_end(run, expected):
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
 @pytest.mark.parametrize("model", MODELS)
 def test_products_in_both_precisions(model, scale, tensors, monkeypatch):
-    from qsweep.engines.objectives.gpu_operator import DeviceProducts, OnDevice
+    from qsweep.engines.objectives.gpu_operator import GpuOperator, GpuProducts
 
     monkeypatch.setattr("qsweep.devices.gpu_samples._MOST_ROWS", 32)
     device, operator = choose_device(tensors), Instance.draw(11, 2, 90, **model).operator
-    rng, twin = np.random.default_rng(0), OnDevice(operator, device)
+    rng, twin = np.random.default_rng(0), GpuOperator(operator, device)
     matrix, values = scale * rng.normal(size=(11, 11)), scale * rng.normal(size=90)
     close = {"rtol": 1e-10, "atol": 1e-12 * scale}
     np.testing.assert_allclose(twin.measure(matrix), operator.measure(matrix), **close)
@@ -59,7 +59,7 @@ def test_products_in_both_precisions(model, scale, tensors, monkeypatch):
     assert twin.population_loss(matrix) == pytest.approx(
         operator.population_loss(matrix), abs=0, rel=1e-12
     )
-    exact, products = operator.adjoint(-operator.measure(matrix)), DeviceProducts(twin)
+    exact, products = operator.adjoint(-operator.measure(matrix)), GpuProducts(twin)
     error = to_host(products.response(device.put(matrix))) - exact
     assert 0.1 < np.linalg.norm(error) / np.linalg.norm(exact) / products.roughness < 3
 

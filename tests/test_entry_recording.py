@@ -11,7 +11,7 @@ from qsweep.store.study import Study
 from qsweep.sweep import jobs, reports
 from qsweep.sweep.config import Config, config_of
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.orphans import strays
+from qsweep.sweep.orphans import orphans
 
 SHORT = {"d": 3, "engine": "gd-exact", "max_steps": 100}
 MANY = SHORT | {"n": [6, 9], "seeds": 3, "certify": False}
@@ -34,7 +34,7 @@ def test_only_the_runs_of_an_entry_record_and_each_is_computed_once(tmp_path):
     expected = train(Instance.draw(3, 1, 9, 1), "gd-exact", max_steps=100, record="overlap")
     assert along.query("n == 9")["overlap"].tolist() == expected.trajectory["overlap"].tolist()
     study = study_of([MANY, FEW, OTHER])
-    unasked = strays(study, Store(tmp_path), [], Config(output=tmp_path).versions)
+    unasked = orphans(study, Store(tmp_path), [], Config(output=tmp_path).versions)
     assert (len(table(tmp_path)), list(unasked)) == (8, [])
     assert sweep(tmp_path / "fresh", [MANY, FEW]) == stored_keys(tmp_path / "fresh").total() == 7
 

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 from qsweep import Instance, LearningRateWarning, define, train
 from qsweep.engines import flop_counts
-from qsweep.engines.objectives.few_units import ThinPoint
+from qsweep.engines.objectives.few_units import FewUnitsPoint
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.sharpness_and_rates import sharpness, target
@@ -67,14 +67,14 @@ def test_a_point_has_what_its_matrices_give(d, n, m, m_star, model, options):
     objective = objective_of(instance, Training(weight_decay=0.3, **options))
     weights, move = np.random.default_rng(n).standard_normal((2, m, d))
     thin, whole = objective.at(weights), objective._dense.at(weights)
-    assert (type(thin), type(whole)) == (ThinPoint, Point)
+    assert (type(thin), type(whole)) == (FewUnitsPoint, Point)
     for name in ("population", "train", "predictions", "velocity", "descent"):
         assert is_near(getattr(thin, name), getattr(whole, name)), name
     for ask in [
         lambda at: at.objective.hessian(at)(move),
         lambda at: at.objective.change_loss(weights, move),
         lambda at: at.objective.descend(weights, 1e-6, 3),
-        lambda at: at.fit.pull(move),
+        lambda at: at.fit.times_neg_grad(move),
     ]:
         assert is_near(ask(thin), ask(whole))
 

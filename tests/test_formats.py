@@ -22,7 +22,7 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.store import corrections, format_versions, schemas
 from qsweep.store.corrections import Correction
-from qsweep.store.identity import IMPLIED, SETTING_NAMES, Subject
+from qsweep.store.identity import IMPLIED, SETTING_NAMES, RunSpec
 from qsweep.store.merging import merge
 from qsweep.store.shards import Store
 from qsweep.sweep import worker
@@ -114,9 +114,9 @@ def test_a_key_does_not_depend_on_the_defaults():
     assert {"d", "m_star", *IMPLIED} == set(SETTING_NAMES)
     (group,) = study_of({"d": 8, "engine": "gd-exact", "learning_rate": 0.003}).groups
     assert group.key == "d8-m1-53840d57bf35026d"  # as in each format's fixture
-    stored = group.subject.settings()
+    stored = group.spec.settings()
     first = {name: stored[name] for name in ("d", "m_star", "engine", "max_steps")}
-    assert Subject.from_settings(first).key == group.key
+    assert RunSpec.from_settings(first).key == group.key
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -169,12 +169,12 @@ def test_a_new_column_is_null_in_older_shards(tmp_path, monkeypatch):
     assert table(tmp_path)["novel"].fillna(0).tolist() == [0] * 6 + [1] * 2
 
 
-def is_flow(subject):
-    return subject.training is not None and subject.training.engine == "flow"
+def is_flow(spec):
+    return spec.training is not None and spec.training.engine == "flow"
 
 
 @pytest.mark.parametrize(
-    ("rows", "redone"), [([], 6), ([lambda subject, table: table["n"].to_numpy() == 6], 3)]
+    ("rows", "redone"), [([], 6), ([lambda spec, table: table["n"].to_numpy() == 6], 3)]
 )
 def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, rows, redone):
     grid = SMALL | {"engine": ["gd", "flow"]}
@@ -182,8 +182,8 @@ def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, 
     before = table(tmp_path)
     later = [*corrections.CORRECTIONS, Correction(is_flow, *rows)]
     monkeypatch.setattr(corrections, "CORRECTIONS", later)
-    ((subject, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
-    assert is_flow(subject)
+    ((spec, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
+    assert is_flow(spec)
     assert sweep(tmp_path, grid) == redone
     assert sweep(tmp_path, grid) == 0
     pd.testing.assert_frame_equal(table(tmp_path), before)
@@ -191,12 +191,12 @@ def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, 
 
 def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monkeypatch):
     groups = study_of(SMALL | {"engine": ["flow", "gd"]}).groups
-    shelves = [Store(tmp_path).shelf(group.subject) for group in groups]
-    for shelf in shelves:
-        shelf.save_checkpoint(0, 6, {"time": 1.0})
+    shelves = [Store(tmp_path).shard_set(group.spec) for group in groups]
+    for shard_set in shelves:
+        shard_set.save_checkpoint(0, 6, {"time": 1.0})
     later = [*corrections.CORRECTIONS, Correction(is_flow)]
     monkeypatch.setattr(corrections, "CORRECTIONS", later)
-    assert [shelf.load_checkpoint(0, 6) for shelf in shelves] == [None, {"time": 1.0}]
+    assert [shard_set.load_checkpoint(0, 6) for shard_set in shelves] == [None, {"time": 1.0}]
 
 
 # In the second fixture, entry 5 is a sound run of erm but for its curve.

@@ -12,9 +12,9 @@ def test_a_million_runs_make_sizeable_jobs_that_cover_each_run_once(tmp_path):
     assert 100 <= len(packed) <= 500
     assert max(job.seconds for job in packed) < 1.1 * min(job.seconds for job in packed)
     runs = Counter(
-        (subject.ensemble.d, seed, n)
+        (spec.ensemble.d, seed, n)
         for job in packed
-        for subject, grid in job.parts
+        for spec, grid in job.parts
         for seed, n in zip(*grid.pairs(), strict=True)
     )
     assert len(runs) == runs.total() == 10**6

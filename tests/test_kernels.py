@@ -117,6 +117,6 @@ def test_no_count_makes_a_kernel_write_outside_the_curve(engine, count):
     trainer = Trainer(Instance.draw(3, 1, 9), Training(engine=engine, max_steps=500))
     curve = trainer.task.history.curve
     curve.filled[0] = count
-    trainer.method.advance(1.0)
+    trainer.solver.advance(1.0)
     assert curve.filled[0] == count or 0 <= curve.filled[0] <= len(curve.rows)
     assert trainer.task.time == pytest.approx(500 * trainer.task.rate)

@@ -112,10 +112,12 @@ def iterating(request, monkeypatch):
 
 def dense_hessian(instance, weights, loss, sphere, decay):
     samples, (m, d) = matrices(instance), weights.shape
-    _, slopes, bends = terms(loss, np.tensordot(samples, weights.T @ weights), instance.labels)
+    _, slopes, second_derivatives = terms(
+        loss, np.tensordot(samples, weights.T @ weights), instance.labels
+    )
     jacobian = 2 * (weights @ samples).reshape(instance.n, -1)
     first = 2 * np.tensordot(slopes, samples, 1) / instance.n + 2 * decay * np.eye(d)
-    hessian = (jacobian.T * bends) @ jacobian / instance.n + np.kron(np.eye(m), first)
+    hessian = (jacobian.T * second_derivatives) @ jacobian / instance.n + np.kron(np.eye(m), first)
     basis = np.linalg.svd(weights.reshape(1, -1))[2][1:].T if sphere else np.eye(m * d)
     radial = sphere * np.vdot(weights, weights @ first) / np.sum(weights**2)
     values, vectors = np.linalg.eigh(basis.T @ hessian @ basis)

@@ -70,13 +70,13 @@ def test_damage_is_named_and_left_out(command, pair):
 
 def test_a_run_that_disagrees_is_reported_and_ours_is_kept(command, pair, tmp_path):
     ours, before = pair[0], table(pair[0])
-    subject = study_of(OURS).groups[0].subject
-    shelf = Store(ours).shelf(subject)
-    rows = [row for row in shelf.read(shelf.shards()[0]).to_pylist() if row["time"]][-3:]
+    spec = study_of(OURS).groups[0].spec
+    shard_set = Store(ours).shard_set(spec)
+    rows = [row for row in shard_set.read(shard_set.shards()[0]).to_pylist() if row["time"]][-3:]
     rows[0]["time"] *= 1.001  # as on another CPU
     rows[1]["time"] *= 2
     rows[2] |= {"outcome": "overfit", "time": None}
-    Store(tmp_path / "odd").shelf(subject).add([*rows, rows[0] | {"seed": 99}])
+    Store(tmp_path / "odd").shard_set(spec).add([*rows, rows[0] | {"seed": 99}])
     said = command("merge", "odd", ok=False)
     assert "added 1 runs" in said
     assert "2 results disagree" in said

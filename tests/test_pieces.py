@@ -11,7 +11,7 @@ from qsweep import Instance, QsweepError, define, train
 from qsweep.engines.settings import Training
 from qsweep.engines.training.trainer import Trainer
 from qsweep.plugins.bundle import Bundle
-from qsweep.plugins.plugin_registry import PIECES
+from qsweep.plugins.plugin_registry import PLUGINS
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
 SHORT = {"learning_rate": 2e-3, "max_steps": 300, "threshold": 0}
@@ -225,7 +225,7 @@ def test_a_bad_file_is_refused(tmp_path, key, content, message):
 
 
 def sensing_with(**methods):
-    return type("wrong", (PIECES["sensing", "outer"].target,), methods)
+    return type("wrong", (PLUGINS["sensing", "outer"].target,), methods)
 
 
 def in_place(instance):

@@ -15,7 +15,7 @@ from studies import PLUGIN, ROOT, checkout, pending_jobs, snakemake, study_of, s
 import qsweep
 from qsweep import QsweepError
 from qsweep.analysis.fit_settings import Fit
-from qsweep.plugins.plugin_registry import PIECES
+from qsweep.plugins.plugin_registry import PLUGINS
 from qsweep.sweep import reports
 from qsweep.sweep.config import load_config
 from qsweep.sweep.grid import resolve
@@ -163,7 +163,7 @@ def test_results_outlive_the_code_and_never_run_it(command):
     sweep(OUT, sweeps, plugins="pieces.py", record=every_kind.RECORD)
     config = qsweep.load(OUT).study.to_config()
     assert pending_jobs(OUT, **config) == []
-    PIECES.clear()
+    PLUGINS.clear()
     for name in ("pieces.py", "ran"):
         Path(name).unlink()
 
@@ -257,8 +257,8 @@ def test_a_key_is_an_axis_only_for_the_pieces_that_have_it():
     entry = TINY | {"teacher": ["gaussian", "spiked"], "engine": "noisy_lion"}
     sections = {"model": {"gap": [10, 2, "2.0"]}, "training": {"betas": [[0.5, 0.6]]}}
     groups = study_of(entry, plugins=PLUGIN, **sections).groups
-    assert [group.subject.columns().get("gap") for group in groups] == [None, 2, 10]
-    assert {group.subject.columns()["betas"] for group in groups} == {"0.5 0.6"}
+    assert [group.spec.columns().get("gap") for group in groups] == [None, 2, 10]
+    assert {group.spec.columns()["betas"] for group in groups} == {"0.5 0.6"}
 
 
 def test_a_plan_counts_the_time_that_a_piece_takes(monkeypatch):
@@ -280,4 +280,4 @@ def test_the_examples_are_short_and_pass_their_trials(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert len(Path(f"config/examples/{name}.py").read_text().splitlines()) < 30
     study = resolve(load_config([Path(f"config/examples/{name}.yaml")]))[0]
-    assert all(group.subject.uses for group in study.groups)
+    assert all(group.spec.uses for group in study.groups)

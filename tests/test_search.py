@@ -210,7 +210,7 @@ def test_a_round_that_left_nothing_is_not_repeated(tmp_path):
 
 def test_a_later_round_that_is_too_large_stops_the_sweep_with_the_reason(tmp_path):
     entry = ENTRY | {"label_noise": 1, "n": 5, "seeds": 1}
-    first = estimates.WORKER_BYTES + estimates.memory_bytes(study_of(entry).groups[0].subject, 5)
+    first = estimates.WORKER_BYTES + estimates.memory_bytes(study_of(entry).groups[0].spec, 5)
     config = {"sweeps": entry, "output": tmp_path, "jobs": {"max_memory_gb": (first + 1) / 1e9}}
     with pytest.raises(qsweep.QsweepError, match=r"^a run with n = 6 .* raise jobs.max_memory_gb"):
         qsweep.run(config, cores=1, progress=False)

@@ -269,7 +269,7 @@ def test_files_in_another_groups_folder_are_set_aside_and_named(tmp_path, caplog
 def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
     checkpoint = interrupt(tmp_path)
     moved = checkpoint.rename(checkpoint.with_name("1-24.state"))
-    assert Store(tmp_path).shelf(study_of(LONG).groups[0].subject).load_checkpoint(1, 24) is None
+    assert Store(tmp_path).shard_set(study_of(LONG).groups[0].spec).load_checkpoint(1, 24) is None
     assert f"{moved} belongs to other settings" in caplog.text
 
 

@@ -17,7 +17,7 @@ from qsweep.engines.settings import ENGINES, LOSSES, Training
 from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
 from qsweep.plugins.config_keys import keys_of
-from qsweep.plugins.plugin_registry import PIECES, SHARED, SLOTS, Piece
+from qsweep.plugins.plugin_registry import PLUGINS, SHARED, SLOTS, Plugin
 
 __all__ = ["estimator", "init", "inputs", "loss", "observable", "optimiser", "sensing", "teacher"]
 T = TypeVar("T", bound=Callable[..., object])
@@ -91,30 +91,30 @@ def _register(kind: str, target: T, parameters: str, version: object) -> T:
     file, place = _defining_place()
     if kind != "sensing" and (own := getattr(inspect.unwrap(target), "__code__", None)):
         place = f"{own.co_filename}, line {own.co_firstlineno}"
-    replaced = getattr(PIECES.pop((slot, spelt), None), "file", None)
-    PIECES[slot, spelt] = Piece(kind, name, target, keys, file, place, label, replaced)
+    replaced = getattr(PLUGINS.pop((slot, spelt), None), "file", None)
+    PLUGINS[slot, spelt] = Plugin(kind, name, target, keys, file, place, label, replaced)
     return target
 
 
 class Decorator(Protocol):
     @overload
-    def __call__(self, piece: T, /) -> T: ...
+    def __call__(self, plugin: T, /) -> T: ...
 
     @overload
     def __call__(self, *, version: str | None = None) -> Callable[[T], T]: ...
 
 
 def _decorator(kind: str, parameters: str, meaning: str) -> Decorator:
-    def decorate(piece: T | None = None, /, *, version: str | None = None) -> object:
-        if piece is None:
+    def decorate(plugin: T | None = None, /, *, version: str | None = None) -> object:
+        if plugin is None:
             return lambda later: _register(kind, later, parameters, version)
-        return _register(kind, piece, parameters, version)
+        return _register(kind, plugin, parameters, version)
 
     decorate.__name__ = decorate.__qualname__ = kind
     decorate.__doc__ = f"""{inspect.cleandoc(meaning)}
 
 Args:
-    piece: The {"class" if kind == "sensing" else f"function, of ({parameters}, *, keys)"}.
+    plugin: The {"class" if kind == "sensing" else f"function, of ({parameters}, *, keys)"}.
     version: A text that stands for the piece in a run's identity. Default None: qsweep looks at
         its code, at the files that it reads and at what it returns.
 """

@@ -9,7 +9,7 @@ class QsweepError(ValueError):
     """Bad input or a bad environment. Commands print the message without a traceback."""
 
 
-class PieceError(QsweepError):
+class PluginError(QsweepError):
     """A user's own piece raised an error, or returned what it must not."""
 
 

@@ -84,7 +84,7 @@ def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
 
 def own_spectra(ensemble: Ensemble, runs: pd.DataFrame) -> list[Array]:
     """Those of the first seeds' teachers, if they are the user's and so cannot be drawn here."""
-    if not ensemble.has_own_teacher:
+    if not ensemble.has_custom_teacher:
         return []
     first = runs.drop_duplicates("seed").nsmallest(_MOST_TEACHERS, "seed")
     return [np.array(spectrum).clip(0) for spectrum in first["teacher_spectrum"]]
@@ -101,7 +101,7 @@ def minimiser_errors(
     if arguments := erm_arguments(ensemble, training):
         return _as_d_grows(extensive.erm_mse, arguments, ensemble, sizes)
     errors = np.full(len(sizes), np.nan)
-    known = bool(own) or not ensemble.has_own_teacher
+    known = bool(own) or not ensemble.has_custom_teacher
     exact = ensemble.sensing == GOE and ensemble.width >= ensemble.d
     sound = sizes >= (1 if exact else _LEAST_ALPHA * ensemble.d)
     if known and sound.any() and _ends_at_the_minimiser(ensemble, training):

@@ -23,7 +23,7 @@ AT_START = {"overlap": (), "hessian_overlap": ("loss", "loss_offset", "constrain
 
 def is_phase_retrieval(ensemble: Ensemble) -> bool:
     """A teacher of one unit, seen through Gaussian inputs without noise."""
-    plain = ensemble.isotropic and not (ensemble.label_noise or ensemble.has_own_teacher)
+    plain = ensemble.isotropic and not (ensemble.label_noise or ensemble.has_custom_teacher)
     return plain and (ensemble.m_star, ensemble.sensing) == (1, RANK_ONE)
 
 

@@ -16,7 +16,7 @@ from qsweep.engines.default_threshold import expected_size, size_of_spectrum
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 from qsweep.theory.thresholds import (
     paper_samples,
     predicted_samples,
@@ -35,7 +35,11 @@ RUN_COLUMNS = [
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     """Why uniqueness of the fit does not predict recovery, if it does not."""
     parts = (ensemble.init, training.engine, training.loss)
-    if ensemble.has_own_teacher or ensemble.has_own_samples or any(type(p) is Use for p in parts):
+    if (
+        ensemble.has_custom_teacher
+        or ensemble.has_custom_samples
+        or any(type(p) is PluginUse for p in parts)
+    ):
         return "the theory of thresholds is not known to hold for pieces or arrays of your own"
     if training.traits.bayesian:
         return "an estimate that knows the prior can recover where the fit is not unique"
@@ -88,9 +92,9 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
 
 def _teacher_size(ensemble: Ensemble, own_spectra: list[Array]) -> float:
     """The typical loss of A = 0. It is 0 where only a user's code could tell it."""
-    if ensemble.has_own_samples:
+    if ensemble.has_custom_samples:
         return 0.0
-    if not ensemble.has_own_teacher:
+    if not ensemble.has_custom_teacher:
         return expected_size(ensemble)
     return float(np.median([size_of_spectrum(ensemble, values) for values in own_spectra]))
 

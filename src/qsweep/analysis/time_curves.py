@@ -62,7 +62,7 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
 def median_teacher(ensemble: Ensemble, runs: pd.DataFrame) -> Array:
     """The median over these runs' seeds of each of its eigenvalues, largest first."""
     runs = runs.drop_duplicates("seed")
-    if ensemble.has_own_teacher:
+    if ensemble.has_custom_teacher:
         return np.asarray(np.median(runs["teacher_spectrum"].tolist(), axis=0)).clip(0)
     teachers = (sampling.draw_teacher(ensemble, seed) for seed in runs["seed"].tolist())
     spectrum = np.median([np.linalg.eigvalsh(teacher)[::-1] for teacher in teachers], axis=0)

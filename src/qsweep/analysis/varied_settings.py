@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from qsweep.engines.settings import Engine, Training, default_rate, paper_budget, traits_of
 from qsweep.model.model_settings import MODEL_NAMES
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
@@ -23,7 +23,7 @@ def settings_of(groups: pd.DataFrame) -> list[str]:
     keys: set[str] = set()
     for pieces in _pieces(groups.drop_duplicates("pieces")):
         keys.update(pieces.pop("record", {}))
-        uses = (Use.from_dict(saved) for saved in pieces.values() if "code" in saved)
+        uses = (PluginUse.from_dict(saved) for saved in pieces.values() if "code" in saved)
         keys.update(name for use in uses for name, _ in use.arguments)
     return SETTINGS + sorted(keys)
 
@@ -32,7 +32,7 @@ def engines_of(groups: pd.DataFrame) -> list[Engine]:
     """Each row's."""
     own = [pieces.get("engine") for pieces in _pieces(groups)]
     named = zip(groups["engine"], own, strict=True)
-    return [traits_of(Use.from_dict(saved) if saved else name) for name, saved in named]
+    return [traits_of(PluginUse.from_dict(saved) if saved else name) for name, saved in named]
 
 
 def some(values: ArrayLike, most: int) -> list[int]:

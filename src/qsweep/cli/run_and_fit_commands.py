@@ -89,7 +89,7 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
         row = {
             k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
         }
-        click.echo(json.dumps(group.subject.columns() | row, indent=2))
+        click.echo(json.dumps(group.spec.columns() | row, indent=2))
         return
     for name, value in _given(row).items():
         click.echo(f"{name + ':':<22}{f'{value:.6g}' if isinstance(value, float) else value}")

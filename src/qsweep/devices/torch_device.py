@@ -17,7 +17,7 @@ from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
 _CLEARLY_INDEPENDENT = 1e-5
 _STRIP = 1024  # rows of a symmetric product that are taken at once, up to the diagonal
 # CUDA and its libraries fail with a plain RuntimeError, which names them.
-_OF_A_CARD = re.compile(r"cuda|cublas|cusolver|cusparse|magma", re.IGNORECASE)
+_GPU_LIBRARIES = re.compile(r"cuda|cublas|cusolver|cusparse|magma", re.IGNORECASE)
 
 
 def _clearly_independent(triangle: Tensor) -> bool:
@@ -66,7 +66,7 @@ class TorchDevice(Device):
             words = str(error).partition("\n")[0]
             if isinstance(error, torch.OutOfMemoryError):
                 words += " Use a card with more memory, or a smaller d or n"
-            elif not (isinstance(error, torch.AcceleratorError) or _OF_A_CARD.search(words)):
+            elif not (isinstance(error, torch.AcceleratorError) or _GPU_LIBRARIES.search(words)):
                 raise
             raise QsweepError(f"{GPU_FAILED}: {words}") from error
         finally:

@@ -164,7 +164,7 @@ def can_run_on_gpu(ensemble: Ensemble, training: Training) -> bool:
         ensemble: The model.
         training: The training settings.
     """
-    return training.traits.runs_on_gpu and training.is_ordinary and not ensemble.has_own_samples
+    return training.traits.runs_on_gpu and training.is_ordinary and not ensemble.has_custom_samples
 
 
 def is_large(ensemble: Ensemble, n: Array) -> NDArray[np.bool_]:

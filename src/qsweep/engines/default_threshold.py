@@ -12,7 +12,7 @@ import statistics
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep._util.errors import PieceError
+from qsweep._util.errors import PluginError
 from qsweep.engines.settings import PAPER_THRESHOLD, Training
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
@@ -65,7 +65,7 @@ def _measured_size(ensemble: Ensemble) -> float:
     """The median size over the first seeds, or 0 if a user's piece fails on all of them."""
     sizes = []
     for seed in range(_SEEDS if ensemble.d <= _SEVERAL_SEEDS_TO else 1):
-        with contextlib.suppress(PieceError):  # the runs of that seed will report it
+        with contextlib.suppress(PluginError):  # the runs of that seed will report it
             sizes.append(Instance._from(ensemble, 1, seed)._zero_student_loss)
     return statistics.median(sizes or [0.0])
 
@@ -83,7 +83,7 @@ def default_threshold(ensemble: Ensemble) -> float:
     Args:
         ensemble: The model.
     """
-    if not (ensemble.has_own_teacher or ensemble.has_own_samples):
+    if not (ensemble.has_custom_teacher or ensemble.has_custom_samples):
         return _threshold(ensemble, expected_size(ensemble))
     without_student = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
     return _threshold(ensemble, _measured_size(without_student))

@@ -11,7 +11,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import Section, to_list, to_real, to_values
 from qsweep.engines.settings import MAX_STEPS, Observed, Training
-from qsweep.plugins.plugin_registry import Use, arguments_of, find, keys_named, to_name
+from qsweep.plugins.plugin_registry import PluginUse, arguments_of, find, keys_named, to_name
 
 SCALARS = ("overlap", "mse")
 OBSERVABLES = (*SCALARS, "eigenvalues", "student")  # by size
@@ -22,13 +22,15 @@ SAMPLE_STEPS = np.unique(np.round([0, *10 ** np.arange(0, np.log10(MAX_STEPS) + 
 MAX_TIMES, MAX_BYTES = 10_000, 2e9
 
 
-def _to_observable(value: object) -> str | Use:
+def _to_observable(value: object) -> str | PluginUse:
     if isinstance(value, Mapping) and "code" in value:  # as it is stored
-        return Use.from_dict(value)
-    if isinstance(value, Use):
+        return PluginUse.from_dict(value)
+    if isinstance(value, PluginUse):
         return value
-    if piece := find("record", value):
-        return Use(piece.kind, piece.name, piece.code, bound=piece)  # each run has the arguments
+    if plugin := find("record", value):
+        return PluginUse(
+            plugin.kind, plugin.name, plugin.code, bound=plugin
+        )  # each run has the arguments
     return to_name("record", NAMES, value)
 
 
@@ -38,10 +40,10 @@ def to_entries(value: object) -> list[object]:
     )
 
 
-def _to_names(value: object) -> tuple[str | Use, ...]:
+def _to_names(value: object) -> tuple[str | PluginUse, ...]:
     """Ours, by size, and then users' by name."""
     chosen = set(map(_to_observable, to_entries(value)))
-    own = sorted((use for use in chosen if isinstance(use, Use)), key=str)
+    own = sorted((use for use in chosen if isinstance(use, PluginUse)), key=str)
     return (*(name for name in NAMES if name in chosen), *own)
 
 
@@ -71,7 +73,7 @@ def check_size(size: float, d: int) -> None:
 
 
 class Recording(Section):
-    record: Annotated[tuple[str | Use, ...], PlainValidator(_to_names)] = Field(
+    record: Annotated[tuple[str | PluginUse, ...], PlainValidator(_to_names)] = Field(
         default=(),
         description="What to record along each run: any of `overlap`, `mse`, `eigenvalues`, "
         "`student`, `weights`, `hessian` and your own observables",
@@ -99,9 +101,9 @@ class Recording(Section):
         return (*map(str, self.record), *["hessian_overlap"] * ("hessian" in self.record))
 
     @property
-    def own(self) -> tuple[Use, ...]:
+    def own(self) -> tuple[PluginUse, ...]:
         """The user's observables. They are taken when a run ends, from its recorded students."""
-        return tuple(use for use in self.record if isinstance(use, Use))
+        return tuple(use for use in self.record if isinstance(use, PluginUse))
 
     @property
     def watched(self) -> tuple[str, ...]:
@@ -132,7 +134,7 @@ class Recording(Section):
 
     def to_dict(self) -> dict[str, Any]:
         times = self.record_times
-        record = [name.to_dict() if isinstance(name, Use) else name for name in self.record]
+        record = [name.to_dict() if isinstance(name, PluginUse) else name for name in self.record]
         return {"record": record, "record_times": times and list(times)}
 
     @staticmethod
@@ -147,7 +149,7 @@ NOTHING = Recording.model_construct()
 
 def training_keys(values: Mapping[str, object], recording: Recording) -> list[str]:
     """With those of the pieces that `values` name, and of the user's observables."""
-    observed = [name for use in recording.own for name in use.piece.keys]
+    observed = [name for use in recording.own for name in use.plugin.keys]
     return [*Training.model_fields, *keys_named(values, Training.model_fields), *observed]
 
 
@@ -155,7 +157,7 @@ def training_of(values: Mapping[str, object], recording: Recording) -> Training:
     """From those of `values` that are its keys."""
     names = {*Training.model_fields, *keys_named(values, Training.model_fields)}
     own = {name: values[name] for name in values if name in names}
-    observing = arguments_of(Use.of(use.piece, values) for use in recording.own)
+    observing = arguments_of(PluginUse.of(use.plugin, values) for use in recording.own)
     more = {"observing": list(observing.items())} if observing else {}
     training = (Observed if observing else Training).parse(own | more)
     if recording.needs_weights and not training.traits.has_weights:

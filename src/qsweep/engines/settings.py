@@ -14,7 +14,7 @@ from qsweep._util.validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.model.model_settings import Ensemble, Samples
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins.config_keys import Value
-from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, to_name
+from qsweep.plugins.plugin_registry import REGISTERED, PluginUse, bind, to_name
 
 
 def paper_budget(d: int) -> int:
@@ -96,13 +96,13 @@ _ESTIMATOR = Engine(
 )
 
 
-def traits_of(engine: str | Use) -> Engine:
+def traits_of(engine: str | PluginUse) -> Engine:
     """Return what is known of a built-in engine, or of a user's optimiser or estimator.
 
     Args:
         engine: The value of the setting `engine`.
     """
-    if not isinstance(engine, Use):
+    if not isinstance(engine, PluginUse):
         return ENGINES[engine]
     stored = engine.traits
     if engine.kind == REGISTERED:
@@ -123,11 +123,11 @@ UNSTABLE = ("oscillating", "diverged")
 CURVE_VALUES = ["time", "train_loss", "population_loss"]
 
 
-def _to_engine(value: object) -> str | Use:
+def _to_engine(value: object) -> str | PluginUse:
     return to_name("engine", ENGINES, value)
 
 
-def _to_loss(value: object) -> str | Use:
+def _to_loss(value: object) -> str | PluginUse:
     return to_name("loss", LOSSES, "normalised" if to_choice(value) == "normalized" else value)
 
 
@@ -175,7 +175,7 @@ def default_rate(engine: Engine) -> float | str:
 class Training(Section):
     """How a student is trained."""
 
-    engine: Annotated[str | Use, PlainValidator(_to_engine)] = Field(
+    engine: Annotated[str | PluginUse, PlainValidator(_to_engine)] = Field(
         default="gd",
         description=". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
     )
@@ -212,7 +212,7 @@ class Training(Section):
         default=False, description="For `sgd` and `adam`: every batch is fresh data, of any size"
     )
     momentum: Real = Field(default=0.0, ge=0, lt=1, description="For `sgd`: v ← momentum·v + g")
-    loss: Annotated[str | Use, PlainValidator(_to_loss)] = Field(
+    loss: Annotated[str | PluginUse, PlainValidator(_to_loss)] = Field(
         default=SQUARE,
         description="Each sample's share of E_n: `square`, which is r²/2, or [`normalised` or "
         "`amplitude`](landscape.md#losses-the-sphere-and-noise)",
@@ -277,7 +277,7 @@ class Training(Section):
     @property
     def engine_kind(self) -> str:
         """The name of a built-in engine, or else "optimiser" or "estimator"."""
-        return self.engine.kind if isinstance(self.engine, Use) else self.engine
+        return self.engine.kind if isinstance(self.engine, PluginUse) else self.engine
 
     @property
     def observable_arguments(self) -> dict[str, Value]:
@@ -286,7 +286,7 @@ class Training(Section):
     @property
     def uses_rate(self) -> bool:
         """Whether the learning rate changes the engine's steps, and not only its clock."""
-        if isinstance(self.engine, Use) and self.engine.kind == "optimiser":
+        if isinstance(self.engine, PluginUse) and self.engine.kind == "optimiser":
             return "learning_rate" in self.engine.traits
         return self.traits.timed and not self.traits.flows
 
@@ -294,7 +294,7 @@ class Training(Section):
     def is_ordinary(self) -> bool:
         """Whether one of our engines minimises the square loss, with free weights and no noise."""
         plain = (self.loss, self.constraint, self.temperature) == (SQUARE, "none", 0)
-        return plain and not isinstance(self.engine, Use)
+        return plain and not isinstance(self.engine, PluginUse)
 
     def obstacle(self, ensemble: Ensemble) -> str | None:
         """Why the engine cannot train on this model, if it cannot."""

@@ -31,7 +31,7 @@ _SIZES, _WIDTHS = 21, 10  # on a line of theory
 
 
 def _own_spectra(results: Results, group: Group) -> list[Array]:
-    if not group.ensemble.has_own_teacher:
+    if not group.ensemble.has_custom_teacher:
         return []
     runs = results.computed("runs", ["group", "seed", "teacher_spectrum"])
     return own_spectra(group.ensemble, runs[runs["group"] == group.key])

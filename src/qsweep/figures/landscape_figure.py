@@ -39,13 +39,13 @@ _LIMITS = [
 
 def _draw_theory(axes: Axes, panel: Panel, results: Results) -> list[style.Key]:
     """The best spectral start's overlap, and the limits of any estimator."""
-    subjects = [results.subjects[key] for key in panel.groups["group"]]
+    specs = [results.specs[key] for key in panel.groups["group"]]
     keys: list[style.Key] = []
-    if all(is_phase_retrieval(subject.ensemble) for subject in subjects):
+    if all(is_phase_retrieval(spec.ensemble) for spec in specs):
         for alpha, words, dashes in _LIMITS:
             look: style.Look = {"color": "0.6", "lw": 0.7, "ls": dashes, "zorder": 0}
             keys.append(axes.axvline(alpha, label=rf"$\alpha$ = {alpha:g}: {words}", **look))
-    for theory in {start_overlap(s.ensemble, s.training) for s in subjects if s.training}:
+    for theory in {start_overlap(s.ensemble, s.training) for s in specs if s.training}:
         if theory:
             fine = np.geomspace(axes.dataLim.xmin, min(axes.dataLim.xmax, 1e6), 100)
             label = r"theory of optimal-spectral, as $d \to \infty$"
@@ -60,9 +60,9 @@ def _draw_start(
     for group, own, look in panel.series(points):
         axes.errorbar(own["alpha"], own["mean"], own["sem"], lw=0.7, ms=3.5, mew=0, **look)
         series.append(style.key(group.label, lw=0.7, **look))
-        subject = results.subjects[group.group]
-        if column == "hessian_overlap" and subject.training:
-            alpha = hessian_transition(subject.ensemble, subject.training)
+        spec = results.specs[group.group]
+        if column == "hessian_overlap" and spec.training:
+            alpha = hessian_transition(spec.ensemble, spec.training)
             keys += threshold_marks.transition(axes, alpha or np.nan, look["color"])
     panel.legend(axes, series)
     axis_scales.samples(axes, panel.groups, points)

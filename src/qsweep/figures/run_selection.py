@@ -22,7 +22,7 @@ MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
 class Chosen:
     def __init__(self, results: Results, key: str, title: str, recorded: bool = False) -> None:
         """If `recorded`, it shows only runs that have the group's recording."""
-        self.results, self.title, self.subject = results, title, results.subjects[key]
+        self.results, self.title, self.spec = results, title, results.specs[key]
         self._own, cells = pc.field("group") == key, results.cells
         self._cells = cells[(cells["group"] == key) & (cells["diverged"] != 1)].set_index("n")
         self._group, self._recorded = results.study.by_key[key], recorded
@@ -51,7 +51,7 @@ class Chosen:
 
     @functools.cached_property
     def teacher(self) -> Array:
-        return median_teacher(self.subject.ensemble, self.ends)
+        return median_teacher(self.spec.ensemble, self.ends)
 
     def series(self) -> Iterator[tuple[int, ColorType]]:
         return zip(self.sizes, palette.ordered(len(self.sizes)), strict=True)

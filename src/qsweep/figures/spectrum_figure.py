@@ -11,7 +11,7 @@ from qsweep.store.results import Results
 
 
 def _draw(axes: Axes, panel: Chosen) -> list[style.Key]:
-    ensemble, training = panel.subject.ensemble, panel.subject.training
+    ensemble, training = panel.spec.ensemble, panel.spec.training
     bounded = training is not None and training.traits.has_weights
     units = ensemble.width * ensemble.starts if bounded else ensemble.d
     rank = max(units, int(np.count_nonzero(panel.teacher)))

@@ -58,7 +58,7 @@ def _finish(
     axes: Axes, group: Chosen, column: str, times: Array, ranks: NDArray[np.int64] | None = None
 ) -> list[style.Key]:
     """Scale the axes to the measurements, and then add the population flow."""
-    ensemble, training = group.subject.ensemble, group.subject.training
+    ensemble, training = group.spec.ensemble, group.spec.training
     assert training is not None
     axis_scales.times(axes, times)
     spans = column not in _LINEAR and 0 < 30 * axes.dataLim.ymin < axes.dataLim.ymax
@@ -102,7 +102,7 @@ def _draw_scalar(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
 
 def _draw_entries(axes: Axes, group: Chosen, column: str) -> list[style.Key]:
     """At the largest n. Of eigenvalues, those at the ends of the teacher's rank and of the rest."""
-    found, ensemble = _recorded(group, column)[group.sizes[-1]], group.subject.ensemble
+    found, ensemble = _recorded(group, column)[group.sizes[-1]], group.spec.ensemble
     ranks, handles = some(range(1, found.median.shape[1] + 1), 5), []
     if column == "eigenvalues":
         width = min(ensemble.width, ensemble.d)

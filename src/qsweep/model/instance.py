@@ -18,11 +18,11 @@ from qsweep.model import sampling
 from qsweep.model.array_checks import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor
 from qsweep.model.model_settings import Draw, Ensemble, Model, Own
-from qsweep.model.plugin_sensing import OwnSensing, seeded
+from qsweep.model.plugin_sensing import PluginSensing, seeded
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.teacher_rank import Rank
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 
 def _refuse_mixtures(**given: object) -> None:
@@ -49,8 +49,8 @@ def _covariance_of(ensemble: Ensemble) -> Covariance | None:
 
 def _operator_of(ensemble: Ensemble, samples: Array, covariance: Covariance | None) -> Sensing:
     kind = ensemble.operator
-    if kind is OwnSensing and isinstance(ensemble.sensing, Use):
-        return OwnSensing(samples, ensemble.sensing, ensemble.d)
+    if kind is PluginSensing and isinstance(ensemble.sensing, PluginUse):
+        return PluginSensing(samples, ensemble.sensing, ensemble.d)
     return kind(samples, str(ensemble.inputs), covariance)
 
 
@@ -191,9 +191,12 @@ class Instance:
         self._ensemble, self._seed, self._rank = ensemble, seed, ensemble.rank
         self._is_drawn = True
         self.sensing, self.distribution = str(ensemble.sensing), str(ensemble.inputs)
-        self._follows_law, self._covariance = not ensemble.has_own_samples, _covariance_of(ensemble)
+        self._follows_law, self._covariance = (
+            not ensemble.has_custom_samples,
+            _covariance_of(ensemble),
+        )
         if sampling.sampler(ensemble):
-            samples, held_out = sampling.draw_own_samples(ensemble, seed, n)
+            samples, held_out = sampling.draw_plugin_samples(ensemble, seed, n)
         else:
             samples = sampling.draw_inputs(ensemble, seed, n)
             held_out = (
@@ -201,7 +204,7 @@ class Instance:
             )
         self._keep(samples)
         self.teacher = sampling.draw_teacher(ensemble, seed)
-        if ensemble.has_own_teacher:
+        if ensemble.has_custom_teacher:
             self._rank = checked_psd("teacher", self.teacher, ensemble.d)[1]
         if len(held_out):
             self._held_out = _held_out(ensemble, held_out)
@@ -232,10 +235,10 @@ class Instance:
 
     def _start(self, number: int = 0) -> Array:
         ensemble, init = self._ensemble, self._ensemble.init
-        if isinstance(init, Use):
+        if isinstance(init, PluginUse):
 
             def draw(rng: np.random.Generator) -> Array:
-                found = init.call(rng, self._for_a_piece(), ensemble.width)
+                found = init.call(rng, self._view_for_plugins(), ensemble.width)
                 return return_checks.finite(
                     init, found, "m × d hidden units", (ensemble.width, self.d)
                 )
@@ -245,14 +248,14 @@ class Instance:
                 raise init.fault("returned only zeros, where the gradient vanishes")
             return math.sqrt(ensemble.init_scale) * units
         if init in ("spectral", "optimal-spectral"):
-            known = self.teacher is not None and not ensemble.has_own_samples
+            known = self.teacher is not None and not ensemble.has_custom_samples
             covariance = self.covariance if known else None
             return sampling.spectral_weights(ensemble, self.operator, self.labels, covariance)
         if init == "warm":
             return sampling.warm_weights(ensemble, self._seed, number, self.teacher)
         return sampling.draw_weights(ensemble, self._seed, number)
 
-    def _for_a_piece(self) -> Self:
+    def _view_for_plugins(self) -> Self:
         """With arrays that cannot be written to."""
         other, own = copy.copy(self), vars(self).items()
         vars(other).update(

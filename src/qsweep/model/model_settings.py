@@ -13,9 +13,9 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.validation import Choice, Real, Section, Whole, to_decimal, to_list, to_real
 from qsweep.model.array_checks import MAX_SAMPLES
 from qsweep.model.array_files import ArrayFile
-from qsweep.model.plugin_sensing import OwnSensing
+from qsweep.model.plugin_sensing import PluginSensing
 from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
-from qsweep.plugins.plugin_registry import REGISTERED, Use, bind, find, to_name
+from qsweep.plugins.plugin_registry import REGISTERED, PluginUse, bind, find, to_name
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
@@ -75,7 +75,7 @@ def _to_spectrum(value: object) -> tuple[float, ...] | None:
     return tuple(eigenvalues)
 
 
-def _check_start(init: str | Use, sensing: str | Use) -> None:
+def _check_start(init: str | PluginUse, sensing: str | PluginUse) -> None:
     if init == "optimal-spectral" and sensing != RANK_ONE:
         raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
 
@@ -83,7 +83,7 @@ def _check_start(init: str | Use, sensing: str | Use) -> None:
 class Model(Section):
     """How the teacher, the data and the initial student are drawn."""
 
-    teacher: Annotated[str | Use, one_of("teacher", TEACHERS)] = Field(
+    teacher: Annotated[str | PluginUse, one_of("teacher", TEACHERS)] = Field(
         default="gaussian",
         description="`gaussian`: A* = (1/m*) Σ wwᵀ with w ~ N(0, I). "
         "`orthonormal`: the projector on a random subspace of dimension min(m*, d)",
@@ -98,7 +98,7 @@ class Model(Section):
         description="γ: the i-th eigenvalue of A* is proportional to i^−γ, and their sum is d "
         "(`gaussian`) or min(m*, d) (`orthonormal`)",
     )
-    inputs: Annotated[str | Use, one_of("inputs", DISTRIBUTIONS)] = Field(
+    inputs: Annotated[str | PluginUse, one_of("inputs", DISTRIBUTIONS)] = Field(
         default="gaussian",
         description="`gaussian`, `rademacher` (entries ±1) or `sphere` (uniform, radius √d)",
     )
@@ -106,14 +106,14 @@ class Model(Section):
         default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
     )
     m: Width | None = Field(default=None, description="Student width; d if left out")
-    init: Annotated[str | Use, one_of("init", INITS)] = Field(
+    init: Annotated[str | PluginUse, one_of("init", INITS)] = Field(
         default="identity",
         description="`identity`: A(0) = I, or a rank-m projector if m < d. "
         "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ. `optimal-spectral` "
         "and `warm`: see [the landscape](landscape.md#starts)",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
-    sensing: Annotated[str | Use, PlainValidator(to_sensing)] = Field(
+    sensing: Annotated[str | PluginUse, PlainValidator(to_sensing)] = Field(
         default=RANK_ONE,
         description="What a sample measures. `rank-one`: xᵀAx. `centred`: xᵀAx − tr A. "
         "`goe`: tr ZA, for a symmetric Gaussian Z",
@@ -171,7 +171,7 @@ class Model(Section):
                 "rank-one or centred sensing"
             )
         if self.starts > 1 and not (
-            self.init in ("gaussian", "warm") or isinstance(self.init, Use)
+            self.init in ("gaussian", "warm") or isinstance(self.init, PluginUse)
         ):
             raise ValueError(f"with init: {self.init} all starts would be the same; use gaussian")
         return self
@@ -189,54 +189,58 @@ class Model(Section):
             raise ValueError("give teacher or teacher_file, not both")
         if self.inputs_file and self.inputs != "gaussian":
             raise ValueError("give inputs or inputs_file, not both")
-        if self.has_own_teacher and not (self.spectrum is self.spectrum_exponent is None):
+        if self.has_custom_teacher and not (self.spectrum is self.spectrum_exponent is None):
             raise ValueError("a teacher of your own has its own spectrum; give none")
-        if self.has_own_inputs and not (self.sensing in OPERATORS and self.operator.takes_vectors):
+        if self.has_custom_inputs and not (
+            self.sensing in OPERATORS and self.operator.takes_vectors
+        ):
             raise ValueError(f"inputs of your own are for rank-one or centred, not {self.sensing}")
         return self
 
     @property
-    def has_own_teacher(self) -> bool:
-        return bool(self.teacher_file) or isinstance(self.teacher, Use)
+    def has_custom_teacher(self) -> bool:
+        return bool(self.teacher_file) or isinstance(self.teacher, PluginUse)
 
     @property
-    def has_own_inputs(self) -> bool:
-        return bool(self.inputs_file) or isinstance(self.inputs, Use)
+    def has_custom_inputs(self) -> bool:
+        return bool(self.inputs_file) or isinstance(self.inputs, PluginUse)
 
     @property
-    def has_own_samples(self) -> bool:
-        return self.has_own_inputs or self.sensing not in OPERATORS
+    def has_custom_samples(self) -> bool:
+        return self.has_custom_inputs or self.sensing not in OPERATORS
 
     @property
     def wishart(self) -> bool:
         """Whether the teacher is the Gaussian one, as it is drawn but for `teacher_scale`."""
-        shaped = self.spectrum or self.spectrum_exponent is not None or self.has_own_teacher
+        shaped = self.spectrum or self.spectrum_exponent is not None or self.has_custom_teacher
         return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
 
     @property
     def isotropic(self) -> bool:
         """Whether the samples are made of independent standard normals."""
-        return self.inputs == "gaussian" and not (self.covariance_exponent or self.has_own_samples)
+        return self.inputs == "gaussian" and not (
+            self.covariance_exponent or self.has_custom_samples
+        )
 
     @property
     def operator(self) -> type[Sensing]:
         """The class of the sensing operator."""
-        if not isinstance(self.sensing, Use):
+        if not isinstance(self.sensing, PluginUse):
             return OPERATORS[self.sensing]
-        return Sensing if self.sensing.kind == REGISTERED else OwnSensing
+        return Sensing if self.sensing.kind == REGISTERED else PluginSensing
 
     def estimated_on(self) -> str | None:
         """The samples over which E is taken, if it has no closed form."""
         if self.inputs_file:
             return "held-out rows"
-        drawn = isinstance(self.sensing, Use) and self.sensing.kind != REGISTERED
+        drawn = isinstance(self.sensing, PluginUse) and self.sensing.kind != REGISTERED
         unscored = drawn and "population_loss" not in getattr(self.sensing, "traits", ())
-        return "fresh samples" if self.has_own_inputs or unscored else None
+        return "fresh samples" if self.has_custom_inputs or unscored else None
 
     def why_no_certificate(self) -> str | None:
         if self.sensing != RANK_ONE:
             return f"certificates are for {RANK_ONE} sensing, not {self.sensing}"
-        if self.has_own_teacher or self.has_own_inputs:
+        if self.has_custom_teacher or self.has_custom_inputs:
             return "a study certifies only qsweep's own teachers and input laws"
         return self.why_no_unique_fit()
 
@@ -309,7 +313,7 @@ class Ensemble(Model):
 
     @model_validator(mode="after")
     def _warm_has_room(self) -> Self:
-        full = self.rank == self.d and not self.has_own_teacher
+        full = self.rank == self.d and not self.has_custom_teacher
         if self.init == "warm" and full and self.init_overlap != 1:
             raise ValueError("init: warm needs m_star below d, or every unit is in the range")
         return self
@@ -350,7 +354,7 @@ class Draw(Section):
     seed: Seed
 
 
-def _to_operator(value: object) -> str | Use:
+def _to_operator(value: object) -> str | PluginUse:
     if find("sensing", value):
         raise ValueError("is a piece, which draws its own samples; use Instance.draw")
     return to_sensing(value)

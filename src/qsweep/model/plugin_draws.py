@@ -14,21 +14,21 @@ import numpy as np
 from numpy.random import Generator
 
 from qsweep._util.array_types import Array
-from qsweep._util.errors import PieceError
+from qsweep._util.errors import PluginError
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 _BLOCK = 256  # online samples are drawn in multiples of this, which suits rows that come in blocks
 
 
-def _call(use: Use, rng: Generator, n: int, d: int) -> Any:
+def _call(use: PluginUse, rng: Generator, n: int, d: int) -> Any:
     if use.kind == "inputs":
         return use.call(rng, n, d)
     with use.blamed():
         return use.call().draw(rng, n, d)
 
 
-def draw(use: Use, rng: Generator, n: int, d: int) -> Array:
+def draw(use: PluginUse, rng: Generator, n: int, d: int) -> Array:
     """n samples from one call of a piece.
 
     Args:
@@ -64,7 +64,9 @@ class _Tapped(Generator):
         return method
 
 
-def _states_before_draws(use: Use, rng: Generator, n: int, d: int) -> dict[tuple[int, str], Any]:
+def _states_before_draws(
+    use: PluginUse, rng: Generator, n: int, d: int
+) -> dict[tuple[int, str], Any]:
     """The generator's state before each call of it that draws anything, by number and method."""
     states = {}
 
@@ -74,12 +76,12 @@ def _states_before_draws(use: Use, rng: Generator, n: int, d: int) -> dict[tuple
             states[number, name] = before
         return drawn
 
-    with contextlib.suppress(PieceError), np.errstate(all="ignore"):  # it may not work for n = 0
+    with contextlib.suppress(PluginError), np.errstate(all="ignore"):  # it may not work for n = 0
         _call(use, _Tapped(rng, note), n, d)
     return states
 
 
-def draws_made_once(use: Use, d: int) -> set[tuple[int, str]]:
+def draws_made_once(use: PluginUse, d: int) -> set[tuple[int, str]]:
     """The calls of its generator that a piece makes for a data set, and not for each sample.
 
     They are those that draw something even if no sample is asked for.
@@ -104,7 +106,9 @@ def _repeating(states: dict[tuple[int, str], Any], rng: Generator) -> Generator:
     return _Tapped(rng, repeat) if states else rng
 
 
-def more_samples(use: Use, rng: Generator, n: int, d: int) -> Callable[[Generator, int], Array]:
+def more_samples(
+    use: PluginUse, rng: Generator, n: int, d: int
+) -> Callable[[Generator, int], Array]:
     """A function that draws further samples of a data set, from a generator and their number.
 
     Args:

@@ -12,12 +12,14 @@ from qsweep._util.errors import QsweepError
 from qsweep.model import array_checks, plugin_draws
 from qsweep.model.sensing import Sensing
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import FAILURES, Use
+from qsweep.plugins.plugin_registry import FAILURES, PluginUse
 
 _ENOUGH_TO_DIFFER = 64  # samples, which no law gives alike by chance
 
 
-def seeded(use: Use, draw: Callable[[Generator], Array], stream: Callable[[], Generator]) -> Array:
+def seeded(
+    use: PluginUse, draw: Callable[[Generator], Array], stream: Callable[[], Generator]
+) -> Array:
     """What a piece draws from a stream. The first time, it is refused unless it draws that again.
 
     Args:
@@ -38,7 +40,7 @@ def seeded(use: Use, draw: Callable[[Generator], Array], stream: Callable[[], Ge
     return drawn
 
 
-def teacher(use: Use, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
+def teacher(use: PluginUse, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
     def draw(rng: Generator) -> Array:
         return return_checks.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
 
@@ -49,7 +51,7 @@ def teacher(use: Use, stream: Callable[[], Generator], d: int, m_star: int) -> A
         raise use.fault(f"is no teacher: {error}") from None
 
 
-def samples(use: Use, stream: Callable[[], Generator], n: int, d: int) -> Array:
+def samples(use: PluginUse, stream: Callable[[], Generator], n: int, d: int) -> Array:
     """A whole data set, from one call of an input law or a sensing."""
     drawn = seeded(use, lambda rng: plugin_draws.draw(use, rng, n, d), stream)
 
@@ -63,14 +65,14 @@ def samples(use: Use, stream: Callable[[], Generator], n: int, d: int) -> Array:
     return drawn
 
 
-class OwnSensing(Sensing):
+class PluginSensing(Sensing):
     """The piece sees only symmetric matrices, and its adjoint is made symmetric."""
 
     takes_vectors = False
 
-    def __init__(self, samples: Array, use: Use, d: int) -> None:
+    def __init__(self, samples: Array, use: PluginUse, d: int) -> None:
         super().__init__(return_checks.read_only(samples), "gaussian")
-        self._use, self._d, self._piece = use, d, use.call()
+        self._use, self._d, self._plugin = use, d, use.call()
         use.check_once(self._check)
 
     def select(self, rows: np.ndarray | slice) -> Self:
@@ -80,7 +82,7 @@ class OwnSensing(Sensing):
 
     def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:
         try:
-            found = getattr(self._piece, method)(*given)
+            found = getattr(self._plugin, method)(*given)
         except FAILURES as error:
             raise self._use.blame(error) from error
         return return_checks.shaped(self._use, found, f"{what} from {method}", shape)

@@ -15,7 +15,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.model import plugin_draws, plugin_sensing
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
 HELD_OUT = 4096  # samples
@@ -78,7 +78,7 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
     if ensemble.teacher_file:
         stack = ensemble.teacher_file.values
         return _scaled(ensemble, stack[seed % len(stack)])
-    if isinstance(use := ensemble.teacher, Use):
+    if isinstance(use := ensemble.teacher, PluginUse):
         stream = functools.partial(_stream, ensemble, seed, _TEACHER)
         return _scaled(ensemble, plugin_sensing.teacher(use, stream, ensemble.d, ensemble.m_star))
     small = ensemble.d**2 <= _KEPT
@@ -123,10 +123,10 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
     return inputs
 
 
-def sampler(ensemble: Ensemble) -> Use | None:
+def sampler(ensemble: Ensemble) -> PluginUse | None:
     """The user's piece that draws the samples, if there is one."""
     pieces = (ensemble.inputs, ensemble.sensing)
-    return next((use for use in pieces if isinstance(use, Use)), None)
+    return next((use for use in pieces if isinstance(use, PluginUse)), None)
 
 
 def _drawn_count(ensemble: Ensemble, n: int) -> int:
@@ -143,7 +143,7 @@ def _drawn_count(ensemble: Ensemble, n: int) -> int:
     return room + HELD_OUT
 
 
-def draw_own_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, Array]:
+def draw_plugin_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, Array]:
     """The training samples that a user's piece draws, and those that are held out, if any."""
     use, stream = sampler(ensemble), functools.partial(_stream, ensemble, seed, _INPUTS)
     assert use is not None

@@ -14,7 +14,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep._util.validation import to_choice
 from qsweep.model import population_losses
-from qsweep.plugins.plugin_registry import Use, to_name
+from qsweep.plugins.plugin_registry import PluginUse, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
 SPELLINGS = {"centered": CENTRED}
@@ -84,21 +84,22 @@ class Sensing(ABC):
         """measure(WᵀW)."""
         return self.measure(weights.T @ weights)
 
-    def pull(self, rows: Array, values: Array) -> Array:
+    def adjoint_product(self, rows: Array, values: Array) -> Array:
         """rows·adjoint(values)."""
         return rows @ self.adjoint(values)
 
     def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
         """pull(W, slopes(predict(W)))."""
-        return self.pull(weights, slopes(self.predict(weights)))
+        return self.adjoint_product(weights, slopes(self.predict(weights)))
 
     def second_order(
-        self, weights: Array, slopes: Array, bends: Array | float
+        self, weights: Array, slopes: Array, second_derivatives: Array | float
     ) -> Callable[[Array], Array]:
         """How that changes along a direction, if the slopes change by `bends` per prediction."""
         first = self.adjoint(slopes)
         return lambda move: (
-            move @ first + self.pull(weights, 2 * bends * self.measure(weights.T @ move))
+            move @ first
+            + self.adjoint_product(weights, 2 * second_derivatives * self.measure(weights.T @ move))
         )
 
     def jacobian(self, weights: Array) -> Array:
@@ -170,17 +171,17 @@ class RankOne(Sensing):
         activations = self.inputs @ weights.T
         return np.vecdot(activations, activations)
 
-    def pull(self, rows: Array, values: Array) -> Array:
+    def adjoint_product(self, rows: Array, values: Array) -> Array:
         return (rows @ self.inputs.T * (values / len(values))) @ self.inputs
 
     def second_order(
-        self, weights: Array, slopes: Array, bends: Array | float
+        self, weights: Array, slopes: Array, second_derivatives: Array | float
     ) -> Callable[[Array], Array]:
         activations = self.inputs @ weights.T
 
         def product(move: Array) -> Array:
             moved = self.inputs @ move.T
-            changes = 2 * bends * np.vecdot(activations, moved)
+            changes = 2 * second_derivatives * np.vecdot(activations, moved)
             return (moved.T * slopes + activations.T * changes) @ self.inputs / len(slopes)
 
         return product
@@ -240,8 +241,8 @@ class Centred(RankOne):
     def predict(self, weights: Array) -> Array:
         return super().predict(weights) - np.vdot(self._shaped(weights), weights)
 
-    def pull(self, rows: Array, values: Array) -> Array:
-        return super().pull(rows, values) - values.mean() * self._shaped(rows)
+    def adjoint_product(self, rows: Array, values: Array) -> Array:
+        return super().adjoint_product(rows, values) - values.mean() * self._shaped(rows)
 
     def jacobian(self, weights: Array) -> Array:
         return super().jacobian(weights) - self._shaped(weights)
@@ -300,7 +301,7 @@ def unfold(triangles: Array) -> Array:
     return triangles[..., places]
 
 
-def to_sensing(value: object) -> str | Use:
+def to_sensing(value: object) -> str | PluginUse:
     """An operator's name, however it is spelt, or a piece."""
     spelt = SPELLINGS.get(str(to_choice(value)), value) if isinstance(value, str) else value
     return to_name("sensing", OPERATORS, spelt)

@@ -18,7 +18,7 @@ from typing import ClassVar, Self
 from qsweep._util.errors import QsweepError
 from qsweep.plugins import source_files
 from qsweep.plugins.digests import digest, syntax_digest, watching_files
-from qsweep.plugins.plugin_registry import PIECES, where
+from qsweep.plugins.plugin_registry import PLUGINS, where
 from qsweep.plugins.source_files import Source
 
 MAX_MODULES = 2000
@@ -158,18 +158,20 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """Define its pieces anew, in place of those that its files defined before."""
         for name in self._imported | self.modules.keys():
             sys.modules.pop(name, None)
-        for key in [key for key, piece in PIECES.items() if piece.file in self.files()]:
-            del PIECES[key]
+        for key in [key for key, plugin in PLUGINS.items() if plugin.file in self.files()]:
+            del PLUGINS[key]
         self._imported.clear()
         with self.serving(), watching_files(self.opened):
             for name in self.roots:
                 self._import(name)
         modules = self.files()
-        for piece in PIECES.values():
-            if piece.file in modules:
-                if piece.replaced in modules and piece.replaced != piece.file:
-                    raise QsweepError(f"{piece.place}: {piece.replaced} defines {piece.name} too")
-                piece.code = piece.version or self.code(modules[piece.file])
+        for plugin in PLUGINS.values():
+            if plugin.file in modules:
+                if plugin.replaced in modules and plugin.replaced != plugin.file:
+                    raise QsweepError(
+                        f"{plugin.place}: {plugin.replaced} defines {plugin.name} too"
+                    )
+                plugin.code = plugin.version or self.code(modules[plugin.file])
 
     def _import(self, name: str) -> None:
         try:

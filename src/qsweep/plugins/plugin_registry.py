@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from qsweep._util.errors import PieceError, QsweepError
+from qsweep._util.errors import PluginError, QsweepError
 from qsweep._util.validation import to_choice
 from qsweep.plugins.config_keys import REQUIRED, Key, Value
 
@@ -34,7 +34,7 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 @dataclass(eq=False)
-class Piece:
+class Plugin:
     kind: str
     name: str
     target: Callable[..., Any]
@@ -49,7 +49,7 @@ class Piece:
     checked: set[object] = field(default_factory=set)  # the arguments that passed its tests
 
 
-PIECES: dict[tuple[str, str], Piece] = {}  # by setting and name, as `to_choice` spells it
+PLUGINS: dict[tuple[str, str], Plugin] = {}  # by setting and name, as `to_choice` spells it
 
 
 def where(error: BaseException, files: Container[str | None]) -> str | None:
@@ -61,7 +61,7 @@ def where(error: BaseException, files: Container[str | None]) -> str | None:
 
 
 @dataclass(frozen=True)
-class Use:
+class PluginUse:
     """A piece with its arguments. It can be stored and read without the piece."""
 
     kind: str
@@ -69,27 +69,27 @@ class Use:
     code: str
     arguments: tuple[tuple[str, Value], ...] = ()
     traits: tuple[str, ...] = field(default=(), compare=False)  # what its readers must know of it
-    bound: Piece | None = field(default=None, compare=False, repr=False)
+    bound: Plugin | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.name
 
     @classmethod
-    def of(cls, piece: Piece, values: Mapping[str, object]) -> Self:
+    def of(cls, plugin: Plugin, values: Mapping[str, object]) -> Self:
         """With those of `values` that are its keys, and else their defaults."""
         arguments = []
-        for name, key in sorted(piece.keys.items()):
+        for name, key in sorted(plugin.keys.items()):
             if name not in values and key.default is REQUIRED and name not in SHARED:
-                raise QsweepError(f"{name} is required by {piece.name} ({piece.place})")
+                raise QsweepError(f"{name} is required by {plugin.name} ({plugin.place})")
             try:
                 if name not in SHARED:
                     default: Any = key.default
                     arguments.append((name, key.parse(values[name]) if name in values else default))
             except ValueError as error:
                 raise QsweepError(f"{name}: {error} (got {reprlib.repr(values[name])})") from None
-        traits = [name for name in SHARED if name in piece.keys]
-        traits += ["population_loss"] * hasattr(piece.target, "population_loss")
-        return cls(piece.kind, piece.name, piece.code, tuple(arguments), tuple(traits), piece)
+        traits = [name for name in SHARED if name in plugin.keys]
+        traits += ["population_loss"] * hasattr(plugin.target, "population_loss")
+        return cls(plugin.kind, plugin.name, plugin.code, tuple(arguments), tuple(traits), plugin)
 
     def identity(self) -> list[object]:
         return [self.kind, self.name, self.code, dict(self.arguments)]
@@ -103,27 +103,27 @@ class Use:
         arguments = tuple(map(as_tuples, saved["arguments"].items()))
         return cls(saved["kind"], saved["name"], saved["code"], arguments, tuple(saved["traits"]))
 
-    def loaded(self) -> Piece | None:
+    def loaded(self) -> Plugin | None:
         """The piece, if this process has that very code."""
-        named = (p for p in PIECES.values() if (p.kind, p.name) == (self.kind, self.name))
+        named = (p for p in PLUGINS.values() if (p.kind, p.name) == (self.kind, self.name))
         return self.bound or next((p for p in named if self.code in (p.code, *p.labels)), None)
 
     @functools.cached_property
-    def piece(self) -> Piece:
-        if (piece := self.loaded()) is None:
+    def plugin(self) -> Plugin:
+        if (plugin := self.loaded()) is None:
             raise QsweepError(
                 f"this needs the code of the {self.kind} {self.name}, not loaded here"
             )
-        return piece
+        return plugin
 
     @functools.cached_property
     def keywords(self) -> dict[str, object]:
         """Its arguments as the piece is given them."""
-        return {name: self.piece.keys[name].passed(value) for name, value in self.arguments}
+        return {name: self.plugin.keys[name].passed(value) for name, value in self.arguments}
 
     def call(self, *values: object, **shared: object) -> Any:
         try:
-            return self.piece.target(*values, **self.keywords, **shared)
+            return self.plugin.target(*values, **self.keywords, **shared)
         except FAILURES as error:
             raise self.blame(error) from error
 
@@ -137,23 +137,23 @@ class Use:
 
     def blame(self, error: BaseException) -> BaseException:
         """What to raise for an error in the piece's code."""
-        if isinstance(error, PieceError | MemoryError) or self.loaded() is None:
+        if isinstance(error, PluginError | MemoryError) or self.loaded() is None:
             return error
         files = {frame.filename for frame in traceback.extract_tb(error.__traceback__)}
         own = {name for name in files if not (name.startswith(_PACKAGE) or "-packages" in name)}
         place = where(error, {name for name in own if not name.startswith("<")})
         return self.fault(f"raised {type(error).__name__}: {error}", place)
 
-    def fault(self, what: str, place: str | None = None) -> PieceError:
+    def fault(self, what: str, place: str | None = None) -> PluginError:
         given = ", ".join(f"{name} = {value}" for name, value in self.arguments)
         named = f"the {self.kind} {self.name}" + f" (with {given})" * bool(given)
-        return PieceError(f"{place or self.piece.place}: {named} {what}")
+        return PluginError(f"{place or self.plugin.place}: {named} {what}")
 
     def check_once(self, test: Callable[[], None], name: str = "") -> None:
         """Run the test of this name, unless the piece has passed it with these arguments."""
-        if (name, self.arguments) not in self.piece.checked:
+        if (name, self.arguments) not in self.plugin.checked:
             test()
-            self.piece.checked.add((name, self.arguments))
+            self.plugin.checked.add((name, self.arguments))
 
 
 def as_tuples(value: Any) -> Any:
@@ -161,28 +161,28 @@ def as_tuples(value: Any) -> Any:
     return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
-def find(slot: str, name: object) -> Piece | None:
-    return PIECES.get((slot, str(to_choice(name)))) if isinstance(name, str) else None
+def find(slot: str, name: object) -> Plugin | None:
+    return PLUGINS.get((slot, str(to_choice(name)))) if isinstance(name, str) else None
 
 
-def named(values: Mapping[str, object], slots: Iterable[str]) -> Iterator[tuple[str, Piece]]:
+def named(values: Mapping[str, object], slots: Iterable[str]) -> Iterator[tuple[str, Plugin]]:
     """The pieces that these of the settings name."""
-    for slot in slots if PIECES else ():
-        if slot in SLOTS and (piece := find(slot, values.get(slot))):
-            yield slot, piece
+    for slot in slots if PLUGINS else ():
+        if slot in SLOTS and (plugin := find(slot, values.get(slot))):
+            yield slot, plugin
 
 
 def all_keys(slots: Iterable[str] = SLOTS) -> dict[str, Key]:
     """Those of every piece that these settings could name."""
-    pieces = [piece for (slot, _), piece in PIECES.items() if slot in slots]
+    pieces = [plugin for (slot, _), plugin in PLUGINS.items() if slot in slots]
     return {name: key for p in pieces for name, key in p.keys.items() if name not in SHARED}
 
 
 def keys_named(values: Mapping[str, object], slots: Iterable[str]) -> dict[str, Key]:
-    return {name: key for _, piece in named(values, slots) for name, key in piece.keys.items()}
+    return {name: key for _, plugin in named(values, slots) for name, key in plugin.keys.items()}
 
 
-def arguments_of(uses: Iterable[Use]) -> dict[str, Value]:
+def arguments_of(uses: Iterable[PluginUse]) -> dict[str, Value]:
     """Pieces that have a key of one name share its value."""
     merged: dict[str, Value] = {}
     for use in uses:
@@ -202,16 +202,16 @@ def bind(values: object, slots: Iterable[str]) -> object:
     keys = keys_named(values, pieces)
     usual = {k: keys[k].default for k in SHARED if k in keys and keys[k].default is not REQUIRED}
     rest = {name: values[name] for name in values if name not in keys or name in SHARED}
-    return usual | rest | {slot: Use.of(piece, values) for slot, piece in pieces.items()}
+    return usual | rest | {slot: PluginUse.of(plugin, values) for slot, plugin in pieces.items()}
 
 
-def to_name(slot: str, built_in: Iterable[str], value: object) -> str | Use:
+def to_name(slot: str, built_in: Iterable[str], value: object) -> str | PluginUse:
     """One of our names for this setting, or a piece."""
     name, names = to_choice(value), list(built_in)
-    if isinstance(value, Use):
+    if isinstance(value, PluginUse):
         return value
     if isinstance(name, str) and name in names:
         return name
-    *others, last = map(repr, names + [p.name for (s, _), p in PIECES.items() if s == slot])
+    *others, last = map(repr, names + [p.name for (s, _), p in PLUGINS.items() if s == slot])
     choices = f"{', '.join(others)} or {last}" if others else last
     raise ValueError(f"must be {choices}; for one of your own, name its file under plugins")

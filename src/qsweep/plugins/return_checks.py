@@ -5,14 +5,14 @@ import reprlib
 import numpy as np
 from numpy.typing import NDArray
 
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 
 def _described(value: object) -> str:
     return f"the shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
-def numbers(use: Use, value: object, what: str) -> NDArray[np.generic]:
+def numbers(use: PluginUse, value: object, what: str) -> NDArray[np.generic]:
     """As an array of real numbers, in their own type."""
     try:
         array = np.asarray(value)
@@ -23,7 +23,7 @@ def numbers(use: Use, value: object, what: str) -> NDArray[np.generic]:
     return array
 
 
-def shaped(use: Use, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def shaped(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
     """`what` names the shape in letters, as "d × d"."""
     array = numbers(use, value, what)
     if array.shape != shape:
@@ -33,7 +33,7 @@ def shaped(use: Use, value: object, what: str, shape: tuple[int, ...]) -> NDArra
     return array.astype(np.float64, order="C", copy=False)
 
 
-def finite(use: Use, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def finite(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
     """As `shaped`, and a copy, since the piece may keep the array."""
     array = shaped(use, value, what, shape).copy()
     if not np.isfinite(array).all():

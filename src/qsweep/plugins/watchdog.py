@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from qsweep.plugins.plugin_registry import PIECES
+from qsweep.plugins.plugin_registry import PLUGINS
 
 log = logging.getLogger("qsweep")
 
@@ -16,9 +16,9 @@ WAITING = "Waiting: "  # begins each notice
 PERIOD = 30.0  # seconds between two looks
 
 
-def _call_of_a_piece(thread: int) -> tuple[FrameType, int] | None:
+def _plugin_call(thread: int) -> tuple[FrameType, int] | None:
     """The outermost call in a file that defines pieces, with the line that it has reached."""
-    files = {piece.file for piece in list(PIECES.values())}
+    files = {plugin.file for plugin in list(PLUGINS.values())}
     stack = traceback.walk_stack(sys._current_frames()[thread])
     calls = [(frame, line) for frame, line in stack if frame.f_code.co_filename in files]
     return calls[-1] if calls else None
@@ -27,7 +27,7 @@ def _call_of_a_piece(thread: int) -> tuple[FrameType, int] | None:
 def _watch(thread: int, ended: threading.Event) -> None:
     last, looks = None, 0
     while not ended.wait(PERIOD):
-        frame, line = _call_of_a_piece(thread) or (None, 0)
+        frame, line = _plugin_call(thread) or (None, 0)
         last, looks = frame, looks + 1 if frame is last else 0
         if frame is not None and looks.bit_count() == 1:  # after 1, 2, 4, … periods
             code, seconds = frame.f_code, looks * PERIOD

@@ -11,7 +11,7 @@ from qsweep.engines.settings import AUTO, Observed, Training
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES, Ensemble
 from qsweep.plugins.config_keys import Value
-from qsweep.plugins.plugin_registry import Use, arguments_of
+from qsweep.plugins.plugin_registry import PluginUse, arguments_of
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
 DECLARED = Ensemble.model_fields | Training.model_fields
@@ -58,7 +58,7 @@ _SAME_VERDICTS = {
 
 
 @dataclass(frozen=True)
-class Subject:
+class RunSpec:
     """The settings of some runs or, without `training`, of some certificates."""
 
     ensemble: Ensemble
@@ -68,20 +68,20 @@ class Subject:
     def kind(self) -> str:
         return "certificates" if self.training is None else "runs"
 
-    def certifier(self) -> "Subject":
+    def certifier(self) -> "RunSpec":
         """The certificates of these runs. Models that must have the same verdicts share them."""
         kept = {name: value for name, value in self.ensemble if name not in _SAME_VERDICTS}
-        return Subject(Ensemble.parse(kept), None)
+        return RunSpec(Ensemble.parse(kept), None)
 
     @functools.cached_property
-    def own(self) -> dict[str, Use | ArrayFile]:
+    def own(self) -> dict[str, PluginUse | ArrayFile]:
         """The settings that are a user's pieces or files."""
         values = [*self.ensemble, *(self.training or ())]
-        return {name: value for name, value in values if isinstance(value, Use | ArrayFile)}
+        return {name: value for name, value in values if isinstance(value, PluginUse | ArrayFile)}
 
     @property
-    def uses(self) -> list[Use]:
-        return [value for value in self.own.values() if isinstance(value, Use)]
+    def uses(self) -> list[PluginUse]:
+        return [value for value in self.own.values() if isinstance(value, PluginUse)]
 
     @property
     def _observing(self) -> dict[str, Value]:
@@ -89,7 +89,7 @@ class Subject:
 
     def arguments(self) -> dict[str, Value]:
         """The keys of its pieces."""
-        observables = Use("observable", "an observable", "", tuple(self._observing.items()))
+        observables = PluginUse("observable", "an observable", "", tuple(self._observing.items()))
         return arguments_of([*self.uses, observables])
 
     def settings(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Subject:
         pieces = dict(json.loads(pieces) if isinstance(pieces, str) else pieces)
         observing = {"observing": list(pieces.pop("record").items())} if "record" in pieces else {}
         for name, saved in pieces.items():
-            values[name] = (ArrayFile if name in FILE_KEYS else Use).from_dict(saved)
+            values[name] = (ArrayFile if name in FILE_KEYS else PluginUse).from_dict(saved)
         training = {k: v for k, v in values.items() if k in Training.model_fields}
         ensemble = Ensemble.parse({k: v for k, v in values.items() if k not in training})
         kind = Observed if observing else Training

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qsweep._util.array_types import Array
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store.arrow_conversion import to_integers, to_reals
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 
 Mask = NDArray[np.bool_]
 # A margin on the length of a path. Of 192 dips in 25,000 random runs, none needed more than 1.3.
@@ -49,18 +49,18 @@ def near_dips(losses: Array, rows: NDArray[np.int64], threshold: float) -> NDArr
         return rows[1:][close & (low[:-1] | low[1:]) & (np.diff(rows) == 0)]
 
 
-def dipped(subject: Subject, table: pa.Table) -> Mask:
-    assert subject.training is not None
-    return np.isin(np.arange(len(table)), near_dips(*_curves(table), subject.training.threshold))
+def dipped(spec: RunSpec, table: pa.Table) -> Mask:
+    assert spec.training is not None
+    return np.isin(np.arange(len(table)), near_dips(*_curves(table), spec.training.threshold))
 
 
-def dipped_so_far(subject: Subject, checkpoint: dict[str, np.ndarray]) -> bool:
-    assert subject.training is not None
+def dipped_so_far(spec: RunSpec, checkpoint: dict[str, np.ndarray]) -> bool:
+    assert spec.training is not None
     losses = checkpoint["curve"][: int(np.ravel(checkpoint["samples"])[0]), 2]
-    return len(near_dips(losses, np.zeros(len(losses), np.int64), subject.training.threshold)) > 0
+    return len(near_dips(losses, np.zeros(len(losses), np.int64), spec.training.threshold)) > 0
 
 
-def settled_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
+def settled_at_the_budget(spec: RunSpec, table: pa.Table) -> Mask:
     """Unfinished, with E steady over the last interval of the curve."""
     losses, rows = _curves(table)
     last = np.searchsorted(rows, np.arange(len(table)), side="right") - 1
@@ -68,7 +68,7 @@ def settled_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
         return _ended(table, "unfinished") & (np.abs(losses[last] / losses[last - 1] - 1) < 0.01)
 
 
-def flat_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
+def flat_at_the_budget(spec: RunSpec, table: pa.Table) -> Mask:
     """Unfinished, with √E steady to rounding over the last interval of the curve."""
     losses, rows = _curves(table)
     ends = np.searchsorted(rows, np.arange(len(table) + 1))
@@ -79,47 +79,47 @@ def flat_at_the_budget(subject: Subject, table: pa.Table) -> Mask:
         return _ended(table, "unfinished") & (change < 1e-11 * (size[first] + size[after - 1]))
 
 
-def judged_by_its_forces(subject: Subject, table: pa.Table) -> Mask:
+def judged_by_its_forces(spec: RunSpec, table: pa.Table) -> Mask:
     """Those whose `optimal` came from the test of G, and not from a perfect fit or from nothing."""
-    assert subject.training is not None
-    forceless = not (subject.ensemble.label_noise or subject.training.weight_decay)
+    assert spec.training is not None
+    forceless = not (spec.ensemble.label_noise or spec.training.weight_decay)
     plain = _ended(table, "overfit", "diverged", *["recovered"] * forceless)
     return np.array([optimal is not None for optimal in table["optimal"].to_pylist()]) & ~plain
 
 
-def not_shown_optimal(subject: Subject, table: pa.Table) -> Mask:
+def not_shown_optimal(spec: RunSpec, table: pa.Table) -> Mask:
     """Those that neither recovered nor ended at a global minimum."""
     optimal = np.array([value is True for value in table["optimal"].to_pylist()], bool)
     return ~optimal & ~_ended(table, "recovered")
 
 
-def stalled_short(subject: Subject, table: pa.Table) -> Mask:
+def stalled_short(spec: RunSpec, table: pa.Table) -> Mask:
     """Stalled, and not surely at a global minimum: nearly dependent columns could fool its test."""
-    doubtful = not_shown_optimal(subject, table) | subject.ensemble.has_own_inputs
+    doubtful = not_shown_optimal(spec, table) | spec.ensemble.has_custom_inputs
     return _ended(table, "stalled") & doubtful
 
 
-def carried_far(subject: Subject, table: pa.Table) -> Mask:
+def carried_far(spec: RunSpec, table: pa.Table) -> Mask:
     """Those whose training loss fell so far that an error of float32 in it would show."""
     curves = table["curve_train_loss"].to_pylist()
     return np.array([bool(curve) and min(curve) < _CARRIED_FALL * max(curve) for curve in curves])
 
 
-def diverged_in_range(subject: Subject, table: pa.Table) -> Mask:
+def diverged_in_range(spec: RunSpec, table: pa.Table) -> Mask:
     """Diverged, with a final E that has not grown by 10¹⁵."""
     losses, rows = _curves(table)
     first = losses[np.searchsorted(rows, np.arange(len(table)))]
     return _ended(table, "diverged") & (to_reals(table["population_loss"]) < 1e15 * first)
 
 
-def advised(subject: Subject, table: pa.Table) -> Mask:
+def advised(spec: RunSpec, table: pa.Table) -> Mask:
     return _ended(table, *UNSTABLE)
 
 
-def abandoned(subject: Subject, table: pa.Table) -> Mask:
+def abandoned(spec: RunSpec, table: pa.Table) -> Mask:
     """What an error cut short: a run that is unfinished before its budget, or an open bracket."""
-    if subject.training is None:
+    if spec.training is None:
         bounds = zip(table["n_not_unique"].to_pylist(), table["n_unique"].to_pylist(), strict=True)
         return np.array([low + 1 != high for low, high in bounds], bool)
-    horizon = (subject.training.budget(subject.ensemble.d) or 0) * to_reals(table["learning_rate"])
+    horizon = (spec.training.budget(spec.ensemble.d) or 0) * to_reals(table["learning_rate"])
     return _ended(table, "unfinished") & (to_reals(table["final_time"]) < (1 - 1e-12) * horizon)

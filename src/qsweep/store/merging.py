@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from qsweep.engines.recording import Recording
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store import schemas
-from qsweep.store.identity import Subject
-from qsweep.store.shards import Shelf, Store
+from qsweep.store.identity import RunSpec
+from qsweep.store.shards import ShardSet, Store
 
 # Another CPU rounds differently, and so leaps differently. Beyond this share, two runs disagree.
 SAME_WITHIN = 0.02
@@ -31,7 +31,7 @@ Rows = dict[tuple[int, int], dict[str, Any]]
 class Merged:
     added: Counter[str] = field(default_factory=Counter)  # by kind
     known: Counter[str] = field(default_factory=Counter)
-    conflicts: list[tuple[Subject, dict[str, Any], dict[str, Any]]] = field(default_factory=list)
+    conflicts: list[tuple[RunSpec, dict[str, Any], dict[str, Any]]] = field(default_factory=list)
 
 
 def _agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
@@ -50,10 +50,10 @@ def _rows(table: pa.Table) -> Rows:
     return {(row["seed"], row["n"]): row for row in table.to_pylist() if row["error"] is None}
 
 
-def _held(shelf: Shelf) -> Rows:
-    columns = ["seed", "n", *_COMPARED[shelf.subject.kind]]
+def _held(shard_set: ShardSet) -> Rows:
+    columns = ["seed", "n", *_COMPARED[shard_set.spec.kind]]
     return {
-        key: row for table in shelf.scan(0, 2**63, columns) for key, row in _rows(table).items()
+        key: row for table in shard_set.scan(0, 2**63, columns) for key, row in _rows(table).items()
     }
 
 
@@ -68,30 +68,30 @@ def _only(data: bytes, wanted: set[tuple[int, int]]) -> bytes:
     return buffer.getvalue()
 
 
-def _merge_shelf(source: Store, target: Store, subject: Subject, merged: Merged) -> None:
-    shelf, columns = source.shelf(subject), ["seed", "n", "error", *_COMPARED[subject.kind]]
-    ours, seen = _held(target.shelf(subject)), set()
+def _merge_shard_set(source: Store, target: Store, spec: RunSpec, merged: Merged) -> None:
+    shard_set, columns = source.shard_set(spec), ["seed", "n", "error", *_COMPARED[spec.kind]]
+    ours, seen = _held(target.shard_set(spec)), set()
     recorded: dict[Recording, set[tuple[int, int]]] = {}
-    for shard in shelf.shards():
+    for shard in shard_set.shards():
         data = source.read_shard(shard)
-        table = None if data is None else shelf.decode(shard, data, columns)
+        table = None if data is None else shard_set.decode(shard, data, columns)
         if data is None or table is None:
             continue
         recording = Recording.from_dict(schemas.description(pq.read_schema(pa.BufferReader(data))))
         if recording.record and recording not in recorded:
-            recorded[recording] = set(_held(target.shelf(subject, recording)))
+            recorded[recording] = set(_held(target.shard_set(spec, recording)))
         present, new = recorded.get(recording, ours), {}
         for key, row in _rows(table).items():
             if key in ours and not _agree(ours[key], row):
-                merged.conflicts += [(subject, ours[key], row)] * (key not in seen)
+                merged.conflicts += [(spec, ours[key], row)] * (key not in seen)
             elif key not in present:
                 new[key] = row
             elif key not in seen:
-                merged.known[subject.kind] += 1
+                merged.known[spec.kind] += 1
             seen.add(key)
         if new:
-            target.shelf(subject).put(_only(data, set(new)), [seed for seed, _ in new])
-            merged.added[subject.kind] += len(new.keys() - ours.keys())
+            target.shard_set(spec).put(_only(data, set(new)), [seed for seed, _ in new])
+            merged.added[spec.kind] += len(new.keys() - ours.keys())
             merged.added["recordings"] += len(new.keys() & ours.keys())
             ours |= {key: row for key, row in new.items() if key not in ours}
             recorded.get(recording, set()).update(new)
@@ -101,15 +101,15 @@ def merge(source: Store, target: Store) -> Merged:
     """Where the two disagree, the target's result stays. Damage is left in `source.damaged`."""
     merged = Merged()
     source.check_streams()
-    for subject in source.subjects():
-        _merge_shelf(source, target, subject, merged)
+    for spec in source.specs():
+        _merge_shard_set(source, target, spec, merged)
     for path in itertools.chain(*map(source.root.glob, _KEPT_WHOLE)):
         into = target.root / path.relative_to(source.root)
         if not into.exists() and (data := source.read(path)) is not None:
             target.write(into, data)
-    subjects = {subject.key: subject for subject in target.subjects()}
+    specs = {spec.key: spec for spec in target.specs()}
     for folder in sorted(source.root.glob("checkpoints/*/")):
-        finished = _held(target.shelf(subjects[folder.name])) if folder.name in subjects else {}
+        finished = _held(target.shard_set(specs[folder.name])) if folder.name in specs else {}
         done = {f"{seed}-{n}" for seed, n in finished}
         for path in sorted(folder.glob("*.state")):
             into = target.root / path.relative_to(source.root)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.store import early_stopping, format_versions, output_stamps, provenance, schemas
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.study import Study
 
 # Today's columns, for tables that an earlier release wrote with fewer, or not at all.
@@ -107,8 +107,8 @@ class Results:
         return self.study.recording
 
     @functools.cached_property
-    def subjects(self) -> dict[str, Subject]:
-        return {group.key: group.subject for group in self.study.groups}
+    def specs(self) -> dict[str, RunSpec]:
+        return {group.key: group.spec for group in self.study.groups}
 
     @property
     def config(self) -> dict[str, Any]:

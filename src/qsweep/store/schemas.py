@@ -11,7 +11,7 @@ from qsweep.engines.recording import Recording
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.array_files import ArrayFile
 from qsweep.store import corrections, format_versions, provenance
-from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
+from qsweep.store.identity import DECLARED, SETTING_NAMES, RunSpec
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
@@ -148,10 +148,10 @@ def shard(kind: str, recording: Recording) -> pa.Schema:
 class Keys:
     """The columns of the keys of a study's pieces. Each has the narrowest type for its values."""
 
-    def __init__(self, subjects: Iterable[Subject]) -> None:
+    def __init__(self, specs: Iterable[RunSpec]) -> None:
         kinds: dict[str, set[type]] = {}
-        for subject in subjects:
-            for name, value in subject.arguments().items():
+        for spec in specs:
+            for name, value in spec.arguments().items():
                 kinds.setdefault(name, set()).update([] if value is None else [type(value)])
         types: list[tuple[set[type], pa.DataType]] = [
             ({int}, _WHOLE),
@@ -166,9 +166,9 @@ class Keys:
     def added_to(self, schema: pa.Schema, only: set[str] | None = None) -> pa.Schema:
         return pa.schema([*schema, *(f for f in self.fields if only is None or f.name in only)])
 
-    def cells(self, subject: Subject) -> dict[str, Any]:
+    def cells(self, spec: RunSpec) -> dict[str, Any]:
         """Its `columns`, with a null for each key that it lacks."""
-        values = dict.fromkeys(field.name for field in self.fields) | subject.columns()
+        values = dict.fromkeys(field.name for field in self.fields) | spec.columns()
         texts = [f.name for f in self.fields if f.type == _TEXT and values[f.name] is not None]
         return values | {name: str(values[name]) for name in texts}
 

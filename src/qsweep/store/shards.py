@@ -23,7 +23,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.store import atomic_files, corrections, format_versions, provenance, schemas
 from qsweep.store.arrow_conversion import to_arrow
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.provenance import Origin
 
 log = logging.getLogger("qsweep")
@@ -119,7 +119,7 @@ class Store:
             return None
         return data
 
-    def subjects(self) -> Iterator[Subject]:
+    def specs(self) -> Iterator[RunSpec]:
         """Of every shelf that has a sound shard: runs, then certificates."""
         for folder in [*sorted(self.root.glob("runs/*/")), *sorted(self.root.glob("cert*/*/"))]:
             for shard in _shards(folder):
@@ -127,14 +127,14 @@ class Store:
                     continue
                 about = schemas.description(pq.read_schema(pa.BufferReader(data)))
                 format_versions.refuse_newer(about["format_version"], shard.path)
-                subject = _subject(about["settings"])
-                if subject and folder == self.root / subject.kind / subject.key:
-                    yield subject
+                spec = _spec(about["settings"])
+                if spec and folder == self.root / spec.kind / spec.key:
+                    yield spec
                     break
                 self.set_aside(shard.path, _MISPLACED)
 
-    def shelf(self, subject: Subject, recording: Recording = NOTHING) -> "Shelf":
-        return Shelf(self, subject, recording if subject.training else NOTHING)
+    def shard_set(self, spec: RunSpec, recording: Recording = NOTHING) -> "ShardSet":
+        return ShardSet(self, spec, recording if spec.training else NOTHING)
 
 
 class Shard(NamedTuple):
@@ -153,21 +153,21 @@ def _shards(folder: Path) -> list[Shard]:
     return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
 
 
-def _subject(settings: Mapping[str, Any]) -> Subject | None:
+def _spec(settings: Mapping[str, Any]) -> RunSpec | None:
     try:
-        return Subject.from_settings(settings)
+        return RunSpec.from_settings(settings)
     except QsweepError:
         return None
 
 
-class Shelf:
+class ShardSet:
     """The results and checkpoints of one Subject. Those that lack the `recording` are not seen."""
 
-    def __init__(self, store: Store, subject: Subject, recording: Recording) -> None:
-        self._store, self.subject, self.recording = store, subject, recording
-        self._schema = schemas.shard(subject.kind, recording)
-        self._folder = store.root / subject.kind / subject.key
-        self._settings = subject.settings()
+    def __init__(self, store: Store, spec: RunSpec, recording: Recording) -> None:
+        self._store, self.spec, self.recording = store, spec, recording
+        self._schema = schemas.shard(spec.kind, recording)
+        self._folder = store.root / spec.kind / spec.key
+        self._settings = spec.settings()
         self.origins: dict[Shard, Origin] = {}  # of those that have been read
 
     def shards(self) -> list[Shard]:
@@ -180,7 +180,7 @@ class Shelf:
 
     def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> pa.Table | None:
         file = pq.ParquetFile(pa.BufferReader(data))
-        about, subject = schemas.description(file.schema_arrow), self.subject
+        about, spec = schemas.description(file.schema_arrow), self.spec
         format_versions.refuse_newer(about["format_version"], shard.path)
         if about["settings"] != self._settings and not self._owns(about["settings"]):
             self._store.set_aside(shard.path, _MISPLACED)
@@ -188,20 +188,20 @@ class Shelf:
         if self.recording.record and not Recording.from_dict(about).covers(self.recording):
             return None
         self.origins[shard] = Origin.of(about)
-        later = corrections.since(about["numerics_version"], subject)
+        later = corrections.since(about["numerics_version"], spec)
         columns = columns or self._schema.names
         recent = about["format_version"] == format_versions.current() and not later
         if recent and set(columns).issubset(file.schema_arrow.names):
             return file.read(columns, use_threads=False).replace_schema_metadata()
-        table = format_versions.upgrade_shard(file.read(use_threads=False), subject.kind, about)
+        table = format_versions.upgrade_shard(file.read(use_threads=False), spec.kind, about)
         table = format_versions.conform(table, self._schema)
-        table = corrections.still_valid(table, subject, later) if later else table
+        table = corrections.still_valid(table, spec, later) if later else table
         return table.select(columns)
 
     def _owns(self, settings: Mapping[str, Any]) -> bool:
         """Another release may list more settings or fewer, at their implied values."""
-        subject = _subject(settings)
-        return subject is not None and subject.key == self.subject.key
+        spec = _spec(settings)
+        return spec is not None and spec.key == self.spec.key
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The results in the sound shards that may hold seeds in this range. Errors are none."""
@@ -250,7 +250,7 @@ class Shelf:
             "format_version": format_versions.current(),
             "numerics_version": corrections.current(),
         }
-        owner = f"{self.subject.key} {seed} {n}"
+        owner = f"{self.spec.key} {seed} {n}"
         recording = json.dumps(self.recording.to_dict())
         about: dict[str, Any] = {"owner": owner, "recording": recording, **versions}
         np.savez(buffer, allow_pickle=False, **arrays, **about)
@@ -266,7 +266,7 @@ class Shelf:
             arrays = dict(saved)
         version = int(arrays.pop("format_version", 1))
         format_versions.refuse_newer(version, path)
-        owner = f"{self.subject.key} {seed} {n}"
+        owner = f"{self.spec.key} {seed} {n}"
         if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
             self._store.set_aside(path, _MISPLACED)
             return None
@@ -275,6 +275,6 @@ class Shelf:
         held, wanted = ((one.kept, one.own, one.record_times) for one in (recorded, own))
         if own.record and held != wanted:
             return None
-        later = corrections.since(int(arrays.pop("numerics_version", 1)), self.subject)
+        later = corrections.since(int(arrays.pop("numerics_version", 1)), self.spec)
         arrays = format_versions.upgrade_checkpoint(arrays, version)
-        return None if any(c.checkpoint(self.subject, arrays) for c in later) else arrays
+        return None if any(c.checkpoint(self.spec, arrays) for c in later) else arrays

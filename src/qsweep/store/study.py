@@ -14,7 +14,7 @@ from qsweep.engines.default_threshold import default_threshold
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import Training, default_rate
 from qsweep.model.model_settings import Ensemble
-from qsweep.store.identity import DECLARED, SETTING_NAMES, Subject
+from qsweep.store.identity import DECLARED, SETTING_NAMES, RunSpec
 from qsweep.store.run_grid import Block, Grid
 
 
@@ -51,12 +51,12 @@ class Group:
         return self.blocks + [b for s in self.searches for b in s.blocks(s.progress.counts)]
 
     @functools.cached_property
-    def subject(self) -> Subject:
-        return Subject(self.ensemble, self.training)
+    def spec(self) -> RunSpec:
+        return RunSpec(self.ensemble, self.training)
 
     @property
     def key(self) -> str:
-        return self.subject.key
+        return self.spec.key
 
     @property
     def in_d2(self) -> bool:
@@ -92,27 +92,27 @@ class Group:
         return [block._replace(sizes=[0]) for block in self.all_blocks if block.certify]
 
     def sort_key(self) -> tuple[Any, ...]:
-        cells = self.subject.columns()
-        keys = [(k, isinstance(cells[k], str), cells[k] or 0) for k in self.subject.arguments()]
+        cells = self.spec.columns()
+        keys = [(k, isinstance(cells[k], str), cells[k] or 0) for k in self.spec.arguments()]
         return (*((cells[name] is not None, cells[name]) for name in SETTING_NAMES), keys)
 
 
-def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict[str, Any]:
+def entry_of(spec: RunSpec, block: Block, always: Iterable[str] = ()) -> dict[str, Any]:
     """The sweep entry of a block, with the settings that are not at their defaults, or `always`."""
-    settings, d, named = subject.settings(), subject.ensemble.d, set(always)
+    settings, d, named = spec.settings(), spec.ensemble.d, set(always)
     usual = {name: field.default for name, field in DECLARED.items()} | {"m": d}
-    if (training := subject.training) is not None:
+    if (training := spec.training) is not None:
         usual["max_steps"] = None if training.max_time else training.traits.budget(d)
         usual["learning_rate"] = default_rate(training.traits)
         # The default threshold of a user's model is known only where its pieces are loaded.
-        own = subject.ensemble.has_own_teacher or subject.ensemble.has_own_samples
-        usual["threshold"] = None if own else default_threshold(subject.ensemble)
+        own = spec.ensemble.has_custom_teacher or spec.ensemble.has_custom_samples
+        usual["threshold"] = None if own else default_threshold(spec.ensemble)
     named |= {name for name in settings if name in usual and settings[name] != usual[name]}
-    named |= {name for use in subject.uses if use.kind == "optimiser" for name in use.traits}
-    named |= {"init"} if subject.ensemble.starts > 1 else set()
+    named |= {name for use in spec.uses if use.kind == "optimiser" for name in use.traits}
+    named |= {"init"} if spec.ensemble.starts > 1 else set()
     entry = {name: value for name, value in settings.items() if name in named}
     entry |= {"delta": None} if "delta" in named else {}
-    entry |= subject.arguments()
+    entry |= spec.arguments()
     entry |= {name: list(value) for name, value in entry.items() if isinstance(value, tuple)}
     if block.in_d2 and block.sizes:  # rounded up, so that the floor gives n back
         entry["n_over_d2"] = [-(-n * 10**9 // d**2) / 1e9 for n in block.sizes]
@@ -120,7 +120,7 @@ def entry_of(subject: Subject, block: Block, always: Iterable[str] = ()) -> dict
         entry |= {"n": list(block.sizes)} if block.sizes else {"train": False}
     seeds = block.seeds
     entry["seeds"] = len(seeds) if seeds[-1] == len(seeds) - 1 else list(seeds)
-    implied = block.certify or subject.ensemble.why_no_certificate()
+    implied = block.certify or spec.ensemble.why_no_certificate()
     return entry if implied else entry | {"certify": False}
 
 
@@ -172,20 +172,20 @@ class Study:
         """Whether it is known which runs it consists of."""
         return all(search.progress.ended for _, search in self.searches)
 
-    def _certified(self) -> dict[Subject, list[Block]]:
-        blocks: dict[Subject, list[Block]] = {}
+    def _certified(self) -> dict[RunSpec, list[Block]]:
+        blocks: dict[RunSpec, list[Block]] = {}
         for group in self.groups:
             if certified := group.certified():
-                blocks.setdefault(group.subject.certifier(), []).extend(certified)
+                blocks.setdefault(group.spec.certifier(), []).extend(certified)
         return blocks
 
-    def certificates(self) -> list[tuple[Subject, Grid]]:
-        return [(subject, Grid.union(some)) for subject, some in self._certified().items()]
+    def certificates(self) -> list[tuple[RunSpec, Grid]]:
+        return [(spec, Grid.union(some)) for spec, some in self._certified().items()]
 
     @functools.cached_property
-    def work(self) -> list[tuple[Subject, Grid]]:
+    def work(self) -> list[tuple[RunSpec, Grid]]:
         """Everything to compute: runs, then certificates."""
-        runs = [(group.subject, grid) for group in self.groups for grid in group.work()]
+        runs = [(group.spec, grid) for group in self.groups for grid in group.work()]
         return runs + self.certificates()
 
     def in_d2(self, keys: Container[str] | None = None) -> bool:
@@ -201,7 +201,7 @@ class Study:
         ]
         alike = all(block.recording == self.recording for _, block, _ in grids)
         sweeps = [
-            entry_of(group.subject, block) | more | ({} if alike else _record_keys(block.recording))
+            entry_of(group.spec, block) | more | ({} if alike else _record_keys(block.recording))
             for group, block, more in grids
         ]
         config: dict[str, Any] = {"plugins": list(self.plugins)} if self.plugins else {}
@@ -210,7 +210,7 @@ class Study:
     def to_dict(self) -> dict[str, Any]:
         groups = [
             {
-                "settings": group.subject.settings(),
+                "settings": group.spec.settings(),
                 "blocks": [_block_to_dict(block, self.recording) for block in group.blocks],
                 "group": group.key,
                 "in_d2": group.in_d2,
@@ -229,10 +229,10 @@ class Study:
     def from_dict(cls, description: Mapping[str, Any]) -> Self:
         groups, usual = [], Recording.from_dict(description)
         for saved in description["groups"]:
-            subject = Subject.from_settings(saved["settings"])
-            assert subject.training is not None
+            spec = RunSpec.from_settings(saved["settings"])
+            assert spec.training is not None
             in_d2 = saved.get("in_d2", False)
             blocks = [_block_from_dict(block, in_d2, usual) for block in saved["blocks"]]
             searches = [_search_from_dict(one, in_d2, usual) for one in saved.get("searches", [])]
-            groups.append(Group(subject.ensemble, subject.training, blocks, searches))
+            groups.append(Group(spec.ensemble, spec.training, blocks, searches))
         return cls(groups, usual, tuple(description.get("plugins", ())))

@@ -16,7 +16,7 @@ from qsweep.store import atomic_files, early_stopping, output_stamps, provenance
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.provenance import Origin
 from qsweep.store.run_grid import Grid
-from qsweep.store.shards import Shard, Shelf, Store
+from qsweep.store.shards import Shard, ShardSet, Store
 from qsweep.store.study import Group, Study
 from qsweep.sweep.costs import estimates
 from qsweep.sweep.output_files import TABLES, tables_stamp
@@ -27,21 +27,23 @@ _UNREPEATED = ("train_loss", "population_loss", *NAMES)
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
-def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iterator[pa.Table]:
+def _windows(
+    shard_set: ShardSet, grid: Grid, partial: bool, used: set[Origin]
+) -> Iterator[pa.Table]:
     """The stored rows of `grid`, each once, ordered by seed and n. Their origins go in `used`."""
-    subject, shards = shelf.subject, shelf.shards()
-    fitting = WINDOW_BYTES // (estimates.recorded_bytes(subject, shelf.recording) + 1)
+    spec, shards = shard_set.spec, shard_set.shards()
+    fitting = WINDOW_BYTES // (estimates.recorded_bytes(spec, shard_set.recording) + 1)
     for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
         for again in late_files.looks():
-            shards = shelf.shards() if again else shards
-            table = _gather(shelf, shards, window, used)
+            shards = shard_set.shards() if again else shards
+            table = _gather(shard_set, shards, window, used)
             found = 0 if table is None else len(table)
             if found == window.total or partial:
                 break
         else:
-            pieces = " or ".join(f"the {use.kind} {use}" for use in subject.uses)
+            pieces = " or ".join(f"the {use.kind} {use}" for use in spec.uses)
             raise QsweepError(
-                f"{window.total - found} {subject.kind} of {subject.key} are missing from "
+                f"{window.total - found} {spec.kind} of {spec.key} are missing from "
                 "the store; run snakemake again, with a longer --latency-wait if files come late"
                 + f". Or else {pieces} has ended its job's process"
                 * bool(pieces)
@@ -50,17 +52,19 @@ def _windows(shelf: Shelf, grid: Grid, partial: bool, used: set[Origin]) -> Iter
             yield table
 
 
-def _gather(shelf: Shelf, shards: list[Shard], window: Grid, used: set[Origin]) -> pa.Table | None:
+def _gather(
+    shard_set: ShardSet, shards: list[Shard], window: Grid, used: set[Origin]
+) -> pa.Table | None:
     tables, places, seeds = [], [], window.pairs()[0]
     for shard in shards:
         if not shard.overlaps(seeds[0], seeds[-1]):
             continue
-        table = shelf.read(shard)
+        table = shard_set.read(shard)
         if table is not None:
             found = window.locate(to_integers(table["seed"]), to_integers(table["n"]))
             tables.append(table.filter(found >= 0))
             places.append(found[found >= 0])
-            used.update([shelf.origins[shard]] if len(places[-1]) else [])
+            used.update([shard_set.origins[shard]] if len(places[-1]) else [])
     if not tables:
         return None
     table, place = pa.concat_tables(tables), np.concatenate(places)
@@ -132,8 +136,8 @@ def _trajectories(
 def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
     """Write the tables of runs, curves, certificates and trajectories. `partial` allows gaps."""
     about = {**study.to_dict(), "partial": partial}
-    keys = schemas.Keys(group.subject for group in study.groups)
-    settings = [keys.cells(group.subject) for group in study.groups]
+    keys = schemas.Keys(group.spec for group in study.groups)
+    settings = [keys.cells(group.spec) for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
     recording = study.recording
     layouts = [keys.added_to(schemas.RUNS), keys.added_to(schemas.curves(axes), axes)]
@@ -151,21 +155,21 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
         ]
         empty = schemas.SHARDS["certificates"].empty_table()
         bounds, errors, used = {}, 0, set[Origin]()
-        for subject, grid in study.certificates():
-            table = pa.concat_tables([empty, *_windows(store.shelf(subject), grid, partial, used)])
-            bounds[subject] = table
+        for spec, grid in study.certificates():
+            table = pa.concat_tables([empty, *_windows(store.shard_set(spec), grid, partial, used)])
+            bounds[spec] = table
             errors += len(table) - table["error"].null_count
-            certificates.write_table(_table(layouts[2], subject.columns(), _columns(table)))
+            certificates.write_table(_table(layouts[2], spec.columns(), _columns(table)))
 
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
-            certified = _uniqueness(group, bounds.get(group.subject.certifier(), empty))
+            certified = _uniqueness(group, bounds.get(group.spec.certifier(), empty))
             for own, table in (
                 (grid.recording, table)
                 for grid in group.work()
                 for table in _windows(
-                    store.shelf(group.subject, grid.recording), grid, partial, used
+                    store.shard_set(group.spec, grid.recording), grid, partial, used
                 )
             ):
                 columns = _columns(table)

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import IMPLIED, Subject
+from qsweep.store.identity import IMPLIED, RunSpec
 from qsweep.store.run_grid import Grid
 from qsweep.store.shards import Store
 from qsweep.store.study import Study
@@ -18,10 +18,10 @@ log = logging.getLogger("qsweep")
 _CHANGED = ("learning_rate", "threshold")
 
 
-def _stored_or_begun(store: Store, subject: Subject, grid: Grid) -> int:
-    shelf = store.shelf(subject)
-    places = [grid.locate(*np.array(list(shelf.checkpoints()), np.int64).reshape(-1, 2).T)]
-    for table in shelf.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n"]):
+def _stored_or_begun(store: Store, spec: RunSpec, grid: Grid) -> int:
+    shard_set = store.shard_set(spec)
+    places = [grid.locate(*np.array(list(shard_set.checkpoints()), np.int64).reshape(-1, 2).T)]
+    for table in shard_set.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n"]):
         places.append(grid.locate(to_integers(table["seed"]), to_integers(table["n"])))
     return int((np.unique(np.concatenate(places)) >= 0).sum())
 
@@ -35,12 +35,12 @@ def tell_of_passed_over(study: Study, store: Store, found: Survey) -> None:
         found: What is left to compute of it.
     """
     counts: Counter[str] = Counter()
-    for subject, grid in found.pending:
-        if (training := subject.training) is None:
+    for spec, grid in found.pending:
+        if (training := spec.training) is None:
             continue
         left_out = [name for name in _CHANGED if name not in training.model_fields_set]
         former = {k: IMPLIED[k] for k in left_out if getattr(training, k) != IMPLIED[k]}
-        other = Subject(subject.ensemble, training.model_copy(update=former))
+        other = RunSpec(spec.ensemble, training.model_copy(update=former))
         if other.key not in study.by_key:
             lines = " and ".join(f"`{name}: {value}`" for name, value in former.items())
             counts[lines] += _stored_or_begun(store, other, grid)

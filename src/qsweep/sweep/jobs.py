@@ -18,7 +18,7 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.machine import is_big, total_memory
 from qsweep.engines.choice import choose
 from qsweep.engines.recording import Recording, check_size
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.run_grid import Grid
 from qsweep.store.study import Study
 from qsweep.sweep import gpu_jobs, staging
@@ -31,16 +31,16 @@ log = logging.getLogger("qsweep")
 MAX_JOBS = 4000
 # Starting a worker takes about a second, so a shorter job than this is mostly overhead.
 SHORTEST_SECONDS = 2.0
-_LARGEST_CARD_GB = 300.0  # where it is not known which will run a job
+_LARGEST_GPU_GB = 300.0  # where it is not known which will run a job
 _WINDOW = 2**17  # results that are packed at once
 
 
-Work = Sequence[tuple[Subject, Grid]]
+Work = Sequence[tuple[RunSpec, Grid]]
 
 
 @dataclass
 class Job:
-    parts: list[tuple[Subject, Grid]] = field(default_factory=list)
+    parts: list[tuple[RunSpec, Grid]] = field(default_factory=list)
     seconds: float = 0.0
     memory_bytes: float = 0.0
     threads: int = 1
@@ -54,28 +54,28 @@ class Job:
         return cls(checkpoint_seconds=seconds, code=code)
 
 
-def kernels_of(subject: Subject) -> tuple[str, ...]:
+def kernels_of(spec: RunSpec) -> tuple[str, ...]:
     """Return the names of the sets of kernels that these runs use. Certificates use none.
 
     Args:
         subject: The settings of the runs.
     """
-    return choose(subject.ensemble, subject.training).kernels if subject.training else ()
+    return choose(spec.ensemble, spec.training).kernels if spec.training else ()
 
 
-def _host_bytes(subject: Subject, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
+def _host_bytes(spec: RunSpec, n: int, recording: Recording, settings: Jobs, gpu: bool) -> float:
     if not gpu:
-        return estimates.memory_bytes(subject, n, recording)
-    return estimates.gpu_host_bytes(subject, n, settings.threads) + estimates.saving_bytes(
-        subject, recording
+        return estimates.memory_bytes(spec, n, recording)
+    return estimates.gpu_host_bytes(spec, n, settings.threads) + estimates.saving_bytes(
+        spec, recording
     )
 
 
-def _refuse_over(limit_gb: float, needed: float, subject: Subject, n: int, gpu: bool) -> None:
+def _refuse_over(limit_gb: float, needed: float, spec: RunSpec, n: int, gpu: bool) -> None:
     if needed / 1e9 > limit_gb:
-        ensemble = subject.ensemble
-        what = f"a run with n = {n}" if subject.training else "a certificate"
-        remedy = "" if subject.training else "set certify: false, or "
+        ensemble = spec.ensemble
+        what = f"a run with n = {n}" if spec.training else "a certificate"
+        remedy = "" if spec.training else "set certify: false, or "
         kind, key = ("a GPU's memory", "max_gpu_memory_gb") if gpu else ("memory", "max_memory_gb")
         raise QsweepError(
             f"{what} at d = {ensemble.d}, m_star = {ensemble.m_star} needs about "
@@ -84,13 +84,13 @@ def _refuse_over(limit_gb: float, needed: float, subject: Subject, n: int, gpu: 
         )
 
 
-def _card_limit(settings: Jobs) -> float:
+def _gpu_limit(settings: Jobs) -> float:
     if settings.max_gpu_memory_gb != "auto":
         return settings.max_gpu_memory_gb
     if not shutil.which("sbatch"):
         with contextlib.suppress(QsweepError):  # a study can be planned where it cannot run
-            return min(card.total_memory() for card in gpu_jobs.visible()) / 1e9
-    return _LARGEST_CARD_GB
+            return min(device.total_memory() for device in gpu_jobs.visible()) / 1e9
+    return _LARGEST_GPU_GB
 
 
 def check_study_memory(study: Study, settings: Jobs) -> None:
@@ -98,14 +98,14 @@ def check_study_memory(study: Study, settings: Jobs) -> None:
     if limit == "auto":
         limit = 1000.0 if shutil.which("sbatch") else total_memory() / 1e9
     for gpu, work in _by_device(study.work, settings).items():
-        card_limit = _card_limit(settings) if gpu else math.inf
-        for subject, grid in work:
+        gpu_limit = _gpu_limit(settings) if gpu else math.inf
+        for spec, grid in work:
             n = int(grid.sizes[-1])
-            check_size(estimates.recorded_bytes(subject, grid.recording), subject.ensemble.d)
+            check_size(estimates.recorded_bytes(spec, grid.recording), spec.ensemble.d)
             if gpu:
-                _refuse_over(card_limit, estimates.gpu_bytes(subject, n), subject, n, gpu=True)
-            needed = _host_bytes(subject, n, grid.recording, settings, gpu) + estimates.WORKER_BYTES
-            _refuse_over(limit, needed, subject, n, gpu=False)
+                _refuse_over(gpu_limit, estimates.gpu_bytes(spec, n), spec, n, gpu=True)
+            needed = _host_bytes(spec, n, grid.recording, settings, gpu) + estimates.WORKER_BYTES
+            _refuse_over(limit, needed, spec, n, gpu=False)
 
 
 def checked_study(config: Config) -> Study:
@@ -120,13 +120,13 @@ def _by_device(work: Work, settings: Jobs) -> Mapping[bool, Work]:
     """The work, by whether it runs on a GPU."""
     if settings.device == "cpu":
         return {False: work}
-    shares: dict[bool, list[tuple[Subject, Grid]]] = {}
-    for subject, grid in work:
-        taken = estimates.goes_to_gpu(subject, grid.sizes)[grid.columns()]
+    shares: dict[bool, list[tuple[RunSpec, Grid]]] = {}
+    for spec, grid in work:
+        taken = estimates.goes_to_gpu(spec, grid.sizes)[grid.columns()]
         for gpu in np.unique(taken).tolist():
             part = grid.part(taken == gpu)
             share = grid if part is grid else Grid.of_pairs(*part.pairs(), grid.recording)
-            shares.setdefault(gpu, []).append((subject, share))
+            shares.setdefault(gpu, []).append((spec, share))
     return shares
 
 
@@ -148,16 +148,16 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
     """Cut the work, seed by seed, into consecutive jobs. A run longer than a job gets its own."""
     settings = config.jobs
     costs = [
-        estimates.gpu_seconds(subject, grid.sizes, drawers=settings.threads)
+        estimates.gpu_seconds(spec, grid.sizes, drawers=settings.threads)
         if gpu
-        else estimates.seconds(subject, grid.sizes, grid.recording)
-        for subject, grid in pending
+        else estimates.seconds(spec, grid.sizes, grid.recording)
+        for spec, grid in pending
     ]
     total = sum(float(g.counts() @ c) for (_, g), c in zip(pending, costs, strict=True))
     count = max(1, _job_count(total, settings, cores))
     jobs: dict[int, Job] = {}
     before, blank = 0.0, Job.under(config)
-    for (subject, grid), by_size in zip(pending, costs, strict=True):
+    for (spec, grid), by_size in zip(pending, costs, strict=True):
         for window in grid.windows(_WINDOW):
             columns = window.columns()
             each = by_size[columns]
@@ -169,16 +169,14 @@ def _cut(pending: Work, config: Config, cores: int, gpu: bool) -> list[Job]:
                 if ends[0] < ends[1]:
                     job, own = jobs.setdefault(number, replace(blank, parts=[])), slice(*ends)
                     largest = int(grid.sizes[columns[own].max()])
-                    job.parts.append((subject, window.part(own)))
+                    job.parts.append((spec, window.part(own)))
                     job.seconds += float(each[own].sum())
-                    memory = _host_bytes(subject, largest, grid.recording, settings, gpu)
+                    memory = _host_bytes(spec, largest, grid.recording, settings, gpu)
                     job.memory_bytes = max(job.memory_bytes, memory)
                     if gpu:  # one core drives the card, and the others draw
-                        job.gpu_bytes = max(job.gpu_bytes, estimates.gpu_bytes(subject, largest))
-                        job.threads = max(
-                            job.threads, 1 + settings.threads * bool(subject.training)
-                        )
-                    elif is_big(largest, subject.ensemble.d):
+                        job.gpu_bytes = max(job.gpu_bytes, estimates.gpu_bytes(spec, largest))
+                        job.threads = max(job.threads, 1 + settings.threads * bool(spec.training))
+                    elif is_big(largest, spec.ensemble.d):
                         job.threads = settings.threads
     return list(jobs.values())
 
@@ -207,7 +205,7 @@ def read_job(path: Path, number: int) -> tuple[Job, int]:
     with zipfile.ZipFile(path) as plan:
         saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
     parts = [
-        (Subject.from_settings(named), Grid.of_pairs(seeds, sizes, Recording.from_dict(recording)))
+        (RunSpec.from_settings(named), Grid.of_pairs(seeds, sizes, Recording.from_dict(recording)))
         for named, (seeds, sizes), recording in saved["parts"]
     ]
     return Job(**saved | {"parts": parts}), count

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.run_grid import Block, Grid
 from qsweep.store.shards import Store
 from qsweep.store.study import Study, entry_of
 from qsweep.sweep.plugin_versions import Versions
 
 
-def _stored(store: Store, subject: Subject) -> Grid:
-    tables = list(store.shelf(subject).scan(0, 2**63, ["seed", "n"]))
+def _stored(store: Store, spec: RunSpec) -> Grid:
+    tables = list(store.shard_set(spec).scan(0, 2**63, ["seed", "n"]))
     seeds, sizes = ([to_integers(table[name]) for table in tables] for name in ("seed", "n"))
     none = np.zeros(0, int)
     return Grid.of_pairs(np.concatenate([none, *seeds]), np.concatenate([none, *sizes]))
@@ -31,36 +31,36 @@ def _unwanted(stored: Grid, wanted: Grid | None) -> dict[tuple[int, ...], list[i
     return blocks
 
 
-def _is_outdated(subject: Subject, versions: Versions) -> bool:
+def _is_outdated(spec: RunSpec, versions: Versions) -> bool:
     """Whether it was computed by other versions of its pieces than the plugins now hold."""
-    uses = sorted(subject.uses, key=lambda use: use.kind != "sensing")  # others are probed with it
-    return not all(versions.is_current(use, subject.ensemble) for use in uses)
+    uses = sorted(spec.uses, key=lambda use: use.kind != "sensing")  # others are probed with it
+    return not all(versions.is_current(use, spec.ensemble) for use in uses)
 
 
 def outdated(study: Study, store: Store, versions: Versions) -> int:
     """How many results no sweep entry could show, as the plugins stand."""
-    wanted = {subject.key for subject, _ in study.work}
-    others = (s for s in store.subjects() if s.key not in wanted and _is_outdated(s, versions))
-    return sum(_stored(store, subject).total for subject in others)
+    wanted = {spec.key for spec, _ in study.work}
+    others = (s for s in store.specs() if s.key not in wanted and _is_outdated(s, versions))
+    return sum(_stored(store, spec).total for spec in others)
 
 
-def strays(
+def orphans(
     study: Study, store: Store, shared: Iterable[str], versions: Versions
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each entry, with how many results it adds. It states the settings that are `shared` too."""
-    wanted = {subject.key: grid for subject, grid in study.certificates()}
+    wanted = {spec.key: grid for spec, grid in study.certificates()}
     wanted |= {group.key: grid for group in study.groups if (grid := group.grid()).total}
-    current = (s for s in store.subjects() if s.key in wanted or not _is_outdated(s, versions))
-    stored = {subject.key: (subject, _stored(store, subject)) for subject in current}
+    current = (s for s in store.specs() if s.key in wanted or not _is_outdated(s, versions))
+    stored = {spec.key: (spec, _stored(store, spec)) for spec in current}
     shown: dict[str, set[int]] = defaultdict(set)
-    for key, (subject, grid) in stored.items():  # runs come first
-        certifier = subject.certifier().key
+    for key, (spec, grid) in stored.items():  # runs come first
+        certifier = spec.certifier().key
         certified = set(stored[certifier][1].seeds.tolist()) if certifier in stored else set()
         for seeds, sizes in _unwanted(grid, wanted.get(key)).items():
-            if subject.training is None:
+            if spec.training is None:
                 seeds, sizes = tuple(seed for seed in seeds if seed not in shown[key]), []
-            certify = certified.issuperset(seeds) and not subject.ensemble.why_no_certificate()
+            certify = certified.issuperset(seeds) and not spec.ensemble.why_no_certificate()
             shown[certifier].update(seeds if certify else ())
             if seeds:
                 block = Block(sizes, seeds, certify=certify)
-                yield len(seeds) * max(len(sizes), 1), entry_of(subject, block, always=shared)
+                yield len(seeds) * max(len(sizes), 1), entry_of(spec, block, always=shared)

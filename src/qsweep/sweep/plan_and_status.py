@@ -19,7 +19,7 @@ from qsweep.sweep.config import Config
 from qsweep.sweep.costs import estimates
 from qsweep.sweep.former_defaults import tell_of_passed_over
 from qsweep.sweep.jobs import checked_study
-from qsweep.sweep.orphans import outdated, strays
+from qsweep.sweep.orphans import orphans, outdated
 from qsweep.sweep.pending_work import Survey, survey
 from qsweep.sweep.search_forecast import forecast
 
@@ -88,7 +88,7 @@ def plan(config: Config) -> str:
     packed, largest = plans[-1], outlook[-1][0]
     longest = max((job.seconds for job in packed), default=0.0)
     memory = max((job.memory_bytes for job in packed), default=0.0) + estimates.WORKER_BYTES
-    disk = sum(estimates.disk_bytes(subject, grid) for subject, grid in largest.work)
+    disk = sum(estimates.disk_bytes(spec, grid) for spec, grid in largest.work)
     counts = {
         kind: f"{_span(end.wanted[kind] for _, end in outlook)} ({found.done[kind]:,} stored)"
         for kind in ("runs", "certificates")
@@ -129,7 +129,7 @@ def status(config: Config) -> str:
         for kind in ("runs", "certificates")
     }
     outcomes = [f"{found.outcomes[name]:,} {name}" for name in OUTCOMES if found.outcomes[name]]
-    others = _unasked(list(strays(study, store, config.shared_settings(), config.versions)))
+    others = _unasked(list(orphans(study, store, config.shared_settings(), config.versions)))
     others += _outdated(study, store, config)
     return (
         _lines(
@@ -183,9 +183,9 @@ def merged(folder: Path, result: Merged, damaged: Mapping[Path, str]) -> str:
     lines += [f"  Left out: {path} {why}" for path, why in damaged.items()]
     if result.conflicts:
         lines.append(f"  {len(result.conflicts):,} results disagree, and ours are kept:")
-    for subject, ours, theirs in result.conflicts[:_MOST_ENTRIES]:
-        block = Block([ours["n"]] if subject.training else [], [ours["seed"]], certify=True)
-        entry = entry_of(subject, block) | {"seeds": [ours["seed"]]}
+    for spec, ours, theirs in result.conflicts[:_MOST_ENTRIES]:
+        block = Block([ours["n"]] if spec.training else [], [ours["seed"]], certify=True)
+        entry = entry_of(spec, block) | {"seeds": [ours["seed"]]}
         here, there = (
             ", ".join(f"{name} {row[name]}" for name in row if row[name] != other[name])
             for row, other in [(ours, theirs), (theirs, ours)]

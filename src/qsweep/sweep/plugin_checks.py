@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from qsweep._util.errors import PieceError, QsweepError
+from qsweep._util.errors import PluginError, QsweepError
 from qsweep._util.machine import blas_threads
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.plugins.plugin_registry import PIECES, SHARED, Use, all_keys
+from qsweep.plugins.plugin_registry import PLUGINS, SHARED, PluginUse, all_keys
 from qsweep.store import schemas
 from qsweep.store.study import Group, Study
 from qsweep.sweep.config import Config
@@ -32,12 +32,14 @@ _WRITE_IT = (
 def check_names(config: Config) -> None:
     """Keys and observables become columns."""
     files = config.code.files()
-    for piece in (piece for piece in PIECES.values() if piece.file in files):
-        names = piece.keys.keys() - SHARED | ({piece.name} if piece.kind == "observable" else set())
-        clash = names & _TAKEN or {piece.name} & all_keys().keys() & names
+    for plugin in (plugin for plugin in PLUGINS.values() if plugin.file in files):
+        names = plugin.keys.keys() - SHARED | (
+            {plugin.name} if plugin.kind == "observable" else set()
+        )
+        clash = names & _TAKEN or {plugin.name} & all_keys().keys() & names
         if clash:
             raise QsweepError(
-                f"{piece.place}: {min(clash)} is taken, as a key or a column; rename it"
+                f"{plugin.place}: {min(clash)} is taken, as a key or a column; rename it"
             )
 
 
@@ -53,14 +55,16 @@ def labelled(
         versions: Those of the study's plugins.
     """
     for name in ("sensing", "teacher", "inputs", "init"):  # others are probed with the sensing
-        if isinstance(use := getattr(ensemble, name), Use):
+        if isinstance(use := getattr(ensemble, name), PluginUse):
             ensemble = ensemble.model_copy(update={name: versions.labelled(use, ensemble)})
     for name in ("loss", "engine"):
-        if isinstance(use := getattr(training, name), Use):
+        if isinstance(use := getattr(training, name), PluginUse):
             training = training.model_copy(update={name: versions.labelled(use, ensemble)})
     record = {str(name): name for name in recording.record}
     for use in recording.own:
-        label = versions.labelled(Use.of(use.piece, training.observable_arguments), ensemble).code
+        label = versions.labelled(
+            PluginUse.of(use.plugin, training.observable_arguments), ensemble
+        ).code
         record[use.name] = dataclasses.replace(use, code=label)
     if recording.own:
         recording = Recording.from_dict(dict(recording) | {"record": list(record.values())})
@@ -69,15 +73,15 @@ def labelled(
 
 def check_uses(study: Study, config: Config) -> None:
     """That every piece comes from the config's plugins, and that every key reaches a piece."""
-    subjects, files = [group.subject for group in study.groups], config.code.files()
-    for use in {*study.recording.own, *(use for subject in subjects for use in subject.uses)}:
-        if use.piece.file not in files:
-            advice = f"is not among the config's plugins; add plugins: [{use.piece.file}]"
-            raise QsweepError(f"the {use.kind} {use} {advice if use.piece.file else _WRITE_IT}")
+    specs, files = [group.spec for group in study.groups], config.code.files()
+    for use in {*study.recording.own, *(use for spec in specs for use in spec.uses)}:
+        if use.plugin.file not in files:
+            advice = f"is not among the config's plugins; add plugins: [{use.plugin.file}]"
+            raise QsweepError(f"the {use.kind} {use} {advice if use.plugin.file else _WRITE_IT}")
     entries = [entry for entry in config.sweeps if isinstance(entry, Mapping)]
     given = set(config.shared_settings()).union(*entries) & all_keys().keys()
-    for key in sorted(given.difference(*(subject.arguments() for subject in subjects))):
-        owner = next(piece for piece in PIECES.values() if key in piece.keys)
+    for key in sorted(given.difference(*(spec.arguments() for spec in specs))):
+        owner = next(plugin for plugin in PLUGINS.values() if key in plugin.keys)
         raise QsweepError(f"{key} is a key of the {owner.kind} {owner.name}, which no sweep uses")
 
 
@@ -94,7 +98,7 @@ def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
     return ensemble.model_copy(update={"d": d, **sizes, **fixed})
 
 
-def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[Use]:
+def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[PluginUse]:
     """Pieces check themselves as they are used. Returns the observables that give arrays."""
     from qsweep.engines.objectives.objective_factory import objective_of
     from qsweep.engines.training import plugin_observables, trainer
@@ -102,7 +106,7 @@ def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -
     instance = Instance._from(ensemble, n, seed=0)
     instance.operator  # noqa: B018
     objective_of(instance, training)
-    if isinstance(engine := training.engine, Use):
+    if isinstance(engine := training.engine, PluginUse):
         short = training.model_copy(
             update={"max_steps": _STEPS, "max_time": None, "threshold": 0.0}
         )
@@ -126,7 +130,7 @@ def _smallest_size(group: Group) -> int:
     )
 
 
-def _try_group(group: Group, recording: Recording) -> set[Use]:
+def _try_group(group: Group, recording: Recording) -> set[PluginUse]:
     """A piece may need more room than a tiny case has. Only the study's own case condemns it."""
     tiny = at_dimension(group.ensemble, TINY_D)
     with contextlib.suppress(QsweepError):
@@ -136,11 +140,11 @@ def _try_group(group: Group, recording: Recording) -> set[Use]:
 
 def tried(study: Study) -> Recording:
     """Raises a PieceError, or returns the recording with what was learnt of its observables."""
-    recording, seen, arrays = study.recording, set[object](), set[Use]()
+    recording, seen, arrays = study.recording, set[object](), set[PluginUse]()
     for group in study.groups:  # by rising d
         observing = tuple(group.training.observable_arguments.items())
-        uses: set[object] = {(use.piece, use.arguments) for use in group.subject.uses}
-        uses |= {(use.piece, observing) for use in group.recording.own}
+        uses: set[object] = {(use.plugin, use.arguments) for use in group.spec.uses}
+        uses |= {(use.plugin, observing) for use in group.recording.own}
         if uses - seen:
             seen |= uses
             with blas_threads(1), np.errstate(all="ignore"):
@@ -148,7 +152,7 @@ def tried(study: Study) -> Recording:
     names = {use.name for use in arrays}
     record = [
         dataclasses.replace(use, traits=("array",))
-        if isinstance(use, Use) and use.name in names
+        if isinstance(use, PluginUse) and use.name in names
         else use
         for use in recording.record
     ]
@@ -160,12 +164,12 @@ def needless_training(study: Study) -> Iterator[str]:
     for group in study.groups:
         ensemble, threshold = group.ensemble, group.training.threshold
         size = ensemble.teacher_scale * max(ensemble.spectrum or [1.0])
-        doubtful = threshold > 1e-3 * size**2 or ensemble.has_own_teacher
+        doubtful = threshold > 1e-3 * size**2 or ensemble.has_custom_teacher
         trained = any(block.sizes for block in group.all_blocks)
         if not (threshold and doubtful and trained and ensemble.d <= 512):
             continue
         bare = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
-        with contextlib.suppress(PieceError):  # its runs will say so
+        with contextlib.suppress(PluginError):  # its runs will say so
             if Instance._from(bare, 1, seed=0)._needs_no_training(threshold):
                 yield (
                     f"at d = {ensemble.d} and m_star = {ensemble.m_star}, A = 0 already meets the "

@@ -15,8 +15,8 @@ from qsweep._util.machine import blas_threads
 from qsweep.model import plugin_draws
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.model.plugin_sensing import OwnSensing
-from qsweep.plugins.plugin_registry import Use
+from qsweep.model.plugin_sensing import PluginSensing
+from qsweep.plugins.plugin_registry import PluginUse
 
 Summary = list[list[float]]  # for each array that was returned: its norm, and two projections
 
@@ -26,14 +26,16 @@ _SHARED = {"learning_rate": 0.01, "momentum": 0.5, "weight_decay": 0.1}
 _ROUNDING, _ESTIMATORS_ROUNDING = 1e-6, 1e-3
 
 
-def context(use: Use, ensemble: Ensemble) -> list[object]:
+def context(use: PluginUse, ensemble: Ensemble) -> list[object]:
     """All that the probes of a piece depend on, besides the piece's behaviour.
 
     Args:
         use: The piece, with its arguments.
         ensemble: The model in which it is used.
     """
-    sensing = ensemble.sensing.identity() if isinstance(ensemble.sensing, Use) else ensemble.sensing
+    sensing = (
+        ensemble.sensing.identity() if isinstance(ensemble.sensing, PluginUse) else ensemble.sensing
+    )
     sizes: dict[str, list[object]] = {
         "teacher": [ensemble.d, ensemble.m_star],
         **{kind: [ensemble.d] for kind in ("inputs", "sensing")},
@@ -51,17 +53,17 @@ def _wave(*shape: int, pace: float = math.sqrt(2)) -> np.ndarray:
 def _instance(ensemble: Ensemble, d: int) -> Instance:
     m_star, m = (-(-width * d // ensemble.d) for width in (ensemble.m_star, ensemble.width))
     model = {"d": d, "m_star": m_star, "m": m, "sensing": ensemble.sensing, "init": "gaussian"}
-    return Instance._from(Ensemble.parse(model), 4 * d + 8, seed=0)._for_a_piece()
+    return Instance._from(Ensemble.parse(model), 4 * d + 8, seed=0)._view_for_plugins()
 
 
-def _returned(use: Use, ensemble: Ensemble, d: int) -> Iterator[Any]:
+def _returned(use: PluginUse, ensemble: Ensemble, d: int) -> Iterator[Any]:
     rng, shared = np.random.default_rng(0), {k: v for k, v in _SHARED.items() if k in use.traits}
     if use.kind == "teacher":
         yield use.call(rng, d, ensemble.m_star)
     elif use.kind == "inputs":
         yield plugin_draws.draw(use, rng, _ROWS, d)
     elif use.kind == "sensing":
-        sensing, matrix = OwnSensing(plugin_draws.draw(use, rng, _ROWS, d), use, d), _wave(d, d)
+        sensing, matrix = PluginSensing(plugin_draws.draw(use, rng, _ROWS, d), use, d), _wave(d, d)
         yield from (sensing.inputs, sensing.measure(matrix), sensing.adjoint(_wave(_ROWS)))
         if "population_loss" in use.traits:
             yield sensing.population_loss(matrix + matrix.T)
@@ -90,7 +92,7 @@ def _summary(returned: Any) -> list[float]:
     return np.nan_to_num(numbers).tolist()
 
 
-def probe(use: Use, ensemble: Ensemble) -> Summary:
+def probe(use: PluginUse, ensemble: Ensemble) -> Summary:
     """A summary of what a piece returns. It is empty if the piece fails, which its trial reports.
 
     A piece that takes an instance may be slow, so it gets a small one if it works with that.
@@ -107,7 +109,7 @@ def probe(use: Use, ensemble: Ensemble) -> Summary:
     return []
 
 
-def agree(use: Use, one: Sequence[Sequence[float]], other: Sequence[Sequence[float]]) -> bool:
+def agree(use: PluginUse, one: Sequence[Sequence[float]], other: Sequence[Sequence[float]]) -> bool:
     """Whether two summaries of a piece are the same but for rounding.
 
     Args:

@@ -24,7 +24,7 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.digests import digest, file_digest, watching_files
-from qsweep.plugins.plugin_registry import PIECES, SHARED, Piece, Use
+from qsweep.plugins.plugin_registry import PLUGINS, SHARED, Plugin, PluginUse
 from qsweep.store import schemas
 from qsweep.store.shards import Store
 from qsweep.sweep import plugin_probes
@@ -42,7 +42,7 @@ class Version(NamedTuple):
     def changed_file(self, digests: "Digests") -> str | None:
         return next((path for path in self.files if digests[path] != self.files[path]), None)
 
-    def returns_the_same(self, use: Use, summary: Summary | None) -> bool:
+    def returns_the_same(self, use: PluginUse, summary: Summary | None) -> bool:
         if self.probes is None or summary is None:
             return self.probes is summary
         return plugin_probes.agree(use, self.probes, summary)
@@ -55,7 +55,7 @@ class Digests(dict[str, str | None]):
         return self.setdefault(path, file_digest(path))
 
 
-def _place(use: Use, ensemble: Ensemble) -> str:
+def _place(use: PluginUse, ensemble: Ensemble) -> str:
     """The beginning of the names of a piece's records, for these arguments and sizes."""
     return f"pieces/{digest(plugin_probes.context(use, ensemble))}"
 
@@ -71,9 +71,9 @@ def _from_the_working_folder(path: str) -> str:
     return str(Path(path).relative_to(Path.cwd())) if inside else path
 
 
-def _format_3_called_it_rightly(use: Use, d: int) -> bool:
+def _format_3_called_it_rightly(use: PluginUse, d: int) -> bool:
     """That format changed the type of list defaults, and drew samples 64 at a time."""
-    keys = use.piece.keys
+    keys = use.plugin.keys
     for name, value in use.arguments:
         passed = keys[name].passed(value)
         if isinstance(value, tuple) and repr(value) != repr(passed):
@@ -100,7 +100,7 @@ class Versions:
     def __init__(self, output: Path, code: Bundle) -> None:
         self._root, self._code, self._digests = output / "store", code, Digests()
         self._labels: dict[str, str] = {}
-        self._opened: dict[Piece, set[str]] = {}  # over all its probes, since it may cache a file
+        self._opened: dict[Plugin, set[str]] = {}  # over all its probes, since it may cache a file
         self.changes: set[str] = set()
         self.files: set[str] = set()
 
@@ -116,12 +116,12 @@ class Versions:
                         found.add((saved["kind"], saved["name"], saved["code"]))
         return found
 
-    def _examined(self, use: Use, ensemble: Ensemble) -> Version:
+    def _examined(self, use: PluginUse, ensemble: Ensemble) -> Version:
         """The piece as it is now, with no label yet."""
-        opened = self._opened.setdefault(use.piece, set(self._code.opened))
+        opened = self._opened.setdefault(use.plugin, set(self._code.opened))
         with watching_files(opened), self._code.serving():
             first, second = plugin_probes.probe(use, ensemble), plugin_probes.probe(use, ensemble)
-        module = self._code.files()[str(use.piece.file)]
+        module = self._code.files()[str(use.plugin.file)]
         own = {self._code.modules[name].file for name in self._code.announced()}
         paths = sorted(map(_from_the_working_folder, opened - own))
         self.files.update(paths)
@@ -133,17 +133,17 @@ class Versions:
             first if plugin_probes.agree(use, first, second) else None,
         )
 
-    def _difference(self, use: Use, known: Version, now: Version) -> str | None:
+    def _difference(self, use: PluginUse, known: Version, now: Version) -> str | None:
         if known.syntax != now.syntax:
             return "its code"
         if path := known.changed_file(self._digests):
             return f"the file {path}"
         return None if known.returns_the_same(use, now.probes) else "what it returns"
 
-    def _new_label(self, use: Use, ensemble: Ensemble, now: Version, taken: set[str]) -> str:
+    def _new_label(self, use: PluginUse, ensemble: Ensemble, now: Version, taken: set[str]) -> str:
         """Format 3 kept no records, and labelled a piece by its text. That label is taken over
         by the first version that is seen with that text."""
-        by_text = use.piece.code
+        by_text = use.plugin.code
         stored = (use.kind, use.name, by_text) in self._stored_labels
         if stored and not taken and _format_3_called_it_rightly(use, ensemble.d):
             return by_text
@@ -151,7 +151,7 @@ class Versions:
         label = digest([now.syntax, sorted(map(str, now.files.values())), rounded])
         return digest([label, now.probes]) if label in taken else label
 
-    def _label(self, use: Use, ensemble: Ensemble, place: str) -> str:
+    def _label(self, use: PluginUse, ensemble: Ensemble, place: str) -> str:
         now = self._examined(use, ensemble)
         paths = sorted(self._root.glob(f"{place}-*.json"), key=lambda path: path.stat().st_mtime)
         known = [version for version in map(_read, paths) if version]
@@ -163,7 +163,7 @@ class Versions:
             now._replace(label=label)._asdict()
         )
         recorded = {path.stem.partition("-")[2] for path in self._root.glob("pieces/*.json")}
-        others = {code for *piece, code in self._stored_labels if piece == [use.kind, use.name]}
+        others = {code for *plugin, code in self._stored_labels if plugin == [use.kind, use.name]}
         if known or others - recorded - {label}:
             self.changes.add(
                 f"the {use.kind} {use} has changed in {differences[-1] if known else 'its code'}, "
@@ -171,35 +171,37 @@ class Versions:
             )
         return label
 
-    def labelled(self, use: Use, ensemble: Ensemble) -> Use:
+    def labelled(self, use: PluginUse, ensemble: Ensemble) -> PluginUse:
         """A piece with the label of its present version. A `version=` of the user's is kept.
 
         Args:
             use: The piece, with its arguments.
             ensemble: The model in which it is used, whose sensing has its label already.
         """
-        if use.piece.version or use.piece.file not in self._code.files():
+        if use.plugin.version or use.plugin.file not in self._code.files():
             return use
         if (place := _place(use, ensemble)) not in self._labels:
             self._labels[place] = self._label(use, ensemble, place)
-        use.piece.labels.add(self._labels[place])
-        return dataclasses.replace(use, code=self._labels[place], bound=use.piece)
+        use.plugin.labels.add(self._labels[place])
+        return dataclasses.replace(use, code=self._labels[place], bound=use.plugin)
 
-    def is_current(self, use: Use, ensemble: Ensemble) -> bool:
+    def is_current(self, use: PluginUse, ensemble: Ensemble) -> bool:
         """Whether a stored run was made by the present version of a piece.
 
         Args:
             use: The piece as the run has it.
             ensemble: The run's model.
         """
-        if (piece := _piece_named(use)) is None or dict(use.arguments).keys() - piece.keys.keys():
+        if (plugin := _plugin_named(use)) is None or dict(
+            use.arguments
+        ).keys() - plugin.keys.keys():
             return False
-        present = dataclasses.replace(use, code=piece.code, bound=piece)
+        present = dataclasses.replace(use, code=plugin.code, bound=plugin)
         return self.labelled(present, ensemble).code == use.code
 
 
-def _piece_named(use: Use) -> Piece | None:
-    return next((p for p in PIECES.values() if (p.kind, p.name) == (use.kind, use.name)), None)
+def _plugin_named(use: PluginUse) -> Plugin | None:
+    return next((p for p in PLUGINS.values() if (p.kind, p.name) == (use.kind, use.name)), None)
 
 
 class Guard:
@@ -207,9 +209,9 @@ class Guard:
 
     def __init__(self, store: Store) -> None:
         self._root = store.root
-        self._admitted: list[tuple[Use, Version]] = []
+        self._admitted: list[tuple[PluginUse, Version]] = []
 
-    def admit(self, use: Use, ensemble: Ensemble, arguments: Mapping[str, Value]) -> None:
+    def admit(self, use: PluginUse, ensemble: Ensemble, arguments: Mapping[str, Value]) -> None:
         """Let the loaded piece of this name serve for its label, if it returns what it did.
 
         Args:
@@ -217,11 +219,11 @@ class Guard:
             ensemble: The model in which it is used.
             arguments: Values for its keys.
         """
-        piece = _piece_named(use)
-        if piece is None or piece.version:
+        plugin = _plugin_named(use)
+        if plugin is None or plugin.version:
             return
-        piece.labels.add(use.code)
-        own = tuple((key, arguments[key]) for key in sorted(piece.keys.keys() - set(SHARED)))
+        plugin.labels.add(use.code)
+        own = tuple((key, arguments[key]) for key in sorted(plugin.keys.keys() - set(SHARED)))
         use = dataclasses.replace(use, arguments=own)
         name = f"{_place(use, ensemble)}-{use.code}.json"
         late_files.wait_for(self._root / name)
@@ -243,7 +245,7 @@ class Guard:
                 raise _changed(use, f"the file {path}")
 
 
-def _changed(use: Use, what: str) -> QsweepError:
+def _changed(use: PluginUse, what: str) -> QsweepError:
     return QsweepError(
         f"since the launch, the {use.kind} {use} has changed in {what}. Nothing of that is stored; "
         "start the sweep again"

@@ -39,7 +39,7 @@ def fit(folder: Path, settings: Fit) -> None:
     about = results.about("runs")["settings"]
     runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
     rows_of = runs.groupby("group").indices
-    keys = schemas.Keys(group.subject for group in results.study.groups)
+    keys = schemas.Keys(group.spec for group in results.study.groups)
     thresholds, cells = [], []
     for group in results.study.groups:
         ensemble = group.ensemble
@@ -56,7 +56,7 @@ def fit(folder: Path, settings: Fit) -> None:
             own["n_unique"].dropna().to_numpy(float),
             settings,
         )
-        constants = keys.cells(group.subject) | {"group": group.key}
+        constants = keys.cells(group.spec) | {"group": group.key}
         thresholds.append(constants | record | _searched(group, record))
         cells += [constants | row for row in to_records(by_size)]
     about = {**about, "fit": settings.model_dump()}

@@ -51,8 +51,8 @@ class Stored:
         self._search, self._trains = search, bool(search.goal.start)
         recorded = all(b.recording.record for b in [search.entry, *group.blocks] if b.sizes)
         recording = group.recording if recorded else NOTHING
-        self._shelf = store.shelf(
-            group.subject if self._trains else group.subject.certifier(), recording
+        self._shard_set = store.shard_set(
+            group.spec if self._trains else group.spec.certifier(), recording
         )
         self._group = replace(group, searches=[])
 
@@ -61,8 +61,8 @@ class Stored:
         """Seeds, sizes, whether there was an error, and the time or the smallest unique n."""
         column = "time" if self._trains else "n_unique"
         rows = [[np.zeros(0, kind) for kind in (np.int64, np.int64, bool, float)]]
-        for shard in self._shelf.shards():
-            if (table := self._shelf.read(shard, ["seed", "n", "error", column])) is not None:
+        for shard in self._shard_set.shards():
+            if (table := self._shard_set.read(shard, ["seed", "n", "error", column])) is not None:
                 failed = np.array(table["error"].is_valid().to_pylist(), bool)
                 values = np.array(table[column].to_pylist(), float)
                 rows.append([to_integers(table["seed"]), to_integers(table["n"]), failed, values])
@@ -114,12 +114,12 @@ def so_far(study: Study, store: Store) -> Study:
 def reports(study: Study) -> list[str]:
     """For each search, the settings that tell it from the others, and what it has shown."""
     block = Block([1], [0], certify=True)
-    entries = [entry_of(group.subject, block) for group, _ in study.searches]
+    entries = [entry_of(group.spec, block) for group, _ in study.searches]
     names = dict.fromkeys(name for entry in entries for name in entry)
     varied = [name for name in names if len({repr(entry.get(name)) for entry in entries}) > 1]
     lines = []
     for group, search in study.searches:
-        settings = group.subject.settings() | group.subject.arguments()
+        settings = group.spec.settings() | group.spec.arguments()
         shown = [name for name in dict.fromkeys(["d", "m_star", *varied]) if name in settings]
         label = ", ".join(f"{name} = {settings[name]}" for name in shown)
         lines.append(f"{label}: {search.progress.words}")

@@ -13,7 +13,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.model import array_files
 from qsweep.model.array_files import ArrayFile
 from qsweep.plugins.bundle import Bundle
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.shards import Store
 
 
@@ -26,12 +26,12 @@ def code_name(code: Bundle) -> str | None:
     return _zip_name(code.to_zip()) if code.modules else None
 
 
-def _files(subjects: Iterable[Subject]) -> dict[str, ArrayFile]:
-    own = (value for subject in subjects for value in subject.own.values())
+def _files(specs: Iterable[RunSpec]) -> dict[str, ArrayFile]:
+    own = (value for spec in specs for value in spec.own.values())
     return {f"arrays/{file.digest}.npy": file for file in own if isinstance(file, ArrayFile)}
 
 
-def keep(store: Store, code: Bundle, subjects: Iterable[Subject]) -> None:
+def keep(store: Store, code: Bundle, specs: Iterable[RunSpec]) -> None:
     """This also mends a copy that has been damaged."""
 
     def put(name: str, data: bytes) -> None:
@@ -42,7 +42,7 @@ def keep(store: Store, code: Bundle, subjects: Iterable[Subject]) -> None:
         put(name, code.to_zip())
     for name, record in code.records.items():
         put(name, record.encode())
-    for name, file in _files(subjects).items():
+    for name, file in _files(specs).items():
         np.save(buffer := io.BytesIO(), file.values)
         put(name, buffer.getvalue())
 
@@ -57,9 +57,9 @@ def _changed(path: Path) -> QsweepError:
 
 
 @contextlib.contextmanager
-def provided(store: Store, code: str | None, subjects: Iterable[Subject]) -> Iterator[None]:
+def provided(store: Store, code: str | None, specs: Iterable[RunSpec]) -> Iterator[None]:
     """Meanwhile, this process has the plugins and the arrays as they were at the launch."""
-    for name, file in _files(subjects).items():
+    for name, file in _files(specs).items():
         try:
             values = np.load(io.BytesIO(_fetch(store.root / name)), allow_pickle=False)
         except (ValueError, EOFError):

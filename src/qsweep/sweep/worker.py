@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from qsweep._util.array_types import Array
-from qsweep._util.errors import SAVED, STOPPED, PieceError, QsweepError
+from qsweep._util.errors import SAVED, STOPPED, PluginError, QsweepError
 from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.training.run_result import spectrum_of
@@ -18,10 +18,10 @@ from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.plugins.watchdog import naming_slow_calls
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.run_grid import Grid
 from qsweep.store.schemas import CURVE_VALUES
-from qsweep.store.shards import Shelf, Store
+from qsweep.store.shards import ShardSet, Store
 from qsweep.sweep import gpu_jobs, staging
 from qsweep.sweep.gpu_jobs import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
@@ -83,11 +83,11 @@ class _Part:
     """The work of a job on one shelf, and the finished rows that are not yet stored."""
 
     def __init__(
-        self, shelf: Shelf, seeds: list[int], clock: _Clock, device: Device, guard: Guard
+        self, shard_set: ShardSet, seeds: list[int], clock: _Clock, device: Device, guard: Guard
     ) -> None:
         self._device, self._guard = device, guard
         self._ahead: DrawnAhead | None = None
-        self._subject, self._shelf, self._clock = shelf.subject, shelf, clock
+        self._spec, self._shard_set, self._clock = shard_set.spec, shard_set, clock
         self._seed_range, self._left = (min(seeds), max(seeds)), len(seeds)
         self._rows: list[dict[str, Any]] = []
         self._seeds_held: set[int] = set()
@@ -95,7 +95,7 @@ class _Part:
         self._look()
 
     def draw_ahead(self, pairs: list[tuple[int, int]], threads: int) -> DrawnAhead:
-        self._ahead = DrawnAhead(self._subject.ensemble, set(pairs) - self._stored, threads)
+        self._ahead = DrawnAhead(self._spec.ensemble, set(pairs) - self._stored, threads)
         return self._ahead
 
     def do(self, seed: int, n: int) -> str:
@@ -122,25 +122,25 @@ class _Part:
         rows, self._rows, self._seeds_held, self._bytes_held = self._rows, [], set(), 0
         if rows:
             self._guard.check_files()
-            self._shelf.add(rows)
+            self._shard_set.add(rows)
 
     def _look(self) -> None:
         """See what is stored by now, since another worker may have the same job."""
         self._stored: set[tuple[int, int]] = set()
-        for table in self._shelf.scan(*self._seed_range, ["seed", "n"]):
+        for table in self._shard_set.scan(*self._seed_range, ["seed", "n"]):
             keys = (to_integers(table[name]).tolist() for name in ("seed", "n"))
             self._stored.update(zip(*keys, strict=True))
-        self._midway = self._shelf.checkpoints()
+        self._midway = self._shard_set.checkpoints()
 
     def _start(self, seed: int, n: int) -> Any:
         """A Trainer or a BoundarySearch: both have advance, snapshot and restore."""
-        ensemble, training = self._subject.ensemble, self._subject.training
+        ensemble, training = self._spec.ensemble, self._spec.training
         if training is None:
             return BoundarySearch.of_seed(ensemble, seed, self._device)
         from qsweep.engines.training.multiple_starts import trainer_for
 
         instance = self._ahead(seed, n) if self._ahead else Instance._from(ensemble, n, seed)
-        return trainer_for(instance, training, self._shelf.recording, self._device)
+        return trainer_for(instance, training, self._shard_set.recording, self._device)
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """The result's cells or, so that one run does not fail its whole job, its error."""
@@ -148,14 +148,14 @@ class _Part:
             with self._device.reporting_failures():
                 return self._compute(seed, n)
         except Exception as error:
-            if isinstance(error, QsweepError | MemoryError) and not isinstance(error, PieceError):
+            if isinstance(error, QsweepError | MemoryError) and not isinstance(error, PluginError):
                 raise  # a signal, or trouble with the machine, which the next run would meet too
-            log.info("seed %d, n = %d of %s failed", seed, n, self._subject.key, exc_info=True)
-            kind = "" if isinstance(error, PieceError) else f"{type(error).__name__}: "
+            log.info("seed %d, n = %d of %s failed", seed, n, self._spec.key, exc_info=True)
+            kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
             return {"error": f"{kind}{error}"}
 
     def _compute(self, seed: int, n: int) -> dict[str, Any]:
-        saved = self._shelf.load_checkpoint(seed, n) if (seed, n) in self._midway else None
+        saved = self._shard_set.load_checkpoint(seed, n) if (seed, n) in self._midway else None
         began = time.process_time()
         task = self._start(seed, n)
         if saved is not None:
@@ -166,16 +166,16 @@ class _Part:
             if self._clock.due():
                 self._guard.check_files()
                 spent = time.process_time() - began
-                self._shelf.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
+                self._shard_set.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
-        cells, ensemble = _cells(result), self._subject.ensemble
-        if ensemble.has_own_teacher:  # which no reader of the tables could draw again
+        cells, ensemble = _cells(result), self._spec.ensemble
+        if ensemble.has_custom_teacher:  # which no reader of the tables could draw again
             cells["teacher_spectrum"] = spectrum_of(draw_teacher(ensemble, seed))
         return cells | {"cpu_seconds": time.process_time() - began}
 
     def _save(self, detail: str) -> None:
         self.flush()
-        log.info("%s %d to go in %s%s", SAVED, self._left, self._subject.key, detail)
+        log.info("%s %d to go in %s%s", SAVED, self._left, self._spec.key, detail)
         self._clock.saved()
         self._look()
 
@@ -192,47 +192,45 @@ class Worker:
         previous = {s: signal.signal(s, self._clock.stop) for s in (signal.SIGTERM, signal.SIGINT)}
         total = sum(grid.total for _, grid in self._job.parts)
         log.info("started, with %d to do in about %.0f s", total, self._job.seconds)
-        card = (
-            gpu_jobs.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
-        )
+        gpu = gpu_jobs.reserve(self._locks) if self._job.gpu_bytes else contextlib.nullcontext(HOST)
         try:
-            subjects = [subject for subject, _ in self._job.parts]
-            provided = staging.provided(self._store, self._job.code, subjects)
-            with blas_threads(1), card as device, naming_slow_calls(), provided:
-                for subject, grid in self._job.parts:
-                    self._run_part(subject, grid, threads, device)
+            specs = [spec for spec, _ in self._job.parts]
+            provided = staging.provided(self._store, self._job.code, specs)
+            with blas_threads(1), gpu as device, naming_slow_calls(), provided:
+                for spec, grid in self._job.parts:
+                    self._run_part(spec, grid, threads, device)
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def _checked_pieces(self, subject: Subject, grid: Grid) -> Guard:
+    def _checked_plugins(self, spec: RunSpec, grid: Grid) -> Guard:
         """Check that the pieces are the versions that the launch found."""
-        guard, ensemble = Guard(self._store), subject.ensemble
-        for use in sorted(subject.uses, key=lambda use: use.kind != "sensing"):
+        guard, ensemble = Guard(self._store), spec.ensemble
+        for use in sorted(spec.uses, key=lambda use: use.kind != "sensing"):
             guard.admit(use, ensemble, dict(use.arguments))
-        for use in grid.recording.own if subject.training else ():
-            guard.admit(use, ensemble, subject.arguments())
+        for use in grid.recording.own if spec.training else ():
+            guard.admit(use, ensemble, spec.arguments())
         return guard
 
-    def _run_part(self, subject: Subject, grid: Grid, threads: int, device: Device) -> None:
-        for name in kernels_of(subject) if device is HOST else []:
+    def _run_part(self, spec: RunSpec, grid: Grid, threads: int, device: Device) -> None:
+        for name in kernels_of(spec) if device is HOST else []:
             from qsweep.engines.training.trainer import (
                 load_kernels,  # certificates alone need no numba
             )
 
             load_kernels(*name.split("."))  # now, so that no run's CPU time includes it
         seeds, sizes = grid.pairs()
-        shelf, guard = (
-            self._store.shelf(subject, grid.recording),
-            self._checked_pieces(subject, grid),
+        shard_set, guard = (
+            self._store.shard_set(spec, grid.recording),
+            self._checked_plugins(spec, grid),
         )
-        part = _Part(shelf, seeds, self._clock, device, guard)
+        part = _Part(shard_set, seeds, self._clock, device, guard)
         pairs = list(zip(seeds, sizes, strict=True))
         with contextlib.ExitStack() as ending:
             ending.callback(part.flush)
-            if subject.training is not None and device is not HOST:
+            if spec.training is not None and device is not HOST:
                 ending.callback(part.draw_ahead(pairs, max(threads - 1, 1)).close)
             for seed, n in pairs:
-                shared = device is HOST and threads > 1 and is_big(n, subject.ensemble.d)
+                shared = device is HOST and threads > 1 and is_big(n, spec.ensemble.d)
                 with blas_threads(threads if shared else None):
                     self.counts[part.do(seed, n)] += 1

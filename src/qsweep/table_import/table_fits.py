@@ -13,7 +13,7 @@ from qsweep.analysis.threshold_fit import fit_cells
 from qsweep.analysis.thresholds_table import theory_lines, why_no_theory
 from qsweep.engines.settings import AUTO
 from qsweep.model.sensing import RANK_ONE
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.table_import.column_roles import LABEL, OWN
 from qsweep.table_import.data_rows import tell
 
@@ -30,7 +30,7 @@ class Fits(NamedTuple):
     labels: pd.DataFrame  # text that tells those rows apart
 
 
-def _subject(rows: pd.DataFrame) -> Subject | None:
+def _spec(rows: pd.DataFrame) -> RunSpec | None:
     """The settings of these runs, if they come from a study."""
     own = {role.removeprefix(OWN): rows[role] for role in rows if role.startswith(OWN)}
     if not own:
@@ -42,20 +42,20 @@ def _subject(rows: pd.DataFrame) -> Subject | None:
             settings[name] = text.split() if name == "spectrum" else text
     if "learning_rate" in own and own["learning_rate"].nunique() > 1:
         settings["learning_rate"] = AUTO
-    return Subject.from_settings(settings)
+    return RunSpec.from_settings(settings)
 
 
 def _fit(
-    rows: pd.DataFrame, settings: Fit, subject: Subject | None
+    rows: pd.DataFrame, settings: Fit, spec: RunSpec | None
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
     rows = rows.rename(columns={OWN + "outcome": "outcome"})
-    fit = fit_cells(Cells(rows), settings, subject.training if subject else None)
+    fit = fit_cells(Cells(rows), settings, spec.training if spec else None)
     found = fit.record()
     record = {name: found[name] for name in found if name not in _LAST}
     record |= dict.fromkeys(_UNFITTED) | {name: found[name] for name in _LAST}
-    obstacle = subject and subject.training and why_no_theory(subject.ensemble, subject.training)
+    obstacle = spec and spec.training and why_no_theory(spec.ensemble, spec.training)
     if "d" in rows and "m_star" in rows and not obstacle:
-        sensing = str(subject.ensemble.sensing) if subject else RANK_ONE
+        sensing = str(spec.ensemble.sensing) if spec else RANK_ONE
         record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]), sensing)
     return record, fit.cells
 
@@ -87,23 +87,23 @@ def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
             f"with seeds and {MAX_ALPHAS:,} without; round α, so that runs share their values"
         )
     values = [[rows[key].head(1).tolist()[0] for key in keys] for rows in parts]
-    subjects = [_subject(rows) for rows in parts]
-    records, cells = zip(*map(_fit, parts, [settings] * len(parts), subjects), strict=True)
+    specs = [_spec(rows) for rows in parts]
+    records, cells = zip(*map(_fit, parts, [settings] * len(parts), specs), strict=True)
 
     taken = {"d", "m_star", "group", *records[0], *THRESHOLD_HEADINGS}
     named = pd.DataFrame(values, columns=[_column_name(key, taken) for key in keys], dtype=object)
     labels = pd.DataFrame(
         {c: [str(v[k]) for v in values] for k, c in enumerate(named)}, named.index
     )
-    if all(subjects):
-        columns = pd.DataFrame([subject.columns() for subject in subjects if subject])
+    if all(specs):
+        columns = pd.DataFrame([spec.columns() for spec in specs if spec])
         varied = [name for name in varied_settings.coordinates(columns) if name not in named]
         named, labels = (
             named.join(columns[varied]),
             labels.join(varied_settings.coordinates(columns)[varied]),
         )
     others = labels.drop(columns="group", errors="ignore")
-    if all(subjects) and not others.duplicated().any():  # a hash says nothing
+    if all(specs) and not others.duplicated().any():  # a hash says nothing
         labels = others
     front = pd.DataFrame({name: named.get(name) for name in ["d", "m_star", *named]}, named.index)
     numbered = [some.assign(group=k) for k, some in enumerate(cells)]

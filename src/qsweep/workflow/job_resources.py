@@ -30,7 +30,7 @@ _LIGHT_RESULTS, _LIGHT_GROUPS, _LIGHT_BYTES = 50_000, 60, 3e8
 
 
 def _size(study: Study) -> tuple[int, float]:
-    disk = sum(estimates.disk_bytes(subject, grid) for subject, grid in study.work)
+    disk = sum(estimates.disk_bytes(spec, grid) for spec, grid in study.work)
     return sum(grid.total for _, grid in study.work), disk
 
 
@@ -86,7 +86,7 @@ class Placement:
             largest = max((job.memory_bytes for job in pending), default=0.0)
             require_memory(estimates.WORKER_BYTES + largest, "the largest run")
         if pending and self._settings.device == "cuda":
-            self._require_cards(max(job.gpu_bytes for job in pending))
+            self._require_gpus(max(job.gpu_bytes for job in pending))
 
     def begin(self, snakemake: Invocation) -> None:
         """Once there is a scheduler."""
@@ -95,11 +95,11 @@ class Placement:
 
             supervise(snakemake.workflow, _RULES, self.needs)
 
-    def _require_cards(self, largest: float) -> None:
+    def _require_gpus(self, largest: float) -> None:
         gpu_jobs.require_pytorch()
-        for card in gpu_jobs.visible() if self._local else []:
+        for gpu in gpu_jobs.visible() if self._local else []:
             if self._settings.max_gpu_memory_gb == "auto":
-                card.require_memory(largest, "the largest run")
+                gpu.require_memory(largest, "the largest run")
 
     @functools.cached_property
     def _report(self) -> tuple[float, float]:

@@ -97,8 +97,8 @@ class Launch:
         if pending := found.pending:
             self._store.check_streams()
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
-        on_cpu = {subject for job in self.jobs if not job.gpu_bytes for subject, _ in job.parts}
-        self.kernels = sorted({name for subject in on_cpu for name in jobs.kernels_of(subject)})
+        on_cpu = {spec for job in self.jobs if not job.gpu_bytes for spec, _ in job.parts}
+        self.kernels = sorted({name for spec in on_cpu for name in jobs.kernels_of(spec)})
         self.stale = (
             set(output_files.FILES) if pending or self._store.damaged else self._stale_now()
         )
@@ -176,14 +176,14 @@ class Launch:
 
     def _users_files(self) -> list[str]:
         """The folder's config, the plugins, the files that they read, and the study's arrays."""
-        own = (value for group in self._study.groups for value in group.subject.own.values())
+        own = (value for group in self._study.groups for value in group.spec.own.values())
         arrays = {value.name for value in own if isinstance(value, ArrayFile)}
         code, data = self._config.code.files(), self._config.versions.files
         paths = {*map(str, DEFAULT_FILES), *code, *data, *arrays}
         return sorted(os.path.relpath(path) for path in paths if Path(path).is_file())
 
     def _write_orders(self) -> None:
-        staging.keep(self._store, self._config.code, [g.subject for g in self._study.groups])
+        staging.keep(self._store, self._config.code, [g.spec for g in self._study.groups])
         atomic_files.write(self.folder / "fit.json", json.dumps(self._config.fit.model_dump()))
         self._rounds[0].write_orders(self.work)
 

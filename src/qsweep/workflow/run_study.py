@@ -194,7 +194,7 @@ def run(
     if process.returncode:
         raise QsweepError(_cause(output / _LOG, process.returncode))
     if snakemake_process.ENDED.encode() not in (output / _LOG).read_bytes():
-        pieces = {f"the {use.kind} {use}" for group in study.groups for use in group.subject.uses}
+        pieces = {f"the {use.kind} {use}" for group in study.groups for use in group.spec.uses}
         cause = " or ".join(sorted(pieces)) or "something"
         raise QsweepError(f"{cause} ended Snakemake's process; its log is {output / _LOG}")
     results = Results(output)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from qsweep._util import late_files
 from qsweep._util.errors import QsweepError
 from qsweep.store import atomic_files
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.run_grid import Grid
 from qsweep.store.shards import Store
 from qsweep.store.study import Study
@@ -33,14 +33,14 @@ class Round(NamedTuple):
             jobs.write_plan(temporary, self.jobs)
 
 
-def _untried(study: Study, before: Study, store: Store) -> Iterator[tuple[Subject, Grid]]:
+def _untried(study: Study, before: Study, store: Store) -> Iterator[tuple[RunSpec, Grid]]:
     """What is left to do, without the runs of earlier rounds: one that failed would fail again."""
-    tried = {(subject.key, grid.recording): grid for subject, grid in before.work}
-    for subject, grid in survey(study, store).pending:
-        if (subject.key, grid.recording) in tried:
-            grid = grid.without(tried[subject.key, grid.recording])
+    tried = {(spec.key, grid.recording): grid for spec, grid in before.work}
+    for spec, grid in survey(study, store).pending:
+        if (spec.key, grid.recording) in tried:
+            grid = grid.without(tried[spec.key, grid.recording])
         if grid.total:
-            yield subject, grid
+            yield spec, grid
 
 
 def next_round(earlier: list[Round], config: Config, cores: int) -> Round:

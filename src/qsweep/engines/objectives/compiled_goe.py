@@ -73,7 +73,7 @@ class CompiledGoe(NamedTuple):
         _unfold(self.d, self.folded, out)
 
     @helper
-    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
+    def batch_neg_grad(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
         transposed = self.weights
         for i in range(factor.shape[0]):
             for j in range(len(transposed)):

@@ -53,12 +53,12 @@ def couple(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
 
 
 @operation
-def surely_flatter(sensing: Any, descent: Array, limit: float) -> bool:
+def surely_flatter(sensing: Any, neg_grad: Array, limit: float) -> bool:
     """A cheap sufficient test that the sharpness of E_n is below `limit` where G = `descent`."""
     return False
 
 
 @operation
-def pull(sensing: Any, batch: Any, factor: Array, out: Array) -> None:
+def batch_neg_grad(sensing: Any, batch: Any, factor: Array, out: Array) -> None:
     """out ← G·B, where B is `factor` and G is that of a `kernels.batches.Batch` at A = BBᵀ."""
     raise NotImplementedError

@@ -168,7 +168,7 @@ class CompiledRankOne(NamedTuple):
                 out[i, i] -= mean
 
     @inline
-    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
+    def batch_neg_grad(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
         products, offset, weight = batch.products, 0.0, 1 / batch.size
         if self.centred:
             if self.covariance.size:
@@ -235,10 +235,10 @@ class CompiledRankOne(NamedTuple):
         return True
 
     @helper
-    def surely_flatter(self, descent: Array, limit: float) -> bool:
+    def surely_flatter(self, neg_grad: Array, limit: float) -> bool:
         """The sharpness is at most the top eigenvalue of (2/n) Σ (y − r)·xxᵀ − G."""
         if self.centred:
             return False
         linalg.shifted(self.margin, self.curvature, scale=-1.0, shift=limit)
-        linalg.add(self.margin, 3.0, descent)
+        linalg.add(self.margin, 3.0, neg_grad)
         return linalg.factor(self.margin, self.pivots, True) == 0

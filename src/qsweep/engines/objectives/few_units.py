@@ -9,14 +9,14 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.constraints import Sphere
-from qsweep.engines.objectives.few_units_products import ThinProducts
+from qsweep.engines.objectives.few_units_products import FewUnitsProducts
 from qsweep.engines.objectives.objective import Batch, Fit, Objective, Point
 from qsweep.engines.objectives.sharpness_and_rates import top_eigenpair
 from qsweep.model.low_rank import ThinMatrix, most_rows, thin_factor
 from qsweep.model.sensing import RankOne
 
 
-class ThinPoint(Point):
+class FewUnitsPoint(Point):
     """Its `student` and `descent` are still there, at their usual cost, for whoever asks."""
 
     objective: "FewUnits"
@@ -46,9 +46,13 @@ class ThinPoint(Point):
         return self.objective.slopes(self.predictions, self.objective.data.labels)
 
     @cached_property
-    def pull(self) -> Array:
+    def neg_weight_grad(self) -> Array:
         activations, pull = self._passed
-        return self.products.pull(self.weights, activations, -self.slopes) if pull is None else pull
+        return (
+            self.products.adjoint_product(self.weights, activations, -self.slopes)
+            if pull is None
+            else pull
+        )
 
     @cached_property
     def population(self) -> float:
@@ -70,12 +74,16 @@ class ThinPoint(Point):
             train=train,
             misfit=misfit,
             slope=slope,
-            descent=lambda: objective.sensing.adjoint(-slopes),
-            pull=lambda rows: objective.pull(rows, -slopes),
+            neg_grad=lambda: objective.sensing.adjoint(-slopes),
+            times_neg_grad=lambda rows: objective.adjoint_product(rows, -slopes),
         )
 
-    def second_order(self, slopes: Array, bends: Array | float) -> Callable[[Array], Array]:
-        return self.products.second_order(self.weights, self.activations, slopes, bends)
+    def second_order(
+        self, slopes: Array, second_derivatives: Array | float
+    ) -> Callable[[Array], Array]:
+        return self.products.second_order(
+            self.weights, self.activations, slopes, second_derivatives
+        )
 
 
 class FewUnits(Objective):
@@ -91,29 +99,29 @@ class FewUnits(Objective):
         self.thin_teacher = None if factor is None else ThinMatrix(factor)
         self.data = dense.data = data = Batch(self.sensing, self.instance.labels)
         sphere = self.constraint.size if isinstance(self.constraint, Sphere) else 0.0
-        self.products_for = cache(lambda m: ThinProducts(data, m, dense.decay, sphere))
+        self.products_for = cache(lambda m: FewUnitsProducts(data, m, dense.decay, sphere))
 
     def for_many_products(self) -> Self:
         return self
 
     def at(self, weights: Array) -> Point:
         thin = len(weights) <= most_rows(self.instance.d)
-        return ThinPoint(self, weights) if thin else self._dense.at(weights)
+        return FewUnitsPoint(self, weights) if thin else self._dense.at(weights)
 
     def factor_of(self, student: Array) -> Array:
         factor = thin_factor(student)
         return super().factor_of(student) if factor is None else factor
 
-    def pull(self, rows: Array, values: Array) -> Array:
+    def adjoint_product(self, rows: Array, values: Array) -> Array:
         """rows·adjoint(values)."""
         products = self.products_for(len(rows))
-        return products.pull(rows, products.activations(rows), values)
+        return products.adjoint_product(rows, products.activations(rows), values)
 
     def top_of_curvature(self, measured: Array, slopes: Array) -> float | None:
         if self.sensing.zero_mean:
             return None
         values = 2 * measured + slopes
-        return top_eigenpair(lambda row: self.pull(row, values), (1, self.instance.d))[0]
+        return top_eigenpair(lambda row: self.adjoint_product(row, values), (1, self.instance.d))[0]
 
     def change_loss(self, weights: Array, move: Array) -> float:
         return self.sensing.product_loss(weights, 2 * move)
@@ -121,7 +129,7 @@ class FewUnits(Objective):
     def gradient(self, weights: Array, batch: Batch) -> Array:
         if batch is not self.data:
             return super().gradient(weights, batch)
-        return self.decay * weights - self.at(weights).pull
+        return self.decay * weights - self.at(weights).neg_weight_grad
 
     def descend(self, weights: Array, rate: float, count: int) -> Array:
         if not self.is_square:
@@ -134,8 +142,8 @@ class FewUnits(Objective):
     def slopes(self, predictions: Array, labels: Array) -> Array:
         return self._dense.slopes(predictions, labels)
 
-    def bends(self, predictions: Array) -> Array | float:
-        return self._dense.bends(predictions)
+    def second_derivatives(self, predictions: Array) -> Array | float:
+        return self._dense.second_derivatives(predictions)
 
     def sharpness_everywhere(self, batch: int) -> float | None:
         return self._dense.sharpness_everywhere(batch)

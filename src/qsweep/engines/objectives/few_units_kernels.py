@@ -62,7 +62,7 @@ class Curvature(NamedTuple):
     weights: Array
     activations: Array  # WXᵀ
     slopes: Array  # one row: ∂ℓ/∂prediction for each sample
-    bends: Array  # and its derivative
+    second_derivatives: Array  # and its derivative
     carried: Array  # a row for `bend`
     size: Array  # one number: about the largest of the terms that these give
 
@@ -241,10 +241,13 @@ def bend(p: Pass, c: Curvature, reach: float) -> None:
             for i in range(m):
                 own, moved = load(c.activations, i, k, 1, 4), load(p.activations, i, k, 1, 4)
                 change, bent = muladd(own, moved, change), muladd(moved, moved, bent)
-            bends, slopes = load(c.bends, 0, k, 1, 4), load(c.slopes, 0, k, 1, 4)
-            change = muladd(muladd(bends, 2.0, -0.0), change, -0.0)
+            second_derivatives, slopes = (
+                load(c.second_derivatives, 0, k, 1, 4),
+                load(c.slopes, 0, k, 1, 4),
+            )
+            change = muladd(muladd(second_derivatives, 2.0, -0.0), change, -0.0)
             if reach:
-                bent = muladd(muladd(bends, step, -0.0), bent, -0.0)
+                bent = muladd(muladd(second_derivatives, step, -0.0), bent, -0.0)
                 slopes = muladd(change, step, muladd(load(c.carried, 0, k, 1, 4), 1.0, slopes))
                 change = muladd(bent, 1.0, change)
                 store(c.carried, 0, k, muladd(bent, step, -0.0))

@@ -33,19 +33,23 @@ class Hessian:
     """Room for the `Curvature` at some weights."""
 
     def __init__(self, shape: tuple[int, ...], n: int) -> None:
-        rows = dict.fromkeys(["slopes", "bends", "carried"], (1, padded(n)))
+        rows = dict.fromkeys(["slopes", "second_derivatives", "carried"], (1, padded(n)))
         shapes = {"weights": shape, "activations": (shape[0], padded(n)), "size": (1,)}
         self._own = Curvature(**allocate(**shapes, **rows))
         self.reference = Reference(self._own)
 
     def fill(
-        self, weights: Array, activations: Array, slopes: Array, bends: Array | float
+        self, weights: Array, activations: Array, slopes: Array, second_derivatives: Array | float
     ) -> Array:
         """Returns the mean of 2·bends·(Wx)(Wx)ᵀ, with each bend taken as positive."""
         own, n = self._own, len(slopes)
         own.weights[:], own.activations[:, :n] = weights, activations
-        own.slopes[0, :n], own.bends[0, :n], own.carried[:] = slopes, bends, 0.0
-        stiffness = (activations * (np.abs(bends) * (2 / n))) @ activations.T
+        own.slopes[0, :n], own.second_derivatives[0, :n], own.carried[:] = (
+            slopes,
+            second_derivatives,
+            0.0,
+        )
+        stiffness = (activations * (np.abs(second_derivatives) * (2 / n))) @ activations.T
         own.size[0] = stiffness.max() + math.sqrt(slopes @ slopes / n) + 1e-300
         return stiffness
 
@@ -56,7 +60,7 @@ class Hessian:
         return passing.arrays.result.copy()
 
 
-class ThinProducts:
+class FewUnitsProducts:
     """For m rows. `sphere` is the ‖W‖² at which descent holds the weights, or 0."""
 
     def __init__(self, data: Batch, m: int, decay: float, sphere: float) -> None:
@@ -92,7 +96,7 @@ class ThinProducts:
         squares = (activations * activations).sum(axis=0)
         return squares - np.vdot(rows, rows) if self._centred else squares
 
-    def pull(self, rows: Array, activations: Array, values: Array) -> Array:
+    def adjoint_product(self, rows: Array, activations: Array, values: Array) -> Array:
         """rows·adjoint(values)."""
         np.multiply(activations, values, out=self._pass.shares[:, : self._n])
         few_units_kernels.gather(self._reference)
@@ -110,9 +114,9 @@ class ThinProducts:
         return self._activations.copy(), self._pass.result.copy()
 
     def second_order(
-        self, weights: Array, activations: Array, slopes: Array, bends: Array | float
+        self, weights: Array, activations: Array, slopes: Array, second_derivatives: Array | float
     ) -> Callable[[Array], Array]:
         """As `Sensing.second_order`."""
         hessian = Hessian(weights.shape, self._n)
-        hessian.fill(weights, activations, slopes, bends)
+        hessian.fill(weights, activations, slopes, second_derivatives)
         return functools.partial(hessian.response, self.double)

@@ -12,7 +12,7 @@ from qsweep.engines.objectives.dense_products import Products
 from qsweep.model.sensing import Centred, Covariance, Sensing
 
 
-class OnDevice(Sensing):
+class GpuOperator(Sensing):
     """It takes the device's arrays or NumPy's, and gives back the same kind."""
 
     def __init__(self, operator: Sensing, device: Device) -> None:
@@ -41,12 +41,12 @@ class OnDevice(Sensing):
         return None if self._operator.zero_mean else self.adjoint(2 * measured)
 
 
-class DeviceProducts(Products):
+class GpuProducts(Products):
     """Changes are taken in half precision: on a card, single precision is no faster than double."""
 
     roughness = 5e-4
 
-    def __init__(self, operator: OnDevice) -> None:
+    def __init__(self, operator: GpuOperator) -> None:
         super().__init__(operator)
         self.device, self._samples = operator.device, operator.samples
 

@@ -47,7 +47,7 @@ def _iterated(product: Product, normal: Array, point: Point) -> tuple[Array, Arr
     start = np.random.default_rng(0).standard_normal((weights.size, block))
     row, stiff = start[None, : weights.shape[1], 0], gram @ start[:, 1].reshape(weights.shape)
     stiffness = norm(product(stiff.reshape(-1, 1))) / norm(stiff)
-    slack = norm(point.fit.pull(row) - point.multiplier * row) / norm(row)
+    slack = norm(point.fit.times_neg_grad(row) - point.multiplier * row) / norm(row)
     unit = slack + _OF_STIFFNESS / _OF_SLACK * stiffness or 1.0
     scaling = np.linalg.inv(gram * (stiffness / unit / norm(gram, 2)) + np.eye(len(gram)))
     with warnings.catch_warnings(action="ignore"):  # of the last digits, which are checked below

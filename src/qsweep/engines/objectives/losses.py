@@ -25,7 +25,7 @@ def _amplitude_loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
 
 
 class _Amplitude(Objective):
-    def bends(self, predictions: Array) -> Array:
+    def second_derivatives(self, predictions: Array) -> Array:
         found, wanted = _roots(predictions, self.data.labels)
         return wanted / found / found / found / 4
 

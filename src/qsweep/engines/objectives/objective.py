@@ -15,7 +15,7 @@ from qsweep._util.array_types import Array
 from qsweep.devices.numpy_device import HOST
 from qsweep.engines.objectives.constraints import Free, Sphere
 from qsweep.engines.objectives.dense_products import Products, fastest_products
-from qsweep.engines.objectives.plugin_loss import OwnLoss
+from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Sensing
 
@@ -34,8 +34,8 @@ class Fit(NamedTuple):
     train: float  # E_n
     misfit: float  # half the mean squared residual, which is E_n under the square loss
     slope: float  # the root mean square of ∂ℓ/∂prediction
-    descent: Callable[[], Array]  # G, which may never be needed
-    pull: Callable[[Array], Array]  # from rows V to VG
+    neg_grad: Callable[[], Array]  # G, which may never be needed
+    times_neg_grad: Callable[[Array], Array]  # from rows V to VG
 
 
 def student_change(weights: Array, move: Array) -> Array:
@@ -97,18 +97,18 @@ class Point:
         return self.fit.train
 
     @cached_property
-    def descent(self) -> Array:
+    def neg_grad(self) -> Array:
         """G."""
-        return self.fit.descent()
+        return self.fit.neg_grad()
 
     @cached_property
-    def pull(self) -> Array:
+    def neg_weight_grad(self) -> Array:
         """WG."""
-        return self.fit.pull(self.weights)
+        return self.fit.times_neg_grad(self.weights)
 
     @cached_property
     def velocity(self) -> Array:
-        return self.objective.constraint.velocity(self.weights, self.pull)
+        return self.objective.constraint.velocity(self.weights, self.neg_weight_grad)
 
     @property
     def multiplier(self) -> float | Array:
@@ -117,8 +117,8 @@ class Point:
         if not isinstance(constraint, Sphere):
             return constraint.decay
         if self.has_weights:
-            return constraint.multiplier(self.weights, self.pull)
-        return float(np.vdot(self.descent, self.student) / self.student.trace())
+            return constraint.multiplier(self.weights, self.neg_weight_grad)
+        return float(np.vdot(self.neg_grad, self.student) / self.student.trace())
 
     @cached_property
     def size(self) -> float:
@@ -136,8 +136,10 @@ class Point:
     def _diagonal(self) -> Array:
         return (self.weights**2).sum(0) if self.has_weights else self.student.diagonal()
 
-    def second_order(self, slopes: Array, bends: Array | float) -> Callable[[Array], Array]:
-        return self.objective.sensing.second_order(self.weights, slopes, bends)
+    def second_order(
+        self, slopes: Array, second_derivatives: Array | float
+    ) -> Callable[[Array], Array]:
+        return self.objective.sensing.second_order(self.weights, slopes, second_derivatives)
 
 
 class Objective:
@@ -153,7 +155,7 @@ class Objective:
         self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
     ) -> None:
         self.instance, self.decay, self.loss = instance, decay, loss
-        self._loss_anywhere = loss.anywhere if isinstance(loss, OwnLoss) else loss
+        self._loss_anywhere = loss.anywhere if isinstance(loss, PluginLoss) else loss
         self.sensing = sensing or instance.operator
         self.device, self.teacher, self.noise = HOST, instance.teacher, instance.noise
         self.products, self.constraint = Products(self.sensing), Free(decay)
@@ -203,13 +205,13 @@ class Objective:
     def fit(self, point: Point) -> Fit:
         sensing, predictions, labels = self.sensing, point.predictions, self.data.labels
         values, slopes = self.loss(predictions, labels)
-        descent = cache(lambda: sensing.adjoint(-slopes))
+        neg_grad = cache(lambda: sensing.adjoint(-slopes))
         return Fit(
             train=float(np.mean(values)),
             misfit=float(np.mean((labels - predictions) ** 2)) / 2,
             slope=self.slope_size(predictions, slopes),
-            descent=descent,
-            pull=lambda rows: sensing.pull(rows, -slopes),
+            neg_grad=neg_grad,
+            times_neg_grad=lambda rows: sensing.adjoint_product(rows, -slopes),
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
@@ -238,8 +240,8 @@ class Objective:
             weights = self.constraint.retract(weights - rate * self.gradient(weights, self.data))
         return weights
 
-    def velocity(self, weights: Array, descent: Array) -> Array:
-        return self.constraint.velocity(weights, weights @ descent)
+    def velocity(self, weights: Array, neg_grad: Array) -> Array:
+        return self.constraint.velocity(weights, weights @ neg_grad)
 
     def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
         """At its weights plus `move`. If `rough`, single precision will do for the change."""
@@ -247,23 +249,23 @@ class Objective:
         pull = self.sensing.backpropagate(weights, lambda seen: -self.slopes(seen, labels))
         return self.constraint.velocity(weights, pull)
 
-    def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
+    def changes(self, weights: Array, neg_grad: Array, change: Array) -> tuple[Array, float]:
         """How G and E_n change with A, from where G = `descent`. Single precision will do."""
         here = self.at(weights)
         there = Point(self, None, here.student + change)
-        return there.descent - descent, there.train - here.train
+        return there.neg_grad - neg_grad, there.train - here.train
 
     def _secants(self, predictions: Array, nudge: Array | float) -> Array:
         labels, nudge = self.data.labels, nudge + 1e-150
         above, below = (self._loss_anywhere(predictions + h, labels)[1] for h in (nudge, -nudge))
         return np.nan_to_num((above - below) / (2 * nudge))
 
-    def bends(self, predictions: Array) -> Array | float:
+    def second_derivatives(self, predictions: Array) -> Array | float:
         """∂²ℓ/∂prediction² for each sample, by central differences."""
         sizes = np.abs(predictions) + np.abs(self.data.labels)
         return self._secants(predictions, 1e-6 * (sizes + 1e-3 * sizes.mean()))
 
-    def largest_bends(self, start: Array) -> Array | float:
+    def largest_second_derivatives(self, start: Array) -> Array | float:
         """The larger of the `bends` at the start's predictions and at a perfect fit.
 
         A kink counts as if it were rounded over a thousandth of the labels' size.
@@ -271,10 +273,10 @@ class Objective:
         if self.is_square:
             return 1.0
         labels = self.data.labels
-        at_fit = self.bends(labels)
+        at_fit = self.second_derivatives(labels)
         if self.has_kink:
             at_fit = self._secants(labels, 1e-3 * float(np.abs(labels).mean()))
-        return np.maximum(self.bends(start), at_fit).clip(0)
+        return np.maximum(self.second_derivatives(start), at_fit).clip(0)
 
     @cached_property
     def has_kink(self) -> bool:
@@ -289,11 +291,18 @@ class Objective:
         narrow, wide = (np.median(self._secants(labels, share * size)) for share in (1e-12, 1e-9))
         return bool(narrow > 30 * wide > 0)
 
-    def hessian(self, point: Point, bends: Array | float | None = None) -> Callable[[Array], Array]:
+    def hessian(
+        self, point: Point, second_derivatives: Array | float | None = None
+    ) -> Callable[[Array], Array]:
         """Its product with a direction that is shaped like W. `bends` replace the point's own."""
         weights, predictions, held = point.weights, point.predictions, point.multiplier
         slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
-        bent = point.second_order(slopes, self.bends(predictions) if bends is None else bends)
+        bent = point.second_order(
+            slopes,
+            self.second_derivatives(predictions)
+            if second_derivatives is None
+            else second_derivatives,
+        )
 
         def product(direction: Array) -> Array:
             allowed = tangent(weights, direction)
@@ -334,9 +343,9 @@ class SquareObjective(Objective):
         super().__init__(instance, decay, _square, sensing)
 
     def fit(self, point: Point) -> Fit:
-        residuals, descent = self.products.residuals(-point.difference, self.noise)
+        residuals, neg_grad = self.products.residuals(-point.difference, self.noise)
         train = float(residuals @ residuals) / (2 * len(residuals))
-        return Fit(train, train, (2 * train) ** 0.5, lambda: descent, lambda rows: rows @ descent)
+        return Fit(train, train, (2 * train) ** 0.5, lambda: neg_grad, lambda rows: rows @ neg_grad)
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         return predictions - labels
@@ -344,13 +353,13 @@ class SquareObjective(Objective):
     def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
         change, products = student_change(point.weights, move), self.products
         response = products.response(change) if rough else products.residuals(change, 0.0)[1]
-        return self.velocity(point.weights + move, point.descent + response)
+        return self.velocity(point.weights + move, point.neg_grad + response)
 
-    def changes(self, weights: Array, descent: Array, change: Array) -> tuple[Array, float]:
+    def changes(self, weights: Array, neg_grad: Array, change: Array) -> tuple[Array, float]:
         response, dot = self.products.response(change), self.device.dot
-        return response, float(-dot(descent, change) - dot(response, change) / 2)
+        return response, float(-dot(neg_grad, change) - dot(response, change) / 2)
 
-    def bends(self, predictions: Array) -> float:
+    def second_derivatives(self, predictions: Array) -> float:
         return 1.0
 
     def is_above_tangent(self, point: Point) -> bool:

@@ -8,10 +8,10 @@ from qsweep.engines.objectives import losses
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.few_units import FewUnits
 from qsweep.engines.objectives.objective import Objective, SquareObjective
-from qsweep.engines.objectives.plugin_loss import OwnLoss
+from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.engines.settings import SPHERE, SQUARE, Training
 from qsweep.model.instance import Instance
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 
 def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
@@ -19,8 +19,10 @@ def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
     from qsweep.engines.objectives import gpu_operator  # which imports PyTorch
 
     device.require_memory(gpu_bytes(instance._ensemble, instance.n), "this run")
-    objective = SquareObjective(instance, decay, gpu_operator.OnDevice(instance.operator, device))
-    objective.fastest_products = gpu_operator.DeviceProducts
+    objective = SquareObjective(
+        instance, decay, gpu_operator.GpuOperator(instance.operator, device)
+    )
+    objective.fastest_products = gpu_operator.GpuProducts
     return objective
 
 
@@ -36,8 +38,8 @@ def objective_of(instance: Instance, training: Training, device: Device = HOST) 
     decay, loss = training.weight_decay, training.loss
     if device is not HOST:
         objective = _on_device(instance, decay, device)
-    elif isinstance(loss, Use):
-        own, units = OwnLoss(loss), instance.weights
+    elif isinstance(loss, PluginUse):
+        own, units = PluginLoss(loss), instance.weights
         own.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
         objective = Objective(instance, decay, own)
     elif loss == SQUARE:

@@ -4,14 +4,14 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 _PAIR = "a pair: ℓ and ∂ℓ/∂prediction"
 _FAR = 1e3  # a prediction this many times the largest label belongs to a run that diverges
 
 
-class OwnLoss:
-    def __init__(self, use: Use) -> None:
+class PluginLoss:
+    def __init__(self, use: PluginUse) -> None:
         self._use = use
 
     def __call__(self, predictions: Array, labels: Array) -> tuple[Array, Array]:

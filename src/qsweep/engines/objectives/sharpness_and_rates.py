@@ -42,14 +42,14 @@ def top_eigenpair(
     return (float(top) - 1) * unit, vectors.reshape(shape)
 
 
-def sharpness(point: Point, bends: Array | float | None = None) -> float:
+def sharpness(point: Point, second_derivatives: Array | float | None = None) -> float:
     """The top eigenvalue of −∂Ẇ/∂W. Descent is stable there if ηΛ < 2.
 
     Args:
         point: Where it is taken.
         bends: Second derivatives of the loss, in place of those at that point.
     """
-    return top_eigenpair(point.objective.hessian(point, bends), point.weights.shape)[0]
+    return top_eigenpair(point.objective.hessian(point, second_derivatives), point.weights.shape)[0]
 
 
 def top_curvature(objective: Objective) -> float:
@@ -60,8 +60,8 @@ def top_curvature(objective: Objective) -> float:
 
 def sharpness_bound(point: Point, curvature: float) -> float:
     """A quick one, from the `top_curvature`, ‖A‖ and G's lowest eigenvalue."""
-    spectra, objective = np.linalg.eigvalsh([point.student, -point.descent]), point.objective
-    steepest = max(np.max(objective.bends(point.predictions)), 0.0) * curvature
+    spectra, objective = np.linalg.eigvalsh([point.student, -point.neg_grad]), point.objective
+    steepest = max(np.max(objective.second_derivatives(point.predictions)), 0.0) * curvature
     return float(2 * steepest * spectra[0, -1] + spectra[1, -1]) + objective.decay
 
 
@@ -90,7 +90,7 @@ def lowered_rate(start: Point, advice: float) -> float | None:
     None once it is so low that no rate is likely to help.
     """
     pace = sharpness_bound(start, top_curvature(start.objective))
-    pace = abs(pace) + float(np.linalg.norm(start.descent, 2))
+    pace = abs(pace) + float(np.linalg.norm(start.neg_grad, 2))
     rate = _two_digits(1 / pace) if advice * pace > _FAR_TOO_HIGH else advice
     return rate if rate * pace > _FAR_TOO_LOW else None
 
@@ -114,11 +114,13 @@ def automatic_rate(objective: Objective, training: Training, n: int) -> float:
     weights = instance.weights / math.sqrt(len(instance.weights))
     start = objective.at(objective.constraint.retract(weights))
     measured = start.predictions
-    bends = objective.largest_bends(measured)
-    at_fit = objective.top_of_curvature(bends * np.abs(labels), np.zeros(len(labels)))
-    at_start = objective.top_of_curvature(bends * measured, objective.slopes(measured, labels))
+    second_derivatives = objective.largest_second_derivatives(measured)
+    at_fit = objective.top_of_curvature(second_derivatives * np.abs(labels), np.zeros(len(labels)))
+    at_start = objective.top_of_curvature(
+        second_derivatives * measured, objective.slopes(measured, labels)
+    )
     if at_fit is None or at_start is None:  # with no bound, twice what can be seen
-        seen = (sharpness(point, bends) for point in (target(objective), start))
+        seen = (sharpness(point, second_derivatives) for point in (target(objective), start))
         bound = 2 * (max(seen) - objective.decay)
         if isinstance(objective.constraint, Sphere):  # whose Hessian leaves out the pull along W
             bound += 2 * abs(float(start.multiplier))
@@ -127,7 +129,7 @@ def automatic_rate(objective: Objective, training: Training, n: int) -> float:
     if size < instance.n or training.online:
         students, spread = (target(objective).student, start.student), instance._spread
         alone = max(sensing.sample_sharpness(a, instance.noise, spread) for a in students)
-        bound += float(np.max(bends)) * alone / size
+        bound += float(np.max(second_derivatives)) * alone / size
     return _two_digits((1 - training.momentum) / max(bound + objective.decay, 1 / MAX_RATE))
 
 

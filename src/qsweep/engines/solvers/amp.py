@@ -17,8 +17,8 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import to_host
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
-from qsweep.engines.state.stopping import Standstill
+from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
+from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.task import Task
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 
@@ -30,8 +30,8 @@ WINDOW = 20  # rounds over which A's path is judged
 _PROGRESS = [(name, "f8") for name in ("onsager", "share", "step", "path", "last_path")]
 
 
-class Amp(Method):
-    standstill = Standstill(overfits=False)
+class Amp(Solver):
+    stall_tests = StallTests(overfits=False)
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)

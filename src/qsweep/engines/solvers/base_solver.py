@@ -8,7 +8,7 @@ import numpy as np
 
 from qsweep.devices.numpy_device import HOST, fill
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.state.stopping import Standstill
+from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.task import Task
 
 State = dict[str, np.ndarray]
@@ -21,10 +21,10 @@ class Reached(NamedTuple):
     thorough: bool = True  # if not, only E is judged: G there is not worth its cost
 
 
-class Method(ABC):
+class Solver(ABC):
     """A way to move the task's weights and its time."""
 
-    standstill = Standstill()
+    stall_tests = StallTests()
     # Whether `point_at` looks back over the last move. If not, moves end at each observation.
     interpolates = False
 
@@ -60,7 +60,7 @@ class Method(ABC):
             fill(array, saved[name])
 
 
-class ScoreStart(Method):
+class ScoreStart(Solver):
     """A budget of no steps, which scores the start."""
 
     def __init__(self, task: Task) -> None:

@@ -8,24 +8,24 @@ from functools import partial
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.few_units import FewUnits, ThinPoint
+from qsweep.engines.objectives.few_units import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.objective import Objective, Point, student_change
 from qsweep.engines.objectives.sharpness_and_rates import top_eigenpair
 from qsweep.engines.solvers.base_solver import State
 
 
-class CarriedDescent:
+class DenseGradientCache:
     """G, whose changes are taken in low precision."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._device, d = objective, objective.device, objective.instance.d
-        self._descent = self._response = self._device.zeros(d, d)
+        self._neg_grad = self._response = self._device.zeros(d, d)
 
     def state(self) -> State:
-        return {"descent": self._descent}
+        return {"descent": self._neg_grad}
 
     def retake(self, point: Point) -> None:
-        self._descent[:] = point.descent
+        self._neg_grad[:] = point.neg_grad
 
     def _stiffness(self, change: Array) -> float:
         response, dot = self._objective.products.response(change), self._device.dot
@@ -33,7 +33,7 @@ class CarriedDescent:
 
     def mean_stiffness(self) -> float:
         """The square loss's curvature along a random change of A."""
-        probe = self._device.put(np.random.default_rng(0).standard_normal(self._descent.shape))
+        probe = self._device.put(np.random.default_rng(0).standard_normal(self._neg_grad.shape))
         return self._stiffness(probe + probe.T)
 
     def stiffness(self, direction: Array) -> float:
@@ -42,51 +42,51 @@ class CarriedDescent:
 
     def slack(self, weights: Array) -> float:
         """The root mean square of the eigenvalues of G − λ."""
-        return self._device.norm(self._less_decay(self._descent)) / len(self._descent) ** 0.5
+        return self._device.norm(self._less_decay(self._neg_grad)) / len(self._neg_grad) ** 0.5
 
-    def _less_decay(self, descent: Array) -> Array:
-        return self._device.shift(self._device.copy(descent), -self._objective.constraint.decay)
+    def _less_decay(self, neg_grad: Array) -> Array:
+        return self._device.shift(self._device.copy(neg_grad), -self._objective.constraint.decay)
 
     def steepest(self, point: Point) -> tuple[float, Array]:
         """The top eigenpair of G − λ."""
-        pulls, directions = self._device.xp.linalg.eigh(self._less_decay(point.descent))
+        pulls, directions = self._device.xp.linalg.eigh(self._less_decay(point.neg_grad))
         return float(pulls[-1]), directions[:, -1]
 
     def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
         """By how much this move would change E_n and λ·tr A."""
         change = student_change(weights, move)
-        self._response, train = self._objective.changes(weights, self._descent, change)
+        self._response, train = self._objective.changes(weights, self._neg_grad, change)
         return train, float((self._objective.constraint.decay * change.diagonal()).sum())
 
     def accept(self, weights: Array) -> Array:
         """The velocity at these weights, to which the last attempt has led."""
-        self._descent += self._response
-        return self._objective.velocity(weights, self._descent)
+        self._neg_grad += self._response
+        return self._objective.velocity(weights, self._neg_grad)
 
 
 def _net_pull(point: Point, rows: Array) -> Array:
     """rows·(G − λ)."""
-    return point.fit.pull(rows) - point.multiplier * rows
+    return point.fit.times_neg_grad(rows) - point.multiplier * rows
 
 
-class CarriedPoint:
+class FewUnitsGradientCache:
     """As `CarriedDescent`. All follows from the weights, so the point only saves a pass."""
 
     def __init__(self, objective: FewUnits) -> None:
         self._objective = objective
-        self._point: ThinPoint | None = None
+        self._point: FewUnitsPoint | None = None
         self._probes = np.random.default_rng(0).standard_normal((2, objective.instance.d))
 
     def state(self) -> State:
         return {}
 
     def retake(self, point: Point) -> None:
-        assert isinstance(point, ThinPoint)
+        assert isinstance(point, FewUnitsPoint)
         self._point = point
 
-    def _at(self, weights: Array) -> ThinPoint:
+    def _at(self, weights: Array) -> FewUnitsPoint:
         if self._point is None or not (self._point.weights == weights).all():
-            self._point = ThinPoint(self._objective, weights.copy())
+            self._point = FewUnitsPoint(self._objective, weights.copy())
         return self._point
 
     def mean_stiffness(self) -> float:

@@ -12,10 +12,10 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.few_units import FewUnits
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
-from qsweep.engines.solvers.gradient_cache import CarriedDescent, CarriedPoint
+from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
+from qsweep.engines.solvers.gradient_cache import DenseGradientCache, FewUnitsGradientCache
 from qsweep.engines.state import stopping
-from qsweep.engines.state.stopping import Standstill
+from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.task import Task
 
 MEMORY = 8  # pairs of a move and the change of the gradient over it
@@ -38,8 +38,8 @@ _PROGRESS = [
 ]
 
 
-class Minimiser(Method):
-    standstill = Standstill(rest=REST, growth=GROWTH)
+class Lbfgs(Solver):
+    stall_tests = StallTests(rest=REST, growth=GROWTH)
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -48,29 +48,33 @@ class Minimiser(Method):
         self._device, zeros, m = task.device, task.device.zeros, len(task.weights)
         self._velocity, self._scaling = zeros(m, d), zeros(m, m)
         objective = self.objective
-        self._carried = (
-            CarriedPoint(objective)
+        self._cache = (
+            FewUnitsGradientCache(objective)
             if isinstance(objective, FewUnits)
-            else CarriedDescent(objective)
+            else DenseGradientCache(objective)
         )
         self._moves, self._changes = zeros(2, MEMORY, m, d)
 
     @functools.cached_property
-    def _bend(self) -> float:
+    def _second_derivative(self) -> float:
         """The loss's typical second derivative at a perfect fit, which is 1 for the square loss."""
         objective = self.objective
         if objective.is_square or objective.has_kink:
             return 1.0
-        return max(float(np.median(objective.bends(objective.data.labels))), 0.0) or 1.0
+        return (
+            max(float(np.median(objective.second_derivatives(objective.data.labels))), 0.0) or 1.0
+        )
 
     def state(self) -> State:
-        own = self._carried.state() | {"moves": self._moves, "changes": self._changes}
+        own = self._cache.state() | {"moves": self._moves, "changes": self._changes}
         return fields(self._record) | own | {"velocity": self._velocity, "scaling": self._scaling}
 
     def advance(self, until: float) -> Reached | str | None:
         task, progress = self.task, self._progress
         if not progress["curvature"]:
-            progress["curvature"] = max(self._bend * self._carried.mean_stiffness(), 1e-100)
+            progress["curvature"] = max(
+                self._second_derivative * self._cache.mean_stiffness(), 1e-100
+            )
             return self._retake()
         if self.objective.has_kink and not stopping.still_improves(task.history.samples):
             return "stalled"
@@ -99,7 +103,7 @@ class Minimiser(Method):
 
     def _measure(self) -> Point:
         point, progress = self.point(), self._progress
-        self._carried.retake(point)
+        self._cache.retake(point)
         self._velocity[:] = point.velocity
         progress["train"] = progress["retaken_train"] = point.train
         progress["age"] = 0
@@ -118,16 +122,18 @@ class Minimiser(Method):
         """Leave a saddle: turn a hidden unit that has died out to where the objective falls."""
         curvature, self._progress["near_rest"] = self._progress["curvature"], 0
         xp = self._device.xp
-        excess, direction = self._carried.steepest(point)
+        excess, direction = self._cache.steepest(point)
         if not excess > GROWTH * stopping.force(self.task.limits, point.fit.slope):
             return False
         sizes, units = xp.linalg.eigh(point.weights @ point.weights.T)
         if float(sizes[0]) * curvature > 1e-3 * excess:
             return False
-        length = (excess / max(self._bend * self._carried.stiffness(direction), curvature)) ** 0.5
+        length = (
+            excess / max(self._second_derivative * self._cache.stiffness(direction), curvature)
+        ) ** 0.5
         for share in 0.5 ** np.arange(10):  # the first is exact for the square loss
             move = float(share * length) * xp.outer(units[:, 0], direction)
-            gain = -sum(self._carried.attempt(self.task.weights, move))
+            gain = -sum(self._cache.attempt(self.task.weights, move))
             if gain > 1e-2 * excess * (share * length) ** 2:
                 self.task.weights += move
                 self._measure()
@@ -137,7 +143,7 @@ class Minimiser(Method):
 
     def _rescale(self) -> None:
         weights, device = self.task.weights, self._device
-        slack = self._carried.slack(weights)
+        slack = self._cache.slack(weights)
         gram = self._progress["curvature"] * (weights @ weights.T)
         device.shift(gram, slack + 1e-13 * gram.trace() + 1e-300)
         self._scaling[:] = device.xp.linalg.inv(gram)
@@ -169,7 +175,7 @@ class Minimiser(Method):
             slope = -2 * self._device.dot(self._velocity, move)
             if not slope < 0:
                 break
-            train, penalty = self._carried.attempt(self.task.weights, move)
+            train, penalty = self._cache.attempt(self.task.weights, move)
             gain = train + penalty
             if gain < 1e-4 * slope:
                 return move, train
@@ -180,7 +186,7 @@ class Minimiser(Method):
         progress = self._progress
         self.task.weights += move
         progress["train"], progress["age"] = max(progress["train"] + train, 0), progress["age"] + 1
-        velocity = self._carried.accept(self.task.weights)
+        velocity = self._cache.accept(self.task.weights)
         change, self._velocity[:] = self._velocity - velocity, velocity
         if (product := self._device.dot(move, change)) > 0:
             slot = progress["pairs"] % MEMORY

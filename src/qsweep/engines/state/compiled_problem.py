@@ -29,7 +29,7 @@ class Problem(NamedTuple):
     # Scratch
     difference: Array
     residuals: Array
-    descent: Array
+    neg_grad: Array
 
     @classmethod
     def build(cls, task: Task) -> "Problem":
@@ -44,7 +44,7 @@ class Problem(NamedTuple):
             weight_decay=task.objective.decay,
             sensing=operator.build(instance, padded(m)),
             **allocate(teacher=square, labels=row, noise=row),
-            **allocate(difference=square, residuals=row, descent=square),
+            **allocate(difference=square, residuals=row, neg_grad=square),
         )
         self.teacher[:d, :d] = instance.teacher
         self.labels[:n], self.noise[:n] = task.objective.data.labels, instance.noise
@@ -57,7 +57,7 @@ class Losses(NamedTuple):
     train: float  # E_n
     population: float  # E
     residuals: Array
-    descent: Array  # G
+    neg_grad: Array  # G
 
 
 @inline
@@ -78,13 +78,13 @@ def observe(p: Problem, weights: Array) -> Losses:
     population = population_loss(p, weights)
     linalg.copy(p.residuals, p.noise)
     sensing.measure(p.sensing, p.difference, p.residuals)
-    sensing.adjoint(p.sensing, p.residuals, p.descent)
+    sensing.adjoint(p.sensing, p.residuals, p.neg_grad)
     train = linalg.dot(p.residuals, p.residuals) / (2 * p.n)
-    return Losses(train=train, population=population, residuals=p.residuals, descent=p.descent)
+    return Losses(train=train, population=population, residuals=p.residuals, neg_grad=p.neg_grad)
 
 
 @helper
-def velocity(weights: Array, descent: Array, decay: float, out: Array) -> None:
+def velocity(weights: Array, neg_grad: Array, decay: float, out: Array) -> None:
     """out ← W(G − λ)."""
     linalg.copy(out, weights)
-    matmul(out, weights, descent, alpha=1.0, beta=-decay)
+    matmul(out, weights, neg_grad, alpha=1.0, beta=-decay)

@@ -64,15 +64,15 @@ class Tests(NamedTuple):
 
 
 @helper
-def grows_slower(tests: Tests, weights: Array, descent: Array, rate: float) -> bool:
+def grows_slower(tests: Tests, weights: Array, neg_grad: Array, rate: float) -> bool:
     """Whether every direction that the student spans, however faintly, grows below `rate`."""
     if tests.full_width:
-        linalg.shifted(tests.margin, descent, scale=-1.0, shift=rate + tests.limits.weight_decay)
+        linalg.shifted(tests.margin, neg_grad, scale=-1.0, shift=rate + tests.limits.weight_decay)
         return linalg.factor(tests.margin, tests.pivots, True) == 0
     basis = tests.basis
     linalg.copy(basis, weights)
     linalg.orthonormalise(basis, tests.m)
-    matmul(tests.image, basis, descent, alpha=1.0, beta=0.0)
+    matmul(tests.image, basis, neg_grad, alpha=1.0, beta=0.0)
     matmul(tests.projector, basis.T, basis, alpha=1.0, beta=0.0)
     matmul(tests.margin, tests.image.T, basis, alpha=1.0, beta=0.0)
     matmul(tests.projected, tests.projector, tests.margin, alpha=1.0, beta=0.0)
@@ -83,7 +83,7 @@ def grows_slower(tests: Tests, weights: Array, descent: Array, rate: float) -> b
 
 
 @helper
-def settled(tests: Tests, weights: Array, descent: Array, train: float, population: float) -> int:
+def settled(tests: Tests, weights: Array, neg_grad: Array, train: float, population: float) -> int:
     """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
     limits, size = tests.limits, norm_squared(weights)
     if is_overfit(limits, train, population, loss_floor(limits, size)):
@@ -91,10 +91,10 @@ def settled(tests: Tests, weights: Array, descent: Array, train: float, populati
     if is_rounding(limits, train):
         return RUNNING
     pull = force(limits, (2 * train) ** 0.5)
-    velocity(weights, descent, limits.weight_decay, out=tests.velocity)
+    velocity(weights, neg_grad, limits.weight_decay, out=tests.velocity)
     if not is_slow(limits, norm_squared(tests.velocity), size, REST * pull):
         return RUNNING
-    return STALLED if grows_slower(tests, weights, descent, rate=GROWTH * pull) else RUNNING
+    return STALLED if grows_slower(tests, weights, neg_grad, rate=GROWTH * pull) else RUNNING
 
 
 class Watch(NamedTuple):

@@ -13,7 +13,7 @@ from qsweep.engines.state.stopping import Limits
 from qsweep.engines.state.task import Task
 
 
-class Shared(NamedTuple):
+class KernelState(NamedTuple):
     """What every kernel works on. The history, the weights and the time are the task's own."""
 
     problem: Problem
@@ -33,10 +33,10 @@ class CompiledTask:
         self.task = task
 
     @functools.cached_property
-    def shared(self) -> Shared:
+    def shared(self) -> KernelState:
         task = self.task
         problem = Problem.build(task)
-        return Shared(
+        return KernelState(
             problem=problem,
             limits=task.limits,
             tests=Tests.build(problem.m, problem.d, task.limits),

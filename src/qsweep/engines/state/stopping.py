@@ -14,7 +14,7 @@ from qsweep.engines.objectives.objective import Objective, Point
 from qsweep.engines.settings import OUTCOMES
 
 
-class Units(NamedTuple):
+class Scales(NamedTuple):
     """For inputs x and labels y. The last two are 1 for the built-in laws."""
 
     loss: float  # the E of A = 0
@@ -22,7 +22,7 @@ class Units(NamedTuple):
     sample: float  # the size of a sample's matrix, in x². G is in x²·y, and A in y/x²
 
 
-def units_of(objective: Objective, start: np.ndarray) -> Units:
+def scales_of(objective: Objective, start: np.ndarray) -> Scales:
     """`start` is A(0), which sets the scale if the labels are all zero."""
     instance, gain, sample = objective.instance, 1.0, 1.0
     if not instance._follows_law:
@@ -37,7 +37,7 @@ def units_of(objective: Objective, start: np.ndarray) -> Units:
         or float(np.mean(instance.noise**2)) / gain
         or objective.population_loss(start)
     )
-    return Units(loss or 1.0, gain, sample)
+    return Scales(loss or 1.0, gain, sample)
 
 
 # An event is an index of OUTCOMES, RUNNING, or a lower number that is a method's own.
@@ -69,11 +69,11 @@ class Limits(NamedTuple):
     max_steps: int
     horizon: float  # the budget in time
     weight_decay: float
-    units: Units
+    units: Scales
     has_teacher: bool
 
 
-class Standstill(NamedTuple):
+class StallTests(NamedTuple):
     """Which of the tests for a run that has settled suit a method, and their tolerances."""
 
     overfits: bool = True
@@ -175,10 +175,10 @@ def fastest_growth(point: Point) -> float:
     """The highest rate of any direction that the student spans, however faintly."""
     device, weights, held = point.objective.device, point.weights, point.multiplier
     if len(weights) == 1 and point.size:
-        return float(device.dot(weights, point.pull - held * weights)) / point.size
+        return float(device.dot(weights, point.neg_weight_grad - held * weights)) / point.size
     linalg = device.xp.linalg
     span = linalg.qr(weights.T)[0]
-    return float(linalg.eigvalsh((point.fit.pull(span.T) - held * span.T) @ span)[-1])
+    return float(linalg.eigvalsh((point.fit.times_neg_grad(span.T) - held * span.T) @ span)[-1])
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:
@@ -187,7 +187,7 @@ def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> boo
     return is_slow(limits, speed, point.size, rest) and fastest_growth(point) < growth
 
 
-def settled(limits: Limits, point: Point, tests: Standstill) -> int:
+def settled(limits: Limits, point: Point, tests: StallTests) -> int:
     """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
     if not tests.overfits:
         return RUNNING
@@ -227,7 +227,7 @@ def still_improves(curve: Array) -> bool:
     return bool((lately < (1 - _LEAST_GAIN) * earlier).any())
 
 
-def is_exhausted(limits: Limits, point: Point, tests: Standstill) -> bool:
+def is_exhausted(limits: Limits, point: Point, tests: StallTests) -> bool:
     """On a flat curve: whether what moves the weights is rounding, and not a saddle's growth."""
     rounding = LOSS_FLOOR**0.5 * label_size(limits) * limits.units.sample
     growth = rounding + tests.growth * force(limits, point.fit.slope)

@@ -17,7 +17,7 @@ from qsweep.engines.recording import Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.state.history import History
 from qsweep.engines.state.initial_factor import Factor
-from qsweep.engines.state.stopping import Limits, units_of
+from qsweep.engines.state.stopping import Limits, scales_of
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
 
@@ -25,7 +25,7 @@ _RATE_SAMPLES = 256  # the fewest fresh samples on which the rate of online step
 
 
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
-    units, noise = units_of(objective, start), objective.instance.noise
+    units, noise = scales_of(objective, start), objective.instance.noise
     sizes = units.loss + objective.population_loss(start) + float(noise @ noise) / units.gain
     steps = training.steps(len(start), rate)
     in_time = training.max_time if training.traits.flows else None

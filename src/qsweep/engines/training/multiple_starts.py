@@ -18,7 +18,7 @@ from qsweep.model.instance import Instance
 _PREFIX = "starts_"
 
 
-class Starts:
+class MultipleStarts:
     """As a Trainer. The curve and observables are the first start's; the outcome is the worst."""
 
     def __init__(
@@ -92,7 +92,9 @@ class Starts:
 
 def trainer_for(
     instance: Instance, training: Training, recording: Recording = NOTHING, device: Device = HOST
-) -> Trainer | Starts:
+) -> Trainer | MultipleStarts:
     if obstacle := training.obstacle(instance._ensemble):
         raise QsweepError(obstacle)
-    return (Trainer if instance.starts == 1 else Starts)(instance, training, recording, device)
+    return (Trainer if instance.starts == 1 else MultipleStarts)(
+        instance, training, recording, device
+    )

@@ -37,7 +37,7 @@ class _Balance(NamedTuple):
 
 def _balance(point: Point, force: float) -> _Balance:
     instance, device, student = point.objective.instance, point.objective.device, point.student
-    pull = device.shift(device.copy(point.descent), -point.multiplier)
+    pull = device.shift(device.copy(point.neg_grad), -point.multiplier)
     if force and not instance._is_isotropic:
         decay = to_host(point.objective.constraint.decay * device.eye(len(student)))
         forces = point.fit.slope * instance._spread + decay
@@ -55,11 +55,11 @@ def _balance(point: Point, force: float) -> _Balance:
 def _thin_balance(point: Point) -> _Balance:
     """For isotropic inputs, from products with few rows."""
     weights, held = point.weights, point.multiplier
-    pull, gram = point.pull - held * weights, weights @ weights.T
+    pull, gram = point.neg_weight_grad - held * weights, weights @ weights.T
     return _Balance(
         abs(float(np.vdot(pull @ pull.T, gram))) ** 0.5,
         float(np.linalg.norm(gram)),
-        lambda: top_eigenpair(point.fit.pull, weights[:1].shape)[0] - float(held),
+        lambda: top_eigenpair(point.fit.times_neg_grad, weights[:1].shape)[0] - float(held),
     )
 
 

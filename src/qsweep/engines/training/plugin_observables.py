@@ -8,12 +8,15 @@ from qsweep._util.array_types import Array
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import Use
+from qsweep.plugins.plugin_registry import PluginUse
 
 
-def observe(use: Use, students: Array, instance: Instance, training: Training) -> Array:
+def observe(use: PluginUse, students: Array, instance: Instance, training: Training) -> Array:
     """A number for each student, or a row. That of a student that has diverged is NaN."""
-    use, shown = Use.of(use.piece, training.observable_arguments), instance._for_a_piece()
+    use, shown = (
+        PluginUse.of(use.plugin, training.observable_arguments),
+        instance._view_for_plugins(),
+    )
     sound = np.isfinite(students).all(axis=(1, 2))
     found = [
         copy.deepcopy(use.call(student, shown))

@@ -56,7 +56,7 @@ class Teacherless:
                     else self._test_loss(run.weights)
                 )
         settled = run.outcome in ("stalled", "unfinished")
-        misfit = self._trainer.method.point().fit.misfit if settled else np.inf
+        misfit = self._trainer.solver.point().fit.misfit if settled else np.inf
         fitted = run.outcome == "overfit" or stopping.is_rounding(task.limits, misfit)
         return dataclasses.replace(
             run,

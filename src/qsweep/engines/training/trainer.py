@@ -16,7 +16,7 @@ from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import as_given, is_beyond_float64
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
-from qsweep.engines.solvers.base_solver import Method, Reached, State
+from qsweep.engines.solvers.base_solver import Reached, Solver, State
 from qsweep.engines.solvers.solver_classes import SOLVER_CLASSES
 from qsweep.engines.state import stopping
 from qsweep.engines.state.history import add_sample
@@ -29,17 +29,17 @@ from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
 
 
-def check(method: Method, reached: Reached) -> str | None:
+def check(solver: Solver, reached: Reached) -> str | None:
     """The outcome, if the run ends here."""
-    task, point = method.task, reached.point
+    task, point = solver.task, reached.point
     history, limits, time = task.history, task.limits, task.time + task.slack
-    history.observe_until(time, method.point_at)
+    history.observe_until(time, solver.point_at)
     if time >= history.next_sample * task.rate:
         add_sample(history.curve, task.time, train=point.train, population=point.population)
     event = stopping.crossed(limits, point.population)
     if event == RUNNING and reached.thorough:
-        event = stopping.settled(limits, point, method.standstill)
-        if event == STALLED and method.escape(point):
+        event = stopping.settled(limits, point, solver.stall_tests)
+        if event == STALLED and solver.escape(point):
             event = RUNNING
     return stopping.outcome(UNFINISHED if event == RUNNING and time >= limits.horizon else event)
 
@@ -59,13 +59,13 @@ class Trainer:
 
     def _begin(self, rate: float | None) -> None:
         self.task = Task(*self._given, rate=rate)
-        self.method = SOLVER_CLASSES[self.task.choice.solver](self.task)
+        self.solver = SOLVER_CLASSES[self.task.choice.solver](self.task)
 
     def _shared_state(self) -> State:
         return self.task.arrays | self.task.history.state()
 
     def snapshot(self) -> State:
-        state = self._shared_state() | self.method.state()
+        state = self._shared_state() | self.solver.state()
         copies = {name: to_host(array).copy(order="K") for name, array in state.items()}
         return copies | {"learning_rate": np.array(self.task.rate)}
 
@@ -75,7 +75,7 @@ class Trainer:
             self._begin(rate)
         for name, array in self._shared_state().items():
             fill(array, snapshot[name])
-        self.method.restore(snapshot)
+        self.solver.restore(snapshot)
 
     def position(self) -> str:
         return f"n = {self.task.instance.n}, t = {self.task.time:.4g}"
@@ -107,21 +107,21 @@ class Trainer:
         return bool(rate)
 
     def _move(self) -> str | None:
-        task, method, history = self.task, self.method, self.task.history
-        observation = np.inf if method.interpolates else history.next_observation
-        found = method.advance(min(task.next_stop, observation))
+        task, solver, history = self.task, self.solver, self.task.history
+        observation = np.inf if solver.interpolates else history.next_observation
+        found = solver.advance(min(task.next_stop, observation))
         if isinstance(found, Reached):
-            return check(method, found)
-        if not method.interpolates:
-            history.observe_until(task.time + task.slack, method.point_at)
+            return check(solver, found)
+        if not solver.interpolates:
+            history.observe_until(task.time + task.slack, solver.point_at)
         return found
 
     def _end_if_exhausted(self) -> str | None:
         """A run that only rounding moves has stalled. A perfect fit just waits out its budget."""
-        task, tests = self.task, self.method.standstill
+        task, tests = self.task, self.solver.stall_tests
         if not (tests.overfits and stopping.is_flat(task.limits, task.history.samples)):
             return None
-        point = self.method.point()
+        point = self.solver.point()
         if not stopping.is_exhausted(task.limits, point, tests):
             return None
         if not (task.training.traits.timed and stopping.is_rounding(task.limits, point.fit.misfit)):
@@ -150,7 +150,7 @@ class Trainer:
         )
 
     def _result(self, outcome: str, advice: float | None) -> Run:
-        task, point = self.task, self.method.point()
+        task, point = self.task, self.solver.point()
         add_sample(task.history.curve, task.time, train=point.train, population=point.population)
         at_its_end = not task.training.traits.timed and outcome != "unfinished"
         if at_its_end and point.population < task.training.threshold:

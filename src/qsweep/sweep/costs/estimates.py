@@ -10,7 +10,7 @@ from qsweep.engines.flop_counts import typical_rate
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
-from qsweep.store.identity import Subject
+from qsweep.store.identity import RunSpec
 from qsweep.store.run_grid import Grid
 from qsweep.sweep.costs import engine_costs, plugin_timing
 from qsweep.theory.thresholds import expected_samples
@@ -35,16 +35,16 @@ def _hessian_seconds(
     return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
 
 
-def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) -> Array:
+def seconds(spec: RunSpec, sizes: ArrayLike, recording: Recording = NOTHING) -> Array:
     """CPU time for one seed at each of these rising sample sizes."""
-    n, ensemble, training = np.asarray(sizes, dtype=float), subject.ensemble, subject.training
+    n, ensemble, training = np.asarray(sizes, dtype=float), spec.ensemble, spec.training
     if len(n) > _MOST_SIZES:
         some = n[np.linspace(0, len(n) - 1, _MOST_SIZES).astype(int)]
-        return np.interp(n, some, seconds(subject, some, recording))
+        return np.interp(n, some, seconds(spec, some, recording))
     if training is not None:
         more = _hessian_seconds(ensemble, training, recording, n)
-        if plugin_timing.is_timed(subject, recording):
-            return plugin_timing.seconds(subject, recording, n) + more
+        if plugin_timing.is_timed(spec, recording):
+            return plugin_timing.seconds(spec, recording, n) + more
         return (
             ensemble.starts
             * engine_costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
@@ -54,38 +54,38 @@ def seconds(subject: Subject, sizes: ArrayLike, recording: Recording = NOTHING) 
     return np.full(len(n), 2e-3 + 2e-4 * d + 4e-10 * size**3 + 1e-8 * size * d * d)
 
 
-def total_seconds(subject: Subject, grid: Grid) -> float:
-    return float(grid.counts() @ seconds(subject, grid.sizes, grid.recording))
+def total_seconds(spec: RunSpec, grid: Grid) -> float:
+    return float(grid.counts() @ seconds(spec, grid.sizes, grid.recording))
 
 
-def recorded_bytes(subject: Subject, recording: Recording) -> float:
+def recorded_bytes(spec: RunSpec, recording: Recording) -> float:
     """The most that one run records."""
-    training, d = subject.training, subject.ensemble.d
+    training, d = spec.training, spec.ensemble.d
     if training is None or not recording.record:
         return 0.0
     return recording.most_bytes(
-        d, subject.ensemble.width, training.steps(d, typical_rate(subject.ensemble, training))
+        d, spec.ensemble.width, training.steps(d, typical_rate(spec.ensemble, training))
     )
 
 
-def saving_bytes(subject: Subject, recording: Recording) -> float:
-    return _COPIES * recorded_bytes(subject, recording)
+def saving_bytes(spec: RunSpec, recording: Recording) -> float:
+    return _COPIES * recorded_bytes(spec, recording)
 
 
-def memory_bytes(subject: Subject, n: int, recording: Recording = NOTHING) -> float:
+def memory_bytes(spec: RunSpec, n: int, recording: Recording = NOTHING) -> float:
     """Peak memory of one run or certificate, beyond the worker's own."""
-    ensemble = subject.ensemble
-    if subject.training is not None:
-        own = engine_costs.ENGINE_COSTS[subject.training.engine_kind].memory(
-            ensemble, subject.training, n
+    ensemble = spec.ensemble
+    if spec.training is not None:
+        own = engine_costs.ENGINE_COSTS[spec.training.engine_kind].memory(
+            ensemble, spec.training, n
         )
-        return own + saving_bytes(subject, recording)
+        return own + saving_bytes(spec, recording)
     return 8.0 * 6 * expected_samples(ensemble.d, ensemble.m_star) ** 2
 
 
-def disk_bytes(subject: Subject, grid: Grid) -> float:
+def disk_bytes(spec: RunSpec, grid: Grid) -> float:
     """The grid's share of the store and the tables."""
-    ensemble, training, recording = subject.ensemble, subject.training, grid.recording
+    ensemble, training, recording = spec.ensemble, spec.training, grid.recording
     if training is None:
         return 100.0 * grid.total
     size = (2300.0 + 16 * ensemble.d) * grid.total
@@ -101,43 +101,42 @@ def disk_bytes(subject: Subject, grid: Grid) -> float:
     return size
 
 
-def _certificate_samples(subject: Subject) -> float:
+def _certificate_samples(spec: RunSpec) -> float:
     """Those of a certificate at the threshold."""
-    return expected_samples(subject.ensemble.d, subject.ensemble.m_star)
+    return expected_samples(spec.ensemble.d, spec.ensemble.m_star)
 
 
-def goes_to_gpu(subject: Subject, sizes: ArrayLike) -> NDArray[np.bool_]:
+def goes_to_gpu(spec: RunSpec, sizes: ArrayLike) -> NDArray[np.bool_]:
     """At which of these sample sizes a card does the work."""
-    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    n, ensemble, training = np.asarray(sizes, float), spec.ensemble, spec.training
     if training is None:
-        return np.full(n.shape, _certificate_samples(subject) >= CERTIFICATES_FROM)
+        return np.full(n.shape, _certificate_samples(spec) >= CERTIFICATES_FROM)
     return choice.goes_to_gpu(ensemble, training, n)
 
 
-def gpu_seconds(subject: Subject, sizes: ArrayLike, drawers: int) -> Array:
+def gpu_seconds(spec: RunSpec, sizes: ArrayLike, drawers: int) -> Array:
     """For one seed on an H100, which may have to wait for the threads that draw its samples."""
-    n, ensemble, training = np.asarray(sizes, float), subject.ensemble, subject.training
+    n, ensemble, training = np.asarray(sizes, float), spec.ensemble, spec.training
     if training is None:
-        size, d = _certificate_samples(subject), ensemble.d
+        size, d = _certificate_samples(spec), ensemble.d
         return np.full(len(n), 0.5 + 2e-3 * d + 3e-12 * size**3 + 1e-10 * size * d * d)
     drawing = _DRAW_SECONDS * n * ensemble.columns / drawers
     return np.maximum(engine_costs.gpu_seconds(ensemble, training, n), drawing * (n == n.max()))
 
 
-def gpu_bytes(subject: Subject, n: int) -> float:
+def gpu_bytes(spec: RunSpec, n: int) -> float:
     """On the card."""
-    if subject.training is None:
-        return 1e9 + 8.0 * 8 * _certificate_samples(subject) ** 2
-    return flop_counts.gpu_bytes(subject.ensemble, n)
+    if spec.training is None:
+        return 1e9 + 8.0 * 8 * _certificate_samples(spec) ** 2
+    return flop_counts.gpu_bytes(spec.ensemble, n)
 
 
-def gpu_host_bytes(subject: Subject, n: int, drawers: int) -> float:
+def gpu_host_bytes(spec: RunSpec, n: int, drawers: int) -> float:
     """The samples in use and those that are being drawn, and the student's few copies."""
-    ensemble = subject.ensemble
-    if subject.training is None:
+    ensemble = spec.ensemble
+    if spec.training is None:
         return (
-            _PYTORCH_BYTES
-            + 8.0 * (3 * _certificate_samples(subject) + 10 * ensemble.d) * ensemble.d
+            _PYTORCH_BYTES + 8.0 * (3 * _certificate_samples(spec) + 10 * ensemble.d) * ensemble.d
         )
     copies = 1 + drawers * (1 if ensemble.inputs == "gaussian" else 2)
     return _PYTORCH_BYTES + 8.0 * (copies * n * ensemble.columns + 80 * ensemble.d**2)

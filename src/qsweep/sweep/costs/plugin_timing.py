@@ -18,8 +18,8 @@ from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import OPERATORS
-from qsweep.plugins.plugin_registry import Use
-from qsweep.store.identity import Subject
+from qsweep.plugins.plugin_registry import PluginUse
+from qsweep.store.identity import RunSpec
 from qsweep.sweep.costs import engine_costs
 from qsweep.sweep.plugin_checks import TINY_D, at_dimension
 
@@ -42,7 +42,7 @@ def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
 
 def _step_seconds(instance: Instance, training: Training) -> float:
     """Of a step, a stage or an iteration; or of an estimator's one call."""
-    from qsweep.engines.solvers.plugin_solvers import Estimator, Optimiser
+    from qsweep.engines.solvers.plugin_solvers import PluginEstimator, PluginOptimiser
     from qsweep.engines.solvers.sgd.batches import Batches
     from qsweep.engines.state.task import Task
     from qsweep.engines.training.trainer import load_kernels
@@ -53,12 +53,15 @@ def _step_seconds(instance: Instance, training: Training) -> float:
     task = Task(instance, plain, Recording())
     if task.objective.few_units:
         load_kernels("flow", FEW_UNITS)  # or the first call would be all compiling
-    kind = training.engine.kind if isinstance(training.engine, Use) else None
+    kind = training.engine.kind if isinstance(training.engine, PluginUse) else None
     if kind == "estimator":
-        return _timed(lambda: Estimator(task).advance(1.0))
+        return _timed(lambda: PluginEstimator(task).advance(1.0))
     if "batch_size" not in training.traits.takes:
         return _timed(lambda: task.objective.at(task.start).velocity)
-    batches, rule = Batches(task), Optimiser(task).step if kind == "optimiser" else np.subtract
+    batches, rule = (
+        Batches(task),
+        PluginOptimiser(task).step if kind == "optimiser" else np.subtract,
+    )
     return _timed(
         lambda: rule(task.start.copy(), task.objective.gradient(task.start, batches.take(0)))
     )
@@ -96,9 +99,9 @@ def _unit_seconds(ensemble: Ensemble, training: Training, recording: Recording, 
     return last * (ensemble.d / d) ** np.minimum(powers, 6)
 
 
-def is_timed(subject: Subject, recording: Recording) -> bool:
+def is_timed(spec: RunSpec, recording: Recording) -> bool:
     """Whether it has pieces, and this process has their code."""
-    uses = [*subject.uses, *recording.own]
+    uses = [*spec.uses, *recording.own]
     return bool(uses) and all(use.loaded() for use in uses)
 
 
@@ -114,9 +117,9 @@ def _steps(ensemble: Ensemble, training: Training, n: Array) -> Array | float:
     return times.mean(axis=1) / typical_rate(ensemble, training)
 
 
-def seconds(subject: Subject, recording: Recording, n: Array) -> Array:
+def seconds(spec: RunSpec, recording: Recording, n: Array) -> Array:
     """For one seed at each of these rising sample sizes. The number of steps is still a model's."""
-    ensemble, training = subject.ensemble, subject.training
+    ensemble, training = spec.ensemble, spec.training
     assert training is not None
     ends = np.unique(n[[0, -1]])
     units = np.array([_unit_seconds(ensemble, training, recording, int(size)) for size in ends])

@@ -166,9 +166,9 @@ class Supervisor(threading.Thread):
             if not still(tracked, row):
                 del self._queued[number]
         over = {*state_codes.ENDED, state_codes.COMPLETING}
-        if strays := [n for n in rows.keys() - self._queued.keys() if rows[n].state not in over]:
+        if orphans := [n for n in rows.keys() - self._queued.keys() if rows[n].state not in over]:
             with contextlib.suppress(slurm_commands.SlurmError):  # the next look finds them again
-                slurm_commands.cancel(strays)
+                slurm_commands.cancel(orphans)
 
     def _remind(self, number: str, tracked: _Tracked, row: slurm_commands.Row) -> None:
         """Whatever keeps a job from running is said again each time its wait has doubled."""

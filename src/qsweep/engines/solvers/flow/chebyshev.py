@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.flow.step_control import MatrixFree, Step
+from qsweep.engines.solvers.flow.step_control import Step, StepControl
 
 # Stiff parts shrink to 0.4 in a step. The usual 0.95 would save a sixth of the stages, but
 # leave the training loss far too high, and never let a run come to rest.
@@ -34,8 +34,11 @@ def _scheme(count: int) -> _Scheme:
     angle, j = DAMPING / count, np.arange(count + 1)
     w0, values = math.cosh(angle), np.cosh(j * angle)
     slopes = j * np.sinh(j * angle) / math.sinh(angle)
-    bends = (j * j * values - w0 * slopes) / math.sinh(angle) ** 2
-    w1, b = slopes[-1] / bends[-1], bends[np.maximum(j, 2)] / slopes[np.maximum(j, 2)] ** 2
+    second_derivatives = (j * j * values - w0 * slopes) / math.sinh(angle) ** 2
+    w1, b = (
+        slopes[-1] / second_derivatives[-1],
+        second_derivatives[np.maximum(j, 2)] / slopes[np.maximum(j, 2)] ** 2,
+    )
     stages = [(0.0, 0.0, b[1] * w1, 0.0)]
     for k in range(2, count + 1):
         push, lag = 2 * b[k] * w1 / b[k - 1], 1 - b[k - 1] * values[k - 1]
@@ -50,7 +53,7 @@ def _stage_count(reach: float) -> int:
     return count
 
 
-class Chebyshev(MatrixFree):
+class Chebyshev(StepControl):
     tolerances = 3e-4, 3e-4
 
     def _longest(self, base: Point) -> float:
@@ -73,5 +76,5 @@ class Chebyshev(MatrixFree):
             move, earlier = last * move + before * earlier + drive, move
         end = self._objective.at(self._objective.constraint.retract(base.weights + move))
         slopes = h * base.velocity, h * end.velocity
-        slip = 0.4 * (slopes[0] + slopes[1]) - 0.8 * (end.weights - base.weights)
-        return Step(base, end, h, slip, slopes, 4 + count)
+        local_error = 0.4 * (slopes[0] + slopes[1]) - 0.8 * (end.weights - base.weights)
+        return Step(base, end, h, local_error, slopes, 4 + count)

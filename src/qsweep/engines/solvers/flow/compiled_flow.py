@@ -15,7 +15,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.solvers.base_solver import State
 from qsweep.engines.solvers.flow import dual_space, rodas4
-from qsweep.engines.solvers.flow.rodas4 import Solver, unpack
+from qsweep.engines.solvers.flow.rodas4 import Rodas4, unpack
 from qsweep.engines.solvers.flow.step_control import (
     MAX_ATTEMPTS,
     MOST_GROWTH,
@@ -27,7 +27,7 @@ from qsweep.engines.solvers.flow.step_control import (
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss
-from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
 
@@ -50,7 +50,7 @@ class _Flow(NamedTuple):
     for_descent: bool  # if not, no learning rate constrains the flow
     progress: np.ndarray  # one `leaps.PROGRESS` record
     dual: Array  # the residuals as the solver carries them
-    solver: Solver
+    solver: Rodas4
     # Scratch
     square: Array
     move: Array
@@ -68,15 +68,15 @@ def _on_clock(duration: float, rate: float) -> float:
 
 
 @helper
-def _take_off(c: Shared, own: _Flow) -> int:
+def _take_off(c: KernelState, own: _Flow) -> int:
     """Set the dual vector and a first step size from the weights alone."""
     p, progress = c.problem, own.progress[0]
     now = observe(p, c.weights)
     if c.curve.filled[0] == 0:
         add_sample(c.curve, 0.0, train=now.train, population=now.population)
-    dual_space.adopt(own.solver.space, now.residuals, now.descent, out=own.dual)
+    dual_space.adopt(own.solver.space, now.residuals, now.neg_grad, out=own.dual)
     least = stopping.force(c.limits, 1e-10 * stopping.label_size(c.limits))
-    pace = norm_squared(now.descent) ** 0.5 + least
+    pace = norm_squared(now.neg_grad) ** 0.5 + least
     progress.step_size = max(0.2 * c.time[0], 0.1 / pace)
     if own.for_descent:
         progress.step_size = max(progress.step_size, 2 * SHORTEST_LEAP * p.learning_rate)
@@ -86,22 +86,22 @@ def _take_off(c: Shared, own: _Flow) -> int:
 
 
 @helper
-def _error(c: Shared, own: _Flow, population: float) -> float:
+def _error(c: KernelState, own: _Flow, population: float) -> float:
     """The step's estimated error, with 1 at the tolerance. NaN if the step broke down."""
     p, z, units = c.problem, own.solver, c.limits.units
     weights, _, dual = unpack(z.point, z.force)
-    slip, _, dual_slip = unpack(z.stages[-1], weights)
+    local_error, _, dual_error = unpack(z.stages[-1], weights)
     before = unpack(z.start, weights)[2]
-    matmul(own.square, weights.T, slip, alpha=1.0, beta=0.0)
-    matmul(own.square, slip.T, weights, alpha=1.0, beta=1.0)
+    matmul(own.square, weights.T, local_error, alpha=1.0, beta=0.0)
+    matmul(own.square, local_error.T, weights, alpha=1.0, beta=1.0)
     train = 0.0 if c.limits.has_teacher else dual_space.train_loss(z.space, dual)
     floor = stopping.loss_floor(c.limits, norm_squared(weights))
     scale = stopping.error_scale(c.limits, train, population, floor)
     in_student = sensing.population_loss(p.sensing, own.square) / scale
-    in_weights = norm_squared(slip) / (norm_squared(weights) + 1e-300)
+    in_weights = norm_squared(local_error) / (norm_squared(weights) + 1e-300)
     least = 1e-4 * floor * units.gain * (units.sample**2 if z.space.by_entry else 1.0)
     size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + least
-    in_dual = linalg.dot(dual_slip, dual_slip) / size
+    in_dual = linalg.dot(dual_error, dual_error) / size
     return ((in_student + in_weights) / TOLERANCE**2 + in_dual / DUAL_TOLERANCE**2) ** 0.5
 
 
@@ -109,22 +109,22 @@ def _error(c: Shared, own: _Flow, population: float) -> float:
 def _move_error(own: _Flow) -> float:
     """As `_error`, but relative to how far the step moves, down to rounding."""
     z = own.solver
-    weights, slip = unpack(z.point, z.force)[0], unpack(z.stages[-1], z.force)[0]
+    weights, local_error = unpack(z.point, z.force)[0], unpack(z.stages[-1], z.force)[0]
     linalg.copy(own.move, weights)
     linalg.add(own.move, -1.0, z.start)
     allowed = MOVE_TOLERANCE**2 * norm_squared(own.move) + 1e-30 * norm_squared(weights)
-    return (norm_squared(slip) / (allowed + 1e-300)) ** 0.5
+    return (norm_squared(local_error) / (allowed + 1e-300)) ** 0.5
 
 
 @helper
-def _visit(p: Problem, z: Solver, theta: float, growth: float) -> float:
+def _visit(p: Problem, z: Rodas4, theta: float, growth: float) -> float:
     """Move z.point to θ of the last step, in which ρh = `growth`, and return E there."""
     rodas4.interpolate(z, theta, math.exp(growth * theta))
     return population_loss(p, unpack(z.point, z.force)[0])
 
 
 @helper
-def _crossing(p: Problem, z: Solver, level: float, end: float, growth: float) -> float:
+def _crossing(p: Problem, z: Rodas4, level: float, end: float, growth: float) -> float:
     """The θ ≤ `end` just after E falls below `level`, by the Illinois method on log E."""
     low, high = 0.0, end
     above = math.log(_visit(p, z, low, growth=growth) / level)
@@ -157,7 +157,7 @@ def _land(own: _Flow, weights: Array, h: float) -> None:
 
 
 @helper
-def _recover(c: Shared, own: _Flow, end: float, h: float) -> float:
+def _recover(c: KernelState, own: _Flow, end: float, h: float) -> float:
     """Land just below the threshold, which the last step crossed before θ = `end`."""
     p, z, threshold = c.problem, own.solver, c.limits.threshold
     growth, level = own.progress[0].clock_rate * h, threshold
@@ -175,7 +175,7 @@ def _recover(c: Shared, own: _Flow, end: float, h: float) -> float:
 
 
 @helper
-def _dip(c: Shared, z: Solver, span: tuple[float, float], growth: float) -> float:
+def _dip(c: KernelState, z: Rodas4, span: tuple[float, float], growth: float) -> float:
     """A θ in `span` with E below the threshold, or −1. The anchor is at the span's start."""
     p, (low, high) = c.problem, span
     done, share = 0.0, 0.5
@@ -193,7 +193,7 @@ def _dip(c: Shared, z: Solver, span: tuple[float, float], growth: float) -> floa
 
 
 @helper
-def _sample(c: Shared, own: _Flow, h: float) -> float:
+def _sample(c: KernelState, own: _Flow, h: float) -> float:
     """Record the curve along the last step. Return a θ with E below the threshold, or −1."""
     p, z = c.problem, own.solver
     rate, dual = own.progress[0].clock_rate, unpack(z.point, c.weights)[2]
@@ -219,7 +219,7 @@ def _sample(c: Shared, own: _Flow, h: float) -> float:
 
 
 @helper
-def _observe(c: Shared, z: Solver, h: float, rate: float) -> None:
+def _observe(c: KernelState, z: Rodas4, h: float, rate: float) -> None:
     """Take the observables that are due along the last step."""
     while True:
         theta = _on_clock(max(compiled_history.due(c.observations) - c.time[0], 0.0), rate) / h
@@ -242,7 +242,7 @@ def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
 
 
 @Kernel
-def leap(c: Shared, own: _Flow) -> int:
+def leap(c: KernelState, own: _Flow) -> int:
     """Follow the flow until the run ends or it is time to pause.
 
     When standing in for descent, also stop where the flow moves TOO_FAST to equal it, and
@@ -252,13 +252,13 @@ def leap(c: Shared, own: _Flow) -> int:
     if not progress.leaping and _take_off(c, own) == RECOVERED:
         return RECOVERED
     horizon = c.limits.horizon
-    start_weights, start_descent, start_dual = unpack(z.start, c.weights)
-    weights, descent, dual = unpack(z.point, c.weights)
-    flops = len(dual) ** 3 / 3 + 50.0 * len(dual) * len(descent) ** 2 + 1e5
+    start_weights, start_neg_grad, start_dual = unpack(z.start, c.weights)
+    weights, neg_grad, dual = unpack(z.point, c.weights)
+    flops = len(dual) ** 3 / 3 + 50.0 * len(dual) * len(neg_grad) ** 2 + 1e5
     for _ in range(1 + int(PAUSE_FLOPS / flops)):
         linalg.copy(start_weights, c.weights)
         linalg.copy(start_dual, own.dual)
-        dual_space.spread(z.space, start_dual, start_descent)
+        dual_space.spread(z.space, start_dual, start_neg_grad)
         rate = progress.clock_rate
         too_fast = own.for_descent and progress.step_size < SHORTEST_LEAP * p.learning_rate
         if too_fast or progress.attempts >= MAX_ATTEMPTS:
@@ -270,7 +270,9 @@ def leap(c: Shared, own: _Flow) -> int:
         last = _on_clock(horizon - c.time[0], rate)
         h = min(progress.step_size, last)
         # The error estimate cannot see a faint direction grow, so resolve its rate directly.
-        resolved = compiled_stopping.grows_slower(c.tests, start_weights, start_descent, rate=1 / h)
+        resolved = compiled_stopping.grows_slower(
+            c.tests, start_weights, start_neg_grad, rate=1 / h
+        )
         if not (resolved and rodas4.linearise(z, z.start, h)):
             progress.step_size = 0.6 * h
             continue
@@ -285,7 +287,7 @@ def leap(c: Shared, own: _Flow) -> int:
 
         stretch = math.exp(rate * h)
         if own.for_descent and not progress.cleared:
-            linalg.shifted(own.square, descent, scale=1 / stretch, shift=0.0)
+            linalg.shifted(own.square, neg_grad, scale=1 / stretch, shift=0.0)
             limit = 2 / p.learning_rate - p.weight_decay
             if not sensing.surely_flatter(p.sensing, own.square, limit):
                 progress.step_size = h
@@ -302,7 +304,7 @@ def leap(c: Shared, own: _Flow) -> int:
         linalg.copy(c.weights, z.point)
         linalg.copy(own.dual, dual)
         train, population = dual_space.train_loss(z.space, dual), population_loss(p, weights)
-        verdict = compiled_stopping.settled(c.tests, weights, descent, train, population)
+        verdict = compiled_stopping.settled(c.tests, weights, neg_grad, train, population)
         if verdict != RUNNING or c.time[0] >= horizon:
             _land(own, c.weights, h)
             return UNFINISHED if verdict == RUNNING else verdict
@@ -311,7 +313,7 @@ def leap(c: Shared, own: _Flow) -> int:
     return RUNNING
 
 
-class Implicit:
+class CompiledFlow:
     """Rosenbrock steps, each of which factors a matrix of up to n × n."""
 
     def __init__(self, compiled: CompiledTask, progress: np.ndarray, for_descent: bool) -> None:
@@ -329,7 +331,7 @@ class Implicit:
             for_descent=self._for_descent,
             progress=self._progress,
             dual=self._dual[: len(space.offset)],
-            solver=Solver.build(shared.problem, space),
+            solver=Rodas4.build(shared.problem, space),
             **allocate(square=shared.problem.teacher.shape, move=shared.weights.shape),
         )
 

@@ -113,12 +113,12 @@ def _add_entries(d: int, matrix: Array, out: Array) -> None:
 
 
 @helper
-def adopt(s: DualSpace, residuals: Array, descent: Array, out: Array) -> None:
+def adopt(s: DualSpace, residuals: Array, neg_grad: Array, out: Array) -> None:
     """out ← the u of these residuals, whose G is `descent`."""
     if s.by_entry:
         for k in range(len(out)):
             out[k] = 0.0
-        _add_entries(s.d, descent, out)
+        _add_entries(s.d, neg_grad, out)
     else:
         linalg.copy(out, residuals)
 

@@ -9,18 +9,18 @@ from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
 from qsweep.engines.choice import Integrator
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
+from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.solvers.flow.chebyshev import Chebyshev
-from qsweep.engines.solvers.flow.compiled_flow import Implicit
+from qsweep.engines.solvers.flow.compiled_flow import CompiledFlow
 from qsweep.engines.solvers.flow.krylov import Krylov
-from qsweep.engines.solvers.flow.rodas3 import Factored
-from qsweep.engines.solvers.flow.step_control import COSTLY, PROGRESS, STUCK, MatrixFree
+from qsweep.engines.solvers.flow.rodas3 import FactoredRodas3
+from qsweep.engines.solvers.flow.step_control import COSTLY, PROGRESS, STUCK, StepControl
 from qsweep.engines.state import stopping
 from qsweep.engines.state.compiled_task import CompiledTask
 from qsweep.engines.state.task import Task
 
 
-class Flow(Method):
+class Flow(Solver):
     """Descent that leaps passes its own `compiled` task."""
 
     interpolates = True
@@ -38,19 +38,19 @@ class Flow(Method):
             price = size.price(n, task.limits.horizon)
         elif self._factoring is Integrator.RODAS3:
             price = size.numpy_leap_price(n, len(task.start))
-        self._implicit = Implicit(compiled or CompiledTask(task), self._record, for_descent)
+        self._implicit = CompiledFlow(compiled or CompiledTask(task), self._record, for_descent)
         scheme = Krylov if task.choice.matrix_free is Integrator.KRYLOV else Chebyshev
         self._free = scheme(task, self._record, for_descent, price) if price else None
 
     @functools.cached_property
-    def _factored(self) -> Factored:
+    def _factored(self) -> FactoredRodas3:
         assert self._free is not None
-        factored = Factored(self.task, self._record, self._for_descent, price=math.inf)
+        factored = FactoredRodas3(self.task, self._record, self._for_descent, price=math.inf)
         factored.take_over(self._free)
         return factored
 
     @property
-    def _in_numpy(self) -> MatrixFree | None:
+    def _in_numpy(self) -> StepControl | None:
         """The scheme that takes the next step, unless the kernels do."""
         if not self._switched[0]:
             return self._free

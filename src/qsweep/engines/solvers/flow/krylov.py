@@ -19,11 +19,11 @@ from qsweep._jit.linalg import add_rows, inner, norm_squared, put_rows
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.flop_counts import Size
-from qsweep.engines.objectives.few_units import FewUnits, ThinPoint
+from qsweep.engines.objectives.few_units import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.few_units_kernels import Curvature, Pass, bend
 from qsweep.engines.objectives.few_units_products import Hessian
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.flow.rodas3 import GAMMA, Rodas, TooLong
+from qsweep.engines.solvers.flow.rodas3 import GAMMA, Rodas3, TooLong
 from qsweep.engines.solvers.flow.step_control import Step
 from qsweep.engines.state import stopping
 from qsweep.engines.state.task import Task
@@ -133,7 +133,7 @@ ROUGH_REACH = 1e7
 _SLOPE_SHARE = 0.3  # of the slopes' size, that the preconditioner takes for G's
 
 
-class Krylov(Rodas):
+class Krylov(Rodas3):
     _objective: FewUnits
 
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
@@ -155,10 +155,12 @@ class Krylov(Rodas):
         return bool(cost * max(2, self._task.time / (30 * step.length)) > self._price)
 
     def _linearise(self, base: Point, shift: float) -> None:
-        assert isinstance(base, ThinPoint)
+        assert isinstance(base, FewUnitsPoint)
         objective, system, held = self._objective, self._system, base.multiplier
-        bends = objective.bends(base.predictions)
-        stiffness = self._hessian.fill(base.weights, base.activations, base.slopes, bends)
+        second_derivatives = objective.second_derivatives(base.predictions)
+        stiffness = self._hessian.fill(
+            base.weights, base.activations, base.slopes, second_derivatives
+        )
         values, system.turn[:], _ = lapack.dsyev(stiffness)
         sizes = np.abs(values[:, None]) + _SLOPE_SHARE * base.fit.slope
         system.diagonal[:] = sizes * self._variances + (shift + np.maximum(held, 0.0))
@@ -179,7 +181,7 @@ class Krylov(Rodas):
         if not self._objective.is_square:
             return super()._velocity(base, weights)
         change = self._hessian.response(self._pass, weights - base.weights, finite=True)
-        return self._objective.constraint.velocity(weights, base.pull - change)
+        return self._objective.constraint.velocity(weights, base.neg_weight_grad - change)
 
     def _cost(self) -> int:
         return 4 + int(self._system.progress["products"][0])

@@ -21,7 +21,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.flow.step_control import MatrixFree, Step
+from qsweep.engines.solvers.flow.step_control import Step, StepControl
 
 GAMMA = 0.5
 
@@ -30,7 +30,7 @@ class TooLong(ArithmeticError):
     """The step's matrix is not positive definite, or rounding keeps it from being solved."""
 
 
-class Rodas(MatrixFree):
+class Rodas3(StepControl):
     """The flow is linearised in the plane that touches the constraint at the step's start."""
 
     tolerances = 1e-2, 2e-3
@@ -75,13 +75,13 @@ class Rodas(MatrixFree):
             lag = (first - second) / h
             third = solve(self._force(base, 2 * first) + lag)
             move = 2 * first + third
-            slip = solve(self._force(base, move) + lag - (8 / (3 * h)) * third)
+            local_error = solve(self._force(base, move) + lag - (8 / (3 * h)) * third)
         except TooLong:
             return None
         # The velocities themselves would magnify what is left in the stiff directions.
-        move, start = move + slip, 5 * first - second
+        move, start = move + local_error, 5 * first - second
         end = self._objective.at(self._objective.constraint.retract(base.weights + move))
-        return Step(base, end, h, slip, (start, 2 * move - start), self._cost())
+        return Step(base, end, h, local_error, (start, 2 * move - start), self._cost())
 
 
 _PRODUCTS = 10  # about what a small step costs
@@ -95,12 +95,14 @@ def _inverse(matrix: Array) -> tuple[Array, Array]:
     return 1 / values, vectors
 
 
-class Factored(Rodas):
+class FactoredRodas3(Rodas3):
     def _stiff_rows(self, base: Point) -> tuple[Array, Array]:
         """C and σ. With more samples than weights, fewer rows give the same Cᵀ·diag(σ)·C."""
         objective, size = self._objective, base.weights.size
         rows = objective.sensing.jacobian(base.weights).reshape(-1, size)
-        stiffness = np.full(len(rows), 2 / len(rows)) * objective.bends(base.predictions)
+        stiffness = np.full(len(rows), 2 / len(rows)) * objective.second_derivatives(
+            base.predictions
+        )
         rows, stiffness = rows[stiffness != 0], stiffness[stiffness != 0]
         if len(rows) > size:
             reciprocals, vectors = _inverse((rows.T * stiffness) @ rows)
@@ -114,7 +116,7 @@ class Factored(Rodas):
 
     def _linearise(self, base: Point, shift: float) -> None:
         (m, d), (self._rows, signs) = base.weights.shape, self._stiff_rows(base)
-        scales, vectors = _inverse((shift + base.multiplier) * np.eye(d) - base.descent)
+        scales, vectors = _inverse((shift + base.multiplier) * np.eye(d) - base.neg_grad)
         self._resolvent = (vectors * scales) @ vectors.T
         self._responses = (self._rows.reshape(-1, d) @ self._resolvent).reshape(self._rows.shape)
         self._scales, self._vectors = _inverse(np.diag(signs) + self._responses @ self._rows.T)

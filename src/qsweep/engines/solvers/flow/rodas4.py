@@ -71,7 +71,7 @@ _DENSE = np.array(
 )
 
 
-class Solver(NamedTuple):
+class Rodas4(NamedTuple):
     m: int
     weight_decay: float
     teacher: Array
@@ -88,7 +88,7 @@ class Solver(NamedTuple):
     correction: Array
 
     @classmethod
-    def build(cls, p: Problem, space: DualSpace) -> "Solver":
+    def build(cls, p: Problem, space: DualSpace) -> "Rodas4":
         m, d, size = padded(p.m), padded(p.d), len(space.offset)
         length = m * d + d * d + size
         arrays = allocate(
@@ -114,10 +114,10 @@ def unpack(point: Array, like: Array) -> tuple[Array, Array, Array]:
 
 
 @helper
-def linearise(z: Solver, point: Array, h: float) -> bool:
+def linearise(z: Rodas4, point: Array, h: float) -> bool:
     """Factor I/(γh) − Jacobian at `point`. False unless that is positive definite."""
-    weights, descent, _ = unpack(point, z.force)
-    linalg.shifted(z.resolvent, descent, scale=-1.0, shift=1 / (GAMMA * h) + z.weight_decay)
+    weights, neg_grad, _ = unpack(point, z.force)
+    linalg.shifted(z.resolvent, neg_grad, scale=-1.0, shift=1 / (GAMMA * h) + z.weight_decay)
     negative = linalg.invert(z.resolvent)
     if negative and z.m == z.space.d:
         return False
@@ -128,20 +128,20 @@ def linearise(z: Solver, point: Array, h: float) -> bool:
 
 
 @helper
-def _respond(z: Solver, weights: Array, out: Array) -> None:
+def _respond(z: Rodas4, weights: Array, out: Array) -> None:
     """Solve for out's u, given its right-hand side there, and add the response of W."""
-    move, descent, dual = unpack(out, weights)
+    move, neg_grad, dual = unpack(out, weights)
     linalg.solve(z.system, z.pivots, dual)
-    dual_space.spread(z.space, dual, descent)
-    matmul(z.force, weights, descent, alpha=1.0, beta=0.0)
+    dual_space.spread(z.space, dual, neg_grad)
+    matmul(z.force, weights, neg_grad, alpha=1.0, beta=0.0)
     matmul(move, z.force, z.resolvent, alpha=1.0, beta=1.0)
 
 
 @helper
-def step(z: Solver, h: float, rate: float) -> None:
+def step(z: Rodas4, h: float, rate: float) -> None:
     """Fill the stages and z.point for a step of length h from z.start, linearised there."""
     base, _, base_dual = unpack(z.start, z.force)
-    weights, descent, dual = unpack(z.point, base)
+    weights, neg_grad, dual = unpack(z.point, base)
     for i in range(len(_NODES)):
         linalg.copy(z.point, z.start)
         for j in range(i):
@@ -149,7 +149,7 @@ def step(z: Solver, h: float, rate: float) -> None:
         stretch, drift = math.exp(rate * _NODES[i] * h), _DRIFTS[i] * h * rate
         move, _, right_side = unpack(z.stages[i], base)
 
-        velocity(weights, descent, z.weight_decay * stretch, out=z.force)
+        velocity(weights, neg_grad, z.weight_decay * stretch, out=z.force)
         linalg.add(z.force, -drift * z.weight_decay, base)
         for j in range(i):
             linalg.add(z.force, _C[i, j] / h, z.stages[j])
@@ -164,7 +164,7 @@ def step(z: Solver, h: float, rate: float) -> None:
 
 
 @helper
-def interpolate(z: Solver, theta: float, stretch: float) -> None:
+def interpolate(z: Rodas4, theta: float, stretch: float) -> None:
     """Set z.point to the solution at θ of the last step, with G and u divided by `stretch`."""
     linalg.copy(z.point, z.start)
     for j in range(len(_NODES)):
@@ -177,7 +177,7 @@ def interpolate(z: Solver, theta: float, stretch: float) -> None:
 
 
 @helper
-def reconcile(z: Solver) -> None:
+def reconcile(z: Rodas4) -> None:
     """Move the weights in z.point until their residuals are the ones that u holds.
 
     Steps are accurate relative to √E, which can be far above the true residuals. Newton's

@@ -63,12 +63,12 @@ class Step(NamedTuple):
     base: Point
     end: Point
     length: float
-    slip: Array  # the estimate of its error, which goes as the cube of its length
+    local_error: Array  # the estimate of its error, which goes as the cube of its length
     slopes: tuple[Array, Array]  # of the weights at both ends, times its length
     products: int  # what it cost
 
 
-class MatrixFree(ABC):
+class StepControl(ABC):
     """`price` is the cost of a step that factors a matrix, in products."""
 
     tolerances: ClassVar[tuple[float, float]]  # a step's error in A over √E, and in W over W
@@ -92,7 +92,7 @@ class MatrixFree(ABC):
     def state(self) -> State:
         return {"sharpest": self._sharpest, "sharpness": self._sharpness}
 
-    def take_over(self, other: "MatrixFree") -> None:
+    def take_over(self, other: "StepControl") -> None:
         """Share another scheme's estimate of the sharpness, so that one state serves both."""
         self._sharpest, self._sharpness = other._sharpest, other._sharpness
 
@@ -144,18 +144,18 @@ class MatrixFree(ABC):
 
     def _error(self, step: Step) -> tuple[float, bool]:
         """1 at the tolerance, and NaN if the step broke down. And whether it crosses a kink."""
-        (base, end, h, slip, *_), limits, dot = step, self._task.limits, self._device.dot
+        (base, end, h, local_error, *_), limits, dot = step, self._task.limits, self._device.dot
         move, size = end.weights - base.weights, dot(end.weights, end.weights) + 1e-300
         floor = stopping.loss_floor(limits, size)
         scale = stopping.error_scale(limits, end.fit.misfit, end.population, floor)
-        in_student = self._objective.change_loss(end.weights, slip) / scale
-        slipped = dot(slip, slip)
+        in_student = self._objective.change_loss(end.weights, local_error) / scale
+        squared_error = dot(local_error, local_error)
         # Rounding in the velocities, times a long step, is no error of the step.
         noise = 1e-30 * size * (1 + h * self._sharpness[0]) ** 2
-        in_move = slipped / (MOVE_TOLERANCE**2 * dot(move, move) + noise + 1e-300)
+        in_move = squared_error / (MOVE_TOLERANCE**2 * dot(move, move) + noise + 1e-300)
         kinked = bool(in_move > 1 and h * self._sharpness[0] < _SHORT_STEP)
         of_student, of_weights = self.tolerances
-        squared = in_student / of_student**2 + slipped / size / of_weights**2
+        squared = in_student / of_student**2 + squared_error / size / of_weights**2
         return math.sqrt(squared if kinked else squared + in_move), kinked
 
     def _longest(self, base: Point) -> float:

@@ -20,12 +20,12 @@ from qsweep.engines.solvers.gd.exact_descent import (
     is_noise,
     longest_stretch,
 )
-from qsweep.engines.solvers.gd.gram_steps import EntrySteps
+from qsweep.engines.solvers.gd.gram_steps import GramSteps
 from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import Problem, observe, population_loss, velocity
-from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.state.task import Task
@@ -45,14 +45,14 @@ class PlainSteps(NamedTuple):
 def take_steps(stepper: Any, weights: Array, count: int) -> None:
     p = stepper.problem
     for _ in range(count):
-        velocity(weights, observe(p, weights).descent, p.weight_decay, out=stepper.velocity)
+        velocity(weights, observe(p, weights).neg_grad, p.weight_decay, out=stepper.velocity)
         linalg.add(weights, p.learning_rate, stepper.velocity)
 
 
 class _Descent(NamedTuple):
     progress: np.ndarray  # one record of `descent`
     stepper: Any
-    by_entry: EntrySteps  # in its place, unless it is empty
+    by_entry: GramSteps  # in its place, unless it is empty
     # Scratch
     before: Array  # the weights at the last check
     ahead: Array  # and one step on
@@ -69,7 +69,7 @@ def _step(p: Problem, own: _Descent, weights: Array, count: int) -> None:
 
 
 @helper
-def _retrace(c: Shared, own: _Descent, count: int) -> int:
+def _retrace(c: KernelState, own: _Descent, count: int) -> int:
     """Take the last `count` steps again, up to the first that takes E out of range, if any.
 
     Returns how many were taken. Rounding can lead chaotic steps elsewhere the second time.
@@ -92,7 +92,7 @@ def _retrace(c: Shared, own: _Descent, count: int) -> int:
 
 
 @helper
-def _look_ahead(c: Shared, own: _Descent, steps: int, end: int) -> None:
+def _look_ahead(c: KernelState, own: _Descent, steps: int, end: int) -> None:
     """Take the observables that are due before step `end`. A copy goes there, since a stretch
     that was cut in two would round differently."""
     linalg.copy(own.ahead, c.weights)
@@ -104,22 +104,22 @@ def _look_ahead(c: Shared, own: _Descent, steps: int, end: int) -> None:
 
 
 @helper
-def _roughness(c: Shared, own: _Descent, descent: Array) -> float:
+def _roughness(c: KernelState, own: _Descent, neg_grad: Array) -> float:
     """The relative change of the velocity over the next step. Above 1, it turns back."""
     p = c.problem
-    velocity(c.weights, descent, p.weight_decay, out=own.velocity)
+    velocity(c.weights, neg_grad, p.weight_decay, out=own.velocity)
     speed = norm_squared(own.velocity)
     if is_noise(c.limits, speed, norm_squared(c.weights)):
         return 0.0
     linalg.copy(own.ahead, c.weights)
     linalg.add(own.ahead, p.learning_rate, own.velocity)
-    velocity(own.ahead, observe(p, own.ahead).descent, p.weight_decay, out=own.next_velocity)
+    velocity(own.ahead, observe(p, own.ahead).neg_grad, p.weight_decay, out=own.next_velocity)
     linalg.add(own.next_velocity, -1.0, own.velocity)
     return (norm_squared(own.next_velocity) / speed) ** 0.5
 
 
 @Kernel
-def descend(c: Shared, own: _Descent, handover: Handover) -> int:
+def descend(c: KernelState, own: _Descent, handover: Handover) -> int:
     """Take steps until the run ends, it is SMOOTH, or it is time to pause."""
     p, progress = c.problem, own.progress[0]
     flops = 4.0 * len(p.noise) * c.weights.size + 1000
@@ -134,12 +134,12 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
         linalg.copy(own.before, c.weights)
         _step(c.problem, own, c.weights, count)
         spent += count * flops
-        train, population, _, descent = observe(p, c.weights)
+        train, population, _, neg_grad = observe(p, c.weights)
         if stopping.crossed(c.limits, population) != RUNNING or compiled_stopping.may_dip(
             c.watch, p, share=1.0
         ):
             count = _retrace(c, own, count)
-            train, population, _, descent = observe(p, c.weights)
+            train, population, _, neg_grad = observe(p, c.weights)
         compiled_stopping.anchor(c.watch, p)
 
         progress.steps += count
@@ -149,10 +149,10 @@ def descend(c: Shared, own: _Descent, handover: Handover) -> int:
             return verdict
         if progress.steps >= sample:
             add_sample(c.curve, c.time[0], train=train, population=population)
-        verdict = compiled_stopping.settled(c.tests, c.weights, descent, train, population)
+        verdict = compiled_stopping.settled(c.tests, c.weights, neg_grad, train, population)
         if verdict != RUNNING:
             return verdict
-        roughness = _roughness(c, own, descent)
+        roughness = _roughness(c, own, neg_grad)
         if roughness > 1 or handover.at_edge:
             progress.rough_steps += count
             if progress.rough_steps >= progress.patience:
@@ -176,7 +176,7 @@ class CompiledDescent(ExactSteps):
             stepper = PlainSteps(problem, **allocate(velocity=shape))
         size = flop_counts.Size.of(task.instance._ensemble)
         gram = self.compiled.gram if size.steps_by_entry(problem.n, problem.m) else None
-        by_entry = EntrySteps.build(problem, gram) if gram else gram_steps.UNUSED
+        by_entry = GramSteps.build(problem, gram) if gram else gram_steps.UNUSED
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
         self._own = Reference(_Descent(self.record, stepper, by_entry, **scratch))
 

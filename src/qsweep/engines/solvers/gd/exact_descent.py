@@ -10,7 +10,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
+from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, Limits
 from qsweep.engines.state.task import Task
@@ -48,7 +48,7 @@ def is_noise(limits: Limits, speed: float, size: float) -> bool:
     return speed <= (1e-13 * stopping.label_size(limits) * limits.units.sample) ** 2 * size
 
 
-class ExactSteps(Method):
+class ExactSteps(Solver):
     """What descent is in NumPy and in kernels alike."""
 
     interpolates = True

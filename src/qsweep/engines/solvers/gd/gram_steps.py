@@ -28,7 +28,7 @@ def _places(d: int) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Array]:
     return below.astype(np.uint32), above.astype(np.uint32), 2.0 - (rows == columns)
 
 
-class EntrySteps(NamedTuple):
+class GramSteps(NamedTuple):
     below: NDArray[np.uint32]
     above: NDArray[np.uint32]
     counts: Array
@@ -41,7 +41,7 @@ class EntrySteps(NamedTuple):
     pull: Array
 
     @classmethod
-    def build(cls, p: Problem, gram: Gram) -> "EntrySteps":
+    def build(cls, p: Problem, gram: Gram) -> "GramSteps":
         below, above, counts = _places(p.d)
         size = len(counts)
         row = padded(size, LANES)
@@ -58,11 +58,11 @@ class EntrySteps(NamedTuple):
         return cls(below, above, counts, **arrays)
 
 
-UNUSED = EntrySteps(*_places(0), *(np.zeros((0,) * rank) for rank in (2, 1, 2, 2, 1, 1)))
+UNUSED = GramSteps(*_places(0), *(np.zeros((0,) * rank) for rank in (2, 1, 2, 2, 1, 1)))
 
 
 @helper
-def take_steps(s: EntrySteps, p: Problem, weights: Array, count: int) -> None:
+def take_steps(s: GramSteps, p: Problem, weights: Array, count: int) -> None:
     flat, keep = as_matrix(s.square, 1, s.square.size)[0], 1 - p.learning_rate * p.weight_decay
     for _ in range(count):
         shortfall(p.teacher, weights, s.square)

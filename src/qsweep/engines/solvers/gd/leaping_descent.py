@@ -7,7 +7,7 @@ from qsweep.engines.choice import Algorithm
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Method, Reached, State
+from qsweep.engines.solvers.base_solver import Reached, Solver, State
 from qsweep.engines.solvers.flow.compiled_flow import SHORTEST_LEAP
 from qsweep.engines.solvers.flow.gradient_flow import Flow
 from qsweep.engines.solvers.flow.step_control import (
@@ -29,7 +29,7 @@ EDGE_PRECISION = 0.005
 _REACHABLE = 10**9  # exact steps, which is more than the paper's budget at any d
 
 
-class LeapingDescent(Method):
+class LeapingDescent(Solver):
     interpolates = True
 
     def __init__(self, task: Task) -> None:

@@ -20,7 +20,7 @@ from qsweep.engines.objectives import compiled_operator
 from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
 from qsweep.engines.objectives.objective import Batch
-from qsweep.engines.solvers.base_solver import Method, State, fields
+from qsweep.engines.solvers.base_solver import Solver, State, fields
 from qsweep.engines.solvers.sgd.batches import Batches
 from qsweep.engines.solvers.sgd.compiled_batches import Pool, load_batch
 from qsweep.engines.solvers.sgd.optimisers import (
@@ -32,14 +32,14 @@ from qsweep.engines.solvers.sgd.optimisers import (
     SCHEDULE,
     Schedule,
     check_gap,
-    standstill_under,
+    stall_tests_under,
 )
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
 from qsweep.engines.state.compiled_problem import observe, population_loss
-from qsweep.engines.state.compiled_task import CompiledTask, Shared
+from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
-from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, Standstill, outcome
+from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, StallTests, outcome
 from qsweep.engines.state.task import Task
 
 _PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]  # 1 − β₁ᵗ and 1 − β₂ᵗ
@@ -66,7 +66,7 @@ def take_steps(sensing: Any, own: Rule, count: int) -> None:
     first, second = as_matrix(own.first, 1, size), as_matrix(own.second, 1, size)
     for step in range(progress.steps, progress.steps + count):
         load_batch(own.pool, step)
-        compiled_operator.pull(sensing, own.pool.batch, own.factor, own.pull)
+        compiled_operator.batch_neg_grad(sensing, own.pool.batch, own.factor, own.pull)
         if own.adaptive:
             progress.first_bias = BETA_1 * progress.first_bias + (1 - BETA_1)
             progress.second_bias = BETA_2 * progress.second_bias + (1 - BETA_2)
@@ -92,8 +92,8 @@ def take_steps(sensing: Any, own: Rule, count: int) -> None:
     progress.steps += count
 
 
-def standstill_of(task: Task, batches: Batches) -> Standstill:
-    return RESTLESS if task.training.traits.adaptive else standstill_under(batches)
+def stall_tests_of(task: Task, batches: Batches) -> StallTests:
+    return RESTLESS if task.training.traits.adaptive else stall_tests_under(batches)
 
 
 class BatchSteps:
@@ -137,7 +137,7 @@ PAUSE_FLOPS = 2e9
 
 
 @helper
-def _publish(c: Shared, own: Rule) -> None:
+def _publish(c: KernelState, own: Rule) -> None:
     for i in range(c.weights.shape[0]):
         for j in range(c.weights.shape[1]):
             c.weights[i, j] = own.factor[j, i]
@@ -145,7 +145,7 @@ def _publish(c: Shared, own: Rule) -> None:
 
 
 @helper
-def _check(c: Shared, own: Rule, tests: Standstill) -> int:
+def _check(c: KernelState, own: Rule, tests: StallTests) -> int:
     p, progress, pool = c.problem, own.progress[0], own.pool
     verdict = stopping.crossed(c.limits, population_loss(p, c.weights))
     if verdict != RUNNING:
@@ -153,11 +153,11 @@ def _check(c: Shared, own: Rule, tests: Standstill) -> int:
     steps, sampled = progress.steps, progress.steps >= next_sample(c.curve)
     settles = tests.overfits
     if sampled or (settles and steps >= progress.review_at):
-        train, population, _, descent = observe(p, c.weights)
+        train, population, _, neg_grad = observe(p, c.weights)
         if sampled:
             add_sample(c.curve, c.time[0], train=train, population=population)
         if settles:
-            verdict = compiled_stopping.settled(c.tests, c.weights, descent, train, population)
+            verdict = compiled_stopping.settled(c.tests, c.weights, neg_grad, train, population)
             if verdict == OVERFIT or (verdict != RUNNING and tests.stalls):
                 return verdict
         progress.review_at = steps + CHECK_PASSES * p.n // pool.batch.size
@@ -167,7 +167,7 @@ def _check(c: Shared, own: Rule, tests: Standstill) -> int:
 
 
 @Kernel
-def optimise(c: Shared, own: Rule, tests: Standstill, limit: int) -> int:
+def optimise(c: KernelState, own: Rule, tests: StallTests, limit: int) -> int:
     """Take steps until the run ends, it is time to pause, or `limit` have been taken in all."""
     progress, rate = own.progress[0], c.problem.learning_rate
     flops = 4.0 * own.pool.batch.samples.size * len(c.weights) + 1000
@@ -183,14 +183,14 @@ def optimise(c: Shared, own: Rule, tests: Standstill, limit: int) -> int:
         take_steps(c.problem.sensing, own, goal - progress.steps)
 
 
-class CompiledOptimiser(Method):
+class CompiledOptimiser(Solver):
     interpolates = True
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._compiled, batches = CompiledTask(task), Batches(task)
-        self.standstill = standstill_of(task, batches)
-        self._steps, self._tests = BatchSteps(task, batches), Reference(self.standstill)
+        self.stall_tests = stall_tests_of(task, batches)
+        self._steps, self._tests = BatchSteps(task, batches), Reference(self.stall_tests)
 
     def state(self) -> State:
         return self._steps.state()
@@ -200,7 +200,7 @@ class CompiledOptimiser(Method):
         return outcome(optimise(compiled, self._steps.reference, self._tests, limit))
 
 
-_pull: Callable[..., None] = CompiledRankOne.pull
+_pull: Callable[..., None] = CompiledRankOne.batch_neg_grad
 
 
 class _Operator(NamedTuple):
@@ -210,7 +210,7 @@ class _Operator(NamedTuple):
     covariance: Array  # empty
 
     @inline
-    def pull(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
+    def batch_neg_grad(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
         _pull(self, batch, factor, out)
 
 
@@ -219,11 +219,11 @@ def _go(operator: _Operator, rule: Rule, count: int) -> None:
     take_steps(operator, rule, count)
 
 
-class ThinOptimiser(Schedule):
+class FewUnitsOptimiser(Schedule):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._own = BatchSteps(task, self._batches)
-        self.standstill = standstill_of(task, self._batches)
+        self.stall_tests = stall_tests_of(task, self._batches)
         self._schedule = self._own.rule.progress
         self._operator = Reference(_Operator(task.objective.sensing.zero_mean, np.zeros((0, 0))))
 

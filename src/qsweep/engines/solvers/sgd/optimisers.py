@@ -15,10 +15,10 @@ import numpy as np
 
 from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
-from qsweep.engines.solvers.base_solver import Method, Reached, State, fields
+from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.solvers.sgd.batches import ALL, FRESH, Batches
 from qsweep.engines.state.history import sample_after
-from qsweep.engines.state.stopping import RUNNING, Standstill, crossed
+from qsweep.engines.state.stopping import RUNNING, StallTests, crossed
 from qsweep.engines.state.task import Task
 from qsweep.model import sampling
 
@@ -39,18 +39,18 @@ def check_gap(steps: int, d: int, batch: int) -> int:
     return max(min(int(CHECK_SHARE * steps), CHECK_SAMPLES * d // batch), 1)
 
 
-def standstill_under(batches: Batches) -> Standstill:
+def stall_tests_under(batches: Batches) -> StallTests:
     """Fresh data never stop pushing, and minibatches only at a perfect fit."""
-    return Standstill(overfits=batches.mode != FRESH, stalls=batches.mode == ALL)
+    return StallTests(overfits=batches.mode != FRESH, stalls=batches.mode == ALL)
 
 
-class Schedule(Method):
+class Schedule(Solver):
     """Steps, and when they are checked."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._batches, self._schedule = Batches(task), np.zeros(1, SCHEDULE)
-        self.standstill = standstill_under(self._batches)
+        self.stall_tests = stall_tests_under(self._batches)
 
     @abstractmethod
     def _steps(self, weights: Array, first: int, last: int) -> Array:
@@ -96,7 +96,7 @@ class Stepper(Schedule):
 
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-RESTLESS = Standstill(overfits=False, stalls=False)  # Adam's steps do not shrink with the gradient
+RESTLESS = StallTests(overfits=False, stalls=False)  # Adam's steps do not shrink with the gradient
 
 
 class Sgd(Stepper):
@@ -117,7 +117,7 @@ class Adam(Stepper):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._mean, self._square = np.zeros((2, *task.weights.shape))
-        self._count, self.standstill = np.zeros(1), RESTLESS
+        self._count, self.stall_tests = np.zeros(1), RESTLESS
 
     def state(self) -> State:
         return super().state() | {"mean": self._mean, "square": self._square, "count": self._count}
@@ -138,7 +138,7 @@ class Langevin(Sgd):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._count, self.standstill = np.zeros(1, np.int64), RESTLESS
+        self._count, self.stall_tests = np.zeros(1, np.int64), RESTLESS
         self._at_once, self._part = max(_AT_ONCE // task.weights.size, 1), -1
 
     def state(self) -> State:
