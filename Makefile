@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test test-quick lint bench
 
 run: .venv/.has-run
 	$(BIN)/snakemake --cores $(CORES)
@@ -12,6 +12,10 @@ run: .venv/.has-run
 test: .venv/.has-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-quick: .venv/.has-test
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/end_to_end
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

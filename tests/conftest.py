@@ -18,25 +18,16 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(100_000)  # each full collection walks every library that any test imports
 
-# These go first, so that the processes end together.
-LONGEST = ["slurm", "workflow", "notebook", "kills", "kernel_cache", "docs", "supervisor"]
-LONGEST += ["install", "minimiser", "reports", "search", "commands", "errors", "extensive"]
-LONGEST += [
-    "combinations",
-    "snakemake_habits",
-    "piece_calls",
-    "defaults",
-    "kinks",
-    "extension",
-    "store",
-    "surroundings",
-    "table_forms",
-]
+# These go first, and then the other tests of whole workflows, so that the processes end together.
+LONGEST = ["test_slurm", "test_snakemake", "test_notebook", "test_kills"]
 
 
 def pytest_collection_modifyitems(items):
-    places = {f"test_{name}": place for place, name in enumerate(LONGEST)}
-    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    def place(item):
+        rank = LONGEST.index(item.path.stem) if item.path.stem in LONGEST else len(LONGEST)
+        return rank, item.path.parent.name != "end_to_end"
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ from collections import Counter
 import cvxpy
 import numpy as np
 import pytest
-from test_sensing import matrices
+from references import matrices
 
 from qsweep import Instance, QsweepError, certify, train
 

@@ -18,8 +18,8 @@ from qsweep.sweep.pending_work import survey
 from qsweep.sweep.worker import Worker
 from qsweep.workflow.search_rounds import Round, next_round
 
-ROOT = Path(__file__).parents[1]
-PLUGIN = str(ROOT / "tests/plugin.py")
+ROOT = Path(__file__).parents[2]
+PLUGIN = str(ROOT / "tests/support/plugin.py")
 # With the import path of the command. Collecting garbage would take a third of the time to start.
 _MAIN = "import gc; gc.set_threshold(200_000); from snakemake.cli import main; main()"
 SNAKEMAKE = [sys.executable, "-P", "-c", _MAIN]

@@ -283,14 +283,14 @@ def test_one_file_reaches_into_numba_whose_minor_version_is_held():
 def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
     """LLVM lowers vectors of any width on any CPU."""
     files = [
-        "tests/test_exact_descent.py",
-        "tests/test_few_units.py",
-        "tests/test_optimisers.py",
-        "tests/test_rank_one_pass.py",
+        "tests/engines/solvers/gd/test_exact_descent.py",
+        "tests/engines/objectives/test_few_units.py",
+        "tests/engines/solvers/sgd/test_optimisers.py",
+        "tests/engines/objectives/test_rank_one_kernels.py",
     ]
-    files += ["tests/test_flow.py"] * ("QSWEEP_SLOW" in os.environ)
-    chosen = "exact_descent.py or (flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
-    chosen += " or rank_one_pass.py or between_its_steps"
+    files += ["tests/engines/solvers/flow/test_gradient_flow.py"] * ("QSWEEP_SLOW" in os.environ)
+    chosen = "exact_descent.py or (gradient_flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
+    chosen += " or rank_one_kernels.py or between_its_steps"
     code = (
         "import sys, pytest; from qsweep._jit import compiler as jit; "
         f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "
