@@ -14,17 +14,29 @@ from qsweep.theory import extensive, landscape, population, thresholds
 SOURCE = ROOT / "src"
 
 
+PATHS = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+}
+
+
 def imports():
     """Of each module, wherever in it they stand."""
-    paths = {".".join(p.relative_to(SOURCE).with_suffix("").parts): p for p in SOURCE.rglob("*.py")}
-    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
-    for name, path in paths.items():
+    for name, path in PATHS.items():
         found = set()
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 inner = [f"{node.module}.{alias.name}" for alias in node.names]
-                found.update(module if module in paths else node.module for module in inner)
-        yield name, found & paths.keys() - {"qsweep"}
+                found.update(module if module in PATHS else node.module for module in inner)
+            elif isinstance(node, ast.Import):
+                found.update(alias.name for alias in node.names)
+        yield name, found & PATHS.keys() - {"qsweep"}
+
+
+def package_of(module):
+    """Its folder below qsweep or, for a module at the top, its own name."""
+    path = PATHS[module].relative_to(SOURCE / "qsweep")
+    return path.parent.as_posix() if path.parent.name else path.stem
 
 
 def test_modules_import_in_no_circle():
@@ -33,11 +45,26 @@ def test_modules_import_in_no_circle():
 
 def test_packages_import_down_the_documented_list():
     page = (ROOT / "docs/development.md").read_text().split("| Package |")[1].split("\n\n")[0]
-    rows = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in page.splitlines()[2:]]
-    place = {name: k for k, row in enumerate(rows) for name in row}
-    level = {name: place.get([*name.split("."), ""][1], len(rows)) for name, _ in imports()}
-    upwards = [(a, b) for a, found in imports() for b in found if level[b] < level[a]]
-    assert [(a, b) for a, b in upwards if a != "qsweep.__main__"] == []
+    listed = [
+        name for row in page.splitlines() for name in re.findall("`(.*?)`", row.split("|")[1])
+    ]
+    order = ["__init__", "__main__", *listed]
+    assert sorted(order) == sorted(set(map(package_of, PATHS)))
+    level = {name: order.index(package_of(name)) for name in PATHS}
+    assert [(a, b) for a, found in imports() for b in found if level[b] < level[a]] == []
+
+
+def test_no_import_is_hidden_from_those_tests():
+    """Only users' plugins are imported by a name that is known at run time."""
+    hiding = re.compile(
+        r"import_module|__import__|pkgutil.resolve_name|from \.|[\"']qsweep\.\w+[.:]"
+    )
+    assert [p.name for p in PATHS.values() if hiding.search(p.read_text())] == ["bundle.py"]
+
+
+def test_no_two_modules_have_one_file_name():
+    names = [path.name for path in PATHS.values() if path.stem != "__init__"]
+    assert [name for name in names if names.count(name) > 1] == []
 
 
 def public():

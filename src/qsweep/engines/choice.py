@@ -23,7 +23,7 @@ WHAT_A_GPU_TAKES = "erm, amp and the matrix-free flow, with built-in inputs, sen
 
 
 class Algorithm(Enum):
-    """The solvers. `solvers/solver_classes.py` gives the class of each."""
+    """The solvers. `training/solver_classes.py` gives the class of each."""
 
     SCORE_START = auto()
     DESCENT = auto()

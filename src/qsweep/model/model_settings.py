@@ -380,3 +380,16 @@ class Own(Section):
         """Enough of one to draw a start and batches from. No limit on d applies."""
         shared = self.model_dump(include={"sensing", "init", "m"})
         return Ensemble.model_construct(d=d, m_star=1, inputs=self.distribution, **shared)
+
+
+TINY_D = 6  # the dimension at which users' plugins are first tried
+
+
+def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
+    """Like it, but no larger than d. Files, which fix d, give way to draws."""
+    if d >= ensemble.d:
+        return ensemble
+    widths = {"m_star": ensemble.m_star, "m": ensemble.width}
+    sizes = {name: -(-width * d // ensemble.d) for name, width in widths.items()}
+    fixed = dict.fromkeys(["spectrum", "teacher_file", "inputs_file"])
+    return ensemble.model_copy(update={"d": d, **sizes, **fixed})

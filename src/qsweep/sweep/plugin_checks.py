@@ -14,7 +14,7 @@ from qsweep._util.machine import blas_threads
 from qsweep.engines.recording import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.model.model_settings import Ensemble
+from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
 from qsweep.plugins.plugin_registry import PLUGINS, SHARED, PluginUse, all_keys
 from qsweep.store import schemas
 from qsweep.store.study import Group, Study
@@ -85,17 +85,7 @@ def check_uses(study: Study, config: Config) -> None:
         raise QsweepError(f"{key} is a key of the {owner.kind} {owner.name}, which no sweep uses")
 
 
-TINY_D, _STEPS = 6, 3
-
-
-def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
-    """Like it, but no larger than d. Files, which fix d, give way to draws."""
-    if d >= ensemble.d:
-        return ensemble
-    widths = {"m_star": ensemble.m_star, "m": ensemble.width}
-    sizes = {name: -(-width * d // ensemble.d) for name, width in widths.items()}
-    fixed = dict.fromkeys(["spectrum", "teacher_file", "inputs_file"])
-    return ensemble.model_copy(update={"d": d, **sizes, **fixed})
+_STEPS = 3
 
 
 def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[PluginUse]:

@@ -13,7 +13,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import SAVED, STOPPED, PluginError, QsweepError
 from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines.training.run_result import spectrum_of
+from qsweep.engines.state.history import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.plugins.watchdog import naming_slow_calls

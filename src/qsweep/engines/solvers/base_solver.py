@@ -10,6 +10,7 @@ from qsweep.devices.numpy_device import HOST, fill
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.task import Task
+from qsweep.plugins.plugin_registry import SHARED, PluginUse
 
 State = dict[str, np.ndarray]
 
@@ -70,6 +71,14 @@ class ScoreStart(Solver):
 
     def advance(self, until: float) -> Reached:
         return Reached(self.point(), thorough=False)
+
+
+def plugin_of(task: Task) -> tuple[PluginUse, dict[str, object]]:
+    """The piece, and those of our settings that it asks for."""
+    use = task.training.engine
+    assert isinstance(use, PluginUse)
+    ours = dict(task.training) | {"learning_rate": task.rate}
+    return use, {name: ours[name] for name in SHARED if name in use.traits}
 
 
 def fields(record: np.ndarray) -> State:

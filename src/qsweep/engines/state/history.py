@@ -4,6 +4,7 @@ Nothing here moves a run. Kernels fill the same arrays, through `kernels.history
 """
 
 import bisect
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from qsweep.engines.recording import (
     sample_bytes,
 )
 from qsweep.engines.settings import CURVE_VALUES
-from qsweep.engines.training.run_result import closeness, spectrum_of
+from qsweep.model.low_rank import most_rows
 
 _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
 
@@ -32,6 +33,23 @@ _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
 def sample_after(steps: float) -> int:
     """The first step beyond this one at which the curve has a sample."""
     return _STEPS[min(bisect.bisect(_STEPS, steps), len(_STEPS) - 1)]
+
+
+def spectrum_of(student: Array, weights: Array | None = None) -> Array:
+    """Largest first. Its `weights`, if they are few, spare the d³ work."""
+    if not np.isfinite(student).all():
+        return np.full(len(student), np.nan)
+    if weights is not None and len(weights) <= most_rows(len(student)):
+        return np.pad(np.linalg.svdvals(weights) ** 2, (0, len(student) - len(weights)))
+    return np.linalg.eigvalsh(student)[::-1].astype(float)
+
+
+def closeness(student: Array, teacher: Array) -> tuple[float, float]:
+    """`mse` and `overlap`, which is 0 if either matrix is."""
+    difference = student - teacher
+    sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
+    overlap = float(np.vdot(student, teacher) / sizes) if sizes else 0.0
+    return float(np.vdot(difference, difference)) / len(teacher), overlap
 
 
 class Curve(NamedTuple):

@@ -1,15 +1,14 @@
 """How a run ended."""
 
 import functools
-import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qsweep._util.array_types import Array
+from qsweep.engines.state.history import spectrum_of
 from qsweep.engines.state.initial_factor import Factor
-from qsweep.model.low_rank import most_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,20 +83,3 @@ class Run:
 
         columns = self._samples or {"time": np.zeros(0)}
         return pd.DataFrame({k: v if v.ndim == 1 else list(v) for k, v in columns.items()})
-
-
-def spectrum_of(student: Array, weights: Array | None = None) -> Array:
-    """Largest first. Its `weights`, if they are few, spare the d³ work."""
-    if not np.isfinite(student).all():
-        return np.full(len(student), np.nan)
-    if weights is not None and len(weights) <= most_rows(len(student)):
-        return np.pad(np.linalg.svdvals(weights) ** 2, (0, len(student) - len(weights)))
-    return np.linalg.eigvalsh(student)[::-1].astype(float)
-
-
-def closeness(student: Array, teacher: Array) -> tuple[float, float]:
-    """`mse` and `overlap`, which is 0 if either matrix is."""
-    difference = student - teacher
-    sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
-    overlap = float(np.vdot(student, teacher) / sizes) if sizes else 0.0
-    return float(np.vdot(difference, difference)) / len(teacher), overlap

@@ -17,14 +17,14 @@ from qsweep.engines.objectives.whitening import as_given, is_beyond_float64
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
 from qsweep.engines.solvers.base_solver import Reached, Solver, State
-from qsweep.engines.solvers.solver_classes import SOLVER_CLASSES
 from qsweep.engines.state import stopping
-from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.history import add_sample, closeness
 from qsweep.engines.state.stopping import RUNNING, STALLED, UNFINISHED
 from qsweep.engines.state.task import Task
 from qsweep.engines.training.optimality import is_optimal, moves_along_faint_inputs
 from qsweep.engines.training.plugin_observables import observe
-from qsweep.engines.training.run_result import Run, closeness
+from qsweep.engines.training.run_result import Run
+from qsweep.engines.training.solver_classes import SOLVER_CLASSES
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import RANK_ONE
 

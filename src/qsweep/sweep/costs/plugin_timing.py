@@ -16,12 +16,11 @@ from qsweep.engines.flop_counts import Size, typical_rate
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
-from qsweep.model.model_settings import Ensemble
+from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
 from qsweep.model.sensing import OPERATORS
 from qsweep.plugins.plugin_registry import PluginUse
 from qsweep.store.identity import RunSpec
 from qsweep.sweep.costs import engine_costs
-from qsweep.sweep.plugin_checks import TINY_D, at_dimension
 
 _ENOUGH, _LONGEST = 2e-3, 0.3  # seconds: of repeated calls, and of one before a larger is spared
 
@@ -42,8 +41,9 @@ def _in_numpy(ensemble: Ensemble, training: Training) -> bool:
 
 def _step_seconds(instance: Instance, training: Training) -> float:
     """Of a step, a stage or an iteration; or of an estimator's one call."""
-    from qsweep.engines.solvers.plugin_solvers import PluginEstimator, PluginOptimiser
+    from qsweep.engines.solvers.plugin_estimator import PluginEstimator
     from qsweep.engines.solvers.sgd.batches import Batches
+    from qsweep.engines.solvers.sgd.plugin_optimiser import PluginOptimiser
     from qsweep.engines.state.task import Task
     from qsweep.engines.training.trainer import load_kernels
 

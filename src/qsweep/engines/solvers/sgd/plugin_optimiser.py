@@ -1,4 +1,4 @@
-"""A user's optimiser, and a user's estimator."""
+"""The solver that takes the steps of a user's optimiser."""
 
 import json
 from collections.abc import Mapping
@@ -6,30 +6,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.objective import Point
-from qsweep.engines.solvers.base_solver import Solver, State
+from qsweep.engines.solvers.base_solver import State, plugin_of
 from qsweep.engines.solvers.sgd.optimisers import Stepper
-from qsweep.engines.state import stopping
 from qsweep.engines.state.task import Task
 from qsweep.model import sampling
 from qsweep.plugins import return_checks
-from qsweep.plugins.plugin_registry import FAILURES, SHARED, PluginUse
+from qsweep.plugins.plugin_registry import FAILURES
 
 _NUMBERS = {kind.__name__: kind for kind in (bool, int, float, complex)}
-
-
-def _use(task: Task) -> tuple[PluginUse, dict[str, object]]:
-    """The piece, and those of our settings that it asks for."""
-    use = task.training.engine
-    assert isinstance(use, PluginUse)
-    ours = dict(task.training) | {"learning_rate": task.rate}
-    return use, {name: ours[name] for name in SHARED if name in use.traits}
 
 
 class PluginOptimiser(Stepper):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._use, shared = _use(task)
+        self._use, shared = plugin_of(task)
         self._rule, self._keys = self._use.plugin.target, self._use.keywords | shared
         self._rng = sampling.method_stream(task.instance._ensemble, task.instance._seed)
         self._own: dict[str, object] = {}
@@ -67,24 +57,3 @@ class PluginOptimiser(Stepper):
             array = saved[f"own_{k}"].copy(order="K")
             number = array[()] if kind == "scalar" else array
             self._own[name] = array.item() if kind in _NUMBERS else number
-
-
-class PluginEstimator(Solver):
-    """Its one call counts as one iteration."""
-
-    def advance(self, until: float) -> str:
-        task, (use, shared), d = self.task, _use(self.task), self.task.instance.d
-        found = use.call(task.instance._view_for_plugins(), **shared)
-        student = return_checks.finite(use, found, "a d × d student", (d, d))
-        if np.abs(student - student.T).max() > 1e-6 * np.abs(student).max():
-            raise use.fault("must return a symmetric matrix, such as (A + A.T) / 2")
-        self._point, task.time = Point(self.objective, None, (student + student.T) / 2), 1.0
-        fits = stopping.is_rounding(task.limits, self._point.fit.misfit)
-        wrong = self._point.population > stopping.LOSS_FLOOR * task.limits.units.loss * 1e6
-        return "overfit" if fits and wrong else "stalled"
-
-    def point(self) -> Point:
-        return self._point
-
-    def point_at(self, time: float) -> Point:
-        return self._point if time >= 1 else self.objective.at(self.task.start)

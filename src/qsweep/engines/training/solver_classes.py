@@ -8,9 +8,10 @@ from qsweep.engines.solvers.gd.compiled_descent import CompiledDescent
 from qsweep.engines.solvers.gd.exact_descent import Descent
 from qsweep.engines.solvers.gd.leaping_descent import LeapingDescent
 from qsweep.engines.solvers.lbfgs import Lbfgs
-from qsweep.engines.solvers.plugin_solvers import PluginEstimator, PluginOptimiser
+from qsweep.engines.solvers.plugin_estimator import PluginEstimator
 from qsweep.engines.solvers.sgd.compiled_optimisers import CompiledOptimiser, FewUnitsOptimiser
 from qsweep.engines.solvers.sgd.optimisers import Adam, Langevin, Sgd
+from qsweep.engines.solvers.sgd.plugin_optimiser import PluginOptimiser
 
 SOLVER_CLASSES: dict[Algorithm, type[Solver]] = {
     Algorithm.SCORE_START: ScoreStart,
