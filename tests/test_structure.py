@@ -57,7 +57,7 @@ def test_packages_import_down_the_documented_list():
 def test_no_import_is_hidden_from_those_tests():
     """Only users' plugins are imported by a name that is known at run time."""
     hiding = re.compile(
-        r"import_module|__import__|pkgutil.resolve_name|from \.|[\"']qsweep\.\w+[.:]"
+        r"import_module|__import__|pkgutil.resolve_name|from \.\S* import|[\"']qsweep\.\w+[.:]"
     )
     assert [p.name for p in PATHS.values() if hiding.search(p.read_text())] == ["bundle.py"]
 
