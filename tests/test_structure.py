@@ -84,3 +84,11 @@ def test_help_gives_the_meaning_of_every_argument(name, value):
     described = re.findall(r"^ +\*{0,2}([\w, ]+)[:=]", inspect.getdoc(value), re.M)
     arguments = {name for name in inspect.signature(value).parameters if name[0] != "_"}
     assert arguments - set(", ".join(described).split(", ")) == set()
+
+
+def test_the_developers_page_names_only_files_that_exist():
+    page = (ROOT / "docs/development.md").read_text()
+    named = set(re.findall(r"[\w/]+/\w+\.py", page))
+    paths = [path.as_posix() for folder in ("src", "tests") for path in (ROOT / folder).rglob("*")]
+    assert len(named) > 30
+    assert [name for name in named if not any(path.endswith(name) for path in paths)] == []
