@@ -1,4 +1,4 @@
-"""The operator whose samples are whole symmetric matrices, kept as their lower triangles."""
+"""The compiled operator for `goe` sensing, in which each sample is a whole symmetric matrix."""
 
 from typing import NamedTuple
 
@@ -10,52 +10,71 @@ from qsweep._util.array_types import Array
 from qsweep.engines.objectives.compiled_operator import CompiledBatch
 from qsweep.model.instance import Instance
 
-_STRIP = 64  # columns of the flow's system that are formed at once
+# How many columns of an implicit step's system are formed at once. It is a heuristic: more columns
+# make larger and faster matrix products, and need more scratch memory.
+_STRIP = 64
 
 
 @helper
 def _fold(d: int, matrix: Array, out: Array) -> None:
-    """As `model.sensing.fold`."""
-    at = 0
+    """Pack a d × d matrix into the vector `out`, adding each upper entry to its mirror image.
+
+    The dot product of `out` with the lower triangle of a symmetric M is then tr(M·matrix). This is
+    the compiled form of `model.sensing.fold`.
+    """
+    row_start = 0
     for i in range(d):
         for j in range(i):
-            out[at + j] = matrix[i, j] + matrix[j, i]
-        out[at + i] = matrix[i, i]
-        at += i + 1
+            out[row_start + j] = matrix[i, j] + matrix[j, i]
+        out[row_start + i] = matrix[i, i]
+        row_start += i + 1
 
 
 @helper
 def _unfold(d: int, triangle: Array, out: Array) -> None:
+    """Set `out` to the symmetric d × d matrix with this packed lower triangle, zero-padded."""
     for i in range(len(out)):
         for j in range(i + 1):
             out[i, j] = out[j, i] = triangle[i * (i + 1) // 2 + j] if i < d else 0.0
 
 
 class CompiledGoe(NamedTuple):
+    """The data and scratch space of `goe` sensing, in the form that kernels take.
+
+    Sample k measures a student A as tr(Z_k·A), for a symmetric matrix Z_k. The compiled methods are
+    described in `compiled_operator`.
+    """
+
     n: int
     d: int
-    triangles: Array
+    triangles: Array  # row k is the packed lower triangle of Z_k
     # Scratch
-    folded: Array
-    total: Array
-    weights: Array
-    student: Array
-    sample: Array
-    pushed: Array
-    images: Array  # a strip of folded M·Z·A, as columns
+    folded: Array  # a matrix that `_fold` has packed
+    total: Array  # a weighted sum of a batch's triangles
+    weights: Array  # W
+    student: Array  # A = WᵀW, or a multiple of it
+    sample: Array  # one Z_k as a whole matrix, or another d × d matrix
+    resolvent_product: Array  # R·Z_k, for the resolvent R
+    images: Array  # R·Z_k·A for several samples, each packed into a column
 
     @classmethod
     def build(cls, instance: Instance, width: int) -> "CompiledGoe":
-        given, square = instance.operator.inputs, (padded(instance.d), padded(instance.d))
-        n, size = given.shape
+        """Build the operator for an instance's samples, and for weights of `width` padded rows."""
+        samples, square = instance.operator.inputs, (padded(instance.d), padded(instance.d))
+        n, size = samples.shape
         self = cls(
             n=n,
             d=instance.d,
             **allocate(triangles=(padded(n), padded(size)), folded=(padded(size),)),
             **allocate(total=(padded(size),), weights=(width, square[0])),
-            **allocate(student=square, sample=square, pushed=square, images=(padded(size), _STRIP)),
+            **allocate(
+                student=square,
+                sample=square,
+                resolvent_product=square,
+                images=(padded(size), _STRIP),
+            ),
         )
-        self.triangles[:n, :size] = given
+        self.triangles[:n, :size] = samples
         return self
 
     @helper
@@ -99,8 +118,8 @@ class CompiledGoe(NamedTuple):
             end = min(left + _STRIP, len(out))
             for k in range(left, end):
                 _unfold(self.d, self.triangles[k], self.sample)
-                matmul(self.pushed, resolvent, self.sample, alpha=1.0, beta=0.0)
-                matmul(self.sample, self.pushed, self.student, alpha=1.0, beta=0.0)
+                matmul(self.resolvent_product, resolvent, self.sample, alpha=1.0, beta=0.0)
+                matmul(self.sample, self.resolvent_product, self.student, alpha=1.0, beta=0.0)
                 _fold(self.d, self.sample, self.folded)
                 for at in range(len(self.folded)):
                     self.images[at, k - left] = self.folded[at]

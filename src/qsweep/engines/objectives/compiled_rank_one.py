@@ -1,4 +1,8 @@
-"""The operator M = xxᵀ or, if it is centred, xxᵀ − Σ."""
+"""The compiled operator for `rank-one` and `centred` sensing.
+
+The matrix of a sample with the input x is xxᵀ or, if it is centred, xxᵀ − Σ, where Σ is the inputs'
+covariance. X is the n × d matrix of all the inputs.
+"""
 
 from typing import NamedTuple
 
@@ -15,12 +19,19 @@ from qsweep.model import population_losses
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import HeldOut
 
-_STRIP = 128  # rows of the flow's system that are formed at once, if it is large
+# How many rows of an implicit step's system are formed at once, if the system is large. It is a
+# heuristic: more rows make larger and faster matrix products, and need more scratch memory.
+_STRIP = 128
+# Empty arrays for the fields of an operator that has no held-out samples.
 _NONE_HELD_OUT = allocate(moments=(0, 0), held_columns=(0, 0), held_wide=(0, 0), held_values=(0,))
 
 
 @helper
 def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> None:
+    """Add xᵀ·matrix·x to out[k], where x is column k of `columns`, for every k.
+
+    `wide` is scratch space of the same shape as `columns`.
+    """
     matmul(wide, matrix, columns, alpha=1.0, beta=0.0)
     row = as_matrix(out, 1, len(out))
     for k in range(0, len(out), 4):
@@ -32,48 +43,67 @@ def _quadratic_forms(columns: Array, matrix: Array, wide: Array, out: Array) -> 
 
 
 @helper
-def _offset(s: "CompiledRankOne", matrix: Array) -> float:
-    """tr(Σ·matrix)."""
-    return linalg.inner(s.covariance, matrix) if s.covariance.size else linalg.trace(matrix)
+def _offset(operator: "CompiledRankOne", matrix: Array) -> float:
+    """Return tr(Σ·matrix), which centring subtracts from each measurement. Σ is the covariance."""
+    return (
+        linalg.inner(operator.covariance, matrix)
+        if operator.covariance.size
+        else linalg.trace(matrix)
+    )
 
 
 @helper
-def _centre(s: "CompiledRankOne", weights: Array, resolvent: Array, out: Array) -> None:
-    """Add (2/n)(tr ΣMΣA − v_k − v_l) to the system, where v = xᵀMΣAx."""
-    matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
-    if s.covariance.size:
-        matmul(s.margin, s.covariance, s.student, alpha=1.0, beta=0.0)
-        linalg.copy(s.student, s.margin)
-    matmul(s.margin, resolvent, s.student, alpha=2 / s.n, beta=0.0)
-    half = _offset(s, s.margin) / 2
-    for k in range(len(s.crossed)):
-        s.crossed[k] = -half
-    _quadratic_forms(s.columns, s.margin, s.wide, s.crossed)
-    for k in range(s.n):
-        for other in range(k, s.n):
-            out[k, other] -= s.crossed[k] + s.crossed[other]
+def _centre(operator: "CompiledRankOne", weights: Array, resolvent: Array, out: Array) -> None:
+    """Turn an implicit step's system `out` for the samples xxᵀ into that for the samples xxᵀ − Σ.
+
+    Entry (k, l) of the upper triangle gains (2/n)(tr ΣRΣA − v_k − v_l). Here R is `resolvent`, A =
+    WᵀW is the student, and v_k = xᵀRΣAx for the input x of sample k.
+    """
+    matmul(operator.student, weights.T, weights, alpha=1.0, beta=0.0)
+    if operator.covariance.size:
+        matmul(operator.margin, operator.covariance, operator.student, alpha=1.0, beta=0.0)
+        linalg.copy(operator.student, operator.margin)
+    matmul(operator.margin, resolvent, operator.student, alpha=2 / operator.n, beta=0.0)
+    half = _offset(operator, operator.margin) / 2
+    for k in range(len(operator.crossed)):
+        operator.crossed[k] = -half
+    _quadratic_forms(operator.columns, operator.margin, operator.wide, operator.crossed)
+    for k in range(operator.n):
+        for other in range(k, operator.n):
+            out[k, other] -= operator.crossed[k] + operator.crossed[other]
 
 
 @helper
-def _held_out_loss(s: "CompiledRankOne", difference: Array) -> float:
-    """As `model.sensing.HeldOut`."""
-    values = s.held_values
-    if s.moments.size:
+def _held_out_loss(operator: "CompiledRankOne", difference: Array) -> float:
+    """Return the held-out estimate of the population loss, for `difference` = teacher − student.
+
+    The estimate is half the mean square of the samples' measurements of `difference`. This is the
+    compiled form of `model.sensing.HeldOut.loss`.
+    """
+    values = operator.held_values
+    if operator.moments.size:
         k, total = 0, 0.0
-        for i in range(s.d):
+        for i in range(operator.d):
             for j in range(i + 1):
                 values[k] = difference[i, j] + difference[j, i] if j < i else difference[i, i]
                 k += 1
         for i in range(k):
-            above = linalg.dot(s.moments[i, :i], values[:i])
-            total += values[i] * (2 * above + s.moments[i, i] * values[i])
+            above = linalg.dot(operator.moments[i, :i], values[:i])
+            total += values[i] * (2 * above + operator.moments[i, i] * values[i])
         return abs(total)
-    values[:] = -_offset(s, difference) if s.centred else 0.0
-    _quadratic_forms(s.held_columns, difference, s.held_wide, values)
-    return linalg.dot(values[: s.held_count], values[: s.held_count]) / (2 * s.held_count)
+    values[:] = -_offset(operator, difference) if operator.centred else 0.0
+    _quadratic_forms(operator.held_columns, difference, operator.held_wide, values)
+    return linalg.dot(values[: operator.held_count], values[: operator.held_count]) / (
+        2 * operator.held_count
+    )
 
 
 def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
+    """Return the fields of `CompiledRankOne` that hold the held-out samples, by name.
+
+    They hold the samples' second moments if those are known, and else the inputs themselves, padded
+    to `side` features. The arrays that are not needed are empty.
+    """
     if held_out is None:
         return _NONE_HELD_OUT
     if held_out.moments is not None:
@@ -87,38 +117,45 @@ def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
 
 
 class CompiledRankOne(NamedTuple):
+    """The data and scratch space of `rank-one` or `centred` sensing, in the form that kernels take.
+
+    The compiled methods are described in `compiled_operator`.
+    """
+
     n: int
     d: int
     centred: bool
-    loss_weights: tuple[float, ...]
-    covariance: Array  # Σ and its root; empty for Σ = I
+    loss_weights: tuple[float, ...]  # the population loss's coefficients: see `population_weights`
+    covariance: Array  # Σ. Both it and its square root are empty if Σ = I
     root: Array
     inputs: Array  # X
     columns: Array  # Xᵀ
-    curvature: Array  # (2/n) Σ y·xxᵀ
-    held_count: int  # of samples over which E is taken, if it is; and their moments, or their Xᵀ
-    moments: Array
-    held_columns: Array
+    curvature: Array  # the mean of 2y·xxᵀ over the samples, where y is the label
+    # Held-out samples, on which the population loss is estimated if it has no closed form
+    held_count: int  # their number, or 0
+    moments: Array  # half the second moments of their matrices' entries, if d is small
+    held_columns: Array  # otherwise, their inputs as columns
     # Scratch
-    held_wide: Array
-    held_values: Array
+    held_wide: Array  # a matrix times `held_columns`
+    held_values: Array  # the held-out samples' measurements, or a packed matrix
     wide: Array  # a matrix times Xᵀ
-    products: Array  # WXᵀ
+    products: Array  # the activations WXᵀ
     strip: Array  # some rows of XAXᵀ
     crossed: Array  # a number for each sample
-    student: Array
-    margin: Array
-    half: Array  # a matrix times the root, and the root times that
-    whole: Array
-    pivots: Array
+    student: Array  # A = WᵀW, or ΣA
+    margin: Array  # a d × d matrix, such as the one that `surely_flatter` factors
+    half: Array  # D·root, for the difference D of teacher and student
+    whole: Array  # root·D·root
+    pivots: Array  # the workspace of `linalg.factor`
 
     @classmethod
     def build(cls, instance: Instance, width: int) -> "CompiledRankOne":
+        """Build the operator for an instance's samples, and for weights of `width` padded rows."""
         n, d = instance.n, instance.d
         rows, side = padded(n), padded(d)
-        shaped = (0, 0) if instance._covariance is None else (side, side)
+        covariance_shape = (0, 0) if instance._covariance is None else (side, side)
         arrays = allocate(
-            **dict.fromkeys(["covariance", "root", "half", "whole"], shaped),
+            **dict.fromkeys(["covariance", "root", "half", "whole"], covariance_shape),
             inputs=(rows, side),
             columns=(side, rows),
             curvature=(side, side),
@@ -205,25 +242,29 @@ class CompiledRankOne(NamedTuple):
         trace = linalg.trace(difference)
         if on_diagonal == 1 and on_trace >= 0:
             return overall * (linalg.norm_squared(difference) + on_trace * trace**2)
-        mean = trace / self.d if on_trace < 0 else 0.0  # as in `losses.population_loss`
-        diagonal = rest = 0.0
+        mean = trace / self.d if on_trace < 0 else 0.0  # as in `model.population_losses`
+        diagonal = off_diagonal = 0.0
         for i in range(self.d):
             diagonal += (difference[i, i] - mean) ** 2
             for j in range(i):
-                rest += difference[i, j] ** 2
-        return overall * (2 * rest + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
+                off_diagonal += difference[i, j] ** 2
+        return overall * (2 * off_diagonal + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
 
     @helper
     def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
-        """I + (2/n)(XMXᵀ)∘(XAXᵀ), for M = `resolvent`."""
+        """Write an implicit step's n × n system into the upper triangle of `out`, and return True.
+
+        The system is I + (2/n)(XRXᵀ)∘(XAXᵀ), where X holds the inputs, R is `resolvent`, A = WᵀW is
+        the student, and ∘ multiplies entry by entry. Centred sensing adds the terms of `_centre`.
+        """
         products, strip, wide = self.products, self.strip, self.wide
         matmul(products, weights, self.columns, alpha=1.0, beta=0.0)
         matmul(wide, resolvent, self.columns, alpha=2 / self.n, beta=0.0)
         for top in range(0, len(out), len(strip)):
             end = min(top + len(strip), len(out))
             matmul(out[top:end, top:], self.inputs[top:end], wide[:, top:], alpha=1.0, beta=0.0)
-            own, later = products[:, top:end].T, products[:, top:]
-            matmul(strip[: end - top, top:], own, later, alpha=1.0, beta=0.0)
+            left, right = products[:, top:end].T, products[:, top:]
+            matmul(strip[: end - top, top:], left, right, alpha=1.0, beta=0.0)
             for i in range(top, end, 4):
                 for k in range(i, len(out), 4):
                     gram = load(strip, i - top, k, 4, 4)
@@ -236,7 +277,12 @@ class CompiledRankOne(NamedTuple):
 
     @helper
     def surely_flatter(self, neg_grad: Array, limit: float) -> bool:
-        """The sharpness is at most the top eigenvalue of (2/n) Σ (y − r)·xxᵀ − G."""
+        """Return True if a cheap bound proves that the Hessian's top eigenvalue is below `limit`.
+
+        That eigenvalue is at most the top eigenvalue of C − 3G, where G is `neg_grad` and C is the
+        mean of 2y·xxᵀ over the samples. So the test is whether limit·I − C + 3G is positive
+        definite. The bound does not hold for centred sensing, which always gets False.
+        """
         if self.centred:
             return False
         linalg.shifted(self.margin, self.curvature, scale=-1.0, shift=limit)

@@ -1,9 +1,11 @@
-"""An operator and its adjoint in one call, for methods that form no n × n matrix.
+"""Products with the data that give a d × d matrix's residuals and their adjoint in one call.
 
-The operator is linear. So a method needs double precision only at a few points, and can take the
-changes from there in single precision, at twice the speed and with errors relative to the change.
+They serve the solvers that form no n × n matrix. `Products` works for any sensing operator, and its
+subclasses are faster for the built-in ones.
 
-The products of the operators xxᵀ and xxᵀ − Σ, through a compiled pass over the inputs.
+The operator is linear. So a solver needs double precision at only a few students, and can take the
+changes from there in single precision. That is twice as fast, and its errors are relative to the
+change.
 """
 
 import functools
@@ -16,31 +18,44 @@ from qsweep.devices.numpy_device import HOST
 from qsweep.engines.objectives.rank_one_kernels import Inputs
 from qsweep.model.sensing import Centred, Goe, RankOne, Sensing, fold, unfold
 
-_STRIP_BYTES = 2**19  # of goe samples, which then stay in the cache between their two products
+# `goe` samples are read in blocks of this many bytes, so that a block stays in the CPU's cache
+# between its two products. The size is a heuristic: smaller blocks cost more calls to NumPy.
+_STRIP_BYTES = 2**19
 
 
 class Products:
-    """For any operator, through its NumPy methods."""
+    """Residuals and gradients of the square loss, through any sensing operator's own methods."""
 
-    device = HOST  # whose arrays it takes
+    device = HOST  # the device whose arrays the methods take
     roughness = 1e-7  # the error of a `response`, relative to its size
 
     def __init__(self, operator: Sensing) -> None:
         self._operator = operator
 
     def residuals(self, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
-        """r = labels − measure(matrix) for a symmetric matrix, and adjoint(r)."""
+        """Return the residuals of a symmetric matrix, and the negative gradient of their loss.
+
+        The residuals are r_k = labels_k − tr(M_k·matrix), where M_k is the matrix of sample k. The
+        negative gradient is (1/n) Σ r_k·M_k. Both are in double precision.
+        """
         residuals = labels - self._operator.measure(matrix)
         return residuals, self._operator.adjoint(residuals)
 
     def response(self, matrix: Array) -> Array:
-        """How G changes when A changes by `matrix`, to within the `roughness`."""
+        """Return the change in the square loss's negative gradient if `matrix` is added to A.
+
+        The change is −adjoint(measure(matrix)), whatever the student A is. It may be computed in
+        low precision, with a relative error of about `roughness`.
+        """
         return self.residuals(matrix, 0.0)[1]
 
 
 class GoeProducts(Products):
+    """Products for `goe` sensing, whose `response` reads the samples once, in single precision."""
+
     @functools.cached_property
     def _single(self) -> tuple[Array, float]:
+        """A float32 copy of the samples divided by their largest magnitude, and that divisor."""
         triangles = self._operator.inputs
         unit = max(triangles.max(), -triangles.min()) or 1.0
         single = np.empty(triangles.shape, np.float32)
@@ -58,15 +73,23 @@ class GoeProducts(Products):
 
 
 class RankOneProducts(Products):
+    """Products for `rank-one` and `centred` sensing, by one compiled pass over the inputs."""
+
     @functools.cached_property
     def _double(self) -> Inputs:
+        """The inputs in double precision, laid out for the compiled pass."""
         return Inputs(self._operator.inputs, np.float64)
 
     @functools.cached_property
     def _single(self) -> Inputs:
+        """The inputs in single precision, laid out for the compiled pass."""
         return Inputs(self._operator.inputs, np.float32)
 
     def _sweep(self, inputs: Inputs, matrix: Array, labels: Array | float) -> tuple[Array, Array]:
+        """Return the residuals of `matrix` and their adjoint, in the precision of `inputs`.
+
+        The compiled pass is for the samples xxᵀ, so the terms of centred sensing are added here.
+        """
         operator = self._operator
         shifted = labels + operator.offset(matrix) if isinstance(operator, Centred) else labels
         residuals, total = inputs.sweep(matrix, shifted, threads=allowed_threads())
@@ -82,7 +105,7 @@ class RankOneProducts(Products):
 
 
 def fastest_products(operator: Sensing) -> Products:
-    """Return the fastest products that there are for an operator with NumPy's arrays.
+    """Return the fastest kind of `Products` for a sensing operator on the CPU.
 
     Args:
         operator: The sensing operator of the training set.

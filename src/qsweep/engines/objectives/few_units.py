@@ -1,4 +1,8 @@
-"""An objective for students of few units, whose steps and checks form no d × d matrix."""
+"""The objective for students of few hidden units, whose steps and checks form no d × d matrix.
+
+Every product with the data goes through the m × d weights W, at about 4ndm flops. See "Few units"
+in docs/methods.md.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,7 +21,10 @@ from qsweep.model.sensing import RankOne
 
 
 class FewUnitsPoint(Point):
-    """Its `student` and `descent` are still there, at their usual cost, for whoever asks."""
+    """A student of few units, whose losses and velocity are computed from its weights alone.
+
+    The d × d matrices `student` and `neg_grad` are still available, at their usual cost.
+    """
 
     objective: "FewUnits"
 
@@ -26,16 +33,20 @@ class FewUnitsPoint(Point):
         self.products = objective.products_for(len(weights))
 
     @cached_property
-    def _passed(self) -> tuple[Array, Array | None]:
-        """Under the square loss, the pass that finds the activations also finds WG."""
+    def _pass_results(self) -> tuple[Array, Array | None]:
+        """The results of one pass over the inputs X: the activations WXᵀ, and WG or None.
+
+        G is the negative gradient of the training loss in A = WᵀW. The pass gives WG only under the
+        square loss.
+        """
         if self.objective.is_square:
-            return self.products.square_pull(self.weights)
+            return self.products.square_loss_pass(self.weights)
         return self.products.activations(self.weights), None
 
     @property
     def activations(self) -> Array:
-        """WXᵀ."""
-        return self._passed[0]
+        """The m × n matrix WXᵀ, of each hidden unit's dot product with each input."""
+        return self._pass_results[0]
 
     @cached_property
     def predictions(self) -> Array:
@@ -43,15 +54,16 @@ class FewUnitsPoint(Point):
 
     @cached_property
     def slopes(self) -> Array:
+        """The derivative of each sample's loss with respect to its prediction."""
         return self.objective.slopes(self.predictions, self.objective.data.labels)
 
     @cached_property
     def neg_weight_grad(self) -> Array:
-        activations, pull = self._passed
+        activations, from_pass = self._pass_results
         return (
             self.products.adjoint_product(self.weights, activations, -self.slopes)
-            if pull is None
-            else pull
+            if from_pass is None
+            else from_pass
         )
 
     @cached_property
@@ -87,7 +99,15 @@ class FewUnitsPoint(Point):
 
 
 class FewUnits(Objective):
-    """The `dense` objective's function, under `rank-one` or isotropic `centred` sensing."""
+    """An objective that equals the objective `dense`, but is computed without d × d matrices.
+
+    It is for students of few hidden units, under `rank-one` sensing, or `centred` sensing of
+    isotropic inputs.
+
+    Attributes:
+        thin_teacher: The teacher as a factor of few rows, or None if its rank is too high.
+        products_for: Gives the `FewUnitsProducts` for a number of rows, and caches them.
+    """
 
     few_units = True
     sensing: RankOne
@@ -98,8 +118,8 @@ class FewUnits(Objective):
         factor = thin_factor(self.teacher)
         self.thin_teacher = None if factor is None else ThinMatrix(factor)
         self.data = dense.data = data = Batch(self.sensing, self.instance.labels)
-        sphere = self.constraint.size if isinstance(self.constraint, Sphere) else 0.0
-        self.products_for = cache(lambda m: FewUnitsProducts(data, m, dense.decay, sphere))
+        squared_norm = self.constraint.size if isinstance(self.constraint, Sphere) else 0.0
+        self.products_for = cache(lambda m: FewUnitsProducts(data, m, dense.decay, squared_norm))
 
     def for_many_products(self) -> Self:
         return self
@@ -113,7 +133,7 @@ class FewUnits(Objective):
         return super().factor_of(student) if factor is None else factor
 
     def adjoint_product(self, rows: Array, values: Array) -> Array:
-        """rows·adjoint(values)."""
+        """Return rows·(1/n) Σ values[k]·M_k, without summing the samples' matrices M_k."""
         products = self.products_for(len(rows))
         return products.adjoint_product(rows, products.activations(rows), values)
 

@@ -1,8 +1,13 @@
-"""Passes over the inputs for a few rows V, at 2nd flops for each row and product.
+"""Compiled passes over the n × d inputs X that multiply them by a few rows V.
 
-Such products are bound by memory. So both, XVᵀ and the gathering of its multiples, are taken on
-one block of samples while it is in the cache. The inputs are read where they lie: a row's last
-vector overlaps the one before it, and the last samples of a block stand in for any that it lacks.
+A pass has two halves, each of 2nd flops for each row. "Projecting" computes the activations VXᵀ.
+"Gathering" sums the inputs, each times a coefficient, into a result that is shaped like V. Both
+halves are bound by memory, so they are done together on one block of samples while it is in the
+CPU's cache.
+
+The inputs need no padded copy. If d is not a multiple of the SIMD vector's length, an input's last
+vector overlaps the one before it. Samples are taken four at a time, and the last sample is
+repeated, with a coefficient of zero, to fill the last four.
 """
 
 import math
@@ -25,25 +30,34 @@ from qsweep._jit.simd import (
 )
 from qsweep._util.array_types import Array
 
+# About how many bytes of the inputs make one block. It is a heuristic: a block should stay in the
+# fastest cache between the two halves of a pass.
 _BLOCK_BYTES = 8192
 
 
 class Pass(NamedTuple):
-    """For m rows. Arrays over the samples are padded with zeros."""
+    """The arrays of a compiled pass over the inputs X, for a matrix V of m rows.
 
-    block: int  # samples
-    unit: float  # of the inputs
-    centred: bool
-    inputs: Any  # X/unit, in either precision
+    The caller writes V into `given`, runs a kernel, and reads `result` or `activations`. Arrays
+    with a column for each sample are padded with zeros.
+    """
+
+    block: int  # the number of samples in a block
+    unit: float  # the scale by which the inputs have been divided
+    centred: bool  # whether a sample's matrix is xxᵀ − I, and not xxᵀ
+    inputs: Any  # X/unit, in float32 or float64
     given: Array  # V
     result: Array  # shaped like V
     activations: Array  # VXᵀ/unit
-    shares: Array  # each sample's weight in each row of the result
-    packed: Any  # V and the result in the inputs' precision, with their last vectors apart
+    shares: Array  # each sample's coefficient in each row of the result
+    # V and the running sum for the result, in the inputs' precision. The columns that do not fill a
+    # whole SIMD vector lie at the end of the last one, to match the overlapping load of an input.
+    packed: Any
     total: Any
 
     @classmethod
     def build(cls, inputs: Any, unit: float, centred: bool, m: int) -> "Pass":
+        """Allocate a pass for m rows, over `inputs` that have already been divided by `unit`."""
         (n, d), lanes = inputs.shape, WIDE_BYTES // inputs.itemsize
         rows, wide = (m, padded(d, lanes)), (m, padded(n))
         return cls(
@@ -57,64 +71,73 @@ class Pass(NamedTuple):
 
 
 class Curvature(NamedTuple):
-    """The Hessian of a mean loss, at some weights W."""
+    """The arrays that define the Hessian of the training loss at some weights W, for kernels."""
 
     weights: Array
-    activations: Array  # WXᵀ
-    slopes: Array  # one row: ∂ℓ/∂prediction for each sample
-    second_derivatives: Array  # and its derivative
-    carried: Array  # a row for `bend`
-    size: Array  # one number: about the largest of the terms that these give
+    activations: Array  # WXᵀ, for the inputs X
+    slopes: Array  # one row: the derivative of each sample's loss ℓ in its prediction
+    second_derivatives: Array  # one row: the second derivative of each sample's ℓ
+    carried: Array  # one row: the residuals' quadratic term from the last finite move in `bend`
+    size: Array  # one number: the scale of the Hessian's terms, by which `bend` divides its sums
 
 
 @inline
-def _lanes(p: Pass) -> int:
-    """A constant to the compiler."""
-    return WIDE_BYTES // p.inputs.itemsize
+def _lanes(work: Pass) -> int:
+    """Return how many of the inputs' numbers fit in a SIMD vector, a compile-time constant."""
+    return WIDE_BYTES // work.inputs.itemsize
 
 
 @inline
-def _four_samples(p: Pass, k: int, j: int) -> tuple[Any, Any, Any, Any]:
-    x, last, at = p.inputs, len(p.inputs) - 1, min(j, p.inputs.shape[1] - _lanes(p))
+def _four_samples(work: Pass, k: int, j: int) -> tuple[Any, Any, Any, Any]:
+    """Load one SIMD vector, from feature j on, of each of the inputs of samples k to k + 3.
+
+    A load that would run past the last feature starts earlier. The last sample stands in for any
+    sample beyond it.
+    """
+    x, last, start = work.inputs, len(work.inputs) - 1, min(j, work.inputs.shape[1] - _lanes(work))
     return (
-        load_wide(x, k, at, 1, 1),
-        load_wide(x, min(k + 1, last), at, 1, 1),
-        load_wide(x, min(k + 2, last), at, 1, 1),
-        load_wide(x, min(k + 3, last), at, 1, 1),
+        load_wide(x, k, start, 1, 1),
+        load_wide(x, min(k + 1, last), start, 1, 1),
+        load_wide(x, min(k + 2, last), start, 1, 1),
+        load_wide(x, min(k + 3, last), start, 1, 1),
     )
 
 
 def _projection(rows: int) -> Callable[[Pass, int, int], None]:
+    """Return a compiled function that finds the activations of `rows` rows on four samples."""
+
     @inline
-    def project(p: Pass, i: int, k: int) -> None:
-        """The activations of `rows` rows from i on, for four samples from k on."""
-        x0, x1, x2, x3 = _four_samples(p, k, 0)
-        part = load_wide(p.packed, i, 0, rows, 1)
+    def project(work: Pass, i: int, k: int) -> None:
+        """Store the activations of `rows` rows from row i on, for samples k to k + 3."""
+        x0, x1, x2, x3 = _four_samples(work, k, 0)
+        part = load_wide(work.packed, i, 0, rows, 1)
         a, b = muladd(part, x0, -0.0), muladd(part, x1, -0.0)
         c, d = muladd(part, x2, -0.0), muladd(part, x3, -0.0)
-        for j in range(_lanes(p), p.packed.shape[1], _lanes(p)):
-            x0, x1, x2, x3 = _four_samples(p, k, j)
-            part = load_wide(p.packed, i, j, rows, 1)
+        for j in range(_lanes(work), work.packed.shape[1], _lanes(work)):
+            x0, x1, x2, x3 = _four_samples(work, k, j)
+            part = load_wide(work.packed, i, j, rows, 1)
             a, b = muladd(part, x0, a), muladd(part, x1, b)
             c, d = muladd(part, x2, c), muladd(part, x3, d)
-        store(p.activations, i, k, row_sums(a))
-        store(p.activations, i, k + 1, row_sums(b))
-        store(p.activations, i, k + 2, row_sums(c))
-        store(p.activations, i, k + 3, row_sums(d))
+        store(work.activations, i, k, row_sums(a))
+        store(work.activations, i, k + 1, row_sums(b))
+        store(work.activations, i, k + 2, row_sums(c))
+        store(work.activations, i, k + 3, row_sums(d))
 
     return project
 
 
 def _gathering(rows: int) -> Callable[[Pass, int, int], None]:
+    """Return a compiled function that adds four weighted inputs to `rows` rows of the total."""
+
     @inline
-    def gather(p: Pass, i: int, k: int) -> None:
-        """Add the shares of four samples from k on, to `rows` rows of the total from i on."""
-        a, b = load(p.shares, i, k, rows, 1), load(p.shares, i, k + 1, rows, 1)
-        c, d = load(p.shares, i, k + 2, rows, 1), load(p.shares, i, k + 3, rows, 1)
-        for j in range(0, p.total.shape[1], _lanes(p)):
-            x0, x1, x2, x3 = _four_samples(p, k, j)
-            part = muladd(b, x1, muladd(a, x0, load_wide(p.total, i, j, rows, 1)))
-            store(p.total, i, j, muladd(d, x3, muladd(c, x2, part)))
+    def gather(work: Pass, i: int, k: int) -> None:
+        """Add samples k to k + 3, times their `shares`, to `rows` rows of `total` from row i on."""
+        a, b = load(work.shares, i, k, rows, 1), load(work.shares, i, k + 1, rows, 1)
+        c, d = load(work.shares, i, k + 2, rows, 1), load(work.shares, i, k + 3, rows, 1)
+        for j in range(0, work.total.shape[1], _lanes(work)):
+            x0, x1, x2, x3 = _four_samples(work, k, j)
+            part = muladd(b, x1, muladd(a, x0, load_wide(work.total, i, j, rows, 1)))
+            store(work.total, i, j, muladd(d, x3, muladd(c, x2, part)))
 
     return gather
 
@@ -124,152 +147,193 @@ _gather_one, _gather_two = _gathering(1), _gathering(2)
 
 
 @helper
-def _project(p: Pass, top: int, end: int) -> None:
-    m = len(p.given)
+def _project(work: Pass, top: int, end: int) -> None:
+    """Store the activations of all the given rows, for the samples from `top` up to `end`."""
+    m = len(work.given)
     for k in range(top, end, 4):
         for i in range(0, m - 1, 2):
-            _project_two(p, i, k)
+            _project_two(work, i, k)
         if m % 2:
-            _project_one(p, m - 1, k)
+            _project_one(work, m - 1, k)
     for k in range(end, (end + 3) // 4 * 4):
         for i in range(m):
-            p.activations[i, k] = 0.0
+            work.activations[i, k] = 0.0
 
 
 @helper
-def _gather(p: Pass, top: int, end: int) -> None:
-    m = len(p.given)
+def _gather(work: Pass, top: int, end: int) -> None:
+    """Add the inputs of the samples from `top` up to `end`, times their `shares`, to `total`."""
+    m = len(work.given)
     for k in range(top, end, 4):
         for i in range(0, m - 1, 2):
-            _gather_two(p, i, k)
+            _gather_two(work, i, k)
         if m % 2:
-            _gather_one(p, m - 1, k)
+            _gather_one(work, m - 1, k)
 
 
 @helper
-def _begin(p: Pass) -> None:
-    (m, d), width = p.given.shape, p.packed.shape[1]
-    whole = d // _lanes(p) * _lanes(p)
+def _begin(work: Pass) -> None:
+    """Start a pass: copy the given rows into their packed layout, and set the total to zero."""
+    (m, d), width = work.given.shape, work.packed.shape[1]
+    whole = d // _lanes(work) * _lanes(work)
     for i in range(m):
         for j in range(whole):
-            p.packed[i, j] = p.given[i, j]
+            work.packed[i, j] = work.given[i, j]
         for j in range(whole, d):
-            p.packed[i, j + width - d] = p.given[i, j]
+            work.packed[i, j + width - d] = work.given[i, j]
         for j in range(width):
-            p.total[i, j] = 0
+            work.total[i, j] = 0
 
 
 @helper
-def _finish(p: Pass, factor: float) -> None:
-    (m, d), width = p.given.shape, p.packed.shape[1]
-    whole = d // _lanes(p) * _lanes(p)
+def _finish(work: Pass, factor: float) -> None:
+    """End a pass: unpack the total into `result`, multiplied by `factor`."""
+    (m, d), width = work.given.shape, work.packed.shape[1]
+    whole = d // _lanes(work) * _lanes(work)
     for i in range(m):
         for j in range(whole):
-            p.result[i, j] = factor * p.total[i, j]
+            work.result[i, j] = factor * work.total[i, j]
         for j in range(whole, d):
-            p.result[i, j] = factor * p.total[i, j + width - d]
+            work.result[i, j] = factor * work.total[i, j + width - d]
 
 
 @Kernel
-def activate(p: Pass) -> None:
-    _begin(p)
-    _project(p, 0, len(p.inputs))
+def activate(work: Pass) -> None:
+    """Set `activations` to VXᵀ, for the given rows V and the pass's inputs X."""
+    _begin(work)
+    _project(work, 0, len(work.inputs))
 
 
 @Kernel
-def gather(p: Pass) -> None:
-    """result ← shares·X/n."""
-    _begin(p)
-    _gather(p, 0, len(p.inputs))
-    _finish(p, 1 / len(p.inputs))
+def gather(work: Pass) -> None:
+    """Set `result` to shares·X/n: each row is a weighted mean of the pass's n inputs."""
+    _begin(work)
+    _gather(work, 0, len(work.inputs))
+    _finish(work, 1 / len(work.inputs))
 
 
 class Steps(NamedTuple):
-    """Of descent under the square loss."""
+    """The labels and settings that the kernel `descend` needs for its steps on the square loss."""
 
     labels: Array  # one row
-    decay: float
-    sphere: float  # ‖W‖², if it is held; else 0
+    decay: float  # the weight decay λ
+    sphere: float  # the value at which ‖W‖² is held, or 0 if the weights are free
 
 
 @Kernel
-def descend(p: Pass, steps: Steps, rate: float, count: int) -> None:
-    """Move the given weights. The activations and the result, WG, are those of the last step."""
-    n, m, labels = len(p.inputs), len(p.given), steps.labels
+def descend(work: Pass, steps: Steps, rate: float, count: int) -> None:
+    """Take `count` steps of gradient descent on the square loss, on the weights in `given`.
+
+    Each step is W ← W + rate·W(G − λ), followed by rescaling if W is held on a sphere. G is the
+    negative gradient of the training loss in A = WᵀW, and λ is the weight decay. Afterwards
+    `activations` holds WXᵀ and `result` holds WG, both from before the last step.
+    """
+    n, m, labels = len(work.inputs), len(work.given), steps.labels
     for _ in range(count):
-        _begin(p)
-        offset, total = norm_squared(p.given) if p.centred else 0.0, zeros(1, 4)
-        for top in range(0, n, p.block):
-            end = min(top + p.block, n)
-            _project(p, top, end)
+        _begin(work)
+        offset, total = norm_squared(work.given) if work.centred else 0.0, zeros(1, 4)
+        for top in range(0, n, work.block):
+            end = min(top + work.block, n)
+            _project(work, top, end)
             for k in range(top, end, 4):
                 residuals = muladd(load(labels, 0, k, 1, 4), 1.0, offset)
                 for i in range(m):
-                    residuals = subtract_squares(residuals, load(p.activations, i, k, 1, 4))
+                    residuals = subtract_squares(residuals, load(work.activations, i, k, 1, 4))
                 for i in range(m):
-                    store(p.shares, i, k, muladd(load(p.activations, i, k, 1, 4), residuals, -0.0))
+                    store(
+                        work.shares,
+                        i,
+                        k,
+                        muladd(load(work.activations, i, k, 1, 4), residuals, -0.0),
+                    )
                 total = muladd(residuals, 1.0, total)
-            _gather(p, top, end)
-        _finish(p, 1 / n)
-        if p.centred:
+            _gather(work, top, end)
+        _finish(work, 1 / n)
+        if work.centred:
             mean = (numbers(row_sums(total))[0] - offset * (labels.size - n)) / n
-            add_rows(p.result, -mean, p.given)
-        put_rows(p.given, 1 - rate * steps.decay, p.given)
-        add_rows(p.given, rate, p.result)
+            add_rows(work.result, -mean, work.given)
+        put_rows(work.given, 1 - rate * steps.decay, work.given)
+        add_rows(work.given, rate, work.result)
         if steps.sphere:
-            put_rows(p.given, math.sqrt(steps.sphere / norm_squared(p.given)), p.given)
+            put_rows(work.given, math.sqrt(steps.sphere / norm_squared(work.given)), work.given)
 
 
 @helper
-def bend(p: Pass, c: Curvature, reach: float) -> None:
-    """result ← the Hessian's product with the given rows V, which should have a size near 1.
+def bend(work: Pass, curvature: Curvature, reach: float) -> None:
+    """Set `result` to the product of the training loss's Hessian with the given rows V.
 
-    With a `reach`, it is the square loss's change of −WG at W + reach·V, over that reach. The
-    residuals there are unknowns of their own, as in `rosenbrock`. They follow their tangents, plus
-    the `carried` bend of the call before. The rest of their bend pulls on W alone.
+    The Hessian is the derivative of −WG in the weights W of `curvature`, where G is the negative
+    gradient of the loss in A = WᵀW. It leaves out weight decay. V should have a norm near 1.
+
+    If `reach` is not 0, which is for the square loss only, the result is a finite difference: the
+    change of −WG from W to W + reach·V, divided by `reach`. The residuals at the new weights are
+    then treated as unknowns of their own, as in `solvers.flow.rodas4`. Where they multiply W, they
+    are exact. Where they multiply V, their term that is quadratic in the move is the one from the
+    previous call, which is kept in `curvature.carried`.
     """
-    n, m, shrink, step = len(p.inputs), len(p.given), 1 / c.size[0], reach * p.unit
-    offset = inner(c.weights, p.given) / p.unit if p.centred else 0.0
-    square = norm_squared(p.given) / p.unit**2 if p.centred else 0.0
+    n, m, inverse_size, step = (
+        len(work.inputs),
+        len(work.given),
+        1 / curvature.size[0],
+        reach * work.unit,
+    )
+    offset = inner(curvature.weights, work.given) / work.unit if work.centred else 0.0
+    square = norm_squared(work.given) / work.unit**2 if work.centred else 0.0
     all_slopes = all_changes = zeros(1, 4)
-    _begin(p)
-    for top in range(0, n, p.block):
-        end = min(top + p.block, n)
-        _project(p, top, end)
+    _begin(work)
+    for top in range(0, n, work.block):
+        end = min(top + work.block, n)
+        _project(work, top, end)
         for k in range(top, end, 4):
-            change, bent = muladd(zeros(1, 4), 0.0, -offset), muladd(zeros(1, 4), 0.0, -square)
+            change, quadratic = muladd(zeros(1, 4), 0.0, -offset), muladd(zeros(1, 4), 0.0, -square)
             for i in range(m):
-                own, moved = load(c.activations, i, k, 1, 4), load(p.activations, i, k, 1, 4)
-                change, bent = muladd(own, moved, change), muladd(moved, moved, bent)
+                at_weights, at_move = (
+                    load(curvature.activations, i, k, 1, 4),
+                    load(work.activations, i, k, 1, 4),
+                )
+                change, quadratic = (
+                    muladd(at_weights, at_move, change),
+                    muladd(at_move, at_move, quadratic),
+                )
             second_derivatives, slopes = (
-                load(c.second_derivatives, 0, k, 1, 4),
-                load(c.slopes, 0, k, 1, 4),
+                load(curvature.second_derivatives, 0, k, 1, 4),
+                load(curvature.slopes, 0, k, 1, 4),
             )
             change = muladd(muladd(second_derivatives, 2.0, -0.0), change, -0.0)
             if reach:
-                bent = muladd(muladd(second_derivatives, step, -0.0), bent, -0.0)
-                slopes = muladd(change, step, muladd(load(c.carried, 0, k, 1, 4), 1.0, slopes))
-                change = muladd(bent, 1.0, change)
-                store(c.carried, 0, k, muladd(bent, step, -0.0))
+                quadratic = muladd(muladd(second_derivatives, step, -0.0), quadratic, -0.0)
+                slopes = muladd(
+                    change, step, muladd(load(curvature.carried, 0, k, 1, 4), 1.0, slopes)
+                )
+                change = muladd(quadratic, 1.0, change)
+                store(curvature.carried, 0, k, muladd(quadratic, step, -0.0))
             all_slopes, all_changes = (
                 muladd(slopes, 1.0, all_slopes),
                 muladd(change, 1.0, all_changes),
             )
-            slopes, change = muladd(slopes, shrink, -0.0), muladd(change, shrink, -0.0)
+            slopes, change = muladd(slopes, inverse_size, -0.0), muladd(change, inverse_size, -0.0)
             for i in range(m):
-                own, moved = load(c.activations, i, k, 1, 4), load(p.activations, i, k, 1, 4)
-                store(p.shares, i, k, muladd(own, change, muladd(moved, slopes, -0.0)))
-        _gather(p, top, end)
-    _finish(p, p.unit**2 / (shrink * n))
-    if p.centred:
-        add_rows(p.result, -numbers(row_sums(all_slopes))[0] / n, p.given)
-        add_rows(p.result, -p.unit * numbers(row_sums(all_changes))[0] / n, c.weights)
+                at_weights, at_move = (
+                    load(curvature.activations, i, k, 1, 4),
+                    load(work.activations, i, k, 1, 4),
+                )
+                store(work.shares, i, k, muladd(at_weights, change, muladd(at_move, slopes, -0.0)))
+        _gather(work, top, end)
+    _finish(work, work.unit**2 / (inverse_size * n))
+    if work.centred:
+        add_rows(work.result, -numbers(row_sums(all_slopes))[0] / n, work.given)
+        add_rows(work.result, -work.unit * numbers(row_sums(all_changes))[0] / n, curvature.weights)
 
 
 @Kernel
-def respond(p: Pass, c: Curvature, finite: bool) -> None:
-    """`bend`, for given rows of any size: as a `finite` move, or else as a direction."""
-    size = math.sqrt(norm_squared(p.given)) + 1e-300
-    put_rows(p.given, 1 / size, p.given)
-    bend(p, c, size if finite else 0.0)
-    put_rows(p.result, size, p.result)
+def respond(work: Pass, curvature: Curvature, finite: bool) -> None:
+    """Set `result` to the change of the loss's gradient along the given rows, of any norm.
+
+    This scales the rows to norm 1, calls `bend`, and scales the result back. If `finite`, the rows
+    are a finite move of the weights. Otherwise they are a direction, and the result is their
+    product with the Hessian.
+    """
+    size = math.sqrt(norm_squared(work.given)) + 1e-300
+    put_rows(work.given, 1 / size, work.given)
+    bend(work, curvature, size if finite else 0.0)
+    put_rows(work.result, size, work.result)

@@ -1,4 +1,4 @@
-"""The built-in operators, with their samples in PyTorch's tensors."""
+"""The built-in sensing operators and their products, with the samples in PyTorch's tensors."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,11 @@ from qsweep.model.sensing import Centred, Covariance, Sensing
 
 
 class GpuOperator(Sensing):
-    """It takes the device's arrays or NumPy's, and gives back the same kind."""
+    """A copy of a built-in sensing `operator` whose samples are on a PyTorch `device`.
+
+    `measure` and `adjoint` take either the device's tensors or NumPy's arrays, and return the kind
+    that they were given.
+    """
 
     def __init__(self, operator: Sensing, device: Device) -> None:
         super().__init__(operator.inputs, operator.distribution, operator.covariance)
@@ -22,9 +26,11 @@ class GpuOperator(Sensing):
         centre = put(operator.mean) if isinstance(operator, Centred) else None
         self.samples: Samples = Triangles(rows) if operator.dense else Vectors(rows, centre)
         covariance = self.covariance and Covariance(*map(put, self.covariance))
+        # An operator with no samples, for the population loss, which needs only the inputs' law.
         self._law = type(operator)(self.inputs[:0], self.distribution, covariance)
 
     def _apply(self, product: Callable[[Array], Array], operand: Array) -> Array:
+        """Return product(operand), computed on the device, as a NumPy array if `operand` is one."""
         result = product(self.device.put(operand))
         return to_host(result) if isinstance(operand, np.ndarray) else result
 
@@ -42,9 +48,12 @@ class GpuOperator(Sensing):
 
 
 class GpuProducts(Products):
-    """Changes are taken in half precision: on a card, single precision is no faster than double."""
+    """Products with the data on a GPU, whose `response` is computed in half precision.
 
-    roughness = 5e-4
+    Single precision would not help, since on a data-centre GPU it is no faster than double.
+    """
+
+    roughness = 5e-4  # the unit roundoff of float16, 2⁻¹¹
 
     def __init__(self, operator: GpuOperator) -> None:
         super().__init__(operator)

@@ -1,4 +1,7 @@
-"""All that the training loss keeps of the data, in a size that does not depend on n."""
+"""The Gram matrix of the samples' entries, which stands in for the data under the square loss.
+
+Its size depends on d alone, so a step that uses it has a cost that does not grow with n.
+"""
 
 from typing import NamedTuple
 
@@ -8,21 +11,31 @@ from qsweep._util.array_types import Array
 from qsweep._util.machine import require_memory
 from qsweep.model.sensing import Sensing
 
-_SAMPLES = 1024  # at a time
+_SAMPLES = 1024  # how many samples are added at a time, which bounds the temporary memory
 
 
 class Gram(NamedTuple):
-    """For the matrix F whose rows are the lower triangles of the samples' M."""
+    """The sums over the samples from which the square loss's gradient can be computed.
+
+    They are products with the n × d(d+1)/2 matrix F, whose row k is the lower triangle of the
+    matrix M_k of sample k.
+    """
 
     matrix: Array  # FᵀF
     noise: Array  # Fᵀ times the labels' noise
 
 
-def gram_of(operator: Sensing, labels: Array, d: int) -> Gram | None:
-    """`labels` is their noise. None if the operator does not give its entries."""
+def gram_of(operator: Sensing, label_noise: Array, d: int) -> Gram | None:
+    """Return the `Gram` of a training set, or None if its operator cannot list its entries.
+
+    Args:
+        operator: The sensing operator of the training set.
+        label_noise: The noise in each sample's label.
+        d: The dimension of the inputs.
+    """
     size = d * (d + 1) // 2
     matrix, noise = np.zeros((0, 0)), np.zeros(size)
-    for start in range(0, len(labels), _SAMPLES):
+    for start in range(0, len(label_noise), _SAMPLES):
         entries = operator.entries(slice(start, start + _SAMPLES))
         if entries is None:
             return None
@@ -31,5 +44,5 @@ def gram_of(operator: Sensing, labels: Array, d: int) -> Gram | None:
         else:
             require_memory(8 * 4 * size**2, "this run")
             matrix = entries.T @ entries
-        noise += labels[start : start + _SAMPLES] @ entries
+        noise += label_noise[start : start + _SAMPLES] @ entries
     return Gram(matrix, noise)

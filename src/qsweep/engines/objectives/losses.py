@@ -1,6 +1,10 @@
-"""ℓ = (√ŷ − √y)²/2, with a negative label taken as 0.
+"""The objectives of the built-in losses other than the square loss.
 
-ℓ = r²/(2·(c + |y|/ȳ)): the square loss, with less weight on large labels.
+For a sample with the label y and the prediction ŷ:
+
+- The amplitude loss is (√ŷ − √y)²/2, with a negative label taken as 0.
+- The normalised loss is (ŷ − y)²/(2·(c + |y|/ȳ)), which puts less weight on large labels. Here c is
+  the setting `loss_offset`, and ȳ is the mean of |y| over the training set.
 """
 
 from collections.abc import Callable
@@ -14,38 +18,54 @@ from qsweep.model.instance import Instance
 
 
 def _roots(predictions: Array, labels: Array) -> tuple[Array, Array]:
-    """Rounding may take a prediction to 0, where the slope is infinite and the gradient is not."""
-    wanted = np.sqrt(np.maximum(labels, 0))
-    return np.sqrt(np.maximum(predictions, 1e-30 * wanted**2 + 1e-300)), wanted
+    """Return the square roots of the predictions and of the labels, for the amplitude loss.
+
+    Negative labels count as 0. Predictions are kept slightly above 0: rounding may take one to 0,
+    where the loss's derivative is infinite although its gradient in the weights is finite.
+    """
+    label_roots = np.sqrt(np.maximum(labels, 0))
+    return np.sqrt(np.maximum(predictions, 1e-30 * label_roots**2 + 1e-300)), label_roots
 
 
 def _amplitude_loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
-    found, wanted = _roots(predictions, labels)
-    return (found - wanted) ** 2 / 2, (found - wanted) / (2 * found)
+    """Return each sample's loss (√ŷ − √y)²/2, and its derivative in the prediction ŷ."""
+    roots, label_roots = _roots(predictions, labels)
+    return (roots - label_roots) ** 2 / 2, (roots - label_roots) / (2 * roots)
 
 
 class _Amplitude(Objective):
+    """The objective of the amplitude loss (√ŷ − √y)²/2, for predictions ŷ and labels y."""
+
     def second_derivatives(self, predictions: Array) -> Array:
-        found, wanted = _roots(predictions, self.data.labels)
-        return wanted / found / found / found / 4
+        roots, label_roots = _roots(predictions, self.data.labels)
+        return label_roots / roots / roots / roots / 4
 
     def is_above_tangent(self, point: Point) -> bool:
-        """It is convex wherever a network's predictions can be."""
+        """Return True: the amplitude loss is convex in predictions, which are never negative."""
         return True
 
     def sharpness_everywhere(self, batch: int) -> float:
-        """A sample's loss is (‖Wx‖ − √y)²/2, whose curvature in Wx is at most 1."""
+        """Return a bound on the Hessian's top eigenvalue at any weights, for batches of this size.
+
+        A sample's loss is (‖Wx‖ − √y)²/2, whose curvature in Wx is at most 1. So the bound follows
+        from the top eigenvalue of the inputs' second moment. A batch that is smaller than the
+        training set adds the largest ‖x‖², divided by the batch's size.
+        """
         inputs = self.sensing.inputs
-        alone = np.vecdot(inputs, inputs).max() / batch if batch < len(inputs) else 0.0
-        return float(np.linalg.eigvalsh(self.sensing.spread())[-1] + alone) / 2 + self.decay
+        one_sample = np.vecdot(inputs, inputs).max() / batch if batch < len(inputs) else 0.0
+        return float(np.linalg.eigvalsh(self.sensing.spread())[-1] + one_sample) / 2 + self.decay
 
 
 def amplitude_objective(instance: Instance, training: Training) -> Objective:
+    """Build the objective of the amplitude loss, with the weight decay of `training`."""
     return _Amplitude(instance, training.weight_decay, _amplitude_loss)
 
 
 def _label_weights(instance: Instance, training: Training) -> Callable[[Array], Array]:
-    """Return the function that gives each label y its weight 1/(c + |y|/ȳ)."""
+    """Return the function that gives each label y its weight 1/(c + |y|/ȳ) in the normalised loss.
+
+    c is the setting `loss_offset`, and ȳ is the mean of |y| over the instance's labels.
+    """
     mean_size = float(np.abs(instance.labels).mean()) or 1.0
     return lambda labels: 1 / (training.loss_offset + np.abs(labels) / mean_size)
 
@@ -77,5 +97,5 @@ def reweighted_objective(instance: Instance, training: Training) -> Objective:
     return SquareObjective(instance._weighted(weights), training.weight_decay)
 
 
-# The objective of each built-in loss but the square loss, by the value of the setting `loss`.
+# The function that builds the objective for each value of the setting `loss`, except `square`.
 OBJECTIVES = {NORMALISED: normalised_objective, AMPLITUDE: amplitude_objective}

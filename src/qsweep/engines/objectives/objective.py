@@ -1,7 +1,11 @@
-"""What training minimises: E_n + λ·tr A as a function of the weights W, with A = WᵀW.
+"""The objective that training minimises, and `Point`, which holds its values at one student.
 
-Time follows half of that, as in the paper. So the velocity is W(G − λ), where G = −∂E_n/∂A, and a
-Hessian product is how the velocity falls along a direction.
+The objective is E_n + λ·tr A, as a function of the m × d weights W. Here A = WᵀW is the student,
+E_n is the mean loss over the training set, and λ is the weight decay.
+
+As in the paper, the gradient flow descends half of the objective. So its velocity is dW/dt = W(G −
+λ), where G = −∂E_n/∂A is the negative gradient in A. The gradients and Hessians in W that this
+module gives are also those of half the objective.
 """
 
 import copy
@@ -19,35 +23,42 @@ from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Sensing
 
-# From predictions and labels to each sample's loss ℓ, and to ∂ℓ/∂prediction.
+# A loss takes the predictions and the labels. It returns each sample's loss ℓ, and each sample's
+# "slope", which is the derivative ∂ℓ/∂prediction.
 Loss = Callable[[Array, Array], tuple[Array, Array]]
 
 
 class Batch(NamedTuple):
+    """Some samples, held as their sensing operator, with their labels."""
+
     sensing: Sensing
     labels: Array
 
 
 class Fit(NamedTuple):
-    """How a student meets the training set."""
+    """The training loss of one student, and the loss's gradient there."""
 
-    train: float  # E_n
+    train: float  # the training loss E_n
     misfit: float  # half the mean squared residual, which is E_n under the square loss
-    slope: float  # the root mean square of ∂ℓ/∂prediction
-    neg_grad: Callable[[], Array]  # G, which may never be needed
-    times_neg_grad: Callable[[Array], Array]  # from rows V to VG
+    slope: float  # the root mean square of ∂ℓ/∂prediction: see `Objective.slope_size`
+    neg_grad: Callable[[], Array]  # returns G = −∂E_n/∂A, which need not be formed until then
+    times_neg_grad: Callable[[Array], Array]  # returns VG for a matrix V of rows
 
 
 def student_change(weights: Array, move: Array) -> Array:
-    """(W + V)ᵀ(W + V) − WᵀW, without cancellation."""
+    """Return the change in the student A = WᵀW when the weights W move by V = `move`.
+
+    That is (W + V)ᵀ(W + V) − WᵀW, computed in a form that has no cancellation.
+    """
     half = (weights + move / 2).T @ move
     return half + half.T
 
 
 class Point:
-    """A student, and what is known there. Each quantity is computed when it is first asked for.
+    """One student, with its losses and gradients under an objective.
 
-    An estimator's point has a student and no weights.
+    Each quantity is computed when it is first asked for, and then kept. A point is usually given by
+    its weights. An engine that has no weights, such as `amp`, gives the matrix `student` instead.
     """
 
     def __init__(
@@ -59,7 +70,7 @@ class Point:
 
     @cached_property
     def student(self) -> Array:
-        """A."""
+        """The student's d × d matrix A = WᵀW, for the weights W."""
         return self.weights.T @ self.weights
 
     @property
@@ -68,51 +79,61 @@ class Point:
 
     @property
     def weights(self) -> Array:
+        """The student's m × d weights W. Ask only if `has_weights` is true."""
         assert self._weights is not None
         return self._weights
 
     @cached_property
     def difference(self) -> Array:
-        """A* − A."""
+        """The teacher's matrix minus the student's, A* − A."""
         return self.objective.teacher - self.student
 
     @cached_property
     def population(self) -> float:
-        """E."""
+        """The student's population loss E, which is its expected square loss on fresh samples."""
         return self.objective.population_loss(self.difference)
 
     @cached_property
     def predictions(self) -> Array:
-        """Through the weights if there are any, which keeps the digits of a small prediction."""
+        """The student's prediction for each training sample.
+
+        They are computed from the weights if there are any, which keeps a small prediction
+        accurate.
+        """
         sensing = self.objective.sensing
         return sensing.predict(self.weights) if self.has_weights else sensing.measure(self.student)
 
     @cached_property
     def fit(self) -> Fit:
+        """The student's training loss, with the means to compute that loss's gradient."""
         return self.objective.fit(self)
 
     @cached_property
     def train(self) -> float:
-        """E_n."""
+        """The student's training loss E_n, without the weight decay's penalty."""
         return self.fit.train
 
     @cached_property
     def neg_grad(self) -> Array:
-        """G."""
+        """The d × d negative gradient G = −∂E_n/∂A of the training loss in the student A."""
         return self.fit.neg_grad()
 
     @cached_property
     def neg_weight_grad(self) -> Array:
-        """WG."""
+        """The negative gradient of half the training loss in the weights W, which is WG."""
         return self.fit.times_neg_grad(self.weights)
 
     @cached_property
     def velocity(self) -> Array:
+        """The gradient flow's dW/dt at these weights, with the weight decay and the constraint."""
         return self.objective.constraint.velocity(self.weights, self.neg_weight_grad)
 
     @property
     def multiplier(self) -> float | Array:
-        """What holds the weights back: the decay, or the sphere's own multiplier."""
+        """The coefficient μ in the flow's velocity W(G − μ), where G is the negative gradient.
+
+        It is the weight decay for free weights, and the Lagrange multiplier on the sphere.
+        """
         constraint = self.objective.constraint
         if not isinstance(constraint, Sphere):
             return constraint.decay
@@ -122,34 +143,47 @@ class Point:
 
     @cached_property
     def size(self) -> float:
-        """tr A."""
+        """The student's trace tr A, which is the squared norm of its weights."""
         if self.has_weights:
             return float(self.objective.device.dot(self.weights, self.weights))
         return float(self.student.trace())
 
     @property
     def penalty(self) -> float:
-        """λ·tr A."""
+        """The weight decay's term λ·tr A in the objective."""
         return float((self.objective.constraint.decay * self._diagonal).sum())
 
     @property
     def _diagonal(self) -> Array:
+        """The diagonal of the student A, computed without forming A if there are weights."""
         return (self.weights**2).sum(0) if self.has_weights else self.student.diagonal()
 
     def second_order(
         self, slopes: Array, second_derivatives: Array | float
     ) -> Callable[[Array], Array]:
+        """Return the function that multiplies a direction by the training loss's Hessian here.
+
+        The arguments are the first and second derivatives of each sample's loss in its prediction.
+        Weight decay and constraints are left out: `Objective.hessian` adds them.
+        """
         return self.objective.sensing.second_order(self.weights, slopes, second_derivatives)
 
 
 class Objective:
-    """For any sensing and any loss that is a sum over the samples.
+    """The training loss plus weight decay, with its derivatives, for any sensing and any loss.
 
-    Its arrays are those of its `device`. `sensing` stands in for the instance's own operator.
+    The loss must be a mean over the samples. The methods take and return arrays of the objective's
+    `device`.
+
+    Args:
+        instance: The data.
+        decay: The weight decay λ.
+        loss: Gives each sample's loss and its derivative, from the predictions and the labels.
+        sensing: The sensing operator to use, if it is not the instance's own.
     """
 
-    is_square = False
-    few_units = False  # if so, G is not formed on the way
+    is_square = False  # whether the loss is the square loss
+    few_units = False  # whether products go through the weights, and form no d × d matrix
 
     def __init__(
         self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
@@ -163,9 +197,10 @@ class Objective:
         self.fastest_products: Callable[..., Products] = fastest_products
 
     def for_many_products(self) -> Self:
-        """The same, through the operator's fastest products, which take a while to set up.
+        """Return a copy of this objective that uses the fastest products with the data.
 
-        If the operator is on a GPU, so are this one's arrays.
+        Those products take a while to set up, so they suit a solver that takes many of them. If the
+        sensing operator is on a GPU, the copy's arrays are moved there too.
         """
         other = copy.copy(self)
         other.products = self.fastest_products(self.sensing)
@@ -173,36 +208,50 @@ class Objective:
         other.teacher, other.noise = device.put(self.teacher), device.put(self.noise)
         if isinstance(decay := self.constraint.decay, np.ndarray):
             other.constraint = Free(device.put(decay))
-        vars(other).pop("data", None)
+        vars(other).pop("data", None)  # so that the cached labels are made anew, on the device
         return other
 
     @cached_property
     def data(self) -> Batch:
-        """The whole training set."""
+        """The whole training set, as a batch."""
         return Batch(self.sensing, self.sensing.measure(self.teacher) + self.noise)
 
     def at(self, weights: Array) -> Point:
-        """It keeps `weights`, which must not change afterwards."""
+        """Return the `Point` with these weights, which are not copied and so must not change."""
         return Point(self, self.device.put(weights))
 
     def factor_of(self, student: Array) -> Array:
-        """Weights that give this student."""
+        """Return weights W with WᵀW = `student`, with as many rows as its numerical rank."""
         values, vectors = np.linalg.eigh(student)
         return (vectors * np.sqrt(np.abs(values))).T[values >= 1e-12 * values[-1]]
 
     def top_of_curvature(self, measured: Array, slopes: Array) -> float | None:
-        """The top eigenvalue of the operator's `curvature`, if it has one, less the slopes' G."""
+        """Return an upper bound on the Hessian's top eigenvalue, or None if the sensing has none.
+
+        The bound is the top eigenvalue of C − G, where C is the matrix
+        `sensing.curvature(measured)` and G is the negative gradient in A. It leaves out weight
+        decay.
+
+        Args:
+            measured: Each sample's prediction, times the second derivative of its loss.
+            slopes: The first derivative of each sample's loss, which gives G.
+        """
         if (curvature := self.sensing.curvature(measured)) is None:
             return None
-        pull = self.sensing.adjoint(slopes) if slopes.any() else 0.0
-        return float(np.linalg.eigvalsh(curvature + pull)[-1])
+        gradient = self.sensing.adjoint(slopes) if slopes.any() else 0.0
+        return float(np.linalg.eigvalsh(curvature + gradient)[-1])
 
     def change_loss(self, weights: Array, move: Array) -> float:
-        """The E of WᵀV + VᵀW, by which A changes along V."""
+        """Return the squared size of the student's change when the weights W move by V = `move`.
+
+        The change is taken to first order, as WᵀV + VᵀW. Its squared size is the population loss of
+        a student that differs from the teacher by that matrix.
+        """
         half = weights.T @ move
         return self.population_loss(half + half.T)
 
     def fit(self, point: Point) -> Fit:
+        """Compute the training loss at a point, with the means to compute its gradient."""
         sensing, predictions, labels = self.sensing, point.predictions, self.data.labels
         values, slopes = self.loss(predictions, labels)
         neg_grad = cache(lambda: sensing.adjoint(-slopes))
@@ -215,13 +264,16 @@ class Objective:
         )
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
+        """Return the derivative of each sample's loss with respect to its prediction."""
         return self.loss(predictions, labels)[1]
 
     def slope_size(self, predictions: Array, slopes: Array) -> float:
-        """The root mean square of the slopes, as they act on the weights.
+        """Return the root mean square of the loss's `slopes`, weighted by their effect on W.
 
-        A positive prediction pulls on the weights in proportion to its root. A slope that grows
-        as a prediction nears 0, as that of the amplitude loss does, is then no great force.
+        A slope is the derivative of a sample's loss in its prediction. Its effect on the weights W
+        is proportional to the square root of the prediction. So if no prediction is negative,
+        samples with predictions below the mean count for less. A slope that grows as its prediction
+        nears 0, as that of the amplitude loss does, then cannot dominate.
         """
         if predictions.min() < 0 or not predictions.any():
             return float(np.mean(slopes**2)) ** 0.5
@@ -229,46 +281,74 @@ class Objective:
         return float(np.mean(sizes * slopes**2)) ** 0.5
 
     def gradient(self, weights: Array, batch: Batch) -> Array:
-        """W(λ − G), for the G of these samples."""
+        """Return the gradient of half the objective in the weights W, on the samples of `batch`.
+
+        That is W(λ − G), for the weight decay λ and the batch's negative gradient G in A.
+        """
         sensing, labels = batch
-        gradient = sensing.backpropagate(weights, lambda seen: self.slopes(seen, labels))
+        gradient = sensing.backpropagate(
+            weights, lambda predictions: self.slopes(predictions, labels)
+        )
         return gradient + self.decay * weights if self.decay else gradient
 
     def descend(self, weights: Array, rate: float, count: int) -> Array:
-        """The weights after so many steps on the whole training set."""
+        """Return the weights after `count` steps of gradient descent on the whole training set."""
         for _ in range(count):
             weights = self.constraint.retract(weights - rate * self.gradient(weights, self.data))
         return weights
 
     def velocity(self, weights: Array, neg_grad: Array) -> Array:
+        """Return the flow's dW/dt at `weights`, given the negative gradient G = −∂E_n/∂A there."""
         return self.constraint.velocity(weights, weights @ neg_grad)
 
     def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
-        """At its weights plus `move`. If `rough`, single precision will do for the change."""
+        """Return the gradient flow's velocity dW/dt at the point's weights plus `move`.
+
+        If `rough`, the gradient's change from the point may be computed in low precision.
+        """
         weights, labels = point.weights + move, self.data.labels
-        pull = self.sensing.backpropagate(weights, lambda seen: -self.slopes(seen, labels))
-        return self.constraint.velocity(weights, pull)
+        neg_weight_grad = self.sensing.backpropagate(
+            weights, lambda predictions: -self.slopes(predictions, labels)
+        )
+        return self.constraint.velocity(weights, neg_weight_grad)
 
     def changes(self, weights: Array, neg_grad: Array, change: Array) -> tuple[Array, float]:
-        """How G and E_n change with A, from where G = `descent`. Single precision will do."""
+        """Return the changes in the negative gradient and in the training loss when A changes.
+
+        The results may be computed in low precision.
+
+        Args:
+            weights: The weights W of the student A = WᵀW before the change.
+            neg_grad: The negative gradient G = −∂E_n/∂A before the change.
+            change: The matrix that is added to A.
+        """
         here = self.at(weights)
         there = Point(self, None, here.student + change)
         return there.neg_grad - neg_grad, there.train - here.train
 
     def _secants(self, predictions: Array, nudge: Array | float) -> Array:
+        """Return each sample's second derivative of the loss, by a central difference of slopes.
+
+        The slopes are taken at predictions ± `nudge`. A NaN, from outside the loss's domain,
+        becomes 0.
+        """
         labels, nudge = self.data.labels, nudge + 1e-150
         above, below = (self._loss_anywhere(predictions + h, labels)[1] for h in (nudge, -nudge))
         return np.nan_to_num((above - below) / (2 * nudge))
 
     def second_derivatives(self, predictions: Array) -> Array | float:
-        """∂²ℓ/∂prediction² for each sample, by central differences."""
+        """Return the second derivative of each sample's loss with respect to its prediction.
+
+        This class uses central differences. A subclass may return one number for all samples.
+        """
         sizes = np.abs(predictions) + np.abs(self.data.labels)
         return self._secants(predictions, 1e-6 * (sizes + 1e-3 * sizes.mean()))
 
     def largest_second_derivatives(self, start: Array) -> Array | float:
-        """The larger of the `bends` at the start's predictions and at a perfect fit.
+        """Return each sample's larger second derivative of the loss: at the start, or when fitted.
 
-        A kink counts as if it were rounded over a thousandth of the labels' size.
+        `start` holds the initial student's predictions. Negative values are raised to 0. A kink in
+        the loss counts as if it were rounded over a thousandth of the labels' size.
         """
         if self.is_square:
             return 1.0
@@ -280,7 +360,7 @@ class Objective:
 
     @cached_property
     def has_kink(self) -> bool:
-        """Whether the slope jumps where a sample is fitted, as that of |r| does.
+        """Whether the loss's derivative jumps where a prediction equals its label, as for |r|.
 
         Descent then never comes to rest, at any learning rate.
         """
@@ -288,16 +368,26 @@ class Objective:
             return False
         labels = self.data.labels
         size = float(np.abs(labels).mean())
+        # Across a jump, the narrow difference quotient is 1,000 times the wide one. For a smooth
+        # loss, the two are equal.
         narrow, wide = (np.median(self._secants(labels, share * size)) for share in (1e-12, 1e-9))
         return bool(narrow > 30 * wide > 0)
 
     def hessian(
         self, point: Point, second_derivatives: Array | float | None = None
     ) -> Callable[[Array], Array]:
-        """Its product with a direction that is shaped like W. `bends` replace the point's own."""
-        weights, predictions, held = point.weights, point.predictions, point.multiplier
+        """Return the function that multiplies a direction, shaped like W, by the Hessian in W.
+
+        The Hessian is that of half the objective. On the sphere it is the Riemannian Hessian.
+
+        Args:
+            point: The student at which the Hessian is taken.
+            second_derivatives: Values to use for the second derivatives of the samples' losses, in
+                place of those at the point.
+        """
+        weights, predictions, multiplier = point.weights, point.predictions, point.multiplier
         slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
-        bent = point.second_order(
+        loss_product = point.second_order(
             slopes,
             self.second_derivatives(predictions)
             if second_derivatives is None
@@ -305,19 +395,23 @@ class Objective:
         )
 
         def product(direction: Array) -> Array:
-            allowed = tangent(weights, direction)
-            return tangent(weights, bent(allowed) + held * allowed)
+            projected = tangent(weights, direction)
+            return tangent(weights, loss_product(projected) + multiplier * projected)
 
         return product
 
     def sharpness_everywhere(self, batch: int) -> float | None:
-        """A bound on the Hessian of batches of this size that holds at all weights, if one does."""
+        """Return a bound on the Hessian's top eigenvalue at any weights, or None if none is known.
+
+        The bound must hold for batches of `batch` samples.
+        """
         return None
 
     def is_above_tangent(self, point: Point) -> bool:
-        """Whether each sample's loss stays above its tangent here, as a convex one does.
+        """Return whether each sample's loss lies above its tangent at the point's prediction.
 
-        It is tried on either side, at distances from 10⁻⁴ to 10⁴ times the labels' size.
+        That holds for a convex loss. It is tested on both sides of the prediction, at distances
+        from 10⁻⁴ to 10⁴ times the labels' size.
         """
         predictions, labels = point.predictions, self.data.labels
         values, slopes = self.loss(predictions, labels)
@@ -331,11 +425,16 @@ class Objective:
 
 
 def _square(predictions: Array, labels: Array) -> tuple[Array, Array]:
+    """Return each sample's square loss r²/2, and its derivative r = prediction − label."""
     return (predictions - labels) ** 2 / 2, predictions - labels
 
 
 class SquareObjective(Objective):
-    """ℓ = r²/2. G is then linear in A* − A, which spares products and cancellation."""
+    """The objective of the square loss, which is half the squared residual of each sample.
+
+    The negative gradient G is then linear in the difference A* − A of teacher and student. Working
+    from that difference saves products and avoids cancellation.
+    """
 
     is_square = True
 

@@ -15,8 +15,8 @@ from qsweep.plugins.plugin_registry import PluginUse
 
 
 def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
-    """Build the square objective with its samples in PyTorch's tensors."""
-    from qsweep.engines.objectives import gpu_operator  # which imports PyTorch
+    """Build the objective of the square loss, with its samples in PyTorch's tensors on `device`."""
+    from qsweep.engines.objectives import gpu_operator  # imported late, since it loads PyTorch
 
     device.require_memory(gpu_bytes(instance._ensemble, instance.n), "this run")
     objective = SquareObjective(
@@ -39,9 +39,9 @@ def objective_of(instance: Instance, training: Training, device: Device = HOST) 
     if device is not HOST:
         objective = _on_device(instance, decay, device)
     elif isinstance(loss, PluginUse):
-        own, units = PluginLoss(loss), instance.weights
-        own.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
-        objective = Objective(instance, decay, own)
+        plugin_loss, units = PluginLoss(loss), instance.weights
+        plugin_loss.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
+        objective = Objective(instance, decay, plugin_loss)
     elif loss == SQUARE:
         objective = SquareObjective(instance, decay)
     elif choice.least_squares:
@@ -50,6 +50,9 @@ def objective_of(instance: Instance, training: Training, device: Device = HOST) 
         objective = losses.OBJECTIVES[loss](instance, training)
     if training.constraint == SPHERE:
         if not instance.teacher.any():
-            raise QsweepError("constraint: sphere holds tr A at the teacher's, and there is none")
+            raise QsweepError(
+                "constraint: sphere holds tr A at the trace of the teacher, and there is none, or "
+                "it is zero; give a teacher, or remove the constraint"
+            )
         objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
     return FewUnits(objective) if choice.few_units else objective

@@ -1,4 +1,4 @@
-"""A user's loss, as an objective takes it."""
+"""The wrapper that lets an objective call a user's loss plugin, and checks what it returns."""
 
 import numpy as np
 
@@ -7,15 +7,25 @@ from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import PluginUse
 
 _PAIR = "a pair: ℓ and ∂ℓ/∂prediction"
-_FAR = 1e3  # a prediction this many times the largest label belongs to a run that diverges
+# Once a prediction is this many times the largest label, the run is taken to be diverging, and a
+# NaN is not blamed on the plugin. The factor is a heuristic.
+_FAR = 1e3
 
 
 class PluginLoss:
+    """A user's loss plugin, wrapped as a function of predictions and labels that checks its output.
+
+    It returns each sample's loss ℓ, and each sample's slope ∂ℓ/∂prediction.
+    """
+
     def __init__(self, use: PluginUse) -> None:
         self._use = use
 
     def __call__(self, predictions: Array, labels: Array) -> tuple[Array, Array]:
-        """At a student's predictions, where a slope may be NaN only once the run has diverged."""
+        """Return each sample's loss and its derivative, at a student's predictions.
+
+        A derivative of NaN raises a PluginError, unless the run has already diverged.
+        """
         values, slopes = self.anywhere(predictions, labels)
         if np.isnan(slopes).any() and np.abs(predictions).max() < _FAR * np.abs(labels).max():
             k = int(np.isnan(slopes).argmax())
@@ -23,20 +33,28 @@ class PluginLoss:
         return values, slopes
 
     def anywhere(self, predictions: Array, labels: Array) -> tuple[Array, Array]:
-        """At any numbers, which may be outside the loss's domain."""
+        """Return each sample's loss and its derivative, checking only the shapes of the results.
+
+        The predictions may lie outside the loss's domain, so NaN is allowed.
+        """
         use, shape = self._use, labels.shape
-        found = use.call(return_checks.read_only(predictions), return_checks.read_only(labels))
-        if not (isinstance(found, tuple | list) and len(found) == 2):
+        returned = use.call(return_checks.read_only(predictions), return_checks.read_only(labels))
+        if not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise use.fault(f"must return {_PAIR}, for each sample")
-        values = return_checks.shaped(use, found[0], "ℓ for each sample", shape)
-        slopes = return_checks.shaped(use, found[1], "∂ℓ/∂prediction for each sample", shape)
-        return values.copy(), slopes.copy()  # the piece may fill the same arrays again
+        values = return_checks.shaped(use, returned[0], "ℓ for each sample", shape)
+        slopes = return_checks.shaped(use, returned[1], "∂ℓ/∂prediction for each sample", shape)
+        return values.copy(), slopes.copy()  # the plugin may reuse its arrays in the next call
 
     def check(self, predictions: Array, labels: Array) -> None:
-        """Its slopes against differences, on the way from these predictions to the labels."""
+        """Raise a PluginError unless the loss is finite and its derivative matches its values.
+
+        The derivative is compared with finite differences, at `predictions` and on the way from
+        them to the labels. A plugin that has passed with the same arguments is not checked again.
+        """
         self._use.check_once(lambda: self._check(predictions, labels))
 
     def _check(self, start: Array, labels: Array) -> None:
+        """Check the loss at the predictions `start`, and at two points nearer to the labels."""
         for share in (1.0, 0.3, 0.03):
             predictions = start if share == 1 else np.abs(share * start + (1 - share) * labels)
             values, slopes = self.anywhere(predictions, labels)
@@ -48,17 +66,21 @@ class PluginLoss:
     def _check_slopes(
         self, predictions: Array, labels: Array, values: Array, slopes: Array
     ) -> None:
-        """At a kink, any slope between those on its two sides will do."""
+        """Raise a PluginError if the plugin's `slopes` are not the derivatives of its `values`.
+
+        Each slope must lie between the forward and the backward difference, within a tolerance. So
+        at a kink, any slope between those of its two sides is accepted.
+        """
         nudge = 1e-6 * (np.abs(predictions) + 1e-3 * np.abs(labels).mean()) + 1e-150
         with np.errstate(all="ignore"):
             sides = [
                 (self.anywhere(predictions + h, labels)[0] - values) / h for h in (nudge, -nudge)
             ]
         low, high = np.minimum(*sides), np.maximum(*sides)
-        slack = (
+        tolerance = (
             1e-3 * np.abs(slopes) + 1e-5 * np.abs(slopes).mean() + 1e-14 * np.abs(values) / nudge
         )
-        if (wrong := (slopes < low - slack) | (slopes > high + slack)).any():
+        if (wrong := (slopes < low - tolerance) | (slopes > high + tolerance)).any():
             if np.array_equal(values, values.astype(np.float32)):
                 raise self._use.fault(
                     "computes in float32, whose precision is too low for the differences that "
@@ -73,4 +95,5 @@ class PluginLoss:
 
 
 def _at(prediction: float, label: float) -> str:
+    """Return the words that name a prediction and a label in an error message."""
     return f"the prediction {prediction:.6g} and the label {label:.6g}"

@@ -1,8 +1,9 @@
-"""Coordinates in which the inputs have one size in every direction.
+"""Whitening: a change to coordinates in which the inputs have the same size in every direction.
 
-Columns of unlike sizes, large means and nearly parallel columns all make the inputs' second
-moment Σ ill-conditioned, and the Hessian in W more so. The minimiser does not depend on the
-coordinates, so `erm` works on the inputs x·T, where TᵀΣT = I, and its results are mapped back.
+Columns of unlike sizes, large means and nearly parallel columns all make the inputs' second moment
+Σ ill-conditioned, and the Hessian in the weights more so. The minimiser does not depend on the
+coordinates. So the engine `erm` works on the inputs x·T, for a matrix T with TᵀΣT = I, and its
+results are mapped back to the user's coordinates.
 """
 
 import copy
@@ -16,35 +17,48 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import Centred, Covariance, HeldOut, RankOne
 
-_WELL_CONDITIONED = 100  # up to this ratio of Σ's eigenvalues, the inputs are left as they are
-# Of columns that are scaled to one size, a combination smaller than this is rounding.
+# The inputs are left as they are while the condition number of Σ is at most this. It is a
+# heuristic: whitening costs a factorisation of the inputs, and saves iterations.
+_WELL_CONDITIONED = 100
+# With the columns scaled to norm 1, a singular value of the inputs below this counts as rounding
+# error. It is a few hundred times the machine epsilon of float64.
 _ROUNDING = 1e-13
-_FAITHFUL = 1e-4  # the error in A's predictions that is borne, relative to the labels
+# The largest error, relative to the labels' norm, that rounding the student's entries may cause in
+# its predictions before `is_beyond_float64` reports it. It is a heuristic.
+_FAITHFUL = 1e-4
 
 
 class Basis(NamedTuple):
-    """The way between a user's coordinates and whitened ones, in which A is T⁻¹·A·T⁻ᵀ."""
+    """The change of coordinates T that whitens an instance's inputs, with the original instance.
+
+    An input row x becomes x·T, and a student or teacher A becomes T⁻¹·A·T⁻ᵀ.
+    """
 
     forward: Array  # T. Its columns are orthogonal if there is weight decay
-    inverse: Array
-    original: Instance
+    inverse: Array  # T⁻¹
+    original: Instance  # the instance in the user's coordinates
 
     @property
     def decay_weights(self) -> Array:
-        """The user's tr A is the sum of the whitened A's diagonal, with these weights."""
+        """The factor by which the weight decay is multiplied in each whitened coordinate.
+
+        The student's trace in the user's coordinates is the sum of the whitened student's diagonal
+        entries, each times its factor.
+        """
         return np.square(self.forward).sum(axis=0)
 
     def whitened_matrix(self, matrix: Array) -> Array:
+        """Return a student or teacher matrix A in whitened coordinates, as T⁻¹·A·T⁻ᵀ."""
         product = self.inverse @ matrix @ self.inverse.T
         return (product + product.T) / 2
 
 
 def as_given(point: Point, basis: Basis | None) -> tuple[Array, Array | None]:
-    """A point's student, and its weights if it has any, in the user's coordinates on the host.
+    """Return a point's student and weights as NumPy arrays, in the user's coordinates.
 
     Args:
-        point: The point.
-        basis: That of its coordinates, if they are whitened.
+        point: The point. If it has no weights, None is returned for them.
+        basis: The change of coordinates if the point's are whitened, and else None.
     """
     weights = to_host(point.weights) if point.has_weights else None
     if basis is None:
@@ -56,11 +70,13 @@ def as_given(point: Point, basis: Basis | None) -> tuple[Array, Array | None]:
 
 
 def is_beyond_float64(student: Array, weights: Array, instance: Instance) -> bool:
-    """Whether rounding A's entries changes its predictions, which the weights still give.
+    """Return whether the matrix A = WᵀW, rounded to float64, no longer predicts as W does.
+
+    That can happen when some combination of the inputs' columns is tiny.
 
     Args:
-        student: A, in the user's coordinates.
-        weights: Its W.
+        student: The matrix A, in the user's coordinates.
+        weights: The student's weights W, in the same coordinates.
         instance: The user's data.
     """
     predictions = instance.operator.predict(weights)
@@ -69,18 +85,26 @@ def is_beyond_float64(student: Array, weights: Array, instance: Instance) -> boo
 
 
 def _decay_variance(instance: Instance, decay: float) -> float:
-    """The variance of inputs below which the decay outweighs the data."""
+    """Return the input variance below which the weight decay outweighs the data along a direction.
+
+    That variance is the decay divided by the labels' root mean square.
+    """
     return decay and decay / (float(np.mean(instance.labels**2)) ** 0.5 or 1.0)
 
 
-def _decomposed(instance: Instance, floor: float) -> tuple[Array, Array, Array]:
-    """Column sizes s, and the singular values and right vectors of a root of (Σ + floor)/ssᵀ.
+def _scaled_svd(instance: Instance, floor: float) -> tuple[Array, Array, Array]:
+    """Return the inputs' column norms, and the SVD of the inputs with their columns at norm 1.
 
-    They come from the inputs themselves, since Σ has lost half of their digits.
+    The matrix that is decomposed is a square root of Σ + floor·I, where Σ is the inputs' second
+    moment. It is built from the inputs themselves, since forming Σ would lose half of their digits.
+
+    Returns:
+        The norms of that root's columns, and the singular values and right singular vectors (as
+            rows) of the root after each column is divided by its norm.
     """
     operator, d = instance.operator, instance.d
     parts = [operator.inputs / instance.n**0.5, floor**0.5 * np.eye(d)]
-    if isinstance(operator, Centred):  # its samples also hold the covariance
+    if isinstance(operator, Centred):  # a centred sample's matrix also holds the covariance
         parts.append(np.eye(d) if operator.covariance is None else operator.covariance.root)
     root = np.vstack(parts)
     sizes = np.linalg.norm(root, axis=0)
@@ -89,47 +113,51 @@ def _decomposed(instance: Instance, floor: float) -> tuple[Array, Array, Array]:
     return sizes, values, vectors
 
 
-def _is_shaped(instance: Instance) -> bool:
+def _may_be_anisotropic(instance: Instance) -> bool:
+    """Return whether the samples are input vectors that are not known to be isotropic."""
     return isinstance(instance.operator, RankOne) and not instance._is_isotropic
 
 
 def has_faint_combination(instance: Instance, decay: float, variance: float) -> bool:
-    """Whether some combination of the columns is faint, and yet more than rounding.
+    """Return whether some combination of the input columns is tiny, yet above rounding error.
 
     Args:
         instance: The data.
-        decay: λ, which makes the faintest combinations irrelevant.
-        variance: What counts as faint, as a share of the columns' own variance.
+        decay: The weight decay λ, which makes the smallest combinations irrelevant.
+        variance: The variance below which a combination is tiny, as a share of the columns' own
+            variance.
     """
-    if not _is_shaped(instance):
+    if not _may_be_anisotropic(instance):
         return False
-    values = _decomposed(instance, _decay_variance(instance, decay))[1]
+    values = _scaled_svd(instance, _decay_variance(instance, decay))[1]
     return bool(((values > _ROUNDING) & (values**2 < variance)).any())
 
 
 def whitened(instance: Instance, decay: float) -> tuple[Instance, Basis | None]:
-    """The instance in whitened coordinates, with their basis, or as it is if it has no need.
+    """Return the instance in whitened coordinates, and the `Basis` that maps results back.
 
-    Its `weights` are left in the user's coordinates.
+    If the inputs need no whitening, the result is the instance itself and None. The initial
+    `weights` of a whitened instance are left in the user's coordinates.
 
     Args:
-        instance: One with a teacher, which may be zero.
-        decay: λ. Directions in which it outweighs the data are not magnified beyond that.
+        instance: The data. It must have a teacher, which may be zero.
+        decay: The weight decay λ. A direction in which the decay outweighs the data is magnified
+            only as far as the variance at which the two balance.
     """
-    if not _is_shaped(instance):
+    if not _may_be_anisotropic(instance):
         return instance, None
     operator, floor = instance.operator, _decay_variance(instance, decay)
     variances = np.linalg.eigvalsh(operator.spread())[-instance.n :] + floor
     if variances[-1] <= _WELL_CONDITIONED * variances[0]:
         return instance, None
-    sizes, values, vectors = _decomposed(instance, floor)
-    seen = values > _ROUNDING
-    values[~seen] = 1.0
+    sizes, values, vectors = _scaled_svd(instance, floor)
+    significant = values > _ROUNDING
+    values[~significant] = 1.0
     forward, inverse = vectors.T / values / sizes[:, None], values[:, None] * vectors * sizes
-    inputs = operator.inputs @ forward * seen
-    if decay:
-        turn = np.linalg.svd(forward)[2].T
-        inputs, forward, inverse = inputs @ turn, forward @ turn, turn.T @ inverse
+    inputs = operator.inputs @ forward * significant
+    if decay:  # make T's columns orthogonal, so that the penalty λ·tr A stays diagonal
+        rotation = np.linalg.svd(forward)[2].T
+        inputs, forward, inverse = inputs @ rotation, forward @ rotation, rotation.T @ inverse
     basis, other = Basis(forward, inverse, instance), copy.copy(instance)
     root = forward if instance._covariance is None else instance._covariance.root @ forward
     other.inputs, other.teacher = inputs, basis.whitened_matrix(instance.teacher)
