@@ -1,7 +1,12 @@
 """The one place that chooses the objective, the solver, the kernels and the device of a run.
 
 Training builds what `choose` returns, and the planner of a sweep asks the same function which
-kernels to compile. So that planning stays quick, this module imports neither numba nor PyTorch.
+kernels (functions compiled by numba) to compile. So that planning stays quick, this module imports
+neither numba nor PyTorch.
+
+A "leap" is a long step along the gradient flow that stands in for many descent steps. A student has
+"few units" if its width m is so far below d that products with the data are best taken through its
+m × d weights.
 """
 
 from enum import Enum, auto
@@ -18,27 +23,29 @@ from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE
 
-FEW_UNITS = "few-units"  # takes the place of the sensing in the names of the kernels for few units
+# In the name of a kernel set for few units, this word takes the place of the sensing's name.
+FEW_UNITS = "few-units"
+# For messages that tell the user why a run stays on the CPU.
 WHAT_A_GPU_TAKES = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"
 
 
 class Algorithm(Enum):
-    """The solvers. `training/solver_classes.py` gives the class of each."""
+    """The solvers that can train a student. `training/solver_classes.py` gives each one's class."""
 
-    SCORE_START = auto()
-    DESCENT = auto()
-    COMPILED_DESCENT = auto()
-    LEAPING = auto()
-    FLOW = auto()
-    LBFGS = auto()
-    AMP = auto()
-    SGD = auto()
-    LANGEVIN = auto()
-    ADAM = auto()
-    COMPILED_BATCHES = auto()
-    FEW_UNITS_BATCHES = auto()
-    OPTIMISER = auto()
-    ESTIMATOR = auto()
+    SCORE_START = auto()  # takes no step, and reports the initial student
+    DESCENT = auto()  # every step of gradient descent, driven from Python
+    COMPILED_DESCENT = auto()  # every step of gradient descent, in kernels
+    LEAPING = auto()  # gradient descent that leaps wherever that gives the same answer
+    FLOW = auto()  # the gradient flow
+    LBFGS = auto()  # direct minimisation, for the engine `erm`
+    AMP = auto()  # approximate message passing
+    SGD = auto()  # stochastic gradient descent, in NumPy
+    LANGEVIN = auto()  # SGD with noise added to the weights
+    ADAM = auto()  # Adam, in NumPy
+    COMPILED_BATCHES = auto()  # SGD or Adam, in kernels
+    FEW_UNITS_BATCHES = auto()  # SGD or Adam, in kernels that form no d × d matrix
+    OPTIMISER = auto()  # an optimiser plugin
+    ESTIMATOR = auto()  # an estimator plugin
 
 
 class Integrator(Enum):
@@ -51,16 +58,19 @@ class Integrator(Enum):
 
 
 class Choice(NamedTuple):
-    """How one run is computed.
+    """The objective, solver, integrators and kernels with which one run is computed.
 
     Attributes:
         least_squares: Whether the objective is a square loss, perhaps on reweighted samples.
-        few_units: Whether products go through the weights, so that no d × d matrix is formed.
-        solver: The algorithm that moves the student.
-        exact_steps: The algorithm that takes the exact steps of `gd` between its leaps.
-        matrix_free: The integrator with which a flow starts, unless factoring is cheap.
-        factoring: The integrator to which a flow turns once it is stiff, or None on a GPU.
-        kernels: The sets of kernels that the run uses, each named ENGINE.SENSING.
+        few_units: Whether products with the data go through the student's m × d weights, so that no
+            d × d matrix is formed.
+        solver: The algorithm that trains the student.
+        exact_steps: The algorithm that takes the single descent steps of `gd` between its leaps.
+        matrix_free: The integrator with which the gradient flow starts, unless factoring a matrix
+            is cheap. It needs only products with the data.
+        factoring: The integrator that factors a matrix at each step, to which the flow turns once
+            it is stiff. It is None on a GPU.
+        kernels: The names of the kernel sets that the run uses, each of the form ENGINE.SENSING.
     """
 
     least_squares: bool
@@ -72,7 +82,8 @@ class Choice(NamedTuple):
     kernels: tuple[str, ...]
 
 
-# Each engine's solver: where no kernels apply, where they do, and where they do for few units.
+# Each engine's solver in three cases, which are the columns: 0 if no compiled solver covers the
+# run, 1 if one does, and 2 if one does and the student has few units.
 _SOLVERS = {
     "gd": (Algorithm.LEAPING,) * 3,
     "gd-exact": (Algorithm.DESCENT, Algorithm.COMPILED_DESCENT, Algorithm.DESCENT),
@@ -84,7 +95,7 @@ _SOLVERS = {
     "optimiser": (Algorithm.OPTIMISER,) * 3,
     "estimator": (Algorithm.ESTIMATOR,) * 3,
 }
-# The sets of kernels that each solver uses. A set is named after an engine that runs all of it.
+# The kernel sets that each solver uses. A set is named after an engine that calls all its kernels.
 _KERNELS = {
     Algorithm.LEAPING: ("gd-exact", "flow"),
     Algorithm.COMPILED_DESCENT: ("gd-exact",),
@@ -102,12 +113,16 @@ def has_kernels(ensemble: Ensemble, training: Training) -> bool:
         ensemble: The model.
         training: The training settings.
     """
-    built_in, free = ensemble.sensing in OPERATORS, training.constraint != SPHERE
-    return built_in and free and _is_least_squares(ensemble, training)
+    built_in, unconstrained = ensemble.sensing in OPERATORS, training.constraint != SPHERE
+    return built_in and unconstrained and _is_least_squares(ensemble, training)
 
 
 def _is_least_squares(ensemble: Ensemble, training: Training) -> bool:
-    """The normalised loss is a square loss if each sample of a fixed set can be rescaled."""
+    """Return whether the training loss can be written as a square loss.
+
+    The normalised loss can, by rescaling each sample. That needs a fixed training set, and a
+    sensing that is homogeneous in a sample's numbers.
+    """
     rescalable = bool(ensemble.operator.degree) and not training.online
     return training.loss == SQUARE or (training.loss == NORMALISED and rescalable)
 
@@ -118,13 +133,12 @@ def choose(
     instance: Instance | None = None,
     on_tensors: bool = False,
 ) -> Choice:
-    """Choose how to compute a run.
+    """Return the objective, solver, integrators and kernels with which to compute a run.
 
     Args:
         ensemble: The model.
         training: The training settings.
-        instance: The run's data, if they are at hand. A user's own weights and covariance then
-            count in place of the model's.
+        instance: The run's data, if at hand. Its width and covariance then override the model's.
         on_tensors: Whether the run's arrays are PyTorch's tensors, as they are on a GPU.
     """
     width = len(instance.weights) if instance else ensemble.width
@@ -132,7 +146,7 @@ def choose(
     few_units = narrow and training.traits.has_weights and not on_tensors
     compiled = has_kernels(ensemble, training) and not on_tensors
 
-    column = 0 if not compiled else 2 if few_units else 1
+    column = 0 if not compiled else 2 if few_units else 1  # of the table _SOLVERS
     solver = _SOLVERS[training.engine_kind][column]
     if training.temperature:
         solver = Algorithm.LANGEVIN
@@ -168,27 +182,33 @@ def can_run_on_gpu(ensemble: Ensemble, training: Training) -> bool:
 
 
 def is_large(ensemble: Ensemble, n: Array) -> NDArray[np.bool_]:
-    """Return whether one product takes a core longer than a GPU takes to launch an iteration.
+    """Return, for each sample size, whether a run is large enough to gain from a GPU.
+
+    A run is large if one product with its data takes longer on a CPU core than a GPU takes to
+    launch one iteration.
 
     Args:
         ensemble: The model.
-        n: The sample sizes, each of which gets an answer.
+        n: The sample sizes.
     """
     launch_flops = flop_counts.GPU_LAUNCH_SECONDS * flop_counts.FLOPS
     return Size.of(ensemble).stage_flops(n) > launch_flops
 
 
 def goes_to_gpu(ensemble: Ensemble, training: Training, n: Array) -> NDArray[np.bool_]:
-    """Return whether a GPU takes the run. A flow that may need to factor a matrix stays on the CPU.
+    """Return, for each sample size, whether the run is sent to a GPU when the user offers one.
+
+    The run must be large, and its solver must work on tensors. A gradient flow stays on the CPU if
+    the student has few units, or if the flow may turn to steps that factor a matrix.
 
     Args:
         ensemble: The model.
         training: The training settings.
-        n: The sample sizes, each of which gets an answer.
+        n: The sample sizes.
     """
-    taken = is_large(ensemble, n) & can_run_on_gpu(ensemble, training)
+    on_gpu = is_large(ensemble, n) & can_run_on_gpu(ensemble, training)
     if training.traits.flows:
         horizon = flop_counts.typical_horizon(ensemble, training)
-        taken &= not flop_counts.has_few_units(ensemble)
-        taken &= np.isinf(Size.of(ensemble).leap_price(n, horizon))
-    return taken
+        on_gpu &= not flop_counts.has_few_units(ensemble)
+        on_gpu &= np.isinf(Size.of(ensemble).leap_price(n, horizon))
+    return on_gpu

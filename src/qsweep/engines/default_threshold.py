@@ -1,8 +1,9 @@
-"""The default threshold on the population loss, which follows the size of the teacher.
+"""The default threshold on the population loss, below which a run has recovered the teacher.
 
-A teacher's size is measured by the population loss of the student A = 0. Teachers of an ordinary
-size all get the paper's threshold. Any other teacher gets the threshold that asks for the same
-relative error as the paper's threshold asks of the Gaussian teacher.
+The threshold follows the "size" of the teacher A*, which is the population loss of the student A =
+0. Teachers of an ordinary size all get the paper's threshold, 10⁻⁵. Any other teacher gets the
+threshold that asks for the same relative error as the paper's threshold asks of the Gaussian
+teacher. See "The default threshold" in docs/model.md.
 """
 
 import contextlib
@@ -18,40 +19,48 @@ from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 
-# The ordinary sizes. They include the orthonormal teacher, whose size can be as low as 1, and
-# the Gaussian one, whose size is up to 1.5·d². Up to the largest, the paper's threshold
-# is stricter than it need be, but far above rounding.
+# A teacher's size is ordinary from _SMALLEST to _LARGEST_OVER_D2·d². That range includes the
+# orthonormal teacher, whose size can be as low as 1, and the Gaussian teacher, whose size is up to
+# 1.5·d². At the top of the range, the paper's threshold is stricter than it need be, but still far
+# above rounding error.
 _SMALLEST, _LARGEST_OVER_D2 = 0.1, 1e5
-# A user's teacher is measured on this many seeds, or on one at a larger d, where draws are costly.
+# Where no formula gives the teacher's size, it is measured on _SEEDS seeds, or on one seed if d is
+# above _SEVERAL_SEEDS_TO. Both are heuristics: more seeds give a steadier median, and cost draws.
 _SEEDS, _SEVERAL_SEEDS_TO = 5, 512
 
 
 def _gaussian_moments(ensemble: Ensemble) -> tuple[float, float]:
-    """The means of tr A*² and of (tr A*)² for the Gaussian teacher."""
+    """Return the expected values of tr(A*²) and of (tr A*)² for the Gaussian teacher A*."""
     d, m_star = ensemble.d, ensemble.m_star
     return d + d * (d + 1) / m_star, d * d + 2 * d / m_star
 
 
 def _size(ensemble: Ensemble, squares: float, squared_trace: float) -> float:
-    """The size of a teacher with this tr A*² and this (tr A*)², under Gaussian inputs."""
+    """Return the population loss of the student A = 0 under Gaussian inputs.
+
+    The teacher A* enters through `squares`, which is tr(A*²), and `squared_trace`, which is (tr
+    A*)².
+    """
     return squares if ensemble.operator.zero_mean else squares + squared_trace / 2
 
 
 def size_of_spectrum(ensemble: Ensemble, eigenvalues: Array) -> float:
-    """The size of a teacher with these eigenvalues, under Gaussian inputs.
+    """Return the population loss of the student A = 0, for a teacher with these eigenvalues.
 
     Args:
-        ensemble: The model, for its sensing.
-        eigenvalues: Those of A*.
+        ensemble: The model, for its sensing. The inputs are taken to be Gaussian.
+        eigenvalues: The eigenvalues of the teacher A*.
     """
     return _size(ensemble, float(np.sum(eigenvalues**2)), float(eigenvalues.sum()) ** 2)
 
 
 def expected_size(ensemble: Ensemble) -> float:
-    """The mean size of a built-in teacher, which needs no draw.
+    """Return the mean population loss of the student A = 0, for a built-in teacher.
+
+    The result comes from a formula for Gaussian inputs, so no teacher is drawn.
 
     Args:
-        ensemble: A model with no teacher of the user's.
+        ensemble: A model whose teacher is not the user's own.
     """
     squares, squared_trace = _gaussian_moments(ensemble)
     if (eigenvalues := sampling.teacher_eigenvalues(ensemble)) is not None:
@@ -62,26 +71,35 @@ def expected_size(ensemble: Ensemble) -> float:
 
 @functools.lru_cache(maxsize=256)
 def _measured_size(ensemble: Ensemble) -> float:
-    """The median size over the first seeds, or 0 if a user's piece fails on all of them."""
+    """Return the median population loss of the student A = 0, over the model's first few seeds.
+
+    Seeds on which a plugin fails are left out. The result is 0 if a plugin fails on all of them.
+    """
     sizes = []
     for seed in range(_SEEDS if ensemble.d <= _SEVERAL_SEEDS_TO else 1):
-        with contextlib.suppress(PluginError):  # the runs of that seed will report it
+        with contextlib.suppress(PluginError):  # the runs of that seed will report the error
             sizes.append(Instance._from(ensemble, 1, seed)._zero_student_loss)
     return statistics.median(sizes or [0.0])
 
 
 def _threshold(ensemble: Ensemble, size: float) -> float:
+    """Return the default threshold for a teacher against which A = 0 has the loss `size`.
+
+    That is the paper's threshold if the size is ordinary or 0. Otherwise the paper's threshold is
+    multiplied by the ratio of `size` to the Gaussian teacher's mean size.
+    """
     if not size or _SMALLEST <= size <= _LARGEST_OVER_D2 * ensemble.d**2:
         return PAPER_THRESHOLD
     ratio = size / _size(ensemble, *_gaussian_moments(ensemble))
-    return float(f"{PAPER_THRESHOLD * ratio:.1e}")  # the store knows runs by these two digits
+    # Round to two digits, since the threshold is part of a run's identity in the store.
+    return float(f"{PAPER_THRESHOLD * ratio:.1e}")
 
 
 def default_threshold(ensemble: Ensemble) -> float:
-    """The threshold that all seeds of a model share. A user's pieces must be loaded.
+    """Return the default threshold on the population loss, which all seeds of a model share.
 
     Args:
-        ensemble: The model.
+        ensemble: The model. Any plugins that it names must be loaded.
     """
     if not (ensemble.has_custom_teacher or ensemble.has_custom_samples):
         return _threshold(ensemble, expected_size(ensemble))
@@ -90,11 +108,12 @@ def default_threshold(ensemble: Ensemble) -> float:
 
 
 def with_threshold(training: Training, problem: Ensemble | Instance) -> Training:
-    """The training settings with the default threshold worked out, if they give no threshold.
+    """Return the training settings, with the default threshold filled in if the user gave none.
 
     Args:
-        training: The settings.
-        problem: The model, or one instance. A drawn instance gets the threshold of its model.
+        training: The training settings.
+        problem: The model, or one instance. A drawn instance gets the threshold of its model, and
+            an instance of the user's own arrays gets the threshold for its own teacher.
     """
     if "threshold" in training.model_fields_set:
         return training

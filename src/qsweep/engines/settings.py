@@ -1,6 +1,7 @@
-"""What is known of each engine without loading it. Nothing here imports numba.
+"""The training settings, the table of engines and their traits, and the outcomes of a run.
 
-The settings of training, and the ways a run can end.
+An engine is what a user picks with the setting `engine`, such as `gd` or `erm`. This module
+describes the engines without loading their solvers, so it does not import numba.
 """
 
 import contextlib
@@ -18,24 +19,47 @@ from qsweep.plugins.plugin_registry import REGISTERED, PluginUse, bind, to_name
 
 
 def paper_budget(d: int) -> int:
-    """2·log₂(d)·10⁷ steps (B.2), with d = 1 given the budget of d = 2."""
+    """Return the paper's budget of descent steps in dimension d, which is 2·log₂(d)·10⁷.
+
+    The formula is from the paper's appendix B.2. It gives 0 at d = 1, which therefore gets the
+    budget of d = 2.
+    """
     return round(2e7 * math.log2(max(d, 2)))
 
 
 class Engine(NamedTuple):
-    """The defaults suit a method that takes every step."""
+    """The traits of a training engine, which are known without loading its solver.
+
+    The defaults describe plain gradient descent that takes every step.
+
+    Attributes:
+        summary: A few words on the engine, for the config's reference and help.
+        budget: Gives the default `max_steps` in dimension d.
+        timed: Whether time is learning rate × steps. If not, the engine has no learning rate, and
+            its time counts iterations.
+        flows: Whether it integrates in continuous time, and so can stop between whole steps.
+        takes: The optional training keys that it accepts, such as `batch_size`.
+        adaptive: Whether it treats each weight separately, as Adam does. Rotating or merging the
+            hidden units would then change the run.
+        runs_on_gpu: Whether its solver also works on PyTorch's tensors.
+        bayesian: Whether it estimates the teacher under a Gaussian prior, and minimises no loss.
+        has_weights: Whether it gives the weights W, and not only the student A = WᵀW.
+        wakes_units: Whether it may move a hidden unit whose weights are all zero.
+        whitens: Whether it may work on whitened inputs, because its answer does not depend on the
+            inputs' coordinates.
+    """
 
     summary: str
-    budget: Callable[[int], int] = paper_budget  # `max_steps` at a given d, if that is left out
-    timed: bool = True  # if not, it has no learning rate, and its clock counts iterations
-    flows: bool = False  # it can stop at any time, and not only after whole steps
-    takes: tuple[str, ...] = ()  # of the `training` keys that only some engines have
-    adaptive: bool = False  # it treats each weight apart, so no rotation or merger of units is free
-    runs_on_gpu: bool = False  # its solver works on PyTorch's tensors too
-    bayesian: bool = False  # it estimates A* under the Gaussian prior, and minimises nothing
-    has_weights: bool = True  # if not, it gives A alone
-    wakes_units: bool = False  # it may move a hidden unit that is zero
-    whitens: bool = False  # its answer does not depend on the inputs' coordinates, so it picks them
+    budget: Callable[[int], int] = paper_budget
+    timed: bool = True
+    flows: bool = False
+    takes: tuple[str, ...] = ()
+    adaptive: bool = False
+    runs_on_gpu: bool = False
+    bayesian: bool = False
+    has_weights: bool = True
+    wakes_units: bool = False
+    whitens: bool = False
 
 
 ENGINES = {
@@ -87,6 +111,7 @@ _OPTIMISER = Engine(
     adaptive=True,
     wakes_units=True,
 )
+# `sgd` at a temperature above 0, whose noise moves even a hidden unit that is zero.
 LANGEVIN = ENGINES["sgd"]._replace(wakes_units=True)
 _ESTIMATOR = Engine(
     summary="a user's estimator",
@@ -97,7 +122,7 @@ _ESTIMATOR = Engine(
 
 
 def traits_of(engine: str | PluginUse) -> Engine:
-    """Return what is known of a built-in engine, or of a user's optimiser or estimator.
+    """Return the traits of a built-in engine, or of an optimiser or estimator plugin.
 
     Args:
         engine: The value of the setting `engine`.
@@ -105,7 +130,7 @@ def traits_of(engine: str | PluginUse) -> Engine:
     if not isinstance(engine, PluginUse):
         return ENGINES[engine]
     stored = engine.traits
-    if engine.kind == REGISTERED:
+    if engine.kind == REGISTERED:  # a user's engine in a store of format 3, which can only be read
         timed, flows, adaptive = (flag in stored for flag in ("timed", "flows", "adaptive"))
         return Engine("a stored engine", timed=timed, flows=flows, adaptive=adaptive, takes=stored)
     if engine.kind == "estimator":
@@ -115,12 +140,13 @@ def traits_of(engine: str | PluginUse) -> Engine:
 
 AUTO = "auto"
 LOSSES = SQUARE, NORMALISED, AMPLITUDE = "square", "normalised", "amplitude"
-SPHERE, _LOSS_OFFSET = "sphere", 0.1
-MAX_STEPS, MAX_RATE = 10**18, 1e30
-PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5
+SPHERE, _LOSS_OFFSET = "sphere", 0.1  # a value of `constraint`, and the default of `loss_offset`
+MAX_STEPS, MAX_RATE = 10**18, 1e30  # the largest `max_steps` and `learning_rate` that are accepted
+PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5  # the paper's learning rate and recovery threshold
+# The ways in which a run can end. "When a run stops" in docs/methods.md gives their tests.
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
-CURVE_VALUES = ["time", "train_loss", "population_loss"]
+CURVE_VALUES = ["time", "train_loss", "population_loss"]  # the columns of a run's loss curve
 
 
 def _to_engine(value: object) -> str | PluginUse:
@@ -136,6 +162,7 @@ def _to_constraint(value: object) -> object:
 
 
 def _to_budget(value: object) -> object:
+    """Parse the setting `max_steps` into None, "paper" or a whole number of steps."""
     if value is None or to_choice(value) == "paper":
         return to_choice(value)
     try:
@@ -148,6 +175,7 @@ def _to_budget(value: object) -> object:
 
 
 def _to_rate(value: object) -> object:
+    """Parse the setting `learning_rate` into "auto" or a positive number."""
     if to_choice(value) == AUTO:
         return AUTO
     try:
@@ -160,20 +188,24 @@ def _to_rate(value: object) -> object:
 
 
 def _to_batch(value: object) -> object:
+    """Turn a `batch_size` of "n", the whole training set, into None, and pass on other values."""
     return None if to_choice(value) == "n" else value
 
 
 def default_rate(engine: Engine) -> float | str:
-    """`auto` for an engine that has a limit of stability, and else the paper's rate.
+    """Return the learning rate that an engine takes if the user gives none.
+
+    That is "auto" for an engine whose steps are unstable above some rate, as those of gradient
+    descent are, and the paper's 0.003 for any other.
 
     Args:
-        engine: What is known of the engine.
+        engine: The engine's traits.
     """
     return AUTO if engine.timed and not (engine.adaptive or engine.flows) else PAPER_RATE
 
 
 class Training(Section):
-    """How a student is trained."""
+    """The settings of training: the engine, its learning rate and budget, and the loss."""
 
     engine: Annotated[str | PluginUse, PlainValidator(_to_engine)] = Field(
         default="gd",
@@ -229,7 +261,12 @@ class Training(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_pieces_and_defaults(cls, values: object) -> object:
+    def _with_plugins_and_defaults(cls, values: object) -> object:
+        """Prepare the raw settings for validation.
+
+        Plugins are bound to their arguments, `threshold: auto` is treated as if it were left out,
+        and the engine's default learning rate is filled in.
+        """
         values = bind(values, Training.model_fields)
         if not isinstance(values, Mapping):
             return values
@@ -244,13 +281,20 @@ class Training(Section):
 
     @model_validator(mode="after")
     def _supported(self) -> Self:
+        """Refuse settings that the chosen engine or loss does not support."""
         engine = self.traits
         for key in ("batch_size", "online", "momentum", "temperature"):
             if getattr(self, key) and key not in engine.takes:
-                able = " and ".join(name for name in ENGINES if key in ENGINES[name].takes)
-                raise ValueError(f"{key} is for {able}, and engine {self.engine} has none")
+                supporting = " and ".join(name for name in ENGINES if key in ENGINES[name].takes)
+                raise ValueError(
+                    f"{key} is for {supporting}, and engine {self.engine} has none; remove "
+                    f"{key}, or change the engine"
+                )
         if self.loss_offset != _LOSS_OFFSET and self.loss != "normalised":
-            raise ValueError(f"loss_offset is for loss: normalised, not {self.loss}")
+            raise ValueError(
+                f"loss_offset is for loss: normalised, not {self.loss}; remove loss_offset, or "
+                "change the loss"
+            )
         if self.constraint == SPHERE and not engine.timed:
             raise ValueError(
                 f"{self.engine} takes no steps that can be held to the sphere; use flow or gd"
@@ -264,6 +308,7 @@ class Training(Section):
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
+        """Refuse `max_time` together with `max_steps`, or for an engine that has no time."""
         if self.max_time is not None and self.max_steps is not None:
             raise ValueError("give max_steps or max_time, not both")
         if self.max_time is not None and not self.traits.timed:
@@ -272,36 +317,38 @@ class Training(Section):
 
     @property
     def traits(self) -> Engine:
+        """The traits of the chosen engine, which for `sgd` depend on the temperature."""
         return LANGEVIN if self.temperature and self.engine == "sgd" else traits_of(self.engine)
 
     @property
     def engine_kind(self) -> str:
-        """The name of a built-in engine, or else "optimiser" or "estimator"."""
+        """The name of the built-in engine or, for a plugin, "optimiser" or "estimator"."""
         return self.engine.kind if isinstance(self.engine, PluginUse) else self.engine
 
     @property
     def observable_arguments(self) -> dict[str, Value]:
+        """The arguments of the recorded observable plugins. Only an `Observed` has any."""
         return {}
 
     @property
     def uses_rate(self) -> bool:
-        """Whether the learning rate changes the engine's steps, and not only its clock."""
+        """Whether the learning rate changes the engine's steps, and not only their times."""
         if isinstance(self.engine, PluginUse) and self.engine.kind == "optimiser":
             return "learning_rate" in self.engine.traits
         return self.traits.timed and not self.traits.flows
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether one of our engines minimises the square loss, with free weights and no noise."""
+        """Whether a built-in engine trains on the square loss, with no sphere or temperature."""
         plain = (self.loss, self.constraint, self.temperature) == (SQUARE, "none", 0)
         return plain and not isinstance(self.engine, PluginUse)
 
     def obstacle(self, ensemble: Ensemble) -> str | None:
-        """Why the engine cannot train on this model, if it cannot."""
+        """Return a message that says why these settings cannot train this model, or None."""
         if self.loss == "amplitude" and ensemble.sensing != RANK_ONE:
             return (
-                f"loss: amplitude takes roots, so it is for {RANK_ONE} sensing; use loss: square "
-                "or normalised"
+                "loss: amplitude takes square roots of the predictions, so it is for "
+                f"{RANK_ONE} sensing; use loss: square or normalised"
             )
         if not self.traits.bayesian:
             return None
@@ -312,8 +359,8 @@ class Training(Section):
             )
         if not ensemble.isotropic:
             return (
-                f"{self.engine} is for Gaussian inputs that are isotropic, and our sensings; use "
-                "erm or flow"
+                f"{self.engine} is for Gaussian inputs that are isotropic, under a built-in "
+                "sensing; use erm or flow"
             )
         if self.weight_decay or ensemble.starts > 1 or self.loss != SQUARE:
             return (
@@ -323,12 +370,12 @@ class Training(Section):
         return None
 
     def batch(self, n: int) -> int:
-        """The samples in a step."""
+        """Return the number of samples in one step's batch, for a training set of n samples."""
         size = self.batch_size or n
         return size if self.online else min(size, n)
 
     def budget(self, d: int) -> int | None:
-        """`max_steps` as a number, unless the budget is in time."""
+        """Return a run's budget of steps in dimension d, or None if `max_time` is set."""
         if self.max_time is not None:
             return None
         if isinstance(self.max_steps, int):
@@ -336,15 +383,21 @@ class Training(Section):
         return paper_budget(d) if self.max_steps == "paper" else self.traits.budget(d)
 
     def steps(self, d: int, rate: float) -> int:
-        """The budget in steps of this size: the fewest that reach `max_time`, if that is given."""
-        reaching = min((self.max_time or 0.0) / rate * (1 - 1e-12), MAX_STEPS)
-        return max(math.ceil(reaching), 1) if (budget := self.budget(d)) is None else budget
+        """Return the most steps that a run may take in dimension d, at the learning rate `rate`.
+
+        If the budget is given as `max_time`, this is the fewest steps that reach that time.
+        """
+        to_max_time = min((self.max_time or 0.0) / rate * (1 - 1e-12), MAX_STEPS)
+        return max(math.ceil(to_max_time), 1) if (budget := self.budget(d)) is None else budget
 
 
 class Observed(Training):
-    """With the arguments of the observables that it records, which tell runs apart as axes do."""
+    """Training settings that also hold the arguments of the recorded observable plugins.
 
-    observing: tuple[tuple[str, Value], ...]
+    Those arguments are part of a run's identity, so a sweep can vary them like any other setting.
+    """
+
+    observing: tuple[tuple[str, Value], ...]  # each argument's name and value
 
     @property
     def observable_arguments(self) -> dict[str, Value]:
