@@ -1,6 +1,8 @@
-"""Dense linear algebra for kernels: register tiles when small, BLAS and LAPACK when large.
+"""Dense linear algebra for compiled kernels: register tiles when small, BLAS and LAPACK when large.
 
-Every dimension of every matrix is a multiple of 4, padded with zeros where need be.
+No function allocates memory. The functions that work on tiles need every dimension of their arrays
+to be a multiple of 4, padded with zeros where need be. `dot`, `total`, `trace`, `inner`,
+`norm_squared`, `put_rows`, `add_rows` and `shifted` take any size.
 """
 
 from collections.abc import Callable
@@ -22,8 +24,11 @@ from qsweep._jit.simd import (
 )
 from qsweep._util.array_types import Array
 
-# Past this many entries in a product's right factor, BLAS's packing repays its overhead.
+# `matmul` calls BLAS if the right factor has more entries than this. BLAS packs its operands before
+# it multiplies, which pays only for large matrices. The value is a heuristic for that crossover.
 BLAS_ENTRIES = 128 * 128
+# `factor` calls LAPACK for a positive definite matrix of at least this size. The value is a
+# heuristic for where LAPACK overtakes the tiled code.
 LAPACK_SIZE = 192
 _PLAIN, _TRANSPOSED, _LOWER = ord("N"), ord("T"), ord("L")
 Four = tuple[float, float, float, float]
@@ -31,7 +36,12 @@ Four = tuple[float, float, float, float]
 
 @inline
 def tile_width(remaining: int) -> int:
-    """The next tile's columns. A narrow last tile has too few sums to hide their latency."""
+    """Return the number of columns for the next register tile, when `remaining` columns are left.
+
+    The widest tile is preferred, but 40 is split as 24 + 16 with AVX-512, and 16 as 8 + 8 without
+    it. A narrow last tile would have too few independent sums to hide the latency of a
+    multiply-add.
+    """
     if WIDE:
         whole = remaining // 8 * 8
         return 24 if whole == 40 else min(whole, 32) if whole else 4
@@ -39,6 +49,11 @@ def tile_width(remaining: int) -> int:
 
 
 def _panel(width: int, height: int = 4) -> Callable[..., None]:
+    """Return a compiled function that computes `width` columns of c ← alpha·ab + beta·c.
+
+    The function starts at column j, and works down the rows in register tiles of height × width.
+    """
+
     @inline
     def panel(
         c: Array, a: Array, b: Array, j: int, rows: int, depth: int, alpha: float, beta: float
@@ -64,8 +79,11 @@ _tall_panel8 = _panel(8, height=8)
 def tiled_matmul(
     c: Array, a: Array, b: Array, sizes: tuple[int, int, int], alpha: float, beta: float
 ) -> None:
-    """`matmul` in registers. `sizes` is (rows, columns, depth), spelt out so that callers can
-    make them constants."""
+    """Set c ← alpha·ab + beta·c for matrices a, b and c, by register tiles and without BLAS.
+
+    `sizes` holds the rows of c, the columns of c and the inner dimension. They are passed
+    explicitly so that a caller can make them compile-time constants.
+    """
     rows, columns, depth = sizes
     j = 0
     while j < columns:
@@ -89,11 +107,12 @@ def tiled_matmul(
 
 @helper
 def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
+    """Set c ← alpha·ab + beta·c, by register tiles if b is small and otherwise by BLAS's dgemm."""
     rows, columns, depth = c.shape[0], c.shape[1], b.shape[0]
     if depth * columns <= BLAS_ENTRIES:
         tiled_matmul(c, a, b, sizes=(rows, columns, depth), alpha=alpha, beta=beta)
         return
-    # BLAS reads by columns, so it computes cᵀ = bᵀaᵀ.
+    # BLAS stores matrices by columns, so it is asked for the transpose, cᵀ = bᵀaᵀ.
     form = _PLAIN if a.strides[1] == 8 else _TRANSPOSED
     lda, ldb, ldc = max(a.strides[0], a.strides[1]) // 8, b.strides[0] // 8, c.strides[0] // 8
     fortran("dgemm", (_PLAIN, form, columns, rows, depth, alpha, b, ldb, a, lda, beta, c, ldc))
@@ -101,12 +120,14 @@ def _matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
 
 @inline
 def matmul(c: Array, a: Array, b: Array, alpha: float, beta: float) -> None:
-    """c ← alpha·ab + beta·c. Only `a` may be a transposed view."""
-    _matmul(strided(c), strided(a), strided(b), alpha=alpha, beta=beta)  # so it is compiled once
+    """Set c ← alpha·ab + beta·c for matrices a, b and c. Only `a` may be a transposed view."""
+    # Hiding the layouts from numba lets it compile `_matmul` once for all of them.
+    _matmul(strided(c), strided(a), strided(b), alpha=alpha, beta=beta)
 
 
 @inline
 def dot(x: Array, y: Array) -> float:
+    """Return the dot product of two vectors."""
     total = 0.0
     for i in range(len(x)):
         total += x[i] * y[i]
@@ -115,6 +136,7 @@ def dot(x: Array, y: Array) -> float:
 
 @inline
 def total(values: Array) -> float:
+    """Return the sum of a vector's entries."""
     result = 0.0
     for i in range(len(values)):
         result += values[i]
@@ -123,6 +145,7 @@ def total(values: Array) -> float:
 
 @inline
 def trace(matrix: Array) -> float:
+    """Return the sum of a square matrix's diagonal entries."""
     result = 0.0
     for i in range(len(matrix)):
         result += matrix[i, i]
@@ -131,19 +154,23 @@ def trace(matrix: Array) -> float:
 
 @helper
 def inner(a: Array, b: Array) -> float:
-    """Σ a∘b, for contiguous arrays."""
+    """Return the sum of the elementwise products of two contiguous arrays of the same size."""
     return dot(as_matrix(a, 1, a.size)[0], as_matrix(b, 1, a.size)[0])
 
 
 @helper
 def norm_squared(matrix: Array) -> float:
+    """Return the sum of the squares of a contiguous array's entries."""
     entries = as_matrix(matrix, 1, matrix.size)[0]
     return dot(entries, entries)
 
 
 @inline
 def copy(target: Array, source: Array) -> None:
-    """Fill `target` from the first entries of `source`. Both are contiguous, of any shape."""
+    """Fill `target` from the first entries of `source`.
+
+    Both arrays are contiguous, and may have any shape. The size of `target` is a multiple of 4.
+    """
     into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(0, target.size, 4):
         store(into, 0, j, load(values, 0, j, 1, 4))
@@ -151,7 +178,10 @@ def copy(target: Array, source: Array) -> None:
 
 @inline
 def add(target: Array, factor: float, source: Array) -> None:
-    """target += factor·source, for arrays as in `copy`."""
+    """Add `factor` times the first entries of `source` to `target`, in place.
+
+    Both arrays are contiguous, and may have any shape. The size of `target` is a multiple of 4.
+    """
     into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(0, target.size, 4):
         store(into, 0, j, muladd(load(values, 0, j, 1, 4), factor, load(into, 0, j, 1, 4)))
@@ -159,7 +189,7 @@ def add(target: Array, factor: float, source: Array) -> None:
 
 @helper
 def put_rows(target: Array, factor: float, source: Array) -> None:
-    """target ← factor·source, for contiguous arrays of one size, which need no padding."""
+    """Set target ← factor·source, for contiguous arrays of the same size. They need no padding."""
     into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(target.size):
         into[0, j] = factor * values[0, j]
@@ -167,7 +197,7 @@ def put_rows(target: Array, factor: float, source: Array) -> None:
 
 @helper
 def add_rows(target: Array, factor: float, source: Array) -> None:
-    """target += factor·source, for arrays as in `put_rows`."""
+    """Add factor·source to `target`, for contiguous arrays of equal size, padded or not."""
     into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(target.size):
         into[0, j] += factor * values[0, j]
@@ -175,7 +205,7 @@ def add_rows(target: Array, factor: float, source: Array) -> None:
 
 @helper
 def shifted(target: Array, source: Array, scale: float, shift: float) -> None:
-    """target ← shift·I + scale·source."""
+    """Set target ← scale·source + shift·I, for square matrices and the identity I."""
     for i in range(target.shape[0]):
         for j in range(target.shape[1]):
             target[i, j] = scale * source[i, j]
@@ -184,7 +214,11 @@ def shifted(target: Array, source: Array, scale: float, shift: float) -> None:
 
 @helper
 def invert(a: Array) -> int:
-    """Invert a symmetric matrix in place (Gauss–Jordan); count its negative eigenvalues."""
+    """Invert the symmetric matrix `a` in place, and return its number of negative eigenvalues.
+
+    The algorithm is Gauss–Jordan elimination without pivoting. By Sylvester's law of inertia, the
+    count is that of the negative pivots. A pivot that is zero or NaN counts as negative.
+    """
     negative = 0
     for k in range(len(a)):
         negative += not a[k, k] > 0
@@ -195,18 +229,25 @@ def invert(a: Array) -> int:
             if i != k:
                 factor = a[i, k]
                 add(a[i], -factor, a[k])
-                a[i, k] = -factor * reciprocal  # last, or loading the row would wait for it
+                # Write this entry last, or the vector load of the row would wait for the write.
+                a[i, k] = -factor * reciprocal
         a[k, k] = reciprocal
     return negative
 
 
 @helper
 def factor(a: Array, pivots: Array, definite: bool) -> int:
-    """Factor a symmetric matrix as Uᵀ·diag(w)·U; count its negative eigenvalues.
+    """Factor the symmetric matrix `a` in place, and return its number of negative eigenvalues.
 
-    Reads and overwrites the upper triangle. `pivots` has 6 rows: it receives w and 1/diag(U),
-    and the rest is scratch. If the caller expects a `definite` matrix, the count is only
-    reliable as zero or not.
+    The factorisation is Uᵀ·diag(w)·U with U upper triangular, by blocked elimination without
+    pivoting. `solve` uses it. A pivot that is zero or NaN counts as negative.
+
+    Args:
+        a: The matrix. Its upper triangle is read, and overwritten with U.
+        pivots: An array of 6 rows as long as those of `a`. The first two receive w and
+            1/diag(U), and the rest are scratch.
+        definite: Whether the caller expects a positive definite matrix. If so, a large one goes
+            to LAPACK's Cholesky routine, and the count only tells zero from nonzero.
     """
     n = len(a)
     if definite and n >= LAPACK_SIZE:
@@ -229,9 +270,12 @@ def factor(a: Array, pivots: Array, definite: bool) -> int:
 
 
 @inline
-def _add_four_rows(target: Array, shares: Four, a: Array, top: int, start: int) -> None:
-    """target[start:] += shares @ a[top : top + 4, start:]."""
-    row, (s0, s1, s2, s3) = as_matrix(target, 1, len(a)), shares
+def _add_four_rows(target: Array, coefficients: Four, a: Array, top: int, start: int) -> None:
+    """Add a linear combination of four rows of the square matrix `a` to the vector `target`.
+
+    That is, target[start:] += coefficients @ a[top : top + 4, start:].
+    """
+    row, (s0, s1, s2, s3) = as_matrix(target, 1, len(a)), coefficients
     if (len(a) - start) % LANES:
         part = muladd(load(a, top, start, 1, 4), s0, load(row, 0, start, 1, 4))
         part = muladd(load(a, top + 1, start, 1, 4), s1, part)
@@ -247,7 +291,11 @@ def _add_four_rows(target: Array, shares: Four, a: Array, top: int, start: int) 
 
 @inline
 def _four_dots(a: Array, top: int, x: Array, start: int) -> Four:
-    """a[top : top + 4, start:] @ x[start:], from the far end, where x has been known longest."""
+    """Return the four dot products a[top : top + 4, start:] @ x[start:], for a square matrix `a`.
+
+    The sums run from the last column backwards. Back substitution computes the last entries of x
+    first, so the CPU can begin the sums before the newest entries are ready.
+    """
     row, whole, part = as_matrix(x, 1, len(a)), zeros(4, LANES), zeros(4, 4)
     for j in range(len(a) - LANES, start - 1, -LANES):
         whole = muladd(load(a, top, j, 4, LANES), load(row, 0, j, 1, LANES), whole)
@@ -258,10 +306,13 @@ def _four_dots(a: Array, top: int, x: Array, start: int) -> Four:
 
 @helper
 def add_product(target: Array, factor: float, a: Array, x: Array) -> None:
-    """target += factor·ax for a symmetric matrix, of which it reads half."""
+    """Add factor·ax to the vector `target`, for a symmetric matrix `a` and a vector `x`.
+
+    Only the 4 × 4 blocks of `a` on and above the diagonal are read.
+    """
     for k in range(0, len(a), 4):
-        shares = factor * x[k], factor * x[k + 1], factor * x[k + 2], factor * x[k + 3]
-        _add_four_rows(target, shares, a, top=k, start=k)
+        coefficients = factor * x[k], factor * x[k + 1], factor * x[k + 2], factor * x[k + 3]
+        _add_four_rows(target, coefficients, a, top=k, start=k)
         dots = _four_dots(a, k, x, start=k + 4)
         for i in range(4):
             target[k + i] += factor * dots[i]
@@ -269,7 +320,10 @@ def add_product(target: Array, factor: float, a: Array, x: Array) -> None:
 
 @helper
 def solve(u: Array, pivots: Array, x: Array) -> None:
-    """Overwrite x with the solution of the system that `factor` has factored."""
+    """Solve a linear system in place: `x` holds the right side, and is overwritten by the solution.
+
+    `u` and `pivots` are the matrix and the pivots as `factor` left them.
+    """
     n, scales = len(u), pivots[1]
     for k in range(0, n, 4):
         x0 = x[k] * scales[k]
@@ -292,7 +346,10 @@ def solve(u: Array, pivots: Array, x: Array) -> None:
 
 @helper
 def orthonormalise(rows: Array, count: int) -> None:
-    """Gram–Schmidt, applied twice, on the first `count` rows. A zero row stays zero."""
+    """Make the first `count` rows of the matrix `rows` orthonormal, in place.
+
+    The algorithm is Gram–Schmidt, applied twice to each row for accuracy. A zero row stays zero.
+    """
     for i in range(count):
         for _ in range(2):
             for k in range(i):

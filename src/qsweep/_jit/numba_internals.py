@@ -1,7 +1,11 @@
-"""Every reach into numba's private parts. No other file imports from `numba.core`.
+"""All of the package's uses of numba's private API. No other file imports from `numba.core`.
 
-pyproject.toml holds numba and llvmlite to the minor versions that this was tested with. An
-override of a method that numba has renamed would be ignored in silence, so each is checked.
+They save and restore compiled code, and make numba optimise an entry point once, together with its
+helpers.
+
+pyproject.toml pins numba and llvmlite to the minor versions with which this file was tested. If
+numba renamed a method, an override of it would be silently ignored. So each private name is
+checked, and a missing one raises a clear error.
 """
 
 import graphlib
@@ -32,7 +36,8 @@ try:
 except ImportError as error:
     raise library_changed("numba", f"has changed ({error})") from error
 
-# For those who extend numba: `numba.extending` hands these over, but does not export them.
+# Names for the modules that extend numba. `numba.extending` passes objects of these kinds to its
+# callbacks, but does not export them.
 __all__ = [
     "AttributeTemplate",
     "BaseContext",
@@ -48,11 +53,14 @@ Method = TypeVar("Method", bound=Callable[..., object])
 
 
 def _require(owner: object, *names: str) -> None:
+    """Raise a clear error unless numba's object `owner` has all of these attributes."""
     for name in names:
         require("numba", owner, name)
 
 
 def _overrides(base: type) -> Callable[[Method], Method]:
+    """Return a decorator that checks that numba's class `base` has the method being overridden."""
+
     def checked(method: Method) -> Method:
         _require(base, method.__name__)
         return method
@@ -66,40 +74,47 @@ _require(JITCodeLibrary, "_ensure_finalized", "_finalized", "codegen", "has_dyna
 
 
 def cpu_features() -> str:
-    """Those that numba compiles for."""
+    """Return the CPU features for which numba compiles, as in "+avx2,+fma,-avx512f"."""
     features = numba.config.CPU_FEATURES
     return str(get_host_cpu_features() if features is None else features)
 
 
 def ignore_constants(function: Dispatcher) -> None:
-    """Or it is compiled again for each constant that it is given. LLVM finds those by itself."""
-    typing, plain = function.get_call_template, types.unliteral
-    function.get_call_template = lambda args, named: typing(
-        tuple(map(plain, args)), {name: plain(kind) for name, kind in named.items()}
+    """Make numba compile `function` for the types of its arguments, and not for constant values.
+
+    Otherwise numba compiles it again for each literal that a caller passes. Nothing is lost, since
+    LLVM propagates constants by itself.
+    """
+    call_template, unliteral = function.get_call_template, types.unliteral
+    function.get_call_template = lambda args, named: call_template(
+        tuple(map(unliteral, args)), {name: unliteral(kind) for name, kind in named.items()}
     )
 
 
 def dump(function: Dispatcher) -> bytes | None:
-    """The code of its one signature; None if that holds addresses of this process.
+    """Return the serialised machine code of a `function` that is compiled for one signature.
 
-    numba's own cache has no checksum, and knows neither its settings nor a helper's file.
+    Return None if the code holds addresses that are valid only in this process. numba's own cache
+    is not used, because it has no checksum, and notices changes neither in numba's settings nor in
+    a helper's source file.
     """
     (result,) = function.overloads.values()
     return None if result.library.has_dynamic_globals else serialize.dumps(result._reduce())
 
 
 def restore(function: Dispatcher, code: bytes) -> None:
-    """Give it the code that `dump` returned."""
+    """Load into `function` the machine code that `dump` returned, so that it need not compile."""
     function.targetctx.refresh()
     function.add_overload(CompileResult._rebuild(function.targetctx, *pickle.loads(code)))
 
 
-class _Unlinked(JITCodeLibrary):
-    """Code that is compiled no further than its callers need.
+class _UnlinkedLibrary(JITCodeLibrary):
+    """A numba code library that records the libraries it calls, without linking them in.
 
-    numba links and optimises each function together with all that it calls, and emits machine code
-    for the lot, so a leaf is compiled again at every level above it. Helpers are never called from
-    Python. Here they are only translated, and their entry point is linked and optimised once.
+    By default, numba links and optimises each function with everything that it calls, and emits
+    machine code for the whole. A function deep in the call graph is then compiled again at every
+    level above it. Python never calls a helper, so here helpers are only translated to LLVM IR, and
+    their entry point is linked and optimised once.
     """
 
     def __init__(self, codegen: CPUCodegen) -> None:
@@ -119,8 +134,11 @@ class _Unlinked(JITCodeLibrary):
         pass
 
 
-class _Helper(_Unlinked):
-    codegen = SimpleNamespace(set_env=lambda *_: None)  # there is no code to give an environment
+class _HelperLibrary(_UnlinkedLibrary):
+    """The code library of a helper, which holds unoptimised LLVM IR and emits no machine code."""
+
+    # numba gives each function's machine code an environment object, and a helper has no such code.
+    codegen = SimpleNamespace(set_env=lambda *_: None)
 
     @_overrides(JITCodeLibrary)
     def _optimize_final_module(self) -> None:
@@ -136,22 +154,28 @@ class _Helper(_Unlinked):
         return 0
 
 
-class _Whole(_Unlinked):
+class _EntryPointLibrary(_UnlinkedLibrary):
+    """The code library of an entry point, which is linked with all of its helpers and optimised."""
+
     @_overrides(JITCodeLibrary)
     def finalize(self) -> None:
+        """Link in every library that the entry point calls, directly or not, and compile it all."""
         calls, waiting = {}, [self]
         while waiting:
             if (library := waiting.pop()) not in calls:
                 calls[library] = getattr(library, "called", [])
                 waiting += calls[library]
-        # Callers first: the linker skips what nothing has asked for yet.
+        # Link callers before callees, because the linker skips functions that nothing calls yet.
         for library in list(graphlib.TopologicalSorter(calls).static_order())[-2::-1]:
             JITCodeLibrary.add_linking_library(self, library)
         super().finalize()
 
     @_overrides(JITCodeLibrary)
     def _optimize_final_module(self) -> None:
-        """In one round, where numba takes three. Loops are too short to gain by interleaving."""
+        """Optimise the linked module in one round of LLVM's passes, where numba would take three.
+
+        Loops are vectorised but not interleaved, since they are too short to gain by it.
+        """
         module = self._final_module
         for function in module.functions:
             if function.linkage == Linkage.linkonce_odr and not function.is_declaration:
@@ -162,25 +186,30 @@ class _Whole(_Unlinked):
         builder.getModulePassManager().run(module, builder)
 
 
-class _AsHelper(Compiler):
-    library_class: type[_Unlinked] = _Helper
+class _HelperCompiler(Compiler):
+    """numba's compiler pipeline for a helper, with our code library, minus two unused passes."""
+
+    library_class: type[_UnlinkedLibrary] = _HelperLibrary
 
     @_overrides(Compiler)
     def define_pipelines(self) -> list[PassManager]:
         _require(self.state, "library")
         self.state.library = self.library_class(self.state.targetctx.codegen())
         (pipeline,) = super().define_pipelines()
-        # Kernels have neither inner functions nor expressions of whole arrays.
+        # These passes handle inner functions and whole-array expressions, which kernels never use.
         needless = InlineClosureLikes, NopythonRewrites
         pipeline.passes = [step for step in pipeline.passes if step[0] not in needless]
         return [pipeline]
 
 
-class _AsEntryPoint(_AsHelper):
-    library_class = _Whole
+class _EntryPointCompiler(_HelperCompiler):
+    """numba's compiler pipeline for an entry point, which links and optimises its helpers too."""
+
+    library_class = _EntryPointLibrary
 
 
-# Without the runtime (_nrt) a kernel cannot allocate. numba refuses an unknown option.
+# Options for `numba.njit`. Without numba's runtime (_nrt), a kernel cannot allocate arrays. These
+# private options need no check of ours, because numba refuses an option that it does not know.
 _BARE = {"_nrt": False, "no_cfunc_wrapper": True}
-AS_HELPER = {**_BARE, "no_cpython_wrapper": True, "pipeline_class": _AsHelper}
-AS_ENTRY_POINT = {**_BARE, "pipeline_class": _AsEntryPoint}
+AS_HELPER = {**_BARE, "no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
+AS_ENTRY_POINT = {**_BARE, "pipeline_class": _EntryPointCompiler}

@@ -1,8 +1,9 @@
-"""Passing a NamedTuple to kernels by its address.
+"""`Reference`, which passes a NamedTuple to compiled kernels by address and not by value.
 
-numba copies a tuple, with seven numbers for each of its arrays, at every call and assignment. For
-a run's hundred fields that slows both the kernels and their compiler. A `Reference` lays them out
-once, a word for each number or array, and a kernel reads only those that it uses.
+numba copies a tuple at every call and assignment, with seven fields for each of its arrays. For
+nested tuples of a hundred fields, that slows both the kernels and their compilation. A `Reference`
+packs the tuple once, into a 64-bit word for each number or array, and a kernel reads only the words
+that it uses. The word of an array is the address of its NumPy object.
 """
 
 import ctypes
@@ -35,16 +36,22 @@ from qsweep._jit.numba_internals import (
 from qsweep._util.errors import QsweepError
 
 _WORD = ir.IntType(64)
+# The `struct` format of the word for each type of number that a kernel can take.
 _SCALARS = {float: "d", np.float64: "d", int: "q", np.int64: "q", bool: "q", np.uint64: "Q"}
 _ARRAY_FORM = operator.attrgetter("dtype", "ndim", "flags.c_contiguous")
-# In NumPy's ABI, an array object's header is followed by its data's address, its number of
-# dimensions and its shape's address. Asking Python for the first takes ten times as long.
+# The positions, in words, of the data pointer and the shape pointer within a NumPy array object. In
+# NumPy's ABI, the Python object's header is followed by the data pointer, the number of dimensions
+# and the shape pointer. Asking Python for the data pointer takes ten times as long.
 _DATA = object.__basicsize__ // 8
 _SHAPE = _DATA + 2
 
 
 def _check_offsets() -> None:
-    """Read an array as a kernel would. The last address is followed only if the rest is right."""
+    """Raise an error unless NumPy's array objects have the memory layout that kernels assume.
+
+    A test array is read as a kernel would read it. Its shape pointer is followed only if the other
+    fields are right, so that a wrong layout does not crash the process.
+    """
     probe = np.zeros((2, 3, 5))
     words = (ctypes.c_uint64 * (_SHAPE + 1)).from_address(id(probe))
     if (
@@ -62,7 +69,11 @@ _check_offsets()
 
 
 class Pointer(types.Type):
-    """numba's type for a Reference."""
+    """numba's type for a `Reference`: a pointer to the packed words of a NamedTuple.
+
+    `fields` maps each field's name to its offset in words and its numba type. `words` is the total
+    number of words, and `classes` lists the NamedTuple's class and those nested in it.
+    """
 
     def __init__(self, instance_class: type[NamedTuple], fields: list[types.Type]) -> None:
         self.instance_class, self.words = instance_class, 0
@@ -76,7 +87,11 @@ class Pointer(types.Type):
 
 
 def _flatten(value: tuple[object, ...], words: list[object]) -> tuple[object, ...]:
-    """Append its words, and return its form: what its type depends on."""
+    """Append each number in the nested tuple `value` to `words`, and the address of each array.
+
+    Return the tuple's form, a hashable description that determines its numba type. The form holds
+    the tuple's class, and then for each field a type, an array's properties or a nested form.
+    """
     form: list[object] = [type(value)]
     for field in value:
         if (kind := type(field)) is np.ndarray:
@@ -92,42 +107,62 @@ def _flatten(value: tuple[object, ...], words: list[object]) -> tuple[object, ..
 
 @functools.cache
 def _layout(form: Any, name: str) -> tuple[types.Type, str]:
-    """numba's type, and the format of the words. `name` says where a fault is."""
+    """Return the numba type and the `struct` format of a value whose `form` `_flatten` gave.
+
+    Raise an error if kernels cannot take such a value. `name` is the value's path, for the message.
+    """
     if not isinstance(form, tuple):
         if form not in _SCALARS:
-            raise QsweepError(f"kernels cannot take {name}, which is a {form.__name__}")
+            raise QsweepError(
+                f"kernels cannot take {name}, which is a {form.__name__}; "
+                "pass a number, a plain NumPy array or a NamedTuple of those"
+            )
         return numba.typeof(form()), _SCALARS[form]
     if isinstance(form[0], np.dtype):
-        dtype, dimensions, in_order = form
-        if not in_order:
-            raise QsweepError(f"kernels take C-contiguous arrays, and {name} is not one")
+        dtype, dimensions, is_contiguous = form
+        if not is_contiguous:
+            raise QsweepError(
+                f"kernels take C-contiguous arrays, and {name} is not one; "
+                "copy it with np.ascontiguousarray"
+            )
         return types.Array(numba.from_dtype(dtype), dimensions, "C"), "Q"
     owner, *parts = form
     if owner is tuple and not set(parts) <= _SCALARS.keys() - {bool}:
-        raise QsweepError(f"kernels take plain tuples only of numbers, and {name} is not one")
+        raise QsweepError(
+            f"kernels take plain tuples only of numbers, and {name} is not one; "
+            "use a NamedTuple for other contents"
+        )
     names = [f"{name}.{field}" for field in getattr(owner, "_fields", range(len(parts)))]
     kinds, formats = zip(*map(_layout, parts, names), strict=True)
     return types.Tuple(kinds) if owner is tuple else Pointer(owner, [*kinds]), "".join(formats)
 
 
 class Reference:
-    """To a NamedTuple of numbers, tuples of them, contiguous arrays and other such NamedTuples."""
+    """A NamedTuple, packed so that compiled kernels can take it by address.
+
+    Its fields may be numbers, plain tuples of numbers, C-contiguous arrays and other such
+    NamedTuples. Numbers are copied when the reference is made. Arrays are shared and kept alive, so
+    Python and the kernels see each other's writes.
+    """
 
     def __init__(self, value: tuple[object, ...]) -> None:
         words: list[object] = []
         self._numba_type_, layout = _layout(_flatten(value, words), type(value).__name__)
-        self.kind = self._numba_type_.name  # which is quicker to hash
-        self.words, self._kept = struct.pack(layout, *words), value
+        self.kind = self._numba_type_.name  # a key for the type, quicker to hash than the type
+        self.words, self._keep_alive = struct.pack(layout, *words), value
 
 
 @register_model(Pointer)
 class _PointerModel(models.PrimitiveModel):
+    """Tells numba to represent a `Pointer` in LLVM as a pointer to 64-bit words."""
+
     def __init__(self, manager: DataModelManager, kind: Pointer) -> None:
         super().__init__(manager, kind, _WORD.as_pointer())
 
 
 @unbox(Pointer)
 def _unbox(_: Pointer, reference: ir.Value, c: UnboxContext) -> NativeValue:
+    """Emit the code that turns a Python `Reference` into the address of its packed words."""
     words = c.pyapi.object_getattr_string(reference, "words")
     address = c.pyapi.bytes_as_string(words)
     c.pyapi.decref(words)
@@ -136,6 +171,8 @@ def _unbox(_: Pointer, reference: ir.Value, c: UnboxContext) -> NativeValue:
 
 @infer_getattr
 class _Fields(AttributeTemplate):
+    """Tells numba the type of each field that compiled code reads from a `Pointer`."""
+
     key = Pointer
 
     def generic_resolve(self, owner: Pointer, name: str) -> types.Type | None:
@@ -146,18 +183,23 @@ class _Fields(AttributeTemplate):
 def _field(
     context: BaseContext, builder: ir.IRBuilder, owner: Pointer, base: ir.Value, name: str
 ) -> ir.Value:
+    """Emit the code that reads the field `name` from the packed words at the address `base`.
+
+    A nested NamedTuple gives a pointer into the same words. An array is rebuilt from the data
+    pointer and the shape in its NumPy object.
+    """
     start, kind = owner.fields[name]
 
-    def read(address: ir.Value, k: int, held: ir.Type = _WORD) -> ir.Value:
-        value = builder.load(builder.gep(address, [_WORD(k)], inbounds=True), typ=held)
+    def read(address: ir.Value, k: int, llvm_type: ir.Type = _WORD) -> ir.Value:
+        value = builder.load(builder.gep(address, [_WORD(k)], inbounds=True), typ=llvm_type)
         value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
 
-    held = context.get_value_type(kind)
+    llvm_type = context.get_value_type(kind)
     if isinstance(kind, Pointer):
         return builder.gep(base, [_WORD(start)], inbounds=True)
     if isinstance(kind, types.UniTuple):
-        parts = [read(base, start + k, held.element) for k in range(kind.count)]
+        parts = [read(base, start + k, llvm_type.element) for k in range(kind.count)]
         return cgutils.pack_array(builder, parts)
     if isinstance(kind, types.Array):
         array = read(base, start, base.type)
@@ -165,8 +207,8 @@ def _field(
         shape = read(array, _SHAPE, base.type)
         return contiguous(context, builder, kind, data, [read(shape, k) for k in range(kind.ndim)])
     if kind == types.boolean:
-        return builder.trunc(read(base, start), held)
-    return read(base, start, held)
+        return builder.trunc(read(base, start), llvm_type)
+    return read(base, start, llvm_type)
 
 
 def contiguous(
@@ -176,7 +218,11 @@ def contiguous(
     data: ir.Value,
     shape: list[ir.Value],
 ) -> ir.Value:
-    """An array at `data`. numba's `populate_array` takes five times the instructions."""
+    """Emit the code that builds a C-contiguous numba array of type `kind`, and return the array.
+
+    The array has this `shape`, and views the memory at the pointer `data`. numba's own
+    `populate_array` does the same in five times as many instructions.
+    """
     size = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [size]
     for length in shape[:0:-1]:
