@@ -1,4 +1,16 @@
-"""Following the flow by implicit steps, with the loss curve and the threshold crossing."""
+"""The compiled integrator of the gradient flow: an adaptive loop around RODAS4 steps.
+
+RODAS4 is a stiff Rosenbrock scheme of order 4 (Hairer and Wanner, Solving ODEs II, section VI.4).
+Here it solves dW/dt = W(G − λ) for the square loss, where W is the weights, G is the negative
+gradient in the student A = WᵀW, and λ is the weight decay. `rodas4` gives the formula of a step,
+and `dual_space` defines the dual vector that carries the residuals.
+
+This module chooses the step sizes, records the loss curve and the observables, and finds the time
+at which the population loss E falls below the threshold. A step's length h is measured on a
+logarithmic clock s, with dt/ds = exp(ρs) for a clock rate ρ. θ is a fraction of the step.
+
+The engine `gd` uses the same steps as leaps: long steps that stand in for many descent steps.
+"""
 
 import functools
 import math
@@ -31,111 +43,150 @@ from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
 
-# A step's error in A relative to √E, and in W relative to W.
+# The constants below are heuristics, with no record of how they were chosen.
+
+# The tolerance on a step's error in A relative to √E, and in W relative to the norm of W. With it,
+# the convergence time is right within 0.03% in the benchmark `stiff` (docs/performance.md).
 TOLERANCE = 5e-4
-# The same for the residuals, which shape the training-loss curve but not the student.
+# The tolerance on a step's relative error in the dual vector. It is looser, because the dual vector
+# shapes the curve of the training loss but not the student.
 DUAL_TOLERANCE = 0.03
-# Long steps damp what is left of a decay too slowly, which delays the tests for a standstill.
-# That matters near the budget's end: from this share of it on, a step's error in W is also held
-# to a share of the step's own move.
+# Long steps damp the last of a decay too slowly, which delays the tests for a run that has stalled.
+# That matters near the end of the budget. So once the fraction NEAR_THE_END of the budget has
+# passed, a step's error in W is also held to MOVE_TOLERANCE times the step's own move.
 NEAR_THE_END, MOVE_TOLERANCE = 0.01, 0.01
-# Dips are sought down to this share of the way between two samples of the curve.
+# The search for a dip of E below the threshold bisects the interval between two checks down to this
+# fraction of its length.
 FINEST_SHARE = 1 / 1024
-# A leap shorter than this many descent steps costs more than they do, and follows them less well.
+# The fewest descent steps that a leap may span. A shorter leap costs more than the steps that it
+# replaces, and follows them less well.
 SHORTEST_LEAP = 30
+# The kernel returns to the trainer, which may save a checkpoint, after about this many flops.
 PAUSE_FLOPS = 1e9
 
 
 class _Flow(NamedTuple):
-    for_descent: bool  # if not, no learning rate constrains the flow
-    progress: np.ndarray  # one `leaps.PROGRESS` record
-    dual: Array  # the residuals as the solver carries them
-    solver: Rodas4
+    """The compiled integrator's own state and workspace, as the kernel `leap` receives them."""
+
+    # Whether the steps stand in for descent; if not, no learning rate limits them.
+    for_descent: bool
+    progress: np.ndarray  # one `step_control.PROGRESS` record
+    dual: Array  # the dual vector at the current weights
+    rodas: Rodas4
     # Scratch
     square: Array
     move: Array
 
 
 @inline
-def _elapsed(h: float, rate: float) -> float:
-    """The time that passes in h of the step's clock."""
-    return math.expm1(rate * h) / rate if rate > 0 else h
+def _elapsed(h: float, clock_rate: float) -> float:
+    """Return the time that passes in a length h of the step's logarithmic clock.
+
+    The clock s runs as dt/ds = exp(clock_rate·s).
+    """
+    return math.expm1(clock_rate * h) / clock_rate if clock_rate > 0 else h
 
 
 @inline
-def _on_clock(duration: float, rate: float) -> float:
-    return math.log1p(rate * duration) / rate if rate > 0 else duration
+def _on_clock(duration: float, clock_rate: float) -> float:
+    """Return the length on the step's logarithmic clock in which the time `duration` passes."""
+    return math.log1p(clock_rate * duration) / clock_rate if clock_rate > 0 else duration
 
 
 @helper
-def _take_off(c: KernelState, own: _Flow) -> int:
-    """Set the dual vector and a first step size from the weights alone."""
-    p, progress = c.problem, own.progress[0]
-    now = observe(p, c.weights)
-    if c.curve.filled[0] == 0:
-        add_sample(c.curve, 0.0, train=now.train, population=now.population)
-    dual_space.adopt(own.solver.space, now.residuals, now.neg_grad, out=own.dual)
-    least = stopping.force(c.limits, 1e-10 * stopping.label_size(c.limits))
-    pace = norm_squared(now.neg_grad) ** 0.5 + least
-    progress.step_size = max(0.2 * c.time[0], 0.1 / pace)
-    if own.for_descent:
-        progress.step_size = max(progress.step_size, 2 * SHORTEST_LEAP * p.learning_rate)
+def _start_integration(run: KernelState, flow: _Flow) -> int:
+    """Begin to follow the flow: set the dual vector and a first step size from the weights.
+
+    Also record the curve's first sample if it is missing. Return RECOVERED if the population loss
+    is already below the threshold, and otherwise RUNNING.
+    """
+    problem, progress = run.problem, flow.progress[0]
+    losses = observe(problem, run.weights)
+    if run.curve.filled[0] == 0:
+        add_sample(run.curve, 0.0, train=losses.train, population=losses.population)
+    dual_space.from_residuals(flow.rodas.space, losses.residuals, losses.neg_grad, out=flow.dual)
+    least_size = stopping.force(run.limits, 1e-10 * stopping.label_size(run.limits))
+    gradient_size = norm_squared(losses.neg_grad) ** 0.5 + least_size
+    progress.step_size = max(0.2 * run.time[0], 0.1 / gradient_size)
+    if flow.for_descent:
+        progress.step_size = max(progress.step_size, 2 * SHORTEST_LEAP * problem.learning_rate)
     progress.clock_rate = 0.0
     progress.leaping = 1
-    return RECOVERED if now.population < c.limits.threshold else RUNNING
+    return RECOVERED if losses.population < run.limits.threshold else RUNNING
 
 
 @helper
-def _error(c: KernelState, own: _Flow, population: float) -> float:
-    """The step's estimated error, with 1 at the tolerance. NaN if the step broke down."""
-    p, z, units = c.problem, own.solver, c.limits.units
-    weights, _, dual = unpack(z.point, z.force)
-    local_error, _, dual_error = unpack(z.stages[-1], weights)
-    before = unpack(z.start, weights)[2]
-    matmul(own.square, weights.T, local_error, alpha=1.0, beta=0.0)
-    matmul(own.square, local_error.T, weights, alpha=1.0, beta=1.0)
-    train = 0.0 if c.limits.has_teacher else dual_space.train_loss(z.space, dual)
-    floor = stopping.loss_floor(c.limits, norm_squared(weights))
-    scale = stopping.error_scale(c.limits, train, population, floor)
-    in_student = sensing.population_loss(p.sensing, own.square) / scale
+def _error(run: KernelState, flow: _Flow, population: float) -> float:
+    """Return the last step's estimated error: 1 at the tolerance, and NaN if the step broke down.
+
+    It combines the relative errors in the student, the weights and the dual vector. The error in
+    the student is relative to the root of `population`, the population loss at the step's end.
+    """
+    problem, rodas, units = run.problem, flow.rodas, run.limits.units
+    weights, _, dual = unpack(rodas.point, rodas.force)
+    local_error, _, dual_error = unpack(rodas.stages[-1], weights)
+    before = unpack(rodas.start, weights)[2]
+    matmul(flow.square, weights.T, local_error, alpha=1.0, beta=0.0)
+    matmul(flow.square, local_error.T, weights, alpha=1.0, beta=1.0)
+    train = 0.0 if run.limits.has_teacher else dual_space.train_loss(rodas.space, dual)
+    floor = stopping.loss_floor(run.limits, norm_squared(weights))
+    scale = stopping.error_scale(run.limits, train, population, floor)
+    in_student = sensing.population_loss(problem.sensing, flow.square) / scale
     in_weights = norm_squared(local_error) / (norm_squared(weights) + 1e-300)
-    least = 1e-4 * floor * units.gain * (units.sample**2 if z.space.by_entry else 1.0)
+    least = 1e-4 * floor * units.gain * (units.sample**2 if rodas.space.by_entry else 1.0)
     size = max(linalg.dot(dual, dual), linalg.dot(before, before)) + least
     in_dual = linalg.dot(dual_error, dual_error) / size
     return ((in_student + in_weights) / TOLERANCE**2 + in_dual / DUAL_TOLERANCE**2) ** 0.5
 
 
 @helper
-def _move_error(own: _Flow) -> float:
-    """As `_error`, but relative to how far the step moves, down to rounding."""
-    z = own.solver
-    weights, local_error = unpack(z.point, z.force)[0], unpack(z.stages[-1], z.force)[0]
-    linalg.copy(own.move, weights)
-    linalg.add(own.move, -1.0, z.start)
-    allowed = MOVE_TOLERANCE**2 * norm_squared(own.move) + 1e-30 * norm_squared(weights)
+def _move_error(flow: _Flow) -> float:
+    """Return the last step's error in the weights, relative to the distance that they moved.
+
+    The result is scaled so that 1 is MOVE_TOLERANCE. An error at rounding level always passes.
+    """
+    rodas = flow.rodas
+    weights, local_error = (
+        unpack(rodas.point, rodas.force)[0],
+        unpack(rodas.stages[-1], rodas.force)[0],
+    )
+    linalg.copy(flow.move, weights)
+    linalg.add(flow.move, -1.0, rodas.start)
+    allowed = MOVE_TOLERANCE**2 * norm_squared(flow.move) + 1e-30 * norm_squared(weights)
     return (norm_squared(local_error) / (allowed + 1e-300)) ** 0.5
 
 
 @helper
-def _visit(p: Problem, z: Rodas4, theta: float, growth: float) -> float:
-    """Move z.point to θ of the last step, in which ρh = `growth`, and return E there."""
-    rodas4.interpolate(z, theta, math.exp(growth * theta))
-    return population_loss(p, unpack(z.point, z.force)[0])
+def _loss_at(problem: Problem, rodas: Rodas4, theta: float, rho_h: float) -> float:
+    """Interpolate to the fraction `theta` of the last step, and return the population loss there.
+
+    The interpolated point is left in `rodas.point`. `rho_h` is the step's clock rate times its
+    length.
+    """
+    rodas4.interpolate(rodas, theta, math.exp(rho_h * theta))
+    return population_loss(problem, unpack(rodas.point, rodas.force)[0])
 
 
 @helper
-def _crossing(p: Problem, z: Rodas4, level: float, end: float, growth: float) -> float:
-    """The θ ≤ `end` just after E falls below `level`, by the Illinois method on log E."""
+def _find_crossing(
+    problem: Problem, rodas: Rodas4, level: float, end: float, rho_h: float
+) -> float:
+    """Return the fraction of the last step just after the population loss falls below `level`.
+
+    The loss must be below `level` at the fraction `end`. The root is found by the Illinois variant
+    of regula falsi, on the logarithm of the loss. `rho_h` is the step's clock rate times its
+    length.
+    """
     low, high = 0.0, end
-    above = math.log(_visit(p, z, low, growth=growth) / level)
-    below = math.log(_visit(p, z, high, growth=growth) / level + 1e-300)
+    above = math.log(_loss_at(problem, rodas, low, rho_h=rho_h) / level)
+    below = math.log(_loss_at(problem, rodas, high, rho_h=rho_h) / level + 1e-300)
     side = 0
     for _ in range(40):
         if not above > 0 > below:
             break
         theta = (low * below - high * above - 1e-7 * (high - low)) / (below - above)
         theta = min(max(theta, low), high)
-        value = math.log(_visit(p, z, theta, growth=growth) / level + 1e-300)
+        value = math.log(_loss_at(problem, rodas, theta, rho_h=rho_h) / level + 1e-300)
         if value >= 0:
             low, above, below = theta, value, below / 2 if side > 0 else below
         else:
@@ -147,93 +198,120 @@ def _crossing(p: Problem, z: Rodas4, level: float, end: float, growth: float) ->
 
 
 @helper
-def _land(own: _Flow, weights: Array, h: float) -> None:
-    """Turn the solver's point into `weights` that exact descent or a user can take up."""
-    z = own.solver
-    if rodas4.linearise(z, z.point, h):
-        rodas4.reconcile(z)
-    linalg.copy(weights, z.point)
-    own.progress[0].leaping = 0
+def _end_integration(flow: _Flow, weights: Array, h: float) -> None:
+    """Stop following the flow, and copy the weights of the integrator's point into `weights`.
+
+    The weights are first corrected so that their residuals match the dual vector, with the matrix
+    of a step of length h. Exact descent, or a user, can then work from the weights alone.
+    """
+    rodas = flow.rodas
+    if rodas4.linearise(rodas, rodas.point, h):
+        rodas4.reconcile(rodas)
+    linalg.copy(weights, rodas.point)
+    flow.progress[0].leaping = 0
 
 
 @helper
-def _recover(c: KernelState, own: _Flow, end: float, h: float) -> float:
-    """Land just below the threshold, which the last step crossed before θ = `end`."""
-    p, z, threshold = c.problem, own.solver, c.limits.threshold
-    growth, level = own.progress[0].clock_rate * h, threshold
+def _stop_at_threshold(run: KernelState, flow: _Flow, end: float, h: float) -> float:
+    """End a run that has recovered, with weights whose population loss is just below the threshold.
+
+    The last step, of length h, crossed the threshold before its fraction `end`. Set the run's
+    weights to those at the crossing, and return the fraction of the step at which it lies.
+    """
+    problem, rodas, threshold = run.problem, flow.rodas, run.limits.threshold
+    rho_h, level = flow.progress[0].clock_rate * h, threshold
     for _ in range(4):
-        theta = _crossing(p, z, level=level, end=end, growth=growth)
-        _visit(p, z, theta, growth=growth)
-        _land(own, c.weights, h)
-        population = population_loss(p, c.weights)
+        theta = _find_crossing(problem, rodas, level=level, end=end, rho_h=rho_h)
+        _loss_at(problem, rodas, theta, rho_h=rho_h)
+        _end_integration(flow, run.weights, h)
+        population = population_loss(problem, run.weights)
         if population < threshold:
             return theta
-        level *= (1 - 1e-5) * threshold / population  # landing raised E by a hair
-    _visit(p, z, theta, growth=growth)
-    linalg.copy(c.weights, z.point)
+        # Correcting the weights raised E above the threshold again, so aim slightly lower.
+        level *= (1 - 1e-5) * threshold / population
+    _loss_at(problem, rodas, theta, rho_h=rho_h)
+    linalg.copy(run.weights, rodas.point)
     return theta
 
 
 @helper
-def _dip(c: KernelState, z: Rodas4, span: tuple[float, float], growth: float) -> float:
-    """A θ in `span` with E below the threshold, or −1. The anchor is at the span's start."""
-    p, (low, high) = c.problem, span
+def _find_dip(run: KernelState, rodas: Rodas4, span: tuple[float, float], rho_h: float) -> float:
+    """Search part of the last step for a dip of the population loss below the threshold.
+
+    `span` is the range of fractions of the step to search, and the anchor of `run.watch` must be at
+    its start. `rho_h` is the step's clock rate times its length. Return a fraction at which the
+    loss is below the threshold, or −1 if none is found.
+    """
+    problem, (low, high) = run.problem, span
     done, share = 0.0, 0.5
     while done < 1:
         theta = low + (done + share) * (high - low)
-        if _visit(p, z, theta, growth=growth) < c.limits.threshold:
+        if _loss_at(problem, rodas, theta, rho_h=rho_h) < run.limits.threshold:
             return theta
-        if share > FINEST_SHARE and compiled_stopping.may_dip(c.watch, p, share=share):
+        if share > FINEST_SHARE and compiled_stopping.may_dip(run.watch, problem, share=share):
             share /= 2
             continue
-        compiled_stopping.anchor(c.watch, p)
+        compiled_stopping.anchor(run.watch, problem)
         done += share
         share = min(2 * share, 1 - done)
     return -1.0
 
 
 @helper
-def _sample(c: KernelState, own: _Flow, h: float) -> float:
-    """Record the curve along the last step. Return a θ with E below the threshold, or −1."""
-    p, z = c.problem, own.solver
-    rate, dual = own.progress[0].clock_rate, unpack(z.point, c.weights)[2]
-    population_loss(p, c.weights)
+def _record_curve(run: KernelState, flow: _Flow, h: float) -> float:
+    """Record the loss curve's samples within the last step, of length h, and watch the threshold.
+
+    Return a fraction of the step at which the population loss is below the threshold. If there is
+    none, return −1, and leave the integrator's point at the step's end.
+    """
+    problem, rodas = run.problem, flow.rodas
+    clock_rate, dual = flow.progress[0].clock_rate, unpack(rodas.point, run.weights)[2]
+    population_loss(problem, run.weights)
     low = 0.0
     while True:
-        compiled_stopping.anchor(c.watch, p)
-        time = next_sample(c.curve) * p.learning_rate
-        theta = _on_clock(max(time - c.time[0], 0.0), rate) / h
+        compiled_stopping.anchor(run.watch, problem)
+        time = next_sample(run.curve) * problem.learning_rate
+        theta = _on_clock(max(time - run.time[0], 0.0), clock_rate) / h
         high = min(theta, 1.0)
-        population = _visit(p, z, high, growth=rate * h)
-        if population < c.limits.threshold:
+        population = _loss_at(problem, rodas, high, rho_h=clock_rate * h)
+        if population < run.limits.threshold:
             return high
-        if compiled_stopping.may_dip(c.watch, p, share=1.0):
-            dip = _dip(c, z, (low, high), growth=rate * h)
+        if compiled_stopping.may_dip(run.watch, problem, share=1.0):
+            dip = _find_dip(run, rodas, (low, high), rho_h=clock_rate * h)
             if dip >= 0:
                 return dip
-            _visit(p, z, high, growth=rate * h)
+            _loss_at(problem, rodas, high, rho_h=clock_rate * h)
         if theta > 1:
             return -1.0
-        add_sample(c.curve, time, train=dual_space.train_loss(z.space, dual), population=population)
+        add_sample(
+            run.curve, time, train=dual_space.train_loss(rodas.space, dual), population=population
+        )
         low = high
 
 
 @helper
-def _observe(c: KernelState, z: Rodas4, h: float, rate: float) -> None:
-    """Take the observables that are due along the last step."""
+def _record_observables(run: KernelState, rodas: Rodas4, h: float, clock_rate: float) -> None:
+    """Record the observables whose times fall within the last step, from interpolated weights."""
     while True:
-        theta = _on_clock(max(compiled_history.due(c.observations) - c.time[0], 0.0), rate) / h
+        theta = (
+            _on_clock(max(compiled_history.due(run.observations) - run.time[0], 0.0), clock_rate)
+            / h
+        )
         if not theta <= 1:
             return
-        rodas4.interpolate(z, theta, 1.0)
-        compiled_history.observe_at(c.observations, unpack(z.point, z.force)[0])
+        rodas4.interpolate(rodas, theta, 1.0)
+        compiled_history.observe_at(run.observations, unpack(rodas.point, rodas.force)[0])
 
 
 @helper
-def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
-    """Let the next step's clock follow the decay of the residuals, up to ρ = 1/t."""
-    progress, z = own.progress[0], own.solver
-    before, after = unpack(z.start, z.force)[2], own.dual
+def _set_clock(flow: _Flow, time: float, h: float, duration: float) -> None:
+    """Set the next step's clock rate ρ and its size, after a step of `duration` ended at `time`.
+
+    If the residuals decayed as t^(−p) over that step, ρ becomes p/t, with p clipped to [0, 1]. The
+    step size becomes the proposed h, or 2/ρ if that is less.
+    """
+    progress, rodas = flow.progress[0], flow.rodas
+    before, after = unpack(rodas.start, rodas.force)[2], flow.dual
     decay = math.log((linalg.dot(before, before) + 1e-300) / (linalg.dot(after, after) + 1e-300))
     if time > duration:
         power = decay / 2 / -math.log1p(-duration / time)
@@ -242,107 +320,129 @@ def _set_clock(own: _Flow, time: float, h: float, duration: float) -> None:
 
 
 @Kernel
-def leap(c: KernelState, own: _Flow) -> int:
-    """Follow the flow until the run ends or it is time to pause.
+def leap(run: KernelState, flow: _Flow) -> int:
+    """Take RODAS4 steps along the flow until the run ends or a pause is due. Return an event code.
 
-    When standing in for descent, also stop where the flow moves TOO_FAST to equal it, and
-    before a step whose end, left in the solver's point, may be too SHARP for the learning rate.
+    The weights, time and history in `run` are updated in place, and `flow` is the integrator's own
+    state. The event is an outcome from `stopping`, RUNNING for a pause, or STUCK once the attempts
+    are used up. Steps that stand in for descent have two more events:
+
+    - TOO_FAST: the next step would span fewer than SHORTEST_LEAP descent steps.
+    - SHARP: descent may be unstable at the end of the next step. That step is not taken, and its
+      end is left in the integrator's point for the caller to check.
     """
-    p, z, progress = c.problem, own.solver, own.progress[0]
-    if not progress.leaping and _take_off(c, own) == RECOVERED:
+    problem, rodas, progress = run.problem, flow.rodas, flow.progress[0]
+    if not progress.leaping and _start_integration(run, flow) == RECOVERED:
         return RECOVERED
-    horizon = c.limits.horizon
-    start_weights, start_neg_grad, start_dual = unpack(z.start, c.weights)
-    weights, neg_grad, dual = unpack(z.point, c.weights)
+    horizon = run.limits.horizon
+    start_weights, start_neg_grad, start_dual = unpack(rodas.start, run.weights)
+    weights, neg_grad, dual = unpack(rodas.point, run.weights)
     flops = len(dual) ** 3 / 3 + 50.0 * len(dual) * len(neg_grad) ** 2 + 1e5
     for _ in range(1 + int(PAUSE_FLOPS / flops)):
-        linalg.copy(start_weights, c.weights)
-        linalg.copy(start_dual, own.dual)
-        dual_space.spread(z.space, start_dual, start_neg_grad)
-        rate = progress.clock_rate
-        too_fast = own.for_descent and progress.step_size < SHORTEST_LEAP * p.learning_rate
+        linalg.copy(start_weights, run.weights)
+        linalg.copy(start_dual, flow.dual)
+        dual_space.spread(rodas.space, start_dual, start_neg_grad)
+        clock_rate = progress.clock_rate
+        too_fast = flow.for_descent and progress.step_size < SHORTEST_LEAP * problem.learning_rate
         if too_fast or progress.attempts >= MAX_ATTEMPTS:
-            linalg.copy(z.point, z.start)
-            _land(own, c.weights, progress.step_size)
+            linalg.copy(rodas.point, rodas.start)
+            _end_integration(flow, run.weights, progress.step_size)
             return TOO_FAST if too_fast else STUCK
         progress.attempts += 1
 
-        last = _on_clock(horizon - c.time[0], rate)
-        h = min(progress.step_size, last)
-        # The error estimate cannot see a faint direction grow, so resolve its rate directly.
+        remaining = _on_clock(horizon - run.time[0], clock_rate)
+        h = min(progress.step_size, remaining)
+        # The error estimate cannot see the growth of a direction that is still tiny. So every
+        # direction of the student must grow at a rate below 1/h.
         resolved = compiled_stopping.grows_slower(
-            c.tests, start_weights, start_neg_grad, rate=1 / h
+            run.tests, start_weights, start_neg_grad, rate=1 / h
         )
-        if not (resolved and rodas4.linearise(z, z.start, h)):
+        if not (resolved and rodas4.linearise(rodas, rodas.start, h)):
             progress.step_size = 0.6 * h
             continue
-        rodas4.step(z, h, rate)
-        error = _error(c, own, population_loss(p, weights))
-        if error <= 1 and c.time[0] + _elapsed(h, rate) > NEAR_THE_END * horizon:
-            error = max(error, _move_error(own))
+        rodas4.step(rodas, h, clock_rate)
+        error = _error(run, flow, population_loss(problem, weights))
+        if error <= 1 and run.time[0] + _elapsed(h, clock_rate) > NEAR_THE_END * horizon:
+            error = max(error, _move_error(flow))
         factor = step_factor(error, 4, 300.0)
         if not error <= 1:
             progress.step_size = h * factor
             continue
 
-        stretch = math.exp(rate * h)
-        if own.for_descent and not progress.cleared:
-            linalg.shifted(own.square, neg_grad, scale=1 / stretch, shift=0.0)
-            limit = 2 / p.learning_rate - p.weight_decay
-            if not sensing.surely_flatter(p.sensing, own.square, limit):
+        clock_speed = math.exp(clock_rate * h)
+        if flow.for_descent and not progress.cleared:
+            linalg.shifted(flow.square, neg_grad, scale=1 / clock_speed, shift=0.0)
+            limit = 2 / problem.learning_rate - problem.weight_decay
+            if not sensing.surely_flatter(problem.sensing, flow.square, limit):
                 progress.step_size = h
                 return SHARP
         progress.cleared = progress.at_edge = 0
-        _observe(c, z, h, rate)
-        theta = _sample(c, own, h)
+        _record_observables(run, rodas, h, clock_rate)
+        theta = _record_curve(run, flow, h)
         if theta >= 0:
-            c.time[0] += _elapsed(h * _recover(c, own, end=theta, h=h), rate)
+            run.time[0] += _elapsed(h * _stop_at_threshold(run, flow, end=theta, h=h), clock_rate)
             return RECOVERED
 
-        duration = _elapsed(h, rate)
-        c.time[0] = horizon if h == last else min(horizon, c.time[0] + duration)
-        linalg.copy(c.weights, z.point)
-        linalg.copy(own.dual, dual)
-        train, population = dual_space.train_loss(z.space, dual), population_loss(p, weights)
-        verdict = compiled_stopping.settled(c.tests, weights, neg_grad, train, population)
-        if verdict != RUNNING or c.time[0] >= horizon:
-            _land(own, c.weights, h)
+        duration = _elapsed(h, clock_rate)
+        run.time[0] = horizon if h == remaining else min(horizon, run.time[0] + duration)
+        linalg.copy(run.weights, rodas.point)
+        linalg.copy(flow.dual, dual)
+        train, population = (
+            dual_space.train_loss(rodas.space, dual),
+            population_loss(problem, weights),
+        )
+        verdict = compiled_stopping.settled(run.tests, weights, neg_grad, train, population)
+        if verdict != RUNNING or run.time[0] >= horizon:
+            _end_integration(flow, run.weights, h)
             return UNFINISHED if verdict == RUNNING else verdict
-        following = h * stretch * min(MOST_GROWTH, factor)
-        _set_clock(own, c.time[0], h=following, duration=duration)
+        next_h = h * clock_speed * min(MOST_GROWTH, factor)
+        _set_clock(flow, run.time[0], h=next_h, duration=duration)
     return RUNNING
 
 
 class CompiledFlow:
-    """Rosenbrock steps, each of which factors a matrix of up to n × n."""
+    """The Python handle on the compiled RODAS4 integrator, which factors a matrix at each step.
+
+    The matrix is at most n × n, for n samples.
+
+    Args:
+        compiled: The task's arrays for compiled kernels.
+        progress: An array of one `step_control.PROGRESS` record, which is updated in place.
+        for_descent: Whether the steps are leaps that stand in for gradient descent.
+    """
 
     def __init__(self, compiled: CompiledTask, progress: np.ndarray, for_descent: bool) -> None:
         self._compiled, self._for_descent, self._progress = compiled, for_descent, progress
         self._dual = allocate(dual=(padded(compiled.task.instance.n),))["dual"]
 
     def state(self) -> State:
+        """Return the array that a checkpoint saves for this integrator: the dual vector."""
         return {"dual": self._dual}
 
     @functools.cached_property
-    def _own(self) -> _Flow:
-        """Built late: it is large, and descent may end before its first leap."""
+    def _workspace(self) -> _Flow:
+        """The kernel's state and workspace.
+
+        They are built on first use, because they are large and descent may end before it leaps.
+        """
         shared, space = self._compiled.shared, dual_space.choose(self._compiled)
         return _Flow(
             for_descent=self._for_descent,
             progress=self._progress,
             dual=self._dual[: len(space.offset)],
-            solver=Rodas4.build(shared.problem, space),
+            rodas=Rodas4.build(shared.problem, space),
             **allocate(square=shared.problem.teacher.shape, move=shared.weights.shape),
         )
 
     @functools.cached_property
     def _reference(self) -> Reference:
-        return Reference(self._own)
+        return Reference(self._workspace)
 
     def leap(self) -> int:
+        """Follow the flow until the run ends or a pause is due, and return an event code."""
         return leap(self._compiled.reference, self._reference)
 
     def proposed_weights(self) -> Array:
-        """Where the step that was SHARP would end."""
+        """Return the weights at the end of the step that was put on hold with the event SHARP."""
         like, (m, d) = self._compiled.shared.weights, self._compiled.task.weights.shape
-        return self._own.solver.point[: like.size].reshape(like.shape)[:m, :d]
+        return self._workspace.rodas.point[: like.size].reshape(like.shape)[:m, :d]

@@ -1,12 +1,18 @@
-"""The data as the stiff solver sees them, in whichever of two spaces is smaller.
+"""The dual vector u, in which the compiled RODAS4 integrator carries the residuals.
 
-The solver carries a dual vector u, tied to the student by `measure(A* − A) + offset = R·u`,
-with G = spread(u).
+The integrator treats u as an unknown beside the weights. u determines the negative gradient
+G = −∂E_n/∂A of the training loss E_n, and a constraint ties u to the student A and teacher A*:
 
-- By sample: u holds the n residuals, measure is the operator's, and R = I.
-- By entry: u holds the d(d+1)/2 entries of G in an orthonormal basis, measure reads entries
-  in that basis, and R is the inverse of the data's Gram matrix there. A step's cost then no
-  longer depends on n.
+    G = spread(u),        measure(A* − A) + offset = R·u.
+
+Each step solves a linear system of the size of u, so u takes the smaller of two forms:
+
+- By sample: u holds the n residuals. `measure` and `spread` are the sensing operator and its
+  adjoint, `offset` is the label noise, and the metric R is the identity.
+- By entry: u holds the d(d+1)/2 coordinates of G in an orthonormal basis of symmetric matrices.
+  `measure` gives a matrix's coordinates, `offset` is the least-squares fit to the label noise, and
+  R is the inverse of the samples' mean Gram matrix in that basis. A step's cost then does not
+  depend on n.
 """
 
 import functools
@@ -27,83 +33,114 @@ from qsweep.engines.objectives.objective import Objective
 from qsweep.engines.state.compiled_task import CompiledTask
 from qsweep.model.sensing import lower_triangle, unfold
 
-# Nearer to d(d+1)/2 than this, the Gram matrix is ill-conditioned and the saving small.
+# The form by entry is used only if n is at least this multiple of d(d+1)/2. With fewer samples, the
+# Gram matrix is ill-conditioned and the saving is small. The value is a heuristic.
 BY_ENTRY_FROM = 1.15
-# With fewer samples than this, setting up costs more than it saves.
+# The form by entry also needs this many samples, or setting it up costs more than it saves. The
+# value is a heuristic.
 BY_ENTRY_SAMPLES = 48
 _ROOT2 = math.sqrt(2)
 
 
 class DualSpace(NamedTuple):
+    """The data that define the dual vector u, which holds either residuals or gradient entries.
+
+    If `by_entry`, u holds the coordinates of the negative gradient G. Otherwise u holds the n
+    residuals. The module's docstring gives the constraint that ties u to the student.
+    """
+
     n: int
     d: int
-    sensing: Any
+    sensing: Any  # the compiled sensing operator
     by_entry: bool
-    least_loss: float  # E_n where u = 0
-    metric: Array  # R, when by entry
-    offset: Array
+    least_loss: float  # the training loss where u = 0
+    metric: Array  # the matrix R if `by_entry`, and otherwise empty
+    offset: Array  # the constraint's constant term, which comes from the label noise
     # Scratch
     student: Array
-    unit: Array  # a unit vector or, when by entry, R·u
+    unit: Array  # a unit vector or, if `by_entry`, R·u/2
     spread: Array
-    pushed: Array
+    product: Array
 
 
 @functools.lru_cache(maxsize=2)
-def _lengths(d: int) -> Array:
-    """What turns a lower triangle into coordinates."""
+def _coordinate_scales(d: int) -> Array:
+    """Return the factors that turn a symmetric matrix's lower triangle into coordinates.
+
+    The factors are 1 on the diagonal and √2 off it, which makes the basis orthonormal.
+    """
     return np.where(np.equal(*lower_triangle(d)), 1.0, _ROOT2)
 
 
-def _least_squares(objective: Objective, metric: Array, pull: Array) -> tuple[Array, float]:
-    """The coordinates of the matrix that best explains the labels' noise, and E_n there.
+def _least_squares(objective: Objective, metric: Array, neg_grad: Array) -> tuple[Array, float]:
+    """Fit a symmetric matrix to the label noise. Return its coordinates and its training loss.
 
-    Refining them against the residuals lets that E_n fall to rounding, if they can be fitted.
+    `metric` is the inverse of the samples' mean Gram matrix, and `neg_grad` holds the coordinates
+    of the negative gradient at the teacher. Iterative refinement lets the loss fall to rounding
+    level if the noise can be fitted exactly.
     """
     sensing, noise, d = objective.sensing, objective.instance.noise, objective.instance.d
-    best, lengths = np.zeros(len(pull)), _lengths(d)
+    best, scales = np.zeros(len(neg_grad)), _coordinate_scales(d)
     if not noise.any():
         return best, 0.0
     for _ in range(3):
-        best += metric @ pull
-        residuals = noise - sensing.measure(unfold(best / lengths))
-        pull = sensing.adjoint(residuals)[lower_triangle(d)] * lengths
+        best += metric @ neg_grad
+        residuals = noise - sensing.measure(unfold(best / scales))
+        neg_grad = sensing.adjoint(residuals)[lower_triangle(d)] * scales
     return best, float(residuals @ residuals) / (2 * len(noise))
 
 
-def _by_entry(objective: Objective, data: Gram) -> tuple[float, Array, Array] | None:
-    """The least loss, the metric and the offset."""
-    lengths, n = _lengths(objective.instance.d), objective.instance.n
-    gram, size = data.matrix * lengths, len(lengths)
-    gram *= lengths[:, None]
+def _entry_form(objective: Objective, data: Gram) -> tuple[float, Array, Array] | None:
+    """Return the least training loss, the metric R and the offset, for a dual vector by entry.
+
+    `data` is the samples' Gram matrix, which is inverted to give R. Return None if it is singular
+    or nearly so.
+    """
+    scales, n = _coordinate_scales(objective.instance.d), objective.instance.n
+    gram, size = data.matrix * scales, len(scales)
+    gram *= scales[:, None]
     norm = lapack.dlange("1", gram.T)
     root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
     if failed or lapack.dpocon(root, norm)[0] < 1e-9:
-        return None  # the data do not see every entry, as with Rademacher inputs
+        return None  # the data do not determine every entry of A, as with Rademacher inputs
     upper = lapack.dpotri(root, overwrite_c=True)[0]
     metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
     upper.flat[:: size + 1] /= 2
     upper *= n
     np.add(upper, upper.T, out=metric[:size, :size])
-    offset[:size], least = _least_squares(objective, metric[:size, :size], data.noise * lengths / n)
+    offset[:size], least_loss = _least_squares(
+        objective, metric[:size, :size], data.noise * scales / n
+    )
     np.fill_diagonal(metric[size:, size:], 1.0)
-    return least, metric, offset
+    return least_loss, metric, offset
 
 
 def choose(compiled: CompiledTask) -> DualSpace:
-    p = compiled.shared.problem
-    pays = p.n >= max(BY_ENTRY_FROM * p.d * (p.d + 1) / 2, BY_ENTRY_SAMPLES)
-    data = compiled.gram if pays else None
-    found = _by_entry(compiled.task.objective, data) if data else None
-    least, metric, offset = found or (0.0, np.zeros((0, 0)), p.noise)
-    square = p.teacher.shape
-    scratch = allocate(student=square, unit=p.noise.shape, spread=square, pushed=square)
-    return DualSpace(p.n, p.d, p.sensing, found is not None, least, metric, offset, **scratch)
+    """Build the task's dual space: by entry if there are enough samples, and else by sample."""
+    problem = compiled.shared.problem
+    enough_samples = problem.n >= max(
+        BY_ENTRY_FROM * problem.d * (problem.d + 1) / 2, BY_ENTRY_SAMPLES
+    )
+    data = compiled.gram if enough_samples else None
+    entry_form = _entry_form(compiled.task.objective, data) if data else None
+    least_loss, metric, offset = entry_form or (0.0, np.zeros((0, 0)), problem.noise)
+    square = problem.teacher.shape
+    scratch = allocate(student=square, unit=problem.noise.shape, spread=square, product=square)
+    return DualSpace(
+        problem.n,
+        problem.d,
+        problem.sensing,
+        entry_form is not None,
+        least_loss,
+        metric,
+        offset,
+        **scratch,
+    )
 
 
 @helper
 def _add_entries(d: int, matrix: Array, out: Array) -> None:
-    """out += the coordinates of the symmetric part of `matrix`."""
+    """Add to `out` the d(d+1)/2 orthonormal coordinates of the symmetric part of `matrix`."""
     at = 0
     for i in range(d):
         for j in range(i):
@@ -113,36 +150,46 @@ def _add_entries(d: int, matrix: Array, out: Array) -> None:
 
 
 @helper
-def adopt(s: DualSpace, residuals: Array, neg_grad: Array, out: Array) -> None:
-    """out ← the u of these residuals, whose G is `descent`."""
-    if s.by_entry:
+def from_residuals(space: DualSpace, residuals: Array, neg_grad: Array, out: Array) -> None:
+    """Set `out` to the dual vector of a point with these residuals and this negative gradient."""
+    if space.by_entry:
         for k in range(len(out)):
             out[k] = 0.0
-        _add_entries(s.d, neg_grad, out)
+        _add_entries(space.d, neg_grad, out)
     else:
         linalg.copy(out, residuals)
 
 
 @helper
-def violation(s: DualSpace, matrix: Array, dual: Array, weight: float, out: Array) -> None:
-    """out ← measure(matrix) + offset − weight·R·dual."""
-    linalg.copy(out, s.offset)
-    if s.by_entry:
-        _add_entries(s.d, matrix, out)
-        linalg.add_product(out, -weight, s.metric, dual)
+def constraint_residual(
+    space: DualSpace, matrix: Array, dual: Array, weight: float, out: Array
+) -> None:
+    """Set `out` to the residual of the constraint that ties the dual vector to the student.
+
+    That is measure(matrix) + offset − weight·R·dual, where R is the space's metric. With the
+    teacher minus the student as `matrix`, and a `weight` of 1, it is zero if the two are
+    consistent.
+    """
+    linalg.copy(out, space.offset)
+    if space.by_entry:
+        _add_entries(space.d, matrix, out)
+        linalg.add_product(out, -weight, space.metric, dual)
     else:
-        sensing.measure(s.sensing, matrix, out)
+        sensing.measure(space.sensing, matrix, out)
         linalg.add(out, -weight, dual)
 
 
 @helper
-def spread(s: DualSpace, dual: Array, out: Array) -> None:
-    """out ← the matrix G that `dual` stands for. Padding must be zero beforehand."""
-    if not s.by_entry:
-        sensing.adjoint(s.sensing, dual, out)
+def spread(space: DualSpace, dual: Array, out: Array) -> None:
+    """Set `out` to the negative gradient G, a d × d matrix, that the vector `dual` represents.
+
+    The padding of `out` must be zero beforehand.
+    """
+    if not space.by_entry:
+        sensing.adjoint(space.sensing, dual, out)
         return
     at = 0
-    for i in range(s.d):
+    for i in range(space.d):
         for j in range(i):
             out[i, j] = out[j, i] = dual[at + j] * (1 / _ROOT2)
         out[i, i] = dual[at + i]
@@ -150,22 +197,28 @@ def spread(s: DualSpace, dual: Array, out: Array) -> None:
 
 
 @helper
-def train_loss(s: DualSpace, dual: Array) -> float:
-    if not s.by_entry:
-        return linalg.dot(dual, dual) / (2 * s.n)
+def train_loss(space: DualSpace, dual: Array) -> float:
+    """Return the training loss at the point that the dual vector `dual` represents."""
+    if not space.by_entry:
+        return linalg.dot(dual, dual) / (2 * space.n)
     for k in range(len(dual)):
-        s.unit[k] = 0.0
-    linalg.add_product(s.unit, 0.5, s.metric, dual)
-    return s.least_loss + linalg.dot(dual, s.unit)
+        space.unit[k] = 0.0
+    linalg.add_product(space.unit, 0.5, space.metric, dual)
+    return space.least_loss + linalg.dot(dual, space.unit)
 
 
 @helper
-def _couple_entries(d: int, metric: Array, m: Array, a: Array, out: Array) -> None:
+def _couple_entries(d: int, metric: Array, resolvent: Array, student: Array, out: Array) -> None:
+    """Set the upper triangle of `out` to the matrix of `couple`, for a dual vector by entry.
+
+    That is `metric` plus the matrix of the map X ↦ MXA + AXM on symmetric d × d matrices, in
+    orthonormal coordinates. M is the `resolvent`, and A is the `student`.
+    """
     row = 0
     for i in range(d):
         for j in range(i + 1):
             outer = 1 / _ROOT2 if i == j else 1.0
-            mi, mj, ai, aj = m[i], m[j], a[i], a[j]
+            mi, mj, ai, aj = resolvent[i], resolvent[j], student[i], student[j]
             for k in range(i, d):
                 start = k * (k + 1) // 2
                 into, base = out[row, start:], metric[row, start:]
@@ -181,19 +234,24 @@ def _couple_entries(d: int, metric: Array, m: Array, a: Array, out: Array) -> No
 
 
 @helper
-def couple(s: DualSpace, weights: Array, resolvent: Array, out: Array) -> None:
-    """The upper triangle of R + 2·measure(M·spread(·)·A), for M = `resolvent`."""
-    if not s.by_entry and sensing.couple(s.sensing, weights, resolvent, out):
+def couple(space: DualSpace, weights: Array, resolvent: Array, out: Array) -> None:
+    """Set the upper triangle of `out` to the matrix of an implicit step's reduced linear system.
+
+    This is the system for the dual vector u that is left when the weights W are eliminated. Its
+    matrix maps u to R·u + 2·measure(M·spread(u)·A), where R is the space's metric, M is the
+    `resolvent`, and A = WᵀW.
+    """
+    if not space.by_entry and sensing.couple(space.sensing, weights, resolvent, out):
         return
-    matmul(s.student, weights.T, weights, alpha=1.0, beta=0.0)
-    if s.by_entry:
-        _couple_entries(s.d, s.metric, m=resolvent, a=s.student, out=out)
+    matmul(space.student, weights.T, weights, alpha=1.0, beta=0.0)
+    if space.by_entry:
+        _couple_entries(space.d, space.metric, resolvent=resolvent, student=space.student, out=out)
         return
     for k in range(len(out)):
-        s.unit[k] = 1.0
-        linalg.copy(out[k], s.unit)
-        sensing.adjoint(s.sensing, s.unit, s.spread)
-        matmul(s.pushed, resolvent, s.spread, alpha=2.0, beta=0.0)
-        matmul(s.spread, s.pushed, s.student, alpha=1.0, beta=0.0)
-        sensing.measure(s.sensing, s.spread, out[k])
-        s.unit[k] = 0.0
+        space.unit[k] = 1.0
+        linalg.copy(out[k], space.unit)
+        sensing.adjoint(space.sensing, space.unit, space.spread)
+        matmul(space.product, resolvent, space.spread, alpha=2.0, beta=0.0)
+        matmul(space.spread, space.product, space.student, alpha=1.0, beta=0.0)
+        sensing.measure(space.sensing, space.spread, out[k])
+        space.unit[k] = 0.0

@@ -1,16 +1,18 @@
-"""Following the flow by linearly implicit steps, which are stable at any length.
+"""Linearly implicit integrators of the gradient flow in NumPy, by the Rosenbrock scheme RODAS3.
 
-The scheme is RODAS3 (Sandu et al., Atmos. Environ. 31, 1997): third order, L-stable, and with
-four linear solves a step. All four have the matrix I/(γh) + H, where H is the Hessian in W.
-Subclasses say how to solve with it.
+RODAS3 has order 3 and is L-stable, so stiffness does not limit a step's length h. Let F = dW/dt be
+the velocity of the weights W, H = −∂F/∂W the Hessian, and M = I/(γh) + H with γ = 1/2. A step is
 
-Implicit steps for any loss, sensing and constraint, which factor a matrix in NumPy.
+    M·K₁ = F(W)
+    M·K₂ = F(W) + 4K₁/h
+    M·K₃ = F(W + 2K₁) + (K₁ − K₂)/h
+    M·K₄ = F(W + 2K₁ + K₃) + (K₁ − K₂ − 8K₃/3)/h
 
-A step solves (S + Cᵀ·diag(σ)·C)·V = F. S multiplies each hidden unit by the d × d matrix
-shift + μ − G. C has a row for each sample: the gradient of its prediction, times the root of the
-loss's second derivative there, whose sign is σ. By Woodbury's identity that takes a factorisation
-of S, and one of K = diag(σ) + C·S⁻¹·Cᵀ, which has a row for each sample. The sphere is one more
-row of C, with σ = 0: a sample that is infinitely stiff.
+It ends at W + 2K₁ + K₃ + K₄, and K₄ is the estimate of its error. The class `Rodas3` holds the
+scheme, and its subclasses solve the systems: `FactoredRodas3` directly, and `krylov.Krylov` by
+conjugate gradients.
+
+Reference: Sandu et al., Atmos. Environ. 31, 1997.
 """
 
 import math
@@ -23,39 +25,62 @@ from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.flow.step_control import Step, StepControl
 
-GAMMA = 0.5
+GAMMA = 0.5  # the scheme's coefficient γ
 
 
 class TooLong(ArithmeticError):
-    """The step's matrix is not positive definite, or rounding keeps it from being solved."""
+    """Raised when an implicit step's linear system cannot be solved, so the step must be shorter.
+
+    Either the matrix is not positive definite, or rounding prevents the solve.
+    """
 
 
 class Rodas3(StepControl):
-    """The flow is linearised in the plane that touches the constraint at the step's start."""
+    """The base class of the integrators that take RODAS3 steps. Subclasses solve the systems.
 
+    If the weights are held on a sphere, each step is taken in the tangent plane at its start, and
+    its end is projected back onto the sphere.
+    """
+
+    # Heuristics. With them, the convergence time of few units is right within about 0.2%.
     tolerances = 1e-2, 2e-3
 
     @abstractmethod
     def _linearise(self, base: Point, shift: float) -> None:
-        """Prepare to solve with shift·I + H at this point."""
+        """Prepare to solve systems with the matrix shift·I + H, where H is the Hessian at `base`.
+
+        May raise TooLong if the matrix is not positive definite.
+        """
 
     @abstractmethod
     def _solve(self, right_side: Array, first: bool) -> Array:
-        """Solve with that matrix. `first` says whether this is the step's first solve."""
+        """Return the solution V of (shift·I + H)·V = `right_side`, for the prepared Hessian H.
+
+        `first` says whether this is the first of the step's four solves.
+        """
 
     @abstractmethod
     def _cost(self) -> int:
-        """What the last step cost, in products with the data."""
+        """Return the cost of the last step, in products with the data."""
 
     def _velocity(self, base: Point, weights: Array) -> Array:
-        """The velocity at a stage's weights, which are near those of `base`."""
+        """Return the velocity dW/dt at a stage's `weights`, which are near those of `base`."""
         return self._objective.at(weights).velocity
 
-    def _probe(self, base: Point, rounds: int) -> None:
-        """These steps are stable at any Λ. Only descent needs more than its order."""
+    def _update_sharpness(self, base: Point, rounds: int) -> None:
+        """Update the estimate of the sharpness Λ, by only one Lanczos step unless this is a leap.
+
+        Implicit steps are stable at any Λ, and need only its order of magnitude. A leap that stands
+        in for descent takes all `rounds` Lanczos steps, because the stability of descent depends on
+        Λ.
+        """
         self._measure_sharpness(base, rounds if self._for_descent else 1)
 
-    def _force(self, base: Point, move: Array) -> Array:
+    def _stage_velocity(self, base: Point, move: Array) -> Array:
+        """Return the velocity at the weights of `base` plus `move`, for a stage's right side.
+
+        Under a constraint, the velocity is expressed in the tangent plane at `base`.
+        """
         constraint, reached = self._objective.constraint, base.weights + move
         velocity = self._velocity(base, constraint.retract(reached))
         return constraint.in_plane(base.weights, reached, velocity)
@@ -65,30 +90,36 @@ class Rodas3(StepControl):
             return None
         drag = self._objective.constraint.drag(base.multiplier)
 
-        def solve(force: Array, first: bool = False) -> Array:
-            return self._solve(drag * force, first)
+        def solve(right_side: Array, first: bool = False) -> Array:
+            return self._solve(drag * right_side, first)
 
         try:
             self._linearise(base, drag / (GAMMA * h))
             first = solve(base.velocity, first=True)
             second = solve(base.velocity + (4 / h) * first)
-            lag = (first - second) / h
-            third = solve(self._force(base, 2 * first) + lag)
+            coupling = (first - second) / h
+            third = solve(self._stage_velocity(base, 2 * first) + coupling)
             move = 2 * first + third
-            local_error = solve(self._force(base, move) + lag - (8 / (3 * h)) * third)
+            local_error = solve(self._stage_velocity(base, move) + coupling - (8 / (3 * h)) * third)
         except TooLong:
             return None
-        # The velocities themselves would magnify what is left in the stiff directions.
-        move, start = move + local_error, 5 * first - second
+        # The slopes for interpolation come from the stages. The velocities at the two ends would
+        # magnify what is left of the error in the stiff directions.
+        move, start_slope = move + local_error, 5 * first - second
         end = self._objective.at(self._objective.constraint.retract(base.weights + move))
-        return Step(base, end, h, local_error, (start, 2 * move - start), self._cost())
+        return Step(base, end, h, local_error, (start_slope, 2 * move - start_slope), self._cost())
 
 
-_PRODUCTS = 10  # about what a small step costs
+# The cost that `FactoredRodas3` reports for any step, in products with the data. It is a rough
+# figure for a small problem.
+_NOMINAL_PRODUCTS = 10
 
 
-def _inverse(matrix: Array) -> tuple[Array, Array]:
-    """The reciprocals of a symmetric matrix's eigenvalues, and its eigenvectors."""
+def _inverse_eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    """Return the reciprocals of a symmetric matrix's eigenvalues, and its eigenvectors.
+
+    Raise TooLong if any entry of the matrix is not finite.
+    """
     if not np.isfinite(matrix).all():
         raise TooLong
     values, vectors = np.linalg.eigh(matrix)
@@ -96,8 +127,28 @@ def _inverse(matrix: Array) -> tuple[Array, Array]:
 
 
 class FactoredRodas3(Rodas3):
-    def _stiff_rows(self, base: Point) -> tuple[Array, Array]:
-        """C and σ. With more samples than weights, fewer rows give the same Cᵀ·diag(σ)·C."""
+    """The RODAS3 integrator that solves its systems directly, for any loss, sensing or constraint.
+
+    The step's matrix is written as S + Cᵀ·diag(σ)·C:
+
+    - S multiplies each hidden unit by the d × d matrix (shift + μ)·I − G. G is the negative
+      gradient of the training loss in the student, and μ is the weight decay or the sphere's
+      multiplier.
+    - C has a row for each sample: the gradient of the sample's prediction, scaled by the root of
+      the size of the loss's second derivative there. σ holds the signs of those derivatives.
+
+    By Woodbury's identity, a solve needs only the inverses of S and of K = diag(σ) + C·S⁻¹·Cᵀ,
+    which has a row for each sample. The sphere adds its normal as one more row of C, with σ = 0,
+    and so acts as an infinitely stiff sample.
+    """
+
+    def _gauss_newton_rows(self, base: Point) -> tuple[Array, Array]:
+        """Return C and the signs σ for which Cᵀ·diag(σ)·C is the Hessian's Gauss–Newton part.
+
+        C has a row for each sample. If the samples outnumber the weights, an eigendecomposition
+        reduces C to one row for each weight. On the sphere, a last row holds the normal, with
+        σ = 0.
+        """
         objective, size = self._objective, base.weights.size
         rows = objective.sensing.jacobian(base.weights).reshape(-1, size)
         stiffness = np.full(len(rows), 2 / len(rows)) * objective.second_derivatives(
@@ -105,29 +156,37 @@ class FactoredRodas3(Rodas3):
         )
         rows, stiffness = rows[stiffness != 0], stiffness[stiffness != 0]
         if len(rows) > size:
-            reciprocals, vectors = _inverse((rows.T * stiffness) @ rows)
+            reciprocals, vectors = _inverse_eigenpairs((rows.T * stiffness) @ rows)
             rows, stiffness = vectors.T, 1 / reciprocals
         rows, signs = rows * np.sqrt(np.abs(stiffness))[:, None], np.where(stiffness < 0, -1.0, 1.0)
         if not isinstance(objective.constraint, Sphere):
             return rows, signs
         normal = objective.constraint.normal(base.weights).ravel()
-        length = np.abs(rows).max(initial=0.0) or 1.0  # like the others, which limits rounding
+        # Scale the normal like the other rows, which limits rounding.
+        length = np.abs(rows).max(initial=0.0) or 1.0
         return np.vstack([rows, length * normal]), np.append(signs, 0.0)
 
     def _linearise(self, base: Point, shift: float) -> None:
-        (m, d), (self._rows, signs) = base.weights.shape, self._stiff_rows(base)
-        scales, vectors = _inverse((shift + base.multiplier) * np.eye(d) - base.neg_grad)
-        self._resolvent = (vectors * scales) @ vectors.T
-        self._responses = (self._rows.reshape(-1, d) @ self._resolvent).reshape(self._rows.shape)
-        self._scales, self._vectors = _inverse(np.diag(signs) + self._responses @ self._rows.T)
-        # By Sylvester's law of inertia, the whole matrix is positive definite just if this holds.
-        if (self._scales < 0).sum() != m * (scales < 0).sum() + (signs < 0).sum():
+        (m, d), (self._rows, signs) = base.weights.shape, self._gauss_newton_rows(base)
+        reciprocals, vectors = _inverse_eigenpairs(
+            (shift + base.multiplier) * np.eye(d) - base.neg_grad
+        )
+        self._resolvent = (vectors * reciprocals) @ vectors.T
+        self._resolved_rows = (self._rows.reshape(-1, d) @ self._resolvent).reshape(
+            self._rows.shape
+        )
+        self._reciprocals, self._vectors = _inverse_eigenpairs(
+            np.diag(signs) + self._resolved_rows @ self._rows.T
+        )
+        # By Sylvester's law of inertia, the whole matrix is positive definite if and only if K has
+        # m negative eigenvalues for each one of the d × d matrix, and one for each negative σ.
+        if (self._reciprocals < 0).sum() != m * (reciprocals < 0).sum() + (signs < 0).sum():
             raise TooLong
 
     def _solve(self, right_side: Array, first: bool) -> Array:
-        pushes = self._responses @ right_side.ravel()
-        reactions = self._vectors @ (self._scales * (pushes @ self._vectors))
-        return (right_side - (reactions @ self._rows).reshape(right_side.shape)) @ self._resolvent
+        projections = self._resolved_rows @ right_side.ravel()
+        multipliers = self._vectors @ (self._reciprocals * (projections @ self._vectors))
+        return (right_side - (multipliers @ self._rows).reshape(right_side.shape)) @ self._resolvent
 
     def _cost(self) -> int:
-        return _PRODUCTS
+        return _NOMINAL_PRODUCTS

@@ -1,16 +1,26 @@
-"""One step of the stiff solver: RODAS4 (Hairer and Wanner, Solving ODEs II, section VI.4).
+"""One compiled step of RODAS4, the stiff Rosenbrock scheme of order 4, on the gradient flow.
 
-The flow is solved as a differential-algebraic system in the weights and the dual vector u of
-`dual_space`, on a clock s that runs as dt/ds = g = exp(ρs) within the step:
+The flow is solved as a differential-algebraic system. Its unknowns are the weights W and the dual
+vector u, which carries the residuals; `dual_space` defines u, spread, measure, offset and R. Within
+a step, the independent variable is a logarithmic clock s, with dt/ds = g = exp(ρs):
 
     dW/ds = W·(spread(u) − λg),        0 = measure(A* − WᵀW) + offset − R·u/g.
 
-Carrying u as an unknown keeps a stage's small error in W from being magnified by the
-stiffness, so steps go on growing at any t. With ρ = 1/t, the power laws of the slow tail
-become gentle exponentials and u is nearly constant.
+A* is the teacher and λ is the weight decay. In these equations u includes the factor g. Carrying u
+as an unknown keeps the stiffness from magnifying a stage's small error in W, so the steps go on
+growing at any time t. With the clock rate ρ = 1/t, the power laws of the slow tail become gentle
+exponentials, and u is nearly constant.
 
-Eliminating W with M = (I/(γh) − G + λ)⁻¹ leaves one symmetric system, of the size of u.
-A point of the solver is one vector that packs W, G = spread(u) and u.
+Write the system as D·dy/ds = f(s, y), where y = (W, u), D is 1 on W and 0 on u, and J = ∂f/∂y. A
+step of length h solves for six stages K_i:
+
+    (D/(γh) − J)·K_i = f(α_i·h, y + Σ_j a_ij·K_j) + D·Σ_j c_ij·K_j/h + γ_i·h·∂f/∂s.
+
+It ends at the last stage's argument plus K₆, and K₆ is the estimate of its error. Eliminating W by
+the resolvent M = (I/(γh) − G + λ)⁻¹, where G = spread(u) is the negative gradient, leaves one
+symmetric system of the size of u. A "point" here is one flat vector that packs W, G and u.
+
+Reference: Hairer and Wanner, Solving ODEs II, section VI.4.
 """
 
 import math
@@ -28,6 +38,8 @@ from qsweep.engines.solvers.flow import dual_space
 from qsweep.engines.solvers.flow.dual_space import DualSpace
 from qsweep.engines.state.compiled_problem import Problem, shortfall, velocity
 
+# The published coefficients of RODAS4. In the formula above, GAMMA is γ, _A holds a_ij, _C holds
+# c_ij, _NODES holds α_i and _DRIFTS holds γ_i.
 GAMMA = 0.25
 _A5 = [1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950]
 _A = np.array(
@@ -55,7 +67,8 @@ _C = np.array(
 )
 _NODES = np.array([0, 0.386, 0.21, 0.63, 1, 1])
 _DRIFTS = np.array([0.25, -0.1043, 0.1035, -0.0362, 0, 0])
-# The solution at θ ∈ [0, 1] of a step weighs the stages by θ·(b₀ + (1 − θ)(b₁ + θ·b₂)).
+# The dense output, with the rows b₀, b₁ and b₂. The solution at the fraction θ of a step is the
+# start plus the stages, weighted by θ·(b₀ + (1 − θ)(b₁ + θ·b₂)).
 _DENSE = np.array(
     [
         [*_A5, 1, 1],
@@ -72,24 +85,27 @@ _DENSE = np.array(
 
 
 class Rodas4(NamedTuple):
-    m: int
+    """The workspace of a RODAS4 step: its start and end, its stages and its factored matrices."""
+
+    m: int  # the number of hidden units, without padding
     weight_decay: float
     teacher: Array
     space: DualSpace
     start: Array  # the point at which the step begins
-    point: Array  # a stage's argument; after a step, its end
-    stages: Array  # the last is also the error estimate
-    resolvent: Array
-    system: Array
-    pivots: Array
+    point: Array  # a stage's argument during a step, and the step's end afterwards
+    stages: Array  # one row for each stage; the last row is also the error estimate
+    resolvent: Array  # M
+    system: Array  # the reduced system for u, as factored by `linalg.factor`
+    pivots: Array  # the pivots of that factorisation
     # Scratch
     force: Array  # shaped like W
     difference: Array
     correction: Array
 
     @classmethod
-    def build(cls, p: Problem, space: DualSpace) -> "Rodas4":
-        m, d, size = padded(p.m), padded(p.d), len(space.offset)
+    def build(cls, problem: Problem, space: DualSpace) -> "Rodas4":
+        """Allocate a zeroed workspace for this problem, with a dual vector from this `space`."""
+        m, d, size = padded(problem.m), padded(problem.d), len(space.offset)
         length = m * d + d * d + size
         arrays = allocate(
             start=(length,),
@@ -102,93 +118,127 @@ class Rodas4(NamedTuple):
             difference=(d, d),
             correction=(length,),
         )
-        return cls(m=p.m, weight_decay=p.weight_decay, teacher=p.teacher, space=space, **arrays)
+        return cls(
+            m=problem.m,
+            weight_decay=problem.weight_decay,
+            teacher=problem.teacher,
+            space=space,
+            **arrays,
+        )
 
 
 @inline
 def unpack(point: Array, like: Array) -> tuple[Array, Array, Array]:
-    """Views of W, G and u in a point, for weights shaped `like`."""
+    """Return views of the weights, the negative gradient and the dual vector in a packed `point`.
+
+    `like` is any array with the shape of the padded weights.
+    """
     m, d = like.shape
     split = m * d + d * d
     return as_matrix(point, m, d), as_matrix(point[m * d :], d, d), point[split:]
 
 
 @helper
-def linearise(z: Rodas4, point: Array, h: float) -> bool:
-    """Factor I/(γh) − Jacobian at `point`. False unless that is positive definite."""
-    weights, neg_grad, _ = unpack(point, z.force)
-    linalg.shifted(z.resolvent, neg_grad, scale=-1.0, shift=1 / (GAMMA * h) + z.weight_decay)
-    negative = linalg.invert(z.resolvent)
-    if negative and z.m == z.space.d:
+def linearise(rodas: Rodas4, point: Array, h: float) -> bool:
+    """Factor the matrix of a step of length h, with the Jacobian taken at `point`.
+
+    The matrix is I/(γh) − Jacobian, and its factors are stored in the workspace `rodas`. Return
+    whether it is positive definite. If it is not, the step must be shortened.
+    """
+    weights, neg_grad, _ = unpack(point, rodas.force)
+    linalg.shifted(
+        rodas.resolvent, neg_grad, scale=-1.0, shift=1 / (GAMMA * h) + rodas.weight_decay
+    )
+    negative = linalg.invert(rodas.resolvent)
+    if negative and rodas.m == rodas.space.d:
         return False
-    dual_space.couple(z.space, weights, z.resolvent, out=z.system)
-    # Near a narrow student's local minimum M is indefinite though the whole is not; by
-    # Sylvester's law of inertia, the reduced system then has m negative eigenvalues for each.
-    return linalg.factor(z.system, z.pivots, negative == 0) == z.m * negative
+    dual_space.couple(rodas.space, weights, rodas.resolvent, out=rodas.system)
+    # Near a narrow student's local minimum, M is indefinite although the whole matrix is positive
+    # definite. By Sylvester's law of inertia, the reduced system then has m negative eigenvalues
+    # for each negative eigenvalue of M.
+    return linalg.factor(rodas.system, rodas.pivots, negative == 0) == rodas.m * negative
 
 
 @helper
-def _respond(z: Rodas4, weights: Array, out: Array) -> None:
-    """Solve for out's u, given its right-hand side there, and add the response of W."""
+def _solve_reduced(rodas: Rodas4, weights: Array, out: Array) -> None:
+    """Solve the factored reduced system for the dual vector, and back-substitute for the weights.
+
+    `out` is a packed point whose dual part holds the right side. That part becomes the solution u,
+    the gradient part becomes G = spread(u), and weights·G·resolvent is added to the weights part.
+    """
     move, neg_grad, dual = unpack(out, weights)
-    linalg.solve(z.system, z.pivots, dual)
-    dual_space.spread(z.space, dual, neg_grad)
-    matmul(z.force, weights, neg_grad, alpha=1.0, beta=0.0)
-    matmul(move, z.force, z.resolvent, alpha=1.0, beta=1.0)
+    linalg.solve(rodas.system, rodas.pivots, dual)
+    dual_space.spread(rodas.space, dual, neg_grad)
+    matmul(rodas.force, weights, neg_grad, alpha=1.0, beta=0.0)
+    matmul(move, rodas.force, rodas.resolvent, alpha=1.0, beta=1.0)
 
 
 @helper
-def step(z: Rodas4, h: float, rate: float) -> None:
-    """Fill the stages and z.point for a step of length h from z.start, linearised there."""
-    base, _, base_dual = unpack(z.start, z.force)
-    weights, neg_grad, dual = unpack(z.point, base)
+def step(rodas: Rodas4, h: float, clock_rate: float) -> None:
+    """Take one RODAS4 step of length h from `rodas.start`, and leave its end in `rodas.point`.
+
+    `linearise` must have been called at the start, with the same h. The length is measured on the
+    step's clock s, for which dt/ds = exp(clock_rate·s). The end's gradient and dual vector still
+    include the factor dt/ds, which `interpolate` removes.
+    """
+    base, _, base_dual = unpack(rodas.start, rodas.force)
+    weights, neg_grad, dual = unpack(rodas.point, base)
     for i in range(len(_NODES)):
-        linalg.copy(z.point, z.start)
+        linalg.copy(rodas.point, rodas.start)
         for j in range(i):
-            linalg.add(z.point, _A[i, j], z.stages[j])
-        stretch, drift = math.exp(rate * _NODES[i] * h), _DRIFTS[i] * h * rate
-        move, _, right_side = unpack(z.stages[i], base)
+            linalg.add(rodas.point, _A[i, j], rodas.stages[j])
+        clock_speed, drift = math.exp(clock_rate * _NODES[i] * h), _DRIFTS[i] * h * clock_rate
+        move, _, right_side = unpack(rodas.stages[i], base)
 
-        velocity(weights, neg_grad, z.weight_decay * stretch, out=z.force)
-        linalg.add(z.force, -drift * z.weight_decay, base)
+        velocity(weights, neg_grad, rodas.weight_decay * clock_speed, out=rodas.force)
+        linalg.add(rodas.force, -drift * rodas.weight_decay, base)
         for j in range(i):
-            linalg.add(z.force, _C[i, j] / h, z.stages[j])
-        matmul(move, z.force, z.resolvent, alpha=1.0, beta=0.0)
+            linalg.add(rodas.force, _C[i, j] / h, rodas.stages[j])
+        matmul(move, rodas.force, rodas.resolvent, alpha=1.0, beta=0.0)
 
-        shortfall(z.teacher, weights, z.difference)
-        matmul(z.difference, base.T, move, alpha=-2.0, beta=1.0)
-        linalg.add(dual, -drift * stretch, base_dual)  # the last two stages have no drift
-        dual_space.violation(z.space, z.difference, dual, weight=1 / stretch, out=right_side)
-        _respond(z, base, z.stages[i])
-    linalg.add(z.point, 1.0, z.stages[-1])
+        shortfall(rodas.teacher, weights, rodas.difference)
+        matmul(rodas.difference, base.T, move, alpha=-2.0, beta=1.0)
+        linalg.add(dual, -drift * clock_speed, base_dual)  # γ_i is 0 in the last two stages
+        dual_space.constraint_residual(
+            rodas.space, rodas.difference, dual, weight=1 / clock_speed, out=right_side
+        )
+        _solve_reduced(rodas, base, rodas.stages[i])
+    linalg.add(rodas.point, 1.0, rodas.stages[-1])
 
 
 @helper
-def interpolate(z: Rodas4, theta: float, stretch: float) -> None:
-    """Set z.point to the solution at θ of the last step, with G and u divided by `stretch`."""
-    linalg.copy(z.point, z.start)
+def interpolate(rodas: Rodas4, theta: float, clock_speed: float) -> None:
+    """Set `rodas.point` to the solution at the fraction `theta` of the last step.
+
+    The gradient and the dual vector are divided by `clock_speed`. Pass dt/ds at `theta`, the rate
+    of time on the step's clock, to get their true values.
+    """
+    linalg.copy(rodas.point, rodas.start)
     for j in range(len(_NODES)):
         weight = theta * (_DENSE[0, j] + (1 - theta) * (_DENSE[1, j] + theta * _DENSE[2, j]))
-        linalg.add(z.point, weight, z.stages[j])
-    duals = z.point[z.force.size :]
-    shrink = 1 / stretch
+        linalg.add(rodas.point, weight, rodas.stages[j])
+    duals = rodas.point[rodas.force.size :]
+    shrink = 1 / clock_speed
     for k in range(len(duals)):
         duals[k] *= shrink
 
 
 @helper
-def reconcile(z: Rodas4) -> None:
-    """Move the weights in z.point until their residuals are the ones that u holds.
+def reconcile(rodas: Rodas4) -> None:
+    """Correct the weights in `rodas.point`, so that their residuals match its dual vector.
 
-    Steps are accurate relative to √E, which can be far above the true residuals. Newton's
-    method, with the system as last linearised, removes the difference.
+    A step is accurate relative to the root of the population loss, which can be far above the true
+    residuals. Three Newton iterations remove the mismatch, with the matrix that `linearise` last
+    factored.
     """
-    weights, _, dual = unpack(z.point, z.force)
-    move, _, right_side = unpack(z.correction, weights)
+    weights, _, dual = unpack(rodas.point, rodas.force)
+    move, _, right_side = unpack(rodas.correction, weights)
     for _round in range(3):
-        shortfall(z.teacher, weights, z.difference)
-        dual_space.violation(z.space, z.difference, dual, weight=1.0, out=right_side)
+        shortfall(rodas.teacher, weights, rodas.difference)
+        dual_space.constraint_residual(
+            rodas.space, rodas.difference, dual, weight=1.0, out=right_side
+        )
         for k in range(move.size):
-            z.correction[k] = 0.0
-        _respond(z, weights, z.correction)
+            rodas.correction[k] = 0.0
+        _solve_reduced(rodas, weights, rodas.correction)
         linalg.add(weights, 1.0, move)
