@@ -1,4 +1,10 @@
-"""Exact descent, with checks between stretches of steps."""
+"""Gradient descent that takes every step, with its loop and its stopping tests in one kernel.
+
+This is the compiled counterpart of `exact_descent`, for the square loss. A step is
+W ← W + η·W(G − λ), for the weights W, the learning rate η, the negative gradient G in the student,
+and the weight decay λ. The losses are checked after each stretch, or block of consecutive steps.
+The steps themselves come from `rank_one_steps`, `gram_steps` or `PlainSteps`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +23,7 @@ from qsweep.engines.solvers.gd.exact_descent import (
     SMOOTH,
     ExactSteps,
     Handover,
-    is_noise,
+    is_rounding_noise,
     longest_stretch,
 )
 from qsweep.engines.solvers.gd.gram_steps import GramSteps
@@ -30,12 +36,16 @@ from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.state.task import Task
 
-# The kernel returns to the trainer, which may save the state, after about this many flops.
+# The kernel returns to the trainer, which may save a checkpoint, after about this many flops. The
+# value is a heuristic, which trades the cost of returning against the delay of a checkpoint.
 PAUSE_FLOPS = 2e9
 
 
 class PlainSteps(NamedTuple):
-    """The stepper of an operator that has none of its own."""
+    """The workspace for descent steps with any sensing operator that has no specialised steps.
+
+    The default `take_steps` uses it, and computes the full negative gradient at each step.
+    """
 
     problem: Problem
     velocity: Array
@@ -43,121 +53,152 @@ class PlainSteps(NamedTuple):
 
 @operation
 def take_steps(stepper: Any, weights: Array, count: int) -> None:
-    p = stepper.problem
+    """Take `count` descent steps, updating `weights` in place.
+
+    If the class of `stepper` has a compiled method `take_steps`, a kernel calls that method. This
+    body is the default, for a `PlainSteps`.
+    """
+    problem = stepper.problem
     for _ in range(count):
-        velocity(weights, observe(p, weights).neg_grad, p.weight_decay, out=stepper.velocity)
-        linalg.add(weights, p.learning_rate, stepper.velocity)
+        velocity(
+            weights, observe(problem, weights).neg_grad, problem.weight_decay, out=stepper.velocity
+        )
+        linalg.add(weights, problem.learning_rate, stepper.velocity)
 
 
 class _Descent(NamedTuple):
-    progress: np.ndarray  # one record of `descent`
-    stepper: Any
-    by_entry: GramSteps  # in its place, unless it is empty
+    """Compiled descent's own state and workspace, as the kernel `descend` receives them."""
+
+    progress: np.ndarray  # the one record of `ExactSteps`, with the step counts
+    stepper: Any  # a FusedSteps or a PlainSteps
+    by_entry: GramSteps  # takes the steps in place of `stepper`, unless its arrays are empty
     # Scratch
     before: Array  # the weights at the last check
-    ahead: Array  # and one step on
+    ahead: Array  # a copy of the weights, on which trial steps are taken
     velocity: Array
     next_velocity: Array
 
 
 @helper
-def _step(p: Problem, own: _Descent, weights: Array, count: int) -> None:
-    if own.by_entry.gram.size:
-        gram_steps.take_steps(own.by_entry, p, weights, count)
+def _step(problem: Problem, descent: _Descent, weights: Array, count: int) -> None:
+    """Take `count` descent steps on `weights` in place, through the Gram matrix if there is one."""
+    if descent.by_entry.gram.size:
+        gram_steps.take_steps(descent.by_entry, problem, weights, count)
     else:
-        take_steps(own.stepper, weights, count)
+        take_steps(descent.stepper, weights, count)
 
 
 @helper
-def _retrace(c: KernelState, own: _Descent, count: int) -> int:
-    """Take the last `count` steps again, up to the first that takes E out of range, if any.
+def _retrace(run: KernelState, descent: _Descent, count: int) -> int:
+    """Repeat the last `count` steps, and stop at the first that recovers or diverges, if any does.
 
-    Returns how many were taken. Rounding can lead chaotic steps elsewhere the second time.
+    The step is found by bisection, starting from the weights of the last check. Return the number
+    of steps taken, and leave the run's weights there. Rounding can lead chaotic steps elsewhere the
+    second time, so a crossing that was seen before may not be found again.
     """
-    p, done, stride = c.problem, 0, max(count // 2, 1)
+    problem, done, stride = run.problem, 0, max(count // 2, 1)
     while done < count:
-        linalg.copy(c.weights, own.before)
-        _step(c.problem, own, c.weights, stride)
-        left = stopping.crossed(c.limits, population_loss(p, c.weights)) != RUNNING
-        if stride > 1 and (left or compiled_stopping.may_dip(c.watch, p, share=stride / count)):
+        linalg.copy(run.weights, descent.before)
+        _step(run.problem, descent, run.weights, stride)
+        crossed = stopping.crossed(run.limits, population_loss(problem, run.weights)) != RUNNING
+        if stride > 1 and (
+            crossed or compiled_stopping.may_dip(run.watch, problem, share=stride / count)
+        ):
             stride //= 2
             continue
         done += stride
-        if left:
+        if crossed:
             break
-        linalg.copy(own.before, c.weights)
-        compiled_stopping.anchor(c.watch, p)
+        linalg.copy(descent.before, run.weights)
+        compiled_stopping.anchor(run.watch, problem)
         stride = min(2 * stride, count - done)
     return done
 
 
 @helper
-def _look_ahead(c: KernelState, own: _Descent, steps: int, end: int) -> None:
-    """Take the observables that are due before step `end`. A copy goes there, since a stretch
-    that was cut in two would round differently."""
-    linalg.copy(own.ahead, c.weights)
-    while compiled_history.due_step(c.observations, c.problem.learning_rate) < end:
-        due = compiled_history.due_step(c.observations, c.problem.learning_rate)
-        _step(c.problem, own, own.ahead, max(due - steps, 0))
+def _record_observables(run: KernelState, descent: _Descent, steps: int, end: int) -> None:
+    """Record the observables that are due from the current step, `steps`, to before step `end`.
+
+    A copy of the weights is stepped to each observation. Cutting the run's own stretch of steps in
+    two would change its rounding, and so make the results depend on what is recorded.
+    """
+    linalg.copy(descent.ahead, run.weights)
+    while compiled_history.due_step(run.observations, run.problem.learning_rate) < end:
+        due = compiled_history.due_step(run.observations, run.problem.learning_rate)
+        _step(run.problem, descent, descent.ahead, max(due - steps, 0))
         steps = max(due, steps)
-        compiled_history.observe_at(c.observations, own.ahead)
+        compiled_history.observe_at(run.observations, descent.ahead)
 
 
 @helper
-def _roughness(c: KernelState, own: _Descent, neg_grad: Array) -> float:
-    """The relative change of the velocity over the next step. Above 1, it turns back."""
-    p = c.problem
-    velocity(c.weights, neg_grad, p.weight_decay, out=own.velocity)
-    speed = norm_squared(own.velocity)
-    if is_noise(c.limits, speed, norm_squared(c.weights)):
+def _roughness(run: KernelState, descent: _Descent, neg_grad: Array) -> float:
+    """Return the relative change of the velocity over the next descent step.
+
+    `neg_grad` is the negative gradient at the run's weights. A value above 1 counts as oscillation.
+    The result is 0 if the velocity is only rounding error.
+    """
+    problem = run.problem
+    velocity(run.weights, neg_grad, problem.weight_decay, out=descent.velocity)
+    squared_speed = norm_squared(descent.velocity)
+    if is_rounding_noise(run.limits, squared_speed, norm_squared(run.weights)):
         return 0.0
-    linalg.copy(own.ahead, c.weights)
-    linalg.add(own.ahead, p.learning_rate, own.velocity)
-    velocity(own.ahead, observe(p, own.ahead).neg_grad, p.weight_decay, out=own.next_velocity)
-    linalg.add(own.next_velocity, -1.0, own.velocity)
-    return (norm_squared(own.next_velocity) / speed) ** 0.5
+    linalg.copy(descent.ahead, run.weights)
+    linalg.add(descent.ahead, problem.learning_rate, descent.velocity)
+    velocity(
+        descent.ahead,
+        observe(problem, descent.ahead).neg_grad,
+        problem.weight_decay,
+        out=descent.next_velocity,
+    )
+    linalg.add(descent.next_velocity, -1.0, descent.velocity)
+    return (norm_squared(descent.next_velocity) / squared_speed) ** 0.5
 
 
 @Kernel
-def descend(c: KernelState, own: _Descent, handover: Handover) -> int:
-    """Take steps until the run ends, it is SMOOTH, or it is time to pause."""
-    p, progress = c.problem, own.progress[0]
-    flops = 4.0 * len(p.noise) * c.weights.size + 1000
+def descend(run: KernelState, descent: _Descent, handover: Handover) -> int:
+    """Take descent steps until the run ends, becomes smooth or is due a pause. Return an event.
+
+    The weights, time and history in `run` are updated in place, and `descent` is the solver's own
+    state. The event is an outcome from `stopping`, RUNNING for a pause, or SMOOTH once the velocity
+    is as steady as `handover` asks.
+    """
+    problem, progress = run.problem, descent.progress[0]
+    flops = 4.0 * len(problem.noise) * run.weights.size + 1000
     longest = longest_stretch(flops)
     spent = 0.0
-    population_loss(p, c.weights)
-    compiled_stopping.anchor(c.watch, p)
+    population_loss(problem, run.weights)
+    compiled_stopping.anchor(run.watch, problem)
     while spent < PAUSE_FLOPS:
-        sample = int(next_sample(c.curve))
-        count = max(0, min(sample, c.limits.max_steps, progress.steps + longest) - progress.steps)
-        _look_ahead(c, own, progress.steps, end=progress.steps + count)
-        linalg.copy(own.before, c.weights)
-        _step(c.problem, own, c.weights, count)
+        sample = int(next_sample(run.curve))
+        count = max(0, min(sample, run.limits.max_steps, progress.steps + longest) - progress.steps)
+        _record_observables(run, descent, progress.steps, end=progress.steps + count)
+        linalg.copy(descent.before, run.weights)
+        _step(run.problem, descent, run.weights, count)
         spent += count * flops
-        train, population, _, neg_grad = observe(p, c.weights)
-        if stopping.crossed(c.limits, population) != RUNNING or compiled_stopping.may_dip(
-            c.watch, p, share=1.0
+        train, population, _, neg_grad = observe(problem, run.weights)
+        if stopping.crossed(run.limits, population) != RUNNING or compiled_stopping.may_dip(
+            run.watch, problem, share=1.0
         ):
-            count = _retrace(c, own, count)
-            train, population, _, neg_grad = observe(p, c.weights)
-        compiled_stopping.anchor(c.watch, p)
+            count = _retrace(run, descent, count)
+            train, population, _, neg_grad = observe(problem, run.weights)
+        compiled_stopping.anchor(run.watch, problem)
 
         progress.steps += count
-        c.time[0] = progress.steps * p.learning_rate
-        verdict = stopping.crossed(c.limits, population)
+        run.time[0] = progress.steps * problem.learning_rate
+        verdict = stopping.crossed(run.limits, population)
         if verdict != RUNNING:
             return verdict
         if progress.steps >= sample:
-            add_sample(c.curve, c.time[0], train=train, population=population)
-        verdict = compiled_stopping.settled(c.tests, c.weights, neg_grad, train, population)
+            add_sample(run.curve, run.time[0], train=train, population=population)
+        verdict = compiled_stopping.settled(run.tests, run.weights, neg_grad, train, population)
         if verdict != RUNNING:
             return verdict
-        roughness = _roughness(c, own, neg_grad)
+        roughness = _roughness(run, descent, neg_grad)
         if roughness > 1 or handover.at_edge:
             progress.rough_steps += count
             if progress.rough_steps >= progress.patience:
                 return OSCILLATING
-        if progress.steps >= c.limits.max_steps:
+        if progress.steps >= run.limits.max_steps:
             return UNFINISHED
         if roughness < handover.smoothness:
             return SMOOTH
@@ -165,6 +206,11 @@ def descend(c: KernelState, own: _Descent, handover: Handover) -> int:
 
 
 class CompiledDescent(ExactSteps):
+    """The solver that takes every gradient-descent step in a compiled kernel, for the square loss.
+
+    It steps through the samples or through their Gram matrix, whichever is estimated to be faster.
+    """
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.compiled = CompiledTask(task)
@@ -178,7 +224,7 @@ class CompiledDescent(ExactSteps):
         gram = self.compiled.gram if size.steps_by_entry(problem.n, problem.m) else None
         by_entry = GramSteps.build(problem, gram) if gram else gram_steps.UNUSED
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
-        self._own = Reference(_Descent(self.record, stepper, by_entry, **scratch))
+        self._reference = Reference(_Descent(self.record, stepper, by_entry, **scratch))
 
     def _descend(self, until: float, handover: Handover) -> int:
-        return descend(self.compiled.reference, self._own, Reference(handover))
+        return descend(self.compiled.reference, self._reference, Reference(handover))

@@ -1,4 +1,13 @@
-"""Descent that follows the flow wherever the two give the same answer."""
+"""The solver of the engine `gd`: descent that follows the gradient flow wherever the two agree.
+
+A leap is a long step along the flow that stands in for many descent steps. The solver takes exact
+steps until the velocity changes by less than SMOOTHNESS in a step, and then leaps. It goes back to
+exact steps if a leap would span too few of them, or would end where ηΛ ≥ 2, for the learning rate η
+and the Hessian's top eigenvalue Λ. There descent is unstable while the flow converges, so a leap
+would give a wrong answer.
+
+docs/methods.md gives the measured agreement with exact descent.
+"""
 
 import functools
 
@@ -22,14 +31,20 @@ from qsweep.engines.solvers.gd.exact_descent import SMOOTH, Descent, Handover
 from qsweep.engines.state import stopping
 from qsweep.engines.state.task import Task
 
-# Descent and flow drift apart in time by half the relative change of the velocity in a step.
+# Leaps begin once the velocity changes by less than this fraction in a step. The times of descent
+# and of the flow drift apart by half that fraction, so this value keeps them within about 0.1%.
 SMOOTHNESS = 2e-3
-# The edge of stability is located to this share of the time so far.
+# Leaps locate the time at which descent turns unstable to this fraction of the time so far. The
+# value is a heuristic: a smaller one takes more trial leaps, and a larger one more exact steps.
 EDGE_PRECISION = 0.005
-_REACHABLE = 10**9  # exact steps, which is more than the paper's budget at any d
+# The largest budget, in steps, that a run finishes by exact steps once it may not leap any more. It
+# is more than the paper's budget at any d.
+_MOST_EXACT_STEPS = 10**9
 
 
 class LeapingDescent(Solver):
+    """The solver that alternates between exact descent steps and leaps along the gradient flow."""
+
     interpolates = True
 
     def __init__(self, task: Task) -> None:
@@ -49,48 +64,64 @@ class LeapingDescent(Solver):
 
     def advance(self, until: float) -> Reached | str | None:
         progress = self._flow.progress
-        found: Reached | int = SMOOTH
+        result: Reached | int = SMOOTH
         if not progress["leaping"]:
-            found = self._descend(until)
-        if found == SMOOTH:  # kernels may have gone past `until`, taking the samples on their way
-            found = self._flow.leap(self.task.next_stop)
-        if found == SHARP:
+            result = self._descend(until)
+        # Leap towards the task's next stop, because compiled descent records the curve's samples
+        # itself, and may already be past `until`.
+        if result == SMOOTH:
+            result = self._flow.leap(self.task.next_stop)
+        if result == SHARP:
             self._examine_leap()
-        elif found in (TOO_FAST, STUCK):
+        elif result in (TOO_FAST, STUCK):
             self._descent.catch_up()
-        return found if isinstance(found, Reached) else stopping.outcome(found)
+        return result if isinstance(result, Reached) else stopping.outcome(result)
 
     def _descend(self, until: float) -> Reached | int:
-        """Take exact steps. They count against the flow's attempts, so a run that cannot leap ends.
+        """Take exact steps towards the time `until`, and return the point reached or an event.
 
-        Once those are used up, it goes on only if its budget is one that exact steps can reach.
+        The steps count against the flow's limit on attempts, so that a run that cannot leap still
+        ends. Once the attempts are used up, the run goes on by exact steps alone if its budget is
+        at most _MOST_EXACT_STEPS, and otherwise ends as UNFINISHED.
         """
         task, progress, descent = self.task, self._flow.progress, self._descent
         may_leap, before = progress["attempts"] < MAX_ATTEMPTS, int(descent.progress["steps"])
-        if not may_leap and task.limits.max_steps > _REACHABLE:
+        if not may_leap and task.limits.max_steps > _MOST_EXACT_STEPS:
             return stopping.UNFINISHED
-        found = descent.descend(until, Handover(SMOOTHNESS * may_leap, bool(progress["at_edge"])))
+        result = descent.descend(until, Handover(SMOOTHNESS * may_leap, bool(progress["at_edge"])))
         after = int(descent.progress["steps"])
         progress["attempts"] += after // PRODUCTS_PER_ATTEMPT - before // PRODUCTS_PER_ATTEMPT
-        return found
+        return result
 
     @functools.cached_property
     def _curvature(self) -> float:
+        """The top eigenvalue of the square loss's Hessian in the student A, computed once."""
         return sharpness_and_rates.top_curvature(self.objective)
 
     def _is_stable(self, weights: Array) -> bool:
+        """Return whether descent is stable at `weights`: the Hessian's top eigenvalue is below 2/η.
+
+        η is the learning rate. A cheap upper bound on the eigenvalue is tried first, where it
+        applies.
+        """
         point, edge = self.objective.at(weights), 2 / self.task.rate
-        plain = self.task.training.is_ordinary and not self.objective.few_units
-        surely = plain and sharpness_and_rates.sharpness_bound(point, self._curvature) < edge
-        return surely or sharpness_and_rates.sharpness(point) < edge
+        has_bound = self.task.training.is_ordinary and not self.objective.few_units
+        surely_stable = (
+            has_bound and sharpness_and_rates.sharpness_bound(point, self._curvature) < edge
+        )
+        return surely_stable or sharpness_and_rates.sharpness(point) < edge
 
     def _examine_leap(self) -> None:
-        """Allow the proposed leap if descent is stable at its end; else shorten or forbid it."""
+        """Allow the proposed leap if descent is stable at its end, and else shorten or forbid it.
+
+        An unstable leap is cut to a quarter of its length. Once the edge of stability has been
+        located closely enough, the step size is set to 0, which sends the run back to exact steps.
+        """
         task, progress = self.task, self._flow.progress
         if self._is_stable(self._flow.proposed_weights()):
             progress["cleared"] = 1
             return
-        near = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * task.time
-        progress["step_size"] = 0.0 if near else progress["step_size"] / 4
+        near_edge = progress["at_edge"] or progress["step_size"] < EDGE_PRECISION * task.time
+        progress["step_size"] = 0.0 if near_edge else progress["step_size"] / 4
         if progress["step_size"] < SHORTEST_LEAP * task.rate:
             progress["at_edge"] = 1

@@ -1,11 +1,18 @@
-"""Exact gradient-descent steps: up to 4nd² flops each, with nothing allocated.
+"""Compiled descent steps for the square loss with rank-one sensing, plain or centred.
 
-With W = Bᵀ, a step is P = WXᵀ, a scaling of P's columns by the residuals y − Σ P², and
-W ← (1 − ηλ)W + (η/n)PX. Samples run along the vector lanes, so no sum crosses lanes.
+Let W be the m × d weights, X the n × d inputs, y the labels, η the learning rate and λ the weight
+decay. A step costs up to 4nd² flops, and allocates nothing:
 
-At middling d, the state is instead the part of P that belongs to d of the samples, V = WX₁ᵀ.
-Those columns then cost nothing, which saves a sixth of the work at n = 3d. The others are
-V(XX₁⁻¹)ᵀ, and the step is V ← (1 − ηλ)V + (η/n)P·XX₁ᵀ.
+- Compute the activations P = WXᵀ, which have a column for each sample.
+- Scale each column of P by the sample's residual, y − Σ P², with the sum over the hidden units.
+- Set W ← (1 − ηλ)W + (η/n)PX.
+
+On small problems the first two parts are fused, and run on tiles of P in vector registers. The
+samples lie along the vector lanes, so no sum crosses lanes.
+
+At moderate d, the steps run in a basis of d samples X₁. The state is then V = WX₁ᵀ in place of W. V
+is itself the first d columns of P, so those columns cost nothing, which saves a sixth of the work
+at n = 3d. In this basis P = V(XX₁⁻¹)ᵀ, and the step is V ← (1 − ηλ)V + (η/n)P·XX₁ᵀ.
 """
 
 from collections.abc import Callable
@@ -32,13 +39,20 @@ from qsweep._jit.simd import (
 from qsweep._util.array_types import Array
 from qsweep.engines.state.compiled_problem import Problem
 
-# A basis of samples pays from this d, and up to this n/d.
+# A basis of samples is used if d ≥ BASIS_FROM and n ≤ BASIS_SAMPLES·d. Both are heuristics. The
+# basis saves the fraction d/(2n) of a step's flops, which must repay its padding and set-up.
 BASIS_FROM, BASIS_SAMPLES = 13, 8
-_WORST_CONDITION = 100.0  # of such a basis, in its largest entries
+# A basis X₁ is refused unless max|X₁⁻¹|·max|X| is below this, since its condition number magnifies
+# rounding. The value is a heuristic, which trades accuracy against how often the basis is used.
+_WORST_CONDITION = 100.0
 
 
 def _basis_first(inputs: Array, labels: Array) -> tuple[Array, Array] | None:
-    """The rows of [X, y] with a well-conditioned X₁ at the top, and X₁⁻¹, if there is one."""
+    """Choose d samples as a basis, by LU factorisation of the inputs with partial pivoting.
+
+    Return the table [inputs, labels] with those samples moved to the top, and the inverse of their
+    d × d matrix of inputs. Return None if that matrix is singular or ill-conditioned.
+    """
     d = inputs.shape[1]
     factors, swaps, _ = lapack.dgetrf(inputs)
     inverse, singular = lapack.dgetri(factors[:d], np.arange(d))
@@ -48,30 +62,40 @@ def _basis_first(inputs: Array, labels: Array) -> tuple[Array, Array] | None:
 
 
 class FusedSteps(NamedTuple):
-    n: int  # with the empty samples that pad a basis
+    """The data and workspace for compiled descent steps with rank-one sensing.
+
+    The inputs are stored in the layout that the steps read, and in a basis of samples if that pays.
+    """
+
+    n: int  # the number of samples, counting the empty ones that pad a basis
     centred: bool
     learning_rate: float
     weight_decay: float
     labels: Array
-    covariance: Array
-    into_basis: Array  # X₁ᵀ and its inverse; empty if the state is W
-    out_of_basis: Array
-    columns: Array  # Xᵀ, or (XX₁⁻¹)ᵀ
-    inputs: Array  # (η/n)·X, or (η/n)·XX₁ᵀ
+    covariance: Array  # the inputs' covariance Σ, for centring; empty if Σ is the identity
+    into_basis: Array  # X₁ᵀ; empty if no basis is used
+    out_of_basis: Array  # the inverse of X₁ᵀ; empty if no basis is used
+    columns: Array  # Xᵀ, or (XX₁⁻¹)ᵀ in a basis
+    inputs: Array  # (η/n)·X, or (η/n)·XX₁ᵀ in a basis
     # Scratch
-    products: Array  # P
+    products: Array  # the activations P
     residuals: Array
-    turned: Array  # V, or WΣ
+    transformed: Array  # V in a basis, or WΣ under centred sensing
 
     @classmethod
-    def build(cls, sensing: Any, p: Problem) -> "FusedSteps":
-        n, d, side, width = p.n, p.d, padded(p.d), padded(p.m)
-        inputs, labels, rate = sensing.inputs[:n, :d], p.labels[:n], p.learning_rate / n
-        head = padded(d, LANES)  # so that every vector is aligned
+    def build(cls, sensing: Any, problem: Problem) -> "FusedSteps":
+        """Lay out the problem's labels and the inputs of its compiled operator `sensing`.
+
+        They are put in a basis of samples if the sizes suit one, and a well-conditioned one exists.
+        """
+        n, d, side, width = problem.n, problem.d, padded(problem.d), padded(problem.m)
+        inputs, labels, rate = sensing.inputs[:n, :d], problem.labels[:n], problem.learning_rate / n
+        # The basis takes up `head` columns of P. It is padded so that every vector is aligned.
+        head = padded(d, LANES)
         small = head * padded(n + head - d, LANES) <= BLAS_ENTRIES and not sensing.centred
         pays = small and BASIS_FROM <= d <= n <= BASIS_SAMPLES * d
-        found = _basis_first(inputs, labels) if pays else None
-        n, head, length = (n + head - d, head, head) if found else (n, 0, side)
+        basis_and_inverse = _basis_first(inputs, labels) if pays else None
+        n, head, length = (n + head - d, head, head) if basis_and_inverse else (n, 0, side)
         rows = padded(n, LANES)
         arrays = allocate(
             labels=(rows,),
@@ -81,10 +105,10 @@ class FusedSteps(NamedTuple):
             inputs=(rows, length),
             products=(width, rows),
             residuals=(rows,),
-            turned=(width, length),
+            transformed=(width, length),
         )
-        if found:
-            table, inverse = found
+        if basis_and_inverse:
+            table, inverse = basis_and_inverse
             basis, others = table[:d, :d].T, table[d:, :d]
             arrays["into_basis"][:d, :d], arrays["out_of_basis"][:d, :d] = basis, inverse.T
             arrays["labels"][:d], arrays["inputs"][:d, :d] = table[:d, d], rate * basis.T @ basis
@@ -94,11 +118,15 @@ class FusedSteps(NamedTuple):
         arrays["labels"][head:n], arrays["columns"][:d, head:n] = labels, columns.T
         np.multiply(inputs, rate, out=arrays["inputs"][head:n, :d])
         arrays["covariance"] = sensing.covariance
-        rates: dict[str, Any] = {"learning_rate": p.learning_rate, "weight_decay": p.weight_decay}
+        rates: dict[str, Any] = {
+            "learning_rate": problem.learning_rate,
+            "weight_decay": problem.weight_decay,
+        }
         return cls(n=n, centred=sensing.centred, **rates, **arrays)
 
     @helper
     def take_steps(self, weights: Array, count: int) -> None:
+        """Take `count` descent steps on `weights` in place, by the fastest code for their size."""
         (m, d), head = weights.shape, len(self.out_of_basis)
         if self.centred or self.inputs.size > BLAS_ENTRIES:
             _unfused_steps(self, weights, count)
@@ -107,20 +135,28 @@ class FusedSteps(NamedTuple):
         elif m == d == 8:
             _steps8(self, weights, count)
         else:
-            state = self.turned if head else weights
+            state = self.transformed if head else weights
             if head:
                 matmul(state, weights, self.into_basis, alpha=1.0, beta=0.0)
             _tiled_steps(self, state, count, m=m, d=state.shape[1], head=head)
-            if head:  # only the move goes back, so weights at rest gain no rounding error
+            if head:  # map back only the move, so that weights at rest gain no rounding error
                 matmul(state, weights, self.into_basis, alpha=-1.0, beta=1.0)
                 matmul(weights, state, self.out_of_basis, alpha=1.0, beta=1.0)
 
 
 def _project(width: int) -> Callable[..., None]:
+    """Return a compiled function that computes residual-scaled activations for `width` samples.
+
+    The width is then a compile-time constant, as a register tile needs.
+    """
+
     @inline
-    def project(s: FusedSteps, weights: Array, labels: Array, j: int, m: int, d: int) -> None:
-        """Columns j to j + width of P, each times its residual."""
-        out, columns = s.products, s.columns
+    def project(stepper: FusedSteps, weights: Array, labels: Array, j: int, m: int, d: int) -> None:
+        """Set columns j to j + width of `stepper.products` to the activations times the residuals.
+
+        The activations are the m × d `weights` times the inputs of those samples.
+        """
+        out, columns = stepper.products, stepper.columns
         residuals = load(labels, 0, j, 1, width)
         tile = zeros(4, width)
         for i in range(0, m, 4):
@@ -142,8 +178,11 @@ _project16, _project24, _project32 = map(_project, (16, 24, 32))
 
 
 @inline
-def _weigh_basis(out: Array, state: Array, labels: Array, head: int) -> None:
-    """As `project`, for the first `head` columns of P, which are the state itself."""
+def _scale_basis_columns(out: Array, state: Array, labels: Array, head: int) -> None:
+    """Set the first `head` columns of `out` to the basis samples' activations times residuals.
+
+    In a basis of samples, those activations are the `state` itself, so no product is needed.
+    """
     for j in range(0, head, LANES):
         residuals = load(labels, 0, j, 1, LANES)
         for i in range(0, len(state), 4):
@@ -153,39 +192,51 @@ def _weigh_basis(out: Array, state: Array, labels: Array, head: int) -> None:
 
 
 @inline
-def _tiled_steps(s: FusedSteps, weights: Array, count: int, m: int, d: int, head: int) -> None:
-    rows = len(s.inputs)
-    # Restating the shapes makes the strides constants too.
-    weights, inputs = strided(as_matrix(weights, m, d)), strided(as_matrix(s.inputs, rows, d))
-    products = strided(s.products)
-    labels = as_matrix(s.labels, 1, rows)
-    keep = 1 - s.learning_rate * s.weight_decay
+def _tiled_steps(
+    stepper: FusedSteps, weights: Array, count: int, m: int, d: int, head: int
+) -> None:
+    """Take `count` fused descent steps on register tiles, updating the m × d `weights` in place.
+
+    `head` is the padded number of basis samples, or 0 if no basis is used. With a basis, `weights`
+    is the state in that basis. The sizes are arguments so that a caller can make them constants.
+    """
+    rows = len(stepper.inputs)
+    # Restating the shapes lets the compiler treat the strides as constants too.
+    weights, inputs = strided(as_matrix(weights, m, d)), strided(as_matrix(stepper.inputs, rows, d))
+    products = strided(stepper.products)
+    labels = as_matrix(stepper.labels, 1, rows)
+    decay_factor = 1 - stepper.learning_rate * stepper.weight_decay
     for _ in range(count):
-        _weigh_basis(products, weights, labels, head)
+        _scale_basis_columns(products, weights, labels, head)
         j = head
         while j < rows:
-            # Unrolled at d = 8, tiles of 12 would spill out of narrow registers.
+            # At d = 8 the loop is unrolled, and tiles of width 12 would not fit in narrow
+            # registers.
             width = 8 if NARROW and d == 8 and rows - j > 8 else tile_width(rows - j)
             if WIDE and width == 32:
-                _project32(s, weights, labels, j=j, m=m, d=d)
+                _project32(stepper, weights, labels, j=j, m=m, d=d)
             elif WIDE and width == 24:
-                _project24(s, weights, labels, j=j, m=m, d=d)
+                _project24(stepper, weights, labels, j=j, m=m, d=d)
             elif WIDE and width == 16:
-                _project16(s, weights, labels, j=j, m=m, d=d)
+                _project16(stepper, weights, labels, j=j, m=m, d=d)
             elif NARROW and width == 12:
-                _project12(s, weights, labels, j=j, m=m, d=d)
+                _project12(stepper, weights, labels, j=j, m=m, d=d)
             elif NARROW and width == 4:
-                _project4(s, weights, labels, j=j, m=m, d=d)
+                _project4(stepper, weights, labels, j=j, m=m, d=d)
             else:
-                _project8(s, weights, labels, j=j, m=m, d=d)
+                _project8(stepper, weights, labels, j=j, m=m, d=d)
             j += width
-        tiled_matmul(weights, products, inputs, sizes=(m, d, s.n), alpha=1.0, beta=keep)
+        tiled_matmul(
+            weights, products, inputs, sizes=(m, d, stepper.n), alpha=1.0, beta=decay_factor
+        )
 
 
 def _square_steps(size: int) -> Callable[..., None]:
+    """Return a compiled function that takes fused descent steps on size × size weights."""
+
     @helper
-    def steps(s: FusedSteps, weights: Array, count: int) -> None:
-        _tiled_steps(s, weights, count, m=size, d=size, head=0)
+    def steps(stepper: FusedSteps, weights: Array, count: int) -> None:
+        _tiled_steps(stepper, weights, count, m=size, d=size, head=0)
 
     return steps
 
@@ -195,23 +246,37 @@ _steps4, _steps8 = _square_steps(4), _square_steps(8)
 
 
 @helper
-def _unfused_steps(s: FusedSteps, weights: Array, count: int) -> None:
-    products, residuals, shaped = s.products, s.residuals, s.centred and s.covariance.size > 0
+def _unfused_steps(stepper: FusedSteps, weights: Array, count: int) -> None:
+    """Take `count` descent steps on `weights` in place, by whole matrix products.
+
+    This serves centred sensing, and problems that are too large for register tiles.
+    """
+    products, residuals, has_covariance = (
+        stepper.products,
+        stepper.residuals,
+        stepper.centred and stepper.covariance.size > 0,
+    )
     for _ in range(count):
-        matmul(products, weights, s.columns, alpha=1.0, beta=0.0)
-        if shaped:
-            matmul(s.turned, weights, s.covariance, alpha=1.0, beta=0.0)
-        trace = inner(s.turned if shaped else weights, weights) if s.centred else 0.0
+        matmul(products, weights, stepper.columns, alpha=1.0, beta=0.0)
+        if has_covariance:
+            matmul(stepper.transformed, weights, stepper.covariance, alpha=1.0, beta=0.0)
+        trace = (
+            inner(stepper.transformed if has_covariance else weights, weights)
+            if stepper.centred
+            else 0.0
+        )
         for k in range(len(residuals)):
-            residuals[k] = s.labels[k] + trace
+            residuals[k] = stepper.labels[k] + trace
         for i in range(len(products)):
             for k in range(len(residuals)):
                 residuals[k] -= products[i, k] ** 2
         for i in range(len(products)):
             for k in range(len(residuals)):
                 products[i, k] *= residuals[k]
-        mean = total(residuals[: s.n]) / s.n if s.centred else 0.0
-        shrink = s.weight_decay + (0.0 if shaped else mean)
-        matmul(weights, products, s.inputs, alpha=1.0, beta=1 - s.learning_rate * shrink)
-        if shaped:
-            add(weights, -s.learning_rate * mean, s.turned)
+        mean = total(residuals[: stepper.n]) / stepper.n if stepper.centred else 0.0
+        shrink = stepper.weight_decay + (0.0 if has_covariance else mean)
+        matmul(
+            weights, products, stepper.inputs, alpha=1.0, beta=1 - stepper.learning_rate * shrink
+        )
+        if has_covariance:
+            add(weights, -stepper.learning_rate * mean, stepper.transformed)
