@@ -1,1 +1,1 @@
-"""Optimisers that step on batches: the engines `sgd` and `adam`."""
+"""The solvers that take steps on batches of samples: SGD, Adam and users' optimiser plugins."""

@@ -1,8 +1,9 @@
-"""The steps of SGD and Adam, as `methods.optimisers` defines them. They work on B = Wᵀ.
+"""Compiled kernels for SGD with momentum and for Adam, and the two solvers that call them.
 
-SGD and Adam with their checks, as `stepper` defines those.
-
-Compiled steps of SGD and Adam, checked from Python, where few units need no d × d matrix.
+The update rules and the schedule of checks are those of the NumPy solvers in `optimisers`. The
+kernels work on the factor B = Wᵀ, the transposed weights, so the student is A = BBᵀ.
+`CompiledOptimiser` runs both the steps and the stopping tests in a kernel. `FewUnitsOptimiser`
+compiles only the steps, and tests the run from Python without forming a d × d matrix.
 """
 
 import math
@@ -28,9 +29,9 @@ from qsweep.engines.solvers.sgd.optimisers import (
     BETA_2,
     CHECK_PASSES,
     EPSILON,
-    RESTLESS,
+    NO_STALL_TESTS,
     SCHEDULE,
-    Schedule,
+    ScheduledSolver,
     check_gap,
     stall_tests_under,
 )
@@ -42,148 +43,197 @@ from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, StallTests, outcome
 from qsweep.engines.state.task import Task
 
-_PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]  # 1 − β₁ᵗ and 1 − β₂ᵗ
+# The schedule's counters, and Adam's bias corrections 1 − β₁ᵗ and 1 − β₂ᵗ after t steps.
+_PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]
 
 
-class Rule(NamedTuple):
+class OptimiserState(NamedTuple):
+    """The settings and the arrays of an SGD or Adam run, in the form that kernels take."""
+
     progress: np.ndarray  # one _PROGRESS record
-    adaptive: bool
-    rate: float
-    decay: float
+    adaptive: bool  # True for Adam, False for SGD
+    rate: float  # the learning rate
+    decay: float  # the weight decay
     momentum: float
     pool: Pool
-    factor: Array  # B
-    first: Array  # the moments of −g
-    second: Array
-    pull: Array  # scratch: G·B
+    factor: Array  # the transposed weights B = Wᵀ
+    first: Array  # Adam's running mean of the negative gradient, or SGD's momentum buffer
+    second: Array  # Adam's running mean of the squared gradient
+    neg_factor_grad: Array  # scratch space for G·B, where G = −∂E_n/∂A on the batch
 
 
 @helper
-def take_steps(sensing: Any, own: Rule, count: int) -> None:
-    progress, rate, decay, momentum = own.progress[0], own.rate, own.decay, own.momentum
-    size = own.factor.size
-    b, pull = as_matrix(own.factor, 1, size), as_matrix(own.pull, 1, size)
-    first, second = as_matrix(own.first, 1, size), as_matrix(own.second, 1, size)
+def take_steps(sensing: Any, optimiser: OptimiserState, count: int) -> None:
+    """Take `count` steps of SGD or Adam, which update the arrays of `optimiser` in place.
+
+    `sensing` is the compiled operator that computes the negative gradient on each batch.
+    """
+    progress, rate, decay, momentum = (
+        optimiser.progress[0],
+        optimiser.rate,
+        optimiser.decay,
+        optimiser.momentum,
+    )
+    size = optimiser.factor.size
+    flat_factor, flat_grad = (
+        as_matrix(optimiser.factor, 1, size),
+        as_matrix(optimiser.neg_factor_grad, 1, size),
+    )
+    first, second = as_matrix(optimiser.first, 1, size), as_matrix(optimiser.second, 1, size)
     for step in range(progress.steps, progress.steps + count):
-        load_batch(own.pool, step)
-        compiled_operator.batch_neg_grad(sensing, own.pool.batch, own.factor, own.pull)
-        if own.adaptive:
+        load_batch(optimiser.pool, step)
+        compiled_operator.batch_neg_grad(
+            sensing, optimiser.pool.batch, optimiser.factor, optimiser.neg_factor_grad
+        )
+        if optimiser.adaptive:
             progress.first_bias = BETA_1 * progress.first_bias + (1 - BETA_1)
             progress.second_bias = BETA_2 * progress.second_bias + (1 - BETA_2)
-            root = math.sqrt(progress.second_bias)
-            length, floor = rate * root / progress.first_bias, EPSILON * root
+            root_bias = math.sqrt(progress.second_bias)
+            step_size, epsilon = rate * root_bias / progress.first_bias, EPSILON * root_bias
             for k in range(0, size, 16):
-                factor = load(b, 0, k, 1, 16)
-                push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
-                mean = muladd(load(first, 0, k, 1, 16), BETA_1, muladd(push, 1 - BETA_1, -0.0))
+                factor = load(flat_factor, 0, k, 1, 16)
+                direction = muladd(factor, -decay, load(flat_grad, 0, k, 1, 16))
+                mean = muladd(load(first, 0, k, 1, 16), BETA_1, muladd(direction, 1 - BETA_1, -0.0))
                 square = muladd(load(second, 0, k, 1, 16), BETA_2, -0.0)
-                square = muladd(muladd(push, 1 - BETA_2, -0.0), push, square)
+                square = muladd(muladd(direction, 1 - BETA_2, -0.0), direction, square)
                 store(first, 0, k, mean)
                 store(second, 0, k, square)
-                store(b, 0, k, muladd(over_root(mean, square, floor), length, factor))
+                store(
+                    flat_factor, 0, k, muladd(over_root(mean, square, epsilon), step_size, factor)
+                )
             continue
         for k in range(0, size, 16):
-            factor = load(b, 0, k, 1, 16)
-            push = muladd(factor, -decay, load(pull, 0, k, 1, 16))
+            factor = load(flat_factor, 0, k, 1, 16)
+            direction = muladd(factor, -decay, load(flat_grad, 0, k, 1, 16))
             if momentum:
-                push = muladd(load(first, 0, k, 1, 16), momentum, push)
-                store(first, 0, k, push)
-            store(b, 0, k, muladd(push, rate, factor))
+                direction = muladd(load(first, 0, k, 1, 16), momentum, direction)
+                store(first, 0, k, direction)
+            store(flat_factor, 0, k, muladd(direction, rate, factor))
     progress.steps += count
 
 
 def stall_tests_of(task: Task, batches: Batches) -> StallTests:
-    return RESTLESS if task.training.traits.adaptive else stall_tests_under(batches)
+    """Return which tests for overfitting and stalling suit this run. None of them suits Adam."""
+    return NO_STALL_TESTS if task.training.traits.adaptive else stall_tests_under(batches)
 
 
 class BatchSteps:
-    """A `Rule`, and the batches that feed it."""
+    """The Python side of a compiled optimiser: its kernel arrays, and the batches that feed it."""
 
     def __init__(self, task: Task, batches: Batches) -> None:
         start, self._batches = task.arrays["weights"].T, batches
         d, m = start.shape
-        shape = d, padded(m, 8 if m > 16 else 4)  # long rows start on a cache line
-        self.rule = Rule(
+        shape = d, padded(m, 8 if m > 16 else 4)  # so long rows start on a cache line
+        self.optimiser = OptimiserState(
             progress=np.zeros(1, _PROGRESS),
             adaptive=task.training.traits.adaptive,
             rate=task.rate,
             decay=task.objective.decay,
             momentum=task.training.momentum,
             pool=Pool.build(batches, width=shape[1]),
-            **allocate(**dict.fromkeys(["factor", "first", "second", "pull"], shape)),
+            **allocate(**dict.fromkeys(["factor", "first", "second", "neg_factor_grad"], shape)),
         )
-        self.rule.factor[:, :m] = start
-        self.reference = Reference(self.rule)
+        self.optimiser.factor[:, :m] = start
+        self.reference = Reference(self.optimiser)
         self._filled: Batch | None = None
 
     def state(self) -> State:
-        own = {name: getattr(self.rule, name) for name in ("factor", "first", "second")}
-        return fields(self.rule.progress) | own | self._batches.state()
+        """Return the live arrays for a checkpoint: counters, weights, moments and batch order."""
+        arrays = {name: getattr(self.optimiser, name) for name in ("factor", "first", "second")}
+        return fields(self.optimiser.progress) | arrays | self._batches.state()
 
     @property
     def taken(self) -> int:
-        return int(self.rule.progress["steps"][0])
+        """The number of optimiser steps taken so far."""
+        return int(self.optimiser.progress["steps"][0])
 
     def prepare(self) -> int:
-        """Fill the pool for the next step. Returns the first step that it does not serve."""
+        """Load the next step's samples into the kernel's pool, if they are not there yet.
+
+        Return the number of the first step that this pool cannot serve.
+        """
         limit = self._batches.prepare(self.taken)
         if self._filled is not self._batches.pool:
             self._filled = self._batches.pool
-            self.rule.pool.fill(self._filled)
+            self.optimiser.pool.fill(self._filled)
         return limit
 
 
+# The kernel returns to Python after about this many flops, so that the run can be saved or
+# interrupted. A heuristic for a fraction of a second, which does not affect results.
 PAUSE_FLOPS = 2e9
 
 
 @helper
-def _publish(c: KernelState, own: Rule) -> None:
-    for i in range(c.weights.shape[0]):
-        for j in range(c.weights.shape[1]):
-            c.weights[i, j] = own.factor[j, i]
-    c.time[0] = own.progress[0].steps * c.problem.learning_rate
+def _copy_to_task(state: KernelState, optimiser: OptimiserState) -> None:
+    """Copy the optimiser's current weights and time into the task's shared arrays."""
+    for i in range(state.weights.shape[0]):
+        for j in range(state.weights.shape[1]):
+            state.weights[i, j] = optimiser.factor[j, i]
+    state.time[0] = optimiser.progress[0].steps * state.problem.learning_rate
 
 
 @helper
-def _check(c: KernelState, own: Rule, tests: StallTests) -> int:
-    p, progress, pool = c.problem, own.progress[0], own.pool
-    verdict = stopping.crossed(c.limits, population_loss(p, c.weights))
+def _check(state: KernelState, optimiser: OptimiserState, tests: StallTests) -> int:
+    """Apply the stopping tests at the current step, and schedule the next check.
+
+    Also add a sample to the loss curve if one is due. Return the outcome's code, or RUNNING.
+    """
+    problem, progress, pool = state.problem, optimiser.progress[0], optimiser.pool
+    verdict = stopping.crossed(state.limits, population_loss(problem, state.weights))
     if verdict != RUNNING:
         return verdict
-    steps, sampled = progress.steps, progress.steps >= next_sample(c.curve)
-    settles = tests.overfits
-    if sampled or (settles and steps >= progress.review_at):
-        train, population, _, neg_grad = observe(p, c.weights)
-        if sampled:
-            add_sample(c.curve, c.time[0], train=train, population=population)
-        if settles:
-            verdict = compiled_stopping.settled(c.tests, c.weights, neg_grad, train, population)
+    steps, sample_due = progress.steps, progress.steps >= next_sample(state.curve)
+    may_settle = tests.overfits
+    if sample_due or (may_settle and steps >= progress.review_at):
+        train, population, _, neg_grad = observe(problem, state.weights)
+        if sample_due:
+            add_sample(state.curve, state.time[0], train=train, population=population)
+        if may_settle:
+            verdict = compiled_stopping.settled(
+                state.tests, state.weights, neg_grad, train, population
+            )
             if verdict == OVERFIT or (verdict != RUNNING and tests.stalls):
                 return verdict
-        progress.review_at = steps + CHECK_PASSES * p.n // pool.batch.size
-    gap = check_gap(steps, p.d, pool.batch.size)
-    progress.check_at = min(steps + gap, int(next_sample(c.curve)), c.limits.max_steps)
-    return UNFINISHED if steps >= c.limits.max_steps else RUNNING
+        progress.review_at = steps + CHECK_PASSES * problem.n // pool.batch.size
+    gap = check_gap(steps, problem.d, pool.batch.size)
+    progress.check_at = min(steps + gap, int(next_sample(state.curve)), state.limits.max_steps)
+    return UNFINISHED if steps >= state.limits.max_steps else RUNNING
 
 
 @Kernel
-def optimise(c: KernelState, own: Rule, tests: StallTests, limit: int) -> int:
-    """Take steps until the run ends, it is time to pause, or `limit` have been taken in all."""
-    progress, rate = own.progress[0], c.problem.learning_rate
-    flops = 4.0 * own.pool.batch.samples.size * len(c.weights) + 1000
+def optimise(state: KernelState, optimiser: OptimiserState, tests: StallTests, limit: int) -> int:
+    """Take optimiser steps, record observables and apply the stopping tests, all in one kernel.
+
+    Args:
+        state: The task's data, weights and history.
+        optimiser: The optimiser's settings and arrays.
+        tests: Which tests for overfitting and stalling to apply.
+        limit: The total number of steps at which to return at the latest.
+
+    Returns:
+        The outcome's code if the run has ended. RUNNING if the kernel has reached `limit`, or has
+        paused after `PAUSE_FLOPS` of work.
+    """
+    progress, rate = optimiser.progress[0], state.problem.learning_rate
+    flops = 4.0 * optimiser.pool.batch.samples.size * len(state.weights) + 1000
     limit = min(limit, progress.steps + 1 + int(PAUSE_FLOPS / flops))
     while True:
-        _publish(c, own)
-        while compiled_history.due_step(c.observations, rate) <= progress.steps:
-            compiled_history.observe_at(c.observations, c.weights)
-        verdict = _check(c, own, tests) if progress.steps >= progress.check_at else RUNNING
+        _copy_to_task(state, optimiser)
+        while compiled_history.due_step(state.observations, rate) <= progress.steps:
+            compiled_history.observe_at(state.observations, state.weights)
+        verdict = (
+            _check(state, optimiser, tests) if progress.steps >= progress.check_at else RUNNING
+        )
         if verdict != RUNNING or progress.steps >= limit:
             return verdict
-        goal = min(progress.check_at, compiled_history.due_step(c.observations, rate), limit)
-        take_steps(c.problem.sensing, own, goal - progress.steps)
+        goal = min(progress.check_at, compiled_history.due_step(state.observations, rate), limit)
+        take_steps(state.problem.sensing, optimiser, goal - progress.steps)
 
 
 class CompiledOptimiser(Solver):
+    """The solver for SGD and Adam whose steps and stopping tests all run in one compiled kernel."""
+
     interpolates = True
 
     def __init__(self, task: Task) -> None:
@@ -200,38 +250,50 @@ class CompiledOptimiser(Solver):
         return outcome(optimise(compiled, self._steps.reference, self._tests, limit))
 
 
-_pull: Callable[..., None] = CompiledRankOne.batch_neg_grad
+_rank_one_neg_grad: Callable[..., None] = CompiledRankOne.batch_neg_grad
 
 
 class _Operator(NamedTuple):
-    """As much of `CompiledRankOne` as a step needs."""
+    """A minimal compiled rank-one sensing operator, which only computes a batch's gradient.
+
+    It has just those fields of `CompiledRankOne` that a step reads, and so no d × d arrays.
+    """
 
     centred: bool
-    covariance: Array  # empty
+    covariance: Array  # always empty, which stands for the identity
 
     @inline
     def batch_neg_grad(self, batch: CompiledBatch, factor: Array, out: Array) -> None:
-        _pull(self, batch, factor, out)
+        """Write G·B to `out`, where B is `factor` and G = −∂E_n/∂A on the batch at A = BBᵀ."""
+        _rank_one_neg_grad(self, batch, factor, out)
 
 
 @Kernel
-def _go(operator: _Operator, rule: Rule, count: int) -> None:
-    take_steps(operator, rule, count)
+def _take_steps_kernel(operator: _Operator, optimiser: OptimiserState, count: int) -> None:
+    """Take `count` steps of SGD or Adam with no checks. This is `take_steps` for Python to call."""
+    take_steps(operator, optimiser, count)
 
 
-class FewUnitsOptimiser(Schedule):
+class FewUnitsOptimiser(ScheduledSolver):
+    """The solver for SGD and Adam with few hidden units, which forms no d × d matrix.
+
+    The steps run in a compiled kernel, and the stopping tests run in Python.
+    """
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._own = BatchSteps(task, self._batches)
+        self._stepper = BatchSteps(task, self._batches)
         self.stall_tests = stall_tests_of(task, self._batches)
-        self._schedule = self._own.rule.progress
+        self._schedule = self._stepper.optimiser.progress
         self._operator = Reference(_Operator(task.objective.sensing.zero_mean, np.zeros((0, 0))))
 
     def state(self) -> State:
-        return self._own.state()
+        return self._stepper.state()
 
     def _steps(self, weights: Array, first: int, last: int) -> Array:
-        own, (m, d) = self._own, weights.shape
-        while own.taken < last:
-            _go(self._operator, own.reference, min(own.prepare(), last) - own.taken)
-        return own.rule.factor[:d, :m].T.copy()
+        stepper, (m, d) = self._stepper, weights.shape
+        while stepper.taken < last:
+            _take_steps_kernel(
+                self._operator, stepper.reference, min(stepper.prepare(), last) - stepper.taken
+            )
+        return stepper.optimiser.factor[:d, :m].T.copy()

@@ -1,4 +1,4 @@
-"""The solver that takes the steps of a user's optimiser."""
+"""The solver for an optimiser plugin: a user's function that takes one step on a batch."""
 
 import json
 from collections.abc import Mapping
@@ -13,33 +13,48 @@ from qsweep.model import sampling
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import FAILURES
 
-_NUMBERS = {kind.__name__: kind for kind in (bool, int, float, complex)}
+# The types of Python number that a plugin may keep in its state, by name.
+_NUMBER_TYPES = {kind.__name__: kind for kind in (bool, int, float, complex)}
 
 
 class PluginOptimiser(Stepper):
+    """The solver that calls a user's optimiser for each step, and checkpoints its state."""
+
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._use, shared = plugin_of(task)
-        self._rule, self._keys = self._use.plugin.target, self._use.keywords | shared
+        self._use, settings = plugin_of(task)
+        self._update_rule, self._keywords = self._use.plugin.target, self._use.keywords | settings
         self._rng = sampling.method_stream(task.instance._ensemble, task.instance._seed)
-        self._own: dict[str, object] = {}
+        self._plugin_state: dict[str, object] = {}
 
     def step(self, weights: Array, gradient: Array) -> Array:
         try:
-            moved = self._rule(weights, gradient, self._own, self._rng, **self._keys)
+            new_weights = self._update_rule(
+                weights, gradient, self._plugin_state, self._rng, **self._keywords
+            )
         except FAILURES as error:
             raise self._use.blame(error) from error
-        if type(moved) is np.ndarray and (moved.shape, moved.dtype) == (weights.shape, float):
-            return moved
-        return return_checks.shaped(self._use, moved, "the next weights, m × d", weights.shape)
+        if type(new_weights) is np.ndarray and (new_weights.shape, new_weights.dtype) == (
+            weights.shape,
+            float,
+        ):
+            return new_weights
+        return return_checks.shaped(
+            self._use, new_weights, "the next weights, m × d", weights.shape
+        )
 
     def state(self) -> State:
-        """Copies, with a list of each entry's name and type, and the generator's state."""
+        """Return the arrays for a checkpoint, including the entries of the plugin's `state` dict.
+
+        Entry k is saved as the array `own_k`. The array `own` holds JSON text with each entry's
+        name and type, and the state of the plugin's random generator. Writing into these arrays
+        would not restore the plugin, so this class has its own `restore`.
+        """
         entries, arrays = [], {}
-        for k, (name, value) in enumerate(self._own.items()):
+        for k, (name, value) in enumerate(self._plugin_state.items()):
             kind = type(value).__name__
-            known = kind in _NUMBERS or isinstance(value, np.ndarray | np.generic)
-            if not (known and isinstance(name, str | int)) or np.asarray(value).dtype.hasobject:
+            supported = kind in _NUMBER_TYPES or isinstance(value, np.ndarray | np.generic)
+            if not (supported and isinstance(name, str | int)) or np.asarray(value).dtype.hasobject:
                 raise self._use.fault(
                     f"may keep only arrays and numbers; state[{name!r}] is {kind}"
                 )
@@ -52,8 +67,8 @@ class PluginOptimiser(Stepper):
         for name, array in super().state().items():
             array[...] = saved[name]
         entries, self._rng.bit_generator.state = json.loads(str(saved["own"]))
-        self._own.clear()
+        self._plugin_state.clear()
         for k, (name, kind) in enumerate(entries):
             array = saved[f"own_{k}"].copy(order="K")
             number = array[()] if kind == "scalar" else array
-            self._own[name] = array.item() if kind in _NUMBERS else number
+            self._plugin_state[name] = array.item() if kind in _NUMBER_TYPES else number
