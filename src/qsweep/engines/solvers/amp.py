@@ -1,14 +1,18 @@
-"""Approximate message passing, which reaches the Bayes-optimal error for the Gaussian teacher.
+"""Approximate message passing (AMP), which reaches the Bayes-optimal error for a Gaussian teacher.
 
-It is the algorithm of Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024), in units
-where the teacher's scale is 1 and a label is y = tr ZA* + noise, with Z = M/√d. A round is
+The algorithm is that of Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024). It works
+in units where the teacher A* has scale 1 and a label is y = tr ZA* + noise. Here Z = M/√d, and M is
+the sample's sensing matrix. With A the current estimate, e the residuals, b the Onsager coefficient
+and a = n/d², one round is
 
-    e ← y − tr ZA + b·e                  their y − ω; the last term is Onsager's
-    R = A + Σ e·Z/(2ad)                  which is like A* + √ξ·GOE, for ξ = mean(e²)/(4a)
-    A ← the best estimate of A* from R,  b ← that estimate's expected mse over 2aξ
+    e ← y − tr ZA + b·e          the paper's y − ω; the last term is the Onsager correction
+    R = A + Σ e·Z/(2ad)          behaves like A* + √ξ·(a GOE matrix), with ξ = mean(e²)/(4a)
+    A ← the Bayes-optimal estimate of A* from R, by denoising R's eigenvalues
+    b ← the expected mean squared error of that estimate, divided by 2aξ
 
-Both e and A are damped. The paper carries the variance V + Δ of e along, where we measure it. As
-d → ∞ that is the same, but at finite d it meets a large residual with more trust, and can run away.
+The updates of both e and A are damped. The paper predicts the variance of e (its V + Δ) by a
+recursion, whereas this module measures it. The two agree as d → ∞. At finite d, the predicted
+variance puts too much trust in large residuals, and the iteration can diverge.
 """
 
 import numpy as np
@@ -22,38 +26,64 @@ from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.task import Task
 from qsweep.theory.noisy_spectrum import NoisySpectrum
 
-REST = 1e-4  # the most that a round changes at a fixed point: of A's expected error, and of e
-LEAST_XI, MOST_XI = 1e-9, 1e9  # beyond which rounding spoils the spectrum
-# A damping of θ takes 1 − θ of a change: e takes its `share`, and A its `step`.
-USUAL_SHARE, LEAST_STEP = 0.5, 0.1
-WINDOW = 20  # rounds over which A's path is judged
+# The iteration has converged when an undamped round would change the estimate A by at most this
+# fraction of its expected error, and the residuals e by at most this fraction of their norm. A
+# heuristic: a smaller value costs more rounds.
+TOLERANCE = 1e-4
+# The range of the effective noise variance ξ. Outside it, rounding spoils the denoiser's spectrum.
+MIN_XI, MAX_XI = 1e-9, 1e9
+# Damping applies only a fraction of each update. These are the initial fraction for the residuals
+# and the smallest fraction for the estimate. Heuristics: smaller is steadier, but slower.
+INITIAL_RESIDUAL_STEP, MIN_ESTIMATE_STEP = 0.5, 0.1
+# The number of rounds over which the estimate's path is tested for circling. A heuristic: a longer
+# window sees slower circles, but reacts later.
+WINDOW = 20
+# The scalar state of the iteration:
+#   onsager          the Onsager coefficient b
+#   share, step      the fractions of their updates that the residuals and the estimate take
+#   path, last_path  the length of the estimate's path in this window, and in the previous one
 _PROGRESS = [(name, "f8") for name in ("onsager", "share", "step", "path", "last_path")]
 
 
 class Amp(Solver):
+    """The solver of the engine `amp`: damped approximate message passing.
+
+    It estimates the teacher matrix directly, so it has no weights. Its time counts rounds. The
+    module's docstring gives the equations and the reference.
+    """
+
     stall_tests = StallTests(overfits=False)
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         instance, ensemble = task.instance, task.instance._ensemble
         if not instance._follows_law:
-            raise QsweepError("amp must know the teacher's prior, so it needs an Instance.draw")
+            raise QsweepError(
+                "amp must know the teacher's prior, so it needs an instance from Instance.draw"
+            )
         self.objective = task.objective.for_many_products()
         self._device = device = self.objective.device
         d, self._scale = instance.d, ensemble.teacher_scale
         self._kappa_star, self._ratio = ensemble.m_star / d, instance.n / d**2
-        # All but one teacher in 10⁵ have their eigenvalues below this.
-        self._ceiling = (1 + (d**0.5 + 5) / ensemble.m_star**0.5) ** 2
+        # An upper bound on the teacher's eigenvalues that fails for under one teacher in 10⁵: an
+        # m* × d Gaussian matrix has a norm above √m* + √d + 5 with probability at most exp(−5²/2).
+        self._max_eigenvalue = (1 + (d**0.5 + 5) / ensemble.m_star**0.5) ** 2
         self._labels = self.objective.data.labels / (self._scale * d**0.5)
-        self._estimate, self._move, self._anchor = device.eye(d), device.zeros(d, d), device.eye(d)
+        self._estimate, self._last_move = device.eye(d), device.zeros(d, d)
+        self._window_start = device.eye(d)  # the estimate when the current window began
         self._residuals, self._record = device.zeros(instance.n), np.zeros(1, _PROGRESS)
-        self._record[0] = 0.0, USUAL_SHARE, 1.0, 0.0, np.inf
-        # Rank-one labels are centred ones plus tr A*, which is unknown: so their mean is not used.
+        self._record[0] = 0.0, INITIAL_RESIDUAL_STEP, 1.0, 0.0, np.inf
+        # A rank-one label is a centred label plus the unknown tr A*. So each round removes the
+        # residuals' mean, for which it needs the mean of the samples' matrices.
         centred, sensing = ensemble.operator.zero_mean, self.objective.sensing
         self._mean_sample = None if centred else sensing.adjoint(self._residuals + 1)
 
     def state(self) -> State:
-        matrices = {"estimate": self._estimate, "move": self._move, "anchor": self._anchor}
+        matrices = {
+            "estimate": self._estimate,
+            "move": self._last_move,
+            "anchor": self._window_start,
+        }
         return fields(self._record) | matrices | {"residuals": self._residuals}
 
     def point(self) -> Point:
@@ -61,54 +91,81 @@ class Amp(Solver):
 
     def advance(self, until: float) -> Reached | str:
         if until > self.task.time:
-            at_rest = self._round()
+            converged = self._round()
             self.task.time += 1
-            if at_rest:
+            if converged:
                 return "stalled"
         return Reached(self.point(), thorough=False)
 
     def _round(self) -> bool:
-        """Whether it began at a fixed point, which is judged as if there were no damping."""
-        now, device, d = self._record[0], self._device, len(self._estimate)
-        share, old = float(now["share"]) if self.task.time else 1.0, self._residuals
-        aim = old + share * (self._labels + float(now["onsager"] - 1) * old)
-        residuals, pull = self.objective.products.residuals(share / d**0.5 * self._estimate, aim)
+        """Run one round of message passing, and return whether the iteration has converged.
+
+        The round updates the residuals, the estimate of the teacher and the Onsager coefficient.
+        Convergence is judged by the size of the undamped updates.
+        """
+        progress, device, d = self._record[0], self._device, len(self._estimate)
+        residual_step, old_residuals = (
+            float(progress["share"]) if self.task.time else 1.0,
+            self._residuals,
+        )
+        targets = old_residuals + residual_step * (
+            self._labels + float(progress["onsager"] - 1) * old_residuals
+        )
+        residuals, neg_grad = self.objective.products.residuals(
+            residual_step / d**0.5 * self._estimate, targets
+        )
         if self._mean_sample is not None:
-            pull, residuals = (
-                pull - residuals.mean() * self._mean_sample,
+            neg_grad, residuals = (
+                neg_grad - residuals.mean() * self._mean_sample,
                 residuals - residuals.mean(),
             )
-        size = device.norm(residuals)
-        xi = min(max((size / (2 * self._ratio * d)) ** 2, LEAST_XI), MOST_XI)
+        residual_norm = device.norm(residuals)
+        xi = min(max((residual_norm / (2 * self._ratio * d)) ** 2, MIN_XI), MAX_XI)
         spectrum = NoisySpectrum(self._kappa_star, xi)
-        values, vectors = device.xp.linalg.eigh(self._estimate + d**0.5 / 2 * pull)
-        values = np.clip(spectrum.denoise(to_host(values)), 0, self._ceiling)
+        values, vectors = device.xp.linalg.eigh(self._estimate + d**0.5 / 2 * neg_grad)
+        values = np.clip(spectrum.denoise(to_host(values)), 0, self._max_eigenvalue)
         factor = vectors * device.put(np.sqrt(values))
-        move, error = factor @ factor.T - self._estimate, spectrum.posterior_mse()
-        expected = (d * max(error, 0.0)) ** 0.5
-        at_rest = device.norm(move) <= REST * expected
-        at_rest &= device.norm(residuals - old) <= REST * share * size
+        move, mse = factor @ factor.T - self._estimate, spectrum.posterior_mse()
+        expected_error = (d * max(mse, 0.0)) ** 0.5
+        converged = device.norm(move) <= TOLERANCE * expected_error
+        converged &= (
+            device.norm(residuals - old_residuals) <= TOLERANCE * residual_step * residual_norm
+        )
         self._adapt(move)
-        self._estimate += float(now["step"]) * move
-        self._residuals[:], self._move[:] = residuals, move
-        now["onsager"] = error / (2 * self._ratio * xi)
-        return at_rest
+        self._estimate += float(progress["step"]) * move
+        self._residuals[:], self._last_move[:] = residuals, move
+        progress["onsager"] = mse / (2 * self._ratio * xi)
+        return converged
 
     def _adapt(self, move: Array) -> None:
-        """Slow A if it swings back or circles, and hardly settles. Let it go if it goes straight.
+        """Adjust the damping, given this round's undamped update `move` of the estimate.
 
-        It circles where the denoiser is steep and e lags behind, so e is then hastened too.
+        The estimate's step shrinks if an update reverses the previous one and is hardly shorter. It
+        also shrinks if the estimate has circled during the last `WINDOW` rounds, and it grows if
+        the estimate has moved in a nearly straight line. Circling arises where the denoiser is
+        steep and the residuals lag behind, so it also reduces the damping of the residuals. All the
+        factors and cut-offs are heuristics.
         """
-        now, device = self._record[0], self._device
-        length, last = device.norm(move), device.norm(self._move)
-        swings = device.dot(move, self._move) < -0.3 * length * last and length > 0.9 * last
-        factor = 0.7 if swings and self.task.time > 1 else 1.0
+        progress, device = self._record[0], self._device
+        length, last_length = device.norm(move), device.norm(self._last_move)
+        reverses = (
+            device.dot(move, self._last_move) < -0.3 * length * last_length
+            and length > 0.9 * last_length
+        )
+        factor = 0.7 if reverses and self.task.time > 1 else 1.0
         if (self.task.time + 1) % WINDOW == 0:
-            gone = device.norm(self._estimate - self._anchor)
-            if gone < 0.5 * now["path"] and now["path"] > 0.7 * now["last_path"]:
-                factor, now["share"] = 0.5 * factor, min(1.4 * now["share"], 1)
-            elif gone > 0.9 * now["path"]:
+            displacement = device.norm(self._estimate - self._window_start)
+            if (
+                displacement < 0.5 * progress["path"]
+                and progress["path"] > 0.7 * progress["last_path"]
+            ):
+                factor, progress["share"] = 0.5 * factor, min(1.4 * progress["share"], 1)
+            elif displacement > 0.9 * progress["path"]:
                 factor *= 1.3
-            self._anchor[:], now["last_path"], now["path"] = self._estimate, now["path"], 0.0
-        now["step"] = min(max(factor * now["step"], LEAST_STEP), 1)
-        now["path"] += now["step"] * length
+            self._window_start[:], progress["last_path"], progress["path"] = (
+                self._estimate,
+                progress["path"],
+                0.0,
+            )
+        progress["step"] = min(max(factor * progress["step"], MIN_ESTIMATE_STEP), 1)
+        progress["path"] += progress["step"] * length

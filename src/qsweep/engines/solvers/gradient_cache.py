@@ -1,6 +1,8 @@
-"""What the minimiser carries from one iteration to the next, and asks of the data.
+"""The gradient caches through which the L-BFGS solver evaluates the objective.
 
-The minimiser for few units, which carries no G.
+The objective is E_n + λ·tr A, with E_n the training loss, λ the weight decay and A = WᵀW the
+student. G = −∂E_n/∂A is the negative gradient. The two caches have the same methods: one keeps G as
+a d × d matrix, and the other, for students with few hidden units, never forms G.
 """
 
 from functools import partial
@@ -15,62 +17,86 @@ from qsweep.engines.solvers.base_solver import State
 
 
 class DenseGradientCache:
-    """G, whose changes are taken in low precision."""
+    """A cache of the d × d negative gradient G = −∂E_n/∂A of the training loss, for L-BFGS.
+
+    Each accepted step adds its change to G. That change is computed in low precision, so the solver
+    must call `refresh` from time to time.
+    """
 
     def __init__(self, objective: Objective) -> None:
         self._objective, self._device, d = objective, objective.device, objective.instance.d
-        self._neg_grad = self._response = self._device.zeros(d, d)
+        self._neg_grad = self._trial_change = self._device.zeros(d, d)
 
     def state(self) -> State:
+        """Return the cached negative gradient, by its name in a checkpoint."""
         return {"descent": self._neg_grad}
 
-    def retake(self, point: Point) -> None:
+    def refresh(self, point: Point) -> None:
+        """Replace the cached negative gradient with the full-precision one at `point`."""
         self._neg_grad[:] = point.neg_grad
 
-    def _stiffness(self, change: Array) -> float:
+    def _curvature(self, change: Array) -> float:
+        """Return the square loss's curvature (Rayleigh quotient) along a `change` of student."""
         response, dot = self._objective.products.response(change), self._device.dot
         return float(-dot(change, response) / dot(change, change))
 
-    def mean_stiffness(self) -> float:
-        """The square loss's curvature along a random change of A."""
+    def mean_curvature(self) -> float:
+        """Estimate the square loss's mean curvature in the student A, along a random direction."""
         probe = self._device.put(np.random.default_rng(0).standard_normal(self._neg_grad.shape))
-        return self._stiffness(probe + probe.T)
+        return self._curvature(probe + probe.T)
 
-    def stiffness(self, direction: Array) -> float:
-        """The same, along a unit vector's outer square."""
-        return self._stiffness(self._device.xp.outer(direction, direction))
+    def curvature_along(self, direction: Array) -> float:
+        """Return the square loss's curvature in the student along vvᵀ, for unit `direction` v."""
+        return self._curvature(self._device.xp.outer(direction, direction))
 
-    def slack(self, weights: Array) -> float:
-        """The root mean square of the eigenvalues of G − λ."""
-        return self._device.norm(self._less_decay(self._neg_grad)) / len(self._neg_grad) ** 0.5
+    def gradient_scale(self, weights: Array) -> float:
+        """Return the root mean square eigenvalue of G − λI, the objective's negative gradient in A.
 
-    def _less_decay(self, neg_grad: Array) -> Array:
+        G comes from the cache, so `weights` is not used. λ is the weight decay.
+        """
+        return self._device.norm(self._minus_decay(self._neg_grad)) / len(self._neg_grad) ** 0.5
+
+    def _minus_decay(self, neg_grad: Array) -> Array:
+        """Return G − λI as a new matrix, where G is `neg_grad` and λ is the weight decay."""
         return self._device.shift(self._device.copy(neg_grad), -self._objective.constraint.decay)
 
-    def steepest(self, point: Point) -> tuple[float, Array]:
-        """The top eigenpair of G − λ."""
-        pulls, directions = self._device.xp.linalg.eigh(self._less_decay(point.neg_grad))
-        return float(pulls[-1]), directions[:, -1]
+    def steepest_direction(self, point: Point) -> tuple[float, Array]:
+        """Return the top eigenvalue and eigenvector of the negative gradient G − λI at `point`.
+
+        A new hidden unit along that eigenvector lowers the objective fastest.
+        """
+        eigenvalues, eigenvectors = self._device.xp.linalg.eigh(self._minus_decay(point.neg_grad))
+        return float(eigenvalues[-1]), eigenvectors[:, -1]
 
     def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
-        """By how much this move would change E_n and λ·tr A."""
+        """Return the changes in the training loss and the penalty λ·tr A for a trial step.
+
+        The step adds `move` to `weights`. Its change of the gradient is kept for `accept`.
+        """
         change = student_change(weights, move)
-        self._response, train = self._objective.changes(weights, self._neg_grad, change)
-        return train, float((self._objective.constraint.decay * change.diagonal()).sum())
+        self._trial_change, train_change = self._objective.changes(weights, self._neg_grad, change)
+        return train_change, float((self._objective.constraint.decay * change.diagonal()).sum())
 
     def accept(self, weights: Array) -> Array:
-        """The velocity at these weights, to which the last attempt has led."""
-        self._neg_grad += self._response
+        """Apply the last trial step to the cached gradient G, and return the velocity W(G − λ).
+
+        `weights` is W after that step, and λ is the weight decay.
+        """
+        self._neg_grad += self._trial_change
         return self._objective.velocity(weights, self._neg_grad)
 
 
-def _net_pull(point: Point, rows: Array) -> Array:
-    """rows·(G − λ)."""
+def _times_neg_grad(point: Point, rows: Array) -> Array:
+    """Return rows·(G − λI), where G = −∂E_n/∂A at `point` and λ is the weight decay."""
     return point.fit.times_neg_grad(rows) - point.multiplier * rows
 
 
 class FewUnitsGradientCache:
-    """As `CarriedDescent`. All follows from the weights, so the point only saves a pass."""
+    """The counterpart of `DenseGradientCache` for few hidden units, which forms no d × d matrix.
+
+    Every quantity is computed from the weights. Only the latest point is cached, to save a pass
+    over the data, so a checkpoint needs nothing from this cache.
+    """
 
     def __init__(self, objective: FewUnits) -> None:
         self._objective = objective
@@ -78,44 +104,69 @@ class FewUnitsGradientCache:
         self._probes = np.random.default_rng(0).standard_normal((2, objective.instance.d))
 
     def state(self) -> State:
+        """Return no arrays, since the cached point can be recomputed from the weights."""
         return {}
 
-    def retake(self, point: Point) -> None:
+    def refresh(self, point: Point) -> None:
+        """Cache `point`, so that later calls at its weights reuse its products with the data."""
         assert isinstance(point, FewUnitsPoint)
         self._point = point
 
     def _at(self, weights: Array) -> FewUnitsPoint:
+        """Return the point at `weights`: the cached one if it matches, or else a new one."""
         if self._point is None or not (self._point.weights == weights).all():
             self._point = FewUnitsPoint(self._objective, weights.copy())
         return self._point
 
-    def mean_stiffness(self) -> float:
-        (one, other), predict = self._probes, self._objective.sensing.predict
-        measured = predict(one[None]) - predict(other[None])
-        size = (one @ one) ** 2 + (other @ other) ** 2 - 2 * (one @ other) ** 2
-        return float(np.mean(measured**2) / size)
+    def mean_curvature(self) -> float:
+        """Estimate the square loss's mean curvature in the student A, along a random uuᵀ − vvᵀ."""
+        (u, v), predict = self._probes, self._objective.sensing.predict
+        measured = predict(u[None]) - predict(v[None])
+        squared_norm = (u @ u) ** 2 + (v @ v) ** 2 - 2 * (u @ v) ** 2
+        return float(np.mean(measured**2) / squared_norm)
 
-    def stiffness(self, direction: Array) -> float:
+    def curvature_along(self, direction: Array) -> float:
+        """Return the square loss's curvature in the student along vvᵀ, for unit `direction` v."""
         return float(np.mean(self._objective.sensing.predict(direction[None]) ** 2))
 
-    def slack(self, weights: Array) -> float:
-        probe = self._probes[:1]
-        return float(np.linalg.norm(_net_pull(self._at(weights), probe)) / np.linalg.norm(probe))
+    def gradient_scale(self, weights: Array) -> float:
+        """Estimate the root mean square eigenvalue of the negative gradient G − λI at `weights`.
 
-    def steepest(self, point: Point) -> tuple[float, Array]:
-        pull, direction = top_eigenpair(partial(_net_pull, point), (1, self._objective.instance.d))
-        return pull, direction[0]
+        The estimate comes from one product with a random vector.
+        """
+        probe = self._probes[:1]
+        return float(
+            np.linalg.norm(_times_neg_grad(self._at(weights), probe)) / np.linalg.norm(probe)
+        )
+
+    def steepest_direction(self, point: Point) -> tuple[float, Array]:
+        """Return the top eigenvalue and eigenvector of the negative gradient G − λI at `point`.
+
+        Lanczos's method finds them from products, without forming G.
+        """
+        eigenvalue, direction = top_eigenpair(
+            partial(_times_neg_grad, point), (1, self._objective.instance.d)
+        )
+        return eigenvalue, direction[0]
 
     def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
+        """Return the changes in the training loss and the penalty λ·tr A for a trial step.
+
+        The step adds `move` to `weights`.
+        """
         objective, base = self._objective, self._at(weights)
-        growth, moved = (2 * weights + move) * move, base.products.activations(move)
-        penalty = float((objective.constraint.decay * growth).sum())
-        change = ((2 * base.activations + moved) * moved).sum(axis=0)
-        change -= growth.sum() * objective.sensing.zero_mean
+        squares_change, activations_change = (
+            (2 * weights + move) * move,
+            base.products.activations(move),
+        )
+        penalty_change = float((objective.constraint.decay * squares_change).sum())
+        change = ((2 * base.activations + activations_change) * activations_change).sum(axis=0)
+        change -= squares_change.sum() * objective.sensing.zero_mean
         if objective.is_square:
-            return float(np.mean((base.slopes + change / 2) * change)), penalty
+            return float(np.mean((base.slopes + change / 2) * change)), penalty_change
         losses = objective.loss(base.predictions + change, objective.data.labels)[0]
-        return float(np.mean(losses)) - base.train, penalty
+        return float(np.mean(losses)) - base.train, penalty_change
 
     def accept(self, weights: Array) -> Array:
+        """Return the gradient flow's velocity W(G − λ) at the `weights` W of an accepted step."""
         return self._at(weights).velocity

@@ -1,4 +1,4 @@
-"""The solver that calls a user's estimator."""
+"""The solver for an estimator plugin: a user's function from the data to a student matrix."""
 
 import numpy as np
 
@@ -9,12 +9,17 @@ from qsweep.plugins import return_checks
 
 
 class PluginEstimator(Solver):
-    """Its one call counts as one iteration."""
+    """The solver that calls a user's estimator once, which counts as one iteration."""
 
     def advance(self, until: float) -> str:
-        task, (use, shared), d = self.task, plugin_of(self.task), self.task.instance.d
-        found = use.call(task.instance._view_for_plugins(), **shared)
-        student = return_checks.finite(use, found, "a d × d student", (d, d))
+        """Call the estimator, check the student that it returns, and end the run.
+
+        Return "overfit" if the student fits the data but is not the teacher, or else "stalled". The
+        trainer changes that to "recovered" if the population loss is below the threshold.
+        """
+        task, (use, settings), d = self.task, plugin_of(self.task), self.task.instance.d
+        returned = use.call(task.instance._view_for_plugins(), **settings)
+        student = return_checks.finite(use, returned, "a d × d student", (d, d))
         if np.abs(student - student.T).max() > 1e-6 * np.abs(student).max():
             raise use.fault("must return a symmetric matrix, such as (A + A.T) / 2")
         self._point, task.time = Point(self.objective, None, (student + student.T) / 2), 1.0
