@@ -1,1 +1,4 @@
-"""The state of one run that all solvers share: its weights, history and stopping tests."""
+"""The state of one run that all solvers share: its weights, its history and its stopping tests.
+
+The modules named `compiled_*` hold the same things in the form that numba kernels take.
+"""

@@ -1,6 +1,7 @@
-"""An instance as kernels see it, and its losses at given weights.
+"""A run's data in the form that compiled kernels take, and its losses at given weights.
 
-The student is held as W = Bᵀ, with A = WᵀW and at most d rows.
+The weights W have a row for each trained unit, and the student is A = WᵀW. All arrays are padded
+with zeros.
 """
 
 from typing import Any, NamedTuple
@@ -17,22 +18,25 @@ from qsweep.engines.state.task import Task
 
 
 class Problem(NamedTuple):
-    n: int
-    d: int
-    m: int
+    """A run's sizes, settings, data, teacher and scratch space, in the form that kernels take."""
+
+    n: int  # the number of samples
+    d: int  # the input dimension
+    m: int  # the number of rows of the weights
     learning_rate: float
     weight_decay: float
-    sensing: Any  # a compiled operator
+    sensing: Any  # the compiled sensing operator, which holds the inputs
     teacher: Array
     labels: Array
-    noise: Array
-    # Scratch
-    difference: Array
+    noise: Array  # the noise in each label
+    # Scratch space, which `population_loss` and `observe` overwrite
+    difference: Array  # the teacher minus the student, A* − A
     residuals: Array
-    neg_grad: Array
+    neg_grad: Array  # G = −∂E_n/∂A, the training loss's negative gradient
 
     @classmethod
     def build(cls, task: Task) -> "Problem":
+        """Return the problem for a task, with its data copied into padded arrays."""
         instance, (m, d), n = task.instance, task.weights.shape, task.instance.n
         row, square = (padded(n),), (padded(d), padded(d))
         operator = CompiledGoe if task.objective.sensing.dense else CompiledRankOne
@@ -52,39 +56,49 @@ class Problem(NamedTuple):
 
 
 class Losses(NamedTuple):
-    """At some weights. The arrays hold until the problem is next observed."""
+    """The losses, residuals and negative gradient of one student, as `observe` returns them.
 
-    train: float  # E_n
-    population: float  # E
+    The arrays are the problem's scratch space, so the next call of `observe` overwrites them.
+    """
+
+    train: float  # the training loss E_n
+    population: float  # the population loss E
     residuals: Array
-    neg_grad: Array  # G
+    neg_grad: Array  # G = −∂E_n/∂A
 
 
 @inline
 def shortfall(teacher: Array, weights: Array, out: Array) -> None:
-    """out ← A* − A."""
+    """Write the teacher minus the student, A* − WᵀW, to `out`, where W is `weights`."""
     linalg.copy(out, teacher)
     matmul(out, weights.T, weights, alpha=-1.0, beta=1.0)
 
 
 @helper
-def population_loss(p: Problem, weights: Array) -> float:
-    shortfall(p.teacher, weights, p.difference)
-    return sensing.population_loss(p.sensing, p.difference)
+def population_loss(problem: Problem, weights: Array) -> float:
+    """Return the population loss at `weights`, and leave A* − A in `problem.difference`."""
+    shortfall(problem.teacher, weights, problem.difference)
+    return sensing.population_loss(problem.sensing, problem.difference)
 
 
 @helper
-def observe(p: Problem, weights: Array) -> Losses:
-    population = population_loss(p, weights)
-    linalg.copy(p.residuals, p.noise)
-    sensing.measure(p.sensing, p.difference, p.residuals)
-    sensing.adjoint(p.sensing, p.residuals, p.neg_grad)
-    train = linalg.dot(p.residuals, p.residuals) / (2 * p.n)
-    return Losses(train=train, population=population, residuals=p.residuals, neg_grad=p.neg_grad)
+def observe(problem: Problem, weights: Array) -> Losses:
+    """Return the training and population losses, residuals and negative gradient at `weights`."""
+    population = population_loss(problem, weights)
+    linalg.copy(problem.residuals, problem.noise)
+    sensing.measure(problem.sensing, problem.difference, problem.residuals)
+    sensing.adjoint(problem.sensing, problem.residuals, problem.neg_grad)
+    train = linalg.dot(problem.residuals, problem.residuals) / (2 * problem.n)
+    return Losses(
+        train=train, population=population, residuals=problem.residuals, neg_grad=problem.neg_grad
+    )
 
 
 @helper
 def velocity(weights: Array, neg_grad: Array, decay: float, out: Array) -> None:
-    """out ← W(G − λ)."""
+    """Write the gradient flow's velocity W(G − λ) to `out`.
+
+    W is `weights`, G = −∂E_n/∂A is `neg_grad`, and λ is the weight `decay`.
+    """
     linalg.copy(out, weights)
     matmul(out, weights, neg_grad, alpha=1.0, beta=-decay)

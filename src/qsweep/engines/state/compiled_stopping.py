@@ -1,8 +1,7 @@
-"""The tests of `engines.stopping`, for kernels.
+"""The stopping tests of `stopping`, in the form that compiled kernels call.
 
-Whether E may have dipped below the threshold between two points at which it was above.
-
-A method that finds them too close to it looks at points in between; see `stopping.may_dip`.
+`settled` tests for overfitting and stalling. `may_dip` tests whether the population loss may have
+fallen below the threshold between two checks, in which case the solver checks points in between.
 """
 
 from typing import NamedTuple
@@ -31,20 +30,23 @@ from qsweep.engines.state.stopping import (
 
 
 class Tests(NamedTuple):
+    """The limits and the scratch space for a kernel's tests for overfitting and stalling."""
+
     limits: Limits
-    full_width: bool
-    m: int
-    # Scratch
+    full_width: bool  # whether the weights have at least d rows
+    m: int  # the number of rows of the weights
+    # Scratch space. G is the negative gradient, and λ the weight decay.
     velocity: Array
-    basis: Array  # of the student's span
-    image: Array
-    projector: Array
-    projected: Array
-    margin: Array
+    basis: Array  # Q: orthonormal rows that span the weights' rows
+    image: Array  # QG
+    projector: Array  # P = QᵀQ
+    projected: Array  # PGP
+    margin: Array  # (rate + λ)I − PGP, which is tested for being positive definite
     pivots: Array
 
     @classmethod
     def build(cls, m: int, d: int, limits: Limits) -> "Tests":
+        """Allocate the scratch space of the stopping tests, for m × d weights."""
         side = padded(d)
         narrow, square = (padded(m), side), (side, side)
         return cls(
@@ -65,7 +67,12 @@ class Tests(NamedTuple):
 
 @helper
 def grows_slower(tests: Tests, weights: Array, neg_grad: Array, rate: float) -> bool:
-    """Whether every direction that the student spans, however faintly, grows below `rate`."""
+    """Return whether every direction that the student spans grows at less than `rate`.
+
+    That holds if G − λ has all its eigenvalues below `rate` on the row space of `weights`, where G
+    is the negative gradient `neg_grad` and λ the weight decay. A Cholesky-like factorisation
+    decides it, without computing eigenvalues.
+    """
     if tests.full_width:
         linalg.shifted(tests.margin, neg_grad, scale=-1.0, shift=rate + tests.limits.weight_decay)
         return linalg.factor(tests.margin, tests.pivots, True) == 0
@@ -84,43 +91,55 @@ def grows_slower(tests: Tests, weights: Array, neg_grad: Array, rate: float) -> 
 
 @helper
 def settled(tests: Tests, weights: Array, neg_grad: Array, train: float, population: float) -> int:
-    """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
+    """Return OVERFIT or STALLED if the run has settled away from the teacher, or else RUNNING.
+
+    `neg_grad`, `train` and `population` are the negative gradient G = −∂E_n/∂A, the training loss
+    and the population loss at `weights`.
+    """
     limits, size = tests.limits, norm_squared(weights)
     if is_overfit(limits, train, population, loss_floor(limits, size)):
         return OVERFIT
     if is_rounding(limits, train):
         return RUNNING
-    pull = force(limits, (2 * train) ** 0.5)
+    scale = force(limits, (2 * train) ** 0.5)
     velocity(weights, neg_grad, limits.weight_decay, out=tests.velocity)
-    if not is_slow(limits, norm_squared(tests.velocity), size, REST * pull):
+    if not is_slow(limits, norm_squared(tests.velocity), size, REST * scale):
         return RUNNING
-    return STALLED if grows_slower(tests, weights, neg_grad, rate=GROWTH * pull) else RUNNING
+    return STALLED if grows_slower(tests, weights, neg_grad, rate=GROWTH * scale) else RUNNING
 
 
 class Watch(NamedTuple):
+    """The state with which a kernel detects dips of the population loss below the threshold."""
+
     threshold: float
-    anchor: Array  # D at the last point up to which E is known to have stayed above
-    chord: Array  # scratch
+    anchor: Array  # A* − A at the last point up to which the loss is known not to have dipped
+    chord: Array  # scratch space for the change of A* − A since that point
 
     @classmethod
-    def build(cls, p: Problem, threshold: float) -> "Watch":
-        return cls(threshold, **allocate(anchor=p.teacher.shape, chord=p.teacher.shape))
+    def build(cls, problem: Problem, threshold: float) -> "Watch":
+        """Allocate the arrays for detecting dips of the population loss below `threshold`."""
+        return cls(threshold, **allocate(anchor=problem.teacher.shape, chord=problem.teacher.shape))
 
 
 @helper
-def anchor(watch: Watch, p: Problem) -> None:
-    """Watch from the point whose E was last taken."""
-    linalg.copy(watch.anchor, p.difference)
+def anchor(watch: Watch, problem: Problem) -> None:
+    """Make the last student whose population loss was computed the start of the next dip test."""
+    linalg.copy(watch.anchor, problem.difference)
 
 
 @helper
-def may_dip(watch: Watch, p: Problem, share: float) -> bool:
-    """From the anchor to the point whose E was last taken: `share` of the way between checks."""
+def may_dip(watch: Watch, problem: Problem, share: float) -> bool:
+    """Return whether the population loss may have dipped below the threshold since the anchor.
+
+    The interval runs from the student saved by `anchor` to the last student whose population loss
+    was computed. `share` is the fraction of the interval between two regular checks that it spans.
+    See `stopping.may_dip` for the test.
+    """
     if watch.threshold == 0:
         return False
-    linalg.copy(watch.chord, p.difference)
+    linalg.copy(watch.chord, problem.difference)
     linalg.add(watch.chord, -1.0, watch.anchor)
-    first = sensing.population_loss(p.sensing, watch.anchor)
-    last = sensing.population_loss(p.sensing, p.difference)
-    length = sensing.population_loss(p.sensing, watch.chord)
+    first = sensing.population_loss(problem.sensing, watch.anchor)
+    last = sensing.population_loss(problem.sensing, problem.difference)
+    length = sensing.population_loss(problem.sensing, watch.chord)
     return stopping.may_dip(first, last, length=length, share=share, threshold=watch.threshold)

@@ -1,4 +1,4 @@
-"""A task, as kernels see it."""
+"""A run's `Task`, converted to the named tuples that compiled kernels take."""
 
 import functools
 from typing import NamedTuple
@@ -14,7 +14,10 @@ from qsweep.engines.state.task import Task
 
 
 class KernelState(NamedTuple):
-    """What every kernel works on. The history, the weights and the time are the task's own."""
+    """The state that every solver's kernel works on: the data, the tests, the history and weights.
+
+    The history, the weights and the time are the task's own arrays, so Python sees every update.
+    """
 
     problem: Problem
     limits: Limits
@@ -22,18 +25,22 @@ class KernelState(NamedTuple):
     watch: Watch
     curve: Curve
     observations: Observations
-    weights: Array
+    weights: Array  # padded with zeros
     time: Array  # one number
 
 
 class CompiledTask:
-    """Its parts are built late: they hold copies of the inputs, which a run may never need."""
+    """A wrapper of a `Task` that builds the structures for compiled kernels on first use.
+
+    They are built lazily because they hold copies of the inputs, which a run may never need.
+    """
 
     def __init__(self, task: Task) -> None:
         self.task = task
 
     @functools.cached_property
     def shared(self) -> KernelState:
+        """The task's data, stopping tests, history and weights, as one tuple for kernels."""
         task = self.task
         problem = Problem.build(task)
         return KernelState(
@@ -48,8 +55,13 @@ class CompiledTask:
 
     @functools.cached_property
     def reference(self) -> Reference:
+        """A pointer to the kernel state `shared`, which is what Python passes to a kernel."""
         return Reference(self.shared)
 
     @functools.cached_property
     def gram(self) -> Gram | None:
+        """The Gram matrix of the samples' entries, or None if the operator does not give them.
+
+        Through it, the cost of a gradient does not grow with the number of samples.
+        """
         return gram_of(self.task.objective.sensing, self.task.instance.noise, self.task.instance.d)

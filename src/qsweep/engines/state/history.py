@@ -1,6 +1,6 @@
-"""What is kept of a run's past: the curve of its losses, and the observables that were asked for.
+"""The history of a run: its loss curve, and the observables that the user asked to record.
 
-Nothing here moves a run. Kernels fill the same arrays, through `kernels.history`.
+Recording never changes a run. Compiled kernels fill the same arrays, through `compiled_history`.
 """
 
 import bisect
@@ -27,16 +27,21 @@ from qsweep.engines.recording import (
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.low_rank import most_rows
 
+# The steps at which the loss curve is sampled, and then a sentinel that no run reaches.
 _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
 
 
 def sample_after(steps: float) -> int:
-    """The first step beyond this one at which the curve has a sample."""
+    """Return the first step after `steps` at which the loss curve is due to be sampled."""
     return _STEPS[min(bisect.bisect(_STEPS, steps), len(_STEPS) - 1)]
 
 
 def spectrum_of(student: Array, weights: Array | None = None) -> Array:
-    """Largest first. Its `weights`, if they are few, spare the d³ work."""
+    """Return the eigenvalues of the student matrix, largest first, or NaNs if it is not finite.
+
+    If `weights` W with student = WᵀW are given and have few rows, the eigenvalues come from their
+    singular values, which avoids the d³ cost.
+    """
     if not np.isfinite(student).all():
         return np.full(len(student), np.nan)
     if weights is not None and len(weights) <= most_rows(len(student)):
@@ -45,22 +50,31 @@ def spectrum_of(student: Array, weights: Array | None = None) -> Array:
 
 
 def closeness(student: Array, teacher: Array) -> tuple[float, float]:
-    """`mse` and `overlap`, which is 0 if either matrix is."""
+    """Return the mean squared error and the overlap of the student A with the teacher A*.
+
+    They are ‖A − A*‖²/d and tr(AA*)/(‖A‖·‖A*‖). The overlap is 0 if either matrix is zero.
+    """
     difference = student - teacher
-    sizes = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
-    overlap = float(np.vdot(student, teacher) / sizes) if sizes else 0.0
+    norms = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
+    overlap = float(np.vdot(student, teacher) / norms) if norms else 0.0
     return float(np.vdot(difference, difference)) / len(teacher), overlap
 
 
 class Curve(NamedTuple):
-    rows: Array  # of CURVE_VALUES
-    filled: NDArray[np.int64]  # one number: how many of them hold samples
+    """A run's loss curve, in preallocated arrays that both Python and compiled kernels fill."""
+
+    rows: Array  # each row is (time, training loss, population loss)
+    filled: NDArray[np.int64]  # one number: how many rows hold samples
     steps: Array  # the step at which each sample is due
 
 
 @shared
 def add_sample(curve: Curve, time: float, train: float, population: float) -> None:
-    """In place of the last one if that is no earlier, or if no row is left."""
+    """Append a time, a training loss and a population loss to the loss curve.
+
+    The sample overwrites the last one if that is at the same or a later time, or if the curve is
+    full.
+    """
     k = min(max(curve.filled[0], 0), len(curve.rows))
     if k == len(curve.rows) or (k > 0 and curve.rows[k - 1, 0] >= time):
         k -= 1
@@ -69,29 +83,39 @@ def add_sample(curve: Curve, time: float, train: float, population: float) -> No
 
 
 class Observations(NamedTuple):
-    """Each observable has a row for each time, or no row if it is not kept."""
+    """The observables recorded along a run, in preallocated arrays.
 
-    times: Array  # rising, and then ∞, whose row is for the run's end
+    Each observable has one row for each of the `times`, or no rows if it is not recorded.
+    """
+
+    times: Array  # increasing; the last is ∞, and its row is reserved for the run's end
     filled: NDArray[np.int64]  # one number: how many rows hold samples
     overlap: Array
     mse: Array
     eigenvalues: Array
     student: Array
     weights: Array
-    teacher: Array
-    # Scratch for kernels
+    teacher: Array  # the matrix A* with which `overlap` and `mse` compare the student
+    # Scratch space for kernels: the student matrix, and LAPACK's workspace
     square: Array
     work: Array
 
 
-_NONE = Observations(
+# The observations of a run that records nothing.
+_NO_OBSERVATIONS = Observations(
     np.array([np.inf]),
     np.zeros(1, np.int64),
     *(np.zeros((0,) * dimensions) for dimensions in (1, 1, 2, 3, 3, 2, 2, 1)),
 )
 
 
-def _observations(times: Array, kept: tuple[str, ...], teacher: Array, m: int) -> Observations:
+def _allocate_observations(
+    times: Array, kept: tuple[str, ...], teacher: Array, m: int
+) -> Observations:
+    """Allocate the arrays for the observables named in `kept`, at `times` and at the run's end.
+
+    `m` is the number of rows of the weights. A recording over the size limit is refused.
+    """
     d, times = len(teacher), np.append(times, np.inf)
     check_size(len(times) * sample_bytes(kept, d, m), d)
     shapes = {"overlap": (), "mse": (), "eigenvalues": (d,), "student": (d, d), "weights": (m, d)}
@@ -101,7 +125,18 @@ def _observations(times: Array, kept: tuple[str, ...], teacher: Array, m: int) -
 
 
 class History:
-    """With `curve_weights`, it also keeps the weights at each of the curve's samples."""
+    """The recorder of one run's loss curve and observables.
+
+    Args:
+        recording: Which observables to record, and when.
+        teacher: The teacher matrix, in the user's coordinates.
+        m: The number of rows of the weights that the solver trains.
+        rate: The learning rate, which is the time of one step.
+        end: The time at which the run's budget ends.
+        curve_weights: Whether to also keep the weights at each sample of the loss curve, from
+            which test losses are computed afterwards.
+        basis: The whitened coordinates in which the solver works, if it uses any.
+    """
 
     def __init__(
         self,
@@ -115,78 +150,94 @@ class History:
     ) -> None:
         self._recording, self._rate, self._basis = recording, rate, basis
         rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
-        self.curve, self.observations = Curve(rows, np.zeros(1, np.int64), SAMPLE_STEPS), _NONE
+        self.curve, self.observations = (
+            Curve(rows, np.zeros(1, np.int64), SAMPLE_STEPS),
+            _NO_OBSERVATIONS,
+        )
         if recording.record or curve_weights:
-            shared, chosen = SAMPLE_STEPS * rate, recording.record_times
-            times = shared if chosen is None else np.array(chosen)
-            times = np.union1d(times, shared) if curve_weights else times
+            curve_times, requested = SAMPLE_STEPS * rate, recording.record_times
+            times = curve_times if requested is None else np.array(requested)
+            times = np.union1d(times, curve_times) if curve_weights else times
             kept = (*(*SCALARS, "weights") * curve_weights, *recording.watched)
-            self.observations = _observations(
+            self.observations = _allocate_observations(
                 times[times <= end + rate], tuple(dict.fromkeys(kept)), teacher, m
             )
 
     def state(self) -> dict[str, np.ndarray]:
-        names = ["filled", *OBSERVABLES] if self.observations is not _NONE else []
+        """Return the live arrays of the loss curve and the observables, for a checkpoint."""
+        names = ["filled", *OBSERVABLES] if self.observations is not _NO_OBSERVATIONS else []
         names += ["weights"] * self._recording.needs_weights
-        taken = {f"track_{name}": getattr(self.observations, name) for name in names}
-        return {"curve": self.curve.rows, "samples": self.curve.filled} | taken
+        observed = {f"track_{name}": getattr(self.observations, name) for name in names}
+        return {"curve": self.curve.rows, "samples": self.curve.filled} | observed
 
     @property
     def samples(self) -> Array:
-        """The curve so far."""
+        """The loss curve so far, as rows of (time, training loss, population loss)."""
         return self.curve.rows[: self.curve.filled[0]]
 
     @property
     def next_sample(self) -> int:
-        """The step at which the curve's next sample is due."""
+        """The step at which the loss curve's next sample is due."""
         count = self.curve.filled[0]
         last = float(self.curve.rows[count - 1, 0]) / self._rate if count else -1.0
         return sample_after(last * (1 + 1e-12) + 0.5)
 
     @property
     def next_observation(self) -> float:
+        """The time at which the observables are next due to be recorded, or ∞ if never."""
         return float(self.observations.times[self.observations.filled[0]])
 
     def observe_until(self, time: float, point_at: Callable[[float], Point]) -> None:
+        """Record the observables at every due time up to `time`.
+
+        `point_at` returns the student at a given time.
+        """
         while (due := self.next_observation) <= time:
             self._observe(point_at(due))
 
     def _observe(self, point: Point) -> None:
-        taken, (student, weights) = self.observations, as_given(point, self._basis)
-        k = taken.filled[0]
-        taken.mse[k], taken.overlap[k] = closeness(student, taken.teacher)
-        if len(taken.eigenvalues):
-            taken.eigenvalues[k] = spectrum_of(student, weights)
-        if len(taken.student):
-            taken.student[k] = student
-        if len(taken.weights):
-            taken.weights[k] = weights
-        taken.filled[0] += 1
+        """Write the observables at `point` into the next free row, in the user's coordinates."""
+        recorded, (student, weights) = self.observations, as_given(point, self._basis)
+        k = recorded.filled[0]
+        recorded.mse[k], recorded.overlap[k] = closeness(student, recorded.teacher)
+        if len(recorded.eigenvalues):
+            recorded.eigenvalues[k] = spectrum_of(student, weights)
+        if len(recorded.student):
+            recorded.student[k] = student
+        if len(recorded.weights):
+            recorded.weights[k] = weights
+        recorded.filled[0] += 1
 
     def curve_weights(self) -> Array:
-        """The weights at all the curve's samples but the last."""
-        taken, times = self.observations, self.samples[:-1, 0] * (1 + 1e-12)
-        return taken.weights[taken.times.searchsorted(times, "right") - 1]
+        """Return the recorded weights at each sample of the loss curve, except the last sample."""
+        recorded, times = self.observations, self.samples[:-1, 0] * (1 + 1e-12)
+        return recorded.weights[recorded.times.searchsorted(times, "right") - 1]
 
     def close(self, point: Point, end: float, slack: float) -> dict[str, Array]:
-        """The observables up to the run's `end`, give or take `slack`; methods may have looked on.
+        """Finish the recording, and return the array of each observable and their times, by name.
 
-        The shared times end with the run, as the curve's do.
+        Rows that a solver recorded beyond the run's end are dropped. If the user gave no
+        `record_times`, the last row is at the end itself, as in the loss curve.
+
+        Args:
+            point: The final student.
+            end: The time at which the run ended.
+            slack: A requested time within this distance of `end` gets the final student.
         """
-        recording, taken = self._recording, self.observations
+        recording, recorded = self._recording, self.observations
         if not recording.record:
             return {}
-        times, chosen = taken.times.copy(), recording.record_times
-        early = int(times.searchsorted(end if chosen is None else end - slack))
-        taken.filled[0] = min(taken.filled[0], early)
+        times, requested = recorded.times.copy(), recording.record_times
+        rows_before_end = int(times.searchsorted(end if requested is None else end - slack))
+        recorded.filled[0] = min(recorded.filled[0], rows_before_end)
         self.observe_until(
-            np.nextafter(end, -1) if chosen is None else end + slack, lambda _: point
+            np.nextafter(end, -1) if requested is None else end + slack, lambda _: point
         )
-        if chosen is None:
-            times[taken.filled[0]] = end
+        if requested is None:
+            times[recorded.filled[0]] = end
             self._observe(point)
-        rows = np.arange(taken.filled[0])
-        rows = rows if chosen is None else rows[np.isin(times[rows], chosen)]
+        rows = np.arange(recorded.filled[0])
+        rows = rows if requested is None else rows[np.isin(times[rows], requested)]
         return {"time": times[rows]} | {
-            name: getattr(taken, name)[rows] for name in recording.watched
+            name: getattr(recorded, name)[rows] for name in recording.watched
         }

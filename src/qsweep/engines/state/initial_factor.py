@@ -1,4 +1,4 @@
-"""The weights that a method starts from, which may be fewer than the instance's hidden units."""
+"""The initial weights that a solver trains, which may have fewer rows than hidden units."""
 
 import math
 from typing import NamedTuple, Self
@@ -10,15 +10,25 @@ from qsweep.engines.settings import Engine
 
 
 class Factor(NamedTuple):
-    """Rows F with FᵀF = A(0). Descent multiplies F from the right, so one map always gives W."""
+    """A factor F of the initial student, with FᵀF = A(0), and the map from F back to the weights W.
 
-    rows: Array
-    moving: np.ndarray  # which of the m units are not zero
-    mixing: Array | None  # from the rows to those units, if they are not the rows themselves
+    Gradient descent multiplies the weights by a matrix from the right. So a solver can train
+    linearly independent rows F in place of all m hidden units, and one fixed linear map gives W at
+    any later time.
+    """
+
+    rows: Array  # F
+    moving: np.ndarray  # a mask of the hidden units that are trained; the others stay zero
+    mixing: Array | None  # the trained units are mixing @ rows, or the rows themselves if None
 
     @classmethod
     def of(cls, units: Array, engine: Engine) -> Self:
-        """Independent rows, unless the engine's A(t) depends on more than A(0)."""
+        """Return the factor for the m × d initial hidden `units`, where A(0) = unitsᵀ·units/m.
+
+        Zero units are dropped, unless the `engine` can move them. Linearly dependent units are
+        reduced to independent rows by an SVD, unless the engine's path depends on the individual
+        weights and not only on A(0), as Adam's does.
+        """
         moving = np.asarray(units.any(axis=1) | engine.wakes_units)
         rows = units[moving] / math.sqrt(len(units))
         as_given = engine.adaptive or engine.wakes_units
@@ -31,7 +41,7 @@ class Factor(NamedTuple):
         return cls(values[:rank, None] * directions[:rank], moving, mixing[:, :rank])
 
     def weights(self, rows: Array) -> Array:
-        """W, m × d, for a later value of the rows, or for a stack of them."""
+        """Return the full m × d weights W for the trained `rows`, or for a stack of such rows."""
         weights = np.zeros((*rows.shape[:-2], len(self.moving), rows.shape[-1]))
         weights[..., self.moving, :] = rows if self.mixing is None else self.mixing @ rows
         return weights

@@ -1,6 +1,12 @@
-"""The sizes against which a run's quantities are judged, so that no verdict depends on units.
+"""The tests that decide when a run ends and with which outcome, and the scales that they use.
 
-When a run ends, and how. The functions of numbers alone are also compiled into the kernels.
+Each test compares a quantity with the problem's own `Scales`, so no outcome depends on the units of
+the data. The functions marked `@shared` take only numbers, and compiled kernels call them too.
+
+Throughout, W is the weights, A = WᵀW the student and A* the teacher. E is the population loss, E_n
+the training loss, G = −∂E_n/∂A its negative gradient, and λ the weight decay. The velocity of the
+gradient flow is W(G − λ). The "misfit" is half the mean squared residual, which equals E_n under
+the square loss.
 """
 
 import math
@@ -15,23 +21,38 @@ from qsweep.engines.settings import OUTCOMES
 
 
 class Scales(NamedTuple):
-    """For inputs x and labels y. The last two are 1 for the built-in laws."""
+    """The typical sizes of a problem's losses and inputs, which make the stopping tests unit-free.
 
-    loss: float  # the E of A = 0
-    gain: float  # the squared residuals that one unit of E stands for
-    sample: float  # the size of a sample's matrix, in x². G is in x²·y, and A in y/x²
+    `gain` and `sample` are 1 for the built-in input laws.
+    """
+
+    loss: float  # the population loss E of the zero student
+    gain: float  # half the mean squared residual that corresponds to E = 1
+    # The size of a sample's sensing matrix. With inputs x and labels y, its unit is x². The unit of
+    # the negative gradient G is then x²·y, and that of the student A is y/x².
+    sample: float
 
 
 def scales_of(objective: Objective, start: np.ndarray) -> Scales:
-    """`start` is A(0), which sets the scale if the labels are all zero."""
+    """Return the typical sizes of the objective's losses and inputs, for the stopping tests.
+
+    Inputs that follow no built-in law are measured with four random symmetric matrices. If the
+    teacher is zero, the label noise sets the scale of the loss. If that is zero too, the initial
+    student matrix `start` sets it.
+    """
     instance, gain, sample = objective.instance, 1.0, 1.0
     if not instance._follows_law:
         probes = np.random.default_rng(0).standard_normal((4, instance.d, instance.d))
         probes += probes.mT.copy()
-        seen = sum(float(np.mean(objective.sensing.measure(probe) ** 2)) for probe in probes) / 2
-        scored = sum(map(objective.population_loss, probes))
-        if seen and scored:
-            gain, sample = seen / scored, math.sqrt(seen / float(np.vdot(probes, probes)))
+        probe_misfit = (
+            sum(float(np.mean(objective.sensing.measure(probe) ** 2)) for probe in probes) / 2
+        )
+        probe_population = sum(map(objective.population_loss, probes))
+        if probe_misfit and probe_population:
+            gain, sample = (
+                probe_misfit / probe_population,
+                math.sqrt(probe_misfit / float(np.vdot(probes, probes))),
+            )
     loss = (
         objective.population_loss(instance.teacher)
         or float(np.mean(instance.noise**2)) / gain
@@ -40,33 +61,42 @@ def scales_of(objective: Objective, start: np.ndarray) -> Scales:
     return Scales(loss or 1.0, gain, sample)
 
 
-# An event is an index of OUTCOMES, RUNNING, or a lower number that is a method's own.
+# An event code is an index into OUTCOMES, or RUNNING, or a lower number that a solver defines.
 RECOVERED, OVERFIT, STALLED, OSCILLATING, DIVERGED, UNFINISHED = range(6)
 RUNNING = -1
 
-# Losses below this share of the problem's scale say more about rounding than about the run.
+# A loss below this fraction of the problem's scale counts as rounding error. It means residuals of
+# 10⁻¹⁰ of the labels, a heuristic margin above the precision of float64.
 LOSS_FLOOR = 1e-20
-_ORDINARY = 1e3  # the most that (tr A)² is, over that scale, where the floor holds as it is
-# A wrong fit has E_n → 0 exponentially while E stays. Slow runs that do recover come close to
-# the paper's ratio of 1e9·d once budgets are long, so the test is far stricter.
+# The floor rises in proportion once (tr A)² exceeds this multiple of the problem's scale, since a
+# large student has larger rounding errors. A heuristic.
+_LARGE_STUDENT_RATIO = 1e3
+# A run has overfitted once E/E_n exceeds this ratio: at a wrong fit, E_n falls exponentially while
+# E stays. The paper uses 10⁹·d, but on long budgets slow runs that do recover come close to that.
+# So this ratio is far stricter.
 OVERFIT_RATIO = 1e19
-# A run is at rest when its velocity is this small beside the forces that cancel in it, and
-# no direction of the student grows faster than this.
+# A run has stalled if its weights change at a relative rate below REST, and no direction of the
+# student grows at a rate above GROWTH. Both are fractions of the terms that cancel in G − λ (see
+# `force`). Heuristics: larger values stop sooner, but may take a slow run for a stalled one.
 REST, GROWTH = 1e-9, 1e-6
-# The roots of the losses are flat if they change by this share of the problem's scale.
-_FLAT = 1e-13
-# A run is seen to improve if a loss falls by this share. That is judged from about step 200 on.
-_LEAST_GAIN, _LEAST_SAMPLES = 3e-3, 18
-# How far the path between two checks may stray from its chord, in lengths of the chord.
-_BEND = 0.5
+# The loss curve is flat if the square root of each loss changes by at most this fraction of the
+# root of its scale. A heuristic, at a few hundred times the precision of float64.
+_FLAT_TOLERANCE = 1e-13
+# Under a loss with a kink, a run still improves if a loss falls by the fraction _MIN_IMPROVEMENT.
+# The test waits for _MIN_SAMPLES samples of the curve, or about 200 steps. Heuristics: a smaller
+# fraction lets such runs go on for longer.
+_MIN_IMPROVEMENT, _MIN_SAMPLES = 3e-3, 18
+# The student's path between two checks is assumed to stay within this many chord lengths of the
+# straight chord. A heuristic: a larger value misses fewer dips of E, but causes more extra checks.
+_MAX_BEND = 0.5
 
 
 class Limits(NamedTuple):
-    """What ends a run."""
+    """The thresholds and the budget that end a run, with the scales that the stopping tests use."""
 
-    threshold: float
-    blow_up: float  # a population loss beyond return
-    max_steps: int
+    threshold: float  # the run has recovered once its population loss is below this
+    blow_up: float  # the run has diverged once its population loss reaches this
+    max_steps: int  # the budget in steps
     horizon: float  # the budget in time
     weight_decay: float
     units: Scales
@@ -74,40 +104,56 @@ class Limits(NamedTuple):
 
 
 class StallTests(NamedTuple):
-    """Which of the tests for a run that has settled suit a method, and their tolerances."""
+    """Which of the tests for overfitting and stalling apply to a solver, and their tolerances."""
 
-    overfits: bool = True
-    stalls: bool = True
-    rest: float = REST
-    growth: float = GROWTH
+    overfits: bool = True  # whether to test for overfitting; if False, neither test is applied
+    stalls: bool = True  # whether to test for stalling too
+    rest: float = REST  # the tolerance on the velocity
+    growth: float = GROWTH  # the tolerance on the growth rate of any direction
 
 
 def outcome(event: int) -> str | None:
+    """Return the name of the outcome for an `event` code, or None if the run goes on."""
     return OUTCOMES[event] if event >= 0 else None
 
 
 @shared
 def crossed(limits: Limits, population: float) -> int:
-    """RECOVERED or DIVERGED if E has left its range, else RUNNING."""
+    """Return the event code for a `population` loss: RECOVERED, DIVERGED or RUNNING.
+
+    The run has recovered below the threshold, and has diverged from `limits.blow_up` on.
+    """
     if population < limits.threshold:
         return RECOVERED
-    return RUNNING if population < limits.blow_up else DIVERGED  # NaN has diverged
+    return RUNNING if population < limits.blow_up else DIVERGED  # NaN counts as diverged
 
 
 @shared
 def may_dip(first: float, last: float, length: float, share: float, threshold: float) -> bool:
-    """Whether E may be below the threshold between two students, `share` of a check apart.
+    """Return whether the population loss E may dip below `threshold` between two students.
 
-    √E is a norm of A* − A. So its least value on the chord follows from E at the chord's two
-    ends, and from the E of their difference, which is `length`.
+    √E is a norm of A* − A, so E is a known quadratic along the chord between the students. The test
+    takes the minimum on the chord, and allows a margin for the true path's bend.
+
+    Args:
+        first: E at the first student.
+        last: E at the second student.
+        length: E of the difference of the two students, which is the chord's squared length.
+        share: The fraction of the interval between two regular checks that the chord spans. The
+            margin is proportional to it.
+        threshold: The recovery threshold on E.
     """
-    along = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
-    least = first + along * (last - first - length) + along * along * length
-    return max(least, 0.0) ** 0.5 - _BEND * share * length**0.5 < threshold**0.5
+    position = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
+    minimum = first + position * (last - first - length) + position * position * length
+    return max(minimum, 0.0) ** 0.5 - _MAX_BEND * share * length**0.5 < threshold**0.5
 
 
 def passes_close(limits: Limits, start: Point, end: Point, share: float) -> bool:
-    """`may_dip`, between two points."""
+    """Return whether the population loss may dip below the threshold between two points of a run.
+
+    `share` is the fraction of the interval between two regular checks that lies between `start` and
+    `end`. See `may_dip` for the test.
+    """
     if not limits.threshold:
         return False
     move = end.weights - start.weights
@@ -117,34 +163,49 @@ def passes_close(limits: Limits, start: Point, end: Point, share: float) -> bool
 
 @shared
 def loss_floor(limits: Limits, size: float) -> float:
-    """The E below which all is rounding, for weights of this squared norm.
+    """Return the population loss below which only rounding error is left.
 
-    A student that dwarfs its labels, as along a faint input, magnifies the rounding in them.
+    `size` is tr A, the squared norm of the weights. The floor rises for a student that is far
+    larger than its labels, as along an input of tiny variance, because such a student magnifies
+    rounding errors.
     """
-    labels = limits.units.loss * limits.units.gain
-    swell = (size * limits.units.sample) ** 2 / (_ORDINARY * labels)
-    return LOSS_FLOOR * limits.units.loss * max(swell, 1.0)
+    label_scale = limits.units.loss * limits.units.gain
+    magnification = (size * limits.units.sample) ** 2 / (_LARGE_STUDENT_RATIO * label_scale)
+    return LOSS_FLOOR * limits.units.loss * max(magnification, 1.0)
 
 
 @shared
 def error_scale(limits: Limits, misfit: float, population: float, floor: float) -> float:
-    """The E against which a step's error is held: about that of the way still to go.
+    """Return the size, as a population loss, against which an integrator's step error is measured.
 
-    With no teacher, E is the student's size, and only the residuals tell that little is left.
+    It estimates the squared distance that the student has still to go: the `population` loss, plus
+    the rounding `floor`. With no teacher, that loss is only the student's size. So it is capped at
+    a multiple of the `misfit`, which is half the mean squared residual.
     """
-    left = population if limits.has_teacher else min(population, 100 * misfit / limits.units.gain)
-    return left + floor
+    remaining = (
+        population if limits.has_teacher else min(population, 100 * misfit / limits.units.gain)
+    )
+    return remaining + floor
 
 
 @shared
 def is_rounding(limits: Limits, misfit: float) -> bool:
-    """Whether half the mean squared residual is all rounding, with no decay to pull against."""
+    """Return whether the student fits the data to within rounding, and there is no weight decay.
+
+    `misfit` is half the mean squared residual.
+    """
     floor = LOSS_FLOOR * limits.units.loss * limits.units.gain
     return limits.weight_decay == 0 and misfit < floor
 
 
 @shared
 def is_overfit(limits: Limits, misfit: float, population: float, floor: float) -> bool:
+    """Return whether the student fits the training data although it is not the teacher.
+
+    That holds if the `population` loss is above the rounding `floor`, and vastly exceeds the
+    `misfit`, which is half the mean squared residual. A smaller ratio suffices once the misfit is
+    itself far below the floor. A run with weight decay never counts as overfitted.
+    """
     train = misfit / limits.units.gain
     fitted = train * OVERFIT_RATIO < population
     at_rounding = train < 1e-6 * floor and train * 1e14 < population
@@ -153,42 +214,61 @@ def is_overfit(limits: Limits, misfit: float, population: float, floor: float) -
 
 @shared
 def force(limits: Limits, slope: float) -> float:
-    """The size of the terms that cancel in G − λ, where the loss has this slope."""
+    """Return the size of the terms that cancel in the negative gradient G − λ when a run settles.
+
+    The tolerances on the gradient are fractions of this size. `slope` is the root mean square of
+    the loss's derivative in the predictions, and λ is the weight decay.
+    """
     return slope * limits.units.sample + limits.weight_decay
 
 
 @shared
 def label_size(limits: Limits) -> float:
+    """Return the typical size of a label: the square root of the zero student's training loss."""
     return (limits.units.loss * limits.units.gain) ** 0.5
 
 
 @shared
-def is_slow(limits: Limits, speed: float, size: float, rate: float) -> bool:
-    """Whether weights move by less than `rate` of their length, or of the teacher's.
+def is_slow(limits: Limits, squared_speed: float, size: float, rate: float) -> bool:
+    """Return whether the weights move by at most `rate` times their norm in a unit of time.
 
-    `speed` and `size` are the squared norms of the velocity and of the weights.
+    `squared_speed` and `size` are the squared norms of the velocity and of the weights. If the
+    teacher's weights have the larger norm, as judged from the labels, that norm is used.
     """
-    return speed <= rate**2 * max(size, label_size(limits) / limits.units.sample)
+    return squared_speed <= rate**2 * max(size, label_size(limits) / limits.units.sample)
 
 
 def fastest_growth(point: Point) -> float:
-    """The highest rate of any direction that the student spans, however faintly."""
-    device, weights, held = point.objective.device, point.weights, point.multiplier
+    """Return the highest growth rate, under the gradient flow, of any direction the student spans.
+
+    This is the top eigenvalue of the negative gradient G − λ on the row space of the weights. A
+    direction counts however small the student is along it.
+    """
+    device, weights, multiplier = point.objective.device, point.weights, point.multiplier
     if len(weights) == 1 and point.size:
-        return float(device.dot(weights, point.neg_weight_grad - held * weights)) / point.size
+        return float(device.dot(weights, point.neg_weight_grad - multiplier * weights)) / point.size
     linalg = device.xp.linalg
     span = linalg.qr(weights.T)[0]
-    return float(linalg.eigvalsh((point.fit.times_neg_grad(span.T) - held * span.T) @ span)[-1])
+    return float(
+        linalg.eigvalsh((point.fit.times_neg_grad(span.T) - multiplier * span.T) @ span)[-1]
+    )
 
 
 def _is_at_rest(limits: Limits, point: Point, rest: float, growth: float) -> bool:
-    """Near a saddle the velocity is tiny too, but some faint direction is still growing."""
-    speed = float(point.objective.device.dot(point.velocity, point.velocity))
-    return is_slow(limits, speed, point.size, rest) and fastest_growth(point) < growth
+    """Return whether the run is stationary, and not merely passing a saddle.
+
+    The weights' relative speed must be at most `rest`, and every direction of the student must grow
+    at a rate below `growth`. Near a saddle the speed is tiny too, but some direction grows.
+    """
+    squared_speed = float(point.objective.device.dot(point.velocity, point.velocity))
+    return is_slow(limits, squared_speed, point.size, rest) and fastest_growth(point) < growth
 
 
 def settled(limits: Limits, point: Point, tests: StallTests) -> int:
-    """OVERFIT or STALLED if the run has settled away from the teacher, else RUNNING."""
+    """Return OVERFIT or STALLED if the run has settled away from the teacher, or else RUNNING.
+
+    `tests` says which of the two outcomes to test for at `point`, and with what tolerances.
+    """
     if not tests.overfits:
         return RUNNING
     fit, floor = point.fit, loss_floor(limits, point.size)
@@ -196,13 +276,19 @@ def settled(limits: Limits, point: Point, tests: StallTests) -> int:
         return OVERFIT
     if not tests.stalls or is_rounding(limits, fit.misfit):
         return RUNNING
-    pull = force(limits, fit.slope)
-    still = _is_at_rest(limits, point, rest=tests.rest * pull, growth=tests.growth * pull or 1e-300)
-    return STALLED if still else RUNNING
+    scale = force(limits, fit.slope)
+    at_rest = _is_at_rest(
+        limits, point, rest=tests.rest * scale, growth=tests.growth * scale or 1e-300
+    )
+    return STALLED if at_rest else RUNNING
 
 
 def is_flat(limits: Limits, curve: Array) -> bool:
-    """Whether neither loss changed beyond rounding between the curve's last two samples."""
+    """Return whether both losses are equal, to rounding, at the loss curve's last two samples.
+
+    `curve` has rows of (time, training loss, population loss). It never counts as flat with fewer
+    than 8 samples, or before the weight decay has had time to act.
+    """
     if len(curve) < 8:
         return False
     (_, *before), (time, *after) = curve[-2:].tolist()
@@ -210,25 +296,29 @@ def is_flat(limits: Limits, curve: Array) -> bool:
         return False
     scales = limits.units.loss * limits.units.gain, limits.units.loss
     return all(
-        abs(abs(one) ** 0.5 - abs(other) ** 0.5) <= _FLAT * scale**0.5
-        for one, other, scale in zip(before, after, scales, strict=True)
+        abs(abs(earlier) ** 0.5 - abs(later) ** 0.5) <= _FLAT_TOLERANCE * scale**0.5
+        for earlier, later, scale in zip(before, after, scales, strict=True)
     )
 
 
 def still_improves(curve: Array) -> bool:
-    """Whether either loss has reached a new low within the curve's last two samples.
+    """Return whether either loss reached a clear new low in the loss curve's last two samples.
 
-    This stands in for the tests of a standstill under a loss with a kink, whose gradient
-    never vanishes.
+    A curve that is too short to tell counts as improving. This test replaces the test for stalling
+    under a loss with a kink, whose gradient never vanishes.
     """
-    if len(curve) < _LEAST_SAMPLES:
+    if len(curve) < _MIN_SAMPLES:
         return True
-    earlier, lately = curve[:-2, 1:].min(axis=0), curve[-2:, 1:].min(axis=0)
-    return bool((lately < (1 - _LEAST_GAIN) * earlier).any())
+    earlier, recent = curve[:-2, 1:].min(axis=0), curve[-2:, 1:].min(axis=0)
+    return bool((recent < (1 - _MIN_IMPROVEMENT) * earlier).any())
 
 
 def is_exhausted(limits: Limits, point: Point, tests: StallTests) -> bool:
-    """On a flat curve: whether what moves the weights is rounding, and not a saddle's growth."""
+    """Return whether only rounding error still moves the weights at `point`.
+
+    The trainer asks this once the loss curve is flat. The answer is False near a saddle, where some
+    direction of the student still grows.
+    """
     rounding = LOSS_FLOOR**0.5 * label_size(limits) * limits.units.sample
     growth = rounding + tests.growth * force(limits, point.fit.slope)
     return _is_at_rest(limits, point, rest=rounding, growth=growth)

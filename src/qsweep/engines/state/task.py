@@ -1,4 +1,4 @@
-"""One run, as its method is given it."""
+"""The class `Task`, which holds all that a solver needs for one run."""
 
 import functools
 
@@ -21,21 +21,28 @@ from qsweep.engines.state.stopping import Limits, scales_of
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
 
-_RATE_SAMPLES = 256  # the fewest fresh samples on which the rate of online steps is chosen
+# The learning rate of online steps is chosen on at least this many fresh samples. A heuristic: more
+# samples give a steadier estimate of the curvature, and cost more.
+_RATE_SAMPLES = 256
 
 
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
+    """Return the thresholds and the budget that end a run.
+
+    `start` is the initial student matrix, and `rate` is the learning rate.
+    """
     units, noise = scales_of(objective, start), objective.instance.noise
-    sizes = units.loss + objective.population_loss(start) + float(noise @ noise) / units.gain
+    loss_scale = units.loss + objective.population_loss(start) + float(noise @ noise) / units.gain
     steps = training.steps(len(start), rate)
-    in_time = training.max_time if training.traits.flows else None
-    # With no clock, passing the teacher on the way means nothing unless it is itself a minimiser.
-    on_the_way = training.traits.timed or not (training.weight_decay or noise.any())
+    max_time = training.max_time if training.traits.flows else None
+    # An engine that counts iterations, such as `erm`, is judged by where it ends. So it may stop at
+    # the threshold only if the teacher is a minimiser, which needs no weight decay and no noise.
+    stops_at_threshold = training.traits.timed or not (training.weight_decay or noise.any())
     return Limits(
-        threshold=training.threshold if on_the_way else 0.0,
-        blow_up=1e16 * sizes,
+        threshold=training.threshold if stops_at_threshold else 0.0,
+        blow_up=1e16 * loss_scale,
         max_steps=steps,
-        horizon=in_time or steps * rate,
+        horizon=max_time or steps * rate,
         weight_decay=float(np.max(objective.constraint.decay)),
         units=units,
         has_teacher=objective.instance._is_taught,
@@ -43,12 +50,26 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
 
 
 class Task:
-    """What to minimise and at what rate, and the `weights` and the `time`, which the method moves.
+    """One run as a solver sees it: the objective, the learning rate, the weights and the time.
 
-    `rate` stands in for the training's own. `limits` and `history` are the trainer's: a method
-    that takes long strides may read the first, so as not to pass the threshold unseen, and
-    kernels use both inside their loops. The `weights` are on the `device`. If there is a `basis`,
-    they and the `instance` are in its whitened coordinates.
+    The solver updates `weights` and `time`. The trainer applies `limits` and fills `history`, but
+    compiled kernels do both inside their loops. A solver that takes long steps may also read
+    `limits`, so as not to step over the threshold.
+
+    Args:
+        instance: The data, the teacher and the initial weights.
+        training: The training settings.
+        recording: Which observables to record, and when.
+        device: The device that holds the weights.
+        rate: A learning rate that replaces the one in `training`.
+
+    Attributes:
+        basis: The whitened coordinates, or None. If there are any, the attributes `instance`,
+            `start` and `weights` are in them.
+        choice: Which objective, solver and kernels the run uses.
+        factor: The map from the rows that the solver trains to the full weights.
+        start: The initial value of `weights`, on the host.
+        arrays: The padded weights and the time, in the arrays that kernels and checkpoints use.
     """
 
     def __init__(
@@ -60,21 +81,25 @@ class Task:
         rate: float | None = None,
     ) -> None:
         traits, decay = training.traits, training.weight_decay
-        seen, self.basis = whitened(instance, decay) if traits.whitens else (instance, None)
-        self.choice = choose(seen._ensemble, training, seen, on_tensors=device is not HOST)
-        self.device, self.objective = device, objective_of(seen, training, device)
+        working_instance, self.basis = (
+            whitened(instance, decay) if traits.whitens else (instance, None)
+        )
+        self.choice = choose(
+            working_instance._ensemble, training, working_instance, on_tensors=device is not HOST
+        )
+        self.device, self.objective = device, objective_of(working_instance, training, device)
         self.instance, self.training = self.objective.instance, training
         self.factor = Factor.of(instance.weights, traits)
         self.start = self.objective.constraint.retract(self.factor.rows)
         if self.basis:
             self.start = self.start @ self.basis.inverse.T
             self.objective.constraint = Free(decay * self.basis.decay_weights)
-        given = rate or (training.learning_rate if traits.timed else 1.0)
-        if isinstance(given, str):
-            given = sharpness_and_rates.automatic_rate(
+        chosen_rate = rate or (training.learning_rate if traits.timed else 1.0)
+        if isinstance(chosen_rate, str):
+            chosen_rate = sharpness_and_rates.automatic_rate(
                 self.objective_for_rates, training, instance.n
             )
-        self.rate = float(given)
+        self.rate = float(chosen_rate)
         self.limits = _limits(self.objective, training, self.start.T @ self.start, self.rate)
         self.history = History(
             recording,
@@ -86,7 +111,7 @@ class Task:
             basis=self.basis,
         )
         m, d = self.start.shape
-        # Kernels work on these very arrays, in which the weights are padded with zeros.
+        # Kernels update these arrays in place. `weights` is a view without the zero padding.
         self.arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
         self.arrays["weights"][:m, :d] = self.start
         self.arrays["weights"] = device.put(self.arrays["weights"])
@@ -94,8 +119,11 @@ class Task:
 
     @functools.cached_property
     def objective_for_rates(self) -> Objective:
-        """The objective by which learning rates are judged. For online steps, it is that of
-        fresh samples, since those steps never see the training set."""
+        """The objective on which learning rates are chosen and advised.
+
+        This is the training objective, except for online steps. Those never see the training set,
+        so the objective is built from fresh samples.
+        """
         instance, training = self.instance, self.training
         if not training.online:
             return self.objective
@@ -105,6 +133,7 @@ class Task:
 
     @property
     def time(self) -> float:
+        """The run's time: the learning rate times the steps, or iterations if it has no rate."""
         return float(self.arrays["time"][0])
 
     @time.setter
@@ -113,10 +142,13 @@ class Task:
 
     @property
     def next_stop(self) -> float:
-        """The time of the curve's next sample, or the end of the budget."""
+        """The time of the loss curve's next sample, or the end of the budget if that is earlier."""
         return min(self.history.next_sample * self.rate, self.limits.horizon)
 
     @property
     def slack(self) -> float:
-        """How far the clock may be from a time, and count as there."""
+        """The tolerance within which the run counts as having reached a given time.
+
+        It is half a step for an engine that takes whole steps, and rounding error for the flow.
+        """
         return 1e-12 * self.time if self.training.traits.flows else self.rate / 2
