@@ -1,1 +1,1 @@
-"""The training loop, the function `qsweep.train`, and the result of a run."""
+"""The training loop, the function `qsweep.train`, and the class `Run` that holds a run's result."""

@@ -1,4 +1,7 @@
-"""Several starts on the same data, and their mean student."""
+"""Training from several initial weights on the same data, and averaging the final students.
+
+The module also holds `trainer_for`, which picks the trainer for one start or for several.
+"""
 
 from collections.abc import Mapping
 
@@ -15,11 +18,15 @@ from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.trainer import Trainer, result_at
 from qsweep.model.instance import Instance
 
-_PREFIX = "starts_"
+_PREFIX = "starts_"  # begins the names of this module's arrays in a checkpoint
 
 
 class MultipleStarts:
-    """As a Trainer. The curve and observables are the first start's; the outcome is the worst."""
+    """A trainer that trains from each of an instance's starts in turn, and averages the students.
+
+    It has the same methods as `Trainer`. The result has the mean student, the worst outcome and the
+    longest time. Its loss curve and observables are those of the first start.
+    """
 
     def __init__(
         self, instance: Instance, training: Training, recording: Recording, device: Device
@@ -27,54 +34,68 @@ class MultipleStarts:
         self._device = device
         self._instance, self._training, self._recording = instance, training, recording
         self._samples: dict[str, Array] = {}
-        self._total, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
-        self._ends: Array = np.zeros((0, 4))  # each start's outcome, time, rate and advice
-        self._trainer = self._next()
+        self._student_sum, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
+        # A row for each finished start: outcome code, final time, learning rate and advised rate.
+        self._finished: Array = np.zeros((0, 4))
+        self._trainer = self._next_trainer()
 
-    def _next(self) -> Trainer:
-        recording = NOTHING if len(self._ends) else self._recording
-        start = self._instance.start(len(self._ends))
+    def _next_trainer(self) -> Trainer:
+        """Return a trainer for the next unfinished start. Only the first records observables."""
+        recording = NOTHING if len(self._finished) else self._recording
+        start = self._instance.start(len(self._finished))
         return Trainer(start, self._training, recording, self._device)
 
     def snapshot(self) -> State:
-        own = {"total": self._total, "curve": self._curve, "ends": self._ends} | self._samples
-        return self._trainer.snapshot() | {_PREFIX + name: own[name].copy() for name in own}
+        """Return a checkpoint with the current start's state and the finished starts' results."""
+        arrays = {
+            "total": self._student_sum,
+            "curve": self._curve,
+            "ends": self._finished,
+        } | self._samples
+        return self._trainer.snapshot() | {_PREFIX + name: arrays[name].copy() for name in arrays}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        own = (snapshot[_PREFIX + name].copy() for name in ("total", "curve", "ends"))
-        self._total, self._curve, self._ends = own
-        if len(self._ends) and self._recording.record:
+        """Resume training from a checkpoint that the method `snapshot` returned."""
+        arrays = (snapshot[_PREFIX + name].copy() for name in ("total", "curve", "ends"))
+        self._student_sum, self._curve, self._finished = arrays
+        if len(self._finished) and self._recording.record:
             self._samples = {
                 k: snapshot[_PREFIX + k].copy() for k in ("time", *self._recording.kept)
             }
-        del self._trainer  # a card may have no room for the samples of two
-        self._trainer = self._next()
+        del self._trainer  # a GPU may have no room for two trainers' copies of the samples
+        self._trainer = self._next_trainer()
         self._trainer.restore(snapshot)
 
     def position(self) -> str:
-        return f"start {len(self._ends) + 1}, {self._trainer.position()}"
+        """Return a text for logs, with the current start's number, the sample size and the time."""
+        return f"start {len(self._finished) + 1}, {self._trainer.position()}"
 
     def advance(self) -> Run | None:
+        """Train the current start briefly. Return the result once all starts end, or else None."""
         run = self._trainer.advance()
         if run is None:
             return None
         advice = run.stable_learning_rate or np.inf
         end = OUTCOMES.index(run.outcome), run.final_time, run.learning_rate, advice
-        if not len(self._ends):
+        if not len(self._finished):
             self._curve, self._samples = run.curve, run._samples
-        self._ends, self._total = np.vstack([self._ends, end]), self._total + run.student
-        if len(self._ends) == self._instance.starts:
-            return self._mean()
+        self._finished, self._student_sum = (
+            np.vstack([self._finished, end]),
+            self._student_sum + run.student,
+        )
+        if len(self._finished) == self._instance.starts:
+            return self._mean_result()
         del self._trainer
-        self._trainer = self._next()
+        self._trainer = self._next_trainer()
         return None
 
-    def _mean(self) -> Run:
-        outcomes, times, rates, advice = self._ends.T
+    def _mean_result(self) -> Run:
+        """Return the result of the whole run: the mean of the starts' students, with its losses."""
+        outcomes, times, rates, advice = self._finished.T
         # An unstable start spoils the mean more than an unfinished one.
         unstable = outcomes[np.isin(outcomes, [OUTCOMES.index(name) for name in UNSTABLE])]
         outcome = OUTCOMES[int((unstable if len(unstable) else outcomes).max())]
-        task, mean = self._trainer.task, self._total / len(self._ends)
+        task, mean = self._trainer.task, self._student_sum / len(self._finished)
         with np.errstate(all="ignore"):  # a diverged student may overflow
             return result_at(
                 Point(
@@ -93,6 +114,10 @@ class MultipleStarts:
 def trainer_for(
     instance: Instance, training: Training, recording: Recording = NOTHING, device: Device = HOST
 ) -> Trainer | MultipleStarts:
+    """Return a `Trainer` for the instance, or a `MultipleStarts` if it has several starts.
+
+    Raise a QsweepError if the training settings do not suit the instance's model.
+    """
     if obstacle := training.obstacle(instance._ensemble):
         raise QsweepError(obstacle)
     return (Trainer if instance.starts == 1 else MultipleStarts)(

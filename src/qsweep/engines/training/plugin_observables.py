@@ -1,4 +1,4 @@
-"""A user's observables, taken from the students that a run has recorded."""
+"""The evaluation of a user's observable plugin on the students that a run has recorded."""
 
 import copy
 
@@ -12,20 +12,24 @@ from qsweep.plugins.plugin_registry import PluginUse
 
 
 def observe(use: PluginUse, students: Array, instance: Instance, training: Training) -> Array:
-    """A number for each student, or a row. That of a student that has diverged is NaN."""
-    use, shown = (
+    """Evaluate the observable plugin `use` on each of the recorded `students`.
+
+    Return an array with one number, or one row, for each student. A student that is not finite gets
+    NaN. The plugin sees a read-only `instance`, and takes its keyword arguments from `training`.
+    """
+    use, view = (
         PluginUse.of(use.plugin, training.observable_arguments),
         instance._view_for_plugins(),
     )
-    sound = np.isfinite(students).all(axis=(1, 2))
-    found = [
-        copy.deepcopy(use.call(student, shown))
-        for student in return_checks.read_only(students[sound])
+    finite = np.isfinite(students).all(axis=(1, 2))
+    returned = [
+        copy.deepcopy(use.call(student, view))
+        for student in return_checks.read_only(students[finite])
     ]
-    shape = return_checks.numbers(use, found[0], "its value").shape if found else ()
+    shape = return_checks.numbers(use, returned[0], "its value").shape if returned else ()
     if len(shape) > 1:
         raise use.fault(f"must return a number or a 1-D array, and returned the shape {shape}")
     values = np.full((len(students), *shape), np.nan)
-    for k, value in zip(np.flatnonzero(sound), found, strict=True):
+    for k, value in zip(np.flatnonzero(finite), returned, strict=True):
         values[k] = return_checks.shaped(use, value, "as many values at each time", shape)
     return values

@@ -1,4 +1,4 @@
-"""The class of each solver that `engines.choice` can choose."""
+"""The table from each algorithm that `engines.choice` can select to its solver class."""
 
 from qsweep.engines.choice import Algorithm
 from qsweep.engines.solvers.amp import Amp

@@ -1,7 +1,8 @@
-"""Training on labels that come from no teacher.
+"""Training on a user's own labels, for which no teacher is known.
 
-The methods see a zero teacher whose noise is the whole label. Their E is then the size of the
-student, which still serves to judge errors and divergence, but is never reported.
+The solvers are given a zero teacher, and the labels as its noise. Their population loss then
+measures only the size of the student. It still serves to control step errors and to detect
+divergence, but it is never reported.
 """
 
 import dataclasses
@@ -18,30 +19,43 @@ from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.trainer import Trainer
 from qsweep.model.instance import Instance
 
-FITTED = "fitted"  # the training loss has fallen to rounding
+FITTED = "fitted"  # the outcome of a run whose training loss has fallen to rounding error
 
 
 class Teacherless:
-    """As a Trainer. The curve's test losses are taken afterwards, from recorded weights."""
+    """A trainer for data with no teacher, which wraps a `Trainer` that is given a zero teacher.
+
+    It reports the loss on the test set, if there is one, in place of the population loss. Those
+    losses are computed after the run, from the weights recorded along the loss curve.
+    """
 
     def __init__(
         self, instance: Instance, training: Training, recording: Recording, device: Device
     ) -> None:
-        if needy := [name for name in recording.record if name in SCALARS]:
-            raise QsweepError(f"{needy[0]} compares the student with a teacher, and there is none")
+        if need_teacher := [name for name in recording.record if name in SCALARS]:
+            raise QsweepError(
+                f"{need_teacher[0]} compares the student with a teacher, and there is none; "
+                "remove it from record"
+            )
         if training.threshold and "threshold" in training.model_fields_set:
-            raise QsweepError("threshold is for recovering a teacher, and there is none")
+            raise QsweepError(
+                "threshold is for recovering a teacher, and there is none; leave it out"
+            )
         if training.online:
-            raise QsweepError("online training needs a teacher to label its fresh inputs")
-        self._instance, unending = instance, training.model_copy(update={"threshold": 0.0})
-        self._trainer = Trainer(instance._with_zero_teacher(), unending, recording, device)
+            raise QsweepError(
+                "online training needs a teacher to label its fresh inputs; leave out online"
+            )
+        self._instance, no_threshold = instance, training.model_copy(update={"threshold": 0.0})
+        self._trainer = Trainer(instance._with_zero_teacher(), no_threshold, recording, device)
 
     def _test_loss(self, weights: Array) -> float:
+        """Return half the mean squared error on the test set, for a student with these weights."""
         assert self._instance._test is not None
         inputs, labels = self._instance._test
         return float(np.mean((labels - self._instance._operator(inputs).predict(weights)) ** 2)) / 2
 
     def advance(self) -> Run | None:
+        """Train briefly. Return the result with its test losses if the run has ended, else None."""
         run, task = self._trainer.advance(), self._trainer.task
         if run is None:
             return None

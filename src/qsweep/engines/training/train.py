@@ -1,4 +1,4 @@
-"""Training from Python."""
+"""The public functions `qsweep.train` and `qsweep.train_many`, which train students from Python."""
 
 import warnings
 from collections.abc import Iterable
@@ -23,11 +23,14 @@ __all__ = ["Run", "train", "train_many"]
 
 
 def _warn_of(runs: list[Run], training: Training, trivial: list[float]) -> None:
-    """`trivial` holds the threshold of each instance for which A = 0 meets it."""
+    """Warn of thresholds that are too loose, students beyond float64, and unstable learning rates.
+
+    `trivial` holds the threshold of each instance on which the zero student already meets it.
+    """
     if trivial:
         warnings.warn(
             f"in {len(trivial)} of {len(runs)} instances A = 0 already meets the threshold of "
-            f"{trivial[0]:g}, so recovery says nothing; lower it",
+            f"{trivial[0]:g}, so recovery says nothing; lower the threshold",
             stacklevel=4,
         )
     if inexact := sum(run._beyond_float64 for run in runs):
@@ -48,6 +51,12 @@ def _warn_of(runs: list[Run], training: Training, trivial: list[float]) -> None:
 
 
 def _device_for(instance: Instance, training: Training, name: DeviceName) -> Device:
+    """Return the device on which this run trains, given the device `name` that the user asked for.
+
+    A GPU that is named by a string takes only the large runs that suit it. A `torch.device` takes
+    runs of any size that it supports. Other runs stay on the CPU, with a warning unless they are
+    merely small.
+    """
     ensemble, n = instance._ensemble, np.array(instance.n, float)
     device = choose_device(name)
     if device is HOST or (isinstance(name, str) and not choice.is_large(ensemble, n)):
@@ -64,9 +73,10 @@ def _device_for(instance: Instance, training: Training, name: DeviceName) -> Dev
 
 
 def _run(instance: Instance, training: Training, recording: Recording, device: Device) -> Run:
+    """Train one instance to the end and return the result. A small run gets one BLAS thread."""
     with blas_threads(None if is_big(instance.n, instance.d) else 1), device.reporting_failures():
-        start = Teacherless if instance.teacher is None else trainer_for
-        trainer = start(instance, training, recording, device)
+        make_trainer = Teacherless if instance.teacher is None else trainer_for
+        trainer = make_trainer(instance, training, recording, device)
         while (run := trainer.advance()) is None:
             pass
     return run
@@ -75,6 +85,7 @@ def _run(instance: Instance, training: Training, recording: Recording, device: D
 def _train_all(
     instances: Iterable[Instance], settings: dict[str, object], device: DeviceName
 ) -> list[Run]:
+    """Validate the settings, train each instance in turn, issue warnings, and return the runs."""
     choose_device(device)
     recording = Recording.from_dict(settings)
     training = training_of(settings, recording)
@@ -83,12 +94,12 @@ def _train_all(
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
-        own = with_threshold(training, instance)
-        run = _run(instance, own, recording, _device_for(instance, own, device))
+        resolved = with_threshold(training, instance)
+        run = _run(instance, resolved, recording, _device_for(instance, resolved, device))
         for name in run._samples.keys() - {"time", *recording.names}:
             del run._samples[name]
         runs.append(run)
-        trivial += [own.threshold] * instance._needs_no_training(own.threshold)
+        trivial += [resolved.threshold] * instance._needs_no_training(resolved.threshold)
     _warn_of(runs, training, trivial)
     return runs
 
@@ -97,17 +108,18 @@ def _train_all(
 def train(
     instance: Instance, engine: str = "gd", *, device: DeviceName = "cpu", **training: object
 ) -> Run:
-    """Train a student on one instance, and return how the run ended.
+    """Train a student on one instance, and return the result as a `Run`.
 
     Args:
-        instance: The data, the teacher and the start.
-        engine: "gd" is descent, leaping where that gives the same answer, and "gd-exact" takes
-            every step. "flow" is the limit η → 0, and "erm" finds the minimiser. "sgd" and "adam"
-            step on batches. "amp" is the Bayes-optimal estimate of a drawn Gaussian teacher.
-            It may also name an optimiser or an estimator of your own.
+        instance: The data, the teacher and the initial weights.
+        engine: The training algorithm. "gd" is gradient descent, which replaces many steps by one
+            long step along the gradient flow where that gives the same answer. "gd-exact" takes
+            every step. "flow" is the gradient flow, the limit of a zero learning rate. "erm" finds
+            the minimiser. "sgd" and "adam" step on batches. "amp" is the Bayes-optimal estimate
+            of a drawn Gaussian teacher. It may also name your own optimiser or estimator plugin.
         device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes the large runs
             of some engines. A `torch.device` is used at any size.
-        **training: The config's `training` keys and what to record, as below.
+        **training: The config's `training` keys and what to record, as listed below.
     """
     return _train_all([instance], {"engine": engine, **training}, device)[0]
 
@@ -120,12 +132,12 @@ def train_many(
     device: DeviceName = "cpu",
     **training: object,
 ) -> list[Run]:
-    """`train` for each instance in turn. Returns their runs, in order.
+    """Train a student on each instance in turn, and return a list of their `Run` results, in order.
 
     Args:
-        instances: Any number of them. They may differ in size.
-        engine: As for `train`.
-        device: As for `train`. Default "cpu".
-        **training: The config's `training` keys and what to record, as below.
+        instances: Any number of instances, which may differ in size.
+        engine: The training algorithm, as for `train`.
+        device: "cpu" (the default) or a GPU, as for `train`.
+        **training: The config's `training` keys and what to record, as listed below.
     """
     return _train_all(instances, {"engine": engine, **training}, device)

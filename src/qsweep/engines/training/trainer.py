@@ -1,6 +1,7 @@
-"""What the trainer does at a point that a run has reached: sample it, and judge it.
+"""The training loop of one run, for any solver.
 
-The loop of one run: its samples, its budget, its end and its checkpoints, with any method.
+`Trainer` advances the solver, records the loss curve and the observables, applies the stopping
+tests, saves and restores checkpoints, and builds the result.
 """
 
 import functools
@@ -30,7 +31,11 @@ from qsweep.model.sensing import RANK_ONE
 
 
 def check(solver: Solver, reached: Reached) -> str | None:
-    """The outcome, if the run ends here."""
+    """Record what is due at the point that the solver has `reached`, and apply the stopping tests.
+
+    Return the name of the outcome if the run ends there, or else None. Before a run is declared
+    stalled, the solver may try to escape from the point.
+    """
     task, point = solver.task, reached.point
     history, limits, time = task.history, task.limits, task.time + task.slack
     history.observe_until(time, solver.point_at)
@@ -45,7 +50,11 @@ def check(solver: Solver, reached: Reached) -> str | None:
 
 
 class Trainer:
-    """One run in progress. Where it is paused, saved or restored does not affect a bit of it."""
+    """The driver of one training run. Call `advance` until it returns the result.
+
+    The run may be paused, saved and restored between any two calls, and gives the same result bit
+    for bit.
+    """
 
     def __init__(
         self,
@@ -54,23 +63,32 @@ class Trainer:
         recording: Recording = NOTHING,
         device: Device = HOST,
     ) -> None:
-        self._given = instance, training, recording, device
+        self._arguments = instance, training, recording, device
         self._begin(rate=None)
 
     def _begin(self, rate: float | None) -> None:
-        self.task = Task(*self._given, rate=rate)
+        """Start the run from its initial weights, with a new task and a new solver.
+
+        `rate`, if given, replaces the learning rate of the training settings.
+        """
+        self.task = Task(*self._arguments, rate=rate)
         self.solver = SOLVER_CLASSES[self.task.choice.solver](self.task)
 
     def _shared_state(self) -> State:
+        """Return the live arrays that every solver's checkpoint has: weights, time and history."""
         return self.task.arrays | self.task.history.state()
 
     def snapshot(self) -> State:
+        """Return a checkpoint: NumPy copies of all the arrays needed to resume the run, by name."""
         state = self._shared_state() | self.solver.state()
         copies = {name: to_host(array).copy(order="K") for name, array in state.items()}
         return copies | {"learning_rate": np.array(self.task.rate)}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
-        """From a snapshot with the same recording, unless this run has none."""
+        """Resume the run from a checkpoint that the method `snapshot` returned.
+
+        The checkpoint must have recorded the same observables, unless this run records none.
+        """
         if (rate := float(snapshot.get("learning_rate", self.task.rate))) != self.task.rate:
             self._begin(rate)
         for name, array in self._shared_state().items():
@@ -78,27 +96,38 @@ class Trainer:
         self.solver.restore(snapshot)
 
     def position(self) -> str:
+        """Return a short text for logs, with the run's sample size and its current time."""
         return f"n = {self.task.instance.n}, t = {self.task.time:.4g}"
 
     def advance(self) -> Run | None:
-        """Work for a fraction of a second, or one step if that is longer. At last, the result."""
+        """Train for a fraction of a second, or for one step if that takes longer.
+
+        Return the result once the run has ended, and None until then.
+        """
         with np.errstate(all="ignore"):  # a diverging run overflows
             outcome = self._move()
             if outcome in (None, "unfinished"):
                 outcome = self._end_if_exhausted() or outcome
             if outcome is None:
                 return None
-            advice = self._advice(outcome) if self._has_stable_rate(outcome) else None
-            return None if advice and self._tries_again(advice) else self._result(outcome, advice)
+            advice = self._advised_rate(outcome) if self._has_stable_rate(outcome) else None
+            return (
+                None
+                if advice and self._restart_at_lower_rate(advice)
+                else self._result(outcome, advice)
+            )
 
     def _has_stable_rate(self, outcome: str) -> bool:
-        """Whether a lower learning rate would cure this outcome."""
+        """Return whether `outcome` is an instability that a lower learning rate would cure."""
         if outcome not in UNSTABLE or not self.task.training.uses_rate:
             return False
         return outcome == "diverged" or not self.task.objective.has_kink
 
-    def _tries_again(self, advice: float) -> bool:
-        """An automatic rate that proves unstable is lowered, and the run begun anew."""
+    def _restart_at_lower_rate(self, advice: float) -> bool:
+        """Restart an unstable run at a lower learning rate, if its rate was chosen automatically.
+
+        `advice` is the advised stable rate. Return whether the run was restarted.
+        """
         task, automatic = self.task, self.task.training.learning_rate == AUTO
         start = task.objective_for_rates.at(task.start)
         rate = sharpness_and_rates.lowered_rate(start, advice) if automatic else None
@@ -107,17 +136,26 @@ class Trainer:
         return bool(rate)
 
     def _move(self) -> str | None:
+        """Advance the solver once, and return the name of the outcome if the run ends, or None.
+
+        The solver goes no further than the next time at which something must be recorded.
+        """
         task, solver, history = self.task, self.solver, self.task.history
         observation = np.inf if solver.interpolates else history.next_observation
-        found = solver.advance(min(task.next_stop, observation))
-        if isinstance(found, Reached):
-            return check(solver, found)
+        result = solver.advance(min(task.next_stop, observation))
+        if isinstance(result, Reached):
+            return check(solver, result)
         if not solver.interpolates:
             history.observe_until(task.time + task.slack, solver.point_at)
-        return found
+        return result
 
     def _end_if_exhausted(self) -> str | None:
-        """A run that only rounding moves has stalled. A perfect fit just waits out its budget."""
+        """End the run if its losses are flat and only rounding error still moves the weights.
+
+        Return "stalled" for such a run, and None for any other. The exception is a perfect fit
+        under an engine with a learning rate. Its history is filled to the end of its budget without
+        further steps, and it ends "unfinished".
+        """
         task, tests = self.task, self.solver.stall_tests
         if not (tests.overfits and stopping.is_flat(task.limits, task.history.samples)):
             return None
@@ -133,31 +171,43 @@ class Trainer:
         task.time = end
         return "unfinished"
 
-    def _advice(self, outcome: str) -> float:
+    def _advised_rate(self, outcome: str) -> float:
+        """Return a learning rate that should be stable, for a run that oscillated or diverged.
+
+        The rate follows from the Hessian's largest eigenvalue at the teacher, at the start and, if
+        the run oscillated, at the last point.
+        """
         task, objective = self.task, self.task.objective_for_rates
-        ends = [task.start, task.weights] if outcome == "oscillating" else [task.start]
-        points = [sharpness_and_rates.target(objective), *map(objective.at, ends)]
+        visited = [task.start, task.weights] if outcome == "oscillating" else [task.start]
+        points = [sharpness_and_rates.target(objective), *map(objective.at, visited)]
         rate = sharpness_and_rates.stable_rate(
             max(map(sharpness_and_rates.sharpness, points)), task.rate
         )
-        plain = task.training.is_ordinary and not task.training.traits.takes
-        plain &= not task.instance.noise.any()
-        if plain and len(task.start) >= task.instance.d:
+        ordinary = task.training.is_ordinary and not task.training.traits.takes
+        ordinary &= not task.instance.noise.any()
+        if ordinary and len(task.start) >= task.instance.d:
             return rate
-        # Less is known of where such a run ends.
+        # A narrow student, noisy labels or other settings can take the run far from those points.
+        # So the advice is capped at the automatic rate.
         return min(
             rate, sharpness_and_rates.automatic_rate(objective, task.training, task.instance.n)
         )
 
     def _result(self, outcome: str, advice: float | None) -> Run:
+        """Return the `Run` for a run that has ended with `outcome` and the advised rate `advice`.
+
+        The outcome may be corrected. An engine that counts iterations has recovered if it converged
+        below the threshold. A stalled run that still moves along inputs of tiny variance is
+        unfinished.
+        """
         task, point = self.task, self.solver.point()
         add_sample(task.history.curve, task.time, train=point.train, population=point.population)
-        at_its_end = not task.training.traits.timed and outcome != "unfinished"
-        if at_its_end and point.population < task.training.threshold:
+        converged = not task.training.traits.timed and outcome != "unfinished"
+        if converged and point.population < task.training.threshold:
             outcome = "recovered"
         timed = task.training.traits.timed
         if timed and outcome == "stalled" and moves_along_faint_inputs(task.limits, point):
-            outcome = "unfinished"  # it moves too slowly to be followed
+            outcome = "unfinished"  # the student still moves, but too slowly to be followed
         return result_at(
             point,
             task,
@@ -170,8 +220,12 @@ class Trainer:
         )
 
     def _recorded(self, point: Point) -> dict[str, np.ndarray]:
-        """With what is worked out afterwards from the students and weights on the way."""
-        task, (instance, training, recording, _) = self.task, self._given
+        """Return the recorded observables and their times, by name, for a run that ends at `point`.
+
+        The Hessian's eigenvalues and users' observables are computed here, from the weights and the
+        students that were recorded along the run.
+        """
+        task, (instance, training, recording, _) = self.task, self._arguments
         samples = task.history.close(point, end=task.time, slack=task.slack)
         if recording.needs_weights:
             samples["weights"] = task.factor.weights(samples["weights"])
@@ -195,6 +249,18 @@ def result_at(
     curve: np.ndarray,
     samples: dict[str, np.ndarray],
 ) -> Run:
+    """Return the `Run` for a final student, in the user's coordinates, with errors and optimality.
+
+    Args:
+        point: The final student, in the solver's coordinates.
+        task: The run's task.
+        outcome: The name of the outcome.
+        final_time: The time at which the run ended.
+        learning_rate: The learning rate that was used.
+        advice: A learning rate to try if the run was unstable, or else None.
+        curve: The loss curve, as rows of (time, training loss, population loss).
+        samples: The recorded observables and their times, by name.
+    """
     recovered, basis = outcome == "recovered", task.basis
     student, weights = as_given(point, basis)
     mse, overlap = closeness(student, (basis.original if basis else task.instance).teacher)
@@ -223,7 +289,11 @@ def result_at(
 
 @functools.cache
 def load_kernels(engine: str, sensing: str = RANK_ONE) -> None:
-    """Compile an engine's kernels, or load them from the cache, by a run that uses them all."""
+    """Compile an engine's kernels, or load them from the cache, by training a tiny instance.
+
+    `sensing` names the sensing operator whose kernels are wanted. It may also be `FEW_UNITS`, for
+    the kernels of students with few hidden units.
+    """
     training = Training(engine=engine, learning_rate=1e-4, max_steps=1000)
     if sensing == FEW_UNITS:
         instance = Instance.draw(d=64, m_star=1, n=200, m=2, init="gaussian")
