@@ -1,1 +1,1 @@
-"""Where arrays live: in NumPy on the host, or in PyTorch on a card."""
+"""One interface for array operations in NumPy on the CPU (the "host") and in PyTorch on a GPU."""

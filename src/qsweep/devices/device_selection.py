@@ -1,4 +1,4 @@
-"""From a `device=` argument to a Device."""
+"""The conversion of a user's `device=` argument to a `Device`."""
 
 import re
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,13 +13,15 @@ DeviceName: TypeAlias = "str | torch.device"
 
 
 def choose_device(name: DeviceName, worthwhile: bool = True) -> Device:
-    """The device that is named, which must be there even if it goes unused.
+    """Return the `Device` for a name such as "cpu" or "cuda:1", or for a `torch.device`.
 
-    Work that is not `worthwhile` on a card stays on the host, unless a torch.device asks for it.
+    Raise a QsweepError if the device is not available, even if it would go unused. If the work is
+    too small to be `worthwhile` on a GPU, return the NumPy device, unless `name` is a
+    `torch.device`.
     """
     text = str(name).strip().lower()
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", text):
-        raise QsweepError(f"device must be cpu, cuda, or one card such as cuda:1 (got {name!r})")
+        raise QsweepError(f"device must be cpu, cuda, or one GPU such as cuda:1 (got {name!r})")
     if isinstance(name, str) and text == "cpu":
         return HOST
     try:

@@ -1,4 +1,4 @@
-"""The operations of `host.Device` on PyTorch's tensors."""
+"""The PyTorch implementation of the array operations of `numpy_device.Device`, mainly for GPUs."""
 
 import contextlib
 import math
@@ -12,26 +12,33 @@ from torch import Tensor
 from qsweep._util.errors import GPU_FAILED, QsweepError
 from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
 
-# PyTorch's QR and Cholesky do not pivot, so they cannot tell a rank. Pivots that all stay above
-# this share of the largest show that it is full. Other matrices are pivoted on the host.
+# PyTorch's QR and Cholesky factorisations do not pivot, so they cannot reveal a matrix's rank. The
+# rank counts as full if all the factor's diagonal entries exceed this fraction of the largest.
+# Otherwise the host factors the matrix with pivoting. A heuristic: a larger value is safer, and
+# sends more matrices to the host.
 _CLEARLY_INDEPENDENT = 1e-5
-_STRIP = 1024  # rows of a symmetric product that are taken at once, up to the diagonal
-# CUDA and its libraries fail with a plain RuntimeError, which names them.
+# Triangular and symmetric products take this many rows at a time, and skip the blocks above the
+# diagonal. A heuristic: shorter strips waste fewer flops, but launch more GPU kernels.
+_STRIP = 1024
+# CUDA and its libraries fail with a plain RuntimeError, which is recognised by these names.
 _GPU_LIBRARIES = re.compile(r"cuda|cublas|cusolver|cusparse|magma", re.IGNORECASE)
 
 
 def _clearly_independent(triangle: Tensor) -> bool:
+    """Return whether a triangular factor clearly has full rank, judging by its diagonal."""
     pivots = triangle.diagonal().abs()
     return bool(pivots.min() > _CLEARLY_INDEPENDENT * pivots.max())
 
 
 def _strips(size: int) -> Iterator[tuple[slice, slice]]:
-    """Rows and columns of blocks that cover a lower triangle."""
+    """Yield the row and column slices of horizontal strips that cover a matrix's lower triangle."""
     for top in range(0, size, _STRIP):
         yield slice(top, top + _STRIP), slice(top + _STRIP)
 
 
 class TorchDevice(Device):
+    """Array operations on PyTorch's float64 tensors, on the GPU or CPU that `place` names."""
+
     xp = torch
 
     def __init__(self, place: torch.device) -> None:
@@ -57,20 +64,25 @@ class TorchDevice(Device):
 
     @contextlib.contextmanager
     def reporting_failures(self) -> Iterator[None]:
-        matmul = torch.backends.cuda.matmul  # which by default sums float16 in less than float32
-        usual = matmul.allow_fp16_reduced_precision_reduction
+        """Turn failures of the GPU within this context into a QsweepError.
+
+        Within the context, float16 matrix products also accumulate in full float32.
+        """
+        # By default, PyTorch may accumulate float16 products in less than float32.
+        matmul = torch.backends.cuda.matmul
+        previous = matmul.allow_fp16_reduced_precision_reduction
         matmul.allow_fp16_reduced_precision_reduction = False
         try:
             yield
         except RuntimeError as error:
-            words = str(error).partition("\n")[0]
+            message = str(error).partition("\n")[0]
             if isinstance(error, torch.OutOfMemoryError):
-                words += " Use a card with more memory, or a smaller d or n"
-            elif not (isinstance(error, torch.AcceleratorError) or _GPU_LIBRARIES.search(words)):
+                message += " Use a card with more memory, or a smaller d or n"
+            elif not (isinstance(error, torch.AcceleratorError) or _GPU_LIBRARIES.search(message)):
                 raise
-            raise QsweepError(f"{GPU_FAILED}: {words}") from error
+            raise QsweepError(f"{GPU_FAILED}: {message}") from error
         finally:
-            matmul.allow_fp16_reduced_precision_reduction = usual
+            matmul.allow_fp16_reduced_precision_reduction = previous
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, **self._float64)
@@ -88,7 +100,7 @@ class TorchDevice(Device):
         return np.float64((one.ravel() @ other.ravel()).item())
 
     def add_multiple(self, vector: Tensor, factor: Tensor, other: Tensor) -> Tensor:
-        return vector.addcmul_(other, factor)  # the factor stays on the card, so nothing waits
+        return vector.addcmul_(other, factor)  # a tensor factor saves the CPU a wait for the GPU
 
     def shift(self, matrix: Tensor, diagonal: Tensor | float) -> Tensor:
         matrix.diagonal().add_(diagonal)
@@ -126,7 +138,12 @@ class TorchDevice(Device):
         return HOST.independent(to_host(gram), tolerance)
 
     def pivoted_qr(self, matrix: Tensor) -> tuple[Tensor, Indices, Tensor]:
-        """Elimination with partial pivoting picks columns that are about as well conditioned."""
+        """Return a column-pivoted QR factorisation, packed as by `Device.pivoted_qr`.
+
+        PyTorch's QR does not pivot. So the columns are ordered by an LU factorisation of the
+        transpose with partial pivoting, which picks columns that are about as well conditioned. If
+        the result does not clearly have full rank, the host factors the matrix instead.
+        """
         if matrix.numel():
             order = np.arange(matrix.shape[1])
             for k, swap in enumerate(torch.linalg.lu_factor_ex(matrix.T).pivots.tolist()):
@@ -147,21 +164,27 @@ class TorchDevice(Device):
         return solution.reshape(right_side.shape)
 
 
-def _require_code_for(place: torch.device) -> None:
-    """Refuse a card that is older than any for which this PyTorch was compiled."""
-    built = [int(number) for number in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))]
-    if not built:
+def _require_supported_gpu(place: torch.device) -> None:
+    """Raise a QsweepError if the GPU is older than all those for which PyTorch was compiled."""
+    capabilities = [
+        int(number) for number in re.findall(r"_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    if not capabilities:
         return
     major, minor = torch.cuda.get_device_capability(place)
-    if 10 * major + minor < min(built):
+    if 10 * major + minor < min(capabilities):
         raise QsweepError(
             f"device {place} has compute capability {major}.{minor}, and PyTorch "
-            f"{torch.__version__} needs {min(built) / 10:.1f}; use a newer card, or a build for it"
+            f"{torch.__version__} needs {min(capabilities) / 10:.1f}; use a newer GPU, or a build "
+            "of PyTorch for this one"
         )
 
 
 def find(name: str | torch.device) -> TorchDevice:
-    """The CPU or a visible card, by PyTorch's name for it."""
+    """Return the `TorchDevice` for a PyTorch device name, such as "cpu" or "cuda:1".
+
+    Raise a QsweepError if PyTorch lacks CUDA, cannot see that GPU, or was not compiled for it.
+    """
     place = torch.device(name)
     if place.type == "cpu":
         return TorchDevice(place)
@@ -175,5 +198,5 @@ def find(name: str | torch.device) -> TorchDevice:
         raise QsweepError(
             f"device {place} is not there: PyTorch sees {seen} GPU{'s' * (count > 1)}"
         )
-    _require_code_for(place)
+    _require_supported_gpu(place)
     return TorchDevice(place)
