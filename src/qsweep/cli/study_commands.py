@@ -80,7 +80,7 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
     whole = True
     for folder, source in sources.items():
         result = merging.merge(source, target)
-        click.echo(plan_and_status.merged(folder, result, source.damaged))
+        click.echo(plan_and_status.merge_report(folder, result, source.damaged))
         whole &= not (result.conflicts or source.damaged)
     click.echo(f"The work is in {target.root}. `qsweep status` lists what no sweep asks for yet.")
     if not whole:

@@ -1,1 +1,4 @@
-"""Studies: their config, grid and jobs, and one function for each rule of the workflow."""
+"""Sweeps: reading a config, expanding it into runs, packing these into jobs and running them.
+
+The package also holds the function behind each rule of the Snakemake workflow.
+"""

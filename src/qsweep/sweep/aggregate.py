@@ -1,4 +1,7 @@
-"""From the store to tables of exactly the configured runs, a few thousand at a time."""
+"""Aggregation: copying exactly a study's results from the store into its Parquet tables.
+
+Results are read and written a few thousand at a time, so that a large study fits in memory.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,172 +25,218 @@ from qsweep.sweep.costs import estimates
 from qsweep.sweep.output_files import TABLES, tables_stamp
 
 Columns = dict[str, pa.ChunkedArray]
+# The most runs, and the most bytes of recordings, that are handled at a time. These heuristics
+# trade memory against the number of times that a shard is read.
 WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
-_UNREPEATED = ("train_loss", "population_loss", *NAMES)
+# The columns whose values seldom repeat, which are written without dictionary encoding.
+_NO_DICTIONARY = ("train_loss", "population_loss", *NAMES)
+# The columns of a run that are repeated beside each time point of its curve or trajectory.
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
 
 
-def _windows(
-    shard_set: ShardSet, grid: Grid, partial: bool, used: set[Origin]
+def _read_windows(
+    shard_set: ShardSet, grid: Grid, partial: bool, origins: set[Origin]
 ) -> Iterator[pa.Table]:
-    """The stored rows of `grid`, each once, ordered by seed and n. Their origins go in `used`."""
+    """Yield tables of the grid's stored results, a bounded number at a time, by seed and n.
+
+    Each result appears once. A missing result is waited for, since a shared file system may be
+    slow, and then raises QsweepError; with `partial`, it is skipped at once. The provenance of each
+    shard that is used is added to `origins`.
+    """
     spec, shards = shard_set.spec, shard_set.shards()
-    fitting = WINDOW_BYTES // (estimates.recorded_bytes(spec, shard_set.recording) + 1)
-    for window in grid.windows(int(min(max(fitting, 1), WINDOW_ROWS))):
-        for again in late_files.looks():
-            shards = shard_set.shards() if again else shards
-            table = _gather(shard_set, shards, window, used)
-            found = 0 if table is None else len(table)
-            if found == window.total or partial:
+    rows_that_fit = WINDOW_BYTES // (estimates.recorded_bytes(spec, shard_set.recording) + 1)
+    for window in grid.windows(int(min(max(rows_that_fit, 1), WINDOW_ROWS))):
+        for attempt in late_files.looks():
+            shards = shard_set.shards() if attempt else shards
+            table = _read_window(shard_set, shards, window, origins)
+            row_count = 0 if table is None else len(table)
+            if row_count == window.total or partial:
                 break
         else:
-            pieces = " or ".join(f"the {use.kind} {use}" for use in spec.uses)
+            plugins = " or ".join(f"the {use.kind} {use}" for use in spec.uses)
             raise QsweepError(
-                f"{window.total - found} {spec.kind} of {spec.key} are missing from "
+                f"{window.total - row_count} {spec.kind} of {spec.key} are missing from "
                 "the store; run snakemake again, with a longer --latency-wait if files come late"
-                + f". Or else {pieces} has ended its job's process"
-                * bool(pieces)
+                + f". Or else {plugins} has ended its job's process"
+                * bool(plugins)
             )
-        if found:
+        if row_count:
             yield table
 
 
-def _gather(
-    shard_set: ShardSet, shards: list[Shard], window: Grid, used: set[Origin]
+def _read_window(
+    shard_set: ShardSet, shards: list[Shard], window: Grid, origins: set[Origin]
 ) -> pa.Table | None:
-    tables, places, seeds = [], [], window.pairs()[0]
+    """Return one stored row for each (seed, n) of `window` that the shards hold, in grid order.
+
+    Where a pair is stored twice, a result is preferred to an error. The result is None if no
+    readable shard overlaps the window's seeds. The provenance of each shard that is used is added
+    to `origins`.
+    """
+    tables, index_parts, seeds = [], [], window.pairs()[0]
     for shard in shards:
         if not shard.overlaps(seeds[0], seeds[-1]):
             continue
         table = shard_set.read(shard)
         if table is not None:
-            found = window.locate(to_integers(table["seed"]), to_integers(table["n"]))
-            tables.append(table.filter(found >= 0))
-            places.append(found[found >= 0])
-            used.update([shard_set.origins[shard]] if len(places[-1]) else [])
+            indices = window.locate(to_integers(table["seed"]), to_integers(table["n"]))
+            tables.append(table.filter(indices >= 0))
+            index_parts.append(indices[indices >= 0])
+            origins.update([shard_set.origins[shard]] if len(index_parts[-1]) else [])
     if not tables:
         return None
-    table, place = pa.concat_tables(tables), np.concatenate(places)
-    order = np.argsort(table["error"].is_valid().to_numpy(), kind="stable")  # results first
-    return table.take(order[np.unique(place[order], return_index=True)[1]])
+    table, all_indices = pa.concat_tables(tables), np.concatenate(index_parts)
+    order = np.argsort(table["error"].is_valid().to_numpy(), kind="stable")  # errors go last
+    return table.take(order[np.unique(all_indices[order], return_index=True)[1]])
 
 
-def _table(schema: pa.Schema, constants: Mapping[str, object], columns: Columns) -> pa.Table:
+def _build_table(schema: pa.Schema, constants: Mapping[str, object], columns: Columns) -> pa.Table:
+    """Return a table of this schema, taking each field from `constants` or else from `columns`.
+
+    A constant is repeated in every row.
+    """
     length = len(columns["seed"])
     arrays = [
-        pa.repeat(pa.scalar(constants[f.name], f.type), length)
-        if f.name in constants
-        else columns[f.name]
-        for f in schema
+        pa.repeat(pa.scalar(constants[field.name], field.type), length)
+        if field.name in constants
+        else columns[field.name]
+        for field in schema
     ]
     return pa.table(arrays, schema=schema)
 
 
 def _columns(table: pa.Table) -> Columns:
+    """Return an Arrow table's columns in a dict, by name."""
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _uniqueness(group: Group, bounds: pa.Table) -> pa.Table:
-    """The certified bounds of the seeds for which this group asked for them."""
+def _certified_bounds(group: Group, bounds: pa.Table) -> pa.Table:
+    """Return the rows of the certificate table `bounds` for the seeds that the group certifies."""
     seeds = pa.array(Grid.union(group.certified()).seeds)
     return bounds.filter(pc.is_in(bounds["seed"], seeds))
 
 
-def _unique(runs: pa.Table, bounds: pa.Table) -> pa.ChunkedArray:
-    """On nested data, a witness at one n also settles every n beyond it."""
-    own = bounds.take(pc.index_in(runs["seed"], bounds["seed"]))
-    above = pc.fill_null(pc.greater_equal(runs["n"], own["n_unique"]), False)
-    below = pc.fill_null(pc.less_equal(runs["n"], own["n_not_unique"]), False)
+def _unique_column(runs: pa.Table, bounds: pa.Table) -> pa.ChunkedArray:
+    """Return, for each run, whether the teacher is the only fit to its data, or null if unknown.
+
+    `bounds` gives each seed's smallest n that is certified unique, and its largest n that is
+    certified not to be. A seed's data sets are nested, so the first verdict holds at every larger
+    n, and the second at every smaller n.
+    """
+    seed_bounds = bounds.take(pc.index_in(runs["seed"], bounds["seed"]))
+    above = pc.fill_null(pc.greater_equal(runs["n"], seed_bounds["n_unique"]), False)
+    below = pc.fill_null(pc.less_equal(runs["n"], seed_bounds["n_not_unique"]), False)
     return pc.if_else(pc.or_(above, below), above, None)
 
 
-def _samples(runs: Columns, prefix: str, names: Sequence[str]) -> Columns:
-    """The runs' lists of values end to end, with the key of its run beside each time."""
-    owners = pc.list_parent_indices(runs[f"{prefix}_time"])
-    keys = {name: runs[name].take(owners) for name in _SAMPLE_KEYS}
+def _flatten_series(runs: Columns, prefix: str, names: Sequence[str]) -> Columns:
+    """Flatten the runs' time series into columns with one row for each run and time.
+
+    The series are the list-valued columns `{prefix}_{name}`, for each of `names`. Each row also
+    gets its run's n, α, seed and learning rate.
+    """
+    run_indices = pc.list_parent_indices(runs[f"{prefix}_time"])
+    keys = {name: runs[name].take(run_indices) for name in _SAMPLE_KEYS}
     return keys | {name: pc.list_flatten(runs[f"{prefix}_{name}"]) for name in names}
 
 
 def _trajectories(
-    runs: Columns, recording: Recording, layout: pa.Schema, d: int, m: int
+    runs: Columns, recording: Recording, schema: pa.Schema, d: int, m: int
 ) -> Columns:
-    """The columns of `layout` that only other groups record are null."""
-    samples = _samples(runs, "track", ["time", *recording.names])
+    """Return the columns of the table `trajectories` for some runs, one row for each run and time.
+
+    Recorded vectors and matrices get their shapes back, from the dimension d and the student's
+    width m. Columns of `schema` that these runs do not record are null.
+    """
+    samples = _flatten_series(runs, "track", ["time", *recording.names])
     shapes = {"eigenvalues": [d], "student": [d, d], "weights": [d, m], "hessian": [LOWEST]}
     for name in shapes.keys() & samples.keys():
-        for size in shapes[name]:  # from the inside
+        for size in shapes[name]:  # the innermost axis first
             values = pa.chunked_array(samples[name]).combine_chunks()
             samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size), values)
     counts = pc.list_value_length(runs["track_time"]).fill_null(0).to_numpy()
     for name in (
-        use.name for use in recording.own if pa.types.is_list(layout.field(use.name).type)
+        use.name for use in recording.own if pa.types.is_list(schema.field(use.name).type)
     ):
         sizes = pc.list_value_length(runs[f"track_{name}"]).fill_null(0).to_numpy()
-        ends = np.cumsum([0, *np.repeat(sizes // np.maximum(counts, 1), counts)])
+        offsets = np.cumsum([0, *np.repeat(sizes // np.maximum(counts, 1), counts)])
         values = pa.chunked_array(samples[name]).combine_chunks()
-        samples[name] = pa.ListArray.from_arrays(ends, values)
-    samples = {f.name: pa.nulls(len(samples["time"]), f.type) for f in layout} | samples
+        samples[name] = pa.ListArray.from_arrays(offsets, values)
+    samples = {field.name: pa.nulls(len(samples["time"]), field.type) for field in schema} | samples
     if recording.record_times is None:
         return samples
-    wanted = pc.is_in(samples["time"], pa.array(recording.record_times))  # more may be stored
+    wanted = pc.is_in(samples["time"], pa.array(recording.record_times))  # the store may hold more
     return {name: values.filter(wanted) for name, values in samples.items()}
 
 
 def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -> None:
-    """Write the tables of runs, curves, certificates and trajectories. `partial` allows gaps."""
+    """Write a study's tables of runs, curves, certificates and trajectories from its store.
+
+    The four Parquet files go in `folder`. A result that is missing from the store raises
+    QsweepError, unless `partial` is true.
+    """
     about = {**study.to_dict(), "partial": partial}
     keys = schemas.Keys(group.spec for group in study.groups)
     settings = [keys.cells(group.spec) for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
     recording = study.recording
-    layouts = [keys.added_to(schemas.RUNS), keys.added_to(schemas.curves(axes), axes)]
-    layouts += [schemas.CERTIFICATES, keys.added_to(schemas.trajectories(axes, recording), axes)]
+    table_schemas = [keys.added_to(schemas.RUNS), keys.added_to(schemas.curves(axes), axes)]
+    table_schemas += [
+        schemas.CERTIFICATES,
+        keys.added_to(schemas.trajectories(axes, recording), axes),
+    ]
     with contextlib.ExitStack() as stack:
         runs, curves, certificates, trajectories = writers = [
             stack.enter_context(
                 pq.ParquetWriter(
                     stack.enter_context(atomic_files.replacing(folder / f"{name}.parquet")),
-                    schemas.described(layout, about),
-                    use_dictionary=[n for n in layout.names if n not in _UNREPEATED],
+                    schemas.described(schema, about),
+                    use_dictionary=[n for n in schema.names if n not in _NO_DICTIONARY],
                 )
             )
-            for name, layout in zip(TABLES, layouts, strict=True)
+            for name, schema in zip(TABLES, table_schemas, strict=True)
         ]
         empty = schemas.SHARDS["certificates"].empty_table()
-        bounds, errors, used = {}, 0, set[Origin]()
+        bounds, errors, origins = {}, 0, set[Origin]()
         for spec, grid in study.certificates():
-            table = pa.concat_tables([empty, *_windows(store.shard_set(spec), grid, partial, used)])
+            table = pa.concat_tables(
+                [empty, *_read_windows(store.shard_set(spec), grid, partial, origins)]
+            )
             bounds[spec] = table
             errors += len(table) - table["error"].null_count
-            certificates.write_table(_table(layouts[2], spec.columns(), _columns(table)))
+            certificates.write_table(
+                _build_table(table_schemas[2], spec.columns(), _columns(table))
+            )
 
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
-            certified = _uniqueness(group, bounds.get(group.spec.certifier(), empty))
-            for own, table in (
+            certified = _certified_bounds(group, bounds.get(group.spec.certifier(), empty))
+            for grid_recording, table in (
                 (grid.recording, table)
                 for grid in group.work()
-                for table in _windows(
-                    store.shard_set(group.spec, grid.recording), grid, partial, used
+                for table in _read_windows(
+                    store.shard_set(group.spec, grid.recording), grid, partial, origins
                 )
             ):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
-                columns["unique"] = _unique(table, certified)
+                columns["unique"] = _unique_column(table, certified)
                 columns |= early_stopping.lowest(
                     table["curve_time"], table["curve_population_loss"]
                 )
-                runs.write_table(_table(layouts[0], constants, columns))
-                samples = _samples(columns, "curve", schemas.CURVE_VALUES)
-                curves.write_table(_table(layouts[1], constants, samples))
-                if own.record:
-                    samples = _trajectories(columns, own, layouts[3], d, group.ensemble.width)
-                    trajectories.write_table(_table(layouts[3], constants, samples))
+                runs.write_table(_build_table(table_schemas[0], constants, columns))
+                samples = _flatten_series(columns, "curve", schemas.CURVE_VALUES)
+                curves.write_table(_build_table(table_schemas[1], constants, samples))
+                if grid_recording.record:
+                    samples = _trajectories(
+                        columns, grid_recording, table_schemas[3], d, group.ensemble.width
+                    )
+                    trajectories.write_table(_build_table(table_schemas[3], constants, samples))
 
-        runs.add_key_value_metadata(provenance.metadata(used))
+        runs.add_key_value_metadata(provenance.metadata(origins))
         stamp = tables_stamp(study, partial, errors=errors > 0)
         for name, writer in zip(TABLES, writers, strict=True):
             writer.add_key_value_metadata(output_stamps.metadata(stamp, Path(f"{name}.parquet")))

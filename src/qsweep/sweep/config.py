@@ -1,4 +1,4 @@
-"""The config: its sections, and loading it from files and overrides."""
+"""A study's config: its validated sections, and how it is loaded from files and overrides."""
 
 import functools
 import os
@@ -19,7 +19,8 @@ from qsweep.plugins.plugin_registry import all_keys
 from qsweep.sweep.plugin_versions import Versions
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 
-_SHARED: dict[str, type[Section]] = {"model": Model, "training": Training}
+# The sections whose keys apply to every sweep entry that does not set them itself.
+_SHARED_SECTIONS: dict[str, type[Section]] = {"model": Model, "training": Training}
 DEFAULT_FILES = [Path("config/config.yaml"), Path("config/config.yml")]
 DEFAULT_SWEEPS = [
     {"d": [4, 8, 16, 32], "m_star": 1},
@@ -29,28 +30,33 @@ DEFAULT_SWEEPS = [
 
 
 def _to_output(value: object) -> str:
+    """Validate the config key `output`, and return it as a folder's path with `~` expanded."""
     if isinstance(value, bool) or not isinstance(value, str | int | Path) or not str(value).strip():
         raise ValueError("must be the path of a folder")
     text = str(value).strip()
-    if any(letter in "{}" or not letter.isprintable() for letter in text):
+    if any(character in "{}" or not character.isprintable() for character in text):
         raise ValueError("must not contain braces, which Snakemake reserves, or control characters")
     try:
         os.fsencode(text)
         return str(Path(text).expanduser())
     except UnicodeEncodeError:
-        raise ValueError("has letters that this locale lacks; set PYTHONUTF8=1") from None
+        raise ValueError(
+            "has characters that this locale cannot encode; set PYTHONUTF8=1"
+        ) from None
     except RuntimeError:
         raise ValueError("starts with the home folder of an unknown user") from None
 
 
 def _to_plugins(value: object) -> tuple[str, ...]:
+    """Validate the config key `plugins`, and return its file or module names without repeats."""
     entries = to_entries(value)
     if not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise ValueError("must list .py files or modules")
     return tuple(dict.fromkeys(str(entry).strip() for entry in entries))
 
 
-def _to_automatic(value: object) -> object:
+def _to_auto_or_positive(value: object) -> object:
+    """Return "auto" or a positive float for a config value, and refuse any other value."""
     if to_choice(value) == "auto":
         return "auto"
     if to_real(value) <= 0:
@@ -58,17 +64,17 @@ def _to_automatic(value: object) -> object:
     return to_real(value)
 
 
-Automatic = Annotated[float | Literal["auto"], BeforeValidator(_to_automatic)]
+AutoOrPositive = Annotated[float | Literal["auto"], BeforeValidator(_to_auto_or_positive)]
 
 
 class Jobs(Section):
-    """How the work is cut up, and where it runs.
+    """The config section `jobs`: how a study's work is divided into jobs, and where they run.
 
-    No result depends on these, but for `threads` in its last bits, and `device` within the
-    method's tolerance.
+    No result depends on these settings, with two exceptions: `threads` can change a result's last
+    bits, and `device` can change a result within the solver's tolerance.
     """
 
-    minutes: Automatic = Field(
+    minutes: AutoOrPositive = Field(
         default="auto",
         description="Target length of a job. `auto`: 1/300 of the work, from 1 min to 1 h",
     )
@@ -78,7 +84,7 @@ class Jobs(Section):
         le=10**6,
         description="The longest time limit to ask for, if the partition allows it",
     )
-    max_memory_gb: Automatic = Field(
+    max_memory_gb: AutoOrPositive = Field(
         default="auto",
         description="The most memory for a job or, on one machine, for all jobs together. "
         "`auto`: what the machine or the partition has",
@@ -93,7 +99,7 @@ class Jobs(Section):
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(to_choice)] = Field(
         default="cpu", description="`cuda` gives large runs and certificates to a GPU"
     )
-    max_gpu_memory_gb: Automatic = Field(
+    max_gpu_memory_gb: AutoOrPositive = Field(
         default="auto",
         description="The memory of a GPU, beyond which work is refused. `auto`: that of this "
         "machine's smallest, or 300 on a cluster",
@@ -103,16 +109,21 @@ class Jobs(Section):
     )
 
 
-def _refuse_recording(values: object) -> None:
+def _refuse_recording_keys(values: object) -> None:
+    """Raise QsweepError if a `model` or `training` section holds `record` or `record_times`."""
     for key in Recording.model_fields:
         if isinstance(values, Mapping) and key in values:
             raise QsweepError(f"'{key}' belongs at the top level, or in a sweep entry")
 
 
 class Config(Recording):
-    """A whole study. `model` and `training` supply what a sweep entry leaves out."""
+    """The whole config of a study, with one field for each top-level key.
 
-    # Its names are looked up in `recording`, once the plugins are loaded.
+    The sections `model` and `training` supply the settings that a sweep entry leaves out.
+    """
+
+    # The names stay as text here, since they may be those of plugins. The property `recording`
+    # validates them once the plugin files are loaded.
     record: Annotated[tuple[str, ...], PlainValidator(lambda v: tuple(to_entries(v)))] = Field(
         default=(), description=Recording.model_fields["record"].description
     )
@@ -133,7 +144,8 @@ class Config(Recording):
     extensive_figures: bool = Field(
         default=False, description="Also draw errors over theory; see `config/extensive.yaml`"
     )
-    # These two are checked grid by grid, where d is known and a list is an axis.
+    # These two sections are validated with each sweep entry, where d is known and a list of values
+    # becomes an axis of the grid.
     model: Any = None
     training: Any = None
     fit: Fit = Fit()
@@ -141,42 +153,48 @@ class Config(Recording):
 
     @functools.cached_property
     def code(self) -> Bundle:
-        """The plugins, which are read and run when this is first asked for."""
+        """The bundle of the config's plugin files, which are read and executed on first access."""
         return Bundle.read(self.plugins) if self.plugins else Bundle()
 
     @functools.cached_property
     def versions(self) -> Versions:
-        """Which versions of their pieces the plugins hold, as this study's store knows them."""
+        """The object that labels each plugin's current version, using the records in the store."""
         return Versions(Path(self.output), self.code)
 
     @functools.cached_property
     def recording(self) -> Recording:
-        _ = self.code
+        """The validated top-level `record` and `record_times` settings."""
+        _ = self.code  # load the plugin files, which may define observables
         return Recording.from_dict(self.to_dict())
 
     def recording_of(self, entry: Mapping[str, object]) -> Recording:
-        """A sweep entry's keys replace those of the top level."""
+        """Return the recording settings of one sweep entry.
+
+        The entry's `record` and `record_times` replace those of the top level. An entry with
+        `record: []` records nothing, and does not inherit the top level's times.
+        """
         if not entry.keys() & Recording.model_fields.keys():
             return self.recording
-        usual = {"record": self.record, "record_times": self.record_times}
-        silenced = "record" in entry and not to_entries(entry["record"])
-        return Recording.from_dict(({} if silenced else usual) | dict(entry))
+        top_level = {"record": self.record, "record_times": self.record_times}
+        records_nothing = "record" in entry and not to_entries(entry["record"])
+        return Recording.from_dict(({} if records_nothing else top_level) | dict(entry))
 
     def shared_settings(self) -> dict[str, Any]:
-        """The `model` and `training` sections, flattened."""
+        """Return the `model` and `training` sections as one flat dict, refusing unknown keys."""
         shared: dict[str, Any] = {}
-        for name, section in _SHARED.items():
+        for name, section in _SHARED_SECTIONS.items():
             values = getattr(self, name) or {}
-            _refuse_recording(values)
+            _refuse_recording_keys(values)
             section.check_keys(values, name, extra=all_keys())
             shared |= values
         return shared
 
 
 def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with `update` merged into it recursively, expanding dotted keys to nesting."""
     merged = dict(base)
     for key, value in update.items():
-        head, dot, rest = str(key).partition(".")  # training.engine is training: {engine: …}
+        head, dot, rest = str(key).partition(".")  # training.engine means training: {engine: …}
         if dot:
             key, value = head, {rest: value}
         if isinstance(value, Mapping):
@@ -186,39 +204,47 @@ def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]
 
 
 def parse_overrides(entries: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE texts, as Snakemake's --config takes them."""
+    """Parse `KEY=VALUE` texts, as given to `--config`, into a nested dict of config values.
+
+    Each value is read as YAML, except that an unquoted `output` path is taken as it was typed.
+    """
     overrides: dict[str, Any] = {}
     for entry in entries:
         key, equals, text = entry.partition("=")
         if not equals:
             raise QsweepError(f"--config takes KEY=VALUE (got {entry!r})")
-        as_typed = key == "output" and not text.startswith(("'", '"'))
-        value = text if as_typed else parse_yaml(text, f"--config {key}")
+        verbatim = key == "output" and not text.startswith(("'", '"'))
+        value = text if verbatim else parse_yaml(text, f"--config {key}")
         overrides = _merge(overrides, {key: value})
     return overrides
 
 
 def _default_files(has_sweeps: bool) -> list[Path]:
-    """The config of the study in this folder. Only sweeps on the command line can do without."""
-    found = [path for path in DEFAULT_FILES if os.path.lexists(path)]
-    if len(found) > 1:
+    """Return the working folder's config file, `config/config.yaml` or `.yml`, in a list.
+
+    It is an error if both files exist. It is also an error if neither exists, unless `has_sweeps`
+    says that the command line gives the sweeps; the list is then empty.
+    """
+    existing = [path for path in DEFAULT_FILES if os.path.lexists(path)]
+    if len(existing) > 1:
         raise QsweepError(
-            f"both {found[0]} and {found[1]} exist; remove one, or name the one to use"
+            f"both {existing[0]} and {existing[1]} exist; remove one, or name the one to use"
         )
-    if found or has_sweeps:
-        return found
+    if existing or has_sweeps:
+        return existing
     here = Path.cwd()
-    above = [p for p in here.parents if any((p / name).exists() for name in DEFAULT_FILES)]
-    alike = sorted({*Path().glob("config/[Cc]onfig*"), *Path().glob("[Cc]onfig.*")})
+    parent_studies = [p for p in here.parents if any((p / name).exists() for name in DEFAULT_FILES)]
+    similar_files = sorted({*Path().glob("config/[Cc]onfig*"), *Path().glob("[Cc]onfig.*")})
     advice = "name a config file, or make a study with `qsweep init`"
-    if alike:
-        advice = f"if you mean {alike[0]}, rename it or name it on the command line"
-    elif above:
-        advice = f"run this in {above[0]}, which has one"
+    if similar_files:
+        advice = f"if you mean {similar_files[0]}, rename it or name it on the command line"
+    elif parent_studies:
+        advice = f"run this in {parent_studies[0]}, which has one"
     raise QsweepError(f"there is no {DEFAULT_FILES[0]} in {here}; {advice}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_nonempty(path: Path) -> dict[str, Any]:
+    """Return the keys and values of a config file, and raise QsweepError if it has none."""
     values = read_yaml(path)
     if not values:
         raise QsweepError(f"{path} is empty; it needs at least a line like 'sweeps: {{d: 8}}'")
@@ -230,27 +256,31 @@ def load_config(
     overrides: Mapping[str, Any] | None = None,
     declared: Mapping[str, Any] | None = None,
 ) -> Config:
-    """A study's config. Later files and `overrides` win, key by key.
+    """Read config files, apply overrides, and return the validated config.
+
+    Later files win over earlier ones, key by key, and `overrides` win over all files.
 
     Args:
-        files: Config files. With none, this folder's own.
-        overrides: Single keys.
-        declared: What a Snakefile's `configfile:` line holds, in place of this folder's own.
+        files: The config files. With none, the working folder's `config/config.yaml` is read.
+        overrides: Values for single keys, such as those given with `--config`.
+        declared: The values that a Snakefile's `configfile:` line has loaded. If `files` is empty,
+            they are used in place of the working folder's config file.
     """
     paths, overrides = list(files), _merge({}, overrides or {})
     values = dict(declared) if declared and not paths else {}
     paths = paths or ([] if values else _default_files("sweeps" in overrides))
-    read = read_yaml if "sweeps" in overrides or len(paths) > 1 else _read
+    read = read_yaml if "sweeps" in overrides or len(paths) > 1 else _read_nonempty
     for layer in [*map(read, paths), overrides]:
         values = _merge(values, layer)
     return config_of(values)
 
 
 def config_of(values: Mapping[str, Any]) -> Config:
+    """Return the validated config for a mapping of top-level keys, which may be dotted."""
     if not values:
         raise QsweepError("the config is empty; it needs at least 'sweeps', as in {'d': 8}")
     values = _merge({}, values)
-    for name, section in _SHARED.items():
+    for name, section in _SHARED_SECTIONS.items():
         for key in values.keys() & section.model_fields.keys():
             raise QsweepError(f"'{key}' belongs under '{name}:', or in a sweep entry")
     return Config.parse(values)

@@ -1,4 +1,7 @@
-"""One sweep at a time in an output folder. The lock ends with its process, however that ends."""
+"""File locks, which allow one sweep at a time in an output folder, and one job on each GPU.
+
+The operating system releases a lock when its process ends, even if the process is killed.
+"""
 
 import contextlib
 import fcntl
@@ -12,13 +15,13 @@ from qsweep.store import atomic_files
 
 
 def try_lock(path: Path) -> BinaryIO | None:
-    """An open file whose lock lasts until it is closed, or None if another process holds that.
+    """Try to lock a file, and return it open, or return None if another process holds the lock.
 
-    Some shared file systems have no locks. There the file is returned unlocked, which is safe,
-    since nothing that is stored depends on a lock.
+    The lock lasts until the returned file is closed. Some shared file systems have no locks. There
+    the file is returned unlocked, which is safe, since the store's integrity depends on no lock.
 
     Args:
-        path: The file, which is made if it is missing.
+        path: The lock file, which is created if it is missing.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("ab")
@@ -33,10 +36,10 @@ def try_lock(path: Path) -> BinaryIO | None:
 
 
 def acquire(output: Path) -> BinaryIO:
-    """Lock an output folder until the result is closed. If another process has it, say which.
+    """Lock an output folder for one sweep, and return the open file that holds the lock.
 
-    Args:
-        output: The folder.
+    Closing the file releases the lock. If another process holds the lock, QsweepError is raised,
+    and names that process.
     """
     owner = output / ".work/lock.owner"
     try:

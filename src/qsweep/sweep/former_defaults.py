@@ -1,4 +1,4 @@
-"""Stored runs that a study passes over, because they were made under a former default."""
+"""A warning for runs that are stored under a setting's former default, and so are not reused."""
 
 import logging
 from collections import Counter
@@ -14,36 +14,39 @@ from qsweep.sweep.pending_work import Survey
 
 log = logging.getLogger("qsweep")
 
-# The settings whose default was once the value in `IMPLIED`.
-_CHANGED = ("learning_rate", "threshold")
+# The settings whose default has changed. Their former default is their value in `IMPLIED`.
+_CHANGED_DEFAULTS = ("learning_rate", "threshold")
 
 
-def _stored_or_begun(store: Store, spec: RunSpec, grid: Grid) -> int:
+def _count_stored_or_begun(store: Store, spec: RunSpec, grid: Grid) -> int:
+    """Count the grid's (seed, n) pairs that have a stored result or a checkpoint under `spec`."""
     shard_set = store.shard_set(spec)
-    places = [grid.locate(*np.array(list(shard_set.checkpoints()), np.int64).reshape(-1, 2).T)]
+    indices = [grid.locate(*np.array(list(shard_set.checkpoints()), np.int64).reshape(-1, 2).T)]
     for table in shard_set.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n"]):
-        places.append(grid.locate(to_integers(table["seed"]), to_integers(table["n"])))
-    return int((np.unique(np.concatenate(places)) >= 0).sum())
+        indices.append(grid.locate(to_integers(table["seed"]), to_integers(table["n"])))
+    return int((np.unique(np.concatenate(indices)) >= 0).sum())
 
 
-def tell_of_passed_over(study: Study, store: Store, found: Survey) -> None:
-    """Log a note if runs are about to be computed that are stored under a former default.
+def tell_of_passed_over(study: Study, store: Store, survey: Survey) -> None:
+    """Log a warning if pending runs are already stored under a former default of a setting.
+
+    The warning gives the config lines that would make the study reuse the stored runs.
 
     Args:
-        study: The study.
-        store: Its store.
-        found: What is left to compute of it.
+        study: The study that is about to be computed.
+        store: The study's store.
+        survey: The survey that lists the study's pending runs.
     """
     counts: Counter[str] = Counter()
-    for spec, grid in found.pending:
+    for spec, grid in survey.pending:
         if (training := spec.training) is None:
             continue
-        left_out = [name for name in _CHANGED if name not in training.model_fields_set]
+        left_out = [name for name in _CHANGED_DEFAULTS if name not in training.model_fields_set]
         former = {k: IMPLIED[k] for k in left_out if getattr(training, k) != IMPLIED[k]}
-        other = RunSpec(spec.ensemble, training.model_copy(update=former))
-        if other.key not in study.by_key:
+        former_spec = RunSpec(spec.ensemble, training.model_copy(update=former))
+        if former_spec.key not in study.by_key:
             lines = " and ".join(f"`{name}: {value}`" for name, value in former.items())
-            counts[lines] += _stored_or_begun(store, other, grid)
+            counts[lines] += _count_stored_or_begun(store, former_spec, grid)
     for lines, count in (+counts).items():
         log.warning(
             f"Note: the store has {count:,} of these runs with {lines}, which is no longer the "

@@ -1,4 +1,8 @@
-"""From the sweep entries of a config to the groups of runs that they describe."""
+"""Expanding the sweep entries of a config into a `Study`, which lists every run to compute.
+
+Each combination of an entry's settings is a group. The entry gives that group either a block, which
+is a fixed grid of sample sizes and seeds, or a search for a precision.
+"""
 
 import itertools
 import math
@@ -30,34 +34,43 @@ from qsweep.store.run_grid import Block, count
 from qsweep.store.study import Group, Study
 from qsweep.sweep import plugin_checks
 from qsweep.sweep.config import Config
-from qsweep.sweep.sample_sizes import Sizes
+from qsweep.sweep.sample_sizes import SampleSizes
 from qsweep.sweep.search_replay import new_search
 
+# Limits on one study, as stated in docs/config.md.
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
-SEARCH_SEEDS = 10_000  # the cap, where an entry with a precision gives none
+# The most seeds that a search for a precision may use, if its entry does not give `seeds`.
+SEARCH_SEEDS = 10_000
 
 
 def _to_ratio(value: object) -> Decimal:
-    """A number that has been through float32 must not lose a sample by it."""
+    """Parse a value of α or n/d² as a Decimal, undoing a downward rounding to float32.
+
+    Otherwise 2.3, which float32 turns into 2.29999995, would lose a sample when n is floored.
+    """
     number = to_decimal(value)
-    meant = before_float32(float(number))
-    return to_decimal(meant) if meant > float(number) else number
+    intended = before_float32(float(number))
+    return to_decimal(intended) if intended > float(number) else number
 
 
 def _to_ratios(value: object) -> list[Decimal] | None:
+    """Parse a number, list or range of α or n/d² into sorted, distinct Decimals. None stays."""
     return None if value is None else sorted(set(map(_to_ratio, to_values(value))))
 
 
 def _to_alphas(value: object) -> object:
+    """Parse the config key `alpha` into "auto", None or a sorted list of Decimals."""
     return "auto" if to_choice(value) == "auto" else _to_ratios(value)
 
 
 def _to_sizes(value: object) -> list[int] | None:
+    """Parse the config key `n` into a list of whole sample sizes. None stays None."""
     return None if value is None else list(map(to_whole, to_values(value)))
 
 
 def _to_seeds(value: object) -> range | list[int]:
+    """Parse the config key `seeds`: a count k gives range(k), and a list gives sorted seeds."""
     if isinstance(value, range) and value[MAX_RUNS:]:
         raise ValueError(f"a study may have at most {MAX_RUNS:,} runs")
     if isinstance(value, str) or not isinstance(value, Iterable):
@@ -71,7 +84,10 @@ def _to_seeds(value: object) -> range | list[int]:
 
 
 class Sweep(Section):
-    """One grid. Any `model` or `training` key may stand here too."""
+    """One entry of the config's `sweeps`: a grid of dimensions, widths, sample sizes and seeds.
+
+    An entry may also hold any `model` or `training` key, which is validated apart from this class.
+    """
 
     d: Annotated[list[Dimension], BeforeValidator(to_values)] = Field(
         description="Input dimensions"
@@ -100,7 +116,7 @@ class Sweep(Section):
     )
     train: bool = Field(default=True, description="`false` asks for certificates alone")
     certify: bool = Field(default=True, description="`false` skips the certificates")
-    # These two are checked by `Config.recording_of`, which knows the plugins.
+    # `record` and `record_times` are validated by `Config.recording_of`, which knows the plugins.
     record: Any = Field(
         default=None,
         description="[What to record](dynamics.md#recording) along these runs, in place of the top "
@@ -109,7 +125,8 @@ class Sweep(Section):
     record_times: Any = Field(default=None, description="Likewise, when")
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _check_consistency(self) -> Self:
+        """Refuse an entry that gives its sample sizes in two ways, or has nothing to compute."""
         if sum(sizes is not None for sizes in (self.alpha, self.n, self.n_over_d2)) > 1:
             raise ValueError("give only one of alpha, n and n_over_d2")
         if not (self.train or self.certify):
@@ -117,39 +134,54 @@ class Sweep(Section):
         return self
 
 
-class _Wish(NamedTuple):
+class _SearchRequest(NamedTuple):
+    """A sweep entry's request for a search in one group.
+
+    Attributes:
+        precision: The wanted half-width of the interval on the α at which half the seeds recover.
+        block: The sample sizes to start from, and the seeds that the search may use.
+    """
+
     precision: float
     block: Block
 
     @property
-    def laxity(self) -> tuple[float, int]:
-        """Of two wishes for the same search, the one with less of this holds."""
+    def priority(self) -> tuple[float, int]:
+        """A sort key for competing requests: the tightest precision first, then the most seeds."""
         return self.precision, -len(self.block.seeds)
 
 
-def _axis(key: str, value: object) -> list[Any]:
-    """The values that a setting takes in a grid. One that is itself a list needs a list of them."""
-    own = all_keys().get(key)
+def _axis_values(key: str, value: object) -> list[Any]:
+    """Return the list of values that the setting `key` takes across a sweep entry's grid.
+
+    A setting whose single value is itself a list, such as `spectrum`, has several values only if it
+    is given a list of lists. The files that `teacher_file` and `inputs_file` name are read.
+    """
+    plugin_key = all_keys().get(key)
     try:
-        if key == "spectrum" or (own and own.kind is tuple):
+        if key == "spectrum" or (plugin_key and plugin_key.kind is tuple):
             values = to_list(value)
             return values if any(isinstance(item, list | range) for item in values) else [value]
         values = to_values(value)
     except ValueError as error:
         raise QsweepError(f"{key}: {error}") from None
-    return [ArrayFile.read(key, one) for one in values] if key in FILE_KEYS else values
+    return [ArrayFile.read(key, path) for path in values] if key in FILE_KEYS else values
 
 
-def _settings(
+def _parse_settings(
     values: Mapping[str, Any], config: Config, recording: Recording
 ) -> tuple[Ensemble, Training, Recording]:
-    """Of one combination. A key of a piece that it does not use is dropped."""
+    """Return the model, training and recording settings for one combination of an entry's values.
+
+    Each plugin is labelled with its current version, and a default recovery threshold is filled in.
+    Keys of plugins that the combination does not use are dropped.
+    """
     training = training_of(values, recording)
     names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
         raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
-    ensemble, training, recording = plugin_checks.labelled(
+    ensemble, training, recording = plugin_checks.label_plugins(
         ensemble, training, recording, config.versions
     )
     with config.code.serving():
@@ -158,35 +190,45 @@ def _settings(
 
 
 def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
-    """Whether no step and no start sees the n training samples."""
-    blind_start = ensemble.init in ("identity", "gaussian", "warm")
-    return training.online and training.batch_size is not None and blind_start
+    """Return whether the sample size n has no effect on a run.
+
+    This is so when every step draws a fresh batch of a fixed size, and the initial weights do not
+    depend on the training samples.
+    """
+    start_ignores_data = ensemble.init in ("identity", "gaussian", "warm")
+    return training.online and training.batch_size is not None and start_ignores_data
 
 
-def _expand(
+def _expand_entry(
     entry: object, config: Config, notes: set[str]
 ) -> Iterator[tuple[Ensemble, Training, Block, float | None]]:
-    """Each combination of an entry's settings, with its block and its precision."""
+    """Validate a sweep entry, and yield each combination of its settings.
+
+    Each item holds the model, the training settings, the block of sample sizes and seeds, and the
+    precision to search for, which is None for a fixed grid. Notes for the user go in `notes`.
+    """
     Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields, *all_keys()])
     shared = config.shared_settings()
     assert isinstance(entry, Mapping)
     sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
-    asked = config.recording_of(entry)
+    entry_recording = config.recording_of(entry)
     settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
     axes = {"d": sweep.d, "m_star": sweep.m_star}
-    axes |= {key: _axis(key, value) for key, value in settings.items()}
+    axes |= {key: _axis_values(key, value) for key, value in settings.items()}
     if math.prod(map(len, axes.values())) > MAX_GROUPS:
-        raise QsweepError(f"more than {MAX_GROUPS:,} combinations of d, m_star and settings")
-    sizes = Sizes({key: getattr(sweep, key) for key in ("n", "alpha", "n_over_d2")}, notes)
+        raise QsweepError(
+            f"more than {MAX_GROUPS:,} combinations of d, m_star and settings; list fewer values"
+        )
+    sizes = SampleSizes({key: getattr(sweep, key) for key in ("n", "alpha", "n_over_d2")}, notes)
     searching = sweep.precision is not None
     seeds = range(SEARCH_SEEDS) if searching and "seeds" not in entry else sweep.seeds
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
         if values.get("teacher_file") and "m_star" not in entry:
             values["m_star"] = max(values["teacher_file"].rank, 1)
-        ensemble, training, recording = _settings(values, config, asked)
-        if sweep.train and (unfit := training.obstacle(ensemble)):
-            raise QsweepError(unfit)
+        ensemble, training, recording = _parse_settings(values, config, entry_recording)
+        if sweep.train and (why_no_training := training.obstacle(ensemble)):
+            raise QsweepError(why_no_training)
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
@@ -198,81 +240,114 @@ def _expand(
                 "precision searches over n, which changes nothing for online steps with a "
                 "batch_size; leave out batch_size, so that each step sees n samples"
             )
-        trained = sizes.of(ensemble, searching, single=ignores_n) if sweep.train else []
-        ensemble.check_size(max(trained, default=0))
+        trained_sizes = sizes.of(ensemble, searching, single=ignores_n) if sweep.train else []
+        ensemble.check_size(max(trained_sizes, default=0))
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
-        yield ensemble, training, Block(trained, seeds, certify, in_d2, recording), sweep.precision
+        yield (
+            ensemble,
+            training,
+            Block(trained_sizes, seeds, certify, in_d2, recording),
+            sweep.precision,
+        )
 
 
 def _add_searches(
-    groups: Mapping[str, Group], wishes: Mapping[tuple[str, bool], _Wish], config: Config, room: int
+    groups: Mapping[str, Group],
+    requests: Mapping[tuple[str, bool], _SearchRequest],
+    config: Config,
+    room: int,
 ) -> None:
-    """They share equally the runs for which the fixed grids leave `room`."""
-    for (key, _), (precision, block) in sorted(wishes.items()):
-        most = room // len(wishes)
-        search = new_search(groups[key], block, precision, config.fit.confidence, most)
-        if not 0 < sum(search.progress.counts.values()) <= most:
-            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
+    """Add a search to its group for each request, giving each an equal share of `room` runs.
+
+    `room` is what the fixed grids leave of the limit on a study's runs.
+    """
+    for (key, _), (precision, block) in sorted(requests.items()):
+        max_runs = room // len(requests)
+        search = new_search(groups[key], block, precision, config.fit.confidence, max_runs)
+        if not 0 < sum(search.progress.counts.values()) <= max_runs:
+            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs; split the study")
         groups[key].searches.append(search)
 
 
-def _together(recordings: Collection[Recording]) -> Recording:
-    """All that they record, with their times if these are the same."""
-    times = {one.record_times for one in recordings if one.record}
-    # An observable may have a label for each group, and the last one stands for its column.
-    entries = (name for one in recordings for name in one.record)
+def _combined_recording(recordings: Collection[Recording]) -> Recording:
+    """Return one recording that names everything that any of `recordings` records.
+
+    The result has `record_times` only if all those that record anything have the same times.
+    """
+    times = {recording.record_times for recording in recordings if recording.record}
+    # A plugin observable may have another version label in each group. It gets only one column, for
+    # which the last label is kept.
+    entries = (name for recording in recordings for name in recording.record)
     record = list({str(name): name for name in entries}.values())
-    shared = times.pop() if len(times) == 1 else None
-    return Recording.from_dict({"record": record, "record_times": shared})
+    shared_times = times.pop() if len(times) == 1 else None
+    return Recording.from_dict({"record": record, "record_times": shared_times})
 
 
 def resolve(config: Config) -> tuple[Study, list[str]]:
-    """The study that a config describes, and notes for the user about it."""
-    recordings: dict[str, tuple[int, Recording]] = {}  # by group, with the first entry that has it
-    config.recording  # noqa: B018
+    """Expand a config into the study that it describes, and return it with notes for the user.
+
+    Every setting is validated, and each plugin is tried on a small case. A mistake, or a study over
+    the limits on runs and groups, raises QsweepError.
+    """
+    # By group key: the number of the first entry that records in the group, and what it records.
+    recordings: dict[str, tuple[int, Recording]] = {}
+    config.recording  # noqa: B018 (loads the plugin files, and validates `record`)
     plugin_checks.check_names(config)
     config.shared_settings()
     groups: dict[str, Group] = {}
     notes: set[str] = set()
-    least: Counter[str] = Counter()  # each group's largest block, to refuse early
-    floor = 0
-    wishes: dict[tuple[str, bool], _Wish] = {}  # by group, and whether for certificates alone
+    # The sizes of the groups' largest blocks add up to a lower bound on the number of runs, by
+    # which an oversized study is refused before it is expanded in full.
+    largest_block: Counter[str] = Counter()
+    min_runs = 0
+    # Keyed by the group's key, and by whether the search uses certificates alone.
+    requests: dict[tuple[str, bool], _SearchRequest] = {}
     for number, entry in enumerate(config.sweeps, 1):
         try:
-            for ensemble, training, block, precision in _expand(entry, config, notes):
-                new = Group(ensemble, training, [])
-                group, seeds = groups.setdefault(new.key, new), len(block.seeds)
+            for ensemble, training, block, precision in _expand_entry(entry, config, notes):
+                new_group = Group(ensemble, training, [])
+                group, seeds = groups.setdefault(new_group.key, new_group), len(block.seeds)
                 if block.sizes and block.recording.record:
-                    first, own = recordings.setdefault(new.key, (number, block.recording))
-                    if own != block.recording:
+                    first_entry, group_recording = recordings.setdefault(
+                        new_group.key, (number, block.recording)
+                    )
+                    if group_recording != block.recording:
                         raise QsweepError(
-                            f"it shares settings with sweep {first}, so give both the same record "
-                            "and record_times, or give one of them record: []"
+                            f"it shares settings with sweep {first_entry}, so give both the same "
+                            "record and record_times, or give one of them record: []"
                         )
                 if precision is None:
                     group.blocks.append(block)
                 else:
-                    kind, wish, seeds = (new.key, not block.sizes), _Wish(precision, block), 1
-                    wishes[kind] = min(wishes.get(kind, wish), wish, key=lambda w: w.laxity)
-                growth = max(0, max(len(block.sizes), 1) * seeds - least[new.key])
-                least[new.key] += growth
-                floor += growth
-                if floor > MAX_RUNS:
-                    raise QsweepError(f"the study exceeds {MAX_RUNS:,} runs")
+                    search_key, request, seeds = (
+                        (new_group.key, not block.sizes),
+                        _SearchRequest(precision, block),
+                        1,
+                    )
+                    requests[search_key] = min(
+                        requests.get(search_key, request), request, key=lambda r: r.priority
+                    )
+                growth = max(0, max(len(block.sizes), 1) * seeds - largest_block[new_group.key])
+                largest_block[new_group.key] += growth
+                min_runs += growth
+                if min_runs > MAX_RUNS:
+                    raise QsweepError(f"the study exceeds {MAX_RUNS:,} runs; split it")
                 if len(groups) > MAX_GROUPS:
-                    raise QsweepError(f"the study exceeds {MAX_GROUPS:,} groups of settings")
+                    raise QsweepError(f"the study exceeds {MAX_GROUPS:,} groups; split it")
         except QsweepError as error:
             raise QsweepError(f"sweep {number}: {error}") from None
     runs = 0
     for group in groups.values():
         runs += count(group.blocks, most=MAX_RUNS - runs)
         if runs > MAX_RUNS:
-            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs")
-    _add_searches(groups, wishes, config, room=MAX_RUNS - runs)
-    recording = _together([config.recording, *(own for _, own in recordings.values())])
+            raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs; split the study")
+    _add_searches(groups, requests, config, room=MAX_RUNS - runs)
+    recording = _combined_recording(
+        [config.recording, *(group_recording for _, group_recording in recordings.values())]
+    )
     study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
     plugin_checks.check_uses(study, config)
     with config.code.serving():
-        study.recording = plugin_checks.tried(study)
-        notes.update(plugin_checks.needless_training(study))
+        study.recording = plugin_checks.try_plugins(study)
+        notes.update(plugin_checks.loose_threshold_notes(study))
     return study, sorted(notes | config.versions.changes)

@@ -1,4 +1,7 @@
-"""The files that each rule writes, and which of them are out of date."""
+"""The files that each Snakemake rule writes, and which rules have files that are out of date.
+
+Each file carries a stamp, which is a hash of the settings and the code that made the file.
+"""
 
 from pathlib import Path
 
@@ -8,26 +11,33 @@ from qsweep.store import output_stamps
 from qsweep.store.study import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
-CLOSING = ".work/closing.txt"  # what is printed at the end of a sweep
+CLOSING = ".work/closing.txt"  # holds the text that is printed at the end of a sweep
 
-# By rule. `fit` reads what `aggregate` writes, and all others read what `fit` writes.
+# Each rule's files, relative to the output folder. The rule `fit` reads what `aggregate` writes,
+# and all later rules read what `fit` writes.
 FILES: dict[str, list[str]] = {
     "aggregate": [f"{name}.parquet" for name in TABLES],
     "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
     "summary": ["summary.md", CLOSING],
     "phase_diagram": ["phase_diagram.pdf"],
-    # Only figures with something to show are drawn, so these rules' sure output is their list.
+    # A figure is drawn only if it has something to show. So the one file that a drawing rule is
+    # certain to write is the list of the figures that it drew.
     **{rule: [f".work/{rule}.txt"] for rule in FIGURES},
 }
-OPTIONAL = ("paper_figures", "extensive_figures")  # as the config says by that name
+# The rules that run only if the config key of the same name is true.
+OPTIONAL = ("paper_figures", "extensive_figures")
 
 
 def figure_path(folder: Path, name: str) -> Path:
+    """Return the path of the named figure's PDF, under the output folder `folder`."""
     return folder / "figures" / f"{name}.pdf"
 
 
 def drawn(folder: Path, rule: str) -> list[Path]:
-    """The figures on the list of a rule that has run."""
+    """Return the paths of the figures that a finished rule lists as drawn in an output folder.
+
+    The list is empty for a rule that keeps no list of figures.
+    """
     if rule not in FIGURES:
         return []
     names = (folder / FILES[rule][0]).read_text(encoding="utf-8").split("\n")
@@ -35,19 +45,35 @@ def drawn(folder: Path, rule: str) -> list[Path]:
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:
+    """Return the stamp (a hash) that the aggregated tables of a study carry.
+
+    `partial` says that the tables may lack runs, and `errors` that some of their results failed.
+    """
     return output_stamps.stamp(study.to_dict(), partial, errors)
 
 
 def fit_stamp(tables: str, settings: Fit) -> str:
+    """Return the stamp (a hash) that the fit's tables, the figures and the summary carry.
+
+    It covers `tables`, which is the stamp of the aggregated tables, and the fit's settings.
+    """
     return output_stamps.stamp(tables, settings.model_dump())
 
 
 def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False) -> set[str]:
-    """The rules whose files are not those of the finished study, and all rules after them."""
+    """Return the rules that must run again to bring the output folder up to date with a study.
+
+    A rule is stale if one of its files is missing, is damaged or has another stamp, or if a rule
+    whose files it reads is stale. With `errors`, the stamps that are expected are those of a study
+    in which some results failed.
+    """
 
     def fresh(rule: str, stamp: str) -> bool:
-        sure = all(output_stamps.carries(folder / name, stamp) for name in FILES[rule])
-        return sure and all(output_stamps.carries(path, stamp) for path in drawn(folder, rule))
+        """Return whether all the rule's files, and the figures that it lists, carry the stamp."""
+        declared_fresh = all(output_stamps.carries(folder / name, stamp) for name in FILES[rule])
+        return declared_fresh and all(
+            output_stamps.carries(path, stamp) for path in drawn(folder, rule)
+        )
 
     tables = tables_stamp(study, errors=errors)
     fitted = fit_stamp(tables, settings)

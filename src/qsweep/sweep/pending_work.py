@@ -1,4 +1,4 @@
-"""What the store already holds of a study, and what is left."""
+"""Comparing a study with its store, to find which results are stored and which are pending."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,37 +15,55 @@ from qsweep.sweep.costs import estimates
 
 @dataclass
 class Survey:
+    """An account of how much of a study is stored, and of what is left to compute.
+
+    The last four attributes are filled in only by `survey(..., details=True)`.
+
+    Attributes:
+        pending: Each run spec that has work left, with the grid of its missing (seed, n) pairs.
+        wanted: How many "runs" and "certificates" the study has in all.
+        done: How many "runs" and "certificates" of the study are stored.
+        outcomes: How many of the stored runs had each outcome.
+        checkpoints: How many pending results have a checkpoint.
+        spent_seconds: The CPU time that the stored results took.
+        estimated_seconds: The CPU time that the cost model predicts for the stored results.
+    """
+
     pending: list[tuple[RunSpec, Grid]] = field(default_factory=list)
-    wanted: Counter[str] = field(default_factory=Counter)  # by kind
+    wanted: Counter[str] = field(default_factory=Counter)
     done: Counter[str] = field(default_factory=Counter)
     outcomes: Counter[str] = field(default_factory=Counter)
     checkpoints: int = 0
     spent_seconds: float = 0.0
-    estimated_seconds: float = 0.0  # what the cost model says of the work that is done
+    estimated_seconds: float = 0.0
 
 
 def survey(study: Study, store: Store, details: bool = False) -> Survey:
-    """Check every shard that the study needs. With `details`, also count outcomes and time."""
+    """Scan the store, and return which of the study's results are stored and which are pending.
+
+    A result that ended in an error counts as pending. With `details`, the survey also counts
+    outcomes, checkpoints and CPU time.
+    """
     result = Survey()
     for spec, grid in study.work:
-        shard_set, left = store.shard_set(spec, grid.recording), np.ones(grid.total, bool)
-        extra = ["cpu_seconds", *(["outcome"] if spec.training else [])] if details else []
-        for table in shard_set.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n", *extra]):
-            places = grid.locate(to_integers(table["seed"]), to_integers(table["n"]))
-            new = (places >= 0) & left[places]
-            left[places[new]] = False
+        shard_set, missing = store.shard_set(spec, grid.recording), np.ones(grid.total, bool)
+        extra_columns = ["cpu_seconds", *(["outcome"] if spec.training else [])] if details else []
+        for table in shard_set.scan(grid.seeds[0], grid.seeds[-1], ["seed", "n", *extra_columns]):
+            indices = grid.locate(to_integers(table["seed"]), to_integers(table["n"]))
+            new = (indices >= 0) & missing[indices]
+            missing[indices[new]] = False
             if details:
                 result.spent_seconds += np.array(table["cpu_seconds"].to_pylist())[new].sum()
             if details and spec.training:
                 result.outcomes.update(np.array(table["outcome"].to_pylist())[new].tolist())
-        pending = grid.part(left)
+        pending = grid.part(missing)
         result.wanted[spec.kind] += grid.total
         result.done[spec.kind] += grid.total - pending.total
         if pending.total:
             result.pending.append((spec, pending))
         if details:
-            finished = grid.part(~left)
+            finished = grid.part(~missing)
             result.estimated_seconds += estimates.total_seconds(spec, finished)
-            midway = np.array(list(shard_set.checkpoints()), np.int64).reshape(-1, 2)
-            result.checkpoints += int((pending.locate(*midway.T) >= 0).sum())
+            checkpointed = np.array(list(shard_set.checkpoints()), np.int64).reshape(-1, 2)
+            result.checkpoints += int((pending.locate(*checkpointed.T) >= 0).sum())
     return result

@@ -1,6 +1,8 @@
-"""What a sweep asks of users' pieces: names that fit its tables, and code that it can keep.
+"""Checks of a study's plugins, which are made before any job starts.
 
-Trying a study's pieces on a small case, before any job starts.
+A plugin's names must not clash with the tables' columns, its code must be in a plugin file that
+jobs can load, and it must pass a trial on a small case. The module also labels plugins with their
+versions, and warns of a recovery threshold that the zero student already meets.
 """
 
 import contextlib
@@ -22,39 +24,47 @@ from qsweep.sweep.config import Config
 from qsweep.sweep.plugin_versions import Versions
 
 _TABLES = (schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.LIMITS)
-_TAKEN = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(*(t.names for t in _TABLES))
-_WRITE_IT = (
+# The config keys and column names that a plugin's keys and observables may not take.
+_RESERVED_NAMES = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(
+    *(t.names for t in _TABLES)
+)
+# The end of the error message for a plugin that is defined in no file.
+_NOT_IN_A_FILE = (
     "exists only in a notebook's cell or in the running script, which jobs cannot import. Put it "
     "in a file, with %%writefile pieces.py as the cell's first line, and add plugins: [pieces.py]"
 )
 
 
 def check_names(config: Config) -> None:
-    """Keys and observables become columns."""
+    """Raise QsweepError if a plugin's key or an observable's name is already a key or a column.
+
+    Both become columns of the study's tables, so they must be unique.
+    """
     files = config.code.files()
     for plugin in (plugin for plugin in PLUGINS.values() if plugin.file in files):
         names = plugin.keys.keys() - SHARED | (
             {plugin.name} if plugin.kind == "observable" else set()
         )
-        clash = names & _TAKEN or {plugin.name} & all_keys().keys() & names
+        clash = names & _RESERVED_NAMES or {plugin.name} & all_keys().keys() & names
         if clash:
             raise QsweepError(
                 f"{plugin.place}: {min(clash)} is taken, as a key or a column; rename it"
             )
 
 
-def labelled(
+def label_plugins(
     ensemble: Ensemble, training: Training, recording: Recording, versions: Versions
 ) -> tuple[Ensemble, Training, Recording]:
-    """The same settings, with each piece known by the label of its present version.
+    """Return the model, training and recording settings with each plugin's version label set.
 
     Args:
-        ensemble: The model.
-        training: How it is trained.
-        recording: What is recorded.
-        versions: Those of the study's plugins.
+        ensemble: The model, whose sensing, teacher, inputs and start may be plugins.
+        training: The training settings, whose loss and engine may be plugins.
+        recording: What is recorded, which may include plugin observables.
+        versions: The source of the labels for the study's plugins.
     """
-    for name in ("sensing", "teacher", "inputs", "init"):  # others are probed with the sensing
+    # The sensing comes first, because the labels of other plugins may depend on its label.
+    for name in ("sensing", "teacher", "inputs", "init"):
         if isinstance(use := getattr(ensemble, name), PluginUse):
             ensemble = ensemble.model_copy(update={name: versions.labelled(use, ensemble)})
     for name in ("loss", "engine"):
@@ -72,12 +82,17 @@ def labelled(
 
 
 def check_uses(study: Study, config: Config) -> None:
-    """That every piece comes from the config's plugins, and that every key reaches a piece."""
+    """Raise QsweepError for a plugin outside the config's plugin files, or for an unused key.
+
+    A key is unused if the config sets it, and no sweep uses a plugin that takes it.
+    """
     specs, files = [group.spec for group in study.groups], config.code.files()
     for use in {*study.recording.own, *(use for spec in specs for use in spec.uses)}:
         if use.plugin.file not in files:
             advice = f"is not among the config's plugins; add plugins: [{use.plugin.file}]"
-            raise QsweepError(f"the {use.kind} {use} {advice if use.plugin.file else _WRITE_IT}")
+            raise QsweepError(
+                f"the {use.kind} {use} {advice if use.plugin.file else _NOT_IN_A_FILE}"
+            )
     entries = [entry for entry in config.sweeps if isinstance(entry, Mapping)]
     given = set(config.shared_settings()).union(*entries) & all_keys().keys()
     for key in sorted(given.difference(*(spec.arguments() for spec in specs))):
@@ -85,82 +100,102 @@ def check_uses(study: Study, config: Config) -> None:
         raise QsweepError(f"{key} is a key of the {owner.kind} {owner.name}, which no sweep uses")
 
 
-_STEPS = 3
+_TRIAL_STEPS = 3  # how many steps a plugin optimiser takes in its trial
 
 
-def _try(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[PluginUse]:
-    """Pieces check themselves as they are used. Returns the observables that give arrays."""
+def _trial(ensemble: Ensemble, n: int, training: Training, recording: Recording) -> set[PluginUse]:
+    """Call each plugin of these settings on an instance of n samples, so that faults are raised.
+
+    What a plugin returns is validated whenever the plugin is called. Returns the plugin observables
+    whose values are arrays, and not single numbers.
+    """
     from qsweep.engines.objectives.objective_factory import objective_of
     from qsweep.engines.training import plugin_observables, trainer
 
     instance = Instance._from(ensemble, n, seed=0)
-    instance.operator  # noqa: B018
+    instance.operator  # noqa: B018 (builds the sensing operator)
     objective_of(instance, training)
     if isinstance(engine := training.engine, PluginUse):
-        short = training.model_copy(
-            update={"max_steps": _STEPS, "max_time": None, "threshold": 0.0}
+        short_training = training.model_copy(
+            update={"max_steps": _TRIAL_STEPS, "max_time": None, "threshold": 0.0}
         )
-        run = trainer.Trainer(instance, short)
+        run = trainer.Trainer(instance, short_training)
         while run.advance() is None:
-            run.snapshot()  # which checks an optimiser's state
+            run.snapshot()  # taking a snapshot validates an optimiser's state
         if run.task.time <= run.task.rate and not np.isfinite(run.task.weights).all():
             raise engine.fault("returned NaN or infinite weights in its first step")
-    start, arrays = instance.weights.T @ instance.weights / len(instance.weights), set()
+    start, array_observables = instance.weights.T @ instance.weights / len(instance.weights), set()
     for use in recording.own:
         values = plugin_observables.observe(use, start[None], instance, training)
         if np.isnan(values).any():
             raise use.fault("returned NaN for the student at the start")
-        arrays |= {use} if values.ndim > 1 else set()
-    return arrays
+        array_observables |= {use} if values.ndim > 1 else set()
+    return array_observables
 
 
 def _smallest_size(group: Group) -> int:
+    """Return the smallest sample size at which a group trains, or d if it trains at none."""
     return min(
         (block.sizes[0] for block in group.all_blocks if block.sizes), default=group.ensemble.d
     )
 
 
 def _try_group(group: Group, recording: Recording) -> set[PluginUse]:
-    """A piece may need more room than a tiny case has. Only the study's own case condemns it."""
+    """Try a group's plugins at a tiny dimension, and return the observables that give arrays.
+
+    A sound plugin may need a larger case. So a failure is raised only if it happens again at the
+    group's own dimension and smallest sample size.
+    """
     tiny = at_dimension(group.ensemble, TINY_D)
     with contextlib.suppress(QsweepError):
-        return _try(tiny, 2 * TINY_D**2, group.training, recording)
-    return _try(group.ensemble, _smallest_size(group), group.training, recording)
+        return _trial(tiny, 2 * TINY_D**2, group.training, recording)
+    return _trial(group.ensemble, _smallest_size(group), group.training, recording)
 
 
-def tried(study: Study) -> Recording:
-    """Raises a PieceError, or returns the recording with what was learnt of its observables."""
-    recording, seen, arrays = study.recording, set[object](), set[PluginUse]()
-    for group in study.groups:  # by rising d
-        observing = tuple(group.training.observable_arguments.items())
+def try_plugins(study: Study) -> Recording:
+    """Try each of a study's plugins on a small case, and raise PluginError if one is faulty.
+
+    Returns the study's recording settings, with the observables that give arrays marked as such.
+    """
+    recording, seen, array_observables = study.recording, set[object](), set[PluginUse]()
+    for group in study.groups:  # in order of rising d, so each plugin is tried at its smallest
+        observable_arguments = tuple(group.training.observable_arguments.items())
         uses: set[object] = {(use.plugin, use.arguments) for use in group.spec.uses}
-        uses |= {(use.plugin, observing) for use in group.recording.own}
+        uses |= {(use.plugin, observable_arguments) for use in group.recording.own}
         if uses - seen:
             seen |= uses
             with blas_threads(1), np.errstate(all="ignore"):
-                arrays |= _try_group(group, group.recording)
-    names = {use.name for use in arrays}
+                array_observables |= _try_group(group, group.recording)
+    names = {use.name for use in array_observables}
     record = [
         dataclasses.replace(use, traits=("array",))
         if isinstance(use, PluginUse) and use.name in names
         else use
         for use in recording.record
     ]
-    return Recording.from_dict(dict(recording) | {"record": record}) if arrays else recording
+    return (
+        Recording.from_dict(dict(recording) | {"record": record})
+        if array_observables
+        else recording
+    )
 
 
-def needless_training(study: Study) -> Iterator[str]:
-    """A note if A = 0 would count as recovered. Only teachers that may be so faint are drawn."""
+def loose_threshold_notes(study: Study) -> Iterator[str]:
+    """Yield one note if, in some group, the zero student A = 0 would already count as recovered.
+
+    To save time, a teacher is drawn for this test only if d ≤ 512, and only if it is the user's own
+    or its scale is small beside the threshold.
+    """
     for group in study.groups:
         ensemble, threshold = group.ensemble, group.training.threshold
-        size = ensemble.teacher_scale * max(ensemble.spectrum or [1.0])
-        doubtful = threshold > 1e-3 * size**2 or ensemble.has_custom_teacher
+        teacher_size = ensemble.teacher_scale * max(ensemble.spectrum or [1.0])
+        may_be_faint = threshold > 1e-3 * teacher_size**2 or ensemble.has_custom_teacher
         trained = any(block.sizes for block in group.all_blocks)
-        if not (threshold and doubtful and trained and ensemble.d <= 512):
+        if not (threshold and may_be_faint and trained and ensemble.d <= 512):
             continue
-        bare = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
-        with contextlib.suppress(PluginError):  # its runs will say so
-            if Instance._from(bare, 1, seed=0)._needs_no_training(threshold):
+        simplest = ensemble.model_copy(update={"init": "identity", "m": 1, "starts": 1})
+        with contextlib.suppress(PluginError):  # the group's runs will report the error
+            if Instance._from(simplest, 1, seed=0)._needs_no_training(threshold):
                 yield (
                     f"at d = {ensemble.d} and m_star = {ensemble.m_star}, A = 0 already meets the "
                     f"threshold of {threshold:g}, so recovery says nothing; lower it"

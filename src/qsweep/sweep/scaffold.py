@@ -1,4 +1,4 @@
-"""Study folders that need no checkout."""
+"""Creating a study folder for `qsweep init`, from the files that are shipped with qsweep."""
 
 from pathlib import Path
 
@@ -20,14 +20,20 @@ rule all:
 
 
 def shipped(name: str) -> Path:
-    """A file that comes with qsweep: inside an installed package, or at the top of a checkout."""
+    """Return the path of a file that comes with qsweep, such as "workflow/Snakefile".
+
+    Such files lie inside the installed package, or at the top of a source checkout.
+    """
     package = Path(__file__).parents[1]
     root = package / "shipped"
     return (root if root.is_dir() else package.parents[1]) / name
 
 
 def init(folder: Path) -> list[Path]:
-    """Write a Snakefile, a config and the Slurm profile. Nothing is ever overwritten."""
+    """Write a Snakefile, a config and a Slurm profile into `folder`, and return their paths.
+
+    If any of the three exists already, QsweepError is raised and nothing is written.
+    """
     contents = {folder / "Snakefile": _SNAKEFILE.encode()}
     for name in ("config/config.yaml", "slurm/config.yaml"):
         contents[folder / name] = shipped(name).read_bytes()

@@ -1,7 +1,9 @@
-"""A study's searches for a precision: where each starts, and how far the store takes it.
+"""Starting a study's searches for a precision, and replaying them on the stored results.
 
-Nothing is saved of a search but its runs. It is gone through from the start each time, and is shown
-only the results that it has asked for, so whatever else is stored cannot move it.
+A search adds runs in rounds, until the interval on the α at which half the seeds recover is narrow
+enough. It saves no state besides its runs. It is replayed from its start each time, and sees only
+the results that it has asked for and those of its group's fixed grids, so no other stored result
+can change its course.
 """
 
 import functools
@@ -19,37 +21,53 @@ from qsweep.store.shards import Store
 from qsweep.store.study import Group, Search, Study, entry_of
 from qsweep.theory.thresholds import grid_centre
 
-# The cap on sizes: a multiple of the expected threshold or, if that is more, of the largest start.
-_PAST_EXPECTED, _PAST_START = 16, 4
+# A search tries sample sizes up to 16 times the expected threshold or, if that is more, 4 times its
+# largest starting size. These heuristic caps end a search in which nothing recovers.
+_MAX_OVER_EXPECTED, _MAX_OVER_START = 16, 4
 
+# Takes the number of seeds that a search wants at each n, and returns the share of them that
+# recover at each n, or None if some of the results are missing.
 Answer = Callable[[Counts], Shares | None]
 
 
 def new_search(
-    group: Group, block: Block, precision: float, confidence: float, runs: int
+    group: Group, block: Block, precision: float, confidence: float, max_runs: int
 ) -> Search:
-    """One that starts from the block's sizes, takes its seeds in order, and has at most `runs`."""
+    """Return a search for a precision that has asked for its first round, and has no results.
+
+    Args:
+        group: The group of runs whose threshold is sought.
+        block: The sample sizes to start from, and the seeds that may be used, in order.
+        precision: The half-width, in α = n/d, at which the interval is narrow enough.
+        confidence: The confidence level of the interval.
+        max_runs: The most runs that the search may ask for.
+    """
     largest = max(block.sizes, default=0)
-    farthest = max(_PAST_EXPECTED * grid_centre(group.ensemble), _PAST_START * largest)
+    max_size = max(_MAX_OVER_EXPECTED * grid_centre(group.ensemble), _MAX_OVER_START * largest)
     goal = Goal(
         precision,
         confidence,
         group.ensemble.d,
         start=block.sizes,
         most_seeds=len(block.seeds),
-        most_samples=min(round(farthest), group.ensemble.most_samples),
-        most_runs=runs,
+        most_samples=min(round(max_size), group.ensemble.most_samples),
+        most_runs=max_runs,
         timed=group.training.traits.timed,
     )
     return Search(goal, block, follow(goal, lambda counts: None))
 
 
-class Stored:
-    """The shares that a search sees: those of its own runs, and of its group's fixed grids."""
+class StoredShares:
+    """A callable that answers one search with the shares of seeds that recover, from the store.
+
+    The shares count only the search's own runs and those of its group's fixed grids.
+    """
 
     def __init__(self, store: Store, group: Group, search: Search) -> None:
         self._search, self._trains = search, bool(search.goal.start)
-        recorded = all(b.recording.record for b in [search.entry, *group.blocks] if b.sizes)
+        recorded = all(
+            block.recording.record for block in [search.entry, *group.blocks] if block.sizes
+        )
         recording = group.recording if recorded else NOTHING
         self._shard_set = store.shard_set(
             group.spec if self._trains else group.spec.certifier(), recording
@@ -58,7 +76,11 @@ class Stored:
 
     @functools.cached_property
     def _rows(self) -> tuple[np.ndarray, ...]:
-        """Seeds, sizes, whether there was an error, and the time or the smallest unique n."""
+        """Four arrays over all stored results: the seed, n, whether it failed, and its value.
+
+        A run's value is its convergence time, and a certificate's is the smallest n at which the
+        teacher is the only fit. The value is NaN where there is none.
+        """
         column = "time" if self._trains else "n_unique"
         rows = [[np.zeros(0, kind) for kind in (np.int64, np.int64, bool, float)]]
         for shard in self._shard_set.shards():
@@ -69,22 +91,27 @@ class Stored:
         return tuple(map(np.concatenate, zip(*rows, strict=True)))
 
     def _grid(self, counts: Counts) -> Grid:
+        """Return the (seed, n) pairs that `counts` asks for, with those of the fixed grids."""
         group = replace(self._group, blocks=self._group.blocks + self._search.blocks(counts))
         return group.grid() if self._trains else Grid.union(group.certified())
 
     def __call__(self, counts: Counts) -> Shares | None:
-        """None while a result is missing. One that ended in an error is left out, as in the fit."""
+        """Return the shares that recover among `counts` seeds at each n, or None if any is missing.
+
+        A result that ended in an error counts as present, but is left out of the shares, as it is
+        left out of the fit.
+        """
         goal, grid, (seeds, sizes, failed, values) = (
             self._search.goal,
             self._grid(counts),
             self._rows,
         )
-        places = grid.locate(seeds, sizes)
-        if len(np.unique(places[places >= 0])) < grid.total:
+        indices = grid.locate(seeds, sizes)
+        if len(np.unique(indices[indices >= 0])) < grid.total:
             return None
-        sound = np.flatnonzero((places >= 0) & ~failed)
-        sound = sound[np.unique(places[sound], return_index=True)[1]]  # a run may be stored twice
-        seeds, sizes, values = seeds[sound], sizes[sound], values[sound]
+        valid = np.flatnonzero((indices >= 0) & ~failed)
+        valid = valid[np.unique(indices[valid], return_index=True)[1]]  # a run may be stored twice
+        seeds, sizes, values = seeds[valid], sizes[valid], values[valid]
         if not self._trains:
             return Shares.of_thresholds(values[np.isfinite(values)], goal.d, goal.confidence)
         tallies = [
@@ -94,25 +121,34 @@ class Stored:
         return Shares(tallies, goal.confidence, 1 / goal.d)
 
 
-def answered(study: Study, answer_for: Callable[[Group, Search], Answer]) -> Study:
-    """The study with each search taken as far as its answers go."""
+def replay_searches(study: Study, answer_for: Callable[[Group, Search], Answer]) -> Study:
+    """Return a copy of the study with each search advanced as far as its answers go.
 
-    def moved(group: Group) -> list[Search]:
-        return [s._replace(progress=follow(s.goal, answer_for(group, s))) for s in group.searches]
+    `answer_for(group, search)` returns the function that gives that search each round's results.
+    """
+
+    def replayed(group: Group) -> list[Search]:
+        return [
+            search._replace(progress=follow(search.goal, answer_for(group, search)))
+            for search in group.searches
+        ]
 
     if not study.searches:
         return study
-    groups = [replace(group, searches=moved(group)) for group in study.groups]
+    groups = [replace(group, searches=replayed(group)) for group in study.groups]
     return replace(study, groups=groups)
 
 
 def so_far(study: Study, store: Store) -> Study:
-    """The study with all that its searches ask for, up to the first round that the store lacks."""
-    return answered(study, functools.partial(Stored, store))
+    """Return the study with each search advanced through the results that are in the store.
+
+    The study then includes the first round of each search that the store does not yet hold in full.
+    """
+    return replay_searches(study, functools.partial(StoredShares, store))
 
 
 def reports(study: Study) -> list[str]:
-    """For each search, the settings that tell it from the others, and what it has shown."""
+    """Return a line of text for each search, with its distinguishing settings and its progress."""
     block = Block([1], [0], certify=True)
     entries = [entry_of(group.spec, block) for group, _ in study.searches]
     names = dict.fromkeys(name for entry in entries for name in entry)

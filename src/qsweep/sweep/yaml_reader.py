@@ -1,4 +1,8 @@
-"""YAML read strictly, with scalars left as text for the settings' own types to interpret."""
+"""A strict YAML reader for configs, which refuses duplicate keys and oversized documents.
+
+Every scalar but null is left as text, for the type of its setting to interpret. PyYAML's own rules
+would read `1e-5` as text but `010` as the octal number 8.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -8,21 +12,27 @@ import yaml
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import decode
 
+# Limits on a document, far above what a real config needs. They turn a wrong file, or aliases that
+# multiply or refer to themselves, into an error message.
 MAX_BYTES = 10 * 2**20
-MAX_VALUES = 10**6  # after aliases are expanded
-MAX_DEPTH = 20
+MAX_VALUES = 10**6  # counted after aliases are expanded
+MAX_DEPTH = 20  # levels of nested lists and mappings
 
 
 class _Reader:
+    """A converter from one document's YAML nodes to Python values, which enforces the limits."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._values = name, 0
+        self._name, self._value_count = name, 0
 
     def _error(self, node: yaml.Node, message: str) -> QsweepError:
+        """Return a QsweepError with the document's name and the node's line before `message`."""
         return QsweepError(f"{self._name}, line {node.start_mark.line + 1}: {message}")
 
     def convert(self, node: yaml.Node, depth: int = 0) -> Any:
-        self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+        """Return a node, nested `depth` levels deep, as a list, a dict, a string or None."""
+        self._value_count += 1
+        if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
             raise self._error(
                 node,
                 f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels; "
@@ -35,7 +45,12 @@ class _Reader:
         return None if node.tag.endswith(":null") else node.value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        """Return a mapping node as a dict, refusing duplicate keys and applying `<<` merge keys.
+
+        A key that is written in the mapping wins over a merged key, and an earlier merged mapping
+        wins over a later one.
+        """
+        explicit: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
@@ -46,14 +61,15 @@ class _Reader:
                     if not isinstance(source, dict):
                         raise self._error(key, "'<<' must refer to a mapping")
                     inherited = source | inherited
-            elif name in own:
+            elif name in explicit:
                 raise self._error(key, f"duplicate key '{name}'")
             else:
-                own[name] = content
-        return inherited | own
+                explicit[name] = content
+        return inherited | explicit
 
 
 def parse_yaml(text: str, name: str) -> Any:
+    """Parse YAML text into lists, dicts, strings and None. Errors call the text by `name`."""
     try:
         root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -66,6 +82,7 @@ def parse_yaml(text: str, name: str) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the top-level mapping of a YAML file, or an empty dict for an empty file."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
