@@ -1,4 +1,7 @@
-"""The `qsweep` command. Each subcommand imports what it needs, so that all start quickly."""
+"""The `qsweep` command line.
+
+Each subcommand imports what it needs inside its function, so that all of them start quickly.
+"""
 
 import logging
 from typing import Any
@@ -12,7 +15,10 @@ from qsweep.cli import run_and_fit_commands, stage_commands, study_commands
 
 
 class _Commands(click.Group):
+    """The top-level command group, which prints a QsweepError as a message with no traceback."""
+
     def main(self, *args: Any, **options: Any) -> Any:
+        """Run the command line, printing characters that the locale cannot encode as escapes."""
         escape_unprintable()
         return super().main(*args, **options)
 
@@ -39,8 +45,9 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__)
 def main() -> None:
-    """How much data gradient descent needs to find the teacher of a quadratic network.
+    """Find how much data gradient descent needs to recover the teacher of a quadratic network.
 
-    Sweeps are run by Snakemake: `snakemake --cores 8`, or `snakemake --profile slurm`.
+    These commands create, check and inspect studies. To run a study, use Snakemake in its folder:
+    `snakemake --cores 8` on this machine, or `snakemake --profile slurm` on a cluster.
     """
     logging.basicConfig(format="%(message)s")

@@ -1,4 +1,4 @@
-"""Commands that need no study: one run, and one table's fit."""
+"""The commands that need no study: `qsweep train` for one run, and `qsweep fit` for a table."""
 
 import json
 import math
@@ -16,58 +16,93 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Model
 
+# The columns that `qsweep fit` reads. Each has an option, such as --alpha-column, to name it.
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
-_ARRAYS = ("student", "curve", "_samples", "_weights", "_beyond_float64")
+# The attributes of a run's result that `qsweep train` does not print.
+_NOT_PRINTED = ("student", "curve", "_samples", "_weights", "_beyond_float64")
 
 
 def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
+    """Return a decorator that adds a text option to a command for each name and help text.
+
+    The option `--online` may also be given with no value, which means true.
+    """
+
     def decorate(command: Any) -> Any:
         for name, text in reversed(list(helps.items())):
-            alone: dict[str, Any] = (
+            flag_settings: dict[str, Any] = (
                 {"is_flag": False, "flag_value": "true"} if name == "online" else {}
             )
-            command = click.option(f"--{name.replace('_', '-')}", help=text, **alone)(command)
+            command = click.option(f"--{name.replace('_', '-')}", help=text, **flag_settings)(
+                command
+            )
         return command
 
     return decorate
 
 
-def _helps(section: type[Section]) -> dict[str, str]:
+def _help_texts(section: type[Section]) -> dict[str, str]:
+    """Return the help text for each key of a config section: its description and its default."""
     return {
         name: f"{field.description}." + ("" if field.default is None else f" [{field.default}]")
         for name, field in section.model_fields.items()
     }
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+def _without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the items whose value is not None, such as the options that the user gave."""
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _format(*choices: str) -> Callable[[Any], Any]:
+def _format_option(*choices: str) -> Callable[[Any], Any]:
+    """Return a decorator that adds the option `--format`, offering "text" and these choices."""
     kind = click.Choice(["text", *choices], case_sensitive=False)
-    return click.option("--format", "style", type=kind, default="text", show_default=True)
+    return click.option(
+        "--format",
+        "style",
+        type=kind,
+        default="text",
+        show_default=True,
+        help="How to print the result.",
+    )
 
 
 @click.command()
-@click.option("--d", required=True, help="Input dimension.")
-@click.option("--m-star", default="1", show_default=True, help="Teacher width.")
-@click.option("--alpha", help="n = ⌊α·d⌋.")
-@click.option("--n", help="Sample size, in place of --alpha.")
-@click.option("--n-over-d2", help="n/d², in place of --alpha.")
-@click.option("--seed", default="0", show_default=True)
-@click.option("--certify/--no-certify", default=True, help="Also decide if the fit is unique.")
-@click.option("--device", default="cpu", show_default=True, help="cuda: a GPU, for large work.")
-@_options(_helps(Model) | _helps(Training))
-@_format("json")
+@click.option("--d", required=True, help="The input dimension.")
+@click.option(
+    "--m-star", default="1", show_default=True, help="The teacher's number of hidden units."
+)
+@click.option("--alpha", help="The sample ratio α, which gives n = ⌊α·d⌋ samples.")
+@click.option("--n", help="The number of samples, in place of --alpha.")
+@click.option("--n-over-d2", help="The number of samples over d², in place of --alpha.")
+@click.option("--seed", default="0", show_default=True, help="The seed of all random draws.")
+@click.option(
+    "--certify/--no-certify",
+    default=True,
+    help="Also decide whether the teacher is the only positive semidefinite fit to the data.",
+)
+@click.option(
+    "--device",
+    default="cpu",
+    show_default=True,
+    help="cpu, or cuda to give large runs and certificates to a GPU.",
+)
+@_options(_help_texts(Model) | _help_texts(Training))
+@_format_option("json")
 def train(seed: str, device: str, style: str, **options: Any) -> None:
-    """Train one student. The result is that row of any sweep."""
+    """Train one student, and print its outcome and losses.
+
+    Give the sample size with --alpha, --n or --n-over-d2. Every `model` and `training` key of a
+    config is an option here. The result is the same as that of the run with these settings and this
+    seed in a sweep. Nothing is stored.
+    """
     from qsweep.devices.device_selection import choose_device
     from qsweep.devices.numpy_device import HOST
     from qsweep.sweep.config import Config
     from qsweep.sweep.jobs import checked_study
 
     jobs = {} if choose_device(device) is HOST else {"device": "cuda"}
-    entry = {**_given(options), "seeds": [seed]}
+    entry = {**_without_none(options), "seeds": [seed]}
     if "spectrum" in entry:
         entry["spectrum"] = entry["spectrum"].strip("[]").replace(",", " ").split()
     try:
@@ -77,33 +112,39 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
     (block,) = group.blocks
     if len(block.sizes) > 1:
         raise QsweepError("give the sample size, with --alpha, --n or --n-over-d2")
-    place = {"n": block.sizes[0], "seed": block.seeds[0]}
-    instance = qsweep.Instance.draw(**place, **dict(group.ensemble))
+    identity = {"n": block.sizes[0], "seed": block.seeds[0]}
+    instance = qsweep.Instance.draw(**identity, **dict(group.ensemble))
     with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
         run = qsweep.train(instance, device=device, **dict(group.training))
-    row = {name: value for name, value in vars(run).items() if name not in _ARRAYS}
+    row = {name: value for name, value in vars(run).items() if name not in _NOT_PRINTED}
     row["unique"] = qsweep.certify(instance, device=device).unique if block.certify else None
-    place = {"d": instance.d, "m_star": group.ensemble.m_star, **place}
-    row = {**place, "alpha": instance.n / instance.d, **row}
+    identity = {"d": instance.d, "m_star": group.ensemble.m_star, **identity}
+    row = {**identity, "alpha": instance.n / instance.d, **row}
     if style == "json":
         row = {
             k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
         }
         click.echo(json.dumps(group.spec.columns() | row, indent=2))
         return
-    for name, value in _given(row).items():
+    for name, value in _without_none(row).items():
         click.echo(f"{name + ':':<22}{f'{value:.6g}' if isinstance(value, float) else value}")
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@_options({f"{role}_column": f"The column that holds {role}." for role in _COLUMNS})
-@click.option("--by", multiple=True, help="Another column to fit apart by. May be repeated.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if in doubt.")
-@click.option("--sheet", help="The sheet of a workbook, if several hold a table.")
-@_options(_helps(Fit))
+@_options({f"{role}_column": f"The name of the column that holds {role}." for role in _COLUMNS})
+@click.option(
+    "--by", multiple=True, help="Fit each value of this column separately. May be repeated."
+)
+@click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The table's decimal mark, if its numbers can be read in two ways.",
+)
+@click.option("--sheet", help="The sheet to read, if several sheets of a workbook hold a table.")
+@_options(_help_texts(Fit))
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the fits to this PDF.")
-@_format("json", "csv")
+@_format_option("json", "csv")
 def fit(
     file: Path,
     by: tuple[str, ...],
@@ -113,18 +154,22 @@ def fit(
     style: str,
     **options: Any,
 ) -> None:
-    """Extrapolate α_c from a table of convergence times: text, a workbook or Parquet.
+    """Estimate the threshold α_c from a table of convergence times.
 
-    The table has `alpha` (or `n` and `d`) and `time`, and may have `seed`, `d` and `m_star`.
-    A time that is empty, NaN or inf marks a run that never recovered.
+    The threshold is the sample ratio α = n/d at which the fitted convergence time diverges. FILE
+    may be delimited text, a workbook or Parquet. It needs the columns `alpha` (or `n` and `d`) and
+    `time`, and may have `seed`, `d` and `m_star`. Each value of `d` and `m_star` is fitted
+    separately.
+
+    Keep the runs that never recovered in the table, with a time that is empty, NaN or inf.
     """
     from qsweep.analysis import summary_report
     from qsweep.store.table_writing import to_csv, to_records
     from qsweep.table_import.read_table import read_times
     from qsweep.table_import.table_fits import fit_groups
 
-    names = _given({role: options.pop(f"{role}_column") for role in _COLUMNS})
-    settings = Fit.parse(_given(options))
+    names = _without_none({role: options.pop(f"{role}_column") for role in _COLUMNS})
+    settings = Fit.parse(_without_none(options))
     if plot is not None and plot.suffix.lower() != ".pdf":
         raise QsweepError(f"--plot writes a PDF, so the name must end in .pdf (got {plot})")
     table = read_times(file, names=names, by=by, decimal=decimal, sheet=sheet)
@@ -133,10 +178,10 @@ def fit(
         from qsweep.figures import alpha_figures, panel_grouping, recovery_figure
         from qsweep.figures.pdf_output import save
 
-        dealt = panel_grouping.deal(thresholds.assign(group=thresholds.index), labels=labels)
+        panels = panel_grouping.deal(thresholds.assign(group=thresholds.index), labels=labels)
         sheets = [
-            alpha_figures.extrapolation(dealt, cells),
-            recovery_figure.crossings(dealt, cells),
+            alpha_figures.extrapolation(panels, cells),
+            recovery_figure.crossings(panels, cells),
         ]
         save(plot, (page for sheet in sheets for page in sheet.pages()))
     if style == "json":

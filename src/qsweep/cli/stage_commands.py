@@ -1,4 +1,4 @@
-"""The commands that the workflow's rules run. They are not part of the public interface."""
+"""The hidden `qsweep stage` commands, which the Snakemake rules run. They are not public."""
 
 import contextlib
 import faulthandler
@@ -19,8 +19,11 @@ log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)
 
 
-class _Logged(click.Group):
-    """The log's last words tell how a stage ended, to users and to `cluster.endings`."""
+class _LoggedGroup(click.Group):
+    """A command group that ends a stage's log with "finished", or with the reason for a failure.
+
+    Users read that line, and so does `workflow/slurm/job_endings.py`, to tell why a job ended.
+    """
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -33,13 +36,16 @@ class _Logged(click.Group):
         log.info(FINISHED)
 
 
-@click.group(cls=_Logged, hidden=True)
+@click.group(cls=_LoggedGroup, hidden=True)
 @click.option("--log", "logs", type=_PATH, required=True, multiple=True)
 def stage(logs: tuple[Path, ...]) -> None:
-    """Run one stage. Progress goes to the logs, and problems to the terminal too."""
+    """Run one stage of a sweep. Snakemake calls this command; you do not need to.
+
+    Progress is written to each --log file. Warnings and errors also go to the terminal.
+    """
     collect_seldom()
-    faulthandler.enable()  # a crash names its signal, and where it happened
-    logging.raiseExceptions = False  # on a full disk, the store's own error says enough
+    faulthandler.enable()  # on a crash, print the signal and the Python traceback
+    logging.raiseExceptions = False  # ignore log failures; the store reports a full disk
     for terminal in logging.getLogger().handlers:
         terminal.setLevel(logging.WARNING)
     for path in logs:
@@ -53,6 +59,7 @@ def stage(logs: tuple[Path, ...]) -> None:
 
 
 def _files_of(output: Path, *rules: str) -> list[Path]:
+    """Return the paths of the files that these Snakemake rules write in the output folder."""
     from qsweep.sweep.output_files import FILES
 
     return [output / name for rule in rules for name in FILES[rule]]
@@ -61,6 +68,7 @@ def _files_of(output: Path, *rules: str) -> list[Path]:
 @stage.command("compile")
 @click.argument("kernels")
 def compile_kernels(kernels: str) -> None:
+    """Compile the set of numba kernels named KERNELS, such as flow.rank-one, into the cache."""
     from qsweep._jit import kernel_cache
     from qsweep.engines.training.trainer import load_kernels
 
@@ -74,6 +82,7 @@ def compile_kernels(kernels: str) -> None:
 @click.argument("number", type=int)
 @click.argument("threads", type=int)
 def train(output: Path, plan: Path, number: int, threads: int) -> None:
+    """Compute job NUMBER of the plan file PLAN on THREADS cores, into the store in OUTPUT."""
     from qsweep.sweep.jobs import read_job
     from qsweep.sweep.worker import Worker
 
@@ -91,6 +100,7 @@ def train(output: Path, plan: Path, number: int, threads: int) -> None:
 @click.argument("output", type=_PATH)
 @click.argument("study", type=_PATH)
 def aggregate(output: Path, study: Path) -> None:
+    """Write the tables of the study in the JSON file STUDY, from the store in OUTPUT."""
     from qsweep.store.shards import Store
     from qsweep.store.study import Study
     from qsweep.sweep.aggregate import aggregate
@@ -104,6 +114,7 @@ def aggregate(output: Path, study: Path) -> None:
 @click.argument("output", type=_PATH)
 @click.argument("settings", type=_PATH)
 def fit(output: Path, settings: Path) -> None:
+    """Fit thresholds to the tables in OUTPUT, with the settings in the JSON file SETTINGS."""
     from qsweep.analysis.fit_settings import Fit
     from qsweep.sweep import reports
 
@@ -115,6 +126,10 @@ def fit(output: Path, settings: Path) -> None:
 @click.argument("output", type=_PATH)
 @click.argument("rule")
 def report(output: Path, rule: str) -> None:
+    """Write the summary or draw figures, from the tables in OUTPUT.
+
+    RULE is "summary", the name of a rule that draws figures, or the name of one figure.
+    """
     from qsweep.sweep import reports
 
     late_files.wait_for(*_files_of(output, "aggregate", "fit"))

@@ -1,4 +1,4 @@
-"""Commands about a whole study."""
+"""The commands that act on a whole study: `init`, `plan`, `status`, `merge` and `preview`."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,11 @@ from qsweep.sweep.config import Config, load_config, parse_overrides
 
 
 def _takes_config(command: Callable[[Config], None]) -> click.Command:
+    """Turn a function of a `Config` into a click command that loads the config for it.
+
+    The command takes an optional config file, and any number of `--config KEY=VALUE` overrides.
+    """
+
     @click.command()
     @click.argument("file", metavar="[CONFIG]", required=False, type=click.Path(path_type=Path))
     @click.option(
@@ -17,7 +22,7 @@ def _takes_config(command: Callable[[Config], None]) -> click.Command:
         "overrides",
         multiple=True,
         metavar="KEY=VALUE",
-        help="Override a key, as with Snakemake's --config. May be repeated.",
+        help="Override one config key, as with Snakemake's --config. May be repeated.",
     )
     @functools.wraps(command)
     def loaded(file: Path | None, overrides: tuple[str, ...]) -> None:
@@ -29,7 +34,12 @@ def _takes_config(command: Callable[[Config], None]) -> click.Command:
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def init(folder: Path) -> None:
-    """Make a study folder, in which both snakemake commands work."""
+    """Create a new study in the folder DIR.
+
+    This writes a Snakefile, config/config.yaml and the Slurm profile slurm/config.yaml, and never
+    overwrites a file. In DIR, you can then run `snakemake --cores 8` or `snakemake --profile
+    slurm`.
+    """
     from qsweep.sweep import scaffold
 
     for path in scaffold.init(folder):
@@ -39,7 +49,11 @@ def init(folder: Path) -> None:
 
 @_takes_config
 def plan(config: Config) -> None:
-    """Check a config, and estimate what is left to compute."""
+    """Check a config, and estimate the cost of its study.
+
+    This prints the numbers of runs and jobs, the time and memory that the unfinished work needs,
+    and the study's disk space. It starts no job. CONFIG is config/config.yaml by default.
+    """
     from qsweep.sweep import plan_and_status
 
     click.echo(plan_and_status.plan(config))
@@ -47,7 +61,12 @@ def plan(config: Config) -> None:
 
 @_takes_config
 def status(config: Config) -> None:
-    """Show how far a sweep has come. Safe while it runs."""
+    """Show how much of a study is done, and how much is left.
+
+    This prints the runs' outcomes so far, the CPU time spent and left, and any stored results that
+    the config does not ask for. It is safe while the sweep runs. CONFIG is config/config.yaml by
+    default.
+    """
     from qsweep.sweep import plan_and_status
 
     click.echo(plan_and_status.status(config))
@@ -64,9 +83,10 @@ def status(config: Config) -> None:
     help="The study or output folder to add to; by default, the study in this folder.",
 )
 def merge(folders: tuple[Path, ...], into: Path | None) -> None:
-    """Add other studies' stored work to this one. They are not changed.
+    """Add the stored results of other studies to this study.
 
-    What is damaged or disagrees is named and left out, and then the exit status is 1.
+    Each FOLDER is a study's folder or its output folder, and is not changed. Damaged files, and
+    results that disagree with this study's, are listed and left out. The exit status is then 1.
     """
     from qsweep.store import atomic_files, merging
     from qsweep.store.shards import Store
@@ -76,20 +96,27 @@ def merge(folders: tuple[Path, ...], into: Path | None) -> None:
     output = output_of(into) if into else Path(load_config([]).output)
     atomic_files.check_writable(output)
     target = Store(output)
-    sources = {p: Store(p, quiet=True) for folder in folders for p in sources_in(folder, output)}
-    whole = True
+    sources = {
+        path: Store(path, quiet=True) for folder in folders for path in sources_in(folder, output)
+    }
+    complete = True
     for folder, source in sources.items():
         result = merging.merge(source, target)
         click.echo(plan_and_status.merge_report(folder, result, source.damaged))
-        whole &= not (result.conflicts or source.damaged)
+        complete &= not (result.conflicts or source.damaged)
     click.echo(f"The work is in {target.root}. `qsweep status` lists what no sweep asks for yet.")
-    if not whole:
-        raise click.ClickException("some work was left out, as listed above; all the rest came in")
+    if not complete:
+        raise click.ClickException("some work was left out, as listed above; the rest was added")
 
 
 @_takes_config
 def preview(config: Config) -> None:
-    """Draw what has finished so far into OUTPUT/partial. Safe while a sweep runs."""
+    """Make tables and figures from the runs finished so far.
+
+    They are written to the folder `partial` in the study's output folder. This is safe while the
+    sweep runs. Slow runs finish last, so the fits can be biased. CONFIG is config/config.yaml by
+    default.
+    """
     from qsweep.store.shards import Store
     from qsweep.sweep import reports, search_replay
     from qsweep.sweep.aggregate import aggregate
