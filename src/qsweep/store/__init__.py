@@ -1,1 +1,1 @@
-"""What is kept on disk: finished work, checkpoints and the tables made from them."""
+"""What qsweep keeps on disk: finished runs, checkpoints, and the tables made from them."""

@@ -1,7 +1,7 @@
-"""Arrow arrays to and from NumPy, by buffer.
+"""Conversion between Arrow arrays and NumPy arrays through their raw memory buffers.
 
-pyarrow's own converters import pandas, which takes twice as long as NumPy and pyarrow together.
-Every job and every start of Snakemake would pay that.
+pyarrow's own converters import pandas, which takes twice as long to import as NumPy and pyarrow
+together. These functions spare every job and every start of Snakemake that delay.
 """
 
 from collections.abc import Sequence, Sized
@@ -13,11 +13,17 @@ from numpy.typing import NDArray
 
 
 def _offsets(parts: Sequence[Sized]) -> pa.Buffer:
+    """Return Arrow's offsets buffer for lists or strings: 0, then their cumulative lengths."""
     return pa.py_buffer(np.cumsum([0, *map(len, parts)], dtype=np.int32))
 
 
 def to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
-    """A column of int64, float64, bool, text or lists of float64. Values may be None."""
+    """Convert a NumPy array or a sequence to an Arrow array, with a null for each None.
+
+    Args:
+        values: The values of one column.
+        kind: The Arrow type of the column: int64, float64, bool, string or list of float64.
+    """
     validity = None
     if not isinstance(values, np.ndarray):
         present = [value is not None for value in values]
@@ -40,17 +46,20 @@ def to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
 
 
 def _to_numpy(column: pa.ChunkedArray, kind: type) -> NDArray[Any]:
+    """Copy an Arrow column of 8-byte numbers into one NumPy array of the dtype `kind`."""
     chunks: list[np.ndarray] = [
-        np.frombuffer(c.buffers()[1], kind, len(c), 8 * c.offset) for c in column.chunks if len(c)
+        np.frombuffer(chunk.buffers()[1], kind, len(chunk), 8 * chunk.offset)
+        for chunk in column.chunks
+        if len(chunk)
     ]
     return np.concatenate([np.zeros(0, kind), *chunks])
 
 
 def to_integers(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    """An int64 column without nulls."""
+    """Convert an Arrow column of int64, which must have no nulls, to a NumPy array."""
     return _to_numpy(column, np.int64)
 
 
 def to_reals(column: pa.ChunkedArray) -> NDArray[np.float64]:
-    """A float64 column. What stands in place of a null is arbitrary."""
+    """Convert an Arrow column of float64 to a NumPy array. A null becomes an arbitrary number."""
     return _to_numpy(column, np.float64)

@@ -1,7 +1,8 @@
-"""Writing files so that a reader sees all of one or none of it.
+"""Atomic file writes: a reader sees either the whole new file or none of it.
 
-Only what shared file systems guarantee is used: a new file under a name of its own, fsync,
-and a rename within one folder. Nothing stored depends on a lock or an append.
+The data go to a temporary file with a unique name, which is flushed with fsync and then renamed
+within its folder. Shared file systems guarantee these operations. No stored file depends on a lock
+or on appending.
 """
 
 import contextlib
@@ -15,7 +16,11 @@ from qsweep._util.errors import QsweepError
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` if the block succeeds."""
+    """Yield a temporary path to write to, and rename that file to `path` after the block.
+
+    Missing folders are created. If the `with` block fails, the temporary file is deleted and `path`
+    is left as it was. An OSError is raised again as a QsweepError.
+    """
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +40,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # as Windows needs
+    """Flush a file or a folder to the disk with fsync."""
+    # Windows can flush a file only if it is open for writing.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:
@@ -43,11 +50,13 @@ def _sync(path: Path) -> None:
 
 
 def write(path: Path, data: bytes | str) -> None:
+    """Write bytes, or text as UTF-8, to a file atomically, replacing any existing file."""
     with replacing(path) as temporary:
         temporary.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
 def check_writable(folder: Path) -> None:
+    """Raise a QsweepError unless the folder is writable, or can be created."""
     existing = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
     if not existing.is_dir():
         raise QsweepError(f"cannot write to {folder}: {existing} is not a folder")

@@ -1,4 +1,4 @@
-"""What a stored result is a result of."""
+"""`RunSpec`: the settings that identify stored results, and the hash that names their folder."""
 
 import functools
 import hashlib
@@ -14,10 +14,11 @@ from qsweep.plugins.config_keys import Value
 from qsweep.plugins.plugin_registry import PluginUse, arguments_of
 
 SETTING_NAMES = ["d", "m_star", *MODEL_NAMES, *Training.model_fields]
+# The pydantic field that declares each setting, by the setting's name.
 DECLARED = Ensemble.model_fields | Training.model_fields
-# A run's key leaves out each setting that has the value given here. These values are part of the
-# store's format, and never change, whatever the defaults become. A new setting is entered with
-# the value that leaves older runs as they were, which older files are then read as having.
+# A run spec's key leaves out each setting that has the value given here. These values are part of
+# the store's format, and must never change, even if the defaults do. Enter a new setting with the
+# value that reproduces older runs: a file that lacks the setting is read as having that value.
 IMPLIED: dict[str, Any] = {
     "teacher": "gaussian",
     "teacher_scale": 1.0,
@@ -49,8 +50,10 @@ IMPLIED: dict[str, Any] = {
     "constraint": "none",
     "temperature": 0.0,
 }
-# Uniqueness depends only on the teacher's range and on what the samples measure, up to scale.
-# These settings change neither, wherever there are certificates. Any other is in their identity.
+# The settings that cannot change a certificate's verdict, so that runs which differ only in them
+# share certificates. Whether the teacher is the unique fit depends only on the teacher's range and
+# on what the samples measure, up to scale. Wherever certificates apply, these settings change
+# neither. Every other model setting is part of a certificate's identity.
 _SAME_VERDICTS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise"],
     *["m", "init", "init_scale", "starts", "teacher_norm", "init_overlap", *FILE_KEYS],
@@ -59,86 +62,112 @@ _SAME_VERDICTS = {
 
 @dataclass(frozen=True)
 class RunSpec:
-    """The settings of some runs or, without `training`, of some certificates."""
+    """All the settings of a set of runs or certificates, except the sample size n and the seed.
+
+    Attributes:
+        ensemble: The settings of the model: the teacher, the data, and the student's width and
+            start.
+        training: The settings of training. None means that the spec describes certificates, which
+            decide without training whether the teacher is the only fit of the data.
+    """
 
     ensemble: Ensemble
     training: Training | None
 
     @property
     def kind(self) -> str:
+        """Either "runs" or "certificates": what the spec describes, and its folder in the store."""
         return "certificates" if self.training is None else "runs"
 
     def certifier(self) -> "RunSpec":
-        """The certificates of these runs. Models that must have the same verdicts share them."""
+        """Return the spec of the uniqueness certificates that apply to these runs.
+
+        Settings that cannot change a verdict are reset, so runs that differ only in those settings
+        share their certificates.
+        """
         kept = {name: value for name, value in self.ensemble if name not in _SAME_VERDICTS}
         return RunSpec(Ensemble.parse(kept), None)
 
     @functools.cached_property
     def own(self) -> dict[str, PluginUse | ArrayFile]:
-        """The settings that are a user's pieces or files."""
+        """The settings whose value is a user's plugin or array file, by the setting's name."""
         values = [*self.ensemble, *(self.training or ())]
         return {name: value for name, value in values if isinstance(value, PluginUse | ArrayFile)}
 
     @property
     def uses(self) -> list[PluginUse]:
+        """The users' plugins that these settings name, each with its arguments."""
         return [value for value in self.own.values() if isinstance(value, PluginUse)]
 
     @property
     def _observing(self) -> dict[str, Value]:
+        """The arguments of the user's observable plugins that the runs record, by name."""
         return self.training.observable_arguments if self.training else {}
 
     def arguments(self) -> dict[str, Value]:
-        """The keys of its pieces."""
+        """Return the arguments of all the plugins that the runs use, by their config keys."""
         observables = PluginUse("observable", "an observable", "", tuple(self._observing.items()))
         return arguments_of([*self.uses, observables])
 
     def settings(self) -> dict[str, Any]:
-        """Every setting, with those that depend on d worked out.
+        """Return every setting by name, with the width and the step budget resolved for this d.
 
-        A user's are given by name, and `pieces` then holds all that is known of them.
+        A plugin or an array file appears as its name. The extra entry `pieces` then holds its full
+        description, from which `from_settings` can rebuild the spec.
         """
         values = dict(self.ensemble) | {"m": self.ensemble.width}
         if self.training is not None:
             values |= dict(self.training)
             values["max_steps"] = self.training.budget(self.ensemble.d)
         values |= {name: str(value) for name, value in self.own.items()}
-        pieces: dict[str, object] = {name: value.to_dict() for name, value in self.own.items()}
-        pieces |= {"record": self._observing} if self._observing else {}
+        plugins: dict[str, object] = {name: value.to_dict() for name, value in self.own.items()}
+        plugins |= {"record": self._observing} if self._observing else {}
         named = {name: values[name] for name in SETTING_NAMES if name in values}
-        return named | {"pieces": pieces} if pieces else named
+        return named | {"pieces": plugins} if plugins else named
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """It needs no plugin. `pieces` may be a table's cell."""
+        """Rebuild a spec from the dict that `settings()` returns, without loading any plugin.
+
+        A missing setting takes its value in `IMPLIED`. The entry `pieces` may be a dict, or the
+        JSON text of a table's cell.
+        """
         trained = not Training.model_fields.keys().isdisjoint(settings)
         values = {k: v for k, v in IMPLIED.items() if trained or k in Ensemble.model_fields}
         values |= settings
-        pieces = values.pop("pieces", None) or {}
-        pieces = dict(json.loads(pieces) if isinstance(pieces, str) else pieces)
-        observing = {"observing": list(pieces.pop("record").items())} if "record" in pieces else {}
-        for name, saved in pieces.items():
+        plugins = values.pop("pieces", None) or {}
+        plugins = dict(json.loads(plugins) if isinstance(plugins, str) else plugins)
+        observing = (
+            {"observing": list(plugins.pop("record").items())} if "record" in plugins else {}
+        )
+        for name, saved in plugins.items():
             values[name] = (ArrayFile if name in FILE_KEYS else PluginUse).from_dict(saved)
         training = {k: v for k, v in values.items() if k in Training.model_fields}
         ensemble = Ensemble.parse({k: v for k, v in values.items() if k not in training})
-        kind = Observed if observing else Training
-        return cls(ensemble, kind.parse(training | observing) if training else None)
+        training_class = Observed if observing else Training
+        return cls(ensemble, training_class.parse(training | observing) if training else None)
 
     def columns(self) -> dict[str, Any]:
-        """`settings` and `arguments` as table cells."""
+        """Return the settings and the plugins' arguments as table cells, by column name."""
         values = self.settings() | self.arguments()
         values |= {k: " ".join(map(str, v)) for k, v in values.items() if isinstance(v, tuple)}
-        if values.get("learning_rate") == AUTO:  # each run has its own
+        if values.get("learning_rate") == AUTO:  # each run then has a rate of its own
             values["learning_rate"] = None
         values["pieces"] = json.dumps(values["pieces"]) if "pieces" in values else None
         return values | {"estimated_on": self.ensemble.estimated_on()}
 
     @functools.cached_property
     def key(self) -> str:
-        """A hash of the settings that differ from `IMPLIED`, so a new setting moves nothing."""
+        """The unique name of this spec, used for its folder in the store: d, m_star and a hash.
+
+        The hash covers only the settings that differ from `IMPLIED`, so adding a setting to qsweep
+        leaves existing keys unchanged.
+        """
         settings = {k: v for k, v in self.settings().items() if k in DECLARED}
         named = {k: v for k, v in settings.items() if k not in IMPLIED or v != IMPLIED[k]}
         named |= {name: value.identity() for name, value in self.own.items()}
         named |= {"record": self._observing} if self._observing else {}
-        text = json.dumps([1, named], sort_keys=True)  # the 1 is in every stored folder's hash
+        # The 1 is part of the hash of every stored folder, and so must stay.
+        text = json.dumps([1, named], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
         return f"d{self.ensemble.d}-m{self.ensemble.m_star}-{digest}"

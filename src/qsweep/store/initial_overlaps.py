@@ -1,4 +1,4 @@
-"""What a study's tables hold of its runs before their first step."""
+"""Reading from a study's tables how far each run overlaps with the teacher before training."""
 
 import pandas as pd
 import pyarrow.compute as pc
@@ -9,23 +9,40 @@ from qsweep.store.results import Results
 
 
 def at_start(results: Results, groups: pd.DataFrame, column: str) -> pd.DataFrame:
-    """`overlap` or `hessian_overlap`, for those runs of these groups for which it is known.
+    """Return a table of the runs' overlaps with the teacher before the first training step.
 
-    The overlap of a start that has seen no data says nothing, unless that is all that was asked.
+    The values come from runs with `max_steps: 0`, and from trajectories that were recorded at time
+    0. An initialisation that does not use the data has an uninformative overlap. So `overlap` is
+    returned only for spectral initialisations, and for groups that take no step and record no
+    Hessian, whose only result is that overlap.
+
+    Args:
+        results: The study's tables.
+        groups: Rows of the table `thresholds`, one for each group of runs to include.
+        column: `overlap` for the overlap of the initial student with the teacher, or
+            `hessian_overlap` for the overlap of the initial Hessian's lowest eigenvector with the
+            teacher's range.
+
+    Returns:
+        The columns `group`, `n`, `alpha`, `seed` and `column`, for each run that has a value.
     """
     names = ["group", "n", "alpha", "seed", column]
     groups = groups.loc[[engine.has_weights for engine in engines_of(groups)]]
     if column == "overlap":
-        curved = [g.key for g in results.study.groups if "hessian" in g.recording.record]
-        scored = takes_no_step(groups) & ~groups["group"].isin(curved)
-        groups = groups[scored | groups["init"].isin(["spectral", "optimal-spectral"])]
+        with_hessian = [
+            group.key for group in results.study.groups if "hessian" in group.recording.record
+        ]
+        overlap_only = takes_no_step(groups) & ~groups["group"].isin(with_hessian)
+        groups = groups[overlap_only | groups["init"].isin(["spectral", "optimal-spectral"])]
     sources = {
         "runs": (groups[takes_no_step(groups)], pc.scalar(True)),
         "trajectories": (groups, pc.field("time") == 0),
     }
     parts = [
-        results.read(table, names, pc.field("group").isin(own["group"].tolist()) & when).dropna()
-        for table, (own, when) in sources.items()
-        if len(own) and column in results.columns(table)
+        results.read(
+            table, names, pc.field("group").isin(table_groups["group"].tolist()) & row_filter
+        ).dropna()
+        for table, (table_groups, row_filter) in sources.items()
+        if len(table_groups) and column in results.columns(table)
     ]
     return pd.concat(parts).drop_duplicates(names[:-1]) if parts else pd.DataFrame(columns=names)

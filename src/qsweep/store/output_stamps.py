@@ -1,8 +1,9 @@
-"""Stamps, by which each output says what it was made from.
+"""Stamps: hashes embedded in output files, which tell whether a file is up to date.
 
-A stamp is a hash of the settings and of qsweep's own code. An output carries it together with
-its own name: in a table's metadata, in a PDF's keywords, or on a text's last line. A CSV file has
-no room for one, so the table of the same name holds its checksum.
+A stamp is a hash of the settings and of qsweep's own source code. Each output file holds its stamp
+together with its own file name: a Parquet table in its metadata, a PDF in its keywords, and a text
+file on its last line. A CSV file has no place for a stamp, so the Parquet table of the same name
+holds the CSV file's checksum.
 """
 
 import functools
@@ -21,25 +22,36 @@ _PREFIX = "qsweep-stamp"
 
 @functools.cache
 def source_hash() -> str:
+    """Return the SHA-256 hash of all the Python source files of the qsweep package."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def stamp(*causes: object) -> str:
-    text = json.dumps([source_hash(), corrections.current(), *causes], sort_keys=True)
+def stamp(*inputs: object) -> str:
+    """Return a hash of qsweep's source code, its numerics version and the given values.
+
+    Args:
+        *inputs: Whatever else an output depends on, as values that JSON can encode.
+    """
+    text = json.dumps([source_hash(), corrections.current(), *inputs], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def label(stamp: str, path: Path) -> str:
+    """Return the text to embed in the output file `path`: a prefix, the stamp and the file name."""
     return f"{_PREFIX} {stamp} {path.name}"
 
 
 def last_line(stamp: str, path: Path) -> str:
+    """Return the HTML comment that ends the text file `path` and holds its stamp."""
     return f"\n<!-- {label(stamp, path)} -->\n"
 
 
 def metadata(stamp: str, path: Path, csv: bytes = b"") -> dict[bytes, bytes]:
-    """For a table, which vouches for the `csv` that lies beside it."""
+    """Return the Parquet metadata that holds the stamp of the table at `path`.
+
+    If the bytes of the table's CSV copy are given as `csv`, the metadata has their checksum too.
+    """
     return {_KEY: label(stamp, path).encode()} | ({_CSV_KEY: _checksum(csv)} if csv else {})
 
 
@@ -52,15 +64,20 @@ def _metadata_of(file: Path | pa.OSFile) -> dict[bytes, bytes]:
 
 
 def of_table(file: Path | pa.OSFile) -> str:
+    """Return the stamp that is stored in a Parquet file's metadata."""
     return _metadata_of(file)[_KEY].decode().split()[1]
 
 
 def is_ours(figure: Path) -> bool:
+    """Return whether the figure's file exists and has a stamp, so that qsweep drew it."""
     return figure.is_file() and _PREFIX.encode() in figure.read_bytes()
 
 
 def carries(path: Path, stamp: str) -> bool:
-    """Whether the file is there, is whole, and has this stamp."""
+    """Return whether an output file exists, is not truncated, and has this stamp.
+
+    A CSV file has no stamp. It passes if it matches the checksum in the Parquet table beside it.
+    """
     try:
         if path.suffix == ".parquet":
             return _metadata_of(path).get(_KEY) == label(stamp, path).encode()

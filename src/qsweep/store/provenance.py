@@ -1,6 +1,7 @@
-"""What computed a file: the version, the source, the packages and the CPU.
+"""Provenance of stored results: the software and the CPU that computed them.
 
-Noticing that NumPy's random streams have changed, which NumPy does not promise against.
+The module also computes a fingerprint of NumPy's random streams. NumPy does not promise that a seed
+gives the same numbers in every release, and the fingerprint reveals such a change.
 """
 
 import functools
@@ -17,20 +18,30 @@ from qsweep import __version__
 from qsweep._util import machine
 from qsweep.store import output_stamps
 
-KEY = b"qsweep_origins"  # in the metadata of runs.parquet
+# The key in the metadata of runs.parquet that lists the `Origin` records of its results.
+KEY = b"qsweep_origins"
 _PACKAGES = ["numpy", "scipy", "numba", "pyarrow", "pandas", "statsmodels"]
 
 
 @functools.cache
 def here() -> dict[str, object]:
-    """For a file's metadata."""
+    """Return this process's package versions, source hash and CPU model, for a file's metadata."""
     packages = {"qsweep": __version__, "python": platform.python_version()}
     packages |= {name: version(name) for name in _PACKAGES}
     return {"packages": packages, "source": output_stamps.source_hash(), "cpu": machine.cpu_model()}
 
 
 class Origin(NamedTuple):
-    """As text. Files before format 3 name no source and no CPU."""
+    """The software and the hardware that computed a stored file, each described as text.
+
+    Files older than format 3 have an empty `source` and `cpu`.
+
+    Attributes:
+        version: The version of qsweep.
+        source: The first 16 digits of the hash of qsweep's source code.
+        packages: The names and versions of Python and of the numerical packages.
+        cpu: The CPU's model name.
+    """
 
     version: str
     source: str
@@ -39,28 +50,35 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, about: Mapping[str, object]) -> Self:
+        """Return the origin that a file's decoded qsweep metadata, `about`, records."""
         packages = about.get("packages")
-        named = dict(packages) if isinstance(packages, dict) else {}
+        versions = dict(packages) if isinstance(packages, dict) else {}
         source, cpu = (str(about.get(key, "")) for key in ("source", "cpu"))
-        own = named.pop("qsweep", "")
-        return cls(own, source[:16], ", ".join(map(" ".join, named.items())), cpu)
+        qsweep_version = versions.pop("qsweep", "")
+        return cls(qsweep_version, source[:16], ", ".join(map(" ".join, versions.items())), cpu)
 
 
 def metadata(origins: Iterable[Origin]) -> dict[bytes, bytes]:
+    """Encode a collection of origins as Parquet metadata. `listed` decodes it."""
     return {KEY: json.dumps([origin._asdict() for origin in sorted(origins)]).encode()}
 
 
 def listed(metadata: Mapping[bytes, bytes]) -> list[Origin]:
+    """Return the origins that a Parquet file's metadata lists, or an empty list."""
     return [Origin(**origin) for origin in json.loads(metadata.get(KEY, b"[]"))]
 
 
-# The fingerprint of NumPy 2.4's streams. A store that names none was filled with these.
+# The fingerprint of NumPy 2.4's random streams. A store that has results and no streams.txt was
+# filled with these streams.
 USUAL = "c863fe5a0890f8a0"
 
 
 @functools.cache
 def fingerprint() -> str:
-    """A digest of some draws of each kind from which qsweep makes instances and batches."""
+    """Return a hash that changes if NumPy draws different random numbers from the same seed.
+
+    It covers fixed draws of each kind that qsweep uses to make teachers, samples and batches.
+    """
     rng = np.random.Generator(np.random.PCG64(np.random.SeedSequence(0, spawn_key=(1, 2, 3))))
     draws = [rng.standard_normal(2000), rng.normal(0, 2, 9), rng.permutation(99)]
     draws.append(rng.integers(2**64, size=3, dtype=np.uint64))

@@ -1,4 +1,4 @@
-"""A study's tables, as users, figures and the summary read them."""
+"""`Results` and `load`: access to the Parquet tables in a study's output folder."""
 
 import functools
 import html
@@ -18,7 +18,8 @@ from qsweep.store import early_stopping, format_versions, output_stamps, provena
 from qsweep.store.identity import RunSpec
 from qsweep.store.study import Study
 
-# Today's columns, for tables that an earlier release wrote with fewer, or not at all.
+# The current schema of each table. It supplies the columns that are missing from a table that an
+# earlier release wrote. The columns of `curves` depend on the study.
 _LAYOUTS = {
     "runs": schemas.RUNS,
     "certificates": schemas.CERTIFICATES,
@@ -28,30 +29,33 @@ _LAYOUTS = {
     "trajectories": schemas.trajectories(set(), NOTHING),
     "curves": None,
 }
-_MOST_ROWS = 20  # that are printed
+_MOST_ROWS = 20  # the most groups, and the most warnings, that a printed `Results` shows
 
 
-def _table(name: str) -> Any:
+def _lazy_table(name: str) -> Any:
+    """Return a cached property that reads the table `name` as a DataFrame on first use."""
+
     def read(self: "Results") -> pd.DataFrame:
         return self.read(name)
 
-    read.__doc__ = f"{name}.parquet as a DataFrame, read when it is first asked for."
+    read.__doc__ = f"The table {name}.parquet as a DataFrame, which is read on first use."
     return functools.cached_property(read)
 
 
 class Results:
-    """The tables in a folder. They are held open, so a later study there does not change them.
+    """The output tables of a study, as `qsweep.run` and `qsweep.load` return them.
 
-    `runs`, `curves`, `trajectories`, `cells`, `thresholds`, `limits` and `certificates` are
-    DataFrames, each read when it is first asked for. `qsweep.run` and `qsweep.load` return one.
+    The attributes `runs`, `curves`, `trajectories`, `cells`, `thresholds`, `limits` and
+    `certificates` are DataFrames, each read on first use. The files are held open, so running
+    another study in the same folder does not change this object's tables.
 
     Args:
         folder: A study's output folder.
     """
 
-    runs, curves, cells = _table("runs"), _table("curves"), _table("cells")
-    thresholds, limits = _table("thresholds"), _table("limits")
-    certificates, trajectories = _table("certificates"), _table("trajectories")
+    runs, curves, cells = _lazy_table("runs"), _lazy_table("curves"), _lazy_table("cells")
+    thresholds, limits = _lazy_table("thresholds"), _lazy_table("limits")
+    certificates, trajectories = _lazy_table("certificates"), _lazy_table("trajectories")
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -68,7 +72,11 @@ class Results:
         except OSError as error:
             raise QsweepError(f"cannot read {path}: {error}") from None
 
-    def _use(self, reader: Any, name: str, **options: Any) -> Any:
+    def _read_with(self, reader: Any, name: str, **options: Any) -> Any:
+        """Return `reader(file, **options)` for the open Parquet file of the table `name`.
+
+        A missing or unreadable file raises a QsweepError.
+        """
         path = self.folder / f"{name}.parquet"
         if name not in self._files:
             raise QsweepError(f"there is no {path}; run the study to make it")
@@ -80,8 +88,16 @@ class Results:
             ) from None
 
     def about(self, name: str) -> dict[str, Any]:
-        """A table's metadata."""
-        about = self._use(lambda file: schemas.description(pq.read_schema(file)), name)
+        """Return a table's metadata: its format version, the study's settings and what made it.
+
+        Args:
+            name: The table's name, such as "runs".
+
+        Raises:
+            QsweepError: If the table's format is too new, or it belongs to another study than
+                runs.parquet does.
+        """
+        about = self._read_with(lambda file: schemas.description(pq.read_schema(file)), name)
         format_versions.refuse_newer(about["format_version"], self.folder / f"{name}.parquet")
         if name != "runs" and about["settings"]["groups"] != self._about["settings"]["groups"]:
             raise QsweepError(
@@ -92,48 +108,61 @@ class Results:
 
     @property
     def partial(self) -> bool:
+        """Whether the tables are a preview of an unfinished study, made by `qsweep preview`."""
         return bool(self._about["settings"]["partial"])
 
     @property
     def fit_settings(self) -> dict[str, Any]:
+        """The settings of the config's section `fit` with which the thresholds were fitted."""
         return dict(self.about("thresholds")["settings"]["fit"])
 
     @functools.cached_property
     def study(self) -> Study:
+        """The study that the tables belong to, rebuilt from the metadata of runs.parquet."""
         return Study.from_dict(self._about["settings"])
 
     @property
     def recording(self) -> Recording:
+        """The quantities that the study recorded along its runs, and the times of recording."""
         return self.study.recording
 
     @functools.cached_property
     def specs(self) -> dict[str, RunSpec]:
+        """The run spec (all the settings) of each group of runs, by the group's key."""
         return {group.key: group.spec for group in self.study.groups}
 
     @property
     def config(self) -> dict[str, Any]:
-        """A config that gives this study, with an entry for each group."""
+        """A config, as a dict, that reproduces this study when it is passed to `qsweep.run`."""
         return {"output": str(self.folder), **self.study.to_config(), "fit": self.fit_settings}
 
     def read(
         self, name: str, columns: Sequence[str] | None = None, where: pc.Expression | None = None
     ) -> pd.DataFrame:
-        """A table as a DataFrame. `where` is a pyarrow filter."""
+        """Read one of the study's tables as a DataFrame.
+
+        A table that an earlier release wrote is given the current columns.
+
+        Args:
+            name: The table's name, such as "runs".
+            columns: The columns to read. Default None: all.
+            where: A pyarrow expression that selects rows. Default None: all rows.
+        """
         old, layout = self._about["format_version"] < format_versions.current(), _LAYOUTS[name]
         if old and name not in self._files and name in ("limits", "trajectories"):
             return layout.empty_table().to_pandas()
         self.about(name)
-        if layout is not None and name != "trajectories":  # whose columns depend on the study
-            old |= not set(layout.names).issubset(self._use(pq.read_schema, name).names)
+        if layout is not None and name != "trajectories":  # its columns vary with the study
+            old |= not set(layout.names).issubset(self._read_with(pq.read_schema, name).names)
         if not old or layout is None:
-            return self._use(pq.read_table, name, columns=columns, filters=where).to_pandas()
-        table = self._use(pq.read_table, name)
+            return self._read_with(pq.read_table, name, columns=columns, filters=where).to_pandas()
+        table = self._read_with(pq.read_table, name)
         lacking = set(early_stopping.NAMES).intersection(columns or layout.names) - set(
             table.column_names
         )
         if lacking and "curves" in self._files:
             table = early_stopping.from_curves(
-                table, self._use(pq.read_table, "curves", columns=early_stopping.READS)
+                table, self._read_with(pq.read_table, "curves", columns=early_stopping.READS)
             )
         table = format_versions.upgrade_table(table, layout)
         if where is not None:
@@ -141,32 +170,41 @@ class Results:
         return table.select(columns or layout.names).to_pandas()
 
     def columns(self, name: str) -> list[str]:
-        """The names of a table's columns."""
+        """Return the column names of the table `name`, without reading its rows."""
         if name in ("curves", "trajectories") and name in self._files:
-            return list(self._use(pq.read_schema, name).names)
+            return list(self._read_with(pq.read_schema, name).names)
         return list(getattr(_LAYOUTS[name], "names", []))
 
     def computed(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
-        """The rows of `runs` or `certificates` that hold a result."""
+        """Return the rows of a table that hold a result, leaving out those with an error.
+
+        Args:
+            name: "runs" or "certificates".
+            columns: The columns to read. Default None: all.
+        """
         return self.read(name, columns, pc.field("error").is_null())
 
     def errors(self) -> pd.DataFrame:
-        """Their other rows, with the table's name as `kind`."""
+        """Return a row for each run or certificate that an error stopped.
+
+        The columns are `d`, `m_star`, `seed`, `error`, and `kind`, which is "runs" or
+        "certificates".
+        """
         columns, failed = ["d", "m_star", "seed", "error"], pc.field("error").is_valid()
         names = ("runs", "certificates")
         return pd.concat(self.read(name, columns, failed).assign(kind=name) for name in names)
 
     def view(self, thresholds: pd.DataFrame, cells: pd.DataFrame) -> "Results":
-        """The same, with these two tables in place of its own."""
+        """Return a shallow copy in which the tables `thresholds` and `cells` are replaced."""
         other = object.__new__(Results)
         vars(other).update(vars(self), thresholds=thresholds, cells=cells)
         return other
 
-    def _brief(self) -> tuple[str, pd.DataFrame, list[str]]:
-        """A heading, a row for each group, and whatever casts doubt on those rows."""
+    def _overview(self) -> tuple[str, pd.DataFrame, list[str]]:
+        """Return what is printed for the results: a heading, a row for each group, and warnings."""
         from qsweep.analysis.summary_table import brief
 
-        runs = self._use(pq.read_metadata, "runs").num_rows
+        runs = self._read_with(pq.read_metadata, "runs").num_rows
         heading = f"{runs:,} runs{' so far' * self.partial}, in {self.folder}"
         table, notes = brief(self.thresholds, self.cells)
         if len(notes) > _MOST_ROWS:
@@ -178,29 +216,31 @@ class Results:
     def __repr__(self) -> str:
         if "thresholds" not in self._files:
             return f"Results({str(self.folder)!r})"
-        heading, table, notes = self._brief()
+        heading, table, notes = self._overview()
         return "\n".join([heading, table.to_string(index=False, max_rows=_MOST_ROWS), *notes])
 
     def _repr_html_(self) -> str | None:
         if "thresholds" not in self._files:
             return None
-        heading, table, notes = self._brief()
+        heading, table, notes = self._overview()
         first, *last = (f"<p>{html.escape(text)}</p>" for text in [heading, *notes])
         return "".join([first, table.to_html(index=False, max_rows=_MOST_ROWS), *last])
 
     def computed_by(self) -> list[provenance.Origin]:
-        """What computed the stored runs and certificates that these tables hold."""
-        return provenance.listed(self._use(pq.read_metadata, "runs").metadata)
+        """Return each combination of software and CPU that computed some of the study's results."""
+        return provenance.listed(self._read_with(pq.read_metadata, "runs").metadata)
 
     def stamp(self, name: str) -> str:
-        return str(self._use(output_stamps.of_table, name))
+        """Return the stamp of the table `name`: the hash of the settings and code that made it."""
+        return str(self._read_with(output_stamps.of_table, name))
 
 
 def load(folder: str | os.PathLike[str] = "results") -> Results:
-    """The results in a study's output folder, which needs none of its plugins.
+    """Open the tables of a finished study. The study's plugins are not needed.
 
     Args:
-        folder: That folder, or a study's folder that has it as `results`. Default "results".
+        folder: The study's output folder, or a folder that contains it under the name `results`.
+            Default "results".
     """
     path = Path(folder).expanduser().absolute()
     for output in (path, path / "results"):

@@ -1,4 +1,8 @@
-"""Sets of (seed, n) pairs, in memory that grows with their number however they are spread."""
+"""Sets of (seed, n) pairs, which say which runs to compute. n is the number of samples.
+
+A `Block` is a full product of seeds and sample sizes. A `Grid` is any set of pairs, such as a union
+of blocks. Its memory grows with the number of pairs, however sparsely they are spread.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -12,24 +16,45 @@ Integers = NDArray[np.int64]
 
 
 class Block(NamedTuple):
-    """Every pair of a sample size and a seed. Both rise, and a range of seeds starts at 0."""
+    """A rectangular set of runs: every combination of some sample sizes and some seeds.
+
+    Attributes:
+        sizes: The sample sizes n, in increasing order.
+        seeds: The seeds, in increasing order. If they are a `range`, it starts at 0.
+        certify: Whether uniqueness certificates are wanted for these seeds too.
+        in_d2: Whether the config gave the sample sizes as n/d².
+        recording: What to record along the runs.
+    """
 
     sizes: list[int]
     seeds: Sequence[int]
     certify: bool
-    in_d2: bool = False  # whether the sizes were given as n/d²
+    in_d2: bool = False
     recording: Recording = NOTHING
 
 
 def _distinct(*parts: Sequence[int] | Integers) -> Integers:
-    """As `np.unique`, but quick for parts that are each in order."""
+    """Return the sorted distinct integers of all the parts.
+
+    This is faster than `np.unique` when each part is already sorted.
+    """
     arrays = [np.zeros(0, np.int64), *(np.asarray(part, np.int64) for part in parts)]
     values = np.sort(np.concatenate(arrays), kind="stable")
     return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
 
 
 class _Union:
-    """Blocks as the seeds from 0 up that each size has, and the listed pairs beyond those."""
+    """A compact form of the union of blocks, which can be counted without listing every pair.
+
+    Blocks whose seeds are a range from 0 are reduced to one count for each sample size. The pairs
+    of blocks with explicit lists of seeds are enumerated separately.
+
+    Attributes:
+        sizes: All the sample sizes, sorted.
+        counted: For each sample size, how many seeds from 0 upwards the ranges cover.
+        top: The largest of those counts.
+        beyond: The explicitly listed seeds that are at least `top`, sorted.
+    """
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.sizes = _distinct(*(block.sizes for block in blocks))
@@ -43,7 +68,10 @@ class _Union:
         self.beyond = listed[listed >= self.top]
 
     def extras(self, most: float = np.inf) -> Integers:
-        """The keys of the listed pairs. The search ends once there are more than `most`."""
+        """Return the `Grid` keys of the explicitly listed pairs that no range of seeds covers.
+
+        The result may be incomplete once it has more than `most` keys.
+        """
         keys = np.zeros(0, np.int64)
         for block in self._listed:
             seeds, columns = np.array(block.seeds)[:, None], self.sizes.searchsorted(block.sizes)
@@ -56,6 +84,7 @@ class _Union:
         return keys
 
     def keys(self) -> Integers:
+        """Return the sorted `Grid` keys of all the (seed, n) pairs in the union."""
         bands, low = [], 0
         for high in _distinct(self.counted):
             starts = np.arange(low, high)[:, None] * len(self.sizes)
@@ -65,7 +94,10 @@ class _Union:
 
 
 def count(blocks: Sequence[Block], most: int) -> int:
-    """How many pairs the blocks have together, exactly if that is at most `most`."""
+    """Return the number of distinct (seed, n) pairs in the blocks.
+
+    Counting may stop early beyond `most`, so a result above `most` is only a lower bound.
+    """
     if len(blocks) == 1:
         return len(blocks[0].sizes) * len(blocks[0].seeds)
     union = _Union([block for block in blocks if block.sizes])
@@ -74,15 +106,24 @@ def count(blocks: Sequence[Block], most: int) -> int:
 
 
 class Grid(NamedTuple):
-    """A set of pairs. The pair of seeds[i] and sizes[j] has the key i·len(sizes) + j."""
+    """A set of (seed, n) pairs, each of which stands for one run with n samples.
+
+    Attributes:
+        seeds: The sorted seeds that the pairs may use.
+        sizes: The sorted sample sizes n that the pairs may use.
+        keys: One integer for each pair, in increasing order. The pair (seeds[i], sizes[j]) has the
+            key i·len(sizes) + j.
+        recording: What to record along the runs, if the grid describes work to do.
+    """
 
     seeds: Integers
     sizes: Integers
-    keys: Integers  # rising
-    recording: Recording = NOTHING  # what is wanted along its runs, where it is work to do
+    keys: Integers
+    recording: Recording = NOTHING
 
     @classmethod
     def union(cls, blocks: Sequence[Block]) -> Self:
+        """Return the grid of all the (seed, n) pairs that are in at least one of the blocks."""
         if len(blocks) == 1:
             sizes, seeds = blocks[0][:2]
             rows = np.arange(len(seeds)) if isinstance(seeds, range) else np.array(seeds, np.int64)
@@ -97,46 +138,51 @@ class Grid(NamedTuple):
         sizes: Sequence[int] | Integers,
         recording: Recording = NOTHING,
     ) -> Self:
+        """Return the grid of the pairs (seeds[k], sizes[k]), with duplicates removed."""
         rows, columns = _distinct(seeds), _distinct(sizes)
         keys = rows.searchsorted(seeds) * len(columns) + columns.searchsorted(sizes)
         return cls(rows, columns, _distinct(keys), recording)
 
     @property
     def total(self) -> int:
+        """The number of (seed, n) pairs in the grid."""
         return len(self.keys)
 
     def part(self, chosen: NDArray[np.bool_] | slice) -> Self:
+        """Return the grid of the pairs that `chosen`, a mask or a slice over `keys`, selects."""
         whole = not isinstance(chosen, slice) and chosen.all()
         return self if whole else self._replace(keys=self.keys[chosen])
 
     def without(self, other: "Grid") -> Self:
+        """Return the grid of the pairs that are in this grid and not in `other`."""
         return self.part(other.locate(*map(np.array, self.pairs())) < 0)
 
     def windows(self, length: int) -> Iterator[Self]:
-        return (self.part(slice(top, top + length)) for top in range(0, self.total, length))
+        """Split the grid into consecutive grids of at most `length` pairs each."""
+        return (self.part(slice(start, start + length)) for start in range(0, self.total, length))
 
     def pairs(self) -> tuple[list[int], list[int]]:
-        """The seed and the n of each pair."""
+        """Return two parallel lists: the seed of each pair, and its sample size n."""
         rows, columns = np.divmod(self.keys, len(self.sizes))
         return self.seeds[rows].tolist(), self.sizes[columns].tolist()
 
     def columns(self) -> Integers:
-        """The index of each pair's n."""
+        """Return, for each pair, the index of its sample size n in `sizes`."""
         return self.keys - self.keys // len(self.sizes) * len(self.sizes)  # quicker than %
 
     def counts(self) -> Integers:
-        """How many seeds each size has."""
+        """Return, for each sample size in `sizes`, the number of seeds that are paired with it."""
         if self.total == len(self.seeds) * len(self.sizes):
             return np.full(len(self.sizes), len(self.seeds))
         return np.bincount(self.columns(), minlength=len(self.sizes))
 
     def locate(self, seeds: Integers, sizes: Integers) -> Integers:
-        """Each pair's place in the set, or −1."""
+        """Return the index in this grid of each pair (seeds[k], sizes[k]), or −1 if absent."""
         if not self.total:
             return np.full(len(seeds), -1)
         rows = np.minimum(self.seeds.searchsorted(seeds), len(self.seeds) - 1)
         columns = np.minimum(self.sizes.searchsorted(sizes), len(self.sizes) - 1)
         keys = rows * len(self.sizes) + columns
-        places = np.minimum(self.keys.searchsorted(keys), self.total - 1)
-        found = (self.seeds[rows] == seeds) & (self.sizes[columns] == sizes)
-        return np.where(found & (self.keys[places] == keys), places, -1)
+        positions = np.minimum(self.keys.searchsorted(keys), self.total - 1)
+        on_axes = (self.seeds[rows] == seeds) & (self.sizes[columns] == sizes)
+        return np.where(on_axes & (self.keys[positions] == keys), positions, -1)

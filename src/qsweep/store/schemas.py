@@ -1,4 +1,8 @@
-"""The columns of every Parquet file, and the metadata that each carries."""
+"""The Arrow schemas of all of qsweep's Parquet files, and the metadata that each file carries.
+
+`SHARDS` has the schemas of the store's files. `RUNS`, `CERTIFICATES`, `CELLS`, `THRESHOLDS` and
+`LIMITS` are those of the output tables, whose columns docs/tables.md explains.
+"""
 
 import json
 import typing
@@ -17,11 +21,15 @@ _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
 
 def _fields(kind: pa.DataType, names: str) -> list[pa.Field]:
+    """Return an Arrow field of the type `kind` for each of the space-separated names."""
     return [pa.field(name, kind) for name in names.split()]
 
 
 def _setting_type(annotation: Any) -> pa.DataType:
-    """The first number type in an annotation; choices and lists are text."""
+    """Return the Arrow type of a setting's column, given the setting's type annotation.
+
+    A union takes the type of its first member. Named choices, tuples and files are stored as text.
+    """
     if annotation in (int, float, str, bool):
         return {int: _WHOLE, float: _REAL, str: _TEXT, bool: pa.bool_()}[annotation]
     if typing.get_origin(annotation) in (typing.Literal, tuple) or annotation is ArrayFile:
@@ -29,7 +37,11 @@ def _setting_type(annotation: Any) -> pa.DataType:
     return _setting_type(typing.get_args(annotation)[0])
 
 
+# One column for each setting. The first two are d and m_star.
 SETTINGS = [pa.field(name, _setting_type(DECLARED[name].annotation)) for name in SETTING_NAMES]
+# The settings in the order in which they joined the table of thresholds: a first batch, a second,
+# and then all others. `THRESHOLDS` places each batch apart, so that older columns keep their
+# position.
 _FIRST_SETTINGS = {
     *["teacher", "teacher_scale", "spectrum", "spectrum_exponent", "inputs", "label_noise", "m"],
     *["init", "init_scale", "engine", "learning_rate", "threshold", "max_steps", "weight_decay"],
@@ -38,10 +50,10 @@ _SECOND_SETTINGS = {
     *["sensing", "starts", "covariance_exponent", "max_time", "batch_size", "online", "momentum"],
 }
 _GROUP = pa.field("group", _TEXT)
-_OWN = _fields(_TEXT, "pieces estimated_on")
+_PLUGIN_COLUMNS = _fields(_TEXT, "pieces estimated_on")
 _TEACHER = pa.field("teacher_spectrum", pa.list_(_REAL))
 _ERROR = pa.field("error", _TEXT)
-_PLACE = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
+_RUN_COORDINATES = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
     pa.field("outcome", _TEXT),
     *_fields(_REAL, "time final_time train_loss population_loss late_slope"),
@@ -52,7 +64,8 @@ _QUALITY = [*_fields(_REAL, "mse overlap"), pa.field("optimal", pa.bool_())]
 _UNITS = _fields(_REAL, "n_over_d2 delta")
 _BOUNDS = [*_fields(_WHOLE, "n_not_unique n_unique"), pa.field("cpu_seconds", _REAL)]
 
-# What the store holds: results only, since a shelf's settings are in each file's metadata.
+# The columns of the store's shards. They hold only results: the settings, which all rows of a shard
+# share, are in the file's metadata.
 SHARDS = {
     "runs": pa.schema(
         [
@@ -71,7 +84,7 @@ SHARDS = {
 RUNS = pa.schema(
     [
         *SETTINGS[:2],
-        *_PLACE,
+        *_RUN_COORDINATES,
         *SETTINGS[2:],
         *_RESULT,
         pa.field("unique", pa.bool_()),
@@ -80,7 +93,7 @@ RUNS = pa.schema(
         *_UNITS,
         *_QUALITY,
         *_fields(_REAL, "best_loss best_time"),
-        *_OWN,
+        *_PLUGIN_COLUMNS,
         _TEACHER,
     ]
 )
@@ -90,7 +103,7 @@ CERTIFICATES = pa.schema(
 CELLS = pa.schema(
     [
         *SETTINGS[:2],
-        *_PLACE[:2],
+        *_RUN_COORDINATES[:2],
         *SETTINGS[2:],
         pa.field("runs", _WHOLE),
         *_fields(_REAL, "recovered not_overfit unique median_time loss_q1 loss_median loss_q3"),
@@ -99,7 +112,7 @@ CELLS = pa.schema(
         *_UNITS,
         *_fields(_REAL, "mse_mean mse_error mse_bayes mse_theory diverged"),
         *_fields(_REAL, "recovered_low recovered_high"),
-        *_OWN,
+        *_PLUGIN_COLUMNS,
     ]
 )
 THRESHOLDS = pa.schema(
@@ -122,7 +135,7 @@ THRESHOLDS = pa.schema(
         pa.field("precision_reached", pa.bool_()),
         pa.field("search", _TEXT),
         *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS | _SECOND_SETTINGS),
-        *_OWN,
+        *_PLUGIN_COLUMNS,
     ]
 )
 LIMITS = pa.schema(
@@ -134,19 +147,27 @@ LIMITS = pa.schema(
         *SETTINGS[2:],
         *_fields(_REAL, "log_slope log_slope_low log_slope_high"),
         pa.field("note", _TEXT),
-        *_OWN,
+        *_PLUGIN_COLUMNS,
     ]
 )
 
 
 def shard(kind: str, recording: Recording) -> pa.Schema:
-    """What was recorded along a run is kept flat, with the samples end to end."""
+    """Return the schema of a shard of "runs" or "certificates", as `kind` says.
+
+    Each quantity that `recording` keeps adds a column `track_<name>`. It holds one flat list for
+    each run, with the samples of all recorded times end to end.
+    """
     names = ["time", *recording.kept] if recording.record else []
     return pa.schema([*SHARDS[kind], *(pa.field(f"track_{n}", pa.list_(_REAL)) for n in names)])
 
 
 class Keys:
-    """The columns of the keys of a study's pieces. Each has the narrowest type for its values."""
+    """The extra table columns that hold the arguments (config keys) of a study's plugins.
+
+    Each column has the narrowest type that fits its values in all the given run specs: integer,
+    float, boolean or else text.
+    """
 
     def __init__(self, specs: Iterable[RunSpec]) -> None:
         kinds: dict[str, set[type]] = {}
@@ -159,31 +180,44 @@ class Keys:
             ({bool}, pa.bool_()),
         ]
         self.fields = [
-            pa.field(name, next((kind for own, kind in types if kinds[name] <= own), _TEXT))
+            pa.field(name, next((kind for allowed, kind in types if kinds[name] <= allowed), _TEXT))
             for name in sorted(kinds)
         ]
 
     def added_to(self, schema: pa.Schema, only: set[str] | None = None) -> pa.Schema:
+        """Return `schema` with the plugins' columns appended: all, or those named in `only`."""
         return pa.schema([*schema, *(f for f in self.fields if only is None or f.name in only)])
 
     def cells(self, spec: RunSpec) -> dict[str, Any]:
-        """Its `columns`, with a null for each key that it lacks."""
+        """Return a run spec's settings and plugin arguments as table cells, by column name.
+
+        A plugin argument that this spec does not have is None.
+        """
         values = dict.fromkeys(field.name for field in self.fields) | spec.columns()
         texts = [f.name for f in self.fields if f.type == _TEXT and values[f.name] is not None]
         return values | {name: str(values[name]) for name in texts}
 
 
 def _along_runs(axes: set[str], values: list[pa.Field]) -> pa.Schema:
-    """To keep their many rows light, these tables omit settings that never vary."""
+    """Return the schema of a table that has a row for each sampled time of each run.
+
+    Such tables have many rows. So beside the `values` and the run's identity, they hold only the
+    teacher, the engine, the learning rate and the settings that vary in the study, `axes`.
+    """
     kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
-    return pa.schema([*SETTINGS[:2], *_PLACE, *kept, *values, _GROUP])
+    return pa.schema([*SETTINGS[:2], *_RUN_COORDINATES, *kept, *values, _GROUP])
 
 
 def curves(axes: set[str]) -> pa.Schema:
+    """Return the schema of curves.parquet. `axes` names the settings that vary in the study."""
     return _along_runs(axes, [pa.field(name, _REAL) for name in CURVE_VALUES])
 
 
 def trajectories(axes: set[str], recording: Recording) -> pa.Schema:
+    """Return the schema of trajectories.parquet, with a column for each recorded quantity.
+
+    `axes` names the settings that vary in the study, which get columns too.
+    """
     kinds = {"eigenvalues": pa.list_(_REAL), "student": pa.list_(pa.list_(_REAL))}
     kinds |= {"weights": kinds["student"], "hessian": kinds["eigenvalues"]}
     kinds |= {use.name: pa.list_(_REAL) for use in recording.own if "array" in use.traits}
@@ -191,7 +225,11 @@ def trajectories(axes: set[str], recording: Recording) -> pa.Schema:
 
 
 def described(schema: pa.Schema, settings: Mapping[str, object], **more: object) -> pa.Schema:
-    """`schema` with the format version, the resolved settings and what computed it."""
+    """Return `schema` with qsweep's metadata attached, as JSON under the key `qsweep`.
+
+    The metadata has the format and numerics versions, the resolved `settings`, the software and CPU
+    of this process, and any further entries in `more`.
+    """
     about = {
         "format_version": format_versions.current(),
         "numerics_version": corrections.current(),
@@ -202,5 +240,6 @@ def described(schema: pa.Schema, settings: Mapping[str, object], **more: object)
 
 
 def description(schema: pa.Schema) -> dict[str, Any]:
+    """Return the metadata that `described` attached to a schema, decoded into a dict."""
     about: dict[str, Any] = json.loads(schema.metadata[b"qsweep"])
     return about

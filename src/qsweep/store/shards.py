@@ -1,7 +1,9 @@
-"""The store: finished work, filed by its settings, whatever job computed it.
+"""The store: finished runs, certificates and checkpoints on disk, filed by their settings.
 
-A shelf is a folder of immutable shards for one Subject. A shard's name holds its range of
-seeds and a checksum of its bytes, so workers never collide and damage is always seen.
+A shard is a Parquet file of results that is never modified. A shard set is the folder of all the
+shards of one run spec, whichever jobs computed them. A shard's file name holds its range of seeds
+and a checksum of its bytes, so two workers never overwrite each other's results, and a damaged file
+is always detected.
 """
 
 import contextlib
@@ -37,11 +39,20 @@ def _checksum(data: bytes) -> str:
 
 
 class Store:
-    """The store under a study's output. If `repair`, damaged files are moved aside when met."""
+    """The folder `store` in a study's output, which holds all finished results and checkpoints.
+
+    Opening a store of a newer format raises a QsweepError.
+
+    Args:
+        output: The study's output folder.
+        repair: Whether to move each damaged file that is found to `store/damaged`. Otherwise the
+            file is only skipped.
+        quiet: Whether to skip damaged files without a warning, when `repair` is off.
+    """
 
     def __init__(self, output: Path, repair: bool = False, quiet: bool = False) -> None:
         self.root, self._repair, self._quiet = output / "store", repair, quiet
-        self.damaged: dict[Path, str] = {}  # with what is wrong
+        self.damaged: dict[Path, str] = {}  # each bad file that was found, and its fault
         self._marker = self.root / "format.json"
         self._marked = False
         text = self.read(self._marker)
@@ -49,26 +60,36 @@ class Store:
             try:
                 version = int(json.loads(text)["format_version"])
             except (ValueError, KeyError, TypeError):
-                self.set_aside(self._marker)  # each shard states its format too
+                self.set_aside(self._marker)  # harmless: each shard states its own format
             else:
                 format_versions.refuse_newer(version, self._marker)
                 self._marked = version == format_versions.current()
 
     def check_streams(self) -> bool:
-        """Refuse to mix other random streams into the store. Returns whether it has none yet."""
-        named = self.read(self.root / _STREAMS)
-        if named is None and not any((self.root / kind).is_dir() for kind in _RESULTS):
+        """Raise a QsweepError if the store was filled with other random streams than this NumPy's.
+
+        Mixing the two would let one seed stand for two different data sets.
+
+        Returns:
+            Whether the store is still empty, and so is not yet tied to any random streams.
+        """
+        recorded = self.read(self.root / _STREAMS)
+        if recorded is None and not any((self.root / kind).is_dir() for kind in _RESULTS):
             return True
-        if (named or provenance.USUAL.encode()).strip() != provenance.fingerprint().encode():
+        if (recorded or provenance.USUAL.encode()).strip() != provenance.fingerprint().encode():
             raise QsweepError(
                 f"NumPy {np.__version__} draws other random numbers than those that filled "
-                f"{self.root}, so a seed would stand for two instances; install the NumPy that "
-                "its summary.md names, or choose another output"
+                f"{self.root}, so one seed would give two different data sets; install the "
+                "NumPy version that the study's summary.md names, or choose another output"
             )
         return False
 
     def write(self, path: Path, data: bytes) -> None:
-        """Add a file, after raising the store's format to ours."""
+        """Write a file into the store atomically.
+
+        Before that, check NumPy's random streams, and record the current format version in the
+        store's `format.json`.
+        """
         if self.check_streams() and provenance.fingerprint() != provenance.USUAL:
             atomic_files.write(self.root / _STREAMS, provenance.fingerprint() + "\n")
         if not self._marked:
@@ -80,6 +101,7 @@ class Store:
 
     @staticmethod
     def read(path: Path) -> bytes | None:
+        """Return the bytes of a file, or None if the file does not exist."""
         try:
             return path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -88,6 +110,10 @@ class Store:
             raise QsweepError(f"cannot read {path}: {error.strerror}") from None
 
     def set_aside(self, path: Path, why: str = "is damaged") -> None:
+        """Record a bad file in `damaged` and, if the store repairs, move it to `store/damaged`.
+
+        `why` is the fault, in words that follow the file's name in a warning.
+        """
         if path in self.damaged:
             return
         self.damaged[path] = why
@@ -100,12 +126,13 @@ class Store:
             target.parent.mkdir(exist_ok=True)
             path.rename(target)
         except FileNotFoundError:
-            return  # another worker was first
+            return  # another worker has moved the file already
         except OSError as error:
-            raise QsweepError(f"cannot set {path} aside: {error.strerror}") from None
+            raise QsweepError(f"cannot move {path} to {target.parent}: {error.strerror}") from None
         log.warning("%s %s; moved to %s", path, why, target)
 
     def read_shard(self, shard: "Shard") -> bytes | None:
+        """Return the bytes of a shard, or None if it is missing or fails its checksum."""
         data = self.read(shard.path)
         if data is not None and _checksum(data) != shard.checksum:
             self.set_aside(shard.path)
@@ -113,6 +140,10 @@ class Store:
         return data
 
     def read_checkpoint(self, path: Path) -> bytes | None:
+        """Return the bytes of a checkpoint, or None if it is missing or fails its checksum.
+
+        The checksum is the last 24 bytes of the file, and is included in the result.
+        """
         data = self.read(path)
         if data is not None and _checksum(data[:-24]).encode() != data[-24:]:
             self.set_aside(path)
@@ -120,40 +151,48 @@ class Store:
         return data
 
     def specs(self) -> Iterator[RunSpec]:
-        """Of every shelf that has a sound shard: runs, then certificates."""
+        """Yield the run spec of every shard set with an intact shard: runs, then certificates."""
         for folder in [*sorted(self.root.glob("runs/*/")), *sorted(self.root.glob("cert*/*/"))]:
-            for shard in _shards(folder):
+            for shard in _list_shards(folder):
                 if (data := self.read_shard(shard)) is None:
                     continue
                 about = schemas.description(pq.read_schema(pa.BufferReader(data)))
                 format_versions.refuse_newer(about["format_version"], shard.path)
-                spec = _spec(about["settings"])
+                spec = _parse_spec(about["settings"])
                 if spec and folder == self.root / spec.kind / spec.key:
                     yield spec
                     break
                 self.set_aside(shard.path, _MISPLACED)
 
     def shard_set(self, spec: RunSpec, recording: Recording = NOTHING) -> "ShardSet":
+        """Return the shard set of a run spec, limited to runs that have the given recording."""
         return ShardSet(self, spec, recording if spec.training else NOTHING)
 
 
 class Shard(NamedTuple):
+    """One Parquet file of results in the store, with the seed range and checksum in its name."""
+
     first_seed: int
     last_seed: int
     checksum: str
     path: Path
 
     def overlaps(self, first_seed: int, last_seed: int) -> bool:
+        """Return whether the shard's range of seeds meets this range. Both include their ends."""
         return self.first_seed <= last_seed and self.last_seed >= first_seed
 
 
-def _shards(folder: Path) -> list[Shard]:
+def _list_shards(folder: Path) -> list[Shard]:
+    """Return the shards in a folder, sorted by their first seed. Other files are ignored."""
     paths = folder.iterdir() if folder.is_dir() else []
-    named = [(_SHARD_NAME.fullmatch(path.name), path) for path in paths]
-    return sorted(Shard(int(m[1]), int(m[2]), m[3], path) for m, path in named if m)
+    matches = [(_SHARD_NAME.fullmatch(path.name), path) for path in paths]
+    return sorted(
+        Shard(int(match[1]), int(match[2]), match[3], path) for match, path in matches if match
+    )
 
 
-def _spec(settings: Mapping[str, Any]) -> RunSpec | None:
+def _parse_spec(settings: Mapping[str, Any]) -> RunSpec | None:
+    """Return the run spec for a shard's stored settings, or None if the settings are invalid."""
     try:
         return RunSpec.from_settings(settings)
     except QsweepError:
@@ -161,50 +200,77 @@ def _spec(settings: Mapping[str, Any]) -> RunSpec | None:
 
 
 class ShardSet:
-    """The results and checkpoints of one Subject. Those that lack the `recording` are not seen."""
+    """The stored results and checkpoints of one run spec, with methods to read and add them.
+
+    Args:
+        store: The store that holds the files.
+        spec: The settings that all the results share.
+        recording: What must have been recorded along the runs. Shards and checkpoints that lack it
+            are ignored.
+    """
 
     def __init__(self, store: Store, spec: RunSpec, recording: Recording) -> None:
         self._store, self.spec, self.recording = store, spec, recording
         self._schema = schemas.shard(spec.kind, recording)
         self._folder = store.root / spec.kind / spec.key
         self._settings = spec.settings()
-        self.origins: dict[Shard, Origin] = {}  # of those that have been read
+        self.origins: dict[Shard, Origin] = {}  # what computed each shard that has been read
 
     def shards(self) -> list[Shard]:
-        return _shards(self._folder)
+        """Return the shard files that are in this set's folder, sorted by their first seed."""
+        return _list_shards(self._folder)
 
     def read(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table | None:
-        """The shard's valid rows as an Arrow table of today's format. None if it is of no use."""
+        """Read a shard's valid rows as an Arrow table in the current format.
+
+        The table has the given `columns`, or by default all. The result is None if the shard is
+        missing or damaged, belongs to other settings, or lacks the wanted recording.
+        """
         data = self._store.read_shard(shard)
         return None if data is None else self.decode(shard, data, columns)
 
     def decode(self, shard: Shard, data: bytes, columns: Sequence[str] | None) -> pa.Table | None:
+        """Parse `data`, the bytes of a shard, into an Arrow table with these columns, or all.
+
+        An older format is upgraded, and rows that a later correction to the numerics can affect are
+        dropped. The result is None if the shard belongs to other settings, or lacks the wanted
+        recording.
+        """
         file = pq.ParquetFile(pa.BufferReader(data))
         about, spec = schemas.description(file.schema_arrow), self.spec
         format_versions.refuse_newer(about["format_version"], shard.path)
-        if about["settings"] != self._settings and not self._owns(about["settings"]):
+        if about["settings"] != self._settings and not self._is_same_spec(about["settings"]):
             self._store.set_aside(shard.path, _MISPLACED)
             return None
         if self.recording.record and not Recording.from_dict(about).covers(self.recording):
             return None
         self.origins[shard] = Origin.of(about)
-        later = corrections.since(about["numerics_version"], spec)
+        later_corrections = corrections.since(about["numerics_version"], spec)
         columns = columns or self._schema.names
-        recent = about["format_version"] == format_versions.current() and not later
-        if recent and set(columns).issubset(file.schema_arrow.names):
+        up_to_date = about["format_version"] == format_versions.current() and not later_corrections
+        if up_to_date and set(columns).issubset(file.schema_arrow.names):
             return file.read(columns, use_threads=False).replace_schema_metadata()
         table = format_versions.upgrade_shard(file.read(use_threads=False), spec.kind, about)
         table = format_versions.conform(table, self._schema)
-        table = corrections.still_valid(table, spec, later) if later else table
+        table = (
+            corrections.still_valid(table, spec, later_corrections) if later_corrections else table
+        )
         return table.select(columns)
 
-    def _owns(self, settings: Mapping[str, Any]) -> bool:
-        """Another release may list more settings or fewer, at their implied values."""
-        spec = _spec(settings)
+    def _is_same_spec(self, settings: Mapping[str, Any]) -> bool:
+        """Return whether the settings stored in a shard describe this set's run spec.
+
+        Keys are compared, because another release of qsweep may list more settings or fewer.
+        """
+        spec = _parse_spec(settings)
         return spec is not None and spec.key == self.spec.key
 
     def scan(self, first_seed: int, last_seed: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """The results in the sound shards that may hold seeds in this range. Errors are none."""
+        """Yield a table of results from each usable shard that overlaps this range of seeds.
+
+        Each table has the given `columns` and `error`. Rows with an error are dropped. Rows with
+        seeds outside the range are not.
+        """
         for shard in self.shards():
             if shard.overlaps(first_seed, last_seed):
                 table = self.read(shard, [*columns, "error"])
@@ -214,7 +280,7 @@ class ShardSet:
                     yield table if clean else table.filter(errors.is_null())
 
     def add(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Store rows as one shard, then drop the checkpoints of those that have no error."""
+        """Store the rows as one new shard, then delete the checkpoints of the error-free rows."""
         schema = schemas.described(self._schema, self._settings, **self.recording.to_dict())
         columns = [to_arrow([row.get(field.name) for row in rows], field.type) for field in schema]
         buffer = io.BytesIO()
@@ -231,20 +297,26 @@ class ShardSet:
                 self._checkpoint(seed, n).unlink()
 
     def put(self, data: bytes, seeds: Sequence[int]) -> None:
+        """Write an encoded shard into this set's folder, named by its seed range and checksum."""
         name = f"{min(seeds)}-{max(seeds)}-{_checksum(data)}.parquet"
         self._store.write(self._folder / name, data)
 
     def _checkpoint(self, seed: int, n: int) -> Path:
+        """Return the path of the checkpoint file of the run with this seed and sample size."""
         return self._store.root / "checkpoints" / self._folder.name / f"{seed}-{n}.state"
 
     def checkpoints(self) -> set[tuple[int, int]]:
-        """The (seed, n) that were saved midway."""
+        """Return the (seed, n) of every run in this set that has a checkpoint file."""
         names = (path.name for path in self._checkpoint(0, 0).parent.glob("*.state"))
         matches = (re.fullmatch(r"(\d+)-(\d+)\.state", name) for name in names)
         return {(int(match[1]), int(match[2])) for match in matches if match}
 
     def save_checkpoint(self, seed: int, n: int, arrays: Mapping[str, Any]) -> None:
-        """Two workers on one run follow the same path, so either one's state will do."""
+        """Save `arrays`, the state of an unfinished run, in place of its earlier checkpoint.
+
+        The file is an .npz archive followed by its checksum. No lock is needed: two workers on the
+        same run compute the same trajectory, so either one's state is valid.
+        """
         buffer = io.BytesIO()
         versions = {
             "format_version": format_versions.current(),
@@ -258,6 +330,11 @@ class ShardSet:
         self._store.write(self._checkpoint(seed, n), data + _checksum(data).encode())
 
     def load_checkpoint(self, seed: int, n: int) -> dict[str, Any] | None:
+        """Return the saved state of an unfinished run as named arrays, in the current format.
+
+        The result is None if the checkpoint is missing, is damaged, belongs to another run, has a
+        different recording than the wanted one, or predates a correction that affects it.
+        """
         path = self._checkpoint(seed, n)
         data = self._store.read_checkpoint(path)
         if data is None:
@@ -267,14 +344,21 @@ class ShardSet:
         version = int(arrays.pop("format_version", 1))
         format_versions.refuse_newer(version, path)
         owner = f"{self.spec.key} {seed} {n}"
-        if str(arrays.pop("owner", owner)) != owner:  # format 1 names none
+        if str(arrays.pop("owner", owner)) != owner:  # checkpoints of format 1 name no owner
             self._store.set_aside(path, _MISPLACED)
             return None
         recorded = Recording.from_dict(json.loads(str(arrays.pop("recording", "{}"))))
-        own = self.recording
-        held, wanted = ((one.kept, one.own, one.record_times) for one in (recorded, own))
-        if own.record and held != wanted:
+        requested = self.recording
+        saved_layout, wanted_layout = (
+            (recording.kept, recording.own, recording.record_times)
+            for recording in (recorded, requested)
+        )
+        if requested.record and saved_layout != wanted_layout:
             return None
         later = corrections.since(int(arrays.pop("numerics_version", 1)), self.spec)
         arrays = format_versions.upgrade_checkpoint(arrays, version)
-        return None if any(c.checkpoint(self.spec, arrays) for c in later) else arrays
+        return (
+            None
+            if any(correction.checkpoint(self.spec, arrays) for correction in later)
+            else arrays
+        )

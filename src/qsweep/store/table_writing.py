@@ -1,4 +1,4 @@
-"""Writing the small tables, and turning them into records and CSV."""
+"""Writing a study's small tables as Parquet and CSV files, and converting tables to dicts."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,14 @@ from qsweep.store import atomic_files, output_stamps
 
 
 def write_table(path: Path, table: pa.Table, stamp: str, with_csv: bool = False) -> None:
+    """Write a table atomically as a Parquet file.
+
+    Args:
+        path: The Parquet file to write.
+        table: The table, whose schema must already have metadata.
+        stamp: The hash of the settings and code that made the table. It is added to the metadata.
+        with_csv: Whether to write a CSV copy beside the Parquet file too.
+    """
     csv = to_csv(table.to_pandas()).encode() if with_csv else b""
     if with_csv:
         atomic_files.write(path.with_suffix(".csv"), csv)
@@ -20,12 +28,16 @@ def write_table(path: Path, table: pa.Table, stamp: str, with_csv: bool = False)
 
 
 def to_records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows as dictionaries, with None for what is missing."""
+    """Return the table's rows as dicts, with None for each missing value."""
     return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """CSV in which no text can pass for a spreadsheet formula."""
+    """Return the table as CSV text that a spreadsheet can open safely.
+
+    A text cell or column name that starts with =, +, - or @ gets a leading apostrophe, so that a
+    spreadsheet does not evaluate it as a formula.
+    """
 
     def as_text(cell: object) -> object:
         formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
