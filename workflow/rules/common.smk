@@ -1,11 +1,17 @@
 def inputs_of(name, *earlier):
-    """The files of earlier rules. Their dates never start a rule that is up to date."""
+    """Return the inputs of the rule `name`, which are the output files of the `earlier` rules.
+
+    If the rule is up to date, the files are marked `ancient`, so that their dates cannot rerun it.
+    """
     paths = [str(path) for path in LAUNCH.files(*earlier)]
     return paths if name in LAUNCH.stale else ancient(paths)
 
 
 def outputs_of(name, category=None):
-    """A rule's files, with those that have a caption marked for the report."""
+    """Return the output files of the rule `name`.
+
+    PDF, Markdown and CSV files are marked for Snakemake's report, under the heading `category`.
+    """
     paths = LAUNCH.files(name)
     for k, path in enumerate(paths):
         if path.suffix in (".pdf", ".md", ".csv"):
@@ -14,7 +20,11 @@ def outputs_of(name, category=None):
 
 
 def add_handlers():
-    """Snakemake keeps one handler of each kind, so ours are set last, and call the user's own."""
+    """Register qsweep's `onstart` and `onsuccess` handlers, each followed by the user's own.
+
+    Snakemake keeps only the last handler of each kind, so call this after the user's Snakefile has
+    been read.
+    """
 
     def both(ours, name):
         users = globals().get(name) or (lambda log: None)
@@ -25,7 +35,12 @@ def add_handlers():
 
 
 def all_jobs(wildcards):
-    """Snakemake stops this at the first round that has not run, and calls it again afterwards."""
+    """Return the marker files of the training jobs, as the input of the rule `aggregate`.
+
+    The first call also configures Snakemake. With an adaptive search, `checkpoints.search.get`
+    interrupts this function at the first round of jobs that has not run. Snakemake runs that
+    round, and then calls this function again.
+    """
     if LAUNCH.take_charge():
         add_handlers()
     for name in LAUNCH.searching_rounds():

@@ -1,3 +1,4 @@
+# The rules that draw figures: each one's category in Snakemake's report, and words for its message.
 DRAWING = {
     "phase_diagram": ("Figures", "the phase diagram"),
     "figures": ("Figures", "the figures"),
@@ -16,7 +17,7 @@ for name, (category, what) in DRAWING.items():
             outputs_of(name, category),
         log:
             LOGS / f"{name}.log",
-        priority: len(FIGURES.get(name, [name]))  # the longest first, so that no core idles at the end
+        priority: len(FIGURES.get(name, [name]))  # most figures first, so no core idles at the end
         resources:
             mem_mb=PLACE.megabytes,
             runtime=PLACE.minutes,
@@ -30,8 +31,9 @@ for name, (category, what) in DRAWING.items():
             "{params.stage} --log {log:q} report -- {params.folder:q} {params.name}"
 
 
-# For a figure that is asked for by name, and is not known to be up to date. It comes after the rule
-# that draws its kind, and gets a page that says so if there is nothing to show.
+# Draws one figure that the user asks for by file name, unless that figure is known to be up to
+# date. This rule runs after the rule that usually draws the figure. If the figure has nothing to
+# show, it gets a page that says so.
 rule figure:
     input:
         lambda wildcards: LAUNCH.files(RULE_OF[wildcards.figure])[:1],

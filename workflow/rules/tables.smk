@@ -1,3 +1,5 @@
+# Gathers the study's results from the store into the tables of runs, curves, certificates and
+# trajectories.
 rule aggregate:
     input:
         all_jobs,
@@ -18,6 +20,7 @@ rule aggregate:
         "{params.stage} --log {log:q} aggregate -- {params.folder:q} {params.study:q}"
 
 
+# Estimates the recovery thresholds, and writes the tables of thresholds, cells and limits.
 rule fit:
     input:
         inputs_of("fit", "aggregate"),
@@ -38,6 +41,7 @@ rule fit:
         "{params.stage} --log {log:q} fit -- {params.folder:q} {params.settings:q}"
 
 
+# Writes summary.md, and the text that is printed at the end of a sweep.
 rule summary:
     input:
         inputs_of("summary", "aggregate", "fit"),

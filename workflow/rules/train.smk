@@ -1,6 +1,8 @@
-# Results go to the store, which is no rule's output: Snakemake deletes those on failure.
+# The rules that compute runs and certificates. Their outputs are only marker files. The results go
+# to the store, which is no rule's output, because Snakemake deletes the outputs of a failed job.
 
 
+# Compiles one set of kernels into the cache, so that the training jobs need not each compile it.
 rule compile:
     output:
         touch(WORK / "{launch}" / "{kernels}.compiled"),
@@ -17,13 +19,14 @@ rule compile:
         "{params.stage} --log {log:q} compile {wildcards.kernels:q}"
 
 
+# Computes the runs and certificates of one job in the plan.
 rule train:
     input:
         lambda wildcards: [LAUNCH.folder / f"{name}.compiled" for name in LAUNCH.kernels],
     output:
         touch(WORK / "{launch}" / "{job,[0-9]+}.done"),
     log:
-        WORK / "{launch}" / "{job}.log",  # of one attempt: Snakemake deletes it before the next
+        WORK / "{launch}" / "{job}.log",  # deleted before each attempt, unlike the log `kept`
     threads: lambda wildcards: LAUNCH.job(wildcards).threads
     resources:
         mem_mb=PLACE.megabytes,
@@ -40,7 +43,8 @@ rule train:
         "{params.plan:q} {wildcards.job} {threads}"
 
 
-# A rule of its own, so that a profile can give these jobs another partition.
+# The jobs that use a GPU have a rule of their own, so that a profile can give them another
+# partition.
 use rule train as train_on_gpu with:
     input:
         [],
@@ -52,8 +56,9 @@ use rule train as train_on_gpu with:
         gpu=1,
 
 
-# A search for a precision chooses its next runs once those of a round are stored. Each round has a
-# `launch` of its own. Fixed grids are all in the first, and without a search this rule is not used.
+# Marks a round of jobs as finished, so that an adaptive search (a sweep entry with `precision`) can
+# choose its next runs from the stored results. Each round has its own value of the wildcard
+# `launch`. Fixed grids all run in the first round. Without a search, this rule is not used.
 checkpoint search:
     input:
         lambda wildcards: LAUNCH.done_files(wildcards.launch),

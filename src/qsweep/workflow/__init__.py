@@ -1,1 +1,1 @@
-"""All the code that knows Snakemake or Slurm."""
+"""The code that connects qsweep to Snakemake and Slurm: planning, starting and following jobs."""

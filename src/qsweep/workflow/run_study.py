@@ -1,4 +1,4 @@
-"""Running a study from Python, by the same workflow as from the shell."""
+"""`qsweep.run`: running a study from Python, with the same Snakemake workflow as in a shell."""
 
 import contextlib
 import json
@@ -40,12 +40,16 @@ _LOG = "logs/snakemake.log"
 
 
 class _Options(Section):
+    """The arguments of `run` that are not part of the config, declared here to be validated."""
+
     cores: Annotated[Whole, Field(ge=1)] | None
     account: str | None
     partition: str | None
 
 
 def _to_json(values: Mapping[str, Any]) -> str:
+    """Return a config's values as JSON text, converting sections, ranges, paths and decimals."""
+
     def written(value: object) -> object:
         if isinstance(value, Section):
             return value.model_dump()
@@ -55,41 +59,58 @@ def _to_json(values: Mapping[str, Any]) -> str:
 
 
 def _profile(name: str | os.PathLike[str]) -> str:
+    """Return the value for Snakemake's --profile, given a profile's name or folder.
+
+    An existing folder becomes an absolute path. Otherwise, "slurm" means the profile that comes
+    with qsweep, and any other name is passed on unchanged.
+    """
     if Path(name).is_dir():
         return str(Path(name).absolute())
     return str(shipped("slurm") if name == "slurm" else name)
 
 
-def _news(log: Path) -> Iterator[list[str]]:
-    """Each time, our notes that have reached the log since."""
+def _new_notices(log: Path) -> Iterator[list[str]]:
+    """Follow Snakemake's log, yielding on each `next` a list of the notices added since the last.
+
+    Notices are qsweep's lines about Slurm, and about plugins that are slow to return.
+    """
     with log.open(encoding="utf-8", errors="replace") as lines:
         while True:
             yield [line.rstrip() for line in lines if line.startswith(("Slurm: ", WAITING))]
 
 
-def _interval_so_far(study: Study) -> str:
-    """That of the first search that is still going, and how many others are."""
+def _search_status(study: Study) -> str:
+    """Return the progress bar's text on adaptive searches, or "" if none is unfinished.
+
+    The text is the latest report of the first unfinished search, and the number of other ones.
+    """
     reports = zip(search_replay.reports(study), study.searches, strict=True)
-    going = [line for line, (_, search) in reports if not search.progress.ended]
-    return "".join(going[:1]) + f", and {len(going) - 1:,} more searches" * (len(going) > 1)
+    unfinished = [line for line, (_, search) in reports if not search.progress.ended]
+    return "".join(unfinished[:1]) + f", and {len(unfinished) - 1:,} more searches" * (
+        len(unfinished) > 1
+    )
 
 
-def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) -> None:
-    """The bar's total grows as searches ask for more."""
-    total, due, computed = sum(grid.total for _, grid in study.work), 0.0, False
+def _wait_with_progress(process: psutil.Popen, study: Study, output: Path, progress: bool) -> None:
+    """Wait for the Snakemake process to end, printing its notices and, if `progress`, a bar.
+
+    The bar counts the study's results in the store. Its total grows as searches ask for more runs.
+    """
+    total, next_survey, computed = sum(grid.total for _, grid in study.work), 0.0, False
     layout = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} [{elapsed}{postfix}]"
-    news = _news(output / _LOG)
+    notices = _new_notices(output / _LOG)
     with tqdm(total=total, file=sys.stdout, disable=not progress, bar_format=layout) as bar:
         while True:
             ended = process.poll() is not None
-            if progress and (ended or time.monotonic() >= due) and not computed:
+            if progress and (ended or time.monotonic() >= next_survey) and not computed:
                 began, store = time.monotonic(), Store(output, quiet=True)
-                found = survey(study := search_replay.so_far(study, store), store)
-                bar.n, bar.total = found.done.total(), found.wanted.total()
-                bar.set_postfix_str(_interval_so_far(study), refresh=False)
-                computed = study.is_settled and not found.pending
-                due = began + 20 * (time.monotonic() - began)  # looking must cost little
-            for line in next(news):
+                status = survey(study := search_replay.so_far(study, store), store)
+                bar.n, bar.total = status.done.total(), status.wanted.total()
+                bar.set_postfix_str(_search_status(study), refresh=False)
+                computed = study.is_settled and not status.pending
+                # Spend at most a twentieth of the time on reading the store.
+                next_survey = began + 20 * (time.monotonic() - began)
+            for line in next(notices):
                 bar.write(line, sys.stdout)
             stage = "Done" if process.returncode == 0 else "Tables and figures"
             bar.set_description_str(stage if computed else "Runs and certificates")
@@ -99,27 +120,38 @@ def _watch(process: psutil.Popen, study: Study, output: Path, progress: bool) ->
                 process.wait(1)
 
 
-def _cause(log: Path, status: int) -> str:
+def _failure_message(log: Path, status: int) -> str:
+    """Return a message that says why Snakemake failed, from its log and its exit status.
+
+    It has up to five distinct errors or, if none is found, the last lines of the log.
+    """
     text = log.read_text(encoding="utf-8", errors="replace")
     reasons = re.findall(r"^Error: (.*)", text, re.MULTILINE)
     for number in re.findall(r"died with <Signals.\w+: (\d+)>", text):
-        reasons.append(_killed("a job", int(number)))
+        reasons.append(_killed_message("a job", int(number)))
     if status < 0:
-        reasons.append(_killed("Snakemake", -status))
+        reasons.append(_killed_message("Snakemake", -status))
     lines = list(dict.fromkeys(reasons))[:5] or text.splitlines()[-15:]
     return "\n".join([*lines, f"The whole log is in {log}"])
 
 
-def _killed(who: str, number: int) -> str:
+def _killed_message(who: str, number: int) -> str:
+    """Return a message that the process described by `who` was killed by the signal `number`."""
     name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
     hint = ", as happens when memory runs out" * (name == "SIGKILL")
-    return f"{who} was killed by {name}{hint}; what was saved is kept, and the same call goes on"
+    return f"{who} was killed by {name}{hint}; saved work is kept, so repeat the call to resume"
 
 
 def _config(given: object) -> tuple[Config, dict[str, Any] | None]:
-    """With the values to write down for Snakemake, if they came from no file."""
+    """Parse the argument `config` of `run`, which is a dict or the path of a file.
+
+    Returns:
+        The parsed config, and the dict's plain values, which must be written to a file for
+        Snakemake. The values are None if a path was given.
+    """
     if isinstance(given, Mapping):
-        values = plain(given)  # once, so that the workflow reads what we have checked
+        # Convert once, so that the workflow reads exactly the values that were checked.
+        values = plain(given)
         return config_of(values), values
     if isinstance(given, str | os.PathLike):
         return load_config([Path(given).expanduser()]), None
@@ -135,17 +167,17 @@ def run(
     partition: str | None = None,
     progress: bool = True,
 ) -> Results:
-    """Compute what a study lacks, make its tables and figures, and return them.
+    """Run a study: compute the runs that are not yet stored, and make the tables and figures.
 
-    After an interrupt or a kill, the same call carries on from what was saved.
+    After an interrupt or a kill, the same call resumes from the saved work.
 
     Args:
         config: The study: a dict with the keys of a config file, or the path of such a file.
             Its `output` is relative to the working folder, and is "results" if left out.
         cores: How many cores of this machine to use. Default None: all.
-        profile: Where to run. Default None: here, whatever SNAKEMAKE_PROFILE says. "slurm" is
-            the cluster, by ./slurm/config.yaml if there is one. Any other Snakemake profile is
-            given by its name or folder.
+        profile: Where to run. Default None: on this machine, whatever SNAKEMAKE_PROFILE says.
+            "slurm" submits to a Slurm cluster, with the settings in ./slurm/config.yaml if that
+            file exists. Any other Snakemake profile is given by its name or folder.
         account: The Slurm account. Default None: the profile's.
         partition: The Slurm partition. Default None: the profile's.
         progress: Whether to show a progress bar. Default True.
@@ -158,17 +190,17 @@ def run(
     """
     options = _Options.parse({"cores": cores, "account": account, "partition": partition})
     if (account or partition) and not profile:
-        raise QsweepError('account and partition are for profile="slurm"')
+        raise QsweepError('account and partition are for profile="slurm"; pass that profile too')
     parsed, values = _config(config)
     with naming_slow_calls():
         study, output = checked_study(parsed), Path(parsed.output).absolute()
     atomic_files.check_writable(output)
-    store = Store(output, quiet=True)  # refuses a newer format
-    file_locks.acquire(output).close()  # before we touch another sweep's log
+    store = Store(output, quiet=True)  # raises if the store's format is too new
+    file_locks.acquire(output).close()  # fail before overwriting a running sweep's log
     so_far = search_replay.so_far(study, store)
     tell_of_passed_over(so_far, store, survey(so_far, store))
     command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
-    command += ["--nolock"]  # the workflow has a lock that no kill leaves behind
+    command += ["--nolock"]  # the workflow takes its own lock, which even a kill releases
     command += ["--profile", _profile(profile) if profile else "none", "--workflow-profile", "none"]
     if options.cores or not profile:
         command += [
@@ -185,17 +217,17 @@ def run(
         atomic_files.write(written, _to_json(values or {}))
         process = snakemake_process.start(command, written.parent, output / _LOG, variables)
         try:
-            _watch(process, study, output, progress)
+            _wait_with_progress(process, study, output, progress)
         except BaseException:
             snakemake_process.stop(process)
             raise
     finally:
         written.unlink(missing_ok=True)
     if process.returncode:
-        raise QsweepError(_cause(output / _LOG, process.returncode))
+        raise QsweepError(_failure_message(output / _LOG, process.returncode))
     if snakemake_process.ENDED.encode() not in (output / _LOG).read_bytes():
-        pieces = {f"the {use.kind} {use}" for group in study.groups for use in group.spec.uses}
-        cause = " or ".join(sorted(pieces)) or "something"
+        plugins = {f"the {use.kind} {use}" for group in study.groups for use in group.spec.uses}
+        cause = " or ".join(sorted(plugins)) or "something"
         raise QsweepError(f"{cause} ended Snakemake's process; its log is {output / _LOG}")
     results = Results(output)
     if len(errors := results.errors()):

@@ -1,4 +1,4 @@
-"""Snakemake as a child of the Python that calls `qsweep.run`, which it does not outlive."""
+"""Running Snakemake as a child process of `qsweep.run`, and stopping it if the caller ends."""
 
 import contextlib
 import os
@@ -15,15 +15,26 @@ import psutil
 from qsweep.workflow.environment import collect_seldom, import_path
 from qsweep.workflow.job_resources import SITE_VARIABLES
 
+# How long workers get to save their work after an interrupt, before they are killed. This is a
+# heuristic: a longer wait loses less work, and delays the exit if a worker hangs.
 _SECONDS_TO_SAVE = 60
-ENDED = "Snakemake has ended."  # in its log, unless something has cut its process short
+# The child prints this line to its log as it exits. A log without it means that something, such as
+# a plugin, ended the process abruptly.
+ENDED = "Snakemake has ended."
 _NOT_INHERITED = {"SNAKEMAKE_PROFILE", "PYTHONWARNINGS", *SITE_VARIABLES.values()}
 
 
 def start(
     arguments: Sequence[str], folder: Path, log: Path, variables: Mapping[str, str]
 ) -> psutil.Popen:
-    """Run Snakemake in `folder`. It imports from where we do, whatever PYTHONPATH says."""
+    """Start Snakemake in a child process with this process's import path, and return the child.
+
+    Args:
+        arguments: Snakemake's command-line arguments.
+        folder: The child's working folder.
+        log: The file to which the child's output and errors are appended.
+        variables: Environment variables to add to those that the child inherits.
+    """
     script = getattr(sys.modules["__main__"], "__file__", None)
     path = import_path(Path(script or ".").parent)
     code = f"import sys; sys.path[:] = {path!a}; from {__name__} import main; main({os.getpid()})"
@@ -40,40 +51,54 @@ def start(
 
 
 def stop(snakemake: psutil.Process) -> None:
-    """Let the workers save. An interrupt from a terminal or from Jupyter has reached them too."""
-    family = [snakemake]
+    """Stop Snakemake and all its descendants, after giving the workers time to save their work.
+
+    An interrupt from a terminal or from Jupyter has already reached these processes, so they first
+    get a second to exit. Then they are sent SIGINT. Any that remain are killed when Snakemake
+    exits, or after `_SECONDS_TO_SAVE`.
+    """
+    processes = [snakemake]
 
     def alive() -> list[psutil.Process]:
         with contextlib.suppress(psutil.NoSuchProcess):
-            family.extend(new for new in snakemake.children(recursive=True) if new not in family)
-        return [member for member in family if member.is_running()]
+            processes.extend(
+                child for child in snakemake.children(recursive=True) if child not in processes
+            )
+        return [process for process in processes if process.is_running()]
 
     try:
-        alive()  # before they can become orphans
+        alive()  # list the descendants while Snakemake is still their ancestor
         psutil.wait_procs([snakemake], timeout=1)
-        for member in alive():
+        for process in alive():
             with contextlib.suppress(psutil.NoSuchProcess):
-                member.send_signal(signal.SIGINT)
+                process.send_signal(signal.SIGINT)
         psutil.wait_procs([snakemake], timeout=_SECONDS_TO_SAVE)
     finally:
-        for member in reversed(alive()):
+        for process in reversed(alive()):
             with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
+                process.kill()
 
 
-def _stop_after(caller: int) -> None:
+def _stop_when_orphaned(caller: int) -> None:
+    """Wait until the parent process (with the id `caller`) ends, then stop this process tree."""
     while os.getppid() == caller:
         time.sleep(0.2)
     stop(psutil.Process())
 
 
 def main(caller: int) -> None:
-    """The child's side. No signal handler in the caller could cover a SIGKILL, or its threads."""
+    """Run Snakemake in this process. This is the entry point of the child that `start` creates.
+
+    A thread stops the sweep when the parent, whose process id is `caller`, ends. A signal handler
+    in the parent could not do that: it cannot catch SIGKILL, and cannot be installed if
+    `qsweep.run` is called from a thread.
+    """
     collect_seldom()
     from snakemake.cli import main as snakemake
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without
-    threading.Thread(target=_stop_after, args=[caller], daemon=True).start()
+    # A process that a shell starts in the background ignores SIGINT, so restore the handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=_stop_when_orphaned, args=[caller], daemon=True).start()
     try:
         snakemake(sys.argv[1:])
     finally:

@@ -1,9 +1,9 @@
-"""Snakemake's Slurm executor, with its jobs handed to our supervisor.
+"""A subclass of Snakemake's Slurm executor that hands its jobs to qsweep's supervisor.
 
-The plugin words the sbatch command, and Snakemake schedules and resubmits. Neither has a setting
-for what is changed here, so the plugin's executor takes on our class once the workflow starts.
-This file alone in `cluster` knows either library, and `_REACHES` lists what it uses beyond their
-documented interfaces.
+Snakemake's Slurm plugin still builds the sbatch command, and Snakemake still schedules and
+resubmits the jobs. Neither has a setting for what qsweep changes, so the class of the existing
+executor is replaced when the workflow starts. This is the only module in `workflow/slurm` that uses
+either library. `_PRIVATE_NAMES` lists what it uses beyond their documented interfaces.
 """
 
 import os
@@ -23,9 +23,12 @@ from qsweep.workflow.slurm import slurm_commands
 from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 from qsweep.workflow.slurm.supervisor import Supervisor, Timing
 
-_LONGEST_PAUSE = 40  # seconds between two looks at the queue
-_REACHES = {
-    # To word a submission as the plugin would, with all of the user's settings.
+# The most seconds between two polls of the queue. This is a heuristic: a shorter pause notices
+# ended jobs sooner, and puts more load on Slurm's controller.
+_LONGEST_PAUSE = 40
+# The undocumented attributes that this module uses, by the kind of object that has them.
+_PRIVATE_NAMES = {
+    # To build the sbatch command as the plugin would, with all of the user's settings.
     "plugin": [
         "get_submit_command",
         "get_job_wildcards",
@@ -34,9 +37,9 @@ _REACHES = {
     ],
     "executor": [
         *["run_uuid", "slurm_logdir", "get_partition_arg", "_failed_nodes"],
-        "_fallback_partition",  # its own guess fails where partitions are private
-        *["wait", "wait_thread"],  # to retire its watcher, and have it wait for ours
-        *["run_jobs", "shutdown", "cancel"],  # replaced
+        "_fallback_partition",  # the plugin's guess at it fails where partitions are private
+        *["wait", "wait_thread"],  # to stop its polling thread, and have it wait for ours
+        *["run_jobs", "shutdown", "cancel"],  # overridden in `SupervisedExecutor`
     ],
     "workflow": ["async_run", "get_rule", "is_local", "workdir_init"],
     # To stop handing out jobs after a refusal, in spite of keep-going.
@@ -46,57 +49,68 @@ _REACHES = {
     "rule": ["restart_times"],
 }
 
-NeedsOf = Callable[[str, Iterable[str]], Needs]  # from a rule's name and a job's wildcards
+# A function from a rule's name and a job's wildcards to the job's time and memory needs.
+NeedsOf = Callable[[str, Iterable[str]], Needs]
 
 
 def _require(kind: str, owner: object) -> None:
-    """Check that an object has all that `_REACHES` lists for its kind."""
+    """Raise a QsweepError unless `owner` has every attribute in `_PRIVATE_NAMES[kind]`."""
     package = "snakemake-executor-plugin-slurm" if kind in ("plugin", "executor") else "snakemake"
-    for name in _REACHES[kind]:
+    for name in _PRIVATE_NAMES[kind]:
         require(package, owner, name)
 
 
 def gres_option(resources: Any) -> str:
-    """sbatch's option for a job's generic resources, which every site takes, unlike --gpus.
+    """Return sbatch's option --gres for a job's GPUs and other generic resources, or "" if none.
+
+    Every site accepts --gres, which is not true of --gpus.
 
     Args:
-        resources: The job's. A GPU that `gres` or `slurm_extra` asks for replaces that of `gpu`.
+        resources: The Snakemake job's resources. If `gres` or `slurm_extra` already asks for a GPU,
+            the resource `gpu` is ignored.
     """
-    asked = [part for part in str(resources.get("gres") or "").split(",") if part]
-    own = re.search(r"(^|\s)(--gpus|-G)", str(resources.get("slurm_extra") or ""))
-    if resources.get("gpu") and not (own or any(re.match(r"gpu|shard|mps", one) for one in asked)):
-        asked.append(
+    entries = [part for part in str(resources.get("gres") or "").split(",") if part]
+    gpus_in_extra = re.search(r"(^|\s)(--gpus|-G)", str(resources.get("slurm_extra") or ""))
+    if resources.get("gpu") and not (
+        gpus_in_extra or any(re.match(r"gpu|shard|mps", entry) for entry in entries)
+    ):
+        entries.append(
             ":".join(
                 map(str, filter(None, ["gpu", resources.get("gpu_model"), resources.get("gpu")]))
             )
         )
-    return f" --gres={shlex.quote(','.join(asked))}" if asked else ""
+    return f" --gres={shlex.quote(','.join(entries))}" if entries else ""
 
 
 class _Attempt:
-    """A job of Snakemake's, as the supervisor's `Job`."""
+    """One attempt at a Snakemake job, adapted to the supervisor's protocol `job_interface.Job`."""
 
     def __init__(self, executor: "SupervisedExecutor", job: Any) -> None:
         self._executor, self._job, self._scheduler = executor, job, executor.workflow.scheduler
         self._info = SubmittedJobInfo(job)
-        ours = not job.is_group() and job.name in executor.rules
-        self.needs = executor.needs_of(job.name, job.wildcards) if ours else None
-        self.log = Path(job.log[0]) if ours else None
+        is_qsweep_rule = not job.is_group() and job.name in executor.rules
+        self.needs = executor.needs_of(job.name, job.wildcards) if is_qsweep_rule else None
+        self.log = Path(job.log[0]) if is_qsweep_rule else None
         self.name = self.needs.name if self.needs else f"rule {job.name}"
-        which = job.jobid if job.is_group() else plugin.get_job_wildcards(job)
-        self.comment = f"rule_{job.name}" + f"_wildcards_{which}" * bool(which)
+        identifier = job.jobid if job.is_group() else plugin.get_job_wildcards(job)
+        self.comment = f"rule_{job.name}" + f"_wildcards_{identifier}" * bool(identifier)
         self.partitions = "".join(shlex.split(executor.get_partition_arg(job))[1:])
         self.output = executor.slurm_logdir / f"rule_{job.name}" / f"{uuid.uuid4().hex[:12]}.log"
         self.retries_left = job.restart_times + 1 - job.attempt
 
     def prepare(self) -> None:
-        """No Snakemake does this on the node for our rules, and old files would pass for new."""
+        """Create the folder for Slurm's output, and delete a qsweep job's old outputs and logs.
+
+        qsweep's rules run without a Snakemake on the node, which would otherwise delete those
+        files. Left in place, they would be mistaken for the results of this attempt.
+        """
         self.output.parent.mkdir(parents=True, exist_ok=True)
         if self.needs:
             self._executor.workflow.async_run(self._job.remove_existing_output())
 
     def request(self) -> Amounts:
-        self._job.attempt = self._job.attempt  # which has its resources worked out afresh
+        # Assigning `attempt` makes Snakemake evaluate the job's resources again.
+        self._job.attempt = self._job.attempt
         given = self._job.resources
         cores = max(given.get("cpus_per_task") or self._job.threads, 1)
         megabytes = cores * given.get("mem_mb_per_cpu", 0) or given.get("mem_mb", 0)
@@ -106,7 +120,8 @@ class _Attempt:
         executor, job = self._executor, self._job
         self.request()
         plugin.validate_slurm_extra(job)
-        # The plugin would guess an account, or refuse one that it cannot look up.
+        # Pass the account on as given. The plugin would guess one, or refuse one that it cannot
+        # look up.
         accounts = re.findall(r"[^,\s]+", str(job.resources.get("slurm_account", "")))
         options = {
             "run_uuid": executor.run_uuid,
@@ -122,7 +137,12 @@ class _Attempt:
         return call + gres, f"#!/bin/sh\n{self._script()}\n"
 
     def _script(self) -> str:
-        """Our commands need no Snakemake on the node, whose arguments would not stay text."""
+        """Return the shell command that runs the job on the compute node.
+
+        qsweep's rules run their shell command directly. A second Snakemake on the node is not
+        needed for them, and would parse text arguments as numbers or as Python. Other rules run
+        through Snakemake as usual.
+        """
         job = self._job
         if not self.needs:
             return str(self._executor.format_job_exec(job))
@@ -154,10 +174,22 @@ class _Attempt:
 
 
 class SupervisedExecutor(plugin.Executor):
+    """Snakemake's Slurm executor, changed so that a `Supervisor` submits and follows the jobs."""
+
     def take_over(self, rules: Collection[str], needs_of: NeedsOf) -> None:
+        """Start the supervisor in place of the executor's own polling thread.
+
+        This method stands in for `__init__`, because `supervise` changes the class of an executor
+        that already exists.
+
+        Args:
+            rules: The names of qsweep's rules, as opposed to the user's own.
+            needs_of: A function that returns a job's needs, given its rule's name and its
+                wildcards.
+        """
         self.rules, self.needs_of, workflow = rules, needs_of, self.workflow
         settings = workflow.executor_settings
-        settings.pass_command_as_script = True  # or a shell reads a user's command once more
+        settings.pass_command_as_script = True  # or else a shell would parse the command twice
         pause = min(settings.init_seconds_before_status_checks, _LONGEST_PAUSE)
         timing = Timing(pause, latency=workflow.execution_settings.latency_wait)
         crashed = workflow.scheduler.executor_error_callback
@@ -165,16 +197,17 @@ class SupervisedExecutor(plugin.Executor):
         self._fallback_partition = os.getenv("SBATCH_PARTITION", self._supervisor.default_partition)
         for rule in filter(workflow.is_local, map(workflow.get_rule, rules)):
             _require("rule", rule)
-            rule.restart_times = 0  # here, a failure would only come again
-        planned = workflow.dag.needrun_jobs()  # a checkpoint may bring more
-        if ours := [job for job in planned if job.name in rules and not job.is_local]:
-            _require("job", ours[0])
-            largest = max(ours, key=lambda job: needs_of(job.name, job.wildcards).least_mb)
+            rule.restart_times = 0  # a local job that has failed would only fail again
+        planned = workflow.dag.needrun_jobs()  # later rounds of a search may add more jobs
+        if remote_jobs := [job for job in planned if job.name in rules and not job.is_local]:
+            _require("job", remote_jobs[0])
+            largest = max(remote_jobs, key=lambda job: needs_of(job.name, job.wildcards).least_mb)
             self._supervisor.forewarn(_Attempt(self, largest))
         self.wait, self.wait_thread = False, self._supervisor
         self._supervisor.start()
 
     def run_jobs(self, jobs: list[Any]) -> None:
+        """Hand the jobs that Snakemake has scheduled to the supervisor, which submits them."""
         for job in jobs:
             self.run_job_pre(job)
             attempt = _Attempt(self, job)
@@ -182,15 +215,23 @@ class SupervisedExecutor(plugin.Executor):
             self._supervisor.add(attempt)
 
     def shutdown(self) -> None:
+        """Stop the supervisor, which cancels the jobs that are left, and shut the executor down."""
         self._supervisor.close()
         super().shutdown()
 
     def cancel(self) -> None:
+        """Cancel all of the sweep's Slurm jobs, by shutting down."""
         self.shutdown()
 
 
 def supervise(workflow: Any, rules: Collection[str], needs_of: NeedsOf) -> None:
-    """Take on the jobs of a workflow that is about to run. `rules` are those that are qsweep's."""
+    """Put qsweep's supervisor in charge of the Slurm jobs of a workflow that is about to run.
+
+    Args:
+        workflow: Snakemake's object `workflow`, which must already have its scheduler.
+        rules: The names of qsweep's rules, as opposed to the user's own.
+        needs_of: A function that returns a job's needs, given its rule's name and its wildcards.
+    """
     _require("plugin", plugin)
     _require("workflow", workflow)
     _require("scheduler", workflow.scheduler)
@@ -198,7 +239,8 @@ def supervise(workflow: Any, rules: Collection[str], needs_of: NeedsOf) -> None:
     _require("executor", executor)
     executor.__class__ = SupervisedExecutor
     executor.take_over(rules, needs_of)
-    # Snakemake would wait for queued jobs after the one, and leave them after the other.
+    # Treat both signals as Ctrl-C, which cancels the jobs. Snakemake would wait for queued jobs
+    # after SIGTERM, and leave them in the queue after SIGHUP.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)  # as Ctrl-C
+            signal.signal(number, signal.default_int_handler)

@@ -1,4 +1,4 @@
-"""Slurm's commands: what they say of partitions and of our jobs, submitting and cancelling."""
+"""Wrappers of Slurm's commands, to read partitions and the queue, and submit and cancel jobs."""
 
 import math
 import os
@@ -10,16 +10,21 @@ from typing import NamedTuple
 
 from qsweep.workflow.slurm.resource_needs import Amounts
 
-# Users set these to filter and format what they see, and we must see all.
+# The prefixes of environment variables with which users filter and format the output of Slurm's
+# commands. They are removed, so that qsweep sees every job in the format that it expects.
 _PREFERENCES = ("SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_")
 
 
 class SlurmError(Exception):
-    """A command failed. The message is in its own words."""
+    """A Slurm command failed or timed out. The message is the command's own, if it gave one."""
 
 
 def _run(*command: str, stdin: str = "") -> str:
-    """In a session of its own, so that Ctrl-C cannot cut a submission or a cancellation short."""
+    """Run a command and return its standard output. Raise SlurmError if it fails or times out.
+
+    The command runs in a session of its own, so that Ctrl-C cannot interrupt a submission or a
+    cancellation halfway.
+    """
     try:
         done = subprocess.run(
             command,
@@ -42,33 +47,49 @@ def _run(*command: str, stdin: str = "") -> str:
 
 
 def to_minutes(text: str) -> float:
-    """From [days-]hours:minutes:seconds."""
+    """Convert Slurm's [days-]hours:minutes:seconds to whole minutes. Other text gives infinity."""
     match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", text)
     return 1440 * int(match[1] or 0) + 60 * int(match[2]) + int(match[3]) if match else math.inf
 
 
-def _number(text: str) -> float:
+def _parse_limit(text: str) -> float:
+    """Return a Slurm limit as a number, or infinity if it is 0 or a word such as UNLIMITED."""
     return int(text) if text.isdigit() and int(text) else math.inf
 
 
 def _limits_of(settings: dict[str, str], nodes: list[tuple[int, int]]) -> Amounts:
+    """Return the most memory, time and cores that one job can get in a partition.
+
+    Args:
+        settings: The partition's fields, as `scontrol show partition` prints them.
+        nodes: The megabytes and the cores of each kind of node in the partition.
+    """
     memory, cores = (max((node[k] for node in nodes), default=math.inf) for k in (0, 1))
-    cores = min(cores, _number(settings.get("MaxCPUsPerNode", "")))
-    # Slurm itself adds cores to a job that passes the limit for one.
-    allowed = cores * _number(settings.get("MaxMemPerCPU", ""))
-    allowed = min(allowed, _number(settings.get("MaxMemPerNode", "")))
-    megabytes = min(memory, allowed) if memory > 1 else 0  # 1 is for nodes of untold memory
+    cores = min(cores, _parse_limit(settings.get("MaxCPUsPerNode", "")))
+    # Slurm gives more cores to a job that exceeds MaxMemPerCPU, so all of a node's cores count.
+    allowed = cores * _parse_limit(settings.get("MaxMemPerCPU", ""))
+    allowed = min(allowed, _parse_limit(settings.get("MaxMemPerNode", "")))
+    # Slurm reports 1 MB for a node whose memory is not configured.
+    megabytes = min(memory, allowed) if memory > 1 else 0
     return Amounts(megabytes, to_minutes(settings.get("MaxTime", "")), cores)
 
 
 class Partitions(NamedTuple):
-    """As far as the site lets us read them, hidden ones too. A job may yet get more, or less."""
+    """The cluster's partitions, hidden ones included, as far as the site lets users read them.
 
-    limits: dict[str, Amounts]  # on one job
+    The limits are only a guide: Slurm may grant a job more, or less.
+
+    Attributes:
+        limits: The most that one job can get in each partition, by the partition's name.
+        default: The name of the default partition, or "" if it is unknown.
+    """
+
+    limits: dict[str, Amounts]
     default: str
 
     @classmethod
     def read(cls) -> "Partitions":
+        """Read the partitions with scontrol and sinfo. If either fails, return no partitions."""
         try:
             lines = _run("scontrol", "--all", "--oneliner", "show", "partition").splitlines()
             sizes = _run("sinfo", "--all", "--noheader", "--exact", "--format=%R %m %c")
@@ -78,28 +99,38 @@ class Partitions(NamedTuple):
         limits, default = {}, ""
         for settings in (dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines):
             if name := settings.get("PartitionName"):
-                own = [(int(memory), int(cores)) for at, memory, cores in nodes if at == name]
-                limits[name] = _limits_of(settings, own)
+                its_nodes = [
+                    (int(memory), int(cores))
+                    for partition, memory, cores in nodes
+                    if partition == name
+                ]
+                limits[name] = _limits_of(settings, its_nodes)
                 default = name if settings.get("Default") == "YES" else default
         return cls(limits, default)
 
     def limits_of(self, names: str) -> list[Amounts]:
-        """For names between commas. One that we could not read has no limits."""
+        """Return the limits of each partition in the comma-separated `names`.
+
+        A partition that could not be read has infinite limits.
+        """
         return [self.limits.get(name, Amounts()) for name in names.split(",")]
 
     def objection(self, names: str, request: Amounts) -> str:
-        """Why the request seems to fit in none of these partitions, or "" if it may."""
+        """Return why a request seems to fit none of the named partitions, or "" if it may fit.
+
+        `names` is separated by commas. The result is a phrase to follow the job's name.
+        """
         unknown = [name for name in names.split(",") if name and name not in self.limits]
         if unknown and self.limits:
             return f"names the partition {unknown[0]!r}, and Slurm lists {', '.join(self.limits)}"
         excesses = [request.excess_over(limits) for limits in self.limits_of(names)]
-        each = zip(excesses, names.split(","), strict=True)
-        said = "; and ".join(f"{excess} in partition {name}" for excess, name in each)
-        return f"asks for {said}" if all(excesses) else ""
+        pairs = zip(excesses, names.split(","), strict=True)
+        description = "; and ".join(f"{excess} in partition {name}" for excess, name in pairs)
+        return f"asks for {description}" if all(excesses) else ""
 
 
 class Row(NamedTuple):
-    """A job in the queue."""
+    """One job's line in the output of squeue: its state, pending reason, partitions and comment."""
 
     state: str
     reason: str = ""
@@ -108,33 +139,39 @@ class Row(NamedTuple):
 
 
 def queue(name: str) -> dict[str, Row]:
-    """The jobs of this name that Slurm still remembers, by their numbers."""
+    """Return all the jobs with this job name that squeue lists, ended ones included, by job id."""
     options = ["--all", "--federation", "--noheader", "--states=all", f"--name={name}"]
     lines = _run("squeue", *options, "--format=%i|%T|%r|%P|%k").splitlines()
     rows = [line.strip().split("|", 4) for line in lines if "|" in line]
-    # In a federation, the clusters that do not run a job may list it too, as revoked.
+    # In a federation, the clusters that do not run a job may list it too, as REVOKED. Those lines
+    # are sorted first, so that the job's real line replaces them in the dict.
     rows.sort(key=lambda row: row[1] != "REVOKED")
     return {number: Row(*rest) for number, *rest in rows}
 
 
 def as_pattern(path: Path) -> str:
-    """For sbatch's --output. Slurm expands % in the whole path, unless that has a backslash."""
+    """Return the absolute path, escaped so that sbatch's --output takes it literally.
+
+    Slurm expands % anywhere in the path, unless the path contains a backslash.
+    """
     text = str(path.absolute())
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
 
 
 def submit(command: str, script: str) -> str:
-    """Run an sbatch command line on a script, and return the job's number."""
-    said = _run("sh", "-c", f"exec {command} /dev/stdin", stdin=script)
-    numbers = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", said, re.MULTILINE)
+    """Run the sbatch command line with `script` as the batch script, and return the job id."""
+    output = _run("sh", "-c", f"exec {command} /dev/stdin", stdin=script)
+    numbers = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", output, re.MULTILINE)
     if len(numbers) != 1:
-        raise SlurmError(f"no job number in {said.strip()!r}")
+        raise SlurmError(f"cannot find the job's id in the output {output.strip()!r}")
     return str(numbers[0])
 
 
 def cancel(numbers: Iterable[str]) -> None:
+    """Cancel the Slurm jobs with these job ids."""
     _run("scancel", *numbers)
 
 
 def cancel_all(name: str) -> None:
+    """Cancel all the Slurm jobs with this job name."""
     _run("scancel", f"--name={name}")
