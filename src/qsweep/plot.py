@@ -1,7 +1,7 @@
 """A study's figures, each under the name of its PDF, and `compare` for any other."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from qsweep._util.errors import QsweepError
-from qsweep.figures import figure_registry, style
+from qsweep.figures import style
+from qsweep.figures.figure_registry import REGISTRY, FigureEntry
 from qsweep.figures.legends import Source
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.row_filter import select
@@ -99,63 +100,22 @@ def compare(
     return _drawn(sheet, ax, any(one.partial for one in studies.values()))
 
 
-def _figure(name: str, shows: str, needs: str) -> Callable[..., Figure]:
+def _figure(name: str, entry: FigureEntry) -> Callable[..., Figure]:
     def draw(results: Results, ax: _Axes = None, **settings: object) -> Figure:
         chosen = select(_checked(results), settings)
-        sheet = figure_registry.sheet(name, chosen)
+        sheet = entry.make_sheet(chosen)
         if not sheet.drawings:
-            raise QsweepError(f"there is nothing to show: {name} needs {needs}")
+            raise QsweepError(f"there is nothing to show: {name} needs {entry.needs}")
         source = Source(results.folder.name, chosen.thresholds)
         return _drawn(sheet._replace(source=source), ax, results.partial)
 
     draw.__name__ = draw.__qualname__ = name
-    draw.__doc__ = f"{shows}\n\n{_USAGE}"
+    draw.__doc__ = f"{entry.shows}\n\n{_USAGE}"
     return draw
 
 
-_SOUND, _PAPERS = "a run that did not diverge", "runs like those of config/paper.yaml"
-_EXTENSIVE = "runs like those of config/extensive.yaml"
+globals().update({name: _figure(name, entry) for name, entry in REGISTRY.items()})
 
-phase_diagram = _figure("phase_diagram", "Where runs recover, or else their final error.", _SOUND)
-extrapolation = _figure(
-    "extrapolation", "Median convergence times and their laws.", "a cell where most runs recover"
-)
-recovery = _figure("recovery", "The share of seeds that recover.", "a run that recovers")
-final_loss = _figure("final_loss", "The final error against the sample size.", _SOUND)
-losses = _figure("losses", "The population and training losses against time.", _SOUND)
-final_spectrum = _figure("final_spectrum", "The final eigenvalues, and the teacher's.", _SOUND)
-trajectories = _figure(
-    "trajectories", "What was recorded, against time.", "overlap, mse or eigenvalues in `record`"
-)
-collapse = _figure(
-    "collapse", "The share that recovers at each d, and its collapse.", "a transition at two d"
-)
-limit = _figure("limit", "The threshold against d, and its limit.", "thresholds at four d ≥ 4·m*")
-scaling = _figure(
-    "scaling",
-    "The mse against n and m, with theory and exponents.",
-    "four n or m, on a geometric grid or with a spectrum_exponent, at which no run recovers",
-)
-landscape = _figure(
-    "landscape",
-    "The overlaps at the start against α, over theory, and the Hessian along runs.",
-    "`hessian` in `record`, or a start at two sample sizes, with `max_steps: 0` or its overlap "
-    "recorded",
-)
+if TYPE_CHECKING:  # a type checker cannot see the functions that the line above adds
 
-figure_1 = _figure("figure_1", "The paper's phase diagram.", _PAPERS)
-figure_b1 = _figure("figure_b1", "The paper's loss curves.", _PAPERS)
-figure_b2 = _figure("figure_b2", "The paper's two criteria of success.", _PAPERS)
-figure_b3 = _figure("figure_b3", "The paper's sorted final losses.", _PAPERS)
-figure_b4 = _figure("figure_b4", "The paper's extrapolation.", _PAPERS)
-figure_b5 = _figure("figure_b5", "The paper's diagram for orthonormal teachers.", _PAPERS)
-figure_b6 = _figure("figure_b6", "The paper's phase portrait of the population flow.", _PAPERS)
-figure_b7 = _figure("figure_b7", "The paper's eigenvalues in the population flow.", _PAPERS)
-threshold_against_d = _figure("threshold_against_d", "Our thresholds and the paper's.", _PAPERS)
-
-mse = _figure("mse", "The mse against n/d², over theory.", _EXTENSIVE)
-double_descent = _figure("double_descent", "The mse under noise, over theory.", _EXTENSIVE)
-spectrum = _figure("spectrum", "The density of the final eigenvalues, over theory.", _EXTENSIVE)
-width = _figure("width", "The mse against the student's width, over theory.", _EXTENSIVE)
-recovery_threshold = _figure("recovery_threshold", "The threshold against m*/d.", _EXTENSIVE)
-starts = _figure("starts", "The mse of one start, and of the mean of many.", _EXTENSIVE)
+    def __getattr__(name: str) -> Callable[..., Figure]: ...

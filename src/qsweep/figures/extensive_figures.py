@@ -1,5 +1,7 @@
 """Measurements over the theory of extensive width, each from the groups of a study that suit it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -27,6 +29,7 @@ from qsweep.theory import extensive
 _POINTS: style.Look = {"ls": "none", "ms": 4.5, "mfc": "none", "mew": 0.9, "elinewidth": 0.8}
 _MINIMISER: style.Look = {"label": "the minimiser, in theory", "lw": 1}
 _PRIOR = ["kappa_star", "delta", "teacher_scale"]
+_PANEL_SETTINGS = ["sensing", "kappa_star", "kappa", "delta"]
 _SIZES, _WIDTHS = 21, 10  # on a line of theory
 
 
@@ -50,6 +53,30 @@ def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:
         bayes=[bayes_arguments(group.ensemble) is not None for group in own],
         erm=[erm_arguments(group.ensemble, group.training) for group in own],
     )
+
+
+class _Tables(NamedTuple):
+    """The rows of a study's tables from which the figures of extensive width are drawn.
+
+    Attributes:
+        groups: The `thresholds` rows of the groups that train a student by minimising a loss.
+        estimates: The `thresholds` rows of the groups that use a Bayesian estimator, such as `amp`.
+        cells: The rows of the `cells` table that have a mean squared error.
+    """
+
+    groups: pd.DataFrame
+    estimates: pd.DataFrame
+    cells: pd.DataFrame
+
+
+def _tables(results: Results) -> _Tables | None:
+    """Return the study's groups and cells that have a mean squared error, or None if none has."""
+    cells = results.cells.dropna(subset="mse_mean")
+    if cells.empty:
+        return None
+    groups = results.thresholds[results.thresholds["group"].isin(cells["group"])]
+    groups = _described(results, groups)
+    return _Tables(groups[~groups["bayesian"]], groups[groups["bayesian"]], cells)
 
 
 def _minimiser(group: Group, spectra: list[Array], sizes: Array, **changes: int) -> Array:
@@ -113,7 +140,7 @@ def _with_prior_of(estimates: pd.DataFrame, groups: pd.DataFrame) -> pd.Series:
 
 
 def _against_samples(
-    groups: pd.DataFrame, estimates: pd.DataFrame, cells: pd.DataFrame, by: str, named: list[str]
+    groups: pd.DataFrame, estimates: pd.DataFrame, cells: pd.DataFrame, by: str
 ) -> Sheet:
     """The mse against n/d², with a colour for each value of `by`, and theory at the largest d.
 
@@ -160,12 +187,34 @@ def _against_samples(
         _error_axis(axes)
         return keys
 
-    return Sheet.of(_deal(groups, named, [by]), draw, width=4.8)
+    return Sheet.of(_deal(groups, _PANEL_SETTINGS, [by]), draw, width=4.8)
 
 
-def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
+def error_by_decay(results: Results, noiseless: bool) -> Sheet:
+    if (tables := _tables(results)) is None:
+        return Sheet([])
+    groups, estimates, cells = tables
+    sizes = groups["group"].map(cells.groupby("group").size())
+    curves = groups[(groups["starts"] == 1) & (groups["weight_decay"] > 0) & (sizes > 3)]
+    shown = pd.concat([curves, estimates[~_with_prior_of(estimates, curves)]])
+    shown = shown[(shown["delta"] == 0) == noiseless]
+    return _against_samples(shown, estimates, cells, "weight_decay")
+
+
+def error_by_starts(results: Results) -> Sheet:
+    if (tables := _tables(results)) is None:
+        return Sheet([])
+    groups, estimates, cells = tables
+    starts_vary = groups.groupby(_PANEL_SETTINGS)["starts"].transform("nunique") > 1
+    return _against_samples(groups[starts_vary], estimates, cells, "starts")
+
+
+def eigenvalue_density(results: Results) -> Sheet:
     """At the largest d, for up to three sample sizes of each of the first groups."""
-    cells = results.cells
+    if (tables := _tables(results)) is None:
+        return Sheet([])
+    groups, cells = tables.groups, results.cells
+    groups = groups[(groups["starts"] == 1) & groups["erm"].notna()]
     groups = groups[groups["d"] == groups["d"].max()].head(2)
     dealt = []
     for panel in _deal(groups, ["d", "kappa_star", "delta", "weight_decay"], []):
@@ -200,8 +249,11 @@ def spectrum(results: Results, groups: pd.DataFrame) -> Sheet:
     return Sheet.of(dealt, draw, width=3.3, height=2.9)
 
 
-def width(groups: pd.DataFrame, cells: pd.DataFrame) -> Sheet:
+def error_against_width(results: Results) -> Sheet:
     """The mse against m/d, wherever a study has three widths or more."""
+    if (tables := _tables(results)) is None:
+        return Sheet([])
+    groups, cells = tables.groups[tables.groups["starts"] == 1], tables.cells
     named = ["sensing", "d", "kappa_star", "delta", "weight_decay"]
 
     def across_widths(panel: Panel) -> pd.DataFrame:
@@ -261,29 +313,12 @@ def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
     return keys
 
 
-def sheet(name: str, results: Results) -> Sheet:
-    cells = results.cells.dropna(subset="mse_mean")
-    if cells.empty:
+def threshold_against_teacher_width(results: Results) -> Sheet:
+    if (tables := _tables(results)) is None:
         return Sheet([])
-    groups = results.thresholds[results.thresholds["group"].isin(cells["group"])]
-    groups = _described(results, groups)
-    estimates, groups = groups[groups["bayesian"]], groups[~groups["bayesian"]]
+    groups = tables.groups
     single, wide = groups["starts"] == 1, groups["kappa"] >= 1
-    sizes = groups["group"].map(cells.groupby("group").size())
-    curves = groups[single & (groups["weight_decay"] > 0) & (sizes > 3)]
-    named = ["sensing", "kappa_star", "kappa", "delta"]
-    means = groups.groupby(named)["starts"].transform("nunique") > 1
     sharp = single & wide & (groups["weight_decay"] == 0) & (groups["delta"] == 0)
-    if name in ("mse", "double_descent"):
-        own = pd.concat([curves, estimates[~_with_prior_of(estimates, curves)]])
-        own = own[(own["delta"] == 0) == (name == "mse")]
-        return _against_samples(own, estimates, cells, "weight_decay", named)
-    if name == "spectrum":
-        return spectrum(results, groups[single & groups["erm"].notna()])
-    if name == "width":
-        return width(groups[single], cells)
-    if name == "starts":
-        return _against_samples(groups[means], estimates, cells, "starts", named)
     sharp &= groups["alpha_half"].notna()
     drawing = Drawing("", lambda axes: _draw_thresholds(axes, groups[sharp]))
     return Sheet([drawing] if sharp.any() else [], width=4.8, height=3.6)

@@ -113,8 +113,42 @@ def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]]) -> list[Dr
     return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
 
 
-def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
+def _trained(groups: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """Return the rows of `groups` for the groups that have training runs in `results`."""
+    return groups[groups["group"].isin(results.cells["group"])]
+
+
+def _gaussian_teachers(results: Results) -> pd.DataFrame:
+    """Return the `thresholds` rows of the groups in the paper's model with a Gaussian teacher."""
+    groups = in_papers_model(results.thresholds)
+    return groups[groups["teacher"] == "gaussian"]
+
+
+def _one_unit_teachers(results: Results) -> pd.DataFrame:
+    """Return the `thresholds` rows for the paper's model with a Gaussian teacher of width m* = 1.
+
+    Groups whose loss threshold is 0 are left out, since their runs never count as recovered.
+    """
+    groups = _gaussian_teachers(results)
+    return groups[(groups["threshold"] > 0) & (groups["m_star"] == 1)]
+
+
+def gaussian_diagram(results: Results) -> Sheet:
+    """Return the paper's Figure 1: the phase diagram of recovery for the Gaussian teacher."""
+    groups = _trained(_gaussian_teachers(results), results)
+    return phase_diagram_figure.phase_diagram(groups[groups["threshold"] > 0], results.cells)
+
+
+def orthonormal_diagram(results: Results) -> Sheet:
+    """Return the paper's Figure B.5: the phase diagram of recovery for the orthonormal teacher."""
+    groups = in_papers_model(results.thresholds)
+    groups = groups[(groups["teacher"] != "gaussian") & (groups["threshold"] > 0)]
+    return phase_diagram_figure.phase_diagram(groups, results.cells)
+
+
+def loss_curves(results: Results) -> Sheet:
     """B.1, from the groups with m* = 4 that never stop at a threshold."""
+    groups = _trained(_gaussian_teachers(results), results)
 
     def draw(axes: Axes, group: Any) -> list[style.Key]:
         wanted = [("group", "==", group.group), ("time", ">", 0)]
@@ -137,12 +171,13 @@ def loss_curves(results: Results, groups: pd.DataFrame) -> Sheet:
     return Sheet(_each(groups.query("m_star == 4 and threshold == 0"), draw), width=4.3)
 
 
-def success_criteria(cells: pd.DataFrame, dealt: list[panel_grouping.Panel]) -> Sheet:
+def success_criteria(results: Results) -> Sheet:
     """B.2."""
+    dealt = panel_grouping.deal(_trained(_one_unit_teachers(results), results))
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
 
     def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
-        alpha_figures.draw_share(axes, panel, cells, column)
+        alpha_figures.draw_share(axes, panel, results.cells, column)
         return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
 
     drawings = [
@@ -153,8 +188,9 @@ def success_criteria(cells: pd.DataFrame, dealt: list[panel_grouping.Panel]) -> 
     return Sheet(drawings, width=4.3)
 
 
-def sorted_losses(results: Results, groups: pd.DataFrame) -> Sheet:
+def sorted_losses(results: Results) -> Sheet:
     """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
+    groups = _trained(_gaussian_teachers(results), results)
 
     def draw(axes: Axes, group: Any) -> list[style.Key]:
         wanted = [("group", "==", group.group), ("n", "==", 7)]
@@ -201,8 +237,10 @@ def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
     return handles
 
 
-def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Sheet:
+def plain_extrapolation(results: Results) -> Sheet:
     """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
+    groups, cells = _trained(_one_unit_teachers(results), results), results.cells
+    least = results.fit_settings["min_recovered"]
     finite = cells["median_time"].between(0, np.inf, inclusive="neither")
     cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
     estimated = groups["alpha_c"].notna()  # by our recipe, to which the status refers
@@ -217,28 +255,7 @@ def extrapolation(groups: pd.DataFrame, cells: pd.DataFrame, least: float) -> Sh
     return alpha_figures.extrapolation(panel_grouping.deal(groups), cells)
 
 
-def sheet(name: str, results: Results) -> Sheet:
-    groups, cells = in_papers_model(results.thresholds), results.cells
-    trained = groups["group"].isin(cells["group"])
-    gaussian, stopping = groups["teacher"] == "gaussian", groups["threshold"] > 0
-    single = gaussian & stopping & (groups["m_star"] == 1)
-    by_d = panel_grouping.deal(groups[single & trained])
-    least = results.fit_settings["min_recovered"]
-    against_d = functools.partial(_against_d, groups=groups[single].drop_duplicates("d"))
-    return {
-        "figure_1": lambda: phase_diagram_figure.phase_diagram(
-            groups[gaussian & stopping & trained], cells
-        ),
-        "figure_b1": lambda: loss_curves(results, groups[gaussian & trained]),
-        "figure_b2": lambda: success_criteria(cells, by_d),
-        "figure_b3": lambda: sorted_losses(results, groups[gaussian & trained]),
-        "figure_b4": lambda: extrapolation(groups[single & trained], cells, least),
-        "figure_b5": lambda: phase_diagram_figure.phase_diagram(
-            groups[~gaussian & stopping], cells
-        ),
-        "figure_b6": phase_portrait,
-        "figure_b7": eigenvalues,
-        "threshold_against_d": lambda: Sheet(
-            [Drawing("", against_d)] * int(single.any()), height=3.6
-        ),
-    }[name]()
+def compared_thresholds(results: Results) -> Sheet:
+    groups = _one_unit_teachers(results)
+    draw = functools.partial(_against_d, groups=groups.drop_duplicates("d"))
+    return Sheet([Drawing("", draw)] if len(groups) else [], height=3.6)

@@ -1,76 +1,63 @@
-"""Every figure of a study, by the name of its file."""
+"""The choice of groups and of units that a study's standard figures share.
 
-from collections.abc import Callable
+A group is the set of runs that share every setting but the sample size n and the seed. The entries
+of `figure_registry` call these functions before they call a drawing module.
+"""
 
 import pandas as pd
 
 from qsweep.analysis.summary_table import takes_no_step
-from qsweep.figures import (
-    alpha_figures,
-    collapse_figure,
-    landscape_figure,
-    limit_figure,
-    panel_grouping,
-    phase_diagram_figure,
-    recovery_figure,
-    sample_size_units,
-    scaling_figure,
-    spectrum_figure,
-    time_figures,
-)
-from qsweep.figures.page_layout import Sheet
+from qsweep.figures import panel_grouping, sample_size_units
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
 
 
-def _trained(results: Results) -> pd.DataFrame:
+def _trained_groups(results: Results) -> pd.DataFrame:
+    """Return the rows of the `thresholds` table for the groups that have training runs."""
     return results.thresholds[results.thresholds["group"].isin(results.cells["group"])]
 
 
-def _stopping(groups: pd.DataFrame) -> pd.DataFrame:
-    """The groups that stop when they recover, or all if none do."""
-    able = groups["threshold"] > 0
-    return groups[able] if able.any() else groups
+def stopping_groups(groups: pd.DataFrame) -> pd.DataFrame:
+    """Return the groups whose runs stop on recovering the teacher, or all groups if none do.
+
+    `groups` holds rows of the `thresholds` table. Runs stop if their loss threshold is above 0.
+    """
+    stops = groups["threshold"] > 0
+    return groups[stops] if stops.any() else groups
 
 
-def _recovering(results: Results) -> list[Panel]:
-    dealt = panel_grouping.deal(_stopping(_trained(results)))
-    return [panel for panel in dealt if panel.recovers(results.cells).any()]
+def trained_panels(results: Results) -> list[Panel]:
+    """Return panels that together show every group that has training runs."""
+    return panel_grouping.deal(_trained_groups(results))
 
 
-_USUAL: dict[str, Callable[[Results], Sheet]] = {
-    "phase_diagram": lambda r: phase_diagram_figure.phase_diagram(
-        _stopping(r.thresholds), r.cells, recovery_figure.with_certified(r)
-    ),
-    "extrapolation": lambda r: alpha_figures.extrapolation(_recovering(r), r.cells),
-    "recovery": lambda r: recovery_figure.recovery(_recovering(r), r.cells),
-    "final_loss": lambda r: alpha_figures.final_loss(panel_grouping.deal(_trained(r)), r.cells),
-    "collapse": collapse_figure.collapse,
-    "losses": time_figures.losses,
-    "trajectories": time_figures.trajectories,
-    "final_spectrum": spectrum_figure.final_spectrum,
-}
+def recovering_panels(results: Results) -> list[Panel]:
+    """Arrange the trained groups in panels, and return the panels in which some run recovers."""
+    panels = panel_grouping.deal(stopping_groups(_trained_groups(results)))
+    return [panel for panel in panels if panel.recovers(results.cells).any()]
 
 
-def _stepping(results: Results) -> Results:
-    """Without the groups that only score their start, unless all do."""
+def _without_stepless_groups(results: Results) -> Results:
+    """Return the results without the groups that take no training step, unless no group takes one.
+
+    Such groups have `max_steps: 0`, and only measure the initial student.
+    """
     groups, cells = results.thresholds, results.cells
-    own = groups[~takes_no_step(groups)]
-    return results.view(own, cells[cells["group"].isin(own["group"])]) if len(own) else results
+    kept = groups[~takes_no_step(groups)]
+    return results.view(kept, cells[cells["group"].isin(kept["group"])]) if len(kept) else results
 
 
-def _in_own_units(results: Results) -> Results:
+def _in_config_units(results: Results) -> Results:
+    """Return the results with sample sizes in n/d² if the config gave them so, else unchanged."""
     if results.study.in_d2(set(results.cells["group"])):
         return results.view(*sample_size_units.to_d2(results.thresholds, results.cells))
     return results
 
 
-def sheet(name: str, results: Results) -> Sheet:
-    """It has no drawings if there is nothing to show."""
-    if name in _USUAL:
-        return _USUAL[name](_in_own_units(_stepping(results)))
-    if name == "scaling":
-        return scaling_figure.scaling(results)
-    if name == "landscape":
-        return landscape_figure.landscape(results)
-    return limit_figure.limit(results)
+def prepared(results: Results) -> Results:
+    """Return the view of a study's results that most standard figures draw.
+
+    Groups that take no training step are left out, unless no group takes one. Sample sizes are in
+    the unit that the config used, n/d or n/d².
+    """
+    return _in_config_units(_without_stepless_groups(results))
