@@ -1,4 +1,7 @@
-"""Which axes are logarithmic."""
+"""The choice between linear and logarithmic axes, and the limits and ticks of such axes.
+
+The ratios at which these functions switch scales or ticks are heuristics for legibility.
+"""
 
 import numpy as np
 import pandas as pd
@@ -10,8 +13,14 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.varied_settings import wants_logarithms
 
 
-def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x") -> bool:
-    """Make the axis of sample sizes logarithmic if these groups' cells call for it. Whether so."""
+def scale_sample_axis(
+    axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = "x"
+) -> bool:
+    """Make the sample-size axis logarithmic if the data call for it, and return whether they do.
+
+    They do if the longest grid of sample sizes that `groups` have in `cells` is geometric, or if
+    the teachers' eigenvalues decay as a power law. `along` names the axis, "x" or "y".
+    """
     grids = cells[cells["group"].isin(groups["group"])].groupby("group")["alpha"]
     longest: pd.Series = max((sizes for _, sizes in grids), key=len, default=[])
     if logarithmic := wants_logarithms(longest, groups):
@@ -19,22 +28,31 @@ def samples(axes: Axes, groups: pd.DataFrame, cells: pd.DataFrame, along: str = 
     return logarithmic
 
 
-def times(axes: Axes, clock: Array) -> None:
-    """Make the axis of time logarithmic if these rising times are far from evenly spaced."""
-    gaps = np.diff(clock)
+def scale_time_axis(axes: Axes, sample_times: Array) -> None:
+    """Make the x axis logarithmic if the increasing `sample_times` are far from evenly spaced."""
+    gaps = np.diff(sample_times)
     if len(gaps) and gaps.max() > 5 * gaps.min():
         axes.set_xscale("log", nonpositive="mask")
 
 
-def signed(axes: Axes, values: Array) -> None:
-    """For values of either sign: logarithmic away from 0, if they span decades."""
-    sizes = np.abs(values[np.isfinite(values)])
-    if len(sizes) and sizes.max() > 30 * (small := np.quantile(sizes, 0.2)):
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(max(small, sizes.max() / 1e4))))
+def scale_signed_axis(axes: Axes, values: Array) -> None:
+    """Give the y axis a symmetric log scale if the magnitudes of `values` span decades.
+
+    That scale shows both signs: it is linear next to 0, and logarithmic farther out.
+    """
+    magnitudes = np.abs(values[np.isfinite(values)])
+    if len(magnitudes) and magnitudes.max() > 30 * (small := np.quantile(magnitudes, 0.2)):
+        axes.set_yscale(
+            "symlog", linthresh=10 ** np.ceil(np.log10(max(small, magnitudes.max() / 1e4)))
+        )
 
 
 def widen(axis: Axis, low: float, high: float, share: float) -> tuple[float, float]:
-    """These limits, with a share of their distance on the axis' own scale added at each end."""
+    """Return the axis limits `low` and `high`, each moved outwards by a margin.
+
+    The margin is `share` times the distance between the limits, measured on the scale of `axis`. On
+    a logarithmic axis, `low` is first raised to at least `high`/1000.
+    """
     scale = axis.get_transform()
     ends = scale.transform([max(low, high / 1e3) if axis.get_scale() == "log" else low, high])
     low, high = scale.inverted().transform(ends + share * np.ptp(ends) * np.array([-1, 1]))
@@ -42,9 +60,11 @@ def widen(axis: Axis, low: float, high: float, share: float) -> tuple[float, flo
 
 
 def tidy_ticks(axes: Axes) -> None:
-    """Over few decades, powers of ten are too few to read values by.
+    """Adjust the ticks of logarithmic axes to the number of decades in view.
 
-    Over many, minor ticks say nothing, and take half of the time to draw.
+    Over few decades, ticks are added between the powers of ten, which are too few to read values
+    by. Over many decades, the minor ticks are removed: they tell the reader nothing, and take half
+    of the drawing time.
     """
     for axis in (axes.xaxis, axes.yaxis):
         low, high = sorted(axis.get_view_interval())

@@ -59,7 +59,11 @@ _EXTENSIVE_RUNS = "runs like those of config/extensive.yaml"
 
 @_register(rule="phase_diagram", needs=_ANY_RUN)
 def phase_diagram(results: Results) -> Sheet:
-    """Where runs recover, or else their final error."""
+    """Plot where training recovers the teacher, over the sample size and one other setting.
+
+    The map shows the share of seeds that recover, with the measured, certified and predicted
+    thresholds on it. Settings under which no run recovers show their final error instead.
+    """
     from qsweep.figures import phase_diagram_figure, recovery_figure, standard_figures
 
     results = standard_figures.prepared(results)
@@ -68,9 +72,12 @@ def phase_diagram(results: Results) -> Sheet:
     return phase_diagram_figure.phase_diagram(groups, results.cells, shares)
 
 
-@_register(rule="figures", needs="a cell where most runs recover")
+@_register(rule="figures", needs="a sample size at which most runs recover")
 def extrapolation(results: Results) -> Sheet:
-    """Median convergence times and their laws."""
+    """Plot the median convergence time against α = n/d, with the power law fitted to it.
+
+    The α at which the fitted time diverges is the estimate α_c of the recovery threshold.
+    """
     from qsweep.figures import alpha_figures, standard_figures
 
     results = standard_figures.prepared(results)
@@ -79,7 +86,7 @@ def extrapolation(results: Results) -> Sheet:
 
 @_register(rule="figures", needs="a run that recovers")
 def recovery(results: Results) -> Sheet:
-    """The share of seeds that recover."""
+    """Plot the share of seeds that recover the teacher against the sample size."""
     from qsweep.figures import recovery_figure, standard_figures
 
     results = standard_figures.prepared(results)
@@ -88,24 +95,28 @@ def recovery(results: Results) -> Sheet:
 
 @_register(rule="figures", needs=_ANY_RUN)
 def final_loss(results: Results) -> Sheet:
-    """The final error against the sample size."""
+    """Plot the error at the end of training against the sample size."""
     from qsweep.figures import alpha_figures, standard_figures
 
     results = standard_figures.prepared(results)
     return alpha_figures.final_loss(standard_figures.trained_panels(results), results.cells)
 
 
-@_register(rule="figures", needs="thresholds at four d ≥ 4·m*")
+@_register(rule="figures", needs="thresholds at four values of d, each at least 4·m*")
 def limit(results: Results) -> Sheet:
-    """The threshold against d, and its limit."""
+    """Plot the recovery threshold against the dimension d, and its extrapolation to d → ∞."""
     from qsweep.figures import limit_figure
 
     return limit_figure.limit(results)
 
 
-@_register(rule="figures", needs="a transition at two d")
+@_register(rule="figures", needs="a transition to recovery at two values of d")
 def collapse(results: Results) -> Sheet:
-    """The share that recovers at each d, and its collapse."""
+    """Plot the share of seeds that recover the teacher at each dimension d, and its collapse.
+
+    The collapse shifts each curve by the sample size at which half of the seeds recover, and scales
+    it by the width of its transition. Curves of one shape then fall on one line.
+    """
     from qsweep.figures import collapse_figure, standard_figures
 
     return collapse_figure.collapse(standard_figures.prepared(results))
@@ -113,7 +124,7 @@ def collapse(results: Results) -> Sheet:
 
 @_register(rule="figures", needs=_ANY_RUN)
 def losses(results: Results) -> Sheet:
-    """The population and training losses against time."""
+    """Plot the population loss and the training loss against training time."""
     from qsweep.figures import standard_figures, time_figures
 
     return time_figures.losses(standard_figures.prepared(results))
@@ -121,7 +132,7 @@ def losses(results: Results) -> Sheet:
 
 @_register(rule="figures", needs=_ANY_RUN)
 def final_spectrum(results: Results) -> Sheet:
-    """The final eigenvalues, and the teacher's."""
+    """Plot the eigenvalues of the trained student in order, beside those of the teacher."""
     from qsweep.figures import spectrum_figure, standard_figures
 
     return spectrum_figure.final_spectrum(standard_figures.prepared(results))
@@ -129,7 +140,7 @@ def final_spectrum(results: Results) -> Sheet:
 
 @_register(rule="figures", needs="overlap, mse or eigenvalues in `record`")
 def trajectories(results: Results) -> Sheet:
-    """What was recorded, against time."""
+    """Plot the quantities that the config's `record` names against training time."""
     from qsweep.figures import standard_figures, time_figures
 
     return time_figures.trajectories(standard_figures.prepared(results))
@@ -137,10 +148,14 @@ def trajectories(results: Results) -> Sheet:
 
 @_register(
     rule="figures",
-    needs="four n or m, on a geometric grid or with a spectrum_exponent, at which no run recovers",
+    needs="four values of n or m, on a geometric grid or with a spectrum_exponent, at which no "
+    "run recovers",
 )
 def scaling(results: Results) -> Sheet:
-    """The mse against n and m, with theory and exponents."""
+    """Plot the mean squared error against the sample size n and the student's width m.
+
+    The axes are logarithmic, and show the theory's prediction and the fitted power laws.
+    """
     from qsweep.figures import scaling_figure
 
     return scaling_figure.scaling(results)
@@ -152,7 +167,11 @@ def scaling(results: Results) -> Sheet:
     "overlap recorded",
 )
 def landscape(results: Results) -> Sheet:
-    """The overlaps at the start against α, over theory, and the Hessian along runs."""
+    """Plot overlaps with the teacher before training, and the Hessian's lowest eigenvalue in time.
+
+    The overlaps are those of the initial student and of the Hessian's lowest eigenvector. They are
+    drawn against α = n/d, with the theory's prediction where there is one.
+    """
     from qsweep.figures import landscape_figure
 
     return landscape_figure.landscape(results)
@@ -160,7 +179,7 @@ def landscape(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_1(results: Results) -> Sheet:
-    """The paper's phase diagram."""
+    """Plot the paper's Figure 1: the phase diagram of recovery for the Gaussian teacher."""
     from qsweep.figures import paper_figures
 
     return paper_figures.gaussian_diagram(results)
@@ -168,7 +187,7 @@ def figure_1(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b1(results: Results) -> Sheet:
-    """The paper's loss curves."""
+    """Plot the paper's Figure B.1: the population loss against time, for teachers of width 4."""
     from qsweep.figures import paper_figures
 
     return paper_figures.loss_curves(results)
@@ -176,7 +195,7 @@ def figure_b1(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b2(results: Results) -> Sheet:
-    """The paper's two criteria of success."""
+    """Plot the paper's Figure B.2: the share of runs that succeed, by two criteria of success."""
     from qsweep.figures import paper_figures
 
     return paper_figures.success_criteria(results)
@@ -184,7 +203,7 @@ def figure_b2(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b3(results: Results) -> Sheet:
-    """The paper's sorted final losses."""
+    """Plot the paper's Figure B.3: each run's final losses at d = 4 and n = 7, in sorted order."""
     from qsweep.figures import paper_figures
 
     return paper_figures.sorted_losses(results)
@@ -192,7 +211,7 @@ def figure_b3(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b4(results: Results) -> Sheet:
-    """The paper's extrapolation."""
+    """Plot the paper's Figure B.4: the threshold, extrapolated from the convergence times."""
     from qsweep.figures import paper_figures
 
     return paper_figures.plain_extrapolation(results)
@@ -200,7 +219,7 @@ def figure_b4(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b5(results: Results) -> Sheet:
-    """The paper's diagram for orthonormal teachers."""
+    """Plot the paper's Figure B.5: the phase diagram of recovery for the orthonormal teacher."""
     from qsweep.figures import paper_figures
 
     return paper_figures.orthonormal_diagram(results)
@@ -208,7 +227,7 @@ def figure_b5(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b6(results: Results) -> Sheet:
-    """The paper's phase portrait of the population flow."""
+    """Plot the paper's Figure B.6: the phase portrait of the gradient flow with infinite data."""
     from qsweep.figures import paper_figures
 
     return paper_figures.phase_portrait()
@@ -216,7 +235,7 @@ def figure_b6(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def figure_b7(results: Results) -> Sheet:
-    """The paper's eigenvalues in the population flow."""
+    """Plot the paper's Figure B.7: eigenvalues and loss along the flow with infinite data."""
     from qsweep.figures import paper_figures
 
     return paper_figures.eigenvalues()
@@ -224,7 +243,7 @@ def figure_b7(results: Results) -> Sheet:
 
 @_register(rule="paper_figures", needs=_PAPER_RUNS)
 def threshold_against_d(results: Results) -> Sheet:
-    """Our thresholds and the paper's."""
+    """Plot our recovery thresholds and the paper's against the dimension d, at teacher width 1."""
     from qsweep.figures import paper_figures
 
     return paper_figures.compared_thresholds(results)
@@ -232,7 +251,10 @@ def threshold_against_d(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def mse(results: Results) -> Sheet:
-    """The mse against n/d², over theory."""
+    """Plot the mean squared error against n/d² without label noise, for each weight decay.
+
+    Lines show the theory's prediction for widths proportional to the dimension d.
+    """
     from qsweep.figures import extensive_figures
 
     return extensive_figures.error_by_decay(results, noiseless=True)
@@ -240,7 +262,10 @@ def mse(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def double_descent(results: Results) -> Sheet:
-    """The mse under noise, over theory."""
+    """Plot the mean squared error against n/d² with label noise, for each weight decay.
+
+    Lines show the theory's prediction for widths proportional to the dimension d.
+    """
     from qsweep.figures import extensive_figures
 
     return extensive_figures.error_by_decay(results, noiseless=False)
@@ -248,7 +273,7 @@ def double_descent(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def spectrum(results: Results) -> Sheet:
-    """The density of the final eigenvalues, over theory."""
+    """Plot a histogram of the trained student's eigenvalues, with their predicted density."""
     from qsweep.figures import extensive_figures
 
     return extensive_figures.eigenvalue_density(results)
@@ -256,7 +281,7 @@ def spectrum(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def width(results: Results) -> Sheet:
-    """The mse against the student's width, over theory."""
+    """Plot the mean squared error against the student's width m/d, with the theory's prediction."""
     from qsweep.figures import extensive_figures
 
     return extensive_figures.error_against_width(results)
@@ -264,7 +289,7 @@ def width(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def recovery_threshold(results: Results) -> Sheet:
-    """The threshold against m*/d."""
+    """Plot the n/d² at which half of the seeds recover against the teacher's width m*/d."""
     from qsweep.figures import extensive_figures
 
     return extensive_figures.threshold_against_teacher_width(results)
@@ -272,7 +297,10 @@ def recovery_threshold(results: Results) -> Sheet:
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def starts(results: Results) -> Sheet:
-    """The mse of one start, and of the mean of many."""
+    """Plot the mean squared error against n/d², for each number of averaged random starts.
+
+    With `starts: K`, the student is the mean of K students trained on the same data.
+    """
     from qsweep.figures import extensive_figures
 
     return extensive_figures.error_by_starts(results)

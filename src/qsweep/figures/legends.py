@@ -1,4 +1,8 @@
-"""Titles and legends, made from all that our calls have drawn on some axes."""
+"""Titles and legends of figures, including those of axes that several plotting calls share.
+
+Each call leaves a `Layer` on the axes that it draws on. `caption` builds the titles and legends
+from all layers, so that a second call on the same axes extends the legend of the first.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -17,20 +21,29 @@ from matplotlib.typing import ColorType
 from qsweep.analysis.varied_settings import coordinates
 from qsweep.figures import palette, panel_grouping, style
 
-_OURS = "qsweep"  # the gid of the legends that are made here
+_OURS = "qsweep"  # the Matplotlib `gid` that tells qsweep's legends from the user's
+# Mathematical markup that takes no room. A command such as \alpha keeps one letter, for its symbol.
 _MARKUP = re.compile(r"[$^]|\\[a-zA-Z]+(?=[a-z])")
-_LETTERS = 46  # in a line of a panel's title
+_LETTERS = 46  # the most characters in one line of a panel's title, a heuristic for its width
 
 
 class Source(NamedTuple):
-    """What tells one call's drawing from another's."""
+    """The data behind one plotting call, by which a shared legend tells the calls apart.
+
+    Attributes:
+        name: The name of the study, or the names of the studies, that the call drew.
+        groups: The rows of the `thresholds` table that the call drew.
+    """
 
     name: str
     groups: pd.DataFrame
 
 
 def _in_view(key: style.Key) -> bool:
-    """False for a line of data that has no point within its axes' limits, nor passes through."""
+    """Return whether a legend entry stands for something visible within its axes' limits.
+
+    The answer is False only for a plotted line that lies wholly outside those limits.
+    """
     if not isinstance(key, Line2D) or key.axes is None:
         return True
     key.axes.autoscale_view()
@@ -40,10 +53,22 @@ def _in_view(key: style.Key) -> bool:
 
 
 class Layer(Artist):
-    """One call's drawing. It stays unseen among the axes' artists, for later calls to find."""
+    """The record of what one plotting call drew on one axes, kept there as an invisible artist.
+
+    Later calls on the same axes find it, to pick new colours and to merge titles and legends.
+
+    Attributes:
+        keys: The legend entries that explain the call's kinds of mark.
+        colours: The colours that the call gave to its series.
+        source: The data that the call drew, if known.
+        parts: The call's title, split into its settings.
+        series: The legend that names the call's series, if it made one.
+        users_title: The title that the user had given the axes, or "".
+        written: The title that `caption` last composed for the axes.
+    """
 
     colours: list[ColorType]
-    written: str  # the title that we last gave the axes
+    written: str
 
     def __init__(
         self,
@@ -52,24 +77,27 @@ class Layer(Artist):
         draw: Callable[[Axes], Sequence[style.Key]],
         source: Source | None,
     ) -> None:
+        """Draw one panel by calling `draw(axes)`, and attach the record of it to the axes.
+
+        `title` lists the panel's settings, and `source` identifies its data. Whatever earlier calls
+        drew on the axes stays in view.
+        """
         super().__init__()
         self.set(visible=False, in_layout=False)
-        earlier, before = on(axes), _title(axes)
+        earlier, old_title = layers_on(axes), _title(axes)
         views = [(axis.get_scale(), tuple(axis.get_view_interval())) for axis in _axis_pair(axes)]
         if earlier:
             axes.set_autoscale_on(True)
         _remove_legends(axes)
-        users_legend, colours = (
-            axes.get_legend(),
-            palette.Palette(axes, [e.colours for e in earlier]),
-        )
+        users_legend = axes.get_legend()
+        colours = palette.Palette(axes, [layer.colours for layer in earlier])
         axes.set_title(title)
         with palette.using(colours):
             self.keys = list(draw(axes))
         self.colours, self.source = colours.given, source
         self.parts = [part for part in _title(axes).split(", ") if part]
-        # A title that we did not write is the user's, and stays.
-        self.users_title = "" if earlier and before == earlier[-1].written else before
+        # A title that qsweep did not write is the user's, and is kept.
+        self.users_title = "" if earlier and old_title == earlier[-1].written else old_title
         self.written = ""
         self.series = None if axes.get_legend() is users_legend else axes.get_legend()
         if self.series:
@@ -79,7 +107,7 @@ class Layer(Artist):
         ):
             if axis.get_scale() == scale:
                 axes.autoscale_view()
-                axis.set_view_interval(low, high)  # which only widens it
+                axis.set_view_interval(low, high)  # this only ever widens the view
         axes.add_artist(self)
 
 
@@ -92,21 +120,27 @@ def _title(axes: Axes) -> str:
 
 
 def _remove_legends(axes: Axes) -> None:
+    """Remove the legends that qsweep put on the axes, and leave the user's own."""
     for legend in [*axes.artists, axes.get_legend()]:
         if isinstance(legend, Legend) and legend.get_gid() == _OURS:
             legend.remove()
 
 
-def on(axes: Axes) -> list[Layer]:
+def layers_on(axes: Axes) -> list[Layer]:
+    """Return the records of qsweep's plotting calls on the axes, oldest first."""
     return [artist for artist in axes.artists if isinstance(artist, Layer)]
 
 
 def _shared(layers: Sequence[Layer]) -> list[str]:
+    """Return the parts of a title, such as "d = 8", that all of the layers have in common."""
     return [part for part in layers[0].parts if all(part in layer.parts for layer in layers)]
 
 
 def _wrapped(parts: Iterable[str], letters: float) -> str:
-    """Lines break between the parts, and markup takes no room."""
+    """Join the parts of a title with commas, in lines of at most `letters` characters.
+
+    Lines break only between parts, and mathematical markup does not count towards the length.
+    """
     lines: list[str] = []
     for part in parts:
         if lines and len(_MARKUP.sub("", f"{lines[-1]}, {part}")) <= letters:
@@ -117,35 +151,46 @@ def _wrapped(parts: Iterable[str], letters: float) -> str:
 
 
 def _names(layers: Sequence[Layer]) -> list[str]:
-    """What sets each apart: its title, its settings, or else its folder or its turn."""
+    """Return a legend heading for each layer, which tells it from the other layers on its axes.
+
+    A heading lists the parts of the title and the settings in which the layer differs. If that
+    leaves two headings equal, the study's name is added, and then the number of the call.
+    """
     shared = _shared(layers)
     names = [[part for part in layer.parts if part not in shared] for layer in layers]
     sources = [layer.source for layer in layers if layer.source]
     if len(sources) == len(layers):
         groups = pd.concat([source.groups for source in sources], keys=range(len(sources)))
-        turns = groups.index.get_level_values(0)
+        layer_index = groups.index.get_level_values(0)
         labels = coordinates(groups.reset_index(drop=True))
-        if "engine" in labels:  # each has a budget of its own
+        if "engine" in labels:  # each engine has its own default budget, which adds nothing
             labels = labels.drop(columns="max_steps", errors="ignore")
         for name, texts in labels.items():
-            values = texts.groupby(turns).unique()
-            for k, own in values.items() if texts.nunique() > 1 else []:
-                names[k] += [panel_grouping.title([(name, own[0])])] * (len(own) == 1)
-    found = [", ".join(filter(None, dict.fromkeys(parts))) for parts in names]
-    for spare in ([style.literal(s.name) for s in sources], [f"({k + 1})" for k in range(99)]):
-        if len(set(found)) < len(layers) <= len(set(spare)):
-            found = [f"{name} {more}".strip() for name, more in zip(found, spare, strict=False)]
-    return [_wrapped(name.split(", "), 28) for name in found]
+            values = texts.groupby(layer_index).unique()
+            for k, layer_values in values.items() if texts.nunique() > 1 else []:
+                names[k] += [panel_grouping.title([(name, layer_values[0])])] * (
+                    len(layer_values) == 1
+                )
+    joined = [", ".join(filter(None, dict.fromkeys(parts))) for parts in names]
+    for suffixes in (
+        [style.literal(origin.name) for origin in sources],
+        [f"({k + 1})" for k in range(99)],
+    ):
+        if len(set(joined)) < len(layers) <= len(set(suffixes)):
+            joined = [
+                f"{name} {suffix}".strip() for name, suffix in zip(joined, suffixes, strict=False)
+            ]
+    return [_wrapped(name.split(", "), 28) for name in joined]
 
 
 def _merge_series(axes: Axes, layers: Sequence[Layer]) -> None:
-    """One legend, with each call's entries under its name."""
+    """Give the axes one legend that lists the series of every layer, under a heading for each."""
     titles = {layer.series.get_title().get_text() for layer in layers if layer.series}
     handles: list[style.Key] = []
     for layer, name in zip(layers, _names(layers), strict=True):
         if layer.series:
-            own = layer.series.get_title().get_text() * (len(titles) > 1)
-            handles.append(style.key("; ".join(filter(None, [name, own])), ls="none"))
+            series_title = layer.series.get_title().get_text() * (len(titles) > 1)
+            handles.append(style.key("; ".join(filter(None, [name, series_title])), ls="none"))
             texts = layer.series.get_texts()
             for handle, text in zip(layer.series.legend_handles, texts, strict=True):
                 assert handle is not None
@@ -154,14 +199,19 @@ def _merge_series(axes: Axes, layers: Sequence[Layer]) -> None:
         elif layer.colours and name:
             handles.append(style.key(name, color=layer.colours[0]))
     if handles:
-        panel_grouping.beside(axes, handles, titles.pop() if len(titles) == 1 else "").set_gid(
-            _OURS
-        )
+        panel_grouping.legend_beside(
+            axes, handles, titles.pop() if len(titles) == 1 else ""
+        ).set_gid(_OURS)
 
 
 def _below_page(page: style.Page, keys: Sequence[style.Key]) -> None:
+    """Put a legend with the entries `keys` below a whole page, in place of any earlier one.
+
+    The first such legend makes the page taller, so that the panels keep their size.
+    """
     widths = [style.in_ems(0.55 + 0.055 * len(str(key.get_label()))) for key in keys]
-    columns = len(keys)  # as many as fit. They fill from the top, one after another
+    # Use as many columns as fit. Matplotlib fills one column after another, from the top.
+    columns = len(keys)
     while columns > 1 and sum(map(max, np.array_split(widths, columns))) > page.get_figwidth():
         columns -= 1
     if not (earlier := [legend for legend in page.legends if legend.get_gid() == _OURS]):
@@ -172,7 +222,10 @@ def _below_page(page: style.Page, keys: Sequence[style.Key]) -> None:
 
 
 def _below_axes(axes: Axes, keys: Sequence[style.Key], title: str) -> None:
-    """The legend of the series stays the one that `get_legend` gives."""
+    """Put a legend with the entries `keys` and the given title below one axes.
+
+    If the axes already has a legend of its series, `axes.get_legend()` still returns that one.
+    """
     labels = [str(key.get_label()) for key in keys]
     place: style.Look = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "title": title}
     if axes.get_legend():
@@ -181,18 +234,24 @@ def _below_axes(axes: Axes, keys: Sequence[style.Key], title: str) -> None:
         axes.legend(keys, labels, **place).set_gid(_OURS)
 
 
-def caption(cells: Sequence[Axes], remark: str = "") -> None:
-    """Title the panels, say once what they share, and explain each kind of mark once."""
-    page = cells[0].figure if isinstance(cells[0].figure, style.Page) else None
-    cells = [axes for axes in page.axes if on(axes)] if page else cells
-    layers = [layer for axes in cells for layer in on(axes)]
-    shared = _shared(layers) if len(cells) > 1 else []
-    for axes in cells:
-        own = on(axes)
-        own[-1].written = _wrapped((p for p in _shared(own) if p not in shared), _LETTERS)
-        axes.set_title(own[-1].users_title or own[-1].written)
-        if len(own) > 1:
-            _merge_series(axes, own)
+def caption(all_axes: Sequence[Axes], remark: str = "") -> None:
+    """Write the titles and the legend of a figure whose panels have been drawn on `all_axes`.
+
+    Settings that all panels share are written once, and each panel's title keeps the rest. One
+    legend, below the panels, explains each kind of mark once. `remark` is an extra line in it.
+    """
+    page = all_axes[0].figure if isinstance(all_axes[0].figure, style.Page) else None
+    all_axes = [axes for axes in page.axes if layers_on(axes)] if page else all_axes
+    layers = [layer for axes in all_axes for layer in layers_on(axes)]
+    shared = _shared(layers) if len(all_axes) > 1 else []
+    for axes in all_axes:
+        axes_layers = layers_on(axes)
+        axes_layers[-1].written = _wrapped(
+            (part for part in _shared(axes_layers) if part not in shared), _LETTERS
+        )
+        axes.set_title(axes_layers[-1].users_title or axes_layers[-1].written)
+        if len(axes_layers) > 1:
+            _merge_series(axes, axes_layers)
     keys = [key for layer in layers for key in layer.keys if _in_view(key)]
     keys += [style.key(remark, ls="none")] * bool(remark)
     keys = list({key.get_label(): key for key in keys}.values())
@@ -201,4 +260,4 @@ def caption(cells: Sequence[Axes], remark: str = "") -> None:
     if page and keys:
         _below_page(page, keys)
     elif not page and (keys or shared):
-        _below_axes(cells[-1], keys, _wrapped(shared, _LETTERS))
+        _below_axes(all_axes[-1], keys, _wrapped(shared, _LETTERS))

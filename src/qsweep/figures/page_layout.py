@@ -1,4 +1,4 @@
-"""A figure as a list of panels, which can go on pages, on one sheet or on a user's axes."""
+"""`Sheet`, a figure as a list of panels, and its layout on pages or on a user's own axes."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,50 +13,86 @@ from numpy.typing import NDArray
 from qsweep._util.errors import QsweepError
 from qsweep.figures import axis_scales, legends, style
 
+# The most panels on one page of a PDF, and in a whole figure. Both are heuristics: more panels are
+# harder to read, and slower to draw.
 PER_PAGE, MOST_PANELS = 6, 60
 
 
 class Titled(Protocol):
+    """Any description of a panel that has a `title`."""
+
     @property
     def title(self) -> str: ...
 
 
 class Drawing(NamedTuple):
+    """One panel of a figure, not yet drawn.
+
+    Attributes:
+        title: The panel's title, as a list of settings separated by commas.
+        draw: A function that draws the panel on the given axes, and returns the legend entries that
+            explain its kinds of mark.
+    """
+
     title: str
-    draw: Callable[[Axes], Sequence[style.Key]]  # it returns legend entries for its kinds of mark
+    draw: Callable[[Axes], Sequence[style.Key]]
 
 
 class Sheet(NamedTuple):
+    """A figure that is not yet drawn: its panels, and the options for their layout.
+
+    Attributes:
+        drawings: The panels. There are none if the study has nothing to show in this figure.
+        width: The width of one panel, in inches.
+        height: The height of one panel, in inches.
+        finish: A function that is called with a page's axes once its panels are drawn, for example
+            to add a colour bar.
+        remark: An extra line of text for the legend.
+        columns: The most panels in one row.
+        source: The data behind the figure, by which a legend tells it from others on the same axes.
+    """
+
     drawings: Sequence[Drawing]
-    width: float = 3.9  # of a panel, in inches
+    width: float = 3.9
     height: float = 3.3
-    finish: Callable[[Sequence[Axes]], None] | None = None  # given the axes that were drawn on
+    finish: Callable[[Sequence[Axes]], None] | None = None
     remark: str = ""
-    columns: int = 3  # the most panels in a row
+    columns: int = 3
     source: legends.Source | None = None
 
     @classmethod
     def of(
         cls, panels: Sequence[Titled], draw: Callable[..., Sequence[style.Key]], **look: Any
     ) -> "Sheet":
-        """`draw` takes axes and a `panel`."""
-        return cls([Drawing(p.title, functools.partial(draw, panel=p)) for p in panels], **look)
+        """Return a sheet that draws each of `panels` by calling `draw(axes, panel=panel)`.
 
-    def _fill(self, cells: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
-        for axes, drawing in zip(cells, drawings, strict=True):
+        `look` sets the sheet's other fields, such as `width`.
+        """
+        return cls(
+            [Drawing(panel.title, functools.partial(draw, panel=panel)) for panel in panels], **look
+        )
+
+    def _fill(self, all_axes: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
+        """Draw each panel on its own axes, and then add the titles and legends."""
+        for axes, drawing in zip(all_axes, drawings, strict=True):
             legends.Layer(axes, drawing.title, drawing.draw, self.source)
             axis_scales.tidy_ticks(axes)
         if self.finish:
-            self.finish(cells)
-        legends.caption(cells, self.remark)
+            self.finish(all_axes)
+        legends.caption(all_axes, self.remark)
 
     def _page(self, drawings: Sequence[Drawing]) -> Figure:
-        figure, cells = style.grid(len(drawings), self.width, self.height, self.columns)
-        self._fill(cells, drawings)
+        """Return a new Matplotlib figure with the given panels drawn in a grid."""
+        figure, all_axes = style.grid(len(drawings), self.width, self.height, self.columns)
+        self._fill(all_axes, drawings)
         style.follow_ink(figure)
         return figure
 
     def pages(self) -> Iterator[Figure]:
+        """Yield the pages of the figure's PDF, as Matplotlib figures of up to `PER_PAGE` panels.
+
+        Panels beyond `MOST_PANELS` are left out, and a last page says how many.
+        """
         count = len(self.drawings)
         for start in range(0, min(count, MOST_PANELS), PER_PAGE):
             yield self._page(self.drawings[start : start + PER_PAGE])
@@ -64,19 +100,24 @@ class Sheet(NamedTuple):
             yield style.notice(f"{count - MOST_PANELS} more panels are left out; see qsweep.plot.")
 
     def figure(self, ax: Axes | Sequence[Axes] | NDArray[np.object_] | None = None) -> Figure:
-        count, cells = len(self.drawings), list(np.array([] if ax is None else ax, object).flat)
-        if not all(isinstance(axes, Axes) for axes in cells):
+        """Draw all panels in one Matplotlib figure, and return that figure.
+
+        `ax` gives the axes to draw on, at least one for each panel. If it is None, a new figure is
+        made. Raises `QsweepError` if the panels do not fit.
+        """
+        count, all_axes = len(self.drawings), list(np.array([] if ax is None else ax, object).flat)
+        if not all(isinstance(axes, Axes) for axes in all_axes):
             raise QsweepError("ax must be Matplotlib axes, or a list or an array of them")
-        if count > (MOST_PANELS if ax is None else len(cells)):
-            more = f"at most {MOST_PANELS} fit" if ax is None else "pass as many axes"
+        if count > (MOST_PANELS if ax is None else len(all_axes)):
+            advice = f"at most {MOST_PANELS} fit" if ax is None else "pass as many axes"
             raise QsweepError(
-                f"this figure has {count} panels; {more}, or select fewer groups, as with d=8"
+                f"this figure has {count} panels; {advice}, or select fewer groups, as with d=8"
             )
         if ax is None:
             with style.themed():
                 return self._page(self.drawings)
-        with style.themed() if isinstance(cells[0].figure, style.Page) else nullcontext():
-            self._fill(cells[:count], self.drawings)
-        for axes in cells[:count]:
+        with style.themed() if isinstance(all_axes[0].figure, style.Page) else nullcontext():
+            self._fill(all_axes[:count], self.drawings)
+        for axes in all_axes[:count]:
             style.follow_ink(axes)
-        return cells[0].figure.figure  # past any subfigure
+        return all_axes[0].figure.figure  # the top-level figure, even for axes in a subfigure

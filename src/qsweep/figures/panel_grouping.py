@@ -1,4 +1,8 @@
-"""Dealing a study's groups into panels, in each of which one thing varies."""
+"""The division of a study's groups into panels, and the panels' titles and axis labels.
+
+A group is the set of runs that share every setting but the sample size and the seed. The groups in
+one panel differ in a single setting.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,15 +17,19 @@ from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
 from qsweep.store.identity import DECLARED
 
+# Axis labels, by column.
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}
 _AXES |= {"n": "samples, $n$", "n_over_d2": "samples, $n/d^2$"}
 _AXES["alpha"] = r"samples per dimension, $\alpha = n/d$"
+# The symbols that titles and legends use, by column.
 _SYMBOLS = {
     **{"d": "$d$", "m_star": "$m^*$", "m": "$m$", "n": "$n$", "n_over_d2": "$n/d^2$"},
     **{"alpha": r"$\alpha$", "kappa_star": r"$\kappa^*$", "kappa": r"$\kappa$"},
     "delta": r"$\Delta$",
 }
+# A title with more settings than this omits those at their defaults. A heuristic for its length.
 _MOST_SETTINGS = 5
+# Each setting's default value, as the text that a title would show.
 _DEFAULTS = {
     name: show(field.default) for name, field in DECLARED.items() if not field.is_required()
 }
@@ -29,32 +37,52 @@ _DEFAULTS["max_steps"] = show(Training().budget(1))
 
 
 class Panel(NamedTuple):
+    """The groups of runs that one panel of a figure shows, which differ in a single setting.
+
+    Attributes:
+        title: The settings that the groups share, as text.
+        variable: The setting in which the groups differ, or None if the panel has no such setting.
+        groups: The groups' rows of the `thresholds` table, in order. An added column `label` holds
+            each group's value of `variable` as text.
+    """
+
     title: str
-    variable: str | None  # None for a lone group
-    groups: pd.DataFrame  # rows of `thresholds`, in order, with the variable's `label`
+    variable: str | None
+    groups: pd.DataFrame
 
     def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, style.Look]]:
-        """Each group with its cells, and the colour and marker that stand for it."""
+        """Yield, for each group: its row, its rows of `cells`, and its colour and marker."""
         colours = palette.ordered(len(self.groups))
         for k, group in enumerate(self.groups.itertuples()):
             look = {"color": colours[k], "marker": style.MARKERS[k % len(style.MARKERS)]}
             yield group, cells[cells["group"] == group.group], look
 
     def thinned(self, most: int) -> list["Panel"]:
-        """Panels of at most `most` groups. Neighbours, whose curves lie close, are parted."""
+        """Split the panel into panels of at most `most` groups each.
+
+        Neighbouring groups, whose curves lie close together, go into different panels.
+        """
         count = -(-len(self.groups) // most)
         return [self._replace(groups=self.groups.iloc[k::count]) for k in range(count)]
 
     def recovers(self, cells: pd.DataFrame) -> pd.Series:
-        """Whether any run of each group does."""
+        """Return, for each group, whether any of its runs in `cells` recovers the teacher."""
         return self.groups["group"].isin(cells.loc[cells["recovered"] > 0, "group"])
 
     def legend(self, axes: Axes, handles: Sequence[style.Key], title: str = "") -> None:
+        """Put a legend of the panel's series, with the entries `handles`, beside the axes.
+
+        Its title is `title`, or else the name of the varying setting. With neither, or with no
+        entries, no legend is drawn.
+        """
         if handles and (title or self.variable):
-            beside(axes, handles, title or name(str(self.variable)))
+            legend_beside(axes, handles, title or name(str(self.variable)))
 
     def name_columns(self, axes: Axes, places: Array | None = None) -> None:
-        """Put the variable on the horizontal axis, and each group's value at its place."""
+        """Label the horizontal axis with the name of the setting that varies in the panel.
+
+        If `places` gives the groups' positions, each gets a tick with the group's value.
+        """
         labels, variable = self.groups["label"], str(self.variable)
         if places is not None:
             axes.set_xticks(places, labels)
@@ -63,8 +91,8 @@ class Panel(NamedTuple):
         axes.set_xlabel(axis_name(variable))
 
 
-def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> Legend:
-    """Name a panel's series."""
+def legend_beside(axes: Axes, handles: Sequence[style.Key], title: str) -> Legend:
+    """Add a legend with the entries `handles` to the right of the axes, and return the legend."""
     return axes.legend(
         handles,
         [str(handle.get_label()) for handle in handles],
@@ -78,35 +106,46 @@ def beside(axes: Axes, handles: Sequence[style.Key], title: str) -> Legend:
 
 
 def name(variable: str) -> str:
+    """Return a setting's name for titles and legends: its symbol if it has one, else its key."""
     return _SYMBOLS.get(variable, style.literal(variable))
 
 
 def axis_name(variable: str) -> str:
+    """Return the axis label for a setting, such as "input dimension, $d$"."""
     return _AXES.get(variable, name(variable))
 
 
 def title(settings: Iterable[tuple[str, object]]) -> str:
-    """Its only plain spaces follow the commas between settings, so lines break only there.
+    """Return a panel's title, such as "$d$ = 8, $m$ = 2", from pairs of a setting and its value.
 
-    A long one leaves out the defaults, as a config does.
+    Settings with the value "none" are left out, and a long title also leaves out those at their
+    defaults. Spaces within a setting are non-breaking, so lines break only between settings.
     """
-    said = [(key, value) for key, value in settings if value != "none"]
-    if len(said) > _MOST_SETTINGS:
-        said = [(key, value) for key, value in said if value != _DEFAULTS.get(key)]
-    parts = (f"{name(key)} = {style.literal(value)}" for key, value in said)
+    listed = [(key, value) for key, value in settings if value != "none"]
+    if len(listed) > _MOST_SETTINGS:
+        listed = [(key, value) for key, value in listed if value != _DEFAULTS.get(key)]
+    parts = (f"{name(key)} = {style.literal(value)}" for key, value in listed)
     return ", ".join(part.replace(" ", "\xa0") for part in parts)
 
 
 def deal(groups: pd.DataFrame, first: str = "", labels: pd.DataFrame | None = None) -> list[Panel]:
-    """Panels that between them show every group: across each axis, then m*, then d.
+    """Divide the groups into panels, in each of which only one setting varies.
 
-    The variable `first` goes before all others. `labels` replaces the groups' own coordinates.
+    Every group appears in at least one panel. The varying setting is `first`, then each other swept
+    setting, then m*, then d. A panel is made only if it shows a group that no earlier panel shows.
+    Any group that is left over gets a panel of its own.
+
+    Args:
+        groups: Rows of the `thresholds` table.
+        first: The setting to try first as the one that varies within a panel.
+        labels: The settings that tell the groups apart, as text, with the index of `groups`. By
+            default they are found from `groups`.
     """
     if groups.empty:
         return []
     labels = coordinates(groups) if labels is None else labels
-    axes = [column for column in labels if column not in ("d", "m_star")]
-    order = [first, *axes, "m_star", "d"]
+    swept = [column for column in labels if column not in ("d", "m_star")]
+    order = [first, *swept, "m_star", "d"]
     panels: list[Panel] = []
     shown: set[int] = set()
     for variable in [*(column for column in order if column in labels), None]:

@@ -1,6 +1,8 @@
-"""The paper's figures of the population flow, which need no runs: B.6 and B.7.
+"""The figures of the paper that qsweep reproduces, and a comparison with its thresholds.
 
-The paper's figures of runs, each drawn from the groups of a study that match it.
+The paper is Sarao Mannelli, Vanden-Eijnden and Zdeborová, NeurIPS 2020. Figures B.6 and B.7 show
+the population flow (gradient flow with infinite data), and need no runs. Each other figure is drawn
+from those groups of a study that have the paper's settings.
 """
 
 import functools
@@ -30,13 +32,24 @@ from qsweep.theory.population import late_loss
 
 
 def _pair(draw: Callable[..., list[style.Key]], d: int) -> Sheet:
-    """Two views of the flow for one hidden unit in the teacher."""
+    """Return a figure with two views of the population flow, for teacher width 1 in dimension `d`.
+
+    `draw(axes, system=..., second=...)` draws the first view or the second.
+    """
     draw = functools.partial(draw, system=LotkaVolterra(d, 1))
     title = f"$d$ = {d}, $m^*$ = 1"
-    return Sheet([Drawing(title, functools.partial(draw, second=k)) for k in (False, True)])
+    return Sheet(
+        [Drawing(title, functools.partial(draw, second=second)) for second in (False, True)]
+    )
 
 
 def _portrait(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key]:
+    """Draw the phase portrait of the population flow, and return its legend entries.
+
+    The plane is that of the student's eigenvalue λ along the teacher and its other eigenvalues ε.
+    The panel shows streamlines, nullclines and the solution from (1, 1). If `second`, the axes are
+    log₁₀ λ and log₁₀ ε. Otherwise they are linear, and the fixed points are marked.
+    """
     path = system.solve(np.concatenate([[0], np.geomspace(1e-4, 1e3, 500)]))
     signal = np.concatenate([np.geomspace(1e-2, 0.9, 100), 1 - np.geomspace(0.1, 1e-5, 100)])
     field: style.Look = {"color": "0.7", "linewidth": 0.5, "arrowsize": 0.6, "density": 0.9}
@@ -50,11 +63,15 @@ def _portrait(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key
         axes.streamplot(x, y, *(system.growth(x, y) * [x, y]), **field)
         axes.set(xlabel=r"$\lambda$", ylabel=r"$\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
     scale: Callable[[Array], Array] = np.log10 if second else np.asarray
-    one, other = scale(system.nullclines(signal))
+    signal_nullcline, rest_nullcline = scale(system.nullclines(signal))
     handles = [
         *axes.plot(*scale(path.T), color=style.BLUE, lw=2, label="solution from (1, 1)"),
-        *axes.plot(scale(signal), one, "--", c=style.VERMILION, label=r"$\lambda$-nullcline"),
-        *axes.plot(scale(signal), other, "-.", c=style.ORANGE, label=r"$\epsilon$-nullcline"),
+        *axes.plot(
+            scale(signal), signal_nullcline, "--", c=style.VERMILION, label=r"$\lambda$-nullcline"
+        ),
+        *axes.plot(
+            scale(signal), rest_nullcline, "-.", c=style.ORANGE, label=r"$\epsilon$-nullcline"
+        ),
         style.key("flow", color="0.7", lw=0.5),
     ]
     if not second:
@@ -65,10 +82,15 @@ def _portrait(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key
 
 
 def _against_time(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key]:
+    """Plot the population flow against time with its approximations. Return the legend entries.
+
+    The panel shows the population loss E if `second`. Otherwise it shows the student's eigenvalue λ
+    along the teacher, and its other eigenvalues ε.
+    """
     times = np.geomspace(1e-5, 1e3, 600)
     signal, rest = system.solve(times).T
-    dip, back = system.dip_time(), system.dip_time() + system.jump_time()
-    early, late, after = times[times < 30], times[times > back], times[times > dip]
+    dip, recovery_time = system.dip_time(), system.dip_time() + system.jump_time()
+    early, late, after = times[times < 30], times[times > recovery_time], times[times > dip]
     exact = {"lw": 2.5, "alpha": 0.6}
     if second:
         before = times[times < dip]
@@ -86,22 +108,33 @@ def _against_time(axes: Axes, system: LotkaVolterra, second: bool) -> list[style
         ]
     axes.set(xlabel="time, $t$", ylabel="population loss, $E$" if second else "eigenvalues of $A$")
     axes.axvline(dip, color="0.6", lw=0.7)
-    return [*handles, axes.axvline(back, color="0.6", lw=0.7, label="$t_0$ and $t_0 + t_J$")]
+    return [
+        *handles,
+        axes.axvline(recovery_time, color="0.6", lw=0.7, label="$t_0$ and $t_0 + t_J$"),
+    ]
 
 
 def phase_portrait() -> Sheet:
+    """Return the paper's Figure B.6: the phase portrait of the population flow at d = 16."""
     return _pair(_portrait, d=16)
 
 
 def eigenvalues() -> Sheet:
+    """Return the paper's Figure B.7: the population flow's eigenvalues and loss at d = 512."""
     return _pair(_against_time, d=512)
 
 
-_FLOOR = 1e-16  # where B.1 stops showing a loss
+# For Figure B.1, losses are raised to a hundredth of this before their logarithms are averaged, so
+# that a loss of 0 does not make the mean −∞. It lies well below the bottom of the axis, 10⁻¹².
+_FLOOR = 1e-16
 
 
 def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Series]:
-    """exp(mean log E) over seeds. A run that has ended keeps its last loss."""
+    """Return times, and the geometric mean over seeds of the population loss at each time.
+
+    `curves` holds the loss curves of one group at one sample size. The times extend to `end`, and a
+    run that stopped earlier keeps its last loss.
+    """
     table = curves.pivot(index="time", columns="seed", values="population_loss")
     table = table.reindex(table.index.union([end]))
     logs = np.log(table.clip(lower=_FLOOR / 100))
@@ -110,6 +143,7 @@ def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Seri
 
 
 def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]]) -> list[Drawing]:
+    """Return an untitled panel for each row of `groups`, drawn by `draw(axes, group=row)`."""
     return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
 
 
@@ -147,7 +181,11 @@ def orthonormal_diagram(results: Results) -> Sheet:
 
 
 def loss_curves(results: Results) -> Sheet:
-    """B.1, from the groups with m* = 4 that never stop at a threshold."""
+    """Return the paper's Figure B.1: the population loss against time, for each α = n/d.
+
+    Single runs are drawn faintly, under their geometric mean. There is a panel for each group with
+    teacher width m* = 4 whose runs never stop at a loss threshold.
+    """
     groups = _trained(_gaussian_teachers(results), results)
 
     def draw(axes: Axes, group: Any) -> list[style.Key]:
@@ -172,8 +210,12 @@ def loss_curves(results: Results) -> Sheet:
 
 
 def success_criteria(results: Results) -> Sheet:
-    """B.2."""
-    dealt = panel_grouping.deal(_trained(_one_unit_teachers(results), results))
+    """Return the paper's Figure B.2: the share of runs that succeed against α, by two criteria.
+
+    One criterion is that the population loss E falls below the threshold. The other is that E is at
+    most 10⁹·d times the training loss E_n. The teacher's width is 1.
+    """
+    panels = panel_grouping.deal(_trained(_one_unit_teachers(results), results))
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
 
     def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
@@ -182,14 +224,18 @@ def success_criteria(results: Results) -> Sheet:
 
     drawings = [
         Drawing(f"{panel.title}, {title}", functools.partial(draw, panel=panel, column=column))
-        for panel in dealt
+        for panel in panels
         for column, title in titles.items()
     ]
     return Sheet(drawings, width=4.3)
 
 
 def sorted_losses(results: Results) -> Sheet:
-    """B.3, from the groups with d = 4, m* = 1 that never stop at a threshold."""
+    """Return the paper's Figure B.3: each run's final losses, sorted by population loss.
+
+    There is a panel for each group with d = 4, teacher width 1 and runs at n = 7 that never stop at
+    a loss threshold.
+    """
     groups = _trained(_gaussian_teachers(results), results)
 
     def draw(axes: Axes, group: Any) -> list[style.Key]:
@@ -206,30 +252,35 @@ def sorted_losses(results: Results) -> Sheet:
         axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
         return handles
 
-    seven = groups["group"].isin(results.cells.query("n == 7")["group"])
-    return Sheet(_each(groups[seven].query("d == 4 and m_star == 1 and threshold == 0"), draw))
+    has_n_7 = groups["group"].isin(results.cells.query("n == 7")["group"])
+    return Sheet(_each(groups[has_n_7].query("d == 4 and m_star == 1 and threshold == 0"), draw))
 
 
 def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
+    """Plot the thresholds of `groups` against the dimension d, and return the legend entries.
+
+    The panel shows the paper's published fits, our fits by the paper's recipe and by the calibrated
+    one, the certified thresholds, and the theory's curves.
+    """
     d = groups["d"].to_numpy(float)
     fine = np.geomspace(max(d.min() / 1.2, 1), d.max() * 1.15, 100)
     handles: list[style.Key] = [
         axes.plot(fine, [theory.samples(x, 1) / x for x in fine], **theory.look)[0]
         for theory in threshold_marks.THEORY
     ]
-    theirs = pd.DataFrame(PAPER_ESTIMATES, index=["alpha_c", "ci_low", "ci_high"]).T
+    paper_fits = pd.DataFrame(PAPER_ESTIMATES, index=["alpha_c", "ci_low", "ci_high"]).T
     square = {"marker": "s", "ms": 3, "ls": "none"}
     published = square | {"label": "the paper's fit, with its interval", "color": style.BLUE}
     plain = square | {"label": "ours, by the paper's recipe", "color": style.GREEN}
     calibrated = threshold_marks.FITTED | {"label": "ours, calibrated"}
     for x, rows, value, interval, look in [
-        (theirs.index.to_numpy() / 1.14, theirs, "alpha_c", "ci", published),
+        (paper_fits.index.to_numpy() / 1.14, paper_fits, "alpha_c", "ci", published),
         (d / 1.07, groups, "alpha_c_plain", "ci_plain", plain),
         (d * 1.07, groups, "alpha_c", "ci", calibrated),
         (d, groups, "alpha_unique", "alpha_unique", threshold_marks.CERTIFIED),
     ]:
         handles += threshold_marks.mark(axes, x, rows, value, interval=interval, look=look)
-    handles += threshold_marks.doubts(axes, d * 1.07, groups["alpha_c"], groups)
+    handles += threshold_marks.mark_warnings(axes, d * 1.07, groups["alpha_c"], groups)
     axes.set(xscale="log", xlabel="input dimension, $d$", ylabel=r"threshold in $\alpha = n/d$")
     axes.set_title("$m^*$ = 1 (fits are shifted sideways for clarity)")
     axes.set_xticks(d, [f"{x:g}" for x in d])
@@ -238,14 +289,21 @@ def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
 
 
 def plain_extrapolation(results: Results) -> Sheet:
-    """B.4, by the paper's recipe: the pure law, where a share `least` of the seeds recovered."""
+    """Return the paper's Figure B.4: convergence times T against α, fitted by the paper's recipe.
+
+    That recipe fits the pure power law T ∝ (α − α_c)^−θ, with no correction factor, where a share
+    of at least `min_recovered` of the seeds recovered. The tables hold its α_c, and its exponent
+    and amplitude are fitted again here. The teacher's width is 1.
+    """
     groups, cells = _trained(_one_unit_teachers(results), results), results.cells
-    least = results.fit_settings["min_recovered"]
+    min_recovered = results.fit_settings["min_recovered"]
     finite = cells["median_time"].between(0, np.inf, inclusive="neither")
-    cells = cells.assign(fitted=finite & (cells["recovered"] >= least - 1e-12))
-    estimated = groups["alpha_c"].notna()  # by our recipe, to which the status refers
+    cells = cells.assign(fitted=finite & (cells["recovered"] >= min_recovered - 1e-12))
+    estimated = groups["alpha_c"].notna()  # `status` describes the calibrated fit, not the paper's
     plain = {"alpha_c": "alpha_c_plain", "ci_low": "ci_plain_low", "ci_high": "ci_plain_high"}
-    groups = groups.assign(correction=0.0, **{name: groups[own] for name, own in plain.items()})
+    groups = groups.assign(
+        correction=0.0, **{name: groups[source] for name, source in plain.items()}
+    )
     groups["status"] = groups["status"].mask(estimated, "no estimate")
     for index, group in groups.dropna(subset="alpha_c").iterrows():
         used = cells[cells["fitted"] & (cells["group"] == group["group"])]
@@ -256,6 +314,7 @@ def plain_extrapolation(results: Results) -> Sheet:
 
 
 def compared_thresholds(results: Results) -> Sheet:
+    """Return the figure of our thresholds and the paper's against d, for teachers of width 1."""
     groups = _one_unit_teachers(results)
     draw = functools.partial(_against_d, groups=groups.drop_duplicates("d"))
     return Sheet([Drawing("", draw)] if len(groups) else [], height=3.6)

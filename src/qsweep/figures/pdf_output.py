@@ -1,4 +1,4 @@
-"""Saving figures as vector PDFs, in the workflow's own processes."""
+"""The saving of figures as vector PDF files, in qsweep's standard style."""
 
 import itertools
 from collections.abc import Iterable
@@ -12,7 +12,10 @@ from qsweep.store import atomic_files
 
 
 def _lay_out(figure: Figure) -> None:
-    """`savefig` would draw the whole page once more to do this."""
+    """Compute the figure's layout once for PDF output, and then freeze the layout.
+
+    Left to itself, `savefig` would draw the whole page an extra time to compute the layout.
+    """
     if engine := figure.get_layout_engine():
         FigureCanvasPdf(figure)
         figure.set_dpi(72)
@@ -21,8 +24,14 @@ def _lay_out(figure: Figure) -> None:
 
 
 def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: str = "") -> None:
-    """Write the pages, or one that says why there are none."""
-    metadata = {"CreationDate": None, "Keywords": keywords}  # the same tables give the same bytes
+    """Write the figures in `pages` to one PDF file at `path`, replacing the file atomically.
+
+    If there are no pages, the PDF gets one page which says that there is nothing to show. If
+    `partial`, every page warns that the sweep has not finished. `keywords` goes into the PDF's
+    metadata.
+    """
+    # The date is left out, so that the same tables always give the same bytes.
+    metadata = {"CreationDate": None, "Keywords": keywords}
     with style.standard(), atomic_files.replacing(path) as temporary:
         pages = iter(pages)
         first = next(pages, None) or style.notice("This study has nothing to show in this figure.")

@@ -1,4 +1,7 @@
-"""The share of seeds that recover, with its error bars, over the range where it changes."""
+"""Plots of the share of seeds that recover the teacher, against the sample ratio α = n/d.
+
+The shares have error bars, and the axis is cut to the range in which they rise from 0 to 1.
+"""
 
 import functools
 import itertools
@@ -19,13 +22,20 @@ from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
 from qsweep.store.run_grid import Grid
 
-_SETTLED = 0.03  # a share this near to 0 or 1 has stopped changing
-_LANE = 0.03  # between the intervals on half points that would hide each other
+# A share within this distance of 0 or 1 counts as outside the transition. It is a heuristic: a
+# smaller value keeps more of the flat tails in view.
+_SETTLED = 0.03
+# The vertical gap between intervals of `alpha_half` that would hide each other, also a heuristic.
+_LANE = 0.03
 _COLUMNS = ["group", "alpha", "recovered", "recovered_low", "recovered_high"]
 
 
 def with_certified(results: Results) -> pd.DataFrame:
-    """The cells' shares and, for each group with no runs, the shares that are certified."""
+    """Return the share of seeds that recover, with its interval, for each group and sample size.
+
+    A group that was not trained gets, in the same columns, the share of its seeds for which the
+    teacher is certified to be the only fit of the data.
+    """
     groups, parts = results.thresholds, [results.cells[_COLUMNS]]
     untrained = groups[(groups["status"] == NOT_TRAINED) & groups["alpha_half"].notna()]
     if untrained.empty:
@@ -33,22 +43,27 @@ def with_certified(results: Results) -> pd.DataFrame:
     certificates = results.computed("certificates").dropna(subset="n_unique")
     blocks = {group.key: group.certified() for group in results.study.groups}
     for index, key, d in untrained[["group", "d"]].itertuples():
-        own = certificates.merge(untrained.loc[[index], CERTIFIED_BY])
-        sizes = own.loc[own["seed"].isin(Grid.union(blocks[key]).seeds), "n_unique"]
-        found = Shares.of_thresholds(sizes.to_numpy(float), d, results.fit_settings["confidence"])
+        group_certificates = certificates.merge(untrained.loc[[index], CERTIFIED_BY])
+        sizes = group_certificates.loc[
+            group_certificates["seed"].isin(Grid.union(blocks[key]).seeds), "n_unique"
+        ]
+        shares = Shares.of_thresholds(sizes.to_numpy(float), d, results.fit_settings["confidence"])
         columns = [
             key,
-            found.alpha * d / sample_size_units.per(groups, d),
-            found.share,
-            found.low,
-            found.high,
+            shares.alpha * d / sample_size_units.divisor(groups, d),
+            shares.share,
+            shares.low,
+            shares.high,
         ]
         parts.append(pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True))))
     return pd.concat([part for part in parts if len(part)], ignore_index=True)
 
 
 def draw(axes: Axes, cells: pd.DataFrame, look: style.Look) -> None:
-    """One group's shares."""
+    """Plot one group's share of recovered seeds against α, with a bar for each interval.
+
+    `cells` holds the group's rows, and `look` the Matplotlib keywords of its line.
+    """
     low, high = cells[["recovered_low", "recovered_high"]].to_numpy(float).T
     axes.plot(cells["alpha"], cells["recovered"], mew=0, lw=1, **look)
     axes.vlines(cells["alpha"], low, high, color=look["color"], lw=0.7, alpha=0.7)
@@ -56,17 +71,24 @@ def draw(axes: Axes, cells: pd.DataFrame, look: style.Look) -> None:
 
 
 def _key() -> style.Key:
+    """Return the legend entry that explains the points and bars of the shares of seeds."""
     return style.key("share of seeds, with its interval", marker="o", lw=1)
 
 
 def zoom(axes: Axes, cells: pd.DataFrame, also: Sequence[float] = ()) -> None:
-    """Cut the axis where every group's share has settled, but keep these places in view."""
+    """Limit the x axis to the range in which the share of recovered seeds rises from 0 to 1.
+
+    The range covers the transition of every group in `cells`, and the x values in `also`.
+    """
     ends = []
-    for _, own in cells.groupby("group"):
-        alpha, share = own[["alpha", "recovered"]].to_numpy(float).T
-        risen, short = np.flatnonzero(share > _SETTLED), np.flatnonzero(share < 1 - _SETTLED)
-        if len(risen) and len(short):
-            places = [risen[0] - 2, risen[0], short[-1], short[-1] + 2]
+    for _, group_cells in cells.groupby("group"):
+        alpha, share = group_cells[["alpha", "recovered"]].to_numpy(float).T
+        above_zero, below_one = (
+            np.flatnonzero(share > _SETTLED),
+            np.flatnonzero(share < 1 - _SETTLED),
+        )
+        if len(above_zero) and len(below_one):
+            places = [above_zero[0] - 2, above_zero[0], below_one[-1], below_one[-1] + 2]
             ends += list(alpha[np.clip(places, 0, len(alpha) - 1)])
     if ends and np.ptp(ends):
         low, high = np.nanmin([*ends, *also]), np.nanmax([*ends, *also])
@@ -74,7 +96,10 @@ def zoom(axes: Axes, cells: pd.DataFrame, also: Sequence[float] = ()) -> None:
 
 
 def _lanes(lows: Array, highs: Array) -> Array:
-    """A number for each interval, about 0, that differs between those that overlap."""
+    """Return a vertical offset for each interval, so that overlapping intervals get different ones.
+
+    `lows` and `highs` are the intervals' ends. The offsets are one unit apart and centred on 0.
+    """
     lanes = np.zeros(len(lows))
     for k in range(len(lows)):
         taken = lanes[:k][(lows[:k] <= highs[k]) & (highs[:k] >= lows[k])]
@@ -85,57 +110,79 @@ def _lanes(lows: Array, highs: Array) -> Array:
 def mark_halves(
     axes: Axes, groups: pd.DataFrame, colours: Sequence[ColorType] = ()
 ) -> list[style.Key]:
-    """Each group's `alpha_half` with its interval. The legend entry, if there were any."""
+    """Mark each group's `alpha_half`, the α at which half of its seeds recover, with its interval.
+
+    `colours`, if given, has a colour for each row of `groups`, in which the interval is
+    highlighted. Returns the legend entries, of which there are none if nothing was marked.
+    """
     colours = list(itertools.compress(colours, groups["alpha_half"].notna()))
     groups = groups.dropna(subset="alpha_half")
     if groups.empty:
         return []
     axes.axhline(0.5, color="0.8", lw=0.6, zorder=0)
-    spans, look = (
-        threshold_marks.errors(groups, "alpha_half", "alpha_half"),
-        threshold_marks.half(groups),
-    )
+    spans = threshold_marks.error_bars(groups, "alpha_half", "alpha_half")
+    look = threshold_marks.half_look(groups)
     at = groups["alpha_half"].to_numpy(float)
     ends = at - spans[0], at + spans[1]
     heights = 0.5 + _LANE * _lanes(*ends)
     if colours:
         axes.hlines(heights, *ends, list(colours), lw=4, alpha=0.5, zorder=5)
     bars = axes.errorbar(at, heights, xerr=spans, capsize=2, elinewidth=0.6, **look)
-    return [bars, *threshold_marks.doubts(axes, at, heights, groups)]
+    return [bars, *threshold_marks.mark_warnings(axes, at, heights, groups)]
 
 
 def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    """Plot the share of seeds that recover against α, with a curve for each of a panel's groups.
+
+    The shares come from `cells`. The α at which each curve crosses one half is marked. Returns the
+    legend entries.
+    """
     series, colours = [], []
-    for group, own, look in panel.series(cells):
-        draw(axes, own, look)
+    for group, group_cells, look in panel.series(cells):
+        draw(axes, group_cells, look)
         series.append(style.key(group.label, **look))
         colours.append(look["color"])
     panel.legend(axes, series)
-    axes.set_xlabel(sample_size_units.samples(panel.groups))
-    axis_scales.samples(axes, panel.groups, cells)
+    axes.set_xlabel(sample_size_units.axis_label(panel.groups))
+    axis_scales.scale_sample_axis(axes, panel.groups, cells)
     zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
     return [_key(), *mark_halves(axes, panel.groups, colours)]
 
 
 def _draw_recovery(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
+    """Draw one panel of the shares of seeds that recover, and return its legend entries.
+
+    A pale line shows the share for which the teacher is certified to be the only fit. Sample sizes
+    at which some runs diverged are marked.
+    """
     handles = draw_groups(axes, panel, cells)
-    for group, own, look in panel.series(cells):
-        if pd.notna(group.alpha_paper) and own["unique"].notna().any():
-            axes.plot(own["alpha"], own["unique"], color=look["color"], lw=3.5, alpha=0.25)
+    for group, group_cells, look in panel.series(cells):
+        if pd.notna(group.alpha_paper) and group_cells["unique"].notna().any():
+            axes.plot(
+                group_cells["alpha"], group_cells["unique"], color=look["color"], lw=3.5, alpha=0.25
+            )
             handles.append(style.key("certified unique", lw=3.5, alpha=0.25))
-        diverged = own["diverged"] > 0
-        handles += threshold_marks.some(
-            axes, own["alpha"], own["recovered"], diverged, threshold_marks.DIVERGED
+        diverged = group_cells["diverged"] > 0
+        handles += threshold_marks.mark_where(
+            axes, group_cells["alpha"], group_cells["recovered"], diverged, threshold_marks.DIVERGED
         )
     return handles
 
 
-def recovery(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
-    return Sheet.of(dealt, functools.partial(_draw_recovery, cells=cells), width=4.6)
+def recovery(panels: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    """Return the figure of the share of seeds that recover the teacher, against the sample size.
+
+    `panels` holds the groups to show, and `cells` their measured and certified shares.
+    """
+    return Sheet.of(panels, functools.partial(_draw_recovery, cells=cells), width=4.6)
 
 
-def crossings(dealt: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
-    """For a table with no certificates: the panels in which some half point has an interval."""
+def crossings(panels: Sequence[Panel], cells: pd.DataFrame) -> Sheet:
+    """Return the figure of the share of seeds that recover, for results that have no certificates.
+
+    `qsweep fit` draws it for a user's table. Of `panels`, only those are kept in which some group
+    has an interval for the α at which half of its seeds recover. `cells` holds the shares.
+    """
     ends = ["alpha_half_low", "alpha_half_high"]
-    dealt = [panel for panel in dealt if panel.groups[ends].notna().any(axis=None)]
-    return Sheet.of(dealt, functools.partial(draw_groups, cells=cells), width=4.6)
+    panels = [panel for panel in panels if panel.groups[ends].notna().any(axis=None)]
+    return Sheet.of(panels, functools.partial(draw_groups, cells=cells), width=4.6)

@@ -1,4 +1,7 @@
-"""The error against the sample size and the width, with theory and fitted exponents."""
+"""The figure of scaling laws: the mean squared error against the sample size and the width.
+
+The axes are logarithmic, and show the theory's predictions and the fitted power laws.
+"""
 
 import functools
 
@@ -15,10 +18,15 @@ from qsweep.store.results import Results
 
 _LAW: style.Look = {"label": "fitted power law", "ls": "--", "lw": 0.9, "zorder": 4}
 _THEORY: style.Look = {"lw": 3.5, "alpha": 0.3}
+# The ring around the error of the best weight decay at each sample size.
 _RING: style.Look = {"color": style.INK, "marker": "o", "ms": 9, "mfc": "none", "mew": 0.8}
 
 
 def _verdict(fit: ExponentFit) -> str:
+    """Return the legend text for a fitted exponent: "value ± half-width", or else the fit's status.
+
+    A dagger follows a value that is only a mean slope, because the curve is not a power law.
+    """
     if fit.exponent is None or fit.ci_high is None:
         return fit.status
     slope = f"{fit.exponent:.3f} ± {fit.ci_high - fit.exponent:.3f}".replace("-", "−")
@@ -28,10 +36,15 @@ def _verdict(fit: ExponentFit) -> str:
 def _draw(
     axes: Axes, panel: Panel, curves: list[Curve], runs: pd.DataFrame, confidence: float
 ) -> list[style.Key]:
-    own = [(curves[k], label) for k, label in panel.groups["label"].items()]
+    """Draw one log-log panel of mean squared errors with their power laws. Return legend entries.
+
+    The index of `panel.groups` picks the panel's curves from `curves`. Each exponent is fitted to
+    the errors in `runs`, with an interval at the level `confidence`.
+    """
+    panel_curves = [(curves[k], label) for k, label in panel.groups["label"].items()]
     keys, series = [style.key(**threshold_marks.MEAN)], []
-    colours = iter(palette.ordered(len(own)))
-    for k, (curve, label) in enumerate(own):
+    colours = iter(palette.ordered(len(panel_curves)))
+    for k, (curve, label) in enumerate(panel_curves):
         cells, fit = curve.cells, curve.fit(runs, confidence)
         x, errors = cells[curve.against].to_numpy(float), cells["mse_error"].fillna(0)
         if label == BEST:
@@ -41,7 +54,9 @@ def _draw(
             marker = style.MARKERS[k % len(style.MARKERS)]
             look = {"color": next(colours), "marker": marker, "ls": "none", "ms": 3.5}
             axes.errorbar(x, cells["mse_mean"], errors, elinewidth=0.8, zorder=3, **look)
-            keys += threshold_marks.theory(axes, x, cells["mse_theory"], look["color"], _THEORY)
+            keys += threshold_marks.draw_theory(
+                axes, x, cells["mse_theory"], look["color"], _THEORY
+            )
         if fit.status == OK:
             axes.plot(x, fit.amplitude * x**fit.exponent, color=look["color"], **_LAW)
             keys.append(style.key(**_LAW))
@@ -60,14 +75,18 @@ def _draw(
 
 
 def scaling(results: Results) -> Sheet:
+    """Return the figure of the mean squared error against the sample size n and the width m.
+
+    Each curve gets the theory's prediction, if there is one, and a fitted exponent.
+    """
     curves = list(Errors(results.thresholds, results.cells).curves())
     if not curves:
         return Sheet([])
-    dealt = []
+    panels = []
     for against, first in [("n", DECAY), ("m", "n")]:
         labels = {k: curve.labels for k, curve in enumerate(curves) if curve.against == against}
         table = pd.DataFrame.from_dict(labels, orient="index")
-        dealt += panel_grouping.deal(table, first, labels=table)
+        panels += panel_grouping.deal(table, first, labels=table)
     runs, confidence = results.computed("runs", RUN_COLUMNS), results.fit_settings["confidence"]
     draw = functools.partial(_draw, curves=curves, runs=runs, confidence=confidence)
-    return Sheet.of(dealt, draw, width=5.6, height=3.8, columns=2)
+    return Sheet.of(panels, draw, width=5.6, height=3.8, columns=2)

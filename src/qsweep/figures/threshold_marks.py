@@ -1,4 +1,7 @@
-"""The marks and lines that stand for each kind of threshold, in every figure alike."""
+"""The markers and line styles for thresholds, theories and warnings, and functions to draw them.
+
+Every figure takes them from here, so that a mark means the same everywhere.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,8 +26,16 @@ from qsweep.theory.thresholds import (
 
 
 class Theory(NamedTuple):
-    column: str  # of `thresholds`
-    samples: Callable[[int, float], float]  # n at (d, m*)
+    """A theoretical prediction of the recovery threshold, and the style of its line.
+
+    Attributes:
+        column: The column of the `thresholds` table that holds the prediction.
+        samples: The function from the dimension d and the teacher's width m* to the threshold in n.
+        look: The Matplotlib keywords of the line, including its legend label.
+    """
+
+    column: str
+    samples: Callable[[int, float], float]
     look: style.Look
 
 
@@ -36,7 +47,8 @@ STATISTICAL = Theory(
     statistical_dimension,
     _LINE | {"label": "statistical dimension", "ls": ":"},
 )
-THEORY = [PAPER, CONJECTURE, STATISTICAL]
+THEORY = [PAPER, CONJECTURE, STATISTICAL]  # the predictions for rank-one sensing
+# The prediction for centred and GOE sensing, whose labels do not fix the student's trace.
 UNPINNED = Theory(
     "alpha_predicted",
     unpinned_samples,
@@ -64,6 +76,7 @@ UNSTABLE: style.Look = {
 }
 UNFINISHED = UNSTABLE | {"label": "unfinished runs may have raised this", "marker": "s", "ms": 8}
 LOOSE = UNSTABLE | {"label": "a loose threshold may have lowered this", "marker": "v"}
+# For each warning about a threshold, the open marker that is drawn around the threshold.
 DOUBTS = {UNSTABLE_RUNS: UNSTABLE, UNFINISHED_RUNS: UNFINISHED, LOOSE_THRESHOLD: LOOSE}
 DIVERGED: style.Look = {
     "label": "some runs diverged",
@@ -75,7 +88,8 @@ MEAN: style.Look = {
     "ls": "none",
 }
 BAYES: style.Look = {"label": "Bayes-optimal", "color": style.INK, "ls": "--", "lw": 1}
-STROKES: style.Look = {"marker": "_", "ms": 14, "mew": 1.2, "ls": "none"}  # for points apart
+# Short horizontal strokes, for predictions at points that no line joins.
+STROKES: style.Look = {"marker": "_", "ms": 14, "mew": 1.2, "ls": "none"}
 SPREAD: style.Look = {"label": "middle half of the seeds", "lw": 7, "alpha": 0.2}
 ZERO: style.Look = {
     "label": "exactly 0",
@@ -86,37 +100,52 @@ ZERO: style.Look = {
 }
 
 
-def half(groups: pd.DataFrame) -> style.Look:
-    """The look of these groups' `alpha_half`."""
+def half_look(groups: pd.DataFrame) -> style.Look:
+    """Return the marker style and legend label for the α at which half of the seeds succeed.
+
+    The label says "recover", "are certified" or both, by which of the `groups` were trained.
+    """
     untrained = groups["status"] == NOT_TRAINED
     verb = "recover" + " or are certified" * bool(untrained.any())
     verb = "are certified" if untrained.all() else verb
     return HALF | {"label": f"half of the seeds {verb}, with its interval"}
 
 
-def some(
+def mark_where(
     axes: Axes, x: ArrayLike, y: ArrayLike, chosen: pd.Series, look: style.Look
 ) -> list[style.Key]:
-    """Mark the chosen points. The legend entry, if there were any."""
+    """Mark the points (x, y) at which the mask `chosen` is true, in the style `look`.
+
+    `x` or `y` may be one number for all points. Returns a list with the marks' legend entry, or an
+    empty list if no point was chosen.
+    """
     x, y = (np.broadcast_to(values, len(chosen))[chosen.to_numpy(bool)] for values in (x, y))
     return list(axes.plot(x, y, **look)) if len(x) else []
 
 
-def doubts(axes: Axes, x: ArrayLike, y: ArrayLike, groups: pd.DataFrame) -> list[style.Key]:
-    """Ring the thresholds, drawn at (x, y), of the groups with a warning. The legend entries."""
+def mark_warnings(axes: Axes, x: ArrayLike, y: ArrayLike, groups: pd.DataFrame) -> list[style.Key]:
+    """Draw an open marker around each threshold whose group has a warning. Return legend entries.
+
+    `x` and `y` are the positions of the thresholds, one for each row of `groups`. Each kind of
+    warning has its own marker.
+    """
     x, y = (np.broadcast_to(np.asarray(values, float), len(groups)) for values in (x, y))
     drawn = np.isfinite(x + y)
     return [
         key
         for doubt, look in DOUBTS.items()
-        for key in some(axes, x, y, doubted(groups, doubt) & drawn, look)
+        for key in mark_where(axes, x, y, doubted(groups, doubt) & drawn, look)
     ]
 
 
-def theory(
+def draw_theory(
     axes: Axes, x: ArrayLike, y: pd.Series, colour: ColorType, look: style.Look
 ) -> list[style.Key]:
-    """A series' theory, behind its measurements. The legend entry, if there was any."""
+    """Plot the theory's values `y` against `x`, behind the measured series of the same `colour`.
+
+    The line has the style `look`, and a single value is drawn as a short stroke. Returns a list
+    with the legend entry, or an empty list if `y` has no values.
+    """
     if not y.count():
         return []
     look = look if y.count() > 1 else STROKES
@@ -124,8 +153,11 @@ def theory(
     return [style.key("theory", **look)]
 
 
-def transition(axes: Axes, x: float, colour: ColorType) -> list[style.Key]:
-    """Where a series is predicted to leave 0. The legend entry, if there is such a place."""
+def draw_transition(axes: Axes, x: float, colour: ColorType) -> list[style.Key]:
+    """Draw a dashed vertical line at `x`, where theory predicts that a series rises from 0.
+
+    Returns a list with the legend entry, or an empty list if `x` is NaN.
+    """
     if pd.isna(x):
         return []
     look: style.Look = {"ls": (0, (5, 2)), "lw": 1.1}
@@ -134,15 +166,26 @@ def transition(axes: Axes, x: float, colour: ColorType) -> list[style.Key]:
 
 
 def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:
-    """Those that apply to some of the groups, each with a table that has no other's values."""
-    pinned = groups["sensing"] == RANK_ONE
-    own = [(theory, pinned) for theory in THEORY] + [(UNPINNED, ~pinned)]
-    tables = [(t, groups.assign(**{t.column: groups[t.column].where(rows)})) for t, rows in own]
+    """Return the threshold theories that apply to any of the groups, each with a table to plot.
+
+    The table is a copy of `groups` in which the theory's column is NaN for the groups whose kind of
+    sensing the theory does not cover.
+    """
+    rank_one = groups["sensing"] == RANK_ONE
+    applicable = [(theory, rank_one) for theory in THEORY] + [(UNPINNED, ~rank_one)]
+    tables = [
+        (theory, groups.assign(**{theory.column: groups[theory.column].where(rows)}))
+        for theory, rows in applicable
+    ]
     return [(theory, table) for theory, table in tables if table[theory.column].notna().any()]
 
 
-def errors(rows: pd.DataFrame, value: str, interval: str) -> Array:
-    """How far the interval reaches below and above each value."""
+def error_bars(rows: pd.DataFrame, value: str, interval: str) -> Array:
+    """Return the lengths of error bars below and above the column `value`, as a 2 × rows array.
+
+    The interval's ends are the columns `<interval>_low` and `<interval>_high` of `rows`. A missing
+    end gives a length of 0.
+    """
     ends = rows[[f"{interval}_low", f"{interval}_high"]].to_numpy(float).T
     return np.nan_to_num(np.abs(ends - rows[value].to_numpy(float)))
 
@@ -150,8 +193,13 @@ def errors(rows: pd.DataFrame, value: str, interval: str) -> Array:
 def mark(
     axes: Axes, x: Array, rows: pd.DataFrame, value: str, *, interval: str = "", look: style.Look
 ) -> list[style.Key]:
-    """Draw a column of estimates with their intervals. The legend entry, if there were any."""
+    """Plot the column `value` of `rows` at the positions `x`, with error bars, in the style `look`.
+
+    The bars end at the columns `<interval>_low` and `<interval>_high`, and are left out if
+    `interval` is empty. Returns a list with the legend entry, or an empty list if there is no
+    value.
+    """
     if rows[value].isna().all():
         return []
-    spans = errors(rows, value, interval) if interval else None
+    spans = error_bars(rows, value, interval) if interval else None
     return [axes.errorbar(x, rows[value].astype(float), spans, elinewidth=0.9, capsize=1.8, **look)]
