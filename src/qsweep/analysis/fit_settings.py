@@ -1,4 +1,4 @@
-"""The settings of the fit."""
+"""The config's section `fit`: the settings with which thresholds are estimated from runs."""
 
 from pydantic import Field
 
@@ -6,7 +6,11 @@ from qsweep._util.validation import Real, Section, Whole
 
 
 class Fit(Section):
-    """How α_c is extrapolated. Changing these trains nothing, but for a search's `confidence`."""
+    """The settings with which the threshold α_c and its intervals are estimated from runs.
+
+    Changing them needs no new runs, except that `confidence` affects which runs a search for a
+    `precision` asks for.
+    """
 
     confidence: Real = Field(default=0.95, gt=0, lt=1, description="The level of all intervals")
     min_recovered: Real = Field(

@@ -1,4 +1,8 @@
-"""The paper's claims that a study tests, each beside our measurement."""
+"""Checks of the source paper's claims against a study's results, for a table in `summary.md`.
+
+The paper is Sarao Mannelli, Vanden-Eijnden and Zdeborová (NeurIPS 2020). E is the population loss,
+E_n the training loss, and m and m* are the widths of the student and the teacher.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,8 +12,10 @@ import pandas as pd
 from qsweep.engines.settings import ENGINES
 from qsweep.model.model_settings import Model
 
-# Section B.3 of the paper, at m* = 1: d → (α_c, and its 95% interval).
+# The thresholds that section B.3 of the paper reports for m* = 1, as d → (α_c, and the two ends of
+# its 95% interval).
 PAPER_ESTIMATES = {4: (1.6, 1.3, 1.9), 8: (1.8, 1.4, 2.2), 16: (2.2, 2.0, 2.5), 32: (2.4, 2.0, 2.8)}
+# The columns of the table `runs` that the summary reads, for these claims and its other sections.
 RUN_COLUMNS = [
     *["group", "d", "m_star", "n", "seed", "outcome", "unique", "late_slope"],
     *["covariance_exponent", "engine"],
@@ -18,6 +24,15 @@ RUN_COLUMNS = [
 
 
 class Claim(NamedTuple):
+    """One row of the summary's table of the paper's claims.
+
+    Attributes:
+        claim: The claim, and the criterion by which it is checked.
+        paper: What the paper reports.
+        ours: What the study measured.
+        agrees: Whether the measurement meets the criterion.
+    """
+
     claim: str
     paper: str
     ours: str
@@ -25,12 +40,20 @@ class Claim(NamedTuple):
 
 
 def fails_ratio_test(runs: pd.DataFrame, d: int | pd.Series) -> pd.Series:
-    """The paper's sign of failure (B.2): E/E_n > 10⁹·d."""
+    """Return a mask of the runs that have overfit by the test of the paper's section B.2.
+
+    The test is that the final population loss exceeds 10⁹·d times the final training loss.
+    """
     return runs["population_loss"] > 1e9 * d * runs["train_loss"]
 
 
 def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
-    """The groups with either of the paper's teachers, and no other change to its model."""
+    """Return the rows of `groups` whose settings are those of the paper's model.
+
+    Such a group has no plugins, is trained by plain gradient descent or its flow, and is covered by
+    the theory of thresholds. Its model has the default settings, except that the teacher may be
+    either of the paper's two, and the student may have any width from d up.
+    """
     groups = groups[groups["pieces"].isna()]
     same = groups["note"].isna()
     same &= groups["engine"].isin([name for name, e in ENGINES.items() if e.timed and not e.takes])
@@ -40,8 +63,12 @@ def in_papers_model(groups: pd.DataFrame) -> pd.DataFrame:
     return groups[same]
 
 
-def _estimates(groups: pd.DataFrame) -> Iterator[Claim]:
-    """Like for like: by the paper's own recipe."""
+def _threshold_claims(groups: pd.DataFrame) -> Iterator[Claim]:
+    """Yield a claim for each d at which both the paper and the study estimate α_c for m* = 1.
+
+    The study's estimate is the one by the paper's own recipe. They agree if their intervals
+    overlap.
+    """
     chosen = groups.query("m_star == 1 and teacher == 'gaussian' and alpha_c_plain.notna()")
     for row in chosen[chosen["d"].isin(PAPER_ESTIMATES)].itertuples():
         value, low, high = PAPER_ESTIMATES[row.d]
@@ -53,11 +80,16 @@ def _estimates(groups: pd.DataFrame) -> Iterator[Claim]:
         )
 
 
-def _heuristic(groups: pd.DataFrame) -> Iterator[Claim]:
+def _heuristic_claims(groups: pd.DataFrame) -> Iterator[Claim]:
+    """Yield, for each d, a claim that the paper's formula (A.16) gives the certified threshold.
+
+    It agrees if, for every teacher width, the formula is within one sample of the confidence
+    interval of the median certified threshold.
+    """
     certified = groups.dropna(subset="alpha_unique_low").drop_duplicates(["d", "m_star"])
     for d, rows in certified.groupby("d"):
         paper = rows["alpha_paper"]
-        miss = pd.concat([rows["alpha_unique_low"] - paper, paper - rows["alpha_unique_high"]])
+        distance = pd.concat([rows["alpha_unique_low"] - paper, paper - rows["alpha_unique_high"]])
         worst = rows.loc[(rows["alpha_unique"] - paper).abs().idxmax()]
         yield Claim(
             f"(A.16) is within one sample of the certified interval at d = {d}, "
@@ -65,13 +97,17 @@ def _heuristic(groups: pd.DataFrame) -> Iterator[Claim]:
             f"{worst['alpha_paper']:.2f} at m* = {worst['m_star']}, the widest gap",
             f"{worst['alpha_unique']:.2f} "
             f"({worst['alpha_unique_low']:.2f}, {worst['alpha_unique_high']:.2f})",
-            miss.max() <= 1 / d + 1e-9,
+            distance.max() <= 1 / d + 1e-9,
         )
 
 
-def _rates(runs: pd.DataFrame) -> Iterator[Claim]:
-    """Slopes over each run's last half-decade. At E = 1e-5 they are not yet asymptotic for a
-    teacher with a small eigenvalue, so the verdict rests on the median over all runs."""
+def _rate_claims(runs: pd.DataFrame) -> Iterator[Claim]:
+    """Yield the claims that the population loss decays as 1/t² for m* < d, and faster for m* ≥ d.
+
+    They are checked on the slope of log loss against log time over each run's last half-decade. At
+    a loss of 1e-5 that slope is not yet asymptotic if the teacher has a small eigenvalue, so the
+    verdict rests on the median over all runs.
+    """
     converged = runs[runs["population_loss"].between(1e-15, 1e-5) & (runs["outcome"] != "overfit")]
     converged = converged.dropna(subset="late_slope")
     for low_rank, rows in converged.groupby(converged["m_star"] < converged["d"]):
@@ -84,7 +120,13 @@ def _rates(runs: pd.DataFrame) -> Iterator[Claim]:
         yield Claim(f"{claim} (B.1): the last slope of log E in log t", paper, ours, agrees)
 
 
-def _endings(runs: pd.DataFrame) -> Iterator[Claim]:
+def _outcome_claims(runs: pd.DataFrame) -> Iterator[Claim]:
+    """Yield the paper's two claims on how runs end, each if the study has runs that test it.
+
+    The first is that a student of width m ≥ d never stalls (Theorem 4.1). The second is that the
+    ratio of population loss to training loss tells failure from slow success (section B.2), which
+    is checked against the certificates.
+    """
     runs = runs[runs["final_time"] > 0]
     ended = runs[runs["outcome"].isin(["recovered", "overfit", "stalled"])]
     if len(ended):
@@ -111,6 +153,15 @@ def _endings(runs: pd.DataFrame) -> Iterator[Claim]:
 
 
 def tested_claims(thresholds: pd.DataFrame, runs: pd.DataFrame) -> list[Claim]:
+    """Return the paper's claims that a study tests, each with the measurement and a verdict.
+
+    The arguments are the study's tables. Only the groups in the paper's model are used.
+    """
     groups = in_papers_model(thresholds)
     runs = runs[runs["group"].isin(groups["group"])]
-    return [*_estimates(groups), *_heuristic(groups), *_rates(runs), *_endings(runs)]
+    return [
+        *_threshold_claims(groups),
+        *_heuristic_claims(groups),
+        *_rate_claims(runs),
+        *_outcome_claims(runs),
+    ]

@@ -1,8 +1,13 @@
-"""Choosing runs, round by round, until the interval on `alpha_half` is as narrow as was asked.
+"""An adaptive search that adds runs until the interval on `alpha_half` is as narrow as requested.
 
-A search is a generator. It yields how many seeds it wants in all at each n, is sent the shares that
-those runs gave, and returns how it ended. It has no other input, so the same results always lead
-to the same runs. The precision says only where to stop: a tighter one goes on along the same path.
+`alpha_half` is the α = n/d at which half of the seeds recover, and a "size" is a sample size n. A
+search is a generator. In each round it yields the total number of seeds that it wants at each n,
+and is sent the shares of those runs that recovered. At the end it returns a sentence on how it
+ended.
+
+A search has no other input, so the same results always lead to the same runs. The precision decides
+only when to stop, so a search with a tighter one repeats the same rounds and then goes on. See
+"Asking for a precision" in docs/thresholds.md.
 """
 
 import itertools
@@ -14,38 +19,68 @@ import numpy as np
 
 from qsweep.analysis.half_recovery import Crossing, Shares
 
-_FIRST_SEEDS = 16  # at each size, while the transition is sought
-_FRAME_SEEDS = 64  # the most at sizes that only show its shape, or serve the power law
-# Each of these ranges gets a size, in units of the n at which half recover.
+# The constants below are heuristics: more seeds or sizes in a round mean fewer rounds and more
+# wasted runs. `python -m benchmarks.searches` measures the resulting cost and coverage. This one is
+# the number of seeds at each size while the transition is being located.
+_FIRST_SEEDS = 16
+# The most seeds at the sizes that only show the transition's shape or serve the power law.
+_SHAPE_SEEDS = 64
+# The edges of ranges of n that each get one size, as multiples of the n at which half of the seeds
+# recover. The far ranges are used only if a power law is to be fitted to the times.
 _NEAR = (0.75, 0.9, 0.97, 1.03, 1.08, 1.15, 1.25, 1.4)
 _FAR = (1.6, 1.9, 2.3, 2.8)
-_MOST_PARTS = 4  # into which a round splits a gap between two sizes
+# The most parts into which one round splits the gap between two sizes.
+_MOST_PARTS = 4
 
-Counts = dict[int, int]  # seeds at each n. Certificates cover every n, and are filed under 0
+# The number of seeds at each n. A seed's certificates cover every n, and are counted under n = 0.
+Counts = dict[int, int]
 _Rounds = Generator[Counts, Shares, str]
 
 
 class Goal(NamedTuple):
+    """The target of a search for `alpha_half`, with its starting sizes and its limits.
+
+    Attributes:
+        precision: The half-width, in α = n/d, that the confidence interval should reach.
+        confidence: The level of that interval.
+        d: The input dimension.
+        start: The sample sizes of the first round. Empty for a search by certificates alone.
+        most_seeds: The most seeds at any one sample size.
+        most_samples: The largest sample size that may be tried.
+        most_runs: The most runs in all.
+        timed: Whether the engine has convergence times, whose power law needs larger sizes too.
+    """
+
     precision: float
     confidence: float
     d: int
-    start: list[int]  # the first sizes; none for certificates
+    start: list[int]
     most_seeds: int
     most_samples: int
     most_runs: int
-    timed: bool  # whether times follow a power law, which takes larger sizes
+    timed: bool
 
 
 class Progress(NamedTuple):
-    """All that a search has asked for, and in words what that has shown."""
+    """The state of a search for a precision: the runs that it has asked for, and its result so far.
+
+    Attributes:
+        counts: The total number of seeds requested at each sample size.
+        words: The estimate so far, or how the search ended, as text for the user.
+        ended: Whether the search has ended.
+    """
 
     counts: Counts
     words: str
     ended: bool
 
 
-def _ladder(most: int) -> Iterator[int]:
-    """Counts of seeds, without end. They double while that is cheap, and then rise more gently."""
+def _seed_schedule(most: int) -> Iterator[int]:
+    """Yield the number of seeds for each successive round, without end, capped at `most`.
+
+    The numbers double from 32 to 512, and then rise by a half and by a third in turn: 768, 1,024,
+    1,536 and so on.
+    """
     seeds = 2 * _FIRST_SEEDS
     while True:
         yield min(seeds, most)
@@ -53,8 +88,11 @@ def _ladder(most: int) -> Iterator[int]:
         seeds += power if seeds < 512 else power // 2
 
 
-def _text(crossing: Crossing) -> str:
-    """As in "3.808 (3.790 to 3.828, ±0.019)". The interval need not be symmetric."""
+def _format_crossing(crossing: Crossing) -> str:
+    """Format `alpha_half` and its interval, as in "3.808 (3.790 to 3.828, ±0.019)".
+
+    Both ends are shown because the interval need not be symmetric.
+    """
     if crossing.alpha is None:
         return "no transition found"
     if math.isinf(crossing.half_width):
@@ -64,29 +102,44 @@ def _text(crossing: Crossing) -> str:
     return "{} ({} to {}, ±{})".format(*figures)
 
 
-def _ending(goal: Goal, crossing: Crossing, seeds: int, obstacle: str = "") -> str:
+def _final_message(goal: Goal, crossing: Crossing, seeds: int, obstacle: str = "") -> str:
+    """Return the sentence that says how a search ended, with its final estimate.
+
+    `seeds` is the largest number of seeds at any size. If the precision was not reached, the
+    sentence names the limit that stopped the search, which is `obstacle` or else the cap on seeds,
+    and estimates how many seeds would be needed.
+    """
     if crossing.half_width <= goal.precision:
-        return f"reached with {seeds:,} seeds: {_text(crossing)}"
-    words = f"stopped at {obstacle or f'the cap of {seeds:,} seeds'}: {_text(crossing)}"
+        return f"reached with {seeds:,} seeds: {_format_crossing(crossing)}"
+    words = f"stopped at {obstacle or f'the cap of {seeds:,} seeds'}: {_format_crossing(crossing)}"
     if math.isfinite(crossing.half_width):
         needed = seeds * min(crossing.half_width / goal.precision, 1e9) ** 2
         words += f"; it may take {float(f'{needed:.2g}'):,.0f} seeds"
     return words
 
 
-def _certificates(goal: Goal) -> _Rounds:
+def _search_by_certificates(goal: Goal) -> _Rounds:
+    """Search by certificates alone, adding seeds in each round until the precision is reached.
+
+    The generator yields the number of seeds to certify, is sent the share that is unique at each α,
+    and returns how the search ended.
+    """
     most = min(goal.most_seeds, goal.most_runs)
-    ladder = _ladder(most)
+    schedule = _seed_schedule(most)
     while True:
-        shares = yield {0: (seeds := next(ladder))}
+        shares = yield {0: (seeds := next(schedule))}
         if not len(shares.alpha):
             return "stopped, since no seed could be certified"
         if shares.crossing().half_width <= goal.precision or seeds == most:
-            return f"certificates {_ending(goal, shares.crossing(), seeds)}"
+            return f"certificates {_final_message(goal, shares.crossing(), seeds)}"
 
 
-def _outward(goal: Goal, asked: Collection[int], shares: Shares) -> list[int]:
-    """Sizes beyond either end, unless the share there has passed its quartile."""
+def _outer_sizes(goal: Goal, asked: Collection[int], shares: Shares) -> list[int]:
+    """Return new sample sizes that extend the range `asked`, where it does not span the transition.
+
+    Two smaller sizes are added if more than 1/4 of the seeds recover at the smallest size, and two
+    larger ones if fewer than 3/4 recover at the largest.
+    """
     low, high = min(asked), max(asked)
     ratio, sizes = min(max(high / low, 1.2), 2.0), []
     if shares.share[0] > 0.25:
@@ -96,33 +149,45 @@ def _outward(goal: Goal, asked: Collection[int], shares: Shares) -> list[int]:
     return sizes
 
 
-def _between(goal: Goal, shares: Shares, low: float, high: float, seeds: int) -> list[int]:
-    """The sizes from the last at or below α = low to the first at or above high, and new ones.
+def _bracketing_sizes(goal: Goal, shares: Shares, low: float, high: float, seeds: int) -> list[int]:
+    """Return the existing sample sizes that bracket α from `low` to `high`, and new ones between.
 
-    A gap is split if the share jumps so much across it that a straight line could be further off
-    than this many seeds can tell. That error goes as the square of the jump.
+    The existing sizes run from the last at or below `low` to the first at or above `high`. The gap
+    between two of them is split if the recovered share jumps by more than seeds^(−1/4) across it.
+    The error of linear interpolation goes as the square of the jump, so it could then exceed the
+    sampling error of that many `seeds`.
     """
     first = max(shares.alpha.searchsorted(low, "right") - 1, 0)
     window = slice(first, shares.alpha.searchsorted(high) + 1)
-    sizes, most = np.rint(shares.alpha[window] * goal.d), min(seeds**-0.25, 0.5)
-    found = [sizes]
+    sizes, max_jump = np.rint(shares.alpha[window] * goal.d), min(seeds**-0.25, 0.5)
+    chosen = [sizes]
     for k, jump in enumerate(np.abs(np.diff(shares.share[window]))):
-        if jump > most:
-            parts = min(math.ceil(2 * jump / most), _MOST_PARTS)
-            found.append(np.linspace(sizes[k], sizes[k + 1], parts + 1).round())
-    return list(np.concatenate(found).astype(int).tolist())
+        if jump > max_jump:
+            parts = min(math.ceil(2 * jump / max_jump), _MOST_PARTS)
+            chosen.append(np.linspace(sizes[k], sizes[k + 1], parts + 1).round())
+    return list(np.concatenate(chosen).astype(int).tolist())
 
 
-def _transition(goal: Goal, shares: Shares, seeds: int) -> list[int]:
-    """Sizes across both quartiles, which give the transition's width."""
+def _transition_sizes(goal: Goal, shares: Shares, seeds: int) -> list[int]:
+    """Return the sample sizes over which the recovered share rises from 1/4 to 3/4.
+
+    These measure the transition's width. New sizes are included where the share jumps too far for
+    this many `seeds`. The list is empty if the share is below 1/4 everywhere, or above 3/4
+    everywhere.
+    """
     risen, short = shares.alpha[shares.share >= 0.25], shares.alpha[shares.share <= 0.75]
     if not (len(risen) and len(short)):
         return []
-    return _between(goal, shares, risen[0] - 0.5 / goal.d, short[-1] + 0.5 / goal.d, seeds)
+    return _bracketing_sizes(goal, shares, risen[0] - 0.5 / goal.d, short[-1] + 0.5 / goal.d, seeds)
 
 
-def _frame(goal: Goal, asked: Collection[int], half: float | None) -> list[int]:
-    """Sizes around the transition and beyond it, which are old ones where there are any."""
+def _shape_sizes(goal: Goal, asked: Collection[int], half: float | None) -> list[int]:
+    """Return sample sizes spread from 0.75 to 1.4 times the threshold `half`, which is in n/d.
+
+    They show the transition's shape. If a power law is to be fitted to the times, they go on to 2.8
+    times the threshold. Sizes in `asked` are reused where possible. The list is empty if `half` is
+    None.
+    """
     if half is None:
         return []
     edges = [half * goal.d * ratio for ratio in _NEAR + _FAR * goal.timed]
@@ -133,7 +198,12 @@ def _frame(goal: Goal, asked: Collection[int], half: float | None) -> list[int]:
     return [n for n in sizes if 1 <= n <= goal.most_samples]
 
 
-def _without_transition(goal: Goal, asked: Collection[int], shares: Shares) -> str | None:
+def _why_no_transition(goal: Goal, asked: Collection[int], shares: Shares) -> str | None:
+    """Return why no transition lies within the allowed sample sizes, or None if one still may.
+
+    There is none if significantly more than half of the seeds recover at n = 1, or if significantly
+    fewer than half recover at the largest size allowed.
+    """
     if min(asked) == 1 and shares.low[0] > 0.5:
         return f"most seeds recover even at n = {round(shares.alpha[0] * goal.d):,}"
     if max(asked) < goal.most_samples or shares.high[-1] >= 0.5:
@@ -150,52 +220,65 @@ def _without_transition(goal: Goal, asked: Collection[int], shares: Shares) -> s
     )
 
 
-def _runs(goal: Goal) -> _Rounds:
-    """Find the transition with few seeds, and then add seeds where the interval lies."""
-    ladder, seeds = _ladder(goal.most_seeds), min(_FIRST_SEEDS, goal.most_seeds)
-    asked, frame, located = dict.fromkeys(goal.start, seeds), list[int](), False
+def _search_by_runs(goal: Goal) -> _Rounds:
+    """Search by training: locate the transition with few seeds, then add seeds around it.
+
+    The generator yields the total number of seeds wanted at each sample size, is sent the shares
+    that recovered, and returns how the search ended.
+    """
+    schedule, seeds = _seed_schedule(goal.most_seeds), min(_FIRST_SEEDS, goal.most_seeds)
+    asked, shape_sizes, located = dict.fromkeys(goal.start, seeds), list[int](), False
     while True:
         shares = yield asked
         if not len(shares.alpha):
             return "stopped, since no run could be computed"
-        crossing, spent = shares.crossing(), max(asked.values())
+        crossing, seeds_used = shares.crossing(), max(asked.values())
         if located and crossing.half_width <= goal.precision:
-            return _ending(goal, crossing, spent)
-        if why := _without_transition(goal, asked, shares):
+            return _final_message(goal, crossing, seeds_used)
+        if why := _why_no_transition(goal, asked, shares):
             return f"no transition: {why}"
-        few = _outward(goal, asked, shares)
+        exploratory = _outer_sizes(goal, asked, shares)
         if not located:
-            few += _transition(goal, shares, seeds)
-            if asked.keys() >= set(few):
-                frame, located = _frame(goal, asked, crossing.alpha), True
-        wanted = [(few, min(_FIRST_SEEDS, seeds))]
+            exploratory += _transition_sizes(goal, shares, seeds)
+            if asked.keys() >= set(exploratory):
+                shape_sizes, located = _shape_sizes(goal, asked, crossing.alpha), True
+        wanted = [(exploratory, min(_FIRST_SEEDS, seeds))]
         if located:
-            before, seeds = seeds, next(ladder)
+            previous_seeds, seeds = seeds, next(schedule)
             half, low, high = crossing
-            if half is not None and seeds > before:
-                # The next interval will be narrower, so its present ends keep a step behind.
-                wanted.append((_between(goal, shares, low, high, 1), before))
+            if half is not None and seeds > previous_seeds:
+                # The next interval will be narrower. So only the inner half of this one gets the
+                # new number of seeds, and the sizes out to its ends get the previous number.
+                wanted.append((_bracketing_sizes(goal, shares, low, high, 1), previous_seeds))
                 low, high = (half + low) / 2, (half + high) / 2
-            wanted.append((_between(goal, shares, low, high, seeds), seeds))
-            if before < _FRAME_SEEDS:
-                wanted.append((frame + _transition(goal, shares, seeds), seeds))
-        more = dict(asked)
+            wanted.append((_bracketing_sizes(goal, shares, low, high, seeds), seeds))
+            if previous_seeds < _SHAPE_SEEDS:
+                wanted.append((shape_sizes + _transition_sizes(goal, shares, seeds), seeds))
+        next_asked = dict(asked)
         for sizes, count in wanted:
-            more |= {n: max(more.get(n, 0), count) for n in sizes}
-        if more == asked:
-            return _ending(goal, crossing, spent)
-        if sum(more.values()) > goal.most_runs:
-            return _ending(goal, crossing, spent, f"the limit of {goal.most_runs:,} runs")
-        asked = more
+            next_asked |= {n: max(next_asked.get(n, 0), count) for n in sizes}
+        if next_asked == asked:
+            return _final_message(goal, crossing, seeds_used)
+        if sum(next_asked.values()) > goal.most_runs:
+            return _final_message(
+                goal, crossing, seeds_used, f"the limit of {goal.most_runs:,} runs"
+            )
+        asked = next_asked
 
 
 def follow(goal: Goal, answer: Callable[[Counts], Shares | None]) -> Progress:
-    """Go through the search until it ends, or until `answer` lacks the results of a round."""
-    rounds = _runs(goal) if goal.start else _certificates(goal)
+    """Run a search from its first round for as long as results are available; return its state.
+
+    Args:
+        goal: The precision to reach, the starting sizes and the limits.
+        answer: A function from a round's number of seeds at each n to the shares that recovered. It
+            returns None if those runs have not been computed yet, which pauses the search.
+    """
+    rounds = _search_by_runs(goal) if goal.start else _search_by_certificates(goal)
     counts, words = next(rounds), "no results yet"
     while (shares := answer(counts)) is not None:
         try:
-            counts, words = rounds.send(shares), f"{_text(shares.crossing())} so far"
+            counts, words = rounds.send(shares), f"{_format_crossing(shares.crossing())} so far"
         except StopIteration as ending:
             return Progress(counts, ending.value, ended=True)
     return Progress(counts, words, ended=False)

@@ -1,4 +1,8 @@
-"""What the theory of extensive width says of a group's mse."""
+"""Theory's predictions of a group's error, for the columns `mse_bayes` and `mse_theory`.
+
+The error is mse = ‖A − A*‖²/d, between the student A and the teacher A*. This module decides where
+the formulas of `qsweep.theory.extensive` apply, and converts a group's settings to their units.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,16 +17,26 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.theory import extensive
 
-_MOST_POINTS = 100  # beyond which a curve is interpolated
-_MOST_TEACHERS = 8  # of those whose spectrum changes with the seed
-_LEAST_ALPHA = 10  # below which `spectrum_mse` can be off by half
-# The theory takes m* to infinity with d. With fewer units than this, and fewer than d/2, it is far
-# too low: at m* = 1 and α = 0.8 it gives half of the true Bayes error.
+# A prediction is computed at about this many sample sizes at most, and interpolated between them.
+# This and the next constant are heuristics that trade time against accuracy.
+_MOST_POINTS = 100
+# If the teacher's spectrum changes with the seed, a prediction is averaged over this many seeds.
+_MOST_TEACHERS = 8
+# Below this n/d, `spectrum_mse` can be off by half. docs/scaling.md has the measurements.
+_LEAST_ALPHA = 10
+# The theory takes the teacher's width m* to infinity with d. With fewer hidden units than this, and
+# fewer than d/2, its error is far too low: at m* = 1 and α = 0.8 it gives half of the true Bayes
+# error.
 _MANY_UNITS = 10
 
 
 def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
-    """Those of `extensive.bayes_mse`, with the teacher's scale taken out, if it applies."""
+    """Return the keyword arguments of `extensive.bayes_mse` for this model, or None.
+
+    The noise is rescaled to a teacher of scale 1. The result is None unless the teacher is the
+    Gaussian one with many hidden units, the inputs are isotropic and Gaussian, and the noise is
+    within the formula's range.
+    """
     delta = ensemble.noise_per_d / ensemble.teacher_scale**2
     extensive_width = ensemble.m_star >= max(min(_MANY_UNITS, ensemble.d / 2), 2)
     if not (ensemble.wishart and ensemble.isotropic and extensive_width) or delta > 1e6:
@@ -31,8 +45,12 @@ def bayes_arguments(ensemble: Ensemble) -> dict[str, float] | None:
 
 
 def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
-    """Of the problem that the theory is for. Without weight decay, the end depends on the start."""
-    averaged = ensemble.starts > 1 and ensemble.width < ensemble.d  # over different minima
+    """Return whether training ends at the regularised minimiser that the theory describes.
+
+    That needs centred or goe sensing of isotropic Gaussian inputs, the square loss on a fixed
+    training set, and weight decay, without which the end depends on the start.
+    """
+    averaged = ensemble.starts > 1 and ensemble.width < ensemble.d  # a mean of unlike minima
     sensed = ensemble.isotropic and ensemble.sensing in (CENTRED, GOE)
     return (
         sensed
@@ -42,38 +60,56 @@ def _ends_at_the_minimiser(ensemble: Ensemble, training: Training) -> bool:
 
 
 def erm_arguments(ensemble: Ensemble, training: Training) -> dict[str, float] | None:
-    """Likewise for `extensive.erm_mse`."""
+    """Return the keyword arguments of `extensive.erm_mse` for these settings, or None.
+
+    The noise and the weight decay are rescaled to a teacher of scale 1. The result is None where
+    that formula, for the error of the regularised minimiser as d → ∞, does not apply.
+    """
     shared, decay = bayes_arguments(ensemble), training.weight_decay / ensemble.teacher_scale
     if not (shared and decay <= 1e6 and _ends_at_the_minimiser(ensemble, training)):
         return None
     return shared | {"weight_decay": decay, "kappa": ensemble.width / ensemble.d}
 
 
-def _curve(function: Callable[[Array], Array | float], sizes: Array) -> Array:
+def _interpolated(function: Callable[[Array], Array | float], sizes: Array) -> Array:
+    """Return `function` at the increasing `sizes`, interpolating if there are 100 or more."""
     if not len(sizes):
         return sizes
-    some = np.union1d(sizes[:: 1 + len(sizes) // _MOST_POINTS], sizes[-1:])
-    return np.interp(sizes, some, function(some))
+    nodes = np.union1d(sizes[:: 1 + len(sizes) // _MOST_POINTS], sizes[-1:])
+    return np.interp(sizes, nodes, function(nodes))
 
 
-def _as_d_grows(
+def _asymptotic_errors(
     function: Callable[..., float], arguments: dict[str, float], ensemble: Ensemble, sizes: Array
 ) -> Array:
+    """Return the errors that a d → ∞ formula predicts at the sample sizes `sizes`.
+
+    `function` is called with n/d² and the keyword `arguments`. Its result, which is for a teacher
+    of scale 1, is converted to the scale of the ensemble's teacher.
+    """
     ratios = np.clip(sizes / ensemble.d**2, 1e-6, 1e6)
-    return ensemble.teacher_scale**2 * _curve(functools.partial(function, **arguments), ratios)
+    return ensemble.teacher_scale**2 * _interpolated(
+        functools.partial(function, **arguments), ratios
+    )
 
 
 def bayes_errors(ensemble: Ensemble, training: Training, sizes: Array) -> Array:
-    """`mse_bayes` at these rising n, and NaN where it does not apply."""
+    """Return the Bayes-optimal mse at each of the increasing sample sizes `sizes`.
+
+    This is the column `mse_bayes`. All entries are NaN if the theory does not apply.
+    """
     arguments = bayes_arguments(ensemble)
     if arguments is None or training.online:
         return np.full(len(sizes), np.nan)
-    return _as_d_grows(extensive.bayes_mse, arguments, ensemble, sizes)
+    return _asymptotic_errors(extensive.bayes_mse, arguments, ensemble, sizes)
 
 
 @functools.lru_cache(maxsize=64)
 def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
-    """Those of the first seeds' teachers, or one if the seed does not change it."""
+    """Return the eigenvalues of the teacher that each of `seeds` draws.
+
+    If the first two seeds give the same spectrum, only that one spectrum is returned.
+    """
     drawn: list[Array] = []
     for seed in seeds:
         drawn.append(np.linalg.eigvalsh(sampling.draw_teacher(ensemble, seed)).astype(float))
@@ -83,7 +119,11 @@ def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
 
 
 def own_spectra(ensemble: Ensemble, runs: pd.DataFrame) -> list[Array]:
-    """Those of the first seeds' teachers, if they are the user's and so cannot be drawn here."""
+    """Return the eigenvalues of a user's own teacher for the first few seeds, as stored in `runs`.
+
+    Such a teacher comes from a plugin or a file, and cannot be drawn again during analysis. The
+    list is empty for a built-in teacher.
+    """
     if not ensemble.has_custom_teacher:
         return []
     first = runs.drop_duplicates("seed").nsmallest(_MOST_TEACHERS, "seed")
@@ -95,22 +135,36 @@ def minimiser_errors(
     training: Training,
     seeds: Sequence[int],
     sizes: Array,
-    own: Sequence[Array] = (),
+    custom_spectra: Sequence[Array] = (),
 ) -> Array:
-    """`mse_theory` likewise: as d → ∞ for the Gaussian teacher, and else at this d."""
+    """Return the predicted mse of the regularised minimiser at each sample size.
+
+    This is the column `mse_theory`, and is NaN where no theory applies. The prediction is the limit
+    d → ∞ for a Gaussian teacher of many units. For any other teacher it is computed at the model's
+    own d, and averaged over the spectra of the first few seeds.
+
+    Args:
+        ensemble: The model's settings.
+        training: The settings of training.
+        seeds: The group's seeds, in increasing order.
+        sizes: The sample sizes n, in increasing order.
+        custom_spectra: The result of `own_spectra`, which is needed for a user's own teacher.
+    """
     if arguments := erm_arguments(ensemble, training):
-        return _as_d_grows(extensive.erm_mse, arguments, ensemble, sizes)
+        return _asymptotic_errors(extensive.erm_mse, arguments, ensemble, sizes)
     errors = np.full(len(sizes), np.nan)
-    known = bool(own) or not ensemble.has_custom_teacher
+    known = bool(custom_spectra) or not ensemble.has_custom_teacher
     exact = ensemble.sensing == GOE and ensemble.width >= ensemble.d
-    sound = sizes >= (1 if exact else _LEAST_ALPHA * ensemble.d)
-    if known and sound.any() and _ends_at_the_minimiser(ensemble, training):
+    valid = sizes >= (1 if exact else _LEAST_ALPHA * ensemble.d)
+    if known and valid.any() and _ends_at_the_minimiser(ensemble, training):
         problem = training.weight_decay, ensemble.noise_per_d, ensemble.width
-        first = tuple(seeds[:_MOST_TEACHERS])
-        spectra = own or _spectra(ensemble.model_copy(update={"m": None}), first)
+        first_seeds = tuple(seeds[:_MOST_TEACHERS])
+        spectra = custom_spectra or _spectra(ensemble.model_copy(update={"m": None}), first_seeds)
 
         def mean(n: Array) -> Array:
-            return np.array([extensive.spectrum_mse(x, n, *problem) for x in spectra]).mean(axis=0)
+            return np.array(
+                [extensive.spectrum_mse(spectrum, n, *problem) for spectrum in spectra]
+            ).mean(axis=0)
 
-        errors[sound] = _curve(mean, sizes[sound])
+        errors[valid] = _interpolated(mean, sizes[valid])
     return errors

@@ -1,4 +1,4 @@
-"""A study's summary, in Markdown."""
+"""The text of a study's `summary.md`, built as Markdown from the study's tables."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,9 +31,13 @@ from qsweep.analysis.varied_settings import (
 from qsweep.engines.settings import ENGINES, OUTCOMES, UNSTABLE
 from qsweep.model.sampling import HELD_OUT
 
+# A function from a row of the table `thresholds` to the text of one entry in a Markdown table.
 _Cell = Callable[[pd.Series], str]
 
+# For legibility: the most runs that are listed as disagreeing with their certificate, and the most
+# sample sizes that get a column in a table.
 _MOST_LISTED, MOST_SIZES = 200, 8
+# For each kind of warning, the sign that marks the affected numbers, and the footnote's text.
 _FOOTNOTES = {
     UNSTABLE_RUNS: (
         "†",
@@ -54,6 +58,7 @@ _FOOTNOTES = {
         "is where half recover.",
     ),
 }
+# The text that opens a section, by the section's heading.
 _PREFACES = {
     "Thresholds": "`half recover` is where the share of seeds that recover crosses one half, or "
     "with no runs the share that is certified. Over the `transition width` it rises from 1/4 to "
@@ -64,20 +69,26 @@ _PREFACES = {
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """A table that lines up as plain text too."""
+    """Return a Markdown table of `rows` under `header`, padded to line up as plain text too."""
     names, *cells = ([_escaped(cell) for cell in row] for row in [header, *rows])
     return tabulate(cells, names, tablefmt="github", disable_numparse=True)
 
 
 def _escaped(cell: object) -> str:
+    """Return a value as text for a Markdown table: on one line, and with each | escaped."""
     return " ".join(str(cell).splitlines()).replace("|", "\\|")
 
 
 def _number(value: float | None, places: int = 2) -> str:
+    """Format a number to `places` decimal places, or return "" if it is missing."""
     return "" if pd.isna(value) else f"{value:.{places}f}"
 
 
 def _interval(row: pd.Series, name: str, places: int = 2) -> str:
+    """Format the interval in the columns `{name}_low` and `{name}_high` of `row`.
+
+    The result is "a to b", or "above a" or "below b" if one end is missing, or "" if both are.
+    """
     low, high = (_number(row.get(f"{name}_{end}"), places) for end in ("low", "high"))
     if low and high:
         return f"{low} to {high}"
@@ -85,26 +96,33 @@ def _interval(row: pd.Series, name: str, places: int = 2) -> str:
 
 
 def filled(rows: Sequence[Mapping[str, str]]) -> str:
-    """A table without the columns that have nothing in them."""
+    """Return a Markdown table of `rows`, leaving out the columns that are empty in every row.
+
+    Each row maps a column's heading to its text.
+    """
     header = [name for name in rows[0] if any(row[name] for row in rows)]
     return markdown(header, ([row[name] for name in header] for row in rows))
 
 
-def _signs(row: pd.Series, *doubts: str) -> str:
-    return "".join(_FOOTNOTES[doubt][0] for doubt in doubts if doubt in str(row["warning"]))
+def _signs(row: pd.Series, *phrases: str) -> str:
+    """Return the footnote signs, such as †, of those `phrases` that occur in the row's warning."""
+    return "".join(_FOOTNOTES[phrase][0] for phrase in phrases if phrase in str(row["warning"]))
 
 
-def _footnote(thresholds: pd.DataFrame, doubt: str) -> str:
-    remedy = ", or ".join(remedies(thresholds, doubt))
-    return " ".join(_FOOTNOTES[doubt]) + f" To check, {remedy}." * bool(remedy)
+def _footnote(thresholds: pd.DataFrame, phrase: str) -> str:
+    """Return the footnote for the warning `phrase`: its sign, its text and the rows' remedies."""
+    remedy = ", or ".join(remedies(thresholds, phrase))
+    return " ".join(_FOOTNOTES[phrase]) + f" To check, {remedy}." * bool(remedy)
 
 
 def _half_places(row: pd.Series) -> int:
-    """Enough to tell the ends of the interval from its middle."""
+    """Return enough decimal places to tell the row's `alpha_half` from the ends of its interval."""
     span = np.ptp(row[["alpha_half_low", "alpha_half_high"]].to_numpy(float))
     return 2 if np.isnan(span) else max(2, 1 - math.floor(math.log10(max(span, 1e-9))))
 
 
+# The columns of the table of thresholds, by heading: those from the power law, those from the share
+# that recovers, and those from certificates and theory.
 _LAW_CELLS: dict[str, _Cell] = {
     "α_c": lambda row: (
         (_number(row["alpha_c"]) or row["status"])
@@ -131,7 +149,10 @@ THRESHOLD_HEADINGS = [*_LAW_CELLS, *_HALF_CELLS, *_THEORY_CELLS]
 
 
 def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
-    """The fits, each named by its row of `labels`."""
+    """Return the Markdown table of each group's threshold estimates, with footnotes for warnings.
+
+    `labels` has the same index as `thresholds`, and holds the leading columns that name each group.
+    """
     estimates = _HALF_CELLS | _LAW_CELLS if half_leads(thresholds) else _LAW_CELLS | _HALF_CELLS
     columns = estimates | _THEORY_CELLS
     rows = [
@@ -143,22 +164,28 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
 
 
 def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
-    """One for each grid of sample sizes. `labels` has a row for each group, under its key."""
+    """Return Markdown tables of the final error of each group against the sample size.
+
+    There is one table for each grid of sample sizes. `labels` is indexed by the keys of the groups
+    to show, and holds the columns that name them. If `in_d2`, the tables give the mean mse against
+    n/d²; otherwise they give the median population loss against α = n/d.
+    """
     in_d2 = in_d2 and cells["mse_mean"].notna().any()
     size, error = ("n_over_d2", "mse_mean") if in_d2 else ("alpha", "loss_median")
     grids: dict[tuple[str, ...], list[list[str]]] = {}
-    for key, own in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
-        listed = own[own["n"].isin(some(own["n"], MOST_SIZES))]
+    for key, group_cells in cells[cells["group"].isin(labels.index)].groupby("group", sort=False):
+        listed = group_cells[group_cells["n"].isin(some(group_cells["n"], MOST_SIZES))]
         header = tuple(f"{'n/d²' if in_d2 else 'α'} = {value:.3g}" for value in listed[size])
         values = [error_text(cell, error) for _, cell in listed.iterrows()]
         grids.setdefault(header, []).append([*labels.loc[key], *values])
     tables = "\n\n".join(markdown([*labels, *header], rows) for header, rows in grids.items())
-    what = "mean mse" if in_d2 else "median final population loss"
+    quantity = "mean mse" if in_d2 else "median final population loss"
     remark = "\n\n‡ Without the runs that diverged." * ("‡" in tables)
-    return f"Where no run recovers, the {what}:\n\n{tables}{remark}"
+    return f"Where no run recovers, the {quantity}:\n\n{tables}{remark}"
 
 
 def _search_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
+    """Return the Markdown table of each group's requested precision, and how its search ended."""
     reached = thresholds["precision_reached"].map({True: "yes", False: "**no**"})
     rows = [
         [*labels.loc[index], show(row["precision"]), reached[index], row["search"]]
@@ -168,39 +195,49 @@ def _search_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
 
 
 def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict[str, str]:
-    """By heading: the thresholds of the groups that recover, the errors of those that don't, and
-    how each search ended."""
-    untried = takes_no_step(thresholds) & thresholds["alpha_unique"].isna()
-    if (thresholds := thresholds[~untried]).empty:
+    """Return the summary's main sections, as Markdown by heading.
+
+    "Thresholds" lists the groups that recover or are certified, "Final errors" the groups in which
+    no run recovers, and "Searches" how each search for a precision ended. A section with no groups
+    is left out. `in_d2` says that the sample sizes were given as n/d², and are to be shown so.
+    """
+    start_only = takes_no_step(thresholds) & thresholds["alpha_unique"].isna()
+    if (thresholds := thresholds[~start_only]).empty:
         return {}
-    labels, blind, found = coordinates(thresholds), never_recover(thresholds, cells), {}
-    if (listed := ~blind | thresholds["alpha_unique"].notna()).any():
-        statuses = thresholds["status"].mask(blind & (thresholds["threshold"] > 0), "none recover")
-        found["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
-    if (erring := blind & ~takes_no_step(thresholds)).any():
-        own = labels.set_index(thresholds["group"])[erring.to_numpy()]
-        found["Final errors"] = _error_tables(own, cells, in_d2)
+    labels, unrecovered, sections = coordinates(thresholds), never_recover(thresholds, cells), {}
+    if (listed := ~unrecovered | thresholds["alpha_unique"].notna()).any():
+        statuses = thresholds["status"].mask(
+            unrecovered & (thresholds["threshold"] > 0), "none recover"
+        )
+        sections["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
+    if (with_errors := unrecovered & ~takes_no_step(thresholds)).any():
+        error_labels = labels.set_index(thresholds["group"])[with_errors.to_numpy()]
+        sections["Final errors"] = _error_tables(error_labels, cells, in_d2)
     if len(searched := thresholds.dropna(subset="precision")):
-        found["Searches"] = _search_table(searched, labels)
-    return found
+        sections["Searches"] = _search_table(searched, labels)
+    return sections
 
 
 def _limit_cells(row: pd.Series) -> dict[str, str]:
-    pinned = row["status"] == OK
+    """Format one row of the table `limits` for the summary, as text by column heading."""
+    has_limit = row["status"] == OK
     slope = f"{_number(row['log_slope'])} ({_interval(row, 'log_slope')})"
-    limit = _number(row["alpha_limit"]) if pinned else row["status"]
+    limit = _number(row["alpha_limit"]) if has_limit else row["status"]
     return {
         "from": row["source"],
         "α as d → ∞": limit + "°" * pd.notna(row["note"]),
         "sampling interval": _interval(row, "ci"),
-        "over forms": _interval(row, "form") * pinned,
-        "slope in log d": "" if pinned else slope,
+        "over forms": _interval(row, "form") * has_limit,
+        "slope in log d": "" if has_limit else slope,
         "conjecture": _number(row["alpha_conjectured"]),
     }
 
 
 def limit_table(limits: pd.DataFrame) -> str:
-    """What the thresholds do as d grows, or why that cannot be said."""
+    """Return the Markdown table of the thresholds' limits as d → ∞, with its footnotes.
+
+    If no set of groups has enough values of d, return a sentence on what an extrapolation needs.
+    """
     limits = limits[limits["status"] != TOO_FEW_D]
     if limits.empty:
         return NO_LIMITS
@@ -215,16 +252,30 @@ def limit_table(limits: pd.DataFrame) -> str:
 
 
 def _rate_to_try(unstable: pd.DataFrame) -> str:
-    """Only an engine with a limit of stability has a rate that is known to be stable."""
+    """Return a sentence that advises the lowest `stable_learning_rate` of these unstable runs.
+
+    The sentence is empty if no run has such a rate. It promises stability only if every run used a
+    built-in engine that is not adaptive, since only those have a known limit of stability.
+    """
     advised = unstable.dropna(subset="stable_learning_rate")
     rate = f"learning_rate: {advised['stable_learning_rate'].min():g}"
-    limited = unstable["engine"].isin([name for name in ENGINES if not ENGINES[name].adaptive])
+    has_stability_limit = unstable["engine"].isin(
+        [name for name in ENGINES if not ENGINES[name].adaptive]
+    )
     if advised.empty:
         return ""
-    return f" {rate} should be stable for all of them." if limited.all() else f" Try {rate}."
+    return (
+        f" {rate} should be stable for all of them."
+        if has_stability_limit.all()
+        else f" Try {rate}."
+    )
 
 
 def rate_advice(runs: pd.DataFrame) -> list[str]:
+    """Return a paragraph for each d at which runs oscillated or diverged.
+
+    It gives the number of such runs and, if one is known, a learning rate to try.
+    """
     unstable = runs[runs["outcome"].isin(UNSTABLE)]
     return [
         f"At d = {d}, {len(rows):,} runs oscillated or diverged, and count as not recovered."
@@ -234,7 +285,11 @@ def rate_advice(runs: pd.DataFrame) -> list[str]:
 
 
 def error_report(errors: pd.DataFrame) -> list[str]:
-    """What could not be computed, by its most frequent causes."""
+    """Return the summary's paragraphs on runs and certificates that failed with an exception.
+
+    They give the number of failures, and a table of the ten most frequent messages. `errors` has a
+    row for each failure, with its `kind` and its `error`. The list is empty if there are none.
+    """
     if errors.empty:
         return []
     counts = errors.groupby(["kind", "error"]).size().nlargest(10)
@@ -246,6 +301,11 @@ def error_report(errors: pd.DataFrame) -> list[str]:
 
 
 def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, float]) -> str:
+    """Return the Markdown table of the study's settings, with the values that each one takes.
+
+    A setting with more than 12 values is shown as a range. `fit` holds the settings of the fit.
+    """
+
     def listed(table: pd.DataFrame, name: str) -> str:
         values = shown(table[[name]].drop_duplicates().sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
@@ -257,6 +317,10 @@ def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, f
 
 
 def estimation_notes(thresholds: pd.DataFrame) -> list[str]:
+    """Return notes on how many groups have a population loss that is estimated and not exact.
+
+    There is one note for each kind of sample on which the loss is estimated.
+    """
     estimated = thresholds["estimated_on"].dropna()
     return [
         f"In {count:,} of {len(thresholds):,} groups the population loss has no closed form, and "
@@ -267,6 +331,7 @@ def estimation_notes(thresholds: pd.DataFrame) -> list[str]:
 
 
 def _outcomes(runs: pd.DataFrame) -> str:
+    """Return the Markdown table that counts runs by outcome and by their certificate's verdict."""
     verdicts = runs["unique"].map({True: "unique", False: "not unique"}).fillna("no verdict")
     counts = pd.crosstab(runs["outcome"], verdicts).reindex(
         index=OUTCOMES, columns=["unique", "not unique", "no verdict"], fill_value=0
@@ -277,10 +342,15 @@ def _outcomes(runs: pd.DataFrame) -> str:
 
 
 def _disagreements(
-    thresholds: pd.DataFrame, odd: pd.DataFrame, certificates: pd.DataFrame
+    thresholds: pd.DataFrame, disagreeing: pd.DataFrame, certificates: pd.DataFrame
 ) -> list[str]:
+    """Return paragraphs that explain and list the runs whose outcome contradicts their certificate.
+
+    `disagreeing` holds those runs. Each recovered although the teacher is not the only fit, or
+    overfit although it is.
+    """
     labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
-    listed = odd.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
+    listed = disagreeing.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
     listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
     names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
     parts = [
@@ -288,18 +358,18 @@ def _disagreements(
         "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
         "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
         "rounding, so that leaving it would take longer than the overfit test waits."
-        + (f" The first {_MOST_LISTED} follow." if len(odd) > _MOST_LISTED else ""),
+        + (f" The first {_MOST_LISTED} follow." if len(disagreeing) > _MOST_LISTED else ""),
         markdown(names, listed[names].astype(object).map(show).to_numpy()),
     ]
-    lucky = odd[odd["outcome"] == "recovered"].merge(thresholds, on="group")
-    small = lucky[lucky["init_scale"] < lucky["teacher_scale"]]
-    if len(small):
-        scales = ", ".join(map(show, sorted(small["init_scale"].unique().tolist())))
+    recovered = disagreeing[disagreeing["outcome"] == "recovered"].merge(thresholds, on="group")
+    small_start = recovered[recovered["init_scale"] < recovered["teacher_scale"]]
+    if len(small_start):
+        scales = ", ".join(map(show, sorted(small_start["init_scale"].unique().tolist())))
         parts.insert(
             0,
-            f"{len(small):,} of those recovered from a small start (init_scale = {scales}). That "
-            "is no fault: a small start favours the fit of least trace, which can be the teacher "
-            "even where it is not unique.",
+            f"{len(small_start):,} of those recovered from a small start (init_scale = {scales}). "
+            "That is no fault: a small start favours the fit of least trace, which can be the "
+            "teacher even where it is not unique.",
         )
     return parts
 
@@ -307,27 +377,32 @@ def _disagreements(
 def _agreement(
     thresholds: pd.DataFrame, runs: pd.DataFrame, certificates: pd.DataFrame
 ) -> list[str]:
+    """Return the summary's paragraphs that compare the runs' outcomes with the certificates.
+
+    A run should recover exactly if the teacher is certified to be the only fit to its data. The
+    paragraphs count and list the exceptions, and say which groups and runs are not compared.
+    """
     notes = [
         f"This comparison leaves out some groups: {note}."
         for note in thresholds["note"].dropna().unique()
     ]
     if certificates.empty:
         return ["This study has no certificates.", *notes]
-    open_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
+    undecided_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
     predicted = runs[runs["group"].isin(thresholds.loc[thresholds["note"].isna(), "group"])]
     ended = predicted[predicted["outcome"].isin(["recovered", "overfit"])].dropna(subset="unique")
     untrained = ended["final_time"] == 0
     ended = ended[~untrained]
-    odd = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
+    disagreeing = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
     if untrained.any():
         notes.append(f"It leaves out {untrained.sum():,} runs that start within the threshold.")
     parts = [
-        f"Rounding left the smallest unique n open for {open_seeds} of {len(certificates):,} "
+        f"Rounding left the smallest unique n open for {undecided_seeds} of {len(certificates):,} "
         f"certified seeds. Of {len(ended):,} runs that recovered or overfit and have a verdict, "
-        f"{len(odd):,} disagree with it."
+        f"{len(disagreeing):,} disagree with it."
     ]
-    if len(odd):
-        parts += _disagreements(thresholds, odd, certificates)
+    if len(disagreeing):
+        parts += _disagreements(thresholds, disagreeing, certificates)
     return parts + notes
 
 
@@ -343,7 +418,19 @@ def summarise(
     fit: Mapping[str, float],
     partial: bool,
 ) -> str:
-    claims = [(*c[:3], "yes" if c.agrees else "**no**") for c in tested_claims(thresholds, runs)]
+    """Return the Markdown text of `summary.md`, except for its closing section on provenance.
+
+    Args:
+        found: The sections of results, as Markdown by heading, such as those from `findings`.
+        thresholds, limits, cells, runs, certificates: The study's tables of those names.
+        errors: The paragraphs from `error_report`.
+        fit: The settings of the fit, by name.
+        partial: Whether the sweep is unfinished, which the title then says.
+    """
+    claims = [
+        (*claim[:3], "yes" if claim.agrees else "**no**")
+        for claim in tested_claims(thresholds, runs)
+    ]
     seconds = runs["cpu_seconds"].sum() + certificates["cpu_seconds"].sum()
     parts = [
         "# Summary (PARTIAL: the sweep has not finished)" if partial else "# Summary",

@@ -1,4 +1,4 @@
-"""Checked columns of a table that comes from Python."""
+"""Validation of the tables that users pass to the fitting functions, and of their columns."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -12,12 +12,15 @@ from qsweep._util.coercion import MASKED, before_float32, is_masked
 from qsweep._util.errors import QsweepError
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]
-_SAME_WITHIN = 3e-7  # a few roundings in float32
+# Values within this relative distance are the same setting. It is a few roundings in float32.
+_SAME_WITHIN = 3e-7
 
 
 def as_table(source: Table) -> pd.DataFrame:
+    """Return `source` as a DataFrame. Masked entries or ragged columns raise a QsweepError."""
     for name, column in source.items() if isinstance(source, Mapping) else [("the table", source)]:
-        if is_masked(column):  # pandas would make NaN of them, which for a time means "never"
+        # pandas would turn masked entries into NaN, and a time of NaN means "never recovered".
+        if is_masked(column):
             raise QsweepError(f"{name} {MASKED}")
     try:
         return pd.DataFrame(source)
@@ -26,7 +29,10 @@ def as_table(source: Table) -> pd.DataFrame:
 
 
 def numbers(table: pd.DataFrame, name: str) -> Array:
-    """A column as floats, with NaN for what is missing. Durations count in seconds."""
+    """Return the column `name` as floats, with NaN for missing values and durations in seconds.
+
+    Raise a QsweepError if the column is absent, is duplicated or is not numeric.
+    """
     count = list(table.columns).count(name)
     if count != 1:
         wanted = "one" if count else "a"
@@ -44,20 +50,25 @@ def numbers(table: pd.DataFrame, name: str) -> Array:
 
 
 def levels(values: Array) -> Array:
-    """A positive setting's values, with those that differ only by rounding made one.
+    """Return the positive `values`, with those that differ only by rounding made exactly equal.
 
-    0.1 + 0.2 is 0.3, and so is what float32 makes of it.
+    For example, 0.3, 0.1 + 0.2 and 0.3 rounded to float32 all become one number, so that their rows
+    are grouped together.
     """
-    distinct, places = np.unique(values, return_inverse=True)
+    distinct, inverse = np.unique(values, return_inverse=True)
     starts = np.flatnonzero(np.diff(distinct, prepend=0) > _SAME_WITHIN * distinct)
-    for alike in np.split(distinct, starts[1:])[: len(starts)]:
+    for cluster in np.split(distinct, starts[1:])[: len(starts)]:
         with np.errstate(over="ignore"):
-            meant = alike[(alike != alike.astype(np.float32)).argmax()]
-        alike[:] = before_float32(float(meant))
-    return distinct[places]
+            representative = cluster[(cluster != cluster.astype(np.float32)).argmax()]
+        cluster[:] = before_float32(float(representative))
+    return distinct[inverse]
 
 
 def require(table: pd.DataFrame, name: str, good: NDArray[np.bool_], rule: str) -> None:
+    """Raise a QsweepError that names the first row of `table` in which the mask `good` is false.
+
+    The message says that the column `name` must be `rule`, such as "positive and finite".
+    """
     if not good.all():
         k = good.argmin()
         raise QsweepError(

@@ -1,6 +1,9 @@
-"""Two ways from cells to α_c: the paper's (section B.3), and one whose interval is calibrated.
+"""Estimating the recovery threshold of one group of runs, in α = n/d.
 
-The threshold of one group of runs: α_c from convergence times, and `alpha_half`.
+α_c is where a power law through the median convergence times T diverges. It is fitted by two
+recipes: that of the paper's section B.3, and a calibrated one whose interval allows for shared
+seeds and for corrections to the law. The result also holds `alpha_half`, at which half of the seeds
+recover. See docs/thresholds.md.
 """
 
 import math
@@ -31,48 +34,76 @@ from qsweep.analysis.power_law import (
 from qsweep.analysis.table_validation import Table
 from qsweep.engines.settings import Training
 
-# The prior on b in T ∝ (α − α_c)^−θ·α^b: its mean is halfway between the pure law and b = θ, at
-# which T levels off far from α_c. Descent on our model has b ≈ 0.75·θ. Good data overrule it.
+# The normal prior on b in T ∝ (α − α_c)^−θ·α^b has the mean PRIOR_SHARE·θ and the standard
+# deviation PRIOR_SPREAD. The mean is halfway between the pure law, b = 0, and b = θ, at which T
+# levels off far from α_c. Gradient descent on the standard model has b ≈ 0.75·θ. The prior is wide
+# enough for good data to overrule it. `python -m benchmarks coverage` measures the resulting
+# intervals.
 PRIOR_SHARE, PRIOR_SPREAD = 0.5, 1.0
+# The numbers of bootstrap resamples for the calibrated interval, and for scaling the prior. Both
+# are heuristics that trade time against Monte Carlo noise.
 RESAMPLES = 400
 _PILOT_RESAMPLES = 40
-_COARSE = 3  # rounds that find a resample's α_c to a thousandth of its gap
+# The rounds of grid refinement in a resample's fit. They find α_c to about a thousandth of its
+# distance from the lowest α.
+_RESAMPLE_ROUNDS = 3
+# The default of `min_recovered`: the share of seeds that must recover in the paper's recipe.
 _PAPERS_SHARE = Fit.model_fields["min_recovered"].default
 
 
-class Plain:
-    """The pure law through the α at which `min_recovered` of the seeds recovered."""
+class PaperRecipe:
+    """The paper's recipe for α_c: an unweighted fit of T ∝ (α − α_c)^−θ to the median times T.
+
+    Only the cells in which at least `least_share` of the runs recovered are fitted.
+
+    Attributes:
+        cells: The runs at each α.
+        used: A mask of the cells that are fitted.
+        weights: Each cell's weight in the fit.
+        prior: The prior on the exponent b of a correction α^b. This recipe fixes b = 0.
+    """
 
     prior = PURE
 
     def __init__(self, cells: Cells, least_share: float) -> None:
         self.cells, self._least_share = cells, least_share
-        self.precision = np.ones(len(cells.alpha))
+        self.weights = np.ones(len(cells.alpha))
         self.used = self.usable(cells.medians, cells.shares)
 
     def usable(self, medians: Array, shares: Array) -> NDArray[np.bool_]:
+        """Return a mask of the cells to fit: enough runs recovered, and 0 < median time < ∞."""
         return (shares >= self._least_share - 1e-12) & (medians > 0) & np.isfinite(medians)
 
     def fit(self, used: NDArray[np.bool_]) -> PowerLaws:
-        """A law for each row of `used`."""
+        """Return a power law fitted to the median times for each row of `used`, a mask of cells."""
         medians = np.broadcast_to(self.cells.medians, used.shape)
-        return fit_power_laws(self.cells.alpha, medians, used * self.precision, self.prior)
+        return fit_power_laws(self.cells.alpha, medians, used * self.weights, self.prior)
 
     def resampled(self, count: int) -> Array:
-        """α_c for resamples of the seeds. One at a bound counts: leaving it out would narrow
-        the interval."""
+        """Return the estimates of α_c from `count` bootstrap resamples of the seeds.
+
+        A resample with fewer than three usable cells is dropped. An estimate at a bound of its
+        search range is kept, since dropping it would narrow the interval.
+        """
         rng, estimates = np.random.default_rng(1), [np.zeros(0)]
         for medians, shares in self.cells.resample(count):
             used = self.usable(medians, shares)
-            # Drawing the prior's mean too makes the spread cover what the data leave open of b.
+            # Each resample draws its own mean for the prior, so that the spread of α_c includes
+            # the uncertainty in b that the data do not remove.
             spread = PRIOR_SPREAD if self.prior.variance else 0.0
             prior = self.prior._replace(offset=rng.normal(0, spread, len(used)))
-            laws = fit_power_laws(self.cells.alpha, medians, used * self.precision, prior, _COARSE)
+            laws = fit_power_laws(
+                self.cells.alpha, medians, used * self.weights, prior, _RESAMPLE_ROUNDS
+            )
             estimates.append(laws.alpha_c[used.sum(axis=1) >= MIN_POINTS - 1])
         return np.concatenate(estimates)
 
     def half_width(self, alpha_c: float, theta: float, confidence: float) -> float:
-        """Student's t on the model linearised at the optimum: points − 3 degrees of freedom."""
+        """Return the half-width of the confidence interval on α_c, by the paper's recipe.
+
+        It is Student's t interval for the law linearised at the fitted `alpha_c` and `theta`, with
+        points − 3 degrees of freedom.
+        """
         from statsmodels.regression.linear_model import OLS
 
         gap = self.cells.alpha[self.used] - alpha_c
@@ -82,75 +113,92 @@ class Plain:
         return float(high - low) / 2
 
 
-class Calibrated(Plain):
-    """The corrected law through every finite median, each weighted by its sampling error."""
+class CalibratedRecipe(PaperRecipe):
+    """The calibrated recipe for α_c: a weighted fit of T ∝ (α − α_c)^−θ·α^b to the median times T.
+
+    Every finite median is used, weighted by the inverse of its sampling variance, and b has a
+    normal prior. The interval on α_c comes from bootstrap resamples of whole seeds.
+    """
 
     def __init__(self, cells: Cells, least_share: float) -> None:
-        # The weights do the work of the paper's cut, so only a stricter one is applied.
+        # The weights already discount the cells in which few runs recover. So `least_share` is
+        # applied only if it is stricter than the default.
         super().__init__(cells, least_share if least_share > _PAPERS_SHARE else 0.5)
         variances = cells.log_variances()
         known = np.flatnonzero(variances > 0)
-        # Each variance is itself noisy, so it is pooled with its neighbours'. A cell that enters
-        # only in resamples, or whose runs tie, takes theirs.
+        # Each variance is itself noisy, so its logarithm is averaged with those of its neighbours.
+        # A cell with no variance, because its median is infinite or its runs tie, interpolates one.
         logs = np.convolve(np.pad(np.log(variances[known]), 1, "edge"), [1 / 3] * 3, "valid")
-        self.precision = np.exp(-np.interp(cells.alpha, cells.alpha[known], logs))
+        self.weights = np.exp(-np.interp(cells.alpha, cells.alpha[known], logs))
         self.prior = Correction(PRIOR_SHARE, PRIOR_SPREAD**2 / self._scatter())
 
     @staticmethod
     def applies(cells: Cells) -> bool:
-        """Whether seeds show the sampling error: most finite medians have a spread of runs."""
+        """Return whether the data allow the calibrated recipe, which needs sampling variances.
+
+        There must be several seeds, and the times must vary in most cells with a finite median.
+        """
         variances = cells.log_variances()
         return cells.seeds > 1 and (variances > 0).sum() > np.isfinite(variances).sum() / 2
 
     def _scatter(self) -> float:
-        """The share of a median's variance that roughens the curve, and so blurs b.
+        """Return the share of the medians' sampling variance that appears as scatter about the law.
 
-        The rest, which comes of shared seeds, moves the curve as a whole.
+        Only this share limits how well the data determine the correction exponent b, so it sets the
+        weight of the prior on b. The rest comes from seeds that the cells share, and moves the
+        curve as a whole. The share is estimated from the residuals of fits to bootstrap resamples.
         """
         ratios = []
         for medians, shares in self.cells.resample(_PILOT_RESAMPLES):
             used = self.usable(medians, shares)
-            free = Correction(variance=1e8 / self.precision.min())
-            laws = fit_power_laws(self.cells.alpha, medians, used * self.precision, free, 6)
-            freedom = used.sum(axis=1) - 4
-            # A resample has the sample's noise and as much again of its own.
-            ratios += list(laws.misfit[freedom > 0] / freedom[freedom > 0] / 2)
+            flat_prior = Correction(variance=1e8 / self.weights.min())
+            laws = fit_power_laws(self.cells.alpha, medians, used * self.weights, flat_prior, 6)
+            dof = used.sum(axis=1) - 4
+            # A resample has twice the variance: that of the sample, and that of resampling.
+            ratios += list(laws.misfit[dof > 0] / dof[dof > 0] / 2)
         return max(float(np.median(ratios)), 1e-12) if ratios else 1.0
 
     def half_width(self, alpha_c: float, theta: float, confidence: float) -> float:
-        """Student's t on the spread over resamples, with seeds − 1 degrees of freedom."""
-        freedom = max(np.median(self.cells.runs[self.used]) - 1, 1)
+        """Return the half-width of the confidence interval on α_c, from bootstrap resamples.
+
+        It is the standard deviation of α_c over resamples of the seeds, times Student's t quantile
+        with seeds − 1 degrees of freedom. `alpha_c` and `theta` are not used.
+        """
+        dof = max(np.median(self.cells.runs[self.used]) - 1, 1)
         spread = self.resampled(RESAMPLES).std(ddof=1)
-        return float(stdtrit(freedom, (1 + confidence) / 2) * spread)
+        return float(stdtrit(dof, (1 + confidence) / 2) * spread)
 
 
+# More statuses of a fit, besides those of `power_law`.
 NO_TIME, TRAPPED, CONTRADICTED = "no dynamics", "trapped", "contradicted"
 
 
 @dataclass(frozen=True, eq=False)
 class ThresholdFit:
-    """Two estimates of one threshold: from the times, and from the share that recovers.
+    """The result of `fit_threshold`: two estimates of the α = n/d from which runs recover.
 
-    The median time follows T ≈ amplitude·(α − α_c)^−θ·(α/α_c)^correction. A number that could not
-    be had is None, which is also the default of each.
+    `alpha_c` comes from the convergence times, whose median is fitted by T ≈ amplitude·(α −
+    α_c)^−θ·(α/α_c)^correction. `alpha_half` comes from the share of seeds that recover. A number
+    that could not be estimated is None, which is also its default.
 
     Attributes:
-        status: "ok" if α_c can be quoted. "unstable runs" if it is given, but may be too high.
-            Any other status says why the power law has no numbers. `alpha_half` does not need it.
-        points: How many α the law was fitted to.
+        status: "ok" if α_c can be quoted. "unstable runs" if α_c is given, but may be too high. Any
+            other status says why there is no α_c. `alpha_half` does not depend on the status.
+        points: The number of values of α that the law was fitted to.
         cells: A row for each α, with `alpha`, `runs`, the share `recovered` and its interval from
             `recovered_low` to `recovered_high`, `median_time`, and whether that was `fitted`.
-        alpha_c: Where the median time diverges.
-        ci_low, ci_high: Its t interval, which is calibrated if the table has seeds.
-        bootstrap_low, bootstrap_high: Its percentiles over resamples of the seeds.
-        window_low, window_high: Its range over narrower windows of α.
+        alpha_c: The α at which the median time diverges.
+        ci_low, ci_high: The Student's t interval of α_c, which is calibrated if the table has
+            seeds.
+        bootstrap_low, bootstrap_high: The percentiles of α_c over resamples of the seeds.
+        window_low, window_high: The range of α_c over fits to narrower windows of α.
         theta, amplitude, correction: The law's other parameters.
-        alpha_half: Where the share of seeds that recover crosses one half.
-        alpha_half_low, alpha_half_high: Its interval. An end is None if no α on that side has a
-            share that differs significantly from one half.
-        transition_width: The range of α over which the share rises from 1/4 to 3/4.
+        alpha_half: The α at which the share of seeds that recover crosses one half.
+        alpha_half_low, alpha_half_high: The interval of `alpha_half`. An end is None if no α on
+            that side has a share that differs significantly from one half.
+        transition_width: The length of the range of α over which the share rises from 1/4 to 3/4.
         alpha_c_plain, ci_plain_low, ci_plain_high: α_c and its interval by the paper's recipe.
-        warning: Set if runs were trapped, or if unstable or unfinished runs may have moved an
+        warning: A message if runs were trapped, or if unstable or unfinished runs may have moved an
             estimate.
     """
 
@@ -177,12 +225,15 @@ class ThresholdFit:
     transition_width: float | None = None
 
     def record(self) -> dict[str, str | float | None]:
-        """Every attribute but `cells`, by name."""
+        """Return a dictionary of every attribute except `cells`."""
         return {name: value for name, value in vars(self).items() if name != "cells"}
 
 
-def _estimate(recipe: Plain, confidence: float) -> dict[str, Any]:
-    """The status and, if that is OK, the law with its t interval."""
+def _estimate(recipe: PaperRecipe, confidence: float) -> dict[str, Any]:
+    """Fit the power law by `recipe`, and return the results as fields of `ThresholdFit`.
+
+    They are the status and, if that is "ok", the law's parameters and the t interval on α_c.
+    """
     cells, used = recipe.cells, recipe.used
     if used.sum() < MIN_POINTS:
         return {"status": ZERO_TIME if not used.any() and (cells.medians == 0).any() else TOO_FEW}
@@ -192,20 +243,23 @@ def _estimate(recipe: Plain, confidence: float) -> dict[str, Any]:
     alpha_c, theta, correction, intercept = (float(values[0]) for values in law[1:5])
     if not has_trend(cells.alpha[used], cells.medians[used]):
         return {"status": NO_DIVERGENCE}
-    half = recipe.half_width(alpha_c, theta, confidence)
+    half_width = recipe.half_width(alpha_c, theta, confidence)
     return {
         "status": OK,
         "alpha_c": alpha_c,
-        "ci_low": alpha_c - half,
-        "ci_high": alpha_c + half,
+        "ci_low": alpha_c - half_width,
+        "ci_high": alpha_c + half_width,
         "theta": theta,
         "correction": correction,
         "amplitude": math.exp(min(intercept + correction * math.log(alpha_c), 700)),
     }
 
 
-def _bootstrap(recipe: Plain, settings: Fit) -> dict[str, float]:
-    """The percentile interval from resampling whole seeds."""
+def _bootstrap(recipe: PaperRecipe, settings: Fit) -> dict[str, float]:
+    """Return `bootstrap_low` and `bootstrap_high`: percentiles of α_c over resamples of the seeds.
+
+    The result is empty unless more than half of the requested resamples give an estimate.
+    """
     values = recipe.resampled(settings.bootstrap if recipe.cells.seeds > 1 else 0)
     if len(values) <= settings.bootstrap / 2:
         return {}
@@ -213,8 +267,12 @@ def _bootstrap(recipe: Plain, settings: Fit) -> dict[str, float]:
     return {"bootstrap_low": float(low), "bootstrap_high": float(high)}
 
 
-def _window_range(recipe: Plain) -> dict[str, float]:
-    """The range of α_c when up to two of the lowest points and a third of the highest go."""
+def _window_range(recipe: PaperRecipe) -> dict[str, float]:
+    """Return `window_low` and `window_high`: the range of α_c over fits to narrower ranges of α.
+
+    The fits leave out up to two of the lowest points and up to a third of the highest. The result
+    is empty if fewer than two of them succeed.
+    """
     count, index = recipe.used.sum(), recipe.used.cumsum() - 1
     cuts = [(low, high) for low in range(3) for high in {0, count // 6, count // 3}]
     laws = recipe.fit(np.array([recipe.used & (index >= a) & (index < count - b) for a, b in cuts]))
@@ -223,13 +281,14 @@ def _window_range(recipe: Plain) -> dict[str, float]:
 
 
 def _predicted_times(law: dict[str, Any], alpha: Array) -> Array:
-    """The law's median time at each α, which is infinite up to α_c."""
+    """Return the median time that the fitted `law` predicts at each α; it is infinite up to α_c."""
     with np.errstate(all="ignore"):
         gap, ratio = np.maximum(alpha - law["alpha_c"], 0), alpha / law["alpha_c"]
         return law["amplitude"] * gap ** -law["theta"] * ratio ** law["correction"]
 
 
 def _unless_contradicted(law: dict[str, Any], cells: Cells) -> dict[str, Any]:
+    """Return the fitted `law`, or just the status "contradicted" if most runs fail above α_c."""
     if law["status"] != OK:
         return law
     predicted = _predicted_times(law, cells.alpha)
@@ -241,33 +300,37 @@ def _unless_contradicted(law: dict[str, Any], cells: Cells) -> dict[str, Any]:
 
 
 def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> ThresholdFit:
-    """Both estimates of the threshold, with what casts doubt on them.
+    """Estimate α_c and `alpha_half` from one group's runs, with their intervals and warnings.
 
     Args:
-        cells: The runs.
+        cells: The runs' convergence times at each α.
         options: The settings of the fit.
-        training: How the runs were trained, if that is known. Counts of iterations follow no
-            law, and advice names only settings that the runs have.
+        training: How the runs were trained, if that is known. No power law is fitted for an engine
+            that counts iterations instead of time, and warnings advise only on settings that the
+            engine has.
     """
     shares = cells.recovery(options.confidence)
     crossing, used = shares.crossing(), np.zeros(len(cells.alpha), bool)
-    numbers = plain = dict[str, Any](status=NO_TIME)
+    estimate = paper_estimate = dict[str, Any](status=NO_TIME)
     trapped, unstable = None, diagnostics.unstable(cells, training)
     unfinished = diagnostics.unfinished(cells, crossing, options.confidence, training)
     if training is None or training.traits.timed:
-        recipe = Plain(cells, options.min_recovered)
-        numbers = plain = _estimate(recipe, options.confidence)
-        if Calibrated.applies(cells):
-            recipe = Calibrated(cells, options.min_recovered)
-            numbers = _estimate(recipe, options.confidence)
-        trapped, used = diagnostics.trapped(cells, crossing, numbers.get("alpha_c")), recipe.used
+        recipe = PaperRecipe(cells, options.min_recovered)
+        estimate = paper_estimate = _estimate(recipe, options.confidence)
+        if CalibratedRecipe.applies(cells):
+            recipe = CalibratedRecipe(cells, options.min_recovered)
+            estimate = _estimate(recipe, options.confidence)
+        trapped, used = diagnostics.trapped(cells, crossing, estimate.get("alpha_c")), recipe.used
         if trapped:
-            numbers = plain = {"status": TRAPPED}
-        numbers, plain = _unless_contradicted(numbers, cells), _unless_contradicted(plain, cells)
-        if numbers["status"] == OK:
-            numbers = numbers | _bootstrap(recipe, options) | _window_range(recipe)
-            numbers["status"] = diagnostics.UNSTABLE_RUNS if unstable else OK
-    numbers = {**numbers, **shares.record()}
+            estimate = paper_estimate = {"status": TRAPPED}
+        estimate, paper_estimate = (
+            _unless_contradicted(estimate, cells),
+            _unless_contradicted(paper_estimate, cells),
+        )
+        if estimate["status"] == OK:
+            estimate = estimate | _bootstrap(recipe, options) | _window_range(recipe)
+            estimate["status"] = diagnostics.UNSTABLE_RUNS if unstable else OK
+    estimate = {**estimate, **shares.record()}
     summary = {
         "alpha": cells.alpha,
         "runs": cells.runs,
@@ -278,12 +341,12 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
         "recovered_high": shares.high,
     }
     return ThresholdFit(
-        **numbers,
+        **estimate,
         points=int(used.sum()),
         cells=pd.DataFrame(summary),
-        alpha_c_plain=plain.get("alpha_c"),
-        ci_plain_low=plain.get("ci_low"),
-        ci_plain_high=plain.get("ci_high"),
+        alpha_c_plain=paper_estimate.get("alpha_c"),
+        ci_plain_low=paper_estimate.get("ci_low"),
+        ci_plain_high=paper_estimate.get("ci_high"),
         warning=diagnostics.joined(trapped, unstable, unfinished),
     )
 
@@ -296,15 +359,16 @@ def fit_threshold(
     bootstrap: int = 400,
     **unknown: Never,
 ) -> ThresholdFit:
-    """Find where the median convergence time diverges, and where half of the seeds recover.
+    """Estimate the α at which the median convergence time diverges, and at which half recover.
 
     Args:
         table: A DataFrame, or what makes one, with a row for each run and the columns `alpha` and
             `time`. A time of NaN or inf marks a run that never recovered; keep such rows, since
             dropping them biases both estimates low. Three more columns are used if they are there.
             With `seed`, the interval on α_c is calibrated; without it, the fit is the paper's.
-            `outcome`, as in a study's runs, tells of trapped, unstable and unfinished runs.
-            `d` tells which α are one sample apart, and so leave no doubt about what lies between.
+            `outcome`, as in a study's runs, allows warnings of trapped, unstable and unfinished
+            runs. `d` shows which α are one sample apart, so that the interval on `alpha_half` need
+            not allow for a curved share between them.
         confidence: The level of all intervals. Default: 0.95.
         min_recovered: An α enters the paper's fit if at least this share of its seeds recovered.
             Above 0.7, this holds for the calibrated fit too. Default: 0.7.
@@ -312,7 +376,7 @@ def fit_threshold(
         unknown: Any other key is refused, as in the config's section `fit`.
 
     Raises:
-        QsweepError: If the table or a setting is not sound.
+        QsweepError: If the table or a setting is invalid.
     """
     given = {"confidence": confidence, "min_recovered": min_recovered, "bootstrap": bootstrap}
     options = Fit.parse(given | unknown)

@@ -1,4 +1,4 @@
-"""One row of `thresholds`, and its rows of `cells`, for each group of a study."""
+"""Analysing one group of runs into its row of the table `thresholds` and its rows of `cells`."""
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,10 @@ from qsweep.theory.thresholds import (
     unpinned_samples,
 )
 
+# The statuses of a group that has no runs, and of one whose runs cannot count as recovered.
 NOT_TRAINED = "not trained"
 NO_THRESHOLD = "threshold is 0"
+# The columns of the table `runs` that `analyse_group` needs.
 RUN_COLUMNS = [
     *["group", "d", "n", "alpha", "seed", "outcome", "time", "train_loss", "population_loss"],
     *["unique", "mse", "teacher_spectrum"],
@@ -33,12 +35,16 @@ RUN_COLUMNS = [
 
 
 def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
-    """Why uniqueness of the fit does not predict recovery, if it does not."""
+    """Return why the theory of thresholds does not apply to these settings, or None if it does.
+
+    The theory says that training recovers the teacher exactly when the teacher is the only positive
+    semidefinite matrix that fits the data. The reason goes into the column `note`.
+    """
     parts = (ensemble.init, training.engine, training.loss)
     if (
         ensemble.has_custom_teacher
         or ensemble.has_custom_samples
-        or any(type(p) is PluginUse for p in parts)
+        or any(type(part) is PluginUse for part in parts)
     ):
         return "the theory of thresholds is not known to hold for pieces or arrays of your own"
     if training.traits.bayesian:
@@ -55,6 +61,11 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
 
 
 def theory_lines(d: int, m_star: int, sensing: str = RANK_ONE) -> dict[str, float]:
+    """Return the thresholds in α = n/d that theory predicts, keyed by their column names.
+
+    Rank-one sensing has three: the paper's (A.16), the statistical dimension and qsweep's
+    conjecture. Centred and goe sensing have only `alpha_predicted`.
+    """
     if sensing != RANK_ONE:
         return {"alpha_predicted": unpinned_samples(d, m_star) / d}
     return {
@@ -65,7 +76,11 @@ def theory_lines(d: int, m_star: int, sensing: str = RANK_ONE) -> dict[str, floa
 
 
 def median_interval(values: Array, confidence: float) -> tuple[float, float | None, float | None]:
-    """The median, and the order statistics that enclose it whatever the distribution."""
+    """Return the median of `values`, and the two ends of its distribution-free interval.
+
+    The ends are order statistics. They are None if there are too few values for the level
+    `confidence`.
+    """
     ordered, count = np.sort(values), len(values)
     outside = int((2 * bdtr(np.arange(count // 2 + 1), count, 0.5) <= 1 - confidence).sum())
     if not outside:
@@ -74,6 +89,12 @@ def median_interval(values: Array, confidence: float) -> tuple[float, float | No
 
 
 def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
+    """Return a row of statistics for each sample size n in one group's `runs`.
+
+    They are the shares of runs that did not overfit, that are certified unique and that diverged.
+    Over the runs that did not diverge, they are the mean mse with its standard error, and the
+    quartiles of the final population loss.
+    """
     overfit = fails_ratio_test(runs, d)
     by_size = runs.assign(
         not_overfit=(runs["outcome"] == "recovered")
@@ -90,23 +111,35 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
     return cells.reset_index()
 
 
-def _teacher_size(ensemble: Ensemble, own_spectra: list[Array]) -> float:
-    """The typical loss of A = 0. It is 0 where only a user's code could tell it."""
+def _zero_student_loss(ensemble: Ensemble, custom_spectra: list[Array]) -> float:
+    """Return the typical population loss of the student A = 0, which measures the teacher's size.
+
+    For a user's own teacher it is the median over `custom_spectra`, that teacher's eigenvalues at
+    several seeds. With a user's own inputs or sensing it is unknown, and 0 is returned.
+    """
     if ensemble.has_custom_samples:
         return 0.0
     if not ensemble.has_custom_teacher:
         return expected_size(ensemble)
-    return float(np.median([size_of_spectrum(ensemble, values) for values in own_spectra]))
+    return float(np.median([size_of_spectrum(ensemble, values) for values in custom_spectra]))
 
 
 def analyse_group(
     ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
-    """`n_unique` holds each certified seed's smallest unique n.
+    """Return one group's row of the table `thresholds`, and its rows of the table `cells`.
 
-    In a group with no runs, `alpha_half` is that of the certificates.
+    Neither includes the columns for the group's settings. If the group has no runs, its
+    `alpha_half` is where half of the seeds are certified unique.
+
+    Args:
+        ensemble: The model's settings.
+        training: The settings of training.
+        runs: The group's rows of the table `runs`, with at least `RUN_COLUMNS`.
+        n_unique: For each certified seed, the smallest n at which the teacher is the only fit.
+        settings: The settings of the fit.
     """
-    # It imports SciPy's solvers, which the stages that only read this module's names do not need.
+    # Imported here since it loads SciPy's solvers, which this module's other users do not need.
     from qsweep.analysis.predicted_errors import bayes_errors, minimiser_errors, own_spectra
 
     fit = fit_cells(Cells(runs), settings, training)
@@ -116,7 +149,7 @@ def analyse_group(
         record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
     elif training.threshold == 0:
         record |= {"status": NO_THRESHOLD, "warning": None}
-    elif loose := diagnostics.loose(training.threshold, _teacher_size(ensemble, spectra)):
+    elif loose := diagnostics.loose(training.threshold, _zero_student_loss(ensemble, spectra)):
         record["warning"] = diagnostics.joined(loose, fit.warning)
         record["status"] = diagnostics.LOOSE_THRESHOLD if fit.status == OK else fit.status
     record["note"] = why_no_theory(ensemble, training)

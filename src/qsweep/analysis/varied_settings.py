@@ -1,4 +1,7 @@
-"""Which settings a study varies, and how to name its groups by them."""
+"""Finding the settings that vary within a study, and labelling its groups by them.
+
+It also has the helpers that tables and figures share to format values and to thin out a grid.
+"""
 
 import json
 
@@ -10,40 +13,51 @@ from qsweep.engines.settings import Engine, Training, default_rate, paper_budget
 from qsweep.model.model_settings import MODEL_NAMES
 from qsweep.plugins.plugin_registry import PluginUse
 
+# The names of the built-in settings of the model and of training, other than d and m_star.
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
-CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]  # with the seed, a row of `certificates`
+# The settings that, together with the seed, identify a row of the table `certificates`.
+CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]
 
 
-def _pieces(groups: pd.DataFrame) -> list[dict[str, dict[str, object]]]:
+def _plugins_of(groups: pd.DataFrame) -> list[dict[str, dict[str, object]]]:
+    """Return each row's plugins, parsed from the JSON in the column `pieces`; {} if it has none."""
     return [json.loads(cell) if isinstance(cell, str) else {} for cell in groups["pieces"]]
 
 
 def settings_of(groups: pd.DataFrame) -> list[str]:
-    """`SETTINGS`, and the keys of the users' pieces in these rows."""
+    """Return the names of the built-in settings, then those that these groups' plugins add."""
     keys: set[str] = set()
-    for pieces in _pieces(groups.drop_duplicates("pieces")):
-        keys.update(pieces.pop("record", {}))
-        uses = (PluginUse.from_dict(saved) for saved in pieces.values() if "code" in saved)
+    for plugins in _plugins_of(groups.drop_duplicates("pieces")):
+        keys.update(plugins.pop("record", {}))
+        uses = (PluginUse.from_dict(saved) for saved in plugins.values() if "code" in saved)
         keys.update(name for use in uses for name, _ in use.arguments)
     return SETTINGS + sorted(keys)
 
 
 def engines_of(groups: pd.DataFrame) -> list[Engine]:
-    """Each row's."""
-    own = [pieces.get("engine") for pieces in _pieces(groups)]
-    named = zip(groups["engine"], own, strict=True)
+    """Return the traits of each row's training engine, whether it is built in or a plugin."""
+    engine_plugins = [plugins.get("engine") for plugins in _plugins_of(groups)]
+    named = zip(groups["engine"], engine_plugins, strict=True)
     return [traits_of(PluginUse.from_dict(saved) if saved else name) for name, saved in named]
 
 
 def some(values: ArrayLike, most: int) -> list[int]:
-    """Evenly spread, with both ends."""
+    """Return at most `most` of the distinct `values`, sorted and evenly spaced by rank.
+
+    The smallest and the largest are included if `most` is at least 2.
+    """
     values = np.unique(values)
-    places = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
-    return list(values[places].tolist())
+    indices = np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)
+    return list(values[indices].tolist())
 
 
 def is_geometric(values: ArrayLike) -> bool:
-    """Whether a grid is better seen on a logarithmic axis. Its zeros are ignored."""
+    """Return whether a grid of values is better shown on a logarithmic axis than on a linear one.
+
+    Its three or more positive values must be more evenly spaced in their logarithms than in
+    themselves. They must also span a factor of 30, or a factor of 4 with nearly constant ratios.
+    Those limits are heuristics. Zeros and infinities are ignored.
+    """
     grid = np.unique(np.asarray(values, float))
     grid = grid[(grid > 0) & (grid < np.inf)]
     if len(grid) < 3:
@@ -54,14 +68,21 @@ def is_geometric(values: ArrayLike) -> bool:
 
 
 def wants_logarithms(sizes: ArrayLike, groups: pd.DataFrame) -> bool:
-    """Whether a power law is to be looked for along these sample sizes or widths."""
-    exponents = groups.get("spectrum_exponent", 0)  # which a foreign table lacks
+    """Return whether to look for a power law, on logarithmic axes, along these `sizes`.
+
+    `sizes` are sample sizes or widths. The answer is yes if their grid is geometric, or if there
+    are at least three and the teachers of all `groups` have a power-law spectrum.
+    """
+    exponents = groups.get("spectrum_exponent", 0)  # an imported table lacks this column
     decaying = np.all(exponents > 0) and len(np.unique(sizes)) > 2
     return bool(decaying) or is_geometric(sizes)
 
 
 def show(value: object, digits: int = 6) -> str:
-    """A value as text, with a number rounded to so many significant digits."""
+    """Return a value as text, or "none" if it is missing.
+
+    Floats, and integers above 10⁵, are rounded to `digits` significant digits.
+    """
     if pd.isna(value):
         return "none"
     rounded = isinstance(value, float) or (isinstance(value, int) and value > 1e5)
@@ -69,9 +90,9 @@ def show(value: object, digits: int = 6) -> str:
 
 
 def shown(groups: pd.DataFrame, name: str) -> pd.Series:
-    """A setting's values as text, with as many digits as it takes to tell them apart.
+    """Return the setting `name` of each group as text, with enough digits to tell values apart.
 
-    A group has no learning rate of its own if that is `auto`.
+    A missing learning rate is shown as "auto", since each run of such a group chooses its own.
     """
     values, distinct = groups[name].tolist(), groups[name].dropna().drop_duplicates().tolist()
     enough = (k for k in range(6, 17) if len({show(one, k) for one in distinct}) == len(distinct))
@@ -83,17 +104,22 @@ def shown(groups: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _is_simpler(relative: pd.Series, texts: pd.Series, d: pd.Series) -> bool:
-    """Whether a setting has fewer values when written in terms of d, and none are merged."""
+    """Return whether a setting has fewer distinct values when it is written in terms of d.
+
+    `texts` are its plain values and `relative` the same in terms of d, such as "0.5d". The answer
+    is False if the relative form would merge values that differ at the same d.
+    """
     merged = (texts.groupby([d, relative]).nunique() > 1).any()
     return bool(relative.nunique() < texts.nunique() and not merged)
 
 
 def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
-    """Text columns that tell the groups apart: d, m_star and each axis.
+    """Return the labels that tell `groups` apart, as a table of text with the same index.
 
-    An axis is a setting with several values. Widths, noise and budgets that follow d are written in
-    terms of it, so that m = d or `max_steps: paper` is one value. So is a learning rate that
-    changes only with d, as it must for stability, or that is each engine's default.
+    Its columns are d, m_star and each setting that takes several values. Widths, label noise and
+    step budgets that are determined by d are written in terms of d, so that m = d or
+    `max_steps: paper` counts as one value. The learning rate gets no column if it changes only with
+    d, as it must for stability, or if it is each engine's default.
     """
     settings = settings_of(groups)
     names = ["d", "m_star", *settings]
@@ -105,14 +131,15 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     on_paper = groups["max_steps"] == groups["d"].map(paper_budget)
     table["max_steps"] = table["max_steps"].mask(on_paper, "paper")
     engines = engines_of(groups)
-    usual = [engine.budget(d) for engine, d in zip(engines, groups["d"], strict=True)]
-    if (groups["max_steps"].isna() | (groups["max_steps"] == usual)).all():
-        table["max_steps"] = ""  # it follows from the engine
+    default_budgets = [engine.budget(d) for engine, d in zip(engines, groups["d"], strict=True)]
+    if (groups["max_steps"].isna() | (groups["max_steps"] == default_budgets)).all():
+        table["max_steps"] = ""  # every group has its engine's default, so this is no label
     deltas = (groups["label_noise"] ** 2 / groups["d"]).map("√({:g}d)".format)
     if _is_simpler(deltas, table["label_noise"], groups["d"]):
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
     fixed = {name for name in settings if len(set(table[name].tolist())) < 2}
-    fixed |= {key for key in settings[len(SETTINGS) :] if groups[key].nunique() < 2}  # or unused
+    # A plugin's setting is missing in the groups that lack the plugin, which is no second value.
+    fixed |= {key for key in settings[len(SETTINGS) :] if groups[key].nunique() < 2}
     by_default = table["learning_rate"] == [show(default_rate(engine)) for engine in engines]
     if by_default.all() or table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
