@@ -1,4 +1,10 @@
-"""Closed forms, population dynamics and the certificate. Nothing here knows an engine."""
+"""Theoretical predictions, the population dynamics, and the certificate that a fit is unique.
+
+Nothing here imports a training engine, so these results are an independent check on training. A is
+the student's matrix and A* the teacher's, with m and m* hidden units; there are n samples in
+dimension d. "The paper" is Sarao Mannelli, Vanden-Eijnden and Zdeborová (NeurIPS 2020), and labels
+such as (A.16) refer to its appendix.
+"""
 
 import lazy_loader
 

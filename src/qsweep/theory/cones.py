@@ -1,4 +1,8 @@
-"""Extremal rays of random cones, behind the paper's Theorem 3.1."""
+"""Counting the extremal rays of random convex cones, on which the paper's Theorem 3.1 rests.
+
+The formulas are those of Cover and Efron, "Geometrical probability and random points on a
+hypersphere", The Annals of Mathematical Statistics, 1967.
+"""
 
 import math
 from fractions import Fraction
@@ -13,7 +17,9 @@ from qsweep._util.errors import QsweepError
 
 @plain_arguments
 def cover_count(n: int, d: int) -> int:
-    """C(n, d) = 2 Σ_{k<d} binom(n − 1, k): the regions that n generic hyperplanes cut.
+    """Return the number of regions into which n generic hyperplanes through 0 cut d-space.
+
+    It is C(n, d) = 2 Σ_{k<d} binom(n − 1, k).
 
     Args:
         n: The number of hyperplanes through the origin, at least 1.
@@ -26,14 +32,15 @@ def cover_count(n: int, d: int) -> int:
 
 @plain_arguments
 def expected_rays(n: int, d: int) -> Fraction:
-    """2n·C(n − 1, d − 1)/C(n, d) of (A.11), exactly, for n, d ≥ 2.
+    """Return the exact mean number of extremal rays of the cone spanned by n random points.
 
-    It is the mean for Gaussian points conditioned to lie in a half-space. Points flipped
-    into a given half-space span a cone with more rays.
+    It is 2n·C(n − 1, d − 1)/C(n, d), the paper's (A.11), where C is `cover_count`. That holds for
+    Gaussian points conditioned to lie in some half-space. Points that are flipped into a given
+    half-space span a cone with more rays.
 
     Args:
-        n: The number of points.
-        d: The dimension.
+        n: The number of points, at least 2.
+        d: The dimension, at least 2.
     """
     if n < 2 or d < 2:
         raise QsweepError(f"need n ≥ 2 and d ≥ 2 (got n = {n}, d = {d})")
@@ -42,17 +49,20 @@ def expected_rays(n: int, d: int) -> Fraction:
 
 @plain_arguments
 def ray_limit(alpha: float) -> float:
-    """The limit (A.12) of expected_rays(αd, d)/d as d grows.
+    """Return min(α, 2), the limit of `expected_rays(αd, d)`/d as d → ∞: the paper's (A.12).
 
     Args:
-        alpha: n/d.
+        alpha: The number of points over the dimension, α = n/d.
     """
     return min(alpha, 2.0)
 
 
 @plain_arguments
 def count_rays(points: ArrayLike) -> int:
-    """How many rows are not a non-negative combination of the others.
+    """Return the number of extremal rays of the convex cone that `points` span.
+
+    A point counts if it is not a non-negative combination of the others, which is tested by
+    non-negative least squares.
 
     Args:
         points: The points that span the cone, as rows. None may be zero.

@@ -1,10 +1,15 @@
-"""Errors and thresholds as d → ∞ with m* = κ*·d, m = κ·d and n = a·d², for the Gaussian teacher.
+"""Errors and recovery thresholds at extensive width: d → ∞ with m* = κ*·d, m = κ·d and n = a·d².
 
-The error is mse = ‖A − A*‖²/d, and the labels' noise has the variance d·Δ. Everything follows
-from the density ρ of A* + √ξ·W, where W has the semicircle law on [−2, 2]. The Bayes-optimal
-error is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024), and the
-minimiser's to Erba, Troiani, Zdeborová and Krzakala (2025) and Martin, Biroli and Bach (2026).
-`spectrum_mse` solves the minimiser's equations for any teacher, with sums at its own d.
+The teacher A* is Gaussian with m* hidden units, and the student A has m. The error is
+mse = ‖A − A*‖²/d, and the labels' noise has the variance d·Δ. Learning from the data is equivalent
+to denoising A* + √ξ·W, where W is a Wigner matrix with the semicircle law on [−2, 2]. The effective
+noise variance ξ solves 2aξ = mse + Δ/2, and everything else follows from ρ, the density of that
+matrix's eigenvalues.
+
+The Bayes-optimal error is due to Maillard, Troiani, Martin, Krzakala and Zdeborová (NeurIPS 2024).
+The error of the regularised minimiser is due to Erba, Troiani, Zdeborová and Krzakala (2025) and to
+Martin, Biroli and Bach (2026). `spectrum_mse` solves the minimiser's equations for any teacher at a
+finite d, with sums in place of integrals.
 """
 
 import functools
@@ -37,19 +42,24 @@ __all__ = [
     "spectrum_mse",
 ]
 
-_LEAST_XI = 1e-9  # below which rounding takes over, and the error is reported as 0
+# Below this effective noise variance ξ, rounding dominates, and the error is reported as 0.
+_LEAST_XI = 1e-9
 _MAY_BE_ZERO = ("delta", "weight_decay")
 
 
 def _check(**values: object) -> None:
+    """Raise a QsweepError unless each keyword's value is a real number from 1e-6 to 1e6.
+
+    `delta` and `weight_decay` may also be smaller, down to 0.
+    """
     for name, value in values.items():
         least = 0 if name in _MAY_BE_ZERO else 1e-6
         if not (isinstance(value, numbers.Real) and least <= float(value) <= 1e6):
             raise QsweepError(f"{name} must be a number from {least:g} to 1e6 (got {value!r})")
 
 
-def _over_a(function: Callable[..., float]) -> Callable[..., Any]:
-    """Let the first argument be an array too."""
+def _elementwise(function: Callable[..., float]) -> Callable[..., Any]:
+    """Decorate a scalar function so that it maps over an array given as its first argument."""
 
     @functools.wraps(function)
     def mapped(a: Any, *others: Any, **options: Any) -> Any:
@@ -61,10 +71,14 @@ def _over_a(function: Callable[..., float]) -> Callable[..., Any]:
     return mapped
 
 
-def _solve(excess: Callable[[float], float], start: float) -> float:
-    """The ξ at which `excess` turns from positive to negative, or 0 if it is never positive."""
+def _solve_xi(excess: Callable[[float], float], start: float) -> float:
+    """Return the noise variance ξ at which `excess(ξ)` turns from positive to negative.
+
+    The root is bracketed by factors of 4 from `start`, and then found by Brent's method. Return 0
+    if `excess` is not positive at any ξ tried, down to rounding level.
+    """
     low = high = start
-    excess = functools.cache(excess)  # brentq takes the ends again
+    excess = functools.cache(excess)  # brentq evaluates the bracket's ends again
     while excess(high) > 0:
         low, high = high, 4 * high
     while low == high or not excess(low) > 0:
@@ -75,9 +89,13 @@ def _solve(excess: Callable[[float], float], start: float) -> float:
 
 
 @plain_arguments
-@_over_a
+@_elementwise
 def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
-    """The least error of any estimate: 2aξ − Δ/2, where 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³.
+    """Return the Bayes-optimal error ‖A − A*‖²/d, the least of any estimate A, as d → ∞.
+
+    It is 2aξ − Δ/2, where ξ solves 1 − 2a + Δ/(2ξ) = (4π²ξ/3)·∫ρ³. Here ρ is the eigenvalue density
+    of the Gaussian teacher A* plus Wigner noise of variance ξ. See Maillard, Troiani, Martin,
+    Krzakala and Zdeborová (NeurIPS 2024).
 
     Args:
         a: n/d². A number, or an array for an array of errors.
@@ -90,40 +108,63 @@ def bayes_mse(a: float, kappa_star: float, delta: float = 0) -> float:
         return 0.0
 
     def excess(xi: float) -> float:
+        """Return the residual of (mse + Δ/2)/ξ = 2a, for the Bayes-optimal denoiser's mse."""
         return (NoisySpectrum(kappa_star, xi).posterior_mse() + delta / 2) / xi - 2 * a
 
-    return max(2 * a * _solve(excess, (1 / kappa_star + delta) / (2 * a)) - delta / 2, 0.0)
+    return max(2 * a * _solve_xi(excess, (1 / kappa_star + delta) / (2 * a)) - delta / 2, 0.0)
 
 
-def _shift(
+def _solve_shift(
     integrals: Callable[[float], Integrals], top: float, a: float, decay: float, guess: float
 ) -> float:
-    """The q with I/a + λ/q = 1, for λ half the weight decay. As λ → 0 it is 0, or has I = a.
+    """Return the shift q by which the regularised minimiser lowers the noisy teacher's eigenvalues.
 
-    I is 0 from `top` on.
+    q solves I(q)/a + weight_decay/(2q) = 1, where I is the student's number of degrees of freedom
+    over d². Without weight decay, q solves I(q) = a, or is 0 if I(0) ≤ a.
+
+    Args:
+        integrals: The function that gives I and its derivative at a given q.
+        top: The largest eigenvalue, from which on I is 0.
+        a: n/d².
+        decay: The weight decay.
+        guess: A starting value for Newton's method, or NaN for none.
     """
     half = decay / 2
     if half >= top or (not half and integrals(0).freedom <= a):
         return half
 
     def excess(q: float) -> tuple[float, float]:
-        found = integrals(q)
-        spare, slope = found.freedom / a - 1, found.slope / a
-        return (q * spare + half, spare + q * slope) if half else (spare, slope)
+        """Return the residual of the equation for the shift q, and its derivative in q."""
+        at_q = integrals(q)
+        surplus, slope = at_q.freedom / a - 1, at_q.slope / a
+        return (q * surplus + half, surplus + q * slope) if half else (surplus, slope)
 
     return falling_root(excess, half, top, guess)
 
 
 class _Minimiser:
-    """The student keeps the eigenvalues x − q, for the x above both q and the width's `cut`."""
+    """The regularised minimiser as d → ∞, at one value of the effective noise variance ξ.
+
+    The student has the eigenvectors of the teacher plus Wigner noise. It keeps each eigenvalue x
+    that lies above both a shift q and `cut`, lowered to x − q, and sets the others to 0.
+
+    Attributes:
+        spectrum: The eigenvalue distribution of the teacher plus noise.
+        cut: The eigenvalue above which lies a share κ = m/d of that distribution, so that the
+            student's rank is at most m. It is −∞ for κ ≥ 1. `guess` is a starting value for it.
+    """
 
     def __init__(self, kappa_star: float, kappa: float, xi: float, guess: float = math.nan) -> None:
         self.spectrum = NoisySpectrum(kappa_star, xi)
         self.cut = self.spectrum.quantile(kappa, guess) if kappa < 1 else -np.inf
-        self._above = functools.cache(self.spectrum.above)  # every q below the cut has the same
+        self._above = functools.cache(self.spectrum.above)  # all q below the cut share one result
 
     def integrals(self, q: float) -> Integrals:
-        """I = ∫(x − q)·h·ρ, and mse = 1 + 1/κ* + ∫(q² − x²)·ρ + 4ξI."""
+        """Return the student's degrees of freedom I, its mse and dI/dq, at the shift `q`.
+
+        I = ∫(x − q)·h·ρ and mse = 1 + 1/κ* + ∫(q² − x²)·ρ + 4ξI, both over the eigenvalues x that
+        the student keeps. ρ is their density, and h the real part of its Stieltjes transform.
+        """
         spectrum = self.spectrum
         x, weights, g = self._above(max(q, self.cut))
         freedom = float(weights @ ((x - q) * g.real))
@@ -132,37 +173,46 @@ class _Minimiser:
         return Integrals(freedom, mse, slope=-float(weights @ g.real))
 
 
-def _minimiser(
+def _solve_minimiser(
     a: float, kappa_star: float, weight_decay: float, delta: float, kappa: float
 ) -> tuple[float, _Minimiser, float]:
-    """The error, the solution and its q, from 2aξ = mse + Δ/2."""
+    """Solve the regularised minimiser's equations; return its mse, its `_Minimiser` and shift q.
+
+    The effective noise variance ξ is the root of 2aξ = mse + Δ/2, and q is solved for at each trial
+    ξ. The arguments are those of `erm_mse`.
+    """
     _check(a=a, kappa_star=kappa_star, weight_decay=weight_decay, delta=delta, kappa=kappa)
-    cut = q = math.nan  # those of one trial are the guesses of the next
+    cut = q = math.nan  # their values at one trial ξ are the starting guesses at the next
 
     @functools.cache
     def solution(xi: float) -> tuple[_Minimiser, float]:
+        """Return the minimiser at the noise variance `xi`, and its eigenvalue shift q."""
         nonlocal cut, q
         trial = _Minimiser(kappa_star, kappa, xi, guess=cut)
         top = float(trial.spectrum.edges[-1])
-        cut, q = trial.cut, _shift(trial.integrals, top, a, weight_decay, guess=q)
+        cut, q = trial.cut, _solve_shift(trial.integrals, top, a, weight_decay, guess=q)
         return trial, q
 
     def excess(xi: float) -> float:
+        """Return the relative residual of 2aξ = mse + Δ/2 at the noise variance `xi`."""
         trial, shift = solution(xi)
         return (trial.integrals(shift).mse + delta / 2) / (2 * a * xi) - 1
 
-    xi = _solve(excess, (1 + 1 / kappa_star + delta) / (2 * a))
+    xi = _solve_xi(excess, (1 + 1 / kappa_star + delta) / (2 * a))
     return max(2 * a * xi - delta / 2, 0.0), *solution(max(xi, _LEAST_XI))
 
 
 @plain_arguments
-@_over_a
+@_elementwise
 def erm_mse(
     a: float, kappa_star: float, weight_decay: float, delta: float = 0, kappa: float = 1
 ) -> float:
-    """The error of the minimiser of E_n + weight_decay·tr A, under centred or goe sensing.
+    """Return the error ‖A − A*‖²/d of the student that minimises the regularised loss, as d → ∞.
 
-    It is also where the flow ends. A `weight_decay` of 0 stands for the limit from above.
+    The student A minimises E_n + weight_decay·tr A, where E_n is the training loss, for a Gaussian
+    teacher A* under centred or goe sensing. Gradient flow ends there too. The equations are those
+    of `spectrum_mse`, with integrals in place of sums. A `weight_decay` of 0 stands for the limit
+    from above.
 
     Args:
         a: n/d². A number, or an array for an array of errors.
@@ -171,10 +221,14 @@ def erm_mse(
         delta: Δ: the labels' noise has the variance d·Δ. Default 0.
         kappa: The student's width over d, κ. Default 1.
     """
-    return _minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
+    return _solve_minimiser(a, kappa_star, weight_decay, delta, kappa)[0]
 
 
-def _numbers(name: str, values: ArrayLike, least: float = 0) -> Array:
+def _checked_array(name: str, values: ArrayLike, least: float = 0) -> Array:
+    """Return `values` as a float array, or raise a QsweepError that names the argument `name`.
+
+    Every value must be at least `least`, and below 1e100.
+    """
     try:
         array = np.asarray(values, float)
     except (TypeError, ValueError):
@@ -184,9 +238,12 @@ def _numbers(name: str, values: ArrayLike, least: float = 0) -> Array:
     return array
 
 
-def _teacher(eigenvalues: ArrayLike) -> Array:
-    """In falling order. Those that rounding left just below 0 are 0."""
-    values = _numbers("eigenvalues", eigenvalues, least=-1e100)
+def _checked_spectrum(eigenvalues: ArrayLike) -> Array:
+    """Validate a teacher's eigenvalues, and return them in decreasing order.
+
+    Values that are negative only by rounding are set to 0.
+    """
+    values = _checked_array("eigenvalues", eigenvalues, least=-1e100)
     if values.ndim != 1 or not 1 <= len(values) <= MAX_D:
         raise QsweepError(
             f"eigenvalues must list all d of the teacher's, zeros included, for a d of up to "
@@ -205,12 +262,18 @@ def spectrum_mse(
     delta: float = 0,
     m: int | None = None,
 ) -> float | Array:
-    """As `erm_mse`, for a teacher of any spectrum, at its own d.
+    """Return the error ‖A − A*‖²/d of the regularised minimiser, for any teacher at a finite d.
 
-    With x and u the eigenpairs of A* + √ξ·W, the student is Σ v·uuᵀ, where v = max(x − q, 0) for
-    the top m and 0 for the rest. With I = [Σ_{i<j} (v_i − v_j)/(x_i − x_j) + #{v > 0}]/d², q and ξ
-    solve I/a + weight_decay/(2q) = 1 and 2aξ = mse + Δ/2. I and the mse are means over a few fixed
-    draws of W. Under centred sensing, the result is too low unless n is many times d.
+    The student A minimises the training loss plus weight_decay·tr A, under centred or goe sensing.
+    Let a = n/d², let W be a Wigner matrix, and let x and u be the eigenpairs of A* + √ξ·W. The
+    student is Σ v·uuᵀ, where v = max(x − q, 0) for the top m and 0 for the rest. Its degrees of
+    freedom over d² are
+
+        I = [Σ_{i<j} (v_i − v_j)/(x_i − x_j) + #{v > 0}]/d².
+
+    The shift q and the noise variance ξ solve I/a + weight_decay/(2q) = 1 and 2aξ = mse + Δ/2. I
+    and the mse are means over a few fixed draws of W. Under centred sensing, the result is too low
+    unless n is many times d.
 
     Args:
         eigenvalues: All d eigenvalues of A*, zeros included, in any order.
@@ -219,26 +282,26 @@ def spectrum_mse(
         delta: Δ: the labels' noise has the variance d·Δ. Default 0.
         m: The student's width. Default d.
     """
-    teacher, sizes = _teacher(eigenvalues), _numbers("n", n, least=1)
+    teacher, sizes = _checked_spectrum(eigenvalues), _checked_array("n", n, least=1)
     d = len(teacher)
     for name, value in [("weight_decay", weight_decay), ("delta", delta)]:
-        if _numbers(name, value).ndim:
+        if _checked_array(name, value).ndim:
             raise QsweepError(f"{name} must be one number (got {reprlib.repr(value)})")
     if not (m is None or (isinstance(m, numbers.Real) and m >= 1 and m % 1 == 0)):
         raise QsweepError(f"m must be a whole number of at least 1 (got {m!r})")
     width, noise = int(m or d), float(delta)
     scale = math.sqrt(teacher @ teacher / d or noise or 1)
-    spectrum = finite_spectrum.shared(tuple(teacher / scale))
+    spectrum = finite_spectrum.cached_spectrum(tuple(teacher / scale))
 
-    def at(a: float) -> float:
+    def error_at(a: float) -> float:
         def mse(sample: finite_spectrum.Sample) -> float:
             integrals = functools.partial(sample.integrals, m=width)
-            q = _shift(integrals, sample.top, a, float(weight_decay) / scale, guess=math.nan)
+            q = _solve_shift(integrals, sample.top, a, float(weight_decay) / scale, guess=math.nan)
             return integrals(q).mse
 
         return scale**2 * spectrum.error(mse, a, noise / scale**2)
 
-    return _over_a(at)(sizes / d**2)
+    return _elementwise(error_at)(sizes / d**2)
 
 
 @plain_arguments
@@ -250,7 +313,10 @@ def erm_spectrum(
     delta: float = 0,
     kappa: float = 1,
 ) -> Array:
-    """The density at x of that minimiser's eigenvalues. What it lacks of a mass of 1 lies at 0.
+    """Return the density at `x` of the eigenvalues of the regularised minimiser, as d → ∞.
+
+    The minimiser is the student of `erm_mse`. The density covers its positive eigenvalues only, so
+    it may integrate to less than 1; the rest of the eigenvalues are 0.
 
     Args:
         x: The eigenvalues at which to take the density.
@@ -260,14 +326,20 @@ def erm_spectrum(
         delta: Δ: the labels' noise has the variance d·Δ. Default 0.
         kappa: The student's width over d, κ. Default 1.
     """
-    _, found, q = _minimiser(a, kappa_star, weight_decay, delta, kappa)
+    _, minimiser, q = _solve_minimiser(a, kappa_star, weight_decay, delta, kappa)
     shifted = np.asarray(x, float) + q
-    return np.where(shifted > max(q, found.cut), found.spectrum.transform(shifted).imag / np.pi, 0)
+    return np.where(
+        shifted > max(q, minimiser.cut), minimiser.spectrum.transform(shifted).imag / np.pi, 0
+    )
 
 
 @plain_arguments
 def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -> float:
-    """The largest a at which noisy labels can be fitted exactly: a = I, with q = 0.
+    """Return the largest n/d² at which a student can fit noisy labels exactly, as d → ∞.
+
+    There n/d² equals I, the student's degrees of freedom over d², with no shift of its eigenvalues
+    (q = 0 in `spectrum_mse`). Without noise, a student at least as wide as the teacher gets
+    `recovery_threshold`.
 
     Args:
         kappa_star: The teacher's width over d, κ*.
@@ -277,25 +349,30 @@ def interpolation_threshold(kappa_star: float, delta: float, kappa: float = 1) -
     _check(kappa_star=kappa_star, delta=delta, kappa=kappa)
 
     def excess(xi: float) -> float:
+        """Return the relative residual of 2aξ = mse + Δ/2, where a is I at the shift q = 0."""
         freedom, error, _ = _Minimiser(kappa_star, kappa, xi).integrals(0)
         return (error + delta / 2) / (2 * freedom * xi) - 1
 
     if not delta and min(kappa, 1) >= min(kappa_star, 1):
         return recovery_threshold(kappa_star, kappa)
-    return _Minimiser(kappa_star, kappa, max(_solve(excess, 1.0), _LEAST_XI)).integrals(0).freedom
+    return (
+        _Minimiser(kappa_star, kappa, max(_solve_xi(excess, 1.0), _LEAST_XI)).integrals(0).freedom
+    )
 
 
 @plain_arguments
 def recovery_threshold(kappa_star: float, kappa: float = 1, regularised: bool = False) -> float:
-    """The a from which noiseless labels give the teacher. Infinite if the student is narrower.
+    """Return the n/d² from which noiseless labels lead to the Gaussian teacher, as d → ∞.
 
-    Without weight decay, this is the conjecture of Martin et al. for centred or goe sensing.
-    If `regularised`, it is for vanishing weight decay, or for rank-one sensing, which pins tr A.
+    It is infinite if the student is too narrow to represent the teacher. By default it is the
+    conjecture of Martin, Biroli and Bach for centred or goe sensing without weight decay. If
+    `regularised`, it is the threshold for vanishing weight decay, or for rank-one sensing, whose
+    labels fix the student's trace.
 
     Args:
         kappa_star: The teacher's width over d, κ*.
         kappa: The student's width over d, κ. Default 1.
-        regularised: Whether tr A is least among the fits. Default False.
+        regularised: Whether training selects the fit of least trace. Default False.
     """
     _check(kappa_star=kappa_star, kappa=kappa)
     star, width = min(kappa_star, 1), min(kappa, 1)
@@ -303,8 +380,8 @@ def recovery_threshold(kappa_star: float, kappa: float = 1, regularised: bool = 
         return math.inf
     if not regularised or star == 1:
         return unregularised_ratio(star, width)
-    spare = (width - star) / (1 - star)
-    cut = brentq(lambda x: semicircle_moments(x)[0] - spare, -2, 2)
+    spare_width = (width - star) / (1 - star)
+    cut = brentq(lambda x: semicircle_moments(x)[0] - spare_width, -2, 2)
 
     def excess(q: float) -> float:
         mass, mean, _ = semicircle_moments(max(q, cut))

@@ -1,4 +1,9 @@
-"""The spectrum of any teacher plus Wigner noise, at the teacher's own d."""
+"""The eigenvalues of any teacher plus Wigner noise at a finite d, by Monte Carlo.
+
+`extensive.spectrum_mse` uses them to predict the error of the regularised minimiser. That student
+is modelled as the teacher A* plus Wigner noise of variance ξ, with its eigenvalues lowered by a
+shift q and clipped at 0.
+"""
 
 import functools
 from collections.abc import Callable
@@ -9,22 +14,42 @@ from scipy.optimize import brentq
 
 from qsweep._util.array_types import Array
 
-_PER_DECADE = 16  # values of ξ at which the spectrum is taken
-_LOWEST = -10 * _PER_DECADE  # below which rounding takes over, for a teacher of size 1
-# The sums fluctuate as 1/d, so a draw at this d is as good as four at half of it.
+# The spectrum is computed at ξ = 10^(k/_PER_DECADE) for whole k. The density is a heuristic: a
+# finer grid interpolates better, and needs more eigendecompositions.
+_PER_DECADE = 16
+# The lowest k, for ξ = 1e-10. Below it rounding dominates, for a teacher with tr A*² = d.
+_LOWEST = -10 * _PER_DECADE
+# The noise is drawn in pairs ±W. Sums over eigenvalues fluctuate as 1/d, so (_ENOUGH_D/d)² pairs
+# give the same accuracy at any d; at least 1 and at most _MOST_PAIRS are drawn. Both values are
+# heuristics that trade accuracy against time.
 _ENOUGH_D, _MOST_PAIRS = 200, 16
 
 
 class Integrals(NamedTuple):
-    """Of a student that lowers its eigenvalues by q."""
+    """Statistics of the student that lowers the noisy teacher's eigenvalues by q, clipping at 0.
 
-    freedom: float  # I
+    Attributes:
+        freedom: I, the student's effective number of degrees of freedom, divided by d².
+        mse: The student's error ‖A − A*‖²/d.
+        slope: The derivative dI/dq.
+    """
+
+    freedom: float
     mse: float
-    slope: float  # dI/dq
+    slope: float
 
 
 class Sample:
-    """Draws of A* + √ξ·Z, each as a row of falling eigenvalues x."""
+    """The eigenvalues of several draws of A* + √ξ·W: a teacher plus Wigner noise of variance ξ.
+
+    Args:
+        teacher: The d eigenvalues of A*.
+        noise: A stack of Wigner matrices W, each of which is used with both signs.
+        xi: The noise variance ξ.
+
+    Attributes:
+        top: The largest eigenvalue in any draw.
+    """
 
     def __init__(self, teacher: Array, noise: Array, xi: float) -> None:
         self.d, self._square = len(teacher), float(teacher @ teacher)
@@ -34,13 +59,17 @@ class Sample:
             gaps = x[:, None] - x
             np.fill_diagonal(gaps, np.inf)
             rows.append([x, (1 / gaps).sum(axis=1), teacher @ u**2])
+        # Each has a row for each draw, in order of decreasing eigenvalue x_i: x_i itself, Σ_{j≠i}
+        # 1/(x_i − x_j), and uᵀA*u for the eigenvector u.
         self._x, self._repulsion, self._signal = np.swapaxes(rows, 0, 1)[..., ::-1]
         self.top = float(self._x.max())
 
     def integrals(self, q: float, m: int) -> Integrals:
-        """For a student that keeps v = max(x − q, 0) of the top m.
+        """Return a student's degrees of freedom I, its mse and dI/dq, as means over the draws.
 
-        Σ_{i<j} (v_i − v_j)/(x_i − x_j) is Σ_i v_i·Σ_{j≠i} 1/(x_i − x_j), so any q costs only m.
+        The student replaces the top `m` eigenvalues x by v = max(x − q, 0), and the others by 0.
+        The sum Σ_{i<j} (v_i − v_j)/(x_i − x_j) in I equals Σ_i v_i·Σ_{j≠i} 1/(x_i − x_j). The inner
+        sums are stored, so each q costs O(m) for each draw.
         """
         v, draws = np.maximum(self._x[:, :m] - q, 0), len(self._x)
         freedom = np.count_nonzero(v) + np.vdot(v, self._repulsion[:, :m])
@@ -52,7 +81,11 @@ class Sample:
 
 
 class FiniteSpectrum:
-    """Samples on a logarithmic grid of ξ, which every n, decay and width share."""
+    """A cache of one teacher's noisy spectra, on a logarithmic grid of the noise variance ξ.
+
+    Each `Sample` is computed when it is first needed, from fixed draws of the noise. All sample
+    sizes, weight decays and student widths share them. `teacher` holds the teacher's eigenvalues.
+    """
 
     def __init__(self, teacher: Array) -> None:
         d = len(teacher)
@@ -62,35 +95,46 @@ class FiniteSpectrum:
         self._sample = functools.cache(lambda k: Sample(teacher, noise, 10 ** (k / _PER_DECADE)))
 
     def error(self, mse_of: Callable[[Sample], float], a: float, delta: float) -> float:
-        """The mse at the ξ with 2aξ = mse + Δ/2, or 0 if ξ falls to rounding level."""
+        """Return the self-consistent mse, at the noise variance ξ that solves 2aξ = mse + Δ/2.
+
+        The root is bracketed by bisection on the grid of ξ, and the mse is interpolated
+        geometrically within the bracket. Return 0 if ξ falls to rounding level.
+
+        Args:
+            mse_of: The function that gives the student's mse from the `Sample` at one ξ.
+            a: n/d².
+            delta: Δ: the labels' noise has the variance d·Δ.
+        """
 
         @functools.cache
         def mse(k: int) -> float:
             return max(mse_of(self._sample(k)), 1e-300)
 
         def excess(k: float, error: float) -> float:
+            """Return log10 of the ξ that the mse `error` implies, over the ξ at grid index k."""
             return float(np.log10((error + delta / 2) / (2 * a))) - k / _PER_DECADE
 
-        def below(k: int) -> bool:
+        def below_root(k: int) -> bool:
             return excess(k, mse(k)) > 0
 
         low = _PER_DECADE * round(-np.log10(2 * a))
-        while below(low + _PER_DECADE):
+        while below_root(low + _PER_DECADE):
             low += _PER_DECADE
-        while not below(low):
+        while not below_root(low):
             if (low := low - _PER_DECADE) < _LOWEST:
                 return 0.0
         high = low + _PER_DECADE
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if below(middle) else (low, middle)
+            low, high = (middle, high) if below_root(middle) else (low, middle)
 
-        def between(k: float) -> float:
+        def interpolated_mse(k: float) -> float:
             return float(mse(low) ** (high - k) * mse(high) ** (k - low))
 
-        return between(brentq(lambda k: excess(k, between(k)), low, high))
+        return interpolated_mse(brentq(lambda k: excess(k, interpolated_mse(k)), low, high))
 
 
 @functools.lru_cache(maxsize=16)
-def shared(teacher: tuple[float, ...]) -> FiniteSpectrum:
+def cached_spectrum(teacher: tuple[float, ...]) -> FiniteSpectrum:
+    """Return the `FiniteSpectrum` of the teacher with these eigenvalues, reusing a recent one."""
     return FiniteSpectrum(np.array(teacher))

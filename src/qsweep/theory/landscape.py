@@ -1,4 +1,8 @@
-"""The landscape of a single neuron, m = m* = 1, as d grows at a fixed α = n/d."""
+"""Predictions for phase retrieval, where student and teacher each have one hidden unit.
+
+They hold as d → ∞ at a fixed α = n/d, and say how much the Hessian at a random start, and the best
+spectral start, reveal of the teacher. See docs/landscape.md.
+"""
 
 import functools
 
@@ -11,20 +15,29 @@ from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
 
 __all__ = ["hessian_threshold", "spectral_overlap"]
-# The α from which an estimate can have any overlap, from which one can recover the teacher, and
-# from which message passing does (Maillard, Loureiro, Krzakala and Zdeborová).
+# The α from which some estimator has a positive overlap with the teacher, from which some estimator
+# recovers it, and from which message passing recovers it (Maillard, Loureiro, Krzakala and
+# Zdeborová).
 WEAK_RECOVERY, ANY_ESTIMATOR, MESSAGE_PASSING = 0.5, 1.0, 1.13
 
 
 @functools.cache
-def _normal() -> tuple[Array, Array]:
-    """Values of u² for a standard normal u, and their weights. They crowd towards 0."""
+def _normal_quadrature() -> tuple[Array, Array]:
+    """Return quadrature nodes u², and weights that sum to 1, for a mean over a standard normal u.
+
+    The nodes are evenly spaced in log u, so that they resolve integrands that change quickly near
+    0.
+    """
     u = np.exp(np.linspace(-22, 2.4, 400))
     weights = u * np.exp(-(u**2) / 2)
     return u**2, weights / weights.sum()
 
 
 def _within(name: str, values: ArrayLike, low: float, high: float) -> Array:
+    """Return `values` as a float array, or raise a QsweepError unless all lie in [low, high].
+
+    `name` is the argument's name, for the message.
+    """
     try:
         numbers = np.asarray(values, dtype=float)
     except (TypeError, ValueError):
@@ -35,14 +48,19 @@ def _within(name: str, values: ArrayLike, low: float, high: float) -> Array:
 
 
 def _threshold(offset: float) -> float:
-    squares, weights = _normal()
+    """Return the α of `hessian_threshold` for a single offset of the normalised loss."""
+    squares, weights = _normal_quadrature()
     u2 = squares[:, None]
-    curvature = (3 * squares - u2) / (offset + u2)  # of a sample, over the label and the prediction
+    # A sample's weight f in the Hessian, with a row for each label u² and a column for each
+    # prediction v².
+    curvature = (3 * squares - u2) / (offset + u2)
 
     def responses(g: float) -> Array:
+        """Return ρ = fg/(1 − fg) at each quadrature node, where f is the `curvature` there."""
         return curvature * g / (1 - curvature * g)
 
     def imbalance(g: float) -> float:
+        """Return E[ρ·(u² − 1)] − E[ρ²], which vanishes at the g of the Hessian's transition."""
         rho = responses(g)
         return float(weights @ (rho * (u2 - 1) - rho**2) @ weights)
 
@@ -52,19 +70,24 @@ def _threshold(offset: float) -> float:
 
 @plain_arguments
 def hessian_threshold(loss_offset: ArrayLike) -> Array | float:
-    """The α from which the Hessian's lowest eigenvector at a random start points to the teacher.
+    """Return the α = n/d above which the Hessian at a random start reveals the teacher, as d → ∞.
 
-    This is for `loss: normalised` on the sphere.
+    Above it, the Hessian's lowest eigenvector has a positive overlap with the teacher. This is for
+    one neuron on the sphere, with `loss: normalised`. For independent standard normals u and v, let
+    f = (3v² − u²)/(c + u²) and ρ = fg/(1 − fg). Solve E[ρ·(u² − 1)] = E[ρ²] for g in (−1, 0); then
+    α = 1/E[ρ²]. The result is that of Bonnaire, Biroli and Cammarota (arXiv:2403.02418).
 
     Args:
-        loss_offset: c, from 1e-6 to 1: a number, or an array of them.
+        loss_offset: The offset c of the normalised loss, from 1e-6 to 1: a number, or an array of
+            them.
     """
     offsets = _within("loss_offset", loss_offset, 1e-6, 1)
     return np.vectorize(_threshold, otypes=[float])(offsets)[()]
 
 
 def _overlap(alpha: float) -> float:
-    squares, weights = _normal()
+    """Return the squared cosine of `spectral_overlap` for a single α = n/d."""
+    squares, weights = _normal_quadrature()
 
     def excess(log_odds: float) -> float:
         return float(weights @ ((squares - 1) ** 2 / (1 + np.exp(log_odds) * squares))) - 1 / alpha
@@ -76,7 +99,11 @@ def _overlap(alpha: float) -> float:
 
 @plain_arguments
 def spectral_overlap(alpha: ArrayLike) -> Array | float:
-    """The squared cosine between the best spectral start and the teacher's unit.
+    """Return the squared cosine between the optimal spectral start and a teacher of one unit.
+
+    This is for `init: optimal-spectral`, as d → ∞. It is b/(1 + b), where b solves
+    E[(u² − 1)²/(1 + b·u²)] = 1/α for a standard normal u, and it is 0 up to α = 1/2. The result is
+    that of Luo, Alghamdi and Lu.
 
     Args:
         alpha: n/d, from 0 to 1e6: a number, or an array of them.

@@ -1,4 +1,7 @@
-"""The population flow for an orthonormal teacher, from A(0) = I: section B.4 of the paper."""
+"""Gradient flow on the population loss for an orthonormal teacher: section B.4 of the paper.
+
+From the student A(0) = I, the flow reduces to a Lotka–Volterra system in two eigenvalues.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +18,11 @@ from qsweep.theory.population import integrate
 
 @dataclass(frozen=True)
 class LotkaVolterra:
-    """Competition between the m* informative eigenvalues λ and the d − m* others, ε.
+    """The two equations that gradient flow with infinite data obeys for an orthonormal teacher.
+
+    The student starts at A = I. Its m* eigenvalues within the teacher's range share one value λ,
+    called `signal`, which tends to 1. Its other d − m* eigenvalues share one value ε, called
+    `rest`, which tends to 0. The two compete as species do in a Lotka–Volterra system.
 
     Args:
         d: The input dimension.
@@ -32,19 +39,21 @@ class LotkaVolterra:
 
     @plain_arguments
     def growth(self, signal: ArrayLike, rest: ArrayLike) -> Array:
-        """(d log λ/dt, d log ε/dt) at λ = `signal`, ε = `rest`: (B.1) and (B.2).
+        """Return the growth rates (d log λ/dt, d log ε/dt), by the paper's (B.1) and (B.2).
 
         Args:
-            signal: λ, a number or an array.
-            rest: ε, of the same shape.
+            signal: λ, the student's eigenvalue within the teacher's range: a number or an array.
+            rest: ε, its eigenvalue outside that range, in the same shape.
         """
         m, p = self.m_star, self.d - self.m_star
-        lack, eps = 1 - np.asarray(signal, dtype=float), np.asarray(rest, dtype=float)
-        return np.array([(2 * m + 4) * lack - 2 * p * eps, 2 * m * lack - 2 * (2 + p) * eps])
+        deficit, eps = 1 - np.asarray(signal, dtype=float), np.asarray(rest, dtype=float)
+        return np.array([(2 * m + 4) * deficit - 2 * p * eps, 2 * m * deficit - 2 * (2 + p) * eps])
 
     @plain_arguments
     def solve(self, times: ArrayLike) -> Array:
-        """Rows (λ, ε) at each time, from (1, 1).
+        """Integrate the system from λ = ε = 1, and return a row (λ, ε) for each of `times`.
+
+        λ and ε are the student's eigenvalues within and outside the teacher's range.
 
         Args:
             times: Non-negative, increasing times.
@@ -53,34 +62,42 @@ class LotkaVolterra:
 
     @plain_arguments
     def loss(self, signal: ArrayLike, rest: ArrayLike) -> Array:
-        """The population loss at (λ, ε).
+        """Return the population loss of the student with the eigenvalues λ and ε.
 
         Args:
-            signal: λ, a number or an array.
-            rest: ε, of the same shape.
+            signal: λ, the student's eigenvalue within the teacher's range: a number or an array.
+            rest: ε, its eigenvalue outside that range, in the same shape.
         """
         m, p = self.m_star, self.d - self.m_star
         excess, eps = np.asarray(signal, dtype=float) - 1, np.asarray(rest, dtype=float)
         return m * excess**2 + p * eps**2 + (m * excess + p * eps) ** 2 / 2
 
     def fixed_points(self) -> Array:
-        """Rows (λ, ε): two unstable points, then the teacher."""
+        """Return the system's three fixed points: two unstable ones, and then the teacher.
+
+        Each is a row (λ, ε) of the student's eigenvalues within and outside the teacher's range.
+        """
         return np.array([[0, 0], [0, self.m_star / (2 + self.d - self.m_star)], [1, 0]], float)
 
     @plain_arguments
     def nullclines(self, signal: ArrayLike) -> Array:
-        """The ε at which λ is stationary, and the ε at which ε is, for each λ.
+        """Return two rows: for each λ, the ε at which dλ/dt = 0, and the ε at which dε/dt = 0.
+
+        λ and ε are the student's eigenvalues within and outside the teacher's range.
 
         Args:
             signal: λ, a number or an array.
         """
         m, p = self.m_star, self.d - self.m_star
-        lack = 1 - np.asarray(signal, dtype=float)
-        return np.array([(m + 2) / p * lack, m / (2 + p) * lack])
+        deficit = 1 - np.asarray(signal, dtype=float)
+        return np.array([(m + 2) / p * deficit, m / (2 + p) * deficit])
 
     @plain_arguments
     def early_rest(self, times: ArrayLike) -> Array:
-        """ε by (B.3), which holds until λ turns round.
+        """Return the early-time approximation of ε, the eigenvalue outside the teacher's range.
+
+        It is 1/(1 + 2(2 + d − m*)t), the paper's (B.3). It holds until the other eigenvalue, λ,
+        starts to rise.
 
         Args:
             times: A time, or an array of them.
@@ -89,7 +106,10 @@ class LotkaVolterra:
 
     @plain_arguments
     def late_rest(self, times: ArrayLike) -> Array:
-        """ε → (m* + 2)/(4(d + 2)t), from (B.2) with λ on its nullcline.
+        """Return the late-time asymptote of ε, the eigenvalue outside the teacher's range.
+
+        It is (m* + 2)/(4(d + 2)t), from the paper's (B.2) with the other eigenvalue, λ, on its
+        nullcline.
 
         Args:
             times: A time, or an array of them.
@@ -97,13 +117,18 @@ class LotkaVolterra:
         return (self.m_star + 2) / (4 * (self.d + 2) * np.asarray(times, dtype=float))
 
     def dip_time(self) -> float:
-        """t₀ of (B.4): roughly when λ is lowest."""
+        """Return roughly when λ, the eigenvalue within the teacher's range, is at its lowest.
+
+        This is t₀ of the paper's (B.4).
+        """
         m, p = self.m_star, self.d - self.m_star
         return p / (2 * (2 + m) * (2 + p))
 
     @plain_arguments
     def logistic_signal(self, times: ArrayLike) -> Array:
-        """λ by (B.5), for times after t₀.
+        """Return the logistic approximation of λ, the eigenvalue within the teacher's range.
+
+        This is the paper's (B.5). It holds after `dip_time`, while λ climbs back towards 1.
 
         Args:
             times: A time, or an array of them.
@@ -112,5 +137,8 @@ class LotkaVolterra:
         return expit(logit((self.m_star + 2) / (self.d + 2)) + 2 * (self.m_star + 2) * since)
 
     def jump_time(self) -> float:
-        """t_J of (B.6): roughly how long λ takes to climb back, for d ≫ m*."""
+        """Return roughly how long λ, the eigenvalue within the teacher's range, takes to rebound.
+
+        The time counts from λ's lowest point. This is t_J of the paper's (B.6), for d ≫ m*.
+        """
         return math.log((self.d + 2) / (2 * (self.m_star + 2))) / (self.m_star + 2)

@@ -1,6 +1,8 @@
-"""Gradient flow on the population loss, for Gaussian inputs.
+"""Gradient flow on the population loss, which is training with infinitely many Gaussian inputs.
 
-`times` are non-negative and increasing; every trajectory starts at time 0.
+For the student A and the teacher A*, the population loss is E = tr D² + ½(tr D)² with D = A − A*.
+This module integrates the flow, and gives the paper's bounds and rates for it. Every trajectory
+starts at time 0.
 """
 
 from collections.abc import Callable
@@ -17,10 +19,10 @@ from qsweep.model.population_losses import population_loss
 def integrate(
     velocity: Callable[[Array], Array], start: Array, times: ArrayLike, *, rough: bool = False
 ) -> Array:
-    """The solution of ẏ = velocity(y) at each time, stacked along the first axis.
+    """Solve ẏ = velocity(y) by LSODA, and return y at each of `times`, along the first axis.
 
     Args:
-        velocity: From a state to its derivative, of the same shape.
+        velocity: The function from a state to its derivative, of the same shape.
         start: The state at time 0.
         times: Non-negative, increasing times.
         rough: Whether a relative tolerance of 1e-7 will do, in place of 1e-10. Default False.
@@ -47,11 +49,13 @@ def integrate(
 
 
 def _matrices(teacher: ArrayLike, start: ArrayLike | None) -> tuple[Array, Array]:
+    """Return the teacher and the initial student as float arrays. A `start` of None gives I."""
     target = np.asarray(teacher, dtype=float)
     return target, np.eye(len(target)) if start is None else np.asarray(start, dtype=float)
 
 
 def _velocity(student: Array, teacher: Array) -> Array:
+    """Return dA/dt for the student A under gradient flow on the population loss."""
     error = teacher - student
     half = np.trace(error) * student + 2 * error @ student
     return half + half.T
@@ -59,7 +63,10 @@ def _velocity(student: Array, teacher: Array) -> Array:
 
 @plain_arguments
 def matrix_flow(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = None) -> Array:
-    """A(t) under Ȧ = GA + AG, with G = tr(A* − A)·I + 2(A* − A).
+    """Return the student A(t) at each of `times`, under gradient flow on the population loss.
+
+    The flow is Ȧ = GA + AG, where G = tr(A* − A)·I + 2(A* − A) is the negative gradient of the
+    loss. The matrices are stacked along the first axis.
 
     Args:
         teacher: A*, d × d.
@@ -72,7 +79,10 @@ def matrix_flow(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = 
 
 @plain_arguments
 def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
-    """The eigenvalues of A(t) from A(0) = I, by (A.49), given all d of the teacher's.
+    """Return the student's eigenvalues under the population flow from A = I, a row for each time.
+
+    The student stays diagonal in the teacher's eigenbasis. By the paper's (A.49), its eigenvalues
+    λ_i follow d log λ_i/dt = 2·Σ_j (λ*_j − λ_j) + 4(λ*_i − λ_i), where λ* are the teacher's.
 
     Args:
         spectrum: All d eigenvalues of the teacher.
@@ -89,7 +99,10 @@ def eigenvalue_flow(spectrum: ArrayLike, times: ArrayLike) -> Array:
 
 @plain_arguments
 def eigenvalue_loss(spectrum: ArrayLike, eigenvalues: ArrayLike) -> Array:
-    """E for each row of `eigenvalue_flow`.
+    """Return the population loss of students that share the teacher's eigenvectors.
+
+    It is Σ e² + ½(Σ e)² over the differences e between their eigenvalues and the teacher's. There
+    is one loss for each row of `eigenvalues`, which may come from `eigenvalue_flow`.
 
     Args:
         spectrum: All d eigenvalues of the teacher.
@@ -101,10 +114,11 @@ def eigenvalue_loss(spectrum: ArrayLike, eigenvalues: ArrayLike) -> Array:
 
 @plain_arguments
 def loss_bound(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = None) -> Array:
-    """The bound (A.43): E(0) / (1 + 2E(0) ∫ ds / tr[(A − A*)A⁻¹(A − A*)]).
+    """Return the paper's upper bound (A.43) on the population loss E at each of `times`.
 
-    For a teacher of full rank the integrand grows exponentially, so the bound is meaningful
-    only until A reaches A* to rounding.
+    The bound is E(0) / (1 + 2E(0) ∫ ds / tr[(A − A*)A⁻¹(A − A*)]), with the integral taken along
+    the population flow A(s) from 0 to t. For a teacher of full rank the integrand grows
+    exponentially, so the bound is meaningful only until A equals A* to rounding.
 
     Args:
         teacher: A*, d × d.
@@ -112,7 +126,7 @@ def loss_bound(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = N
         start: A(0), d × d. The default, None, is I.
     """
     target, initial = _matrices(teacher, start)
-    first = population_loss(initial - target)
+    initial_loss = population_loss(initial - target)
 
     def velocity(state: Array) -> Array:
         student = state[1:].reshape(target.shape)
@@ -120,17 +134,21 @@ def loss_bound(teacher: ArrayLike, times: ArrayLike, start: ArrayLike | None = N
         return np.concatenate([[rate], _velocity(student, target).ravel()])
 
     integral = integrate(velocity, np.concatenate([[0.0], initial.ravel()]), times)[:, 0]
-    return first / (1 + 2 * first * integral)
+    return initial_loss / (1 + 2 * initial_loss * integral)
 
 
 def _weighted_error(student: Array, teacher: Array) -> float:
+    """Return tr[(A − A*)A⁻¹(A − A*)], for the student A and the teacher A*."""
     error = student - teacher
     return float(np.trace(error @ np.linalg.solve(student, error)))
 
 
 @plain_arguments
 def bound_constant(teacher: ArrayLike, students: ArrayLike) -> float:
-    """C of (A.46) over a sampled trajectory, for E(t) ≤ E(0) / (1 + 2·C·E(0)·t).
+    """Return the constant C in the bound E(t) ≤ E(0) / (1 + 2·C·E(0)·t) on the population loss E.
+
+    By the paper's (A.46), 1/C is the maximum of tr[(A − A*)A⁻¹(A − A*)] along the flow. Here the
+    maximum is taken over the given `students`.
 
     Args:
         teacher: A*, d × d.
@@ -142,7 +160,9 @@ def bound_constant(teacher: ArrayLike, students: ArrayLike) -> float:
 
 @plain_arguments
 def late_loss(d: int, m_star: int, times: ArrayLike) -> Array:
-    """The limit E → p(m* + 2)/(16(d + 2)t²) for m* < d, with p = d − m*, whatever the spectrum.
+    """Return the late-time asymptote of the population loss, for a teacher of width m* < d.
+
+    It is (d − m*)(m* + 2)/(16(d + 2)t²), whatever the teacher's nonzero eigenvalues are.
 
     Args:
         d: The input dimension.
@@ -150,20 +170,25 @@ def late_loss(d: int, m_star: int, times: ArrayLike) -> Array:
         times: Positive times.
     """
     if not 0 < m_star < d:
-        raise QsweepError("the 1/t² law needs 0 < m_star < d; see exponential_rate")
+        raise QsweepError("the 1/t² law needs 0 < m_star < d; for m_star ≥ d, use exponential_rate")
     return (d - m_star) * (m_star + 2) / (16 * (d + 2) * np.asarray(times, dtype=float) ** 2)
 
 
 @plain_arguments
 def exponential_rate(spectrum: ArrayLike) -> float:
-    """κ in E ~ exp(−κt) for a teacher of full rank, from (A.49) linearised at the teacher.
+    """Return the rate κ at which the population loss decays, as exp(−κt), for a full-rank teacher.
+
+    It is twice the slowest rate of the eigenvalues' flow (A.49), linearised at the teacher.
 
     Args:
         spectrum: All d eigenvalues of the teacher.
     """
     target = np.asarray(spectrum, dtype=float)
     if not (target > 0).all():
-        raise QsweepError("the rate is exponential only if all d eigenvalues are positive")
+        raise QsweepError(
+            "the rate is exponential only if all d eigenvalues are positive; for a teacher of "
+            "lower rank, use late_loss"
+        )
     root = np.sqrt(target)
     return float(2 * np.linalg.eigvalsh(4 * np.diag(target) + 2 * np.outer(root, root))[0])
 
@@ -178,9 +203,11 @@ def inverse_by_sde(
     steps: int = 500,
     seed: int = 0,
 ) -> Array:
-    """A⁻¹(time) as the mean of zzᵀ over paths of dz = tr(A − A*)z dt − 2A*z dt + 2 dW.
+    """Estimate the inverse of the student A(time) under the population flow, by Monte Carlo.
 
-    These are (A.21) and (A.22), stepped by the stochastic Heun scheme.
+    By the paper's (A.21) and (A.22), A⁻¹ is the mean of zzᵀ over paths of dz = tr(A − A*)z
+    dt − 2A*z dt + 2 dW, where W is a Wiener process. The paths are integrated by the stochastic
+    Heun scheme.
 
     Args:
         teacher: A*, d × d.
@@ -196,14 +223,14 @@ def inverse_by_sde(
     drifts = [np.trace(a - target) * np.eye(len(a)) - 2 * target for a in students]
     z = rng.multivariate_normal(np.zeros(len(target)), np.linalg.inv(initial), paths)
     for k in range(steps):
-        kick, slope = 2 * np.sqrt(dt) * rng.standard_normal(z.shape), z @ drifts[k]
-        z = z + kick + dt / 2 * (slope + (z + kick + dt * slope) @ drifts[k + 1])
+        noise, slope = 2 * np.sqrt(dt) * rng.standard_normal(z.shape), z @ drifts[k]
+        z = z + noise + dt / 2 * (slope + (z + noise + dt * slope) @ drifts[k + 1])
     return z.T @ z / paths
 
 
 @plain_arguments
 def inverse_trace(teacher: ArrayLike, student: ArrayLike) -> float:
-    """tr(A*A⁻¹A*), which tends to tr A* along the flow (A.24).
+    """Return tr(A*·A⁻¹·A*), which tends to tr A* along the population flow: the paper's (A.24).
 
     Args:
         teacher: A*, d × d.

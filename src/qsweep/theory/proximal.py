@@ -1,4 +1,4 @@
-"""The proximal scheme of Proposition A.1."""
+"""The proximal scheme of the paper's Proposition A.1, an implicit discretisation of the flow."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,10 +11,12 @@ from qsweep.model.instance import Instance
 
 @plain_arguments
 def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
-    """A_p = B_pB_pᵀ for p = 0..steps, where B_p minimises |B − B_{p−1}|²/τ + E_n(BBᵀ).
+    """Run the proximal scheme on the training loss E_n, and return the student after each step.
 
-    A_p tends to the flow's A(pτ) with an error of first order in τ. With the coefficient
-    2/τ printed in (A.4), it tends to A(pτ/2).
+    The students are A_p = B_pB_pᵀ for p = 0 to `steps`, stacked along the first axis. B_p minimises
+    |B − B_{p−1}|²/τ + E_n(BBᵀ), and is found by L-BFGS. A_p approximates the gradient flow's A(pτ),
+    with an error of first order in τ. With the coefficient 2/τ that the paper prints in (A.4), it
+    would approximate A(pτ/2).
 
     Args:
         instance: The data, under rank-one sensing, and the start B_0.
@@ -27,11 +29,14 @@ def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
     factor = instance.weights.T / np.sqrt(len(instance.weights))
 
     def objective(move: Array, last: Array) -> tuple[float, Array]:
-        """In the variable (B − B_{p−1})/√τ, which makes the Hessian close to 2I."""
+        """Return the objective of one proximal step from the factor `last`, and its gradient.
+
+        The variable `move` is (B − last)/√τ, flattened, which makes the Hessian close to 2I.
+        """
         products = inputs @ (last + np.sqrt(tau) * move.reshape(last.shape))
         residuals = labels - (products**2).sum(axis=1)
-        pull = inputs.T @ (residuals[:, None] * products) / instance.n
-        return move @ move + np.mean(residuals**2) / 2, 2 * (move - np.sqrt(tau) * pull.ravel())
+        neg_grad = inputs.T @ (residuals[:, None] * products) / instance.n
+        return move @ move + np.mean(residuals**2) / 2, 2 * (move - np.sqrt(tau) * neg_grad.ravel())
 
     students = [factor @ factor.T]
     for _ in range(steps):

@@ -1,6 +1,12 @@
-"""The data's equations along the teacher's range, and the multipliers that they bind.
+"""The linear algebra of the uniqueness certificate: eliminating its equality constraints.
 
-Points are inputs in the teacher's eigenbasis, range first.
+The certificate needs multipliers y such that Y = Σ y·xxᵀ has YU = 0, where U spans the teacher's
+range and V its complement. Those equations say that Y is orthogonal to the teacher's tangent space,
+which holds the symmetric matrices C with VᵀCV = 0. This module solves them for some multipliers in
+terms of the others, and finds matrices that the data cannot detect.
+
+`points` are the inputs x in the teacher's eigenbasis, with the `rank` coordinates in its range
+first.
 """
 
 import functools
@@ -8,39 +14,52 @@ import functools
 import numpy as np
 
 from qsweep.devices.numpy_device import Array, Device, Indices, to_host
-from qsweep.theory.cone_separation import Subspace, forms
+from qsweep.theory.cone_separation import Subspace, quadratic_forms
 
-_RANK_CUT = 1e-12  # singular values below this share of the largest count as zero
+# Pivots of a QR factorisation below this share of the largest count as zero. It is a heuristic,
+# some thousands of times float64's rounding error.
+_RANK_CUT = 1e-12
 
 
 @functools.lru_cache(maxsize=4)
-def _places(rank: int, d: int) -> tuple[Indices, Indices, Array]:
-    """The rows and columns of the entries, and the norms of the matrices that they stand for."""
+def _entry_positions(rank: int, d: int) -> tuple[Indices, Indices, Array]:
+    """Return the positions i ≤ j in the first `rank` rows of a d × d matrix, and their weights.
+
+    The result is the row indices, the column indices and the weights. A weight is 1 on the diagonal
+    and √2 off it, which makes the weighted entries orthonormal coordinates of a symmetric matrix.
+    """
     i, j = np.triu_indices(rank, 0, d)
     return i, j, np.where(i == j, 1.0, np.sqrt(2))
 
 
 def _features(device: Device, points: Array, rank: int) -> Array:
-    """Row k is x_k·x_kᵀ in an orthonormal basis, without the block beyond `rank`."""
-    i, j, norms = _places(rank, points.shape[1])
+    """Return, for each point x, a row with the coordinates of xxᵀ in an orthonormal basis.
+
+    Entries of xxᵀ whose row and column both lie beyond the first `rank` are left out.
+    """
+    i, j, norms = _entry_positions(rank, points.shape[1])
     return points[:, i] * points[:, j] * device.put(norms)
 
 
 def _matrix(device: Device, coordinates: Array, rank: int, d: int) -> Array:
-    """The symmetric d × d matrix C with xᵀCx = _features(x)·coordinates."""
-    i, j, norms = _places(rank, d)
+    """Return the symmetric d × d matrix C that has these `coordinates` in the basis of `_features`.
+
+    So xᵀCx = _features(x)·coordinates. C is zero where both row and column lie beyond `rank`.
+    """
+    i, j, norms = _entry_positions(rank, d)
     matrix = device.zeros(d, d)
     matrix[i, j] = matrix[j, i] = coordinates / device.put(norms)
     return matrix
 
 
 def _rank(triangle: Array) -> int:
+    """Return a matrix's numerical rank, from the triangular factor of its pivoted QR."""
     pivots = np.abs(to_host(triangle.diagonal()))
     return int((pivots > _RANK_CUT * pivots.max(initial=1e-3)).sum())
 
 
-def blind_vector(device: Device, rows: Array) -> Array | None:
-    """A unit vector that all rows are orthogonal to, if there is one."""
+def null_vector(device: Device, rows: Array) -> Array | None:
+    """Return a unit vector orthogonal to all `rows`, or None if they span the whole space."""
     triangle, order, _ = device.pivoted_qr(rows)
     rank = _rank(triangle)
     if rank == rows.shape[1]:
@@ -52,57 +71,84 @@ def blind_vector(device: Device, rows: Array) -> Array | None:
     return vector / device.xp.linalg.norm(vector)
 
 
-def blind_matrix(device: Device, points: Array, size: int) -> Array | None:
-    """A symmetric C with xᵀCx = 0 for all points, and zero beyond its leading `size` × `size`."""
-    blind = blind_vector(device, _features(device, points[:, :size], size))
-    if blind is None:
+def null_matrix(device: Device, points: Array, size: int) -> Array | None:
+    """Return a nonzero symmetric C with xᵀCx = 0 for all `points` x, or None if there is none.
+
+    C is restricted to be zero outside its leading `size` × `size` block.
+    """
+    null = null_vector(device, _features(device, points[:, :size], size))
+    if null is None:
         return None
     matrix = device.zeros(points.shape[1], points.shape[1])
-    matrix[:size, :size] = _matrix(device, blind, size, size)
+    matrix[:size, :size] = _matrix(device, null, size, size)
     return matrix
 
 
 class Elimination:
-    """YU = 0 binds some multipliers to the others. Pivoting picks well-conditioned ones.
+    """The constraints YU = 0 on Y = Σ y·xxᵀ, solved for some multipliers y in terms of the others.
+
+    U spans the teacher's range. A QR factorisation with pivoting chooses a well-conditioned set of
+    "basic" multipliers, which the remaining "free" ones determine.
+
+    Args:
+        device: Where the arrays are.
+        points: The inputs x in the teacher's eigenbasis, with the coordinates in its range first.
+        rank: The teacher's rank.
+        rows: The indices of the points that get a multiplier.
 
     Attributes:
-        rows: The samples that have a multiplier, with the `bound` ones first.
-        complete: Whether these see every matrix along the teacher's range.
-        leverage: An equation missed by δ can be met by a change of about δ times this.
+        rows: Those indices, reordered so that the basic samples come first.
+        n_basic: The number of basic samples.
+        complete: Whether the constraints have full rank, so that the samples detect every nonzero
+            symmetric matrix in the teacher's tangent space.
+        sensitivity: An estimate of how much the multipliers must change to remove a residual of
+            size 1 from the constraints.
     """
 
     def __init__(self, device: Device, points: Array, rank: int, rows: Indices) -> None:
         self._device, self._points, self._rank = device, points, rank
         tangent = _features(device, points[rows], rank)
         triangle, order, scales = device.pivoted_qr(tangent.T)
-        self.rows, self.bound = rows[order], _rank(triangle)
-        self.complete, bound = self.bound == tangent.shape[1], self.bound
-        self._reflectors, self._scales = device.copy(triangle[:, :bound]), scales[:bound]
-        self._coupling = device.divide(triangle[:bound, :bound], triangle[:bound, bound:])
-        self.leverage = 10 / abs(float(triangle[bound - 1, bound - 1])) if bound else 0.0
+        self.rows, self.n_basic = rows[order], _rank(triangle)
+        self.complete, n_basic = self.n_basic == tangent.shape[1], self.n_basic
+        self._reflectors, self._scales = device.copy(triangle[:, :n_basic]), scales[:n_basic]
+        self._coupling = device.divide(triangle[:n_basic, :n_basic], triangle[:n_basic, n_basic:])
+        self.sensitivity = 10 / abs(float(triangle[n_basic - 1, n_basic - 1])) if n_basic else 0.0
 
     def extend(self, rows: Indices) -> None:
-        """Add free samples after the others, in this order. It must be `complete`."""
+        """Append the samples with the indices `rows`, in that order, as free multipliers.
+
+        The elimination must be `complete`.
+        """
         xp = self._device.xp
-        bound, added = (
+        basic, added = (
             _features(self._device, self._points[part], self._rank).T
-            for part in (self.rows[: self.bound], rows)
+            for part in (self.rows[: self.n_basic], rows)
         )
-        self._coupling = xp.concat([self._coupling.T, xp.linalg.solve(bound, added).T]).T
+        self._coupling = xp.concat([self._coupling.T, xp.linalg.solve(basic, added).T]).T
         self.rows = np.concatenate([self.rows, rows])
 
     def subspace(self, samples: int) -> Subspace:
-        """The VᵀYV that this many leading `rows` can make."""
+        """Return the subspace of matrices VᵀYV that the first `samples` of `rows` can form.
+
+        Here Y = Σ y·xxᵀ obeys the constraints YU = 0, and V spans the teacher's null space.
+        """
         outside = self._points[self.rows[:samples], self._rank :]
-        return Subspace(self._device, outside, self._coupling[:, : samples - self.bound])
+        return Subspace(self._device, outside, self._coupling[:, : samples - self.n_basic])
 
     def direction(self, block: Array) -> Array:
-        """The C whose VᵀCV is `block`, with xᵀCx = 0 for the bound samples."""
-        device, rank, bound = self._device, self._rank, self.bound
+        """Complete `block` to a symmetric d × d matrix C with xᵀCx = 0 for the basic samples x.
+
+        C is in the teacher's eigenbasis, and `block` is its part on the teacher's null space. The
+        other entries are the solution of least norm.
+        """
+        device, rank, n_basic = self._device, self._rank, self.n_basic
         coordinates = device.zeros(len(self._reflectors))
-        if bound:
-            wanted = -forms(device, self._points[self.rows[:bound], rank:], block)
-            coordinates[:bound] = device.divide(self._reflectors[:bound], wanted, transposed=True)
+        if n_basic:
+            right_side = -quadratic_forms(device, self._points[self.rows[:n_basic], rank:], block)
+            coordinates[:n_basic] = device.divide(
+                self._reflectors[:n_basic], right_side, transposed=True
+            )
             coordinates = device.reflect(self._reflectors, self._scales, coordinates)
         direction = _matrix(device, coordinates, rank, self._points.shape[1])
         direction[rank:, rank:] = block

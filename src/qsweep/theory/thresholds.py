@@ -1,4 +1,8 @@
-"""How many samples make the teacher the only positive semidefinite fit."""
+"""Formulas for the number of samples at which the teacher becomes the only fit to the data.
+
+The fit is among positive semidefinite d × d matrices, and the teacher A* has the rank r = min(m*,
+d), where m* is its number of hidden units.
+"""
 
 import bisect
 import functools
@@ -13,6 +17,7 @@ from qsweep.theory.conjecture import solve_limit
 
 
 def _rank(d: int, m_star: float) -> float:
+    """Return the teacher's rank, min(m*, d), after checking that both are positive."""
     if not (d >= 1 and m_star > 0):
         raise QsweepError(f"d and m_star must be positive (got d = {d}, m_star = {m_star})")
     return min(m_star, d)
@@ -20,7 +25,9 @@ def _rank(d: int, m_star: float) -> float:
 
 @plain_arguments
 def paper_samples(d: int, m_star: float) -> float:
-    """n_c = d(r + 1) − r(r + 1)/2 of (A.16), with r = min(m*, d).
+    """Return the paper's heuristic (A.16) for the sample size at which the teacher is the only fit.
+
+    It is d(r + 1) − r(r + 1)/2, with the teacher's rank r = min(m*, d).
 
     Args:
         d: The input dimension.
@@ -32,7 +39,9 @@ def paper_samples(d: int, m_star: float) -> float:
 
 @plain_arguments
 def degrees_of_freedom(d: int, m_star: float) -> float:
-    """The dimension of the PSD matrices of rank r = min(m*, d). Fewer samples never suffice.
+    """Return dr − r(r − 1)/2, the number of free parameters in a teacher of rank r = min(m*, d).
+
+    Fewer samples than this never determine the teacher.
 
     Args:
         d: The input dimension.
@@ -43,7 +52,7 @@ def degrees_of_freedom(d: int, m_star: float) -> float:
 
 
 def semicircle_moments(x: float) -> tuple[float, float, float]:
-    """The integrals of 1, t and t² from x to 2, against the semicircle law on [−2, 2].
+    """Return the integrals of 1, t and t² from x to 2, against the semicircle law on [−2, 2].
 
     Args:
         x: The lower limit, from −2 to 2.
@@ -55,7 +64,7 @@ def semicircle_moments(x: float) -> tuple[float, float, float]:
 
 
 def _semicircle_tail(x: float) -> tuple[float, float]:
-    """E(λ − x)₊ and E(λ − x)₊² under the semicircle law on [−1, 1]."""
+    """Return the means of max(λ − x, 0) and of its square, for λ semicircular on [−1, 1]."""
     mass, first, second = semicircle_moments(2 * x)
     return first / 2 - x * mass, second / 4 - x * first + x * x * mass
 
@@ -63,10 +72,15 @@ def _semicircle_tail(x: float) -> tuple[float, float]:
 @plain_arguments
 @functools.cache
 def statistical_dimension(d: int, m_star: float) -> float:
-    """dr − r(r − 1)/2 + min over τ ≥ 0 of [rτ² + p·E(λ − τ)₊²], with r = min(m*, d), p = d − r.
+    """Return the sample size at which trace minimisation recovers A* from Gaussian measurements.
 
-    λ follows the semicircle law of radius 2·√((p + 1)/2). This is the threshold of trace
-    minimisation from Gaussian measurements, and an approximation for ours.
+    This is the statistical dimension of the problem's descent cone (Amelunxen, Lotz, McCoy and
+    Tropp, "Living on the edge", 2014), and approximates the threshold for rank-one sensing. With
+    r = min(m*, d) and p = d − r, it is
+
+        dr − r(r − 1)/2 + min over τ ≥ 0 of [rτ² + p·E(λ − τ)₊²],
+
+    where E is the mean over λ, which follows the semicircle law of radius 2·√((p + 1)/2).
 
     Args:
         d: The input dimension.
@@ -76,8 +90,8 @@ def statistical_dimension(d: int, m_star: float) -> float:
     p = d - r
     if p == 0:
         return degrees_of_freedom(d, r)
-    # The best τ, in radii, is the root of a rising function. Bisecting a range finds it to
-    # 1e-9 and spares every worker and every DAG the import of scipy.optimize.
+    # The best τ, in units of the radius, is the root of an increasing function. Bisecting a range
+    # finds it to 1e-9, and spares workers and Snakemake the slow import of scipy.optimize.
     x = 1e-9 * bisect.bisect(
         range(10**9), 0.0, key=lambda k: r * 1e-9 * k - p * _semicircle_tail(1e-9 * k)[0]
     )
@@ -86,9 +100,10 @@ def statistical_dimension(d: int, m_star: float) -> float:
 
 @plain_arguments
 def limit(m_star: float) -> float:
-    """Our **conjecture** for the threshold in α as d → ∞ at a fixed teacher width.
+    """Return qsweep's conjecture for the threshold α = n/d as d → ∞, at a fixed teacher width m*.
 
-    It is 3.3077 at m* = 1 and tends to 3·m* from above. The derivation, in `conjecture`, is a
+    Above the threshold, the teacher is the only positive semidefinite fit. The value is 3.3077 at
+    m* = 1, and tends to 3·m* from above. The derivation, in `qsweep.theory.conjecture`, is a
     heuristic and not a proof.
 
     Args:
@@ -101,9 +116,11 @@ def limit(m_star: float) -> float:
 
 @plain_arguments
 def predicted_samples(d: int, m_star: float) -> float:
-    """The threshold in n that follows from the conjecture, with nothing fitted.
+    """Return the conjectured sample size at which the teacher becomes the only fit, at a finite d.
 
-    It is the statistical dimension times limit(r)/(3r), with r = min(m*, d), up to d(d+1)/2.
+    It is `statistical_dimension` times limit(r)/(3r), with r = min(m*, d), and at most d(d+1)/2.
+    That factor makes it agree with the conjectured `limit` as d → ∞. Nothing in it is fitted to
+    data.
 
     Args:
         d: The input dimension.
@@ -115,9 +132,11 @@ def predicted_samples(d: int, m_star: float) -> float:
 
 @plain_arguments
 def expected_samples(d: int, m_star: int) -> float:
-    """The centre of the `auto` grid. Stored studies depend on it, so it can never change.
+    """Return the estimated threshold in n, on which the `auto` grid of sample sizes is centred.
 
-    The statistical dimension runs about 10% low at rank 1, and less so as the rank grows.
+    It is `statistical_dimension` with an empirical correction, and at most d(d+1)/2. The
+    statistical dimension is about 10% too low at rank 1, and less so as the rank grows. Stored
+    studies depend on this formula for their grids, so it must never change.
 
     Args:
         d: The input dimension.
@@ -128,7 +147,10 @@ def expected_samples(d: int, m_star: int) -> float:
 
 
 def unregularised_ratio(kappa_star: float, kappa: float) -> float:
-    """n/d² at recovery under centred or goe sensing, for κ* ≤ κ ≤ 1 (Martin, Biroli and Bach).
+    """Return the n/d² from which training without weight decay recovers the teacher, as d → ∞.
+
+    This is the conjecture of Martin, Biroli and Bach for centred or goe sensing. It needs
+    κ* ≤ κ ≤ 1.
 
     Args:
         kappa_star: The teacher's width over d, κ*.
@@ -136,8 +158,10 @@ def unregularised_ratio(kappa_star: float, kappa: float) -> float:
     """
     if kappa_star == 1:
         return 0.5
-    spare = (kappa - kappa_star) / (1 - kappa_star)
-    cut = 2e-9 * bisect.bisect(range(10**9), -spare, key=lambda k: -semicircle_moments(2e-9 * k)[0])
+    spare_width = (kappa - kappa_star) / (1 - kappa_star)
+    cut = 2e-9 * bisect.bisect(
+        range(10**9), -spare_width, key=lambda k: -semicircle_moments(2e-9 * k)[0]
+    )
     freedom = (
         kappa_star - kappa_star**2 / 2 + (1 - kappa_star) ** 2 * semicircle_moments(cut)[2] / 2
     )
@@ -146,10 +170,11 @@ def unregularised_ratio(kappa_star: float, kappa: float) -> float:
 
 @plain_arguments
 def unpinned_samples(d: int, m_star: float) -> float:
-    """The threshold in n under centred or goe sensing, whose labels do not pin tr A.
+    """Return the recovery threshold in n under centred or goe sensing.
 
-    It is the statistical dimension of the PSD cone's tangent cone at rank r = min(m*, d):
-    dr − r(r − 1)/2 + p(p + 1)/4, with p = d − r.
+    Those labels do not fix the student's trace. The threshold is the statistical dimension of the
+    positive semidefinite cone's tangent cone at the teacher: dr − r(r − 1)/2 + p(p + 1)/4, with
+    r = min(m*, d) and p = d − r.
 
     Args:
         d: The input dimension.
@@ -160,7 +185,11 @@ def unpinned_samples(d: int, m_star: float) -> float:
 
 
 def grid_centre(ensemble: Ensemble) -> float:
-    """`expected_samples`, or its like for the ensemble's sensing. It can never change either.
+    """Return the expected threshold in n for this model, on which its `auto` grid is centred.
+
+    It is `expected_samples` under rank-one sensing. Under any other it is `unpinned_samples`,
+    scaled down for a narrow student. Stored studies depend on this formula for their grids, so it
+    must never change.
 
     Args:
         ensemble: The settings from which instances are drawn.
