@@ -215,7 +215,9 @@ def test_workbooks(command, caplog):
         pd.DataFrame({"about": ["my runs"]}).to_excel(book, sheet_name="notes")
         FRAME.to_excel(book, sheet_name="a", startrow=2, startcol=1, na_rep="#N/A")
     assert alpha_c() == pytest.approx(2)
-    assert caplog.messages == ["Note: a time that is an error counts as never recovered, on line 4"]
+    assert caplog.messages == [
+        "Note: a time that is empty or an error counts as never recovered, on line 4"
+    ]
     with pd.ExcelWriter("t.xlsx", mode="a") as book:
         later = FRAME.assign(alpha=FRAME["alpha"] + 1, method="x")
         later.set_index(["method", "alpha"]).to_excel(book, sheet_name="b")

@@ -16,7 +16,7 @@ MAX_COLUMNS = 16_384
 
 
 class Sheet(NamedTuple):
-    """Both tables are indexed by line number. Blank rows are left out."""
+    """Both tables are indexed by line number. Blank rows are left out of `cells`."""
 
     cells: pd.DataFrame  # text without outer spaces; in a workbook also numbers and dates
     lengths: pd.Series  # how many cells each row has, at most
@@ -25,7 +25,7 @@ class Sheet(NamedTuple):
 
 def _without_blanks(cells: pd.DataFrame, lengths: Any, delimiter: str | None) -> Sheet:
     filled = (cells.to_numpy() != "").any(axis=1)
-    return Sheet(cells[filled], pd.Series(lengths, cells.index)[filled], delimiter)
+    return Sheet(cells[filled], pd.Series(lengths, cells.index), delimiter)
 
 
 def _strip(cell: object) -> object:
@@ -81,14 +81,12 @@ def is_workbook(data: bytes) -> bool:
 
 
 def workbook(data: bytes) -> Iterator[tuple[str, Sheet]]:
-    """Each sheet by name. A cell that holds an error is NaN."""
-    # Only openpyxl tells a cell with an error from an empty one, and it reads only .xlsx.
-    engine = "openpyxl" if b"xl/workbook.xml" in data else "calamine"
+    """Yield the name and cells of each sheet. A cell with an error, such as #REF!, is empty."""
     try:
         sheets = pd.read_excel(
-            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine=engine
+            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-    except Exception as error:  # each engine has errors of its own
+    except Exception as error:  # each file format has errors of its own
         raise QsweepError(f"this is not a workbook that can be read: {error}") from None
     for name, cells in sheets.items():
         cells = cells.apply(lambda c: pd.Series(map(_strip, c), c.index, object))

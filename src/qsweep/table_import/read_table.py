@@ -88,7 +88,11 @@ def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
         raise QsweepError(f"the sheets {', '.join(headers)} each hold a table; give --sheet")
     ((key, line),) = headers.items()
     table = body(found[key], line, roles)
-    tell(table.index[table["time"].isna()], "a time that is an error counts as never recovered")
+    # Calamine reads an error such as #REF! as an empty cell, so empty cells get a note.
+    blank = found[key].lengths.loc[line:].index.difference(found[key].cells.index)
+    tell(blank, "rows that are empty or hold only errors are skipped")
+    no_time = table.index[table["time"] == ""]
+    tell(no_time, "a time that is empty or an error counts as never recovered")
     for role in [role for role in table if role.startswith(LABEL) or role == "group"]:
         for k in table.index[table[role] == ""]:
             raise QsweepError(
@@ -119,7 +123,9 @@ def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
             quoted = cell_grid.split(lines[:HEADER_WITHIN], delimiter)
         if not (find_header(quoted, roles) or find_header(top, roles)):
             if len(top.cells) and (delimiter != " " or len(widest) < 2):
-                row = top.cells.loc[top.lengths.idxmax()].tolist()[: top.lengths.max()]
+                row = top.cells.loc[top.lengths[top.cells.index].idxmax()].tolist()[
+                    : top.lengths.max()
+                ]
                 widest = max(widest, row, key=len)
             continue
         sheet = cell_grid.split(lines, delimiter)
