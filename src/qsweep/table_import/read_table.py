@@ -5,8 +5,10 @@ Reading convergence times from a user's file: text, a workbook or Parquet.
 
 import bz2
 import contextlib
+import csv
 import gzip
 import lzma
+import re
 import tarfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -102,39 +104,47 @@ def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
     return table
 
 
-def _is_spaced_once(sheet: cell_grid.Sheet, line: int) -> bool:
-    """Whether single spaces part the cells, some of which may be empty, as pandas writes them."""
-    width, rows = sheet.lengths[line], sheet.cells.loc[line + 1 :]
-    header = sheet.cells.loc[line].tolist()[:width]
-    quoted = rows.map(lambda cell: cell.count(" ")).sum(axis=1)
-    even = (sheet.lengths[rows.index] - quoted == width).all()
-    return bool(even and all(header[1:]) and (rows[width - 1] != "").any())
+def _find_delimiter(lines: list[str], roles: Roles) -> tuple[str, list[str], int]:
+    """Return the delimiter that splits a line into the wanted column names.
+
+    Also return the cells of that header and its line number. A comment that names the columns is
+    the header only if no other line names them.
+    """
+    widest: list[str] = []
+    for delimiter in cell_grid.DELIMITERS:
+        top = (line + "\n" for line in lines[:HEADER_WITHIN])
+        reader = csv.reader(top, delimiter=delimiter, skipinitialspace=delimiter != " ")
+        rows = []
+        with contextlib.suppress(csv.Error):  # a wrong delimiter can make a cell too long
+            for row in reader:
+                rows.append((row, reader.line_num))
+        if headers := [(row, line) for row, line in rows if roles.locate(row)]:
+            return delimiter, *min(headers, key=lambda header: header[0][0].startswith("#"))
+        if delimiter != " " or len(widest) < 2:
+            widest = max([widest, *(row for row, _ in rows)], key=len)
+    raise roles.missing(widest)
+
+
+def _is_single_spaced(header: list[str], lines: list[str]) -> bool:
+    """Return whether each single space in the lines below `header` separates two cells.
+
+    That is how pandas writes with `sep=" "`, and two spaces then enclose an empty cell.
+    """
+    unquoted = re.sub(r'"[^"]*"', "_", "\n".join(lines))
+    rows = [line.split(" ") for line in unquoted.split("\n") if line.strip()]
+    same_width = all(len(row) == len(header) for row in rows)
+    return same_width and all(header[1:]) and any(row[-1] for row in rows)
 
 
 def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
-    """The cells by role, and the delimiter."""
+    """Return the data cells of a text table, with a column for each role, and its delimiter."""
     lines = text.split("\n")
-    widest: list[str] = []
-    for delimiter in cell_grid.DELIMITERS:
-        # Quotes are set aside here, since one may span the end of these lines.
-        top = cell_grid.split([x.replace('"', "") for x in lines[:HEADER_WITHIN]], delimiter)
-        quoted = top
-        with contextlib.suppress(QsweepError):
-            quoted = cell_grid.split(lines[:HEADER_WITHIN], delimiter)
-        if not (find_header(quoted, roles) or find_header(top, roles)):
-            if len(top.cells) and (delimiter != " " or len(widest) < 2):
-                row = top.cells.loc[top.lengths[top.cells.index].idxmax()].tolist()[
-                    : top.lengths.max()
-                ]
-                widest = max(widest, row, key=len)
-            continue
-        sheet = cell_grid.split(lines, delimiter)
-        line = find_header(sheet, roles)
-        if delimiter == " " and not (line and _is_spaced_once(sheet, line)):
-            sheet = cell_grid.split(lines, delimiter, aligned=True)
-        if line := find_header(sheet, roles):
-            return body(sheet, line, roles), delimiter
-    raise roles.missing(widest)
+    delimiter, header, header_end = _find_delimiter(lines, roles)
+    aligned = delimiter == " " and not _is_single_spaced(header, lines[header_end:])
+    sheet = cell_grid.split(lines, delimiter, aligned)
+    if not (line := find_header(sheet, roles)):
+        raise roles.missing(header)
+    return body(sheet, line, roles), delimiter
 
 
 def read_times(
