@@ -21,7 +21,7 @@ _MISSING = {
     *["#n/a", "#nv", "#n/d", "#n/b"],  # as spreadsheets write it, in several languages
 }
 _INFINITE = {"inf", "+inf", "infinity", "+infinity", "∞"}
-_SPACED = re.compile(r"[+-]?\d{1,3}([\s'’_]\d{3})+([.,]\d*)?")
+_SPACED = re.compile(r"[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{2,3})*(,\d{3})(\.\d*)?"),
@@ -32,19 +32,19 @@ _OTHER = {".": ",", ",": "."}
 
 def parse_number(text: str, decimal: str) -> float | None:
     """The value of a cell, NaN if it marks a missing one, or None if it is no number."""
-    text = text.strip().lower().replace("−", "-").removeprefix("'")
+    text = text.strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
     if text in _INFINITE:
         return math.inf
     if _SPACED.fullmatch(text):
-        text = re.sub(r"[\s'’_]", "", text)
+        text = re.sub(r"[\s'’]", "", text)
     separator = _OTHER[decimal]
     if separator in text:
         if not _GROUPED[separator].fullmatch(text):
             return None
         text = text.replace(separator, "")
-    text = re.sub(r"(?<=[\d.])d(?=[+-]?\d)", "e", text.replace(decimal, "."))  # Fortran's 1.5D3
+    text = text.replace(decimal, ".")
     return float(text) if _PLAIN.fullmatch(text) else None
 
 
