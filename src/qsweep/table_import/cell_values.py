@@ -111,7 +111,7 @@ def _convert(column: pd.Series, mark: str) -> pd.Series:
     found = [known[cell] if isinstance(cell, str) else _number(cell, mark) for cell in cells]
     if None in found:
         k = found.index(None)
-        marked = isinstance(cells[k], str) and {".", ","} & set(cells[k])
+        marked = isinstance(cells[k], str) and is_number(cells[k])  # with the other mark
         raise QsweepError(
             f"line {column.index[k]}: {column.name} is {str(cells[k])[:80]!r}, which is not a "
             + (f"number with the decimal mark {mark!r}" if marked else "number")
@@ -126,7 +126,7 @@ def _checked(role: str, column: pd.Series) -> pd.Series:
     elif role != "alpha":
         good, rule = good & (column == column.round()), "a positive whole number"
     for line, value in column[~good].items():
-        got = "nothing" if math.isnan(value) else f"{value:g}"
+        got = "an empty or missing value" if math.isnan(value) else f"{value:g}"
         raise QsweepError(f"line {line}: {role} must be {rule} (got {got})")
     return column if role in ("alpha", "time") else column.astype(np.int64)
 

@@ -109,5 +109,6 @@ def body(sheet: Sheet, line: int, roles: Roles) -> pd.DataFrame:
     if sheet.delimiter == " " and last < width - 1:  # any of the cells could be the missing one
         short |= lengths < width
     for k in rows.index[short | (rows.to_numpy()[:, width:] != "").any(axis=1)]:
-        raise QsweepError(f"line {k} has {lengths[k]} cells, but the header has {width}")
+        count = f"{lengths[k]} cell" + "s" * int(lengths[k] != 1)
+        raise QsweepError(f"line {k} has {count}, but the header has {width}; mend or delete it")
     return pd.DataFrame({role: rows[k] for role, k in positions.items()}, dtype=object)

@@ -122,6 +122,8 @@ def _find_delimiter(lines: list[str], roles: Roles) -> tuple[str, list[str], int
             return delimiter, *min(headers, key=lambda header: header[0][0].startswith("#"))
         if delimiter != " " or len(widest) < 2:
             widest = max([widest, *(row for row, _ in rows)], key=len)
+    if widest and widest[-1].endswith("\n"):  # the cell runs to the end of the text
+        raise QsweepError("a quote in or above the header is never closed")
     raise roles.missing(widest)
 
 
