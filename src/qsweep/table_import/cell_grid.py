@@ -1,4 +1,4 @@
-"""A text file or a workbook as sheets of cells, none of them interpreted yet."""
+"""Splitting a text file or a workbook into sheets of cells, without interpreting the cells."""
 
 import io
 import re
@@ -11,19 +11,24 @@ import pandas as pd
 from qsweep._util.errors import QsweepError
 from qsweep.table_import.cell_values import is_number
 
+# In the order in which they are tried on the header. Spaces are last, since titles have them too.
 DELIMITERS = (",", ";", "\t", "|", " ")
+# The number of columns that an Excel sheet can have.
 MAX_COLUMNS = 16_384
 
 
 class Sheet(NamedTuple):
-    """Both tables are indexed by line number. Blank rows are left out of `cells`."""
+    """The cells of one text file or one worksheet, indexed by line number from 1."""
 
-    cells: pd.DataFrame  # text without outer spaces; in a workbook also numbers and dates
-    lengths: pd.Series  # how many cells each row has, at most
+    # The rows that are not blank. A cell is stripped text or, in a workbook, also a number or date.
+    cells: pd.DataFrame
+    # An upper bound on the number of cells in each row, blank rows included.
+    lengths: pd.Series
     delimiter: str | None  # None in a workbook
 
 
 def _without_blanks(cells: pd.DataFrame, lengths: Any, delimiter: str | None) -> Sheet:
+    """Return a `Sheet` of these cells, without the rows in which every cell is empty."""
     filled = (cells.to_numpy() != "").any(axis=1)
     return Sheet(cells[filled], pd.Series(lengths, cells.index), delimiter)
 
@@ -33,13 +38,17 @@ def _strip(cell: object) -> object:
 
 
 def split(lines: list[str], delimiter: str, aligned: bool = False) -> Sheet:
-    """With `aligned`, any run of spaces is one delimiter."""
+    """Parse the lines of a delimited text into a `Sheet`, or raise an error for a stray quote.
+
+    A quoted cell may span lines, and its row then has the number of its first line. With `aligned`,
+    any run of whitespace outside quotes counts as one delimiter.
+    """
     if aligned:
         lines = [re.sub(r"""\s+(?=(?:[^"]*"[^"]*")*[^"]*$)""", " ", x.strip()) for x in lines]
-    marks = np.array([line.count(delimiter) for line in lines])
-    if marks.max() >= MAX_COLUMNS:
-        raise QsweepError(f"line {marks.argmax() + 1} has more than {MAX_COLUMNS:,} cells")
-    width = max(marks.max(), 2 * int(np.median(marks))) + 1  # a row may span lines
+    counts = np.array([line.count(delimiter) for line in lines])
+    if counts.max() >= MAX_COLUMNS:
+        raise QsweepError(f"line {counts.argmax() + 1} has more than {MAX_COLUMNS:,} cells")
+    width = max(counts.max(), 2 * int(np.median(counts))) + 1  # a row may span lines
     try:
         cells = pd.read_csv(
             io.StringIO("\n".join([delimiter * (width - 1), *lines, ""])),
@@ -52,13 +61,13 @@ def split(lines: list[str], delimiter: str, aligned: bool = False) -> Sheet:
             names=range(width),
         )[1:]
     except pd.errors.ParserError:
-        odd = next((k for k, line in enumerate(lines, 1) if line.count('"') % 2), 1)
-        raise QsweepError(f"line {odd} opens a quote that is never closed") from None
+        unclosed = next((k for k, line in enumerate(lines, 1) if line.count('"') % 2), 1)
+        raise QsweepError(f"line {unclosed} opens a quote that is never closed") from None
     texts, spans = cells.to_numpy(object), np.ones(len(cells), int)
     if len(cells) < len(lines):
         spans += np.frompyfunc(str.count, 2, 1)(texts, "\n").astype(int).sum(axis=1)
     starts = spans.cumsum() - spans
-    lengths = np.add.reduceat(marks, starts) + 1
+    lengths = np.add.reduceat(counts, starts) + 1
     for k in np.flatnonzero(spans > 1):
         if any(_hides_a_row(cell, int(lengths[k]), delimiter) for cell in texts[k]):
             raise QsweepError(
@@ -70,13 +79,18 @@ def split(lines: list[str], delimiter: str, aligned: bool = False) -> Sheet:
 
 
 def _hides_a_row(cell: str, length: int, delimiter: str) -> bool:
-    """A note may span lines, but so do two stray quotes, with half of the delimiters or more."""
-    pieces = cell.replace("\n", delimiter).split(delimiter)
+    """Return whether a quoted cell of several lines seems to have swallowed a row of data.
+
+    A note may span lines, but so does the text between two stray quotes. The cell is suspect if it
+    holds a number, and at least half of the delimiters of its row, which has `length` cells.
+    """
+    parts = cell.replace("\n", delimiter).split(delimiter)
     wide = "\n" in cell and 2 * cell.count(delimiter) >= length - 1
-    return wide and any(is_number(piece.strip('"')) for piece in pieces)
+    return wide and any(is_number(part.strip('"')) for part in parts)
 
 
 def is_workbook(data: bytes) -> bool:
+    """Return whether a file's bytes begin as a ZIP (.xlsx, .ods) or an OLE2 file (.xls) does."""
     return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 

@@ -1,6 +1,7 @@
-"""Numbers as spreadsheets and people write them, with either decimal mark.
+"""Converting the cells of a user's table to numbers, seeds and labels.
 
-The cells of a user's table as numbers, seeds and labels.
+Numbers are read as spreadsheets write them: with a decimal point or a decimal comma, and with or
+without thousands separators.
 """
 
 import contextlib
@@ -16,13 +17,16 @@ import pandas as pd
 from qsweep._util.errors import QsweepError
 from qsweep.table_import.column_roles import NUMERIC
 
+# Lower-case texts that stand for a missing value.
 _MISSING = {
     *["", "nan", "-nan", "na", "n/a", "<na>", "nat", "null", "none", "-", "–", "—"],
     *["#n/a", "#nv", "#n/d", "#n/b"],  # as spreadsheets write it, in several languages
 }
 _INFINITE = {"inf", "+inf", "infinity", "+infinity", "∞"}
+# Thousands that are separated by spaces or apostrophes, as in 4 000 and 4'000.
 _SPACED = re.compile(r"[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d*)?")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+# Numbers with thousands separators, by separator. Commas may also group as in India: 1,00,000.
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{2,3})*(,\d{3})(\.\d*)?"),
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -31,7 +35,10 @@ _OTHER = {".": ",", ",": "."}
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """The value of a cell, NaN if it marks a missing one, or None if it is no number."""
+    """Return the number in a cell's text, read with the decimal mark `decimal`.
+
+    The result is NaN if the text marks a missing value, and None if the text is not a number.
+    """
     text = text.strip().lower().replace("−", "-")
     if text in _MISSING:
         return math.nan
@@ -49,23 +56,26 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 
 def is_number(text: str) -> bool:
-    """With either decimal mark."""
+    """Return whether the text is a finite number, with either a decimal point or a comma."""
     values = (parse_number(text, mark) for mark in ".,")
     return any(value is not None and math.isfinite(value) for value in values)
 
 
 def _reads(text: str, mark: str) -> bool:
+    """Return whether the text is a number or a missing value under this decimal mark."""
     return parse_number(text, mark) is not None
 
 
 def find_decimal_mark(columns: Mapping[str, Mapping[str, int]], delimiter: str | None) -> str:
-    """The mark that the cells prove, or an error if 1.234 could be read both ways.
+    """Infer a table's decimal mark, "." or ",", from the cells that only one mark can read.
 
-    `columns` has, by role, each distinct text with its first line.
+    If no cell decides, and one like 1.234 could be read both ways, raise an error that asks for
+    --decimal. `columns` maps each numeric column's role to its distinct texts, and each text to the
+    first line that has it. `delimiter` separates the file's cells, and is None if it is not text.
     """
-    doubts = []
+    ambiguous = []
     for role, cells in columns.items():
-        bare = any(text.isdigit() for text in cells)
+        has_integers = any(text.isdigit() for text in cells)
         for text in sorted((t for t in cells if "," in t or "." in t), key=cells.__getitem__):
             readable = [mark for mark in ".," if _reads(text, mark)]
             if len(readable) == 1:
@@ -73,9 +83,11 @@ def find_decimal_mark(columns: Mapping[str, Mapping[str, int]], delimiter: str |
             if readable and role == "alpha" and "," not in text and delimiter != ";":
                 return "."  # no α is in the thousands
             # Commas between cells suggest decimal points, unless 16.000 stands beside 250.
-            if readable and (delimiter != "," or "," in text or (bare and text.endswith("0"))):
-                doubts.append((cells[text], text))
-    for line, text in sorted(doubts):
+            if readable and (
+                delimiter != "," or "," in text or (has_integers and text.endswith("0"))
+            ):
+                ambiguous.append((cells[text], text))
+    for line, text in sorted(ambiguous):
         raise QsweepError(
             f"line {line}: {text!r} could have a decimal mark or a thousands separator; "
             "say which with --decimal . or --decimal ,"
@@ -87,7 +99,10 @@ _DURATION = re.compile(r"\d+ days?,? \d\d?:\d\d:\d\d(\.\d+)?")  # as pandas and 
 
 
 def _number(cell: object, mark: str) -> float | None:
-    """None if the cell holds no number. Durations count in seconds."""
+    """Return a cell's value as a float, NaN if it is missing, or None if it is not a number.
+
+    Text is read with the decimal mark `mark`. A duration is converted to seconds.
+    """
     if isinstance(cell, str):
         return (
             pd.Timedelta(cell).total_seconds()
@@ -102,24 +117,30 @@ def _number(cell: object, mark: str) -> float | None:
 
 
 def _convert(column: pd.Series, mark: str) -> pd.Series:
+    """Return a column as floats, or raise an error that names the first line with no number."""
     if column.dtype.kind in "iuf":
         return column.astype(float)
     if column.dtype.kind == "m":
         return column.dt.total_seconds()
     cells = column.tolist()
-    known = {text: _number(text, mark) for text in {c for c in cells if isinstance(c, str)}}
-    found = [known[cell] if isinstance(cell, str) else _number(cell, mark) for cell in cells]
-    if None in found:
-        k = found.index(None)
-        marked = isinstance(cells[k], str) and is_number(cells[k])  # with the other mark
+    parsed = {text: _number(text, mark) for text in {c for c in cells if isinstance(c, str)}}
+    values = [parsed[cell] if isinstance(cell, str) else _number(cell, mark) for cell in cells]
+    if None in values:
+        k = values.index(None)
+        wrong_mark = isinstance(cells[k], str) and is_number(cells[k])
         raise QsweepError(
             f"line {column.index[k]}: {column.name} is {str(cells[k])[:80]!r}, which is not a "
-            + (f"number with the decimal mark {mark!r}" if marked else "number")
+            + (f"number with the decimal mark {mark!r}" if wrong_mark else "number")
         )
-    return pd.Series(found, column.index, float)
+    return pd.Series(values, column.index, float)
 
 
 def _checked(role: str, column: pd.Series) -> pd.Series:
+    """Return a numeric column, after checking that its values are valid for its role.
+
+    A time is at least 0 or missing, and alpha is positive. The sizes n, d and m_star are positive
+    whole numbers, and are returned as integers.
+    """
     good, rule = (column > 0) & (column < 1e18), "a positive number"
     if role == "time":
         good, rule = ~(column < 0), "at least 0"
@@ -132,6 +153,11 @@ def _checked(role: str, column: pd.Series) -> pd.Series:
 
 
 def with_numbers(table: pd.DataFrame, delimiter: str | None, decimal: str | None) -> pd.DataFrame:
+    """Return the table with its columns alpha, n, d, m_star and time as checked numbers.
+
+    `decimal` is the decimal mark. If it is None, the mark is inferred from the cells and from the
+    file's `delimiter`.
+    """
     roles = [role for role in NUMERIC if role in table]
     texts = {
         role: {cell: line for line, cell in table[role][::-1].items() if isinstance(cell, str)}
@@ -143,11 +169,15 @@ def with_numbers(table: pd.DataFrame, delimiter: str | None, decimal: str | None
 
 
 def as_text(column: pd.Series) -> pd.Series:
+    """Return a column as strings, with the empty string for each missing value."""
     return column.astype(object).where(column.notna(), "").map(str).astype(object)
 
 
 def seeds(column: pd.Series) -> pd.Series:
-    """Whole numbers if all are, so that 7, 07 and 7.0 are one seed; else text. None if empty."""
+    """Return a column of seeds as integers if all are whole numbers, and otherwise as text.
+
+    As integers, 7, 07 and 7.0 are the same seed. An empty cell becomes a missing value.
+    """
     text = as_text(column)
     wholes = {cell: re.fullmatch(r"([+-]?\d{1,99})([.,]0*)?", cell) for cell in set(text)}
     numbered = {cell: int(match[1]) for cell, match in wholes.items() if match}
@@ -157,7 +187,11 @@ def seeds(column: pd.Series) -> pd.Series:
 
 
 def labels(column: pd.Series) -> pd.Series:
-    """Text, or numbers if each label is just how its number is written: 1.10 is not 1.1."""
+    """Return a column of group labels as numbers if that loses nothing, and otherwise as text.
+
+    Nothing is lost if Python prints each number exactly as its label is written, and no two labels
+    are equal as numbers. So the labels 1.1 and 1.10 stay text, and stay distinct.
+    """
     text = as_text(column).str.normalize("NFC")
     distinct = set(text)
     with contextlib.suppress(ValueError):

@@ -13,27 +13,36 @@ from qsweep.table_import.column_roles import NUMERIC, Roles
 
 log = logging.getLogger("qsweep")
 
-HEADER_WITHIN = 200  # lines
+HEADER_WITHIN = 200  # the header must be among this many lines at the top of a sheet
+# An error value such as #REF!, #DIV/0! or #N/A, in several languages.
 _SPREADSHEET_ERROR = re.compile(r"#([A-ZÀ-Ý¡¿/0_ ]+[!?]|N/?[A-Z])")
 
 
 def find_header(sheet: Sheet, roles: Roles) -> int | None:
-    """The header's line. A comment that names the columns yields to a real header."""
+    """Return the number of the first line that names the wanted columns, or None if none does.
+
+    A comment line that names the columns is the header only if no other line names them.
+    """
     top = sheet.cells.loc[:HEADER_WITHIN]
-    found = [k for k, *row in top.itertuples(name=None) if roles.locate(row) is not None]
+    candidates = [k for k, *row in top.itertuples(name=None) if roles.locate(row) is not None]
     return next(
-        (k for k in found if not str(top.at[k, 0]).startswith("#")), next(iter(found), None)
+        (k for k in candidates if not str(top.at[k, 0]).startswith("#")),
+        next(iter(candidates), None),
     )
 
 
-def tell(lines: Sequence[int], what: str) -> None:
+def log_note(lines: Sequence[int], what: str) -> None:
+    """Log the warning `what` with the first few of these line numbers, if there are any."""
     if len(lines):
         listed = ", ".join(map(str, lines[:5])) + (" …" if len(lines) > 5 else "")
         log.warning("Note: %s, on line%s %s", what, "s" * (len(lines) > 1), listed)
 
 
 def _like_data(rows: pd.DataFrame, positions: Mapping[str, int]) -> pd.Series:
-    """Whether each row has numbers where they belong, apart from a # before its first cell."""
+    """Return, for each row, whether its numeric columns hold numbers, ignoring a leading #.
+
+    `positions` maps each role to its column index. A time may also be missing or infinite.
+    """
 
     def plausible(role: str, cell: object) -> bool:
         text = str(cell).lstrip("# ")
@@ -45,36 +54,44 @@ def _like_data(rows: pd.DataFrame, positions: Mapping[str, int]) -> pd.Series:
 
 
 def _comments(rows: pd.DataFrame, positions: Mapping[str, int]) -> pd.Index:
-    """The lines that a # makes comments. #N/A is a value, and #1 may be a label."""
+    """Return the line numbers of the rows that are comments, which start with #.
+
+    A row that starts with a spreadsheet error such as #N/A is data. So is a row of numbers whose
+    first cell is a label such as #1. A warning lists the comments that look like data, and a row
+    that could be either raises an error.
+    """
     first = rows[0].astype(str)
     marked = first[first.str.startswith("#")]
-    others = set(first.drop(marked.index))
+    unmarked = set(first.drop(marked.index))
     marked = marked.loc[[not _SPREADSHEET_ERROR.fullmatch(cell) for cell in marked]]
     if marked.empty:
         return marked.index
     shifted = rows.loc[marked.index[marked == "#"]].shift(-1, axis=1, fill_value="")
     data = marked[_like_data(rows.loc[marked.index], positions)]
-    disabled = {*shifted.index[_like_data(shifted, positions)], *data.index}
+    commented_out = {*shifted.index[_like_data(shifted, positions)], *data.index}
     if all(positions.get(role) != 0 for role in NUMERIC):
-        bare = data.str.lstrip("# ")
+        without_hash = data.str.lstrip("# ")
         is_label = any(k == 0 and role != "seed" for role, k in positions.items())
-        is_count = bool(others) and all(map(str.isdecimal, others)) and not is_label
-        numbered = bare.str.isdecimal() & is_count
-        labels = data[~(bare.isin(others) | numbered)]
-        doubtful = labels[labels.str.startswith("# ") & bool(others)]
-        if len(doubtful):
+        is_count = bool(unmarked) and all(map(str.isdecimal, unmarked)) and not is_label
+        numbered = without_hash.str.isdecimal() & is_count
+        labels = data[~(without_hash.isin(unmarked) | numbered)]
+        ambiguous = labels[labels.str.startswith("# ") & bool(unmarked)]
+        if len(ambiguous):
             raise QsweepError(
-                f"line {doubtful.index[0]}: {doubtful.iloc[0]!r} could start a comment or a row; "
+                f"line {ambiguous.index[0]}: {ambiguous.iloc[0]!r} could start a comment or a row; "
                 "delete the line or its #"
             )
-        tell(labels.index if others else [], "rows that start with # are read as data")
-        marked, disabled = marked.drop(labels.index), disabled - set(labels.index)
-    tell(sorted(disabled), "rows that are commented out are skipped")
+        log_note(labels.index if unmarked else [], "rows that start with # are read as data")
+        marked, commented_out = marked.drop(labels.index), commented_out - set(labels.index)
+    log_note(sorted(commented_out), "rows that are commented out are skipped")
     return marked.index
 
 
 def _has_row_names(sheet: Sheet, rows: pd.DataFrame, width: int) -> bool:
-    """R, and pandas when it prints, write row numbers without a header cell."""
+    """Return whether each row starts with a row number for which the header has no cell.
+
+    R writes tables so, and pandas prints them so. `width` is the number of cells in the header.
+    """
     names = rows[0].astype(str)
     if rows.empty or not (names.str.isdecimal() & (sheet.lengths[rows.index] > width)).all():
         return False
@@ -85,8 +102,12 @@ def _has_row_names(sheet: Sheet, rows: pd.DataFrame, width: int) -> bool:
     return sheet.delimiter is not None and bool(names.is_unique)
 
 
-def body(sheet: Sheet, line: int, roles: Roles) -> pd.DataFrame:
-    """The cells below the header on `line`, with a column for each role."""
+def data_cells(sheet: Sheet, line: int, roles: Roles) -> pd.DataFrame:
+    """Return the data rows below the header on `line`, with a column for each role.
+
+    Comments, repeated headers and row numbers are dropped. A row with too few or too many cells
+    raises an error, and so does a row of data above the header.
+    """
     header = sheet.cells.loc[line].tolist()
     above, rows = sheet.cells.loc[: line - 1], sheet.cells.loc[line + 1 :]
     rows = rows[(rows.to_numpy() != sheet.cells.loc[line].to_numpy()).any(axis=1)]
@@ -104,7 +125,7 @@ def body(sheet: Sheet, line: int, roles: Roles) -> pd.DataFrame:
     if _has_row_names(sheet, rows, width):
         rows, lengths = rows.shift(-1, axis=1, fill_value=""), lengths - 1
     last = max(positions.values())
-    # Only an empty time at the end of a line can be left out without doubt.
+    # A row may lack only one wanted cell: a time at the end of its line, which is then empty.
     short = (lengths <= last) & ~((lengths == last) & (last == positions["time"]))
     if sheet.delimiter == " " and last < width - 1:  # any of the cells could be the missing one
         short |= lengths < width

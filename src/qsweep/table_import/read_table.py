@@ -1,6 +1,6 @@
-"""The bytes of a user's file, decompressed as its name says.
+"""Reading a table of convergence times from a user's file.
 
-Reading convergence times from a user's file: text, a workbook or Parquet.
+The file holds delimited text, a workbook or Parquet, and may be compressed.
 """
 
 import bz2
@@ -22,10 +22,10 @@ import pyarrow.parquet as pq
 from qsweep._util.errors import QsweepError
 from qsweep._util.text import decode
 from qsweep.table_import import cell_grid, cell_values
-from qsweep.table_import.column_roles import LABEL, OWN, Roles
-from qsweep.table_import.data_rows import HEADER_WITHIN, body, find_header, tell
+from qsweep.table_import.column_roles import LABEL, STUDY, Roles
+from qsweep.table_import.data_rows import HEADER_WITHIN, data_cells, find_header, log_note
 
-MAX_BYTES = 2**30  # once decompressed
+MAX_BYTES = 2**30  # the largest table that is read, after decompression
 _STREAMS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
@@ -36,12 +36,17 @@ _Member = TypeVar("_Member")
 
 
 def _only(members: list[_Member]) -> _Member:
+    """Return the single member of an archive, or raise an error if it has none or several."""
     if len(members) != 1:
         raise ValueError(f"an archive must hold one file, and this one has {len(members)}")
     return members[0]
 
 
 def _open(path: Path, stack: contextlib.ExitStack) -> Any:
+    """Open a file for reading bytes, decompressing it according to its name's suffix.
+
+    An archive that has to stay open meanwhile is entered into `stack`.
+    """
     suffix = path.suffix.lower()
     if path.name.lower().endswith((".tar", ".tar.gz", ".tar.bz2", ".tar.xz")):
         tar = stack.enter_context(tarfile.open(path))  # noqa: SIM115
@@ -53,6 +58,7 @@ def _open(path: Path, stack: contextlib.ExitStack) -> Any:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's bytes, decompressed if its suffix names a compression or an archive."""
     try:
         with contextlib.ExitStack() as stack, _open(path, stack) as file:
             data: bytes = file.read(MAX_BYTES + 1)
@@ -64,6 +70,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
+    """Return a Parquet file's wanted columns, named by role, with rows numbered from 1."""
     file = pq.ParquetFile(pa.BufferReader(data))
     header = file.schema_arrow.names
     positions = roles.locate(header)
@@ -77,24 +84,28 @@ def _from_parquet(data: bytes, roles: Roles) -> pd.DataFrame:
 
 
 def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
-    found = dict(cell_grid.workbook(data))
-    if name is not None and name not in found:
-        raise QsweepError(f"there is no sheet {name!r}; the sheets are {', '.join(found)}")
-    found = found if name is None else {name: found[name]}
-    headers = {key: line for key in found if (line := find_header(found[key], roles))}
+    """Return the data cells of a workbook's table, with a column for each role.
+
+    The table is on the sheet `name` or, if that is None, on the only sheet that has the header.
+    """
+    sheets = dict(cell_grid.workbook(data))
+    if name is not None and name not in sheets:
+        raise QsweepError(f"there is no sheet {name!r}; the sheets are {', '.join(sheets)}")
+    sheets = sheets if name is None else {name: sheets[name]}
+    headers = {key: line for key in sheets if (line := find_header(sheets[key], roles))}
     if not headers:
         raise roles.missing(
-            [c for sheet in found.values() for c in sheet.cells[:1].to_numpy().flat]
+            [c for sheet in sheets.values() for c in sheet.cells[:1].to_numpy().flat]
         )
     if len(headers) > 1:
         raise QsweepError(f"the sheets {', '.join(headers)} each hold a table; give --sheet")
     ((key, line),) = headers.items()
-    table = body(found[key], line, roles)
+    table = data_cells(sheets[key], line, roles)
     # Calamine reads an error such as #REF! as an empty cell, so empty cells get a note.
-    blank = found[key].lengths.loc[line:].index.difference(found[key].cells.index)
-    tell(blank, "rows that are empty or hold only errors are skipped")
+    blank = sheets[key].lengths.loc[line:].index.difference(sheets[key].cells.index)
+    log_note(blank, "rows that are empty or hold only errors are skipped")
     no_time = table.index[table["time"] == ""]
-    tell(no_time, "a time that is empty or an error counts as never recovered")
+    log_note(no_time, "a time that is empty or an error counts as never recovered")
     for role in [role for role in table if role.startswith(LABEL) or role == "group"]:
         for k in table.index[table[role] == ""]:
             raise QsweepError(
@@ -146,7 +157,7 @@ def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
     sheet = cell_grid.split(lines, delimiter, aligned)
     if not (line := find_header(sheet, roles)):
         raise roles.missing(header)
-    return body(sheet, line, roles), delimiter
+    return data_cells(sheet, line, roles), delimiter
 
 
 def read_times(
@@ -157,14 +168,21 @@ def read_times(
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """A column for each role that the file fills, with alpha in place of n.
+    """Read a table of convergence times, and return it with a column for each role that it has.
 
-    `names` gives the file's own name for any role. The index is the line number.
+    A column n is replaced by alpha = n/d. The index holds each row's line number in the file.
+
+    Args:
+        path: A text file, a workbook or a Parquet file, which may be compressed.
+        names: The file's column name for each role, such as "time", that it names differently.
+        by: Further columns to read, whose values label groups that are fitted separately.
+        decimal: The decimal mark, "." or ",". If None, it is inferred from the cells.
+        sheet: The name of a workbook's sheet. If None, the one sheet that holds a table is read.
     """
     data, roles, delimiter = read_bytes(path), Roles(names, by), None
     try:
         if sheet is not None and not cell_grid.is_workbook(data):
-            raise QsweepError("--sheet is for a workbook, and this is none")
+            raise QsweepError("--sheet is for a workbook, and this file is not one")
         if data.startswith(b"PAR1"):
             table = _from_parquet(data, roles)
         elif cell_grid.is_workbook(data):
@@ -183,6 +201,6 @@ def read_times(
             table[role] = cell_values.seeds(table[role])
         elif role == "group" or role.startswith(LABEL):
             table[role] = cell_values.labels(table[role])
-        elif role.startswith(OWN):
+        elif role.startswith(STUDY):
             table[role] = cell_values.as_text(table[role])
     return table

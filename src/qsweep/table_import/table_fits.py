@@ -1,4 +1,4 @@
-"""Fitting a user's table, group by group."""
+"""Fitting the recovery threshold α_c to each group of rows in a user's table."""
 
 from typing import NamedTuple
 
@@ -14,33 +14,39 @@ from qsweep.analysis.thresholds_table import theory_lines, why_no_theory
 from qsweep.engines.settings import AUTO
 from qsweep.model.sensing import RANK_ONE
 from qsweep.store.identity import RunSpec
-from qsweep.table_import.column_roles import LABEL, OWN
-from qsweep.table_import.data_rows import tell
+from qsweep.table_import.column_roles import LABEL, STUDY
+from qsweep.table_import.data_rows import log_note
 
 MAX_GROUPS = 5000
 MAX_ALPHAS, MAX_SEEDED_ALPHAS = 20_000, 1000  # in one fit; seeds are resampled, which is slow
+# Columns of the thresholds table that do not come from the fit. They are null unless theory
+# applies.
 _UNFITTED = ["alpha_paper", "alpha_statistical", "alpha_predicted", "alpha_unique"]
-# A column's place in the CSV never changes, so the newest go last.
+# Columns that go at the end of the output, so that the others keep their places across releases.
 _LAST = ["alpha_half_low", "alpha_half_high", "transition_width"]
 
 
 class Fits(NamedTuple):
-    thresholds: pd.DataFrame
-    cells: pd.DataFrame  # here `group` is the row of the thresholds
-    labels: pd.DataFrame  # text that tells those rows apart
+    """The results of `qsweep fit`: three tables that describe the fit of each group of rows."""
+
+    thresholds: pd.DataFrame  # a row for each group, with its fitted threshold
+    cells: pd.DataFrame  # a row for each group and α; `group` is a row number of `thresholds`
+    labels: pd.DataFrame  # for each row of `thresholds`, the texts that name its group
 
 
 def _spec(rows: pd.DataFrame) -> RunSpec | None:
-    """The settings of these runs, if they come from a study."""
-    own = {role.removeprefix(OWN): rows[role] for role in rows if role.startswith(OWN)}
-    if not own:
+    """Return the run spec of one group's rows, or None if no qsweep study wrote the table."""
+    study_columns = {
+        role.removeprefix(STUDY): rows[role] for role in rows if role.startswith(STUDY)
+    }
+    if not study_columns:
         return None
     settings: dict[str, object] = {name: rows[name].iloc[0] for name in ("d", "m_star")}
-    settings |= {"pieces": own["pieces"].iloc[0]} if "pieces" in own else {}
-    for name in own.keys() - {"pieces", "outcome", "error"}:
-        if text := own[name].iloc[0].replace(",", "."):
+    settings |= {"pieces": study_columns["pieces"].iloc[0]} if "pieces" in study_columns else {}
+    for name in study_columns.keys() - {"pieces", "outcome", "error"}:
+        if text := study_columns[name].iloc[0].replace(",", "."):
             settings[name] = text.split() if name == "spectrum" else text
-    if "learning_rate" in own and own["learning_rate"].nunique() > 1:
+    if "learning_rate" in study_columns and study_columns["learning_rate"].nunique() > 1:
         settings["learning_rate"] = AUTO
     return RunSpec.from_settings(settings)
 
@@ -48,20 +54,28 @@ def _spec(rows: pd.DataFrame) -> RunSpec | None:
 def _fit(
     rows: pd.DataFrame, settings: Fit, spec: RunSpec | None
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
-    rows = rows.rename(columns={OWN + "outcome": "outcome"})
+    """Fit one group's rows, and return its row of the thresholds table and its statistics by α.
+
+    The row includes theory's thresholds if d and m_star are known, unless the run spec `spec` shows
+    that theory does not apply.
+    """
+    rows = rows.rename(columns={STUDY + "outcome": "outcome"})
     fit = fit_cells(Cells(rows), settings, spec.training if spec else None)
-    found = fit.record()
-    record = {name: found[name] for name in found if name not in _LAST}
-    record |= dict.fromkeys(_UNFITTED) | {name: found[name] for name in _LAST}
-    obstacle = spec and spec.training and why_no_theory(spec.ensemble, spec.training)
-    if "d" in rows and "m_star" in rows and not obstacle:
+    fitted = fit.record()
+    record = {name: fitted[name] for name in fitted if name not in _LAST}
+    record |= dict.fromkeys(_UNFITTED) | {name: fitted[name] for name in _LAST}
+    no_theory = spec and spec.training and why_no_theory(spec.ensemble, spec.training)
+    if "d" in rows and "m_star" in rows and not no_theory:
         sensing = str(spec.ensemble.sensing) if spec else RANK_ONE
         record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]), sensing)
     return record, fit.cells
 
 
 def _column_name(role: str, taken: set[str]) -> str:
-    """A label's column has the user's name, with by_ before it if the fit has one of that name."""
+    """Return the output column's name for a grouping role, and add that name to `taken`.
+
+    A --by column keeps the user's name, with by_ put before it if that name is already taken.
+    """
     name = role.removeprefix(LABEL)
     while role.startswith(LABEL) and name in taken:
         name = f"by_{name}"
@@ -70,20 +84,23 @@ def _column_name(role: str, taken: set[str]) -> str:
 
 
 def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
-    """A fit for each value of d, m_star, group and the labels."""
-    if OWN + "error" in table:
-        failed = table[OWN + "error"] != ""
-        tell(table.index[failed], "runs that could not be computed are left out")
+    """Fit the threshold α_c separately for each combination of d, m_star, group and --by values.
+
+    `table` is what `read_times` returns. A study's runs that ended in an error are left out.
+    """
+    if STUDY + "error" in table:
+        failed = table[STUDY + "error"] != ""
+        log_note(table.index[failed], "runs that could not be computed are left out")
         table = table[~failed]
     keys = [role for role in table if role in ("d", "m_star", "group") or role.startswith(LABEL)]
     grouped = table.groupby(keys) if keys else [((), table)]
     if not 0 < len(grouped) <= MAX_GROUPS:
         raise QsweepError(f"the table has {len(grouped):,} groups; 1 to {MAX_GROUPS:,} are allowed")
     parts = [rows for _, rows in grouped]
-    most = MAX_SEEDED_ALPHAS if "seed" in table and table["seed"].nunique() > 1 else MAX_ALPHAS
-    if (found := max(rows["alpha"].nunique() for rows in parts)) > most:
+    limit = MAX_SEEDED_ALPHAS if "seed" in table and table["seed"].nunique() > 1 else MAX_ALPHAS
+    if (count := max(rows["alpha"].nunique() for rows in parts)) > limit:
         raise QsweepError(
-            f"one fit would have {found:,} distinct α, and the limit is {MAX_SEEDED_ALPHAS:,} "
+            f"one fit would have {count:,} distinct α, and the limit is {MAX_SEEDED_ALPHAS:,} "
             f"with seeds and {MAX_ALPHAS:,} without; round α, so that runs share their values"
         )
     values = [[rows[key].head(1).tolist()[0] for key in keys] for rows in parts]
@@ -103,8 +120,8 @@ def fit_groups(table: pd.DataFrame, settings: Fit) -> Fits:
             labels.join(varied_settings.coordinates(columns)[varied]),
         )
     others = labels.drop(columns="group", errors="ignore")
-    if all(specs) and not others.duplicated().any():  # a hash says nothing
+    if all(specs) and not others.duplicated().any():  # a study's `group` is an unreadable hash
         labels = others
     front = pd.DataFrame({name: named.get(name) for name in ["d", "m_star", *named]}, named.index)
-    numbered = [some.assign(group=k) for k, some in enumerate(cells)]
+    numbered = [group_cells.assign(group=k) for k, group_cells in enumerate(cells)]
     return Fits(front.join(pd.DataFrame(records)), pd.concat(numbered), labels)
