@@ -1,1 +1,1 @@
-"""General helpers that know nothing of networks: errors, validation and the machine."""
+"""General helpers that do not depend on the model: errors, validation, text and hardware."""

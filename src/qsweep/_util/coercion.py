@@ -1,4 +1,4 @@
-"""NumPy and pandas values as the Python values that they look like."""
+"""Converting NumPy and pandas values to the built-in Python numbers and lists that they show."""
 
 import functools
 import inspect
@@ -14,31 +14,41 @@ from pydantic import BaseModel
 
 from qsweep._util.errors import QsweepError
 
-MAX_VALUES = 10**6  # in one list
+MAX_VALUES = 10**6  # the most values that one list of settings may have
+# The error message for a masked array. It follows the name of the argument.
 MASKED = "has masked entries, and a mask is not read; remove those entries, or fill them in"
-# Arithmetic in float64, as in np.linspace and np.arange, misses by less than this share.
-# A number that was typed with up to twelve digits misses by more.
+# The relative difference below which two numbers are taken to differ only by rounding. Float64
+# arithmetic, as in np.linspace and np.arange, errs by less. Two different numbers of up to twelve
+# digits differ by more.
 NOISE = 5e-13
-# Likewise in float32, where only a number of so few digits is surely the one that was aimed at.
+# A float32 within this relative distance of a number with this many significant digits is taken to
+# be that number. Both are heuristics: looser values would alter numbers that were meant.
 _FLOAT32_NOISE, _FLOAT32_AIM = 1e-6, 4
-_FLOAT32_DIGITS = 6  # that it always keeps
-_MOST_DEPTH = 20
+_FLOAT32_DIGITS = 6  # the significant decimal digits that float32 always preserves
+_MOST_DEPTH = 20  # levels of nesting that are converted; a list may contain itself
 _BUILT_IN = {int, float, str, bool, type(None), Decimal, range}
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
 def _written(number: np.floating[Any]) -> float:
-    """The shortest decimal that gives this number in its own type: a float32 0.1 is 0.1."""
+    """Return the decimal number that a NumPy float was meant to be: 0.1 for a float32 0.1.
+
+    That is the shortest decimal that gives the number in its own type, or a number of four digits
+    if one is within float32's rounding error. A float64 is returned unchanged.
+    """
     if number.itemsize >= 8:
         return float(number)
     shortest = float(np.format_float_scientific(number))
-    aim = float(f"{shortest:.{_FLOAT32_AIM}g}")
-    return aim if math.isclose(shortest, aim, rel_tol=_FLOAT32_NOISE) else shortest
+    rounded = float(f"{shortest:.{_FLOAT32_AIM}g}")
+    return rounded if math.isclose(shortest, rounded, rel_tol=_FLOAT32_NOISE) else shortest
 
 
 def before_float32(number: float) -> float:
-    """2.3 for 2.299999952316284, which is what float32 makes of it. Other numbers stay."""
+    """Undo the rounding of a short decimal to float32: return 2.3 for 2.299999952316284.
+
+    A number that is not the float32 value of a decimal of up to six digits is returned unchanged.
+    """
     with np.errstate(over="ignore"):
         narrow = np.float32(number)
     written = _written(narrow) if float(narrow) == number else number
@@ -46,7 +56,7 @@ def before_float32(number: float) -> float:
 
 
 def is_masked(value: object) -> bool:
-    """Whether a mask hides any entry of an array, or of the arrays in a list."""
+    """Return whether a NumPy mask hides any entry of an array, or of the arrays in a list."""
     if isinstance(value, list | tuple):
         return not _BUILT_IN.issuperset(map(type, value)) and any(map(is_masked, value))
     if not isinstance(value, np.ma.MaskedArray):
@@ -56,10 +66,11 @@ def is_masked(value: object) -> bool:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """With arrays, Series, tuples, sets and generators as lists, at every level.
+    """Return a value with NumPy scalars as Python scalars and iterables as lists, recursively.
 
-    It refuses nothing, so that whoever does can name the setting: ranges and masked entries stay
-    as they are, and what is too long is cut to one more than MAX_VALUES.
+    Arrays, Series, tuples, sets and generators become lists, and mappings become dicts. Nothing is
+    refused here, so that the caller can name the setting in its error: ranges and masked arrays
+    stay as they are, and a long list is cut to MAX_VALUES + 1 items. `depth` counts the recursion.
     """
     if type(value) in _BUILT_IN or depth > _MOST_DEPTH:
         return value
@@ -89,6 +100,10 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def _argument(name: str, value: object) -> object:
+    """Return a function's argument converted by `plain`, refusing masks and over-long lists.
+
+    A float64 array is returned unchanged. `name` is the argument's name, for errors.
+    """
     if type(value) is np.ndarray and value.ndim and value.dtype == np.float64:
         return value
     if is_masked(value := plain(value)):
@@ -99,7 +114,10 @@ def _argument(name: str, value: object) -> object:
 
 
 def plain_arguments(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a public function of numbers and arrays: it gets them `plain`, and never a mask."""
+    """Decorate a public function so that its arguments arrive as Python numbers and lists.
+
+    Each argument but a float64 array is converted by `plain`. Masked entries raise an error.
+    """
     signature = inspect.signature(function)
 
     @functools.wraps(function)

@@ -1,21 +1,24 @@
-"""What qsweep raises when the user, not the program, has something to fix."""
+"""qsweep's exceptions and warnings, and the phrases by which a job's log is interpreted."""
 
-GPU_FAILED = "the GPU failed"  # begins the message of any trouble with a card
-# What a stage writes to its log.
+GPU_FAILED = "the GPU failed"  # begins the message of every GPU error
+# Phrases that a job writes to its log. The Slurm executor reads them to tell how the job ended.
 FINISHED, FAILED, STOPPED, SAVED = "finished", "failed: ", "stopped by a signal", "saved, with"
 
 
 class QsweepError(ValueError):
-    """Bad input or a bad environment. Commands print the message without a traceback."""
+    """An error in the user's input or environment. Commands print it without a traceback."""
 
 
 class PluginError(QsweepError):
-    """A user's own piece raised an error, or returned what it must not."""
+    """The error for a user's plugin that raised an exception or returned an invalid result."""
 
 
 class InputLawWarning(UserWarning):
-    """Inputs are plainly not of the law under which the population loss will be taken."""
+    """A warning that inputs clearly do not follow the distribution that scores the student.
+
+    The population loss is an expectation over that distribution, so it would be misleading.
+    """
 
 
 class LearningRateWarning(UserWarning):
-    """Descent oscillated or diverged; the message names a rate that would be stable."""
+    """A warning that training oscillated or diverged. Its message names a learning rate to try."""

@@ -1,4 +1,4 @@
-"""This machine's cores and memory, and how many threads BLAS may use."""
+"""The cores and memory that this process may use, and the number of BLAS threads."""
 
 import contextlib
 import functools
@@ -14,24 +14,28 @@ from threadpoolctl import ThreadpoolController
 
 from qsweep._util.errors import QsweepError
 
-# From this many samples, a GPU computes a certificate. Smaller ones are bound by launching kernels.
+# The fewest samples for which a uniqueness certificate is computed on a GPU. A smaller one would
+# spend most of its time launching kernels. The value is a heuristic.
 CERTIFICATES_FROM = 500
 
 
 def available_cores() -> int:
-    """Within this process's affinity and its cgroup's quota."""
+    """Return the number of cores that this process's CPU affinity and cgroup quota allow."""
     return int(loky.cpu_count())
 
 
 def cpu_model() -> str:
-    """Its name where Linux gives one, and else its architecture."""
+    """Return the CPU's model name if Linux gives one, and otherwise the CPU's architecture."""
     info = Path("/proc/cpuinfo")
     named = re.search(r"^model name\s*: (.+)", info.read_text() if info.exists() else "", re.M)
     return named[1] if named else platform.machine()
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
-    """Those of this process's groups and of every group above them, in either version."""
+    """Yield the memory limits, in bytes, of this process's cgroups and of all their ancestors.
+
+    Both cgroup v1 and v2 are read. `root` is the root of the file system.
+    """
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
@@ -43,12 +47,16 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
 
 @functools.cache
 def total_memory(root: Path = Path("/")) -> int:
-    """Within this process's cgroup."""
+    """Return the bytes of memory that this process may use: the RAM, or a lower cgroup limit.
+
+    `root` is the root of the file system in which the cgroup files are read.
+    """
     limits = _cgroup_limits(root) if (root / "proc/self/cgroup").exists() else []
     return min([psutil.virtual_memory().total, *limits])
 
 
 def require_memory(size: float, what: str) -> None:
+    """Raise an error if `size` bytes exceed the total memory. `what` names what needs them."""
     if size > total_memory():
         raise QsweepError(
             f"{what} needs {size / 1e9:,.1f} GB of memory; "
@@ -57,25 +65,27 @@ def require_memory(size: float, what: str) -> None:
 
 
 def is_big(n: int, d: int) -> bool:
-    """Whether a run's matrix products are large enough to share between cores.
+    """Return whether a run with n samples in dimension d is large enough for several threads.
 
-    Smaller runs use one thread: more would be slower, and could change their last bits.
+    Smaller runs use one BLAS thread: more would be slower, and could change their last bits. The
+    cut-off on n·d², to which the flops of a step are proportional, is a heuristic.
     """
     return n * d * d >= 4_000_000
 
 
 @functools.cache
 def _controller() -> Any:
+    """Return the threadpoolctl controller of NumPy's and SciPy's BLAS libraries."""
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
 
     return ThreadpoolController().select(user_api="blas")
 
 
 def blas_threads(count: int | None) -> contextlib.AbstractContextManager[Any]:
-    """Limit BLAS to `count` threads; None leaves the user's own setting."""
+    """Return a context manager that limits BLAS to `count` threads, or sets no limit for None."""
     return contextlib.nullcontext() if count is None else _controller().limit(limits=count)
 
 
 def allowed_threads() -> int:
-    """As many as BLAS may use now."""
+    """Return the number of threads that BLAS is currently allowed to use."""
     return max((int(library.num_threads) for library in _controller().lib_controllers), default=1)

@@ -1,4 +1,4 @@
-"""Text from files in whatever encoding they were saved, and to a terminal in any locale."""
+"""Decoding text files in the usual encodings, and printing safely in any locale."""
 
 import io
 import sys
@@ -11,8 +11,12 @@ _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
 
 
 def decode(data: bytes, name: object) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252 bytes as text with plain newlines."""
-    # Tables and configs are not prose: none is too messy, and narrow encodings go by our order.
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252 bytes to text with Unix line endings.
+
+    Other bytes raise an error, in which `name` stands for the file.
+    """
+    # Tables and configs are not prose, so the high threshold rejects no decoding as too messy. The
+    # order of _ENCODINGS decides, except between the last two, which the library ranks.
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=10)
     for match in sorted(matches, key=lambda m: min(_ENCODINGS.index(m.encoding), 4)):
         if "\0" not in str(match):
@@ -21,6 +25,6 @@ def decode(data: bytes, name: object) -> str:
 
 
 def escape_unprintable() -> None:
-    """Let letters that the locale lacks be printed as escapes, as they are in errors."""
+    """Make stdout print characters that its encoding lacks as backslash escapes, as stderr does."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,6 +1,7 @@
-"""Field types for settings as people write them, and validation with short messages.
+"""Validation of settings: parsers of numbers, lists and ranges, and a base class for sections.
 
-Docstrings that list the config keys which a function takes, from where those are declared.
+Errors are short, and name the key. `lists_keys` adds the keys of a section to the docstring of a
+function that takes them.
 """
 
 import difflib
@@ -19,14 +20,15 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from qsweep._util.coercion import MASKED, MAX_VALUES, NOISE, is_masked, plain
 from qsweep._util.errors import QsweepError
 
-MAX_RANGE = 100_000
+MAX_RANGE = 100_000  # the most values that one range in a config may have
 
 
 class _Rounded(Decimal):
-    """A point of a logarithmic range, for which the nearest whole number will do."""
+    """A value of a logarithmic range, which is rounded silently where a whole number is needed."""
 
 
 def _unmasked(value: object) -> Any:
+    """Return a value as Python numbers and lists. Masked entries raise a ValueError."""
     value = plain(value)
     if is_masked(value):
         raise ValueError(MASKED)
@@ -34,7 +36,7 @@ def _unmasked(value: object) -> Any:
 
 
 def to_decimal(value: object) -> Decimal:
-    """The decimal number that was written, whether it arrives as a number or as text."""
+    """Return a number, or its text, as the finite Decimal that was written; or raise ValueError."""
     value = _unmasked(value)
     if isinstance(value, bool) or not isinstance(value, str | Decimal | numbers.Real):
         raise ValueError("must be a number")
@@ -49,7 +51,10 @@ def to_decimal(value: object) -> Decimal:
 
 
 def to_whole(value: object) -> int:
-    """7.999999999999999, as from np.geomspace, is 8."""
+    """Return a number, or its text, as an int, or raise a ValueError if it is not whole.
+
+    Rounding error is forgiven: 7.999999999999999, as np.geomspace gives it, is 8.
+    """
     number = to_decimal(value)
     nearest = round(number)
     allowed = min(Decimal(NOISE) * abs(number), Decimal("0.001"))
@@ -59,15 +64,20 @@ def to_whole(value: object) -> int:
 
 
 def to_real(value: object) -> float:
+    """Return a number, or its text, as a finite float, or raise a ValueError."""
     return float(to_decimal(value)) + 0.0  # −0.0 and 0.0 are one setting
 
 
 def to_choice(value: object) -> object:
+    """Return a text in lower case, with hyphens for underscores, and any other value unchanged."""
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
 def to_list(value: object, most: int = MAX_VALUES) -> list[Any]:
-    """A list, from a list, an array or a generator, or from one value that stands for a list."""
+    """Return a list, an array or a generator as a list, and a single value as a list of one.
+
+    A list that is empty, or longer than `most`, raises a ValueError.
+    """
     values = _unmasked(value)
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         return [values]
@@ -81,6 +91,7 @@ def to_list(value: object, most: int = MAX_VALUES) -> list[Any]:
 
 
 def _count(steps: Decimal) -> range:
+    """Return the indices 0, 1, …, ⌊steps⌋ of a range's values, allowing for rounding in `steps`."""
     length = math.floor(steps * Decimal(1 + NOISE)) + 1
     if length > MAX_RANGE:
         raise ValueError(f"a range may have at most {MAX_RANGE:,} values")
@@ -88,7 +99,11 @@ def _count(steps: Decimal) -> range:
 
 
 def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
-    """start, start + step, … up to and including stop; or start, start·10^(1/per_decade), …"""
+    """Return the values of a range that a config gives by start, stop, and step or per_decade.
+
+    They are start, start + step, … or else start, start·10^(1/per_decade), …, up to and including
+    stop. The default step is 1.
+    """
     keys = ["start", "stop", "step", "per_decade"]
     for key in value.keys() - set(keys):
         raise ValueError(unknown_key(key, keys))
@@ -105,13 +120,17 @@ def _to_range(value: Mapping[str, Any]) -> list[Decimal]:
     if density <= 0 or not 0 < start <= stop:
         got = f"{start}, {stop}, {density}"
         raise ValueError(f"a range needs per_decade > 0 and stop ≥ start > 0 (got {got})")
-    # So few digits are the same from any start on the grid, and the store knows runs by them.
-    places = _count((stop / start).log10() * density)
-    return [_Rounded(f"{start * 10 ** (k / density):.12g}") for k in places]
+    # Rounded to 12 digits, a value is the same from any start on the same logarithmic grid. That
+    # matters because the store identifies runs by their settings.
+    indices = _count((stop / start).log10() * density)
+    return [_Rounded(f"{start * 10 ** (k / density):.12g}") for k in indices]
 
 
 def to_values(value: object, most: int = MAX_VALUES) -> list[Any]:
-    """A list, from what `to_list` takes or from a range."""
+    """Return a setting's values as a list, from one value, a list or a {start, stop, …} range.
+
+    A list may have at most `most` values.
+    """
     return _to_range(value) if isinstance(value, Mapping) else to_list(value, most)
 
 
@@ -121,6 +140,7 @@ Choice = BeforeValidator(to_choice)
 
 
 def unknown_key(key: object, known: Iterable[str]) -> str:
+    """Return the error message for an unknown key, with the closest known key or else all keys."""
     names = list(known)
     close = difflib.get_close_matches(str(key).lower(), names, n=1)
     advice = f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(names)}"
@@ -128,13 +148,16 @@ def unknown_key(key: object, known: Iterable[str]) -> str:
 
 
 class Section(BaseModel):
-    """An immutable group of settings that refuses unknown keys."""
+    """The base class of config sections: immutable pydantic models that refuse unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @classmethod
     def check_keys(cls, values: object, where: str = "", extra: Iterable[str] = ()) -> None:
-        """Refuse anything but a mapping with this section's keys, and those in `extra`."""
+        """Raise an error unless `values` is a mapping whose keys are this section's or in `extra`.
+
+        `where` is the section's place in the config, with which the message begins.
+        """
         prefix = f"{where}: " if where else ""
         if not isinstance(values, Mapping):
             raise QsweepError(f"{prefix}must hold 'key: value' lines, not {reprlib.repr(values)}")
@@ -146,13 +169,17 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: object) -> object:
+        """Refuse unknown keys, and convert NumPy values to Python's. None is an empty section."""
         if values is not None and not isinstance(values, cls):
             cls.check_keys(values)
         return {} if values is None else plain(values)
 
     @classmethod
     def parse(cls, values: object, where: str = "") -> Self:
-        """Validate `values`, or raise a QsweepError that names the key and the value."""
+        """Return the section with these values, or raise a QsweepError that names the bad key.
+
+        `where` is the section's place in the config, with which the message begins.
+        """
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -173,7 +200,10 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def lists_keys(*sections: type[Section], but: str = "") -> Callable[[F], F]:
-    """End a function's docstring with each key of these sections, its default and its meaning."""
+    """Return a decorator that appends the config keys of `sections` to a function's docstring.
+
+    Each key is listed with its default and its description. The key `but` is left out.
+    """
     lines = [
         textwrap.fill(
             f"{name}={field.default!r}: {field.description}.", 92, subsequent_indent="    "
