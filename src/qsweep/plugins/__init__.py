@@ -1,1 +1,1 @@
-"""Users' own code: how it is registered, identified, loaded and called."""
+"""Plugins, the functions and classes that users register: their registry, loading and checks."""

@@ -1,4 +1,7 @@
-"""A study's plugins as they were read once. All its jobs run this text, whatever the files hold."""
+"""A snapshot of the source of a study's plugin files, and the import hook that runs it.
+
+The files are read once, at the launch. Every job runs that text, even if the files are edited.
+"""
 
 import contextlib
 import functools
@@ -27,12 +30,16 @@ _CONTENTS = "contents.json"
 
 @functools.cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Return a temporary folder that lasts as long as this process."""
     return tempfile.TemporaryDirectory(prefix="qsweep-plugins-")
 
 
 @contextlib.contextmanager
 def _without_numbas_cache() -> Iterator[None]:
-    """numba would reuse a function's machine code after its helpers or its data have changed."""
+    """Point numba's disk cache at an empty folder, for the duration of the context.
+
+    Otherwise numba would reuse a function's machine code after its helpers or data have changed.
+    """
     from numba import config
 
     usual, config.CACHE_DIR = config.CACHE_DIR, tempfile.mkdtemp(dir=_scratch().name)
@@ -43,24 +50,31 @@ def _without_numbas_cache() -> Iterator[None]:
 
 
 class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Modules by name, of which the `roots` are the plugins themselves."""
+    """The source text of a study's plugin files and of the local modules that they import.
+
+    A bundle is also an import finder and loader, which runs these modules from the saved text.
+    `modules` maps each module's name to its source, and `roots` names those that the config lists.
+    """
 
     _imported: ClassVar[set[str]] = set()  # the modules that any bundle has run in this process
 
     def __init__(self) -> None:
         self.modules: dict[str, Source] = {}
         self.roots: list[str] = []
-        self.working_folder = ""  # in which they were read
-        self._imports: dict[str, set[str]] = {}
-        self._folders: list[str] = []  # where local modules are sought; none once it is stored
-        self._unannounced: set[str] = set()  # imported by a call, and by no statement
-        self._codes: dict[str, str] = {}
-        self.opened: set[str] = set()  # the files that they read as they were imported
-        self.records: dict[str, str] = {}  # of its pieces' new versions, by their place in a store
+        self.working_folder = ""  # the working folder at the time when the files were read
+        self._imports: dict[str, set[str]] = {}  # the names that each module may import
+        # The folders in which local modules are sought. A bundle loaded from a zip has none.
+        self._folders: list[str] = []
+        # Modules that were imported dynamically, and that no import statement names.
+        self._dynamic_imports: set[str] = set()
+        self._codes: dict[str, str] = {}  # the results of `code`, by module
+        self.opened: set[str] = set()  # the data files that the modules read when imported
+        # JSON records of new plugin versions that are yet to be stored, by path in the store.
+        self.records: dict[str, str] = {}
 
     @classmethod
     def read(cls, plugins: Sequence[str]) -> Self:
-        """Read the files or modules that a config names, and run them."""
+        """Return a bundle of the files or modules that a config lists, after importing them."""
         if any(isinstance(finder, Bundle) for finder in sys.meta_path):
             raise QsweepError('a plugin starts a study; put that under if __name__ == "__main__":')
         self = cls()
@@ -78,7 +92,11 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return self
 
     def _add_file(self, path: Path) -> str:
-        """Under the name by which other plugins would import it, if that is free."""
+        """Add a plugin file to the bundle, and return its module name.
+
+        The name is the file's stem if an import of that name finds this file. Otherwise a name is
+        generated.
+        """
         source, name = Source.read(path), path.stem
         if not (name.isidentifier() and self._gather(name) == source):
             name = f"qsweep_plugin_{len(self.roots)}"
@@ -86,7 +104,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return name
 
     def require(self, name: str) -> str:
-        """Add an importable module and its package, even if they are installed."""
+        """Add a module and its parent packages to the bundle, even if installed; return `name`."""
         if not all(map(str.isidentifier, name.split("."))):
             raise QsweepError(f"plugins: {name!r} is neither a .py file nor a module's name")
         if not self._gather(name, installed=True):
@@ -95,6 +113,11 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return name
 
     def _gather(self, name: str, installed: bool = False) -> Source | None:
+        """Find a module by name, add it and its local imports to the bundle, and return its source.
+
+        Return None if it is not found, is not Python source, or belongs to the standard library or
+        to qsweep. A module that pip installed also gives None, unless `installed` is true.
+        """
         package = name.rpartition(".")[0]
         if name in self.modules or not name:
             return self.modules.get(name)
@@ -112,16 +135,21 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return source
 
     def _keep(self, name: str, source: Source) -> None:
+        """Store a module's source, note the names that it imports, and add the local ones too."""
         if len(self.modules) >= MAX_MODULES:
             raise QsweepError(f"the plugins import over {MAX_MODULES:,} local modules")
         self.modules[name], self._imports[name] = source, set()
         for imported in source.imports(name):
-            while imported:  # its packages run too
+            while imported:  # importing a module also imports its parent packages
                 self._imports[name].add(imported)
                 imported = imported.rpartition(".")[0]
         self._follow(name)
 
     def _follow(self, name: str) -> None:
+        """Add the local modules that the module `name` imports to the bundle.
+
+        Raise an error if an import finds another file than the one of that name beside the module.
+        """
         home = Path(self.modules[name].file).parent
         for imported in sorted(self._imports[name]):
             used, beside = self._gather(imported), home / f"{imported}.py"
@@ -131,8 +159,13 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Return the import spec of a module in the bundle, or None to leave it to other finders.
+
+        A local module that is imported dynamically is added first, unless the bundle came from a
+        zip.
+        """
         if name not in self.modules and self._folders and self._gather(name):
-            self._unannounced.add(name)
+            self._dynamic_imports.add(name)
         if (source := self.modules.get(name)) is None:
             return None
         spec = ModuleSpec(name, self, origin=source.file or None)
@@ -140,6 +173,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return spec
 
     def exec_module(self, module: ModuleType) -> None:
+        """Run a module from its text in the bundle."""
         file, text, _ = self.modules[module.__name__]
         self._imported.add(module.__name__)
         with _without_numbas_cache() if "numba" in text else contextlib.nullcontext():
@@ -147,7 +181,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
-        """Meanwhile, its modules are imported from here."""
+        """Make imports look in this bundle first, for the duration of the context."""
         sys.meta_path.insert(0, self)
         try:
             yield
@@ -155,7 +189,10 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             sys.meta_path.remove(self)
 
     def run(self) -> None:
-        """Define its pieces anew, in place of those that its files defined before."""
+        """Import the plugin files afresh, replacing the plugins that they registered before.
+
+        Each plugin's `code` is set to its declared version, or else to a digest of its source.
+        """
         for name in self._imported | self.modules.keys():
             sys.modules.pop(name, None)
         for key in [key for key, plugin in PLUGINS.items() if plugin.file in self.files()]:
@@ -174,6 +211,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 plugin.code = plugin.version or self.code(modules[plugin.file])
 
     def _import(self, name: str) -> None:
+        """Import one plugin file, turning any failure into a QsweepError with the file and line."""
         try:
             importlib.import_module(name)
         except (Exception, SystemExit) as error:
@@ -181,41 +219,52 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             reason = error.msg if isinstance(error, SyntaxError) else error
             kind = "" if isinstance(error, QsweepError) else f"{type(error).__name__}: "
             raise QsweepError(f"{place}: {kind}{reason}") from error
-        for known in list(self._imports):  # it may have added to the import path
+        for known in list(self._imports):  # the module may have extended sys.path
             self._follow(known)
 
     def files(self) -> dict[str, str]:
-        """Each file's module."""
+        """Return a mapping from the path of each file in the bundle to its module's name."""
         return {source.file: name for name, source in self.modules.items()}
 
     def _reached(self, names: set[str]) -> set[str]:
-        """These modules, and all that they import here."""
-        reached, fresh = set(), set(names)
-        while fresh:
-            reached |= fresh
-            fresh = {m for n in fresh for m in self._imports[n] if m in self.modules} - reached
+        """Return these module names, and those in the bundle that they import, even indirectly."""
+        reached, frontier = set(), set(names)
+        while frontier:
+            reached |= frontier
+            frontier = {
+                m for n in frontier for m in self._imports[n] if m in self.modules
+            } - reached
         return reached
 
     def announced(self) -> set[str]:
-        """The plugins, and the modules that their import statements name."""
+        """Return the names of the plugin files' modules, and of all that their imports reach.
+
+        Only import statements are followed, so dynamically imported modules are left out.
+        """
         return self._reached(set(self.roots))
 
     def code(self, name: str) -> str:
-        """A digest of the text of a module and of all that it imports here, wherever they lie."""
+        """Return a digest of the exact text of a module and of the bundled modules that it imports.
+
+        Every dynamically imported module counts too. The paths of the files do not count.
+        """
         if name in self._codes:
             return self._codes[name]
-        reached = self._reached({name} | self._unannounced)
+        reached = self._reached({name} | self._dynamic_imports)
         others = [(other, self.modules[other].text) for other in sorted(reached - {name})]
         return self._codes.setdefault(name, digest([self.modules[name].text, others]))
 
     def syntax(self, name: str) -> str:
-        """A digest of a module and of what its statements import, but for comments and layout."""
+        """Return a digest of the syntax of a module and of the bundled modules that it imports.
+
+        Comments, docstrings and layout do not count, nor do dynamically imported modules.
+        """
         others = sorted(self._reached({name}) - {name})
         texts = (self.modules[module].text for module in [name, *others])
         return digest([others, *map(syntax_digest, texts)])
 
     def to_zip(self) -> bytes:
-        """The files under their modules' names, and a list of where they lay."""
+        """Return the bundle as a zip archive of each module's text and a JSON list of paths."""
         buffer = io.BytesIO()
         places = {name: [source.file, source.folders] for name, source in self.modules.items()}
         contents = {"roots": self.roots, "modules": places, "codes": self._codes}
@@ -228,6 +277,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     @classmethod
     def from_zip(cls, data: bytes) -> Self:
+        """Return the bundle that `to_zip` saved, without running any of its modules."""
         self = cls()
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             contents = json.loads(archive.read(_CONTENTS))

@@ -1,4 +1,4 @@
-"""A piece's keyword arguments, as config keys."""
+"""Turning a plugin's keyword arguments into config keys, and parsing the values of those keys."""
 
 import contextlib
 import functools
@@ -13,12 +13,15 @@ from qsweep._util.validation import to_choice, to_decimal, to_list, to_real, to_
 
 Scalar = bool | int | float | str | None
 Value = Scalar | tuple[Scalar, ...]
-REQUIRED = inspect.Parameter.empty
+REQUIRED = inspect.Parameter.empty  # stands for the default of a key that has none
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, tuple)}
 
 
 def _to_scalar(value: object) -> Scalar:
-    """2 and 2.0 are one value, and so is the text "2e0"."""
+    """Return a config value in a normal form, in which 2, 2.0 and the text "2e0" are all 2.
+
+    None, booleans and text that is not a number are returned unchanged.
+    """
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
@@ -31,12 +34,18 @@ def _to_scalar(value: object) -> Scalar:
 
 
 class Key(NamedTuple):
-    default: object  # or REQUIRED
-    kind: type | None  # None takes any number, text or truth value
-    written: object = None  # the default as the piece has it
+    """One config key of a plugin: a keyword argument's default and the type of its values."""
+
+    default: object  # in the normal form that `parse` gives, or REQUIRED
+    kind: type | None  # the type of the values; None allows any number, text or boolean
+    written: object = None  # the default exactly as the plugin's signature has it
 
     def passed(self, value: Value) -> object:
-        """What the piece is given for a value: its own default, or a list in that one's form."""
+        """Return the object that the plugin is called with when this key has the parsed `value`.
+
+        The default is passed as the plugin wrote it. A list takes the type of the default: a tuple,
+        a list or an array, with floats if the default has any.
+        """
         if value == self.default:
             return self.written
         if not isinstance(value, tuple) or not isinstance(self.written, tuple | list | np.ndarray):
@@ -48,7 +57,10 @@ class Key(NamedTuple):
         return items if isinstance(self.written, list) else tuple(items)
 
     def parse(self, value: object) -> Value:
-        """In the form that identifies a run. Raises a ValueError that says what it must be."""
+        """Return a config value for this key in the normal form by which runs are identified.
+
+        An invalid value raises a ValueError that says what the value must be.
+        """
         value = plain(value)
         if self.kind is None or (value is None and self.default is None):
             return _to_scalar(value)
@@ -66,7 +78,10 @@ class Key(NamedTuple):
 
 
 def _key(parameter: inspect.Parameter) -> Key:
-    """A whole default, as in `dof=5`, does not rule out 2.5. The annotation `int` does."""
+    """Return the `Key` for a plugin's parameter, typed by its annotation or else by its default.
+
+    An integer default, as in `dof=5`, does not rule out 2.5. The annotation `int` does.
+    """
     default = parameter.default if parameter.default is REQUIRED else plain(parameter.default)
     annotation = getattr(parameter.annotation, "__name__", parameter.annotation)
     by_default = {int: None, list: tuple}.get(type(default), _TYPES.get(type(default).__name__))
@@ -74,12 +89,13 @@ def _key(parameter: inspect.Parameter) -> Key:
 
 
 def keys_of(target: Callable[..., object]) -> dict[str, Key]:
-    """A function's keyword-only arguments, or all of a class's.
+    """Return a plugin's config keys by name.
 
-    One whose default no config could state, such as a function, is left to that default.
+    They are a function's keyword-only arguments, or all the arguments of a class. An argument whose
+    default no config could state, such as a function, is not a key, and keeps that default.
     """
     keys = {}
-    # A partial that `update_wrapper` has named has defaults of its own.
+    # A partial has defaults of its own, so do not follow the link that `update_wrapper` gives it.
     signature = inspect.signature(target, follow_wrapped=not isinstance(target, functools.partial))
     for name, parameter in signature.parameters.items():
         starred = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
@@ -91,5 +107,9 @@ def keys_of(target: Callable[..., object]) -> dict[str, Key]:
 
 
 def _settable(key: Key) -> Key:
+    """Return the key with its default parsed, or raise a ValueError if no config could state it.
+
+    An infinite default is kept as it is.
+    """
     unbounded = isinstance(key.default, float) and abs(key.default) == float("inf")
     return key if unbounded else key._replace(default=key.parse(key.default))

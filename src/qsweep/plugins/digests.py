@@ -1,4 +1,4 @@
-"""Digests of what a piece depends on: the syntax of its code, and the files that it reads."""
+"""Digests of what a plugin depends on: the syntax of its code, and the files that it reads."""
 
 import ast
 import contextlib
@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _HAVE_DOCSTRINGS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-# Where Python and the system keep their own files, and the endings of compiled code.
+# Files in these folders, or with these suffixes of compiled code, are not the user's data.
 _NOT_THE_USERS = (sys.prefix, sys.base_prefix, "/proc", "/sys", "/dev", "/etc", "/usr")
 _COMPILED = (".pyc", ".so", ".nbi", ".nbc", ".kernel")
+# For each active `watching_files` context, the path and the flags of every file opened in it.
 _watchers: list[list[tuple[object, int]]] = []
 
 
 def digest(value: object) -> str:
-    """Sixteen letters that stand for a value.
+    """Return a hash of a value: the first 16 hexadecimal digits of the SHA-256 of its JSON.
 
     Args:
         value: Anything that JSON can hold.
@@ -28,7 +29,10 @@ def digest(value: object) -> str:
 
 
 def _outline(node: object) -> object:
-    """A syntax tree without its docstrings, and without the empty parts that Pythons differ in."""
+    """Return a syntax tree as nested lists and dicts, without docstrings or empty fields.
+
+    Empty fields are dropped because versions of Python differ in which ones they have.
+    """
     if isinstance(node, list):
         return [_outline(item) for item in node]
     if not isinstance(node, ast.AST):
@@ -42,10 +46,10 @@ def _outline(node: object) -> object:
 
 @functools.lru_cache(maxsize=256)
 def syntax_digest(text: str) -> str:
-    """A digest of Python source that ignores its comments, its docstrings and its layout.
+    """Return a digest of Python source that ignores its comments, its docstrings and its layout.
 
     Args:
-        text: The source. If it does not parse, every letter counts.
+        text: The source. If it does not parse, the digest is of the exact text.
     """
     try:
         return digest(_outline(ast.parse(text)))
@@ -54,11 +58,7 @@ def syntax_digest(text: str) -> str:
 
 
 def file_digest(path: str) -> str | None:
-    """A digest of a file's syntax if it is Python, and else of its bytes. None if it is gone.
-
-    Args:
-        path: The file.
-    """
+    """Return a digest of a .py file's syntax or of another file's bytes, or None if unreadable."""
     try:
         if path.endswith(".py"):
             return syntax_digest(importlib.util.decode_source(Path(path).read_bytes()))
@@ -69,28 +69,33 @@ def file_digest(path: str) -> str | None:
 
 
 def _note_opening(event: str, arguments: tuple[object, ...]) -> None:
+    """Record an "open" audit event's path and flags for the innermost `watching_files` context."""
     if event == "open" and _watchers and isinstance(flags := arguments[2], int):
         _watchers[-1].append((arguments[0], flags))
 
 
 @functools.cache
 def _listen() -> None:
-    sys.addaudithook(_note_opening)  # which can never be removed
+    """Install the audit hook that records opened files, once in each process."""
+    sys.addaudithook(_note_opening)  # Python cannot remove an audit hook
 
 
 def _is_data(path: Path) -> bool:
-    ours = path.is_relative_to(Path(__file__).parents[1])
-    systems = any(map(path.is_relative_to, _NOT_THE_USERS)) and not path.is_relative_to(Path.cwd())
+    """Return whether a path is a user's file: not compiled code, a system file or a library's."""
+    in_qsweep = path.is_relative_to(Path(__file__).parents[1])
+    in_system = any(map(path.is_relative_to, _NOT_THE_USERS)) and not path.is_relative_to(
+        Path.cwd()
+    )
     installed = "site-packages" in path.parts or "dist-packages" in path.parts
-    return not (ours or systems or installed or path.suffix in _COMPILED) and path.is_file()
+    return not (in_qsweep or in_system or installed or path.suffix in _COMPILED) and path.is_file()
 
 
 @contextlib.contextmanager
 def watching_files(found: set[str]) -> Iterator[None]:
-    """Meanwhile, note the user's files that Python reads and does not write.
+    """Collect the user's files that Python reads, and does not write, within this context.
 
     Args:
-        found: The set to which their absolute paths are added.
+        found: The set to which the files' absolute paths are added when the context ends.
     """
     _listen()
     opened: list[tuple[object, int]] = []

@@ -1,4 +1,4 @@
-"""Checking the arrays that a piece returns."""
+"""Checking the arrays that a plugin returns, and protecting those that it is given."""
 
 import reprlib
 
@@ -13,7 +13,10 @@ def _described(value: object) -> str:
 
 
 def numbers(use: PluginUse, value: object, what: str) -> NDArray[np.generic]:
-    """As an array of real numbers, in their own type."""
+    """Return a plugin's result as an array in its own dtype, or raise an error if it is not real.
+
+    `what` describes the expected result in the error message.
+    """
     try:
         array = np.asarray(value)
     except ValueError:
@@ -24,7 +27,10 @@ def numbers(use: PluginUse, value: object, what: str) -> NDArray[np.generic]:
 
 
 def shaped(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """`what` names the shape in letters, as "d × d"."""
+    """Return a plugin's result as a C-ordered float64 array, or raise an error for a wrong shape.
+
+    `what` describes the expected shape in the error message, as in "d × d".
+    """
     array = numbers(use, value, what)
     if array.shape != shape:
         raise use.fault(
@@ -34,7 +40,11 @@ def shaped(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> 
 
 
 def finite(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """As `shaped`, and a copy, since the piece may keep the array."""
+    """Return a float64 copy of a plugin's result, after checking its shape and that it is finite.
+
+    It is a copy because the plugin may keep the array and change it. `what` describes the expected
+    result in error messages.
+    """
     array = shaped(use, value, what, shape).copy()
     if not np.isfinite(array).all():
         raise use.fault(f"returned NaN or infinite values in {what}")
@@ -42,7 +52,7 @@ def finite(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> 
 
 
 def read_only(array: NDArray[np.generic]) -> NDArray[np.float64]:
-    """A view for a piece, whose writing to it is then an error with a line number."""
+    """Return a read-only view of an array, so that a plugin that writes to it gets an error."""
     view: NDArray[np.float64] = array.view()  # type: ignore[assignment]
     view.flags.writeable = False
     return view
