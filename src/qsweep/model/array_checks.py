@@ -1,4 +1,4 @@
-"""Checks of the arrays that users pass."""
+"""Validating the arrays that users pass, and converting them to float64."""
 
 import contextlib
 import itertools
@@ -20,7 +20,11 @@ _LARGEST_ENTRY = 1e30  # the losses are of eighth order in the entries and must 
 
 
 def _as_given(name: str, values: ArrayLike) -> NDArray[Any]:
-    """In its own type. Data, unlike settings, are taken bit for bit."""
+    """Return `values` as an array of floats, in their own precision if they are floats already.
+
+    Unlike a setting, a float32 value is not rounded to the decimal that it shows. `name` is the
+    argument's name in errors.
+    """
     if isinstance(values, Iterator):
         values = list(itertools.islice(values, MAX_SAMPLES + 1))
     if isinstance(values, list | range) and values[MAX_SAMPLES:]:
@@ -35,7 +39,11 @@ def _as_given(name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 def checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
-    """A float64 copy of `values`; a letter in `shape` stands for any size from 1 up."""
+    """Return a float64 copy of `values`, after checking its shape and the size of its entries.
+
+    A string in `shape` stands for any size from 1 up. NaN, infinite and huge entries are refused,
+    with an error that names the argument as `name`.
+    """
     array = np.array(_as_given(name, values), dtype=np.float64, order="C")
     if array.ndim != len(shape) or any(
         size == 0 if isinstance(wanted, str) else size != wanted
@@ -53,6 +61,10 @@ def checked(name: str, values: ArrayLike, *shape: int | str) -> Array:
 
 
 def checked_psd(name: str, values: ArrayLike, d: int) -> tuple[Array, Rank]:
+    """Check that `values` is a symmetric positive semidefinite d × d matrix, up to rounding.
+
+    Return the symmetrised float64 matrix and its numerical rank. `name` is its name in errors.
+    """
     given = _as_given(name, values)
     matrix = checked(name, given, d, d)
     errors = teacher_rank.entry_errors(matrix, given.dtype)
@@ -61,17 +73,21 @@ def checked_psd(name: str, values: ArrayLike, d: int) -> tuple[Array, Rank]:
         raise QsweepError(f"{name} must be a symmetric matrix")
     matrix = (matrix + matrix.T) / 2
     spectrum, vectors = np.linalg.eigh(matrix)
-    doubts = teacher_rank.eigenvalue_errors(vectors, errors)
-    if (spectrum < -d * tolerance - doubts).any():
+    spectrum_errors = teacher_rank.eigenvalue_errors(vectors, errors)
+    if (spectrum < -d * tolerance - spectrum_errors).any():
         raise QsweepError(
             f"{name} must be positive semidefinite (PSD), but has the eigenvalue "
             f"{spectrum[0]:.3g}, which is more than the rounding of its entries explains"
         )
-    return matrix, teacher_rank.judge_rank(spectrum, doubts)
+    return matrix, teacher_rank.judge_rank(spectrum, spectrum_errors)
 
 
 def checked_samples(name: str, values: ArrayLike, sensing: str, d: int | str) -> tuple[Array, int]:
-    """Inputs as their operator takes them, and their dimension."""
+    """Check a user's inputs, and return them with one row for each sample, and the dimension.
+
+    With goe sensing, each input is a symmetric matrix, and its row is its lower triangle. `d` is
+    the required dimension, or a string if any will do. `name` is the argument's name in errors.
+    """
     if sensing != GOE:
         inputs = checked(name, values, "n", d)
         return inputs, inputs.shape[1]

@@ -17,7 +17,7 @@ from qsweep._util.validation import lists_keys
 from qsweep.model import sampling
 from qsweep.model.array_checks import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor
-from qsweep.model.model_settings import Draw, Ensemble, Model, Own
+from qsweep.model.model_settings import ArraySettings, Draw, Ensemble, Model
 from qsweep.model.plugin_sensing import PluginSensing, seeded
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.teacher_rank import Rank
@@ -26,6 +26,7 @@ from qsweep.plugins.plugin_registry import PluginUse
 
 
 def _refuse_mixtures(**given: object) -> None:
+    """Raise an error if the arguments given to `Instance` conflict, or a needed one is missing."""
     names = {name for name, value in given.items() if value is not None}
     if not names & {"teacher", "labels"}:
         raise QsweepError("give a teacher, or labels")
@@ -41,6 +42,7 @@ def _refuse_mixtures(**given: object) -> None:
 
 
 def _covariance_of(ensemble: Ensemble) -> Covariance | None:
+    """Return the diagonal input covariance set by `covariance_exponent`, or None if that is 0."""
     if not ensemble.covariance_exponent:
         return None
     matrix = np.diag(sampling.variances(ensemble))
@@ -48,16 +50,19 @@ def _covariance_of(ensemble: Ensemble) -> Covariance | None:
 
 
 def _operator_of(ensemble: Ensemble, samples: Array, covariance: Covariance | None) -> Sensing:
+    """Return the sensing operator of the ensemble's kind, built-in or plugin, for these samples."""
     kind = ensemble.operator
     if kind is PluginSensing and isinstance(ensemble.sensing, PluginUse):
         return PluginSensing(samples, ensemble.sensing, ensemble.d)
     return kind(samples, str(ensemble.inputs), covariance)
 
 
-_last_held_out: dict[Ensemble, HeldOut] = {}  # a seed's runs come in a row, and often share it
+# A cache of one entry. A seed's runs are consecutive, and often have the same held-out samples.
+_last_held_out: dict[Ensemble, HeldOut] = {}
 
 
 def _held_out(ensemble: Ensemble, samples: Array) -> HeldOut:
+    """Return the `HeldOut` loss estimator for these samples, reusing the last one if they match."""
     last = _last_held_out.get(ensemble)
     if last is None or not np.array_equal(last.operator.inputs, samples):
         last = HeldOut(_operator_of(ensemble, samples, _covariance_of(ensemble)), ensemble.d)
@@ -66,7 +71,9 @@ def _held_out(ensemble: Ensemble, samples: Array) -> HeldOut:
 
 
 class Instance:
-    """One learning problem, from your own arrays. `Instance.draw` gives those of a sweep.
+    """One learning problem: the data, a teacher if there is one, and the student's initial weights.
+
+    The constructor takes your own arrays. `Instance.draw` draws a random problem, as a sweep does.
 
     Args:
         inputs: n × d. With "goe" sensing, n symmetric matrices: n × d × d.
@@ -77,30 +84,30 @@ class Instance:
         distribution: "gaussian", "rademacher" or "sphere": the law of z, where the population
             loss is taken over inputs Σ^½·z.
         sensing: How a sample measures a matrix: "rank-one", "centred" or "goe".
-        covariance: That Σ, d × d. None stands for I.
+        covariance: The inputs' covariance Σ, d × d. None stands for I.
         labels: n values, in place of a teacher.
         test_inputs: With no teacher, the inputs over which the population loss is taken.
-        test_labels: Their labels.
+        test_labels: The labels of `test_inputs`.
         m: The student's width. None stands for d.
-        init: The start, as in a config. None stands for "identity".
+        init: How the initial weights are chosen, as in a config. None stands for "identity".
         seed: Decides a Gaussian start, and an optimiser's batches.
     """
 
-    teacher: Any  # an Array, or None
-    noise: Array  # with no teacher, the whole label
+    teacher: Any  # the d × d matrix A*, or None if there are only labels
+    noise: Array  # the noise on each label; with no teacher, the whole label
     weights: Array
     distribution: str
     sensing: str
-    _rank: Rank | int  # the teacher's: as judged, or as drawn
-    _triangles: Array  # with goe sensing, the inputs as its operator takes them
+    _rank: Rank | int  # the teacher's numerical rank, or an int if its rank is known
+    _triangles: Array  # with goe sensing, the lower triangle of each input matrix, as a row
     _covariance: Covariance | None = None
     _held_out: HeldOut | None = None
     _test: tuple[Array, Array] | None = None
-    _ensemble: Ensemble  # what it was drawn from or, for a user's arrays, what is known of that
+    _ensemble: Ensemble  # the model's settings; for a user's arrays, only those that are known
     _seed: int
-    _is_taught = True  # not so where a zero teacher stands in for none
+    _is_taught = True  # False if a zero teacher stands in for a missing one
     _is_drawn = False
-    _follows_law = False  # whether it was drawn from a built-in law, whose scales are known
+    _follows_law = False  # whether the samples were drawn from a built-in distribution
 
     def __init__(
         self,
@@ -122,13 +129,17 @@ class Instance:
         test = {"test_inputs": test_inputs, "test_labels": test_labels}
         start = {"weights": weights, "m": m, "init": init}
         _refuse_mixtures(teacher=teacher, labels=labels, noise=noise, **test, **start)
-        own = Own.parse(
+        settings = ArraySettings.parse(
             {"distribution": distribution, "sensing": sensing, "seed": seed, "m": m}
             | {"init": init or "identity"}
         )
-        self.sensing, self.distribution, self._seed = own.sensing, own.distribution, own.seed
+        self.sensing, self.distribution, self._seed = (
+            settings.sensing,
+            settings.distribution,
+            settings.seed,
+        )
         samples, d = checked_samples("inputs", inputs, self.sensing, "d")
-        self._ensemble, n = own.ensemble(d), len(samples)
+        self._ensemble, n = settings.ensemble(d), len(samples)
         self._keep(samples)
         if covariance is not None:
             if not self._ensemble.operator.takes_vectors:
@@ -153,8 +164,9 @@ class Instance:
             self._check_law(samples)
 
     def _check_law(self, samples: Array) -> None:
+        """Warn if a user's samples clearly do not follow their declared distribution."""
         from qsweep.model import (
-            input_law_checks,  # it imports SciPy, which planning a sweep must not
+            input_law_checks,  # imported late: planning a sweep must not load SciPy
         )
 
         if self._ensemble.operator.dense:
@@ -169,14 +181,14 @@ class Instance:
     @classmethod
     @lists_keys(Model)
     def draw(cls, d: int, m_star: int | str, n: int, seed: int = 0, **model: object) -> Self:
-        """The instance that a sweep trains on.
+        """Draw a random teacher, data and initial weights, exactly as a sweep does for this seed.
 
         Args:
             d: The inputs' dimension.
             m_star: The teacher's width, or a share of d like "0.5d".
             n: The number of samples. They are the first n of the seed's stream.
             seed: Decides the teacher, the data, the start and the batches.
-            **model: The config's `model` keys, as below. They may name your own pieces, whose
+            **model: The config's `model` keys, as below. They may name your own plugins, whose
                 keys then go here too.
         """
         draw = Draw.parse({"n": n, "seed": seed})
@@ -184,6 +196,7 @@ class Instance:
 
     @classmethod
     def _from(cls, ensemble: Ensemble, n: int, seed: int) -> Self:
+        """Draw the instance with n samples for this seed, from already validated settings."""
         units = ensemble.m_star + ensemble.width
         require_memory(8 * (n * ensemble.columns + units * ensemble.d), "the instance")
         ensemble.check_size(n)
@@ -213,7 +226,10 @@ class Instance:
         return self
 
     def _leading(self, n: int) -> Self:
-        """The drawn instance of the same seed with no more samples. It shares their memory."""
+        """Return this drawn instance cut to its first n samples, sharing their memory.
+
+        The initial weights are computed again, since they may depend on the data.
+        """
         other = copy.copy(self)
         vars(other).pop("inputs", None)
         other._keep(self.operator.inputs[:n])
@@ -222,7 +238,10 @@ class Instance:
         return other
 
     def _weighted(self, weights: Array) -> Self:
-        """With each sample's M and label scaled, so that its square loss counts that many times."""
+        """Return a copy in which sample k's square loss counts `weights[k]` times.
+
+        Each sample's sensing matrix M and its label are multiplied by the root of its weight.
+        """
         other, samples, degree = copy.copy(self), self.operator.inputs, self.operator.degree
         assert degree is not None
         vars(other).pop("inputs", None)
@@ -231,16 +250,18 @@ class Instance:
         return other
 
     def _keep(self, samples: Array) -> None:
+        """Store the samples in `inputs` or, with goe sensing, in `_triangles`."""
         setattr(self, "_triangles" if self._ensemble.operator.dense else "inputs", samples)
 
     def _start(self, number: int = 0) -> Array:
+        """Return the m × d initial hidden units that `init` gives for this numbered start."""
         ensemble, init = self._ensemble, self._ensemble.init
         if isinstance(init, PluginUse):
 
             def draw(rng: np.random.Generator) -> Array:
-                found = init.call(rng, self._view_for_plugins(), ensemble.width)
+                returned = init.call(rng, self._view_for_plugins(), ensemble.width)
                 return return_checks.finite(
-                    init, found, "m × d hidden units", (ensemble.width, self.d)
+                    init, returned, "m × d hidden units", (ensemble.width, self.d)
                 )
 
             stream = functools.partial(sampling.start_stream, ensemble, self._seed, number)
@@ -248,55 +269,70 @@ class Instance:
                 raise init.fault("returned only zeros, where the gradient vanishes")
             return math.sqrt(ensemble.init_scale) * units
         if init in ("spectral", "optimal-spectral"):
-            known = self.teacher is not None and not ensemble.has_custom_samples
-            covariance = self.covariance if known else None
+            law_is_known = self.teacher is not None and not ensemble.has_custom_samples
+            covariance = self.covariance if law_is_known else None
             return sampling.spectral_weights(ensemble, self.operator, self.labels, covariance)
         if init == "warm":
             return sampling.warm_weights(ensemble, self._seed, number, self.teacher)
         return sampling.draw_weights(ensemble, self._seed, number)
 
     def _view_for_plugins(self) -> Self:
-        """With arrays that cannot be written to."""
-        other, own = copy.copy(self), vars(self).items()
+        """Return a shallow copy whose arrays are read-only, to be passed to a plugin."""
+        other, attributes = copy.copy(self), vars(self).items()
         vars(other).update(
-            {k: return_checks.read_only(v) for k, v in own if isinstance(v, np.ndarray)}
+            {k: return_checks.read_only(v) for k, v in attributes if isinstance(v, np.ndarray)}
         )
         return other
 
     @functools.cached_property
     def inputs(self) -> Array:
-        """Only goe matrices get here: they are kept as triangles, in half the memory."""
+        """The inputs: n × d or, with goe sensing, n × d × d.
+
+        Only goe sensing runs this code, which unfolds the matrices from the lower triangles that
+        are stored to save memory. Any other sensing sets `inputs` as a plain attribute.
+        """
         matrices = unfold(self._triangles)
         matrices.flags.writeable = False
         return matrices
 
     @property
     def n(self) -> int:
+        """The number of training samples."""
         return len(self.noise)
 
     @property
     def d(self) -> int:
+        """The dimension of the inputs."""
         return self._ensemble.d
 
     @property
     def covariance(self) -> Array:
+        """The d × d covariance Σ of the inputs' distribution, which is I unless another was set."""
         return np.eye(self.d) if self._covariance is None else self._covariance.matrix
 
     @property
     def _is_isotropic(self) -> bool:
+        """Whether the samples were drawn from a built-in distribution with the covariance I."""
         return self._follows_law and self._covariance is None
 
     @property
     def _spread(self) -> Array:
-        """How strongly its samples see each direction: by their law, or else as they are."""
+        """A d × d matrix of how strongly the samples measure each direction.
+
+        It is the covariance of a built-in distribution, and otherwise an estimate from the samples.
+        """
         return self.covariance if self._follows_law else self.operator.spread()
 
     @property
     def starts(self) -> int:
+        """The number of random initialisations that are trained on these data."""
         return self._ensemble.starts
 
     def start(self, number: int) -> "Instance":
-        """The same data and teacher, with only that one of its starts. `weights` is start 0."""
+        """Return an instance with the same data and teacher, and only the start with this number.
+
+        A start is one set of initial weights. They are numbered from 0, and `weights` is start 0.
+        """
         if not 0 <= number < self.starts:
             raise QsweepError(f"the starts are numbered from 0 to {self.starts - 1} (got {number})")
         single = copy.copy(self)
@@ -306,16 +342,22 @@ class Instance:
         return single
 
     def _operator(self, samples: Array) -> Sensing:
+        """Return the sensing operator for any samples, with this instance's population loss."""
         operator = _operator_of(self._ensemble, samples, self._covariance)
         operator.held_out = self._held_out
         return operator
 
     @property
     def operator(self) -> Sensing:
+        """The training samples' sensing operator, which maps a matrix to its n predictions."""
         return self._operator(self._triangles if self._ensemble.operator.dense else self.inputs)
 
     def _fresh(self) -> Callable[[np.random.Generator, int], tuple[Sensing, Array]]:
-        """A function that draws so many new samples of its law, with their labels."""
+        """Return a function that draws new samples from this instance's distribution.
+
+        The function takes a generator and a count, and returns the new samples' sensing operator
+        and their labels, with any label noise.
+        """
         ensemble = self._ensemble
         if self.noise.any() and not ensemble.label_noise:
             raise QsweepError(
@@ -339,7 +381,7 @@ class Instance:
         return draw
 
     def _resampled(self, stream: np.random.Generator, count: int) -> Self:
-        """The same teacher and start, with new samples of its law."""
+        """Return a copy with the same teacher and start, and `count` new samples from `stream`."""
         other, (operator, labels) = copy.copy(self), self._fresh()(stream, count)
         vars(other).pop("inputs", None)
         other._keep(operator.inputs)
@@ -347,7 +389,11 @@ class Instance:
         return other
 
     def _with_zero_teacher(self) -> "Instance":
-        """For labels alone, which are then all noise. Its E weighs A as the inputs do."""
+        """Return a copy of an instance that has only labels, with A* = 0 and the labels as noise.
+
+        Solvers that need a teacher can then train on it. With rank-one sensing, the copy's
+        population loss is taken over Gaussian inputs with the same second moment as the data.
+        """
         other = copy.copy(self)
         other._is_taught = False
         other.teacher, kind = np.zeros((self.d, self.d)), self._ensemble.operator
@@ -359,6 +405,7 @@ class Instance:
 
     @property
     def labels(self) -> Array:
+        """The n training labels: the teacher's outputs plus noise, or those that were given."""
         if self.teacher is None:
             return self.noise
         operator, factor = self.operator, thin_factor(self.teacher)
@@ -367,14 +414,19 @@ class Instance:
         return operator.predict(factor) + self.noise
 
     def train_loss(self, student: ArrayLike) -> float:
-        """E_n of the d × d matrix `student`."""
+        """Return the training loss E_n of a d × d matrix `student`: half its mean squared error."""
         return _half_square(self.labels - self.operator.measure(self._student(student)))
 
     def population_loss(self, student: ArrayLike) -> float:
-        """E of the d × d matrix `student`. With neither a teacher nor a test set, NaN."""
+        """Return the population loss E of a d × d matrix `student`.
+
+        E is half the mean squared error on fresh samples, without label noise. With no teacher it
+        is taken on the test set, and with no test set either it is NaN.
+        """
         return self._score(self._student(student))
 
     def _score(self, student: Array) -> float:
+        """Return the population loss of a student matrix, without validating the matrix."""
         if self.teacher is not None:
             return self.operator.population_loss(student - self.teacher)
         if self._test is None:
@@ -383,14 +435,15 @@ class Instance:
 
     @property
     def _zero_student_loss(self) -> float:
-        """The population loss of A = 0, or 0 with no teacher."""
+        """The population loss of the student A = 0, or 0 if there is no teacher."""
         return 0.0 if self.teacher is None else self.operator.population_loss(self.teacher)
 
     def _needs_no_training(self, threshold: float) -> bool:
-        """Whether A = 0 would count as recovered."""
+        """Return whether the student A = 0 already has a population loss below `threshold`."""
         return self.teacher is not None and self._zero_student_loss < threshold
 
     def _student(self, student: ArrayLike) -> Array:
+        """Return a user's student as a checked d × d float64 array."""
         return checked("student", student, self.d, self.d)
 
     def __repr__(self) -> str:
@@ -398,4 +451,5 @@ class Instance:
 
 
 def _half_square(residuals: Array) -> float:
+    """Return half the mean square of the residuals."""
     return float(np.mean(residuals**2) / 2)

@@ -1,4 +1,4 @@
-"""The settings that decide an instance, each declared once."""
+"""The settings that determine a problem instance: its teacher, data and initial student."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ TEACHERS, DISTRIBUTIONS, INITS = (
     (*get_args(Init), "warm"),
 )
 FILE_KEYS = ("teacher_file", "inputs_file")
-LEAST_HELD_OUT = 10  # rows of an inputs_file
+LEAST_HELD_OUT = 10  # the fewest rows of an inputs_file left over to score the student
 Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
 Width = Annotated[Whole, Field(ge=1, le=MAX_WIDTH)]
 Samples = Annotated[Whole, Field(ge=1, le=MAX_SAMPLES)]
@@ -37,21 +37,25 @@ Seed = Annotated[Whole, Field(ge=0, le=MAX_SEED)]
 
 
 def one_of(slot: str, names: tuple[str, ...]) -> PlainValidator:
-    """Of a setting that holds one of these names, or a user's piece."""
+    """Return a pydantic validator for the setting `slot`, which is one of `names` or a plugin."""
     return PlainValidator(functools.partial(to_name, slot, names))
 
 
 def _file(key: str) -> PlainValidator:
+    """Return a pydantic validator that reads the array file named by the setting `key`."""
     return PlainValidator(lambda value: ArrayFile.read(key, value))
 
 
 def floor_times(factor: Decimal, size: int) -> int:
-    """floor(factor · size) without binary rounding: 2.3 × 100 is 230."""
+    """Return ⌊factor · size⌋ in exact arithmetic, so that 2.3 × 100 gives 230 and not 229."""
     return math.floor(Fraction(factor) * size)
 
 
 def _to_units(value: object, d: int, key: str) -> object:
-    """A width written as a share of d, like 0.5d, as a whole number. Others are left alone."""
+    """Convert a width that is written as a share of d, like "0.5d", to a number of hidden units.
+
+    Any other value is returned unchanged. `key` names the setting in errors.
+    """
     match = isinstance(value, str) and re.fullmatch(r"([^a-df-z]*?)[ *]*d", value.strip().lower())
     if not match:
         return value
@@ -65,6 +69,7 @@ def _to_units(value: object, d: int, key: str) -> object:
 
 
 def _to_spectrum(value: object) -> tuple[float, ...] | None:
+    """Validate the setting `spectrum`, and return its eigenvalues in descending order, or None."""
     if value is None:
         return None
     eigenvalues = sorted(map(to_real, to_list(value)), reverse=True)
@@ -76,12 +81,13 @@ def _to_spectrum(value: object) -> tuple[float, ...] | None:
 
 
 def _check_start(init: str | PluginUse, sensing: str | PluginUse) -> None:
+    """Raise a ValueError if `init` is optimal-spectral and the sensing is not rank-one."""
     if init == "optimal-spectral" and sensing != RANK_ONE:
         raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
 
 
 class Model(Section):
-    """How the teacher, the data and the initial student are drawn."""
+    """The config's `model` section: how the teacher, the data and the initial student are drawn."""
 
     teacher: Annotated[str | PluginUse, one_of("teacher", TEACHERS)] = Field(
         default="gaussian",
@@ -153,11 +159,13 @@ class Model(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_pieces(cls, values: object) -> object:
+    def _bind_plugins(cls, values: object) -> object:
+        """Replace each plugin's name and keys in the raw settings with a `PluginUse`."""
         return bind(values, Model.model_fields)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
+        """Refuse conflicting settings of the spectrum, the inputs, the sensing and the starts."""
         if self.spectrum is not None and self.spectrum_exponent is not None:
             raise ValueError("give spectrum or spectrum_exponent, not both")
         if not self.operator.takes_vectors and self.inputs != "gaussian":
@@ -178,6 +186,7 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _start_is_defined(self) -> Self:
+        """Refuse an `init` that does not go with `init_overlap` or with the sensing."""
         if (self.init == "warm") != (self.init_overlap is not None):
             raise ValueError("init: warm and init_overlap go together; give both or neither")
         _check_start(self.init, self.sensing)
@@ -185,6 +194,7 @@ class Model(Section):
 
     @model_validator(mode="after")
     def _one_source_each(self) -> Self:
+        """Refuse a custom teacher or custom inputs together with a setting that they replace."""
         if self.teacher_file and self.teacher != "gaussian":
             raise ValueError("give teacher or teacher_file, not both")
         if self.inputs_file and self.inputs != "gaussian":
@@ -199,25 +209,28 @@ class Model(Section):
 
     @property
     def has_custom_teacher(self) -> bool:
+        """Whether the teacher comes from a user's file or plugin."""
         return bool(self.teacher_file) or isinstance(self.teacher, PluginUse)
 
     @property
     def has_custom_inputs(self) -> bool:
+        """Whether the input vectors come from a user's file or plugin."""
         return bool(self.inputs_file) or isinstance(self.inputs, PluginUse)
 
     @property
     def has_custom_samples(self) -> bool:
+        """Whether the samples come from a user's inputs or from a user's sensing."""
         return self.has_custom_inputs or self.sensing not in OPERATORS
 
     @property
     def wishart(self) -> bool:
-        """Whether the teacher is the Gaussian one, as it is drawn but for `teacher_scale`."""
+        """Whether the teacher is the plain Wishart matrix (1/m*) Σ wwᵀ, up to `teacher_scale`."""
         shaped = self.spectrum or self.spectrum_exponent is not None or self.has_custom_teacher
         return (self.teacher, self.teacher_norm) == ("gaussian", "trace") and not shaped
 
     @property
     def isotropic(self) -> bool:
-        """Whether the samples are made of independent standard normals."""
+        """Whether the samples are built-in Gaussian ones, with no covariance other than I."""
         return self.inputs == "gaussian" and not (
             self.covariance_exponent or self.has_custom_samples
         )
@@ -230,7 +243,7 @@ class Model(Section):
         return Sensing if self.sensing.kind == REGISTERED else PluginSensing
 
     def estimated_on(self) -> str | None:
-        """The samples over which E is taken, if it has no closed form."""
+        """Name the samples on which the population loss is estimated; None if it has a formula."""
         if self.inputs_file:
             return "held-out rows"
         drawn = isinstance(self.sensing, PluginUse) and self.sensing.kind != REGISTERED
@@ -238,6 +251,7 @@ class Model(Section):
         return "fresh samples" if self.has_custom_inputs or unscored else None
 
     def why_no_certificate(self) -> str | None:
+        """Return why a study computes no uniqueness certificates for this model, or None."""
         if self.sensing != RANK_ONE:
             return f"certificates are for {RANK_ONE} sensing, not {self.sensing}"
         if self.has_custom_teacher or self.has_custom_inputs:
@@ -245,13 +259,13 @@ class Model(Section):
         return self.why_no_unique_fit()
 
     def why_no_unique_fit(self) -> str | None:
-        """Why no amount of data makes the teacher the only fit, if that is so."""
+        """Return why no amount of data makes the teacher the only exact fit, or None."""
         if self.label_noise:
             return "with label noise the teacher does not fit the data"
         return self.blind_spot()
 
     def blind_spot(self) -> str | None:
-        """What of A the samples never see, if anything is known."""
+        """Return a sentence on the part of the student A that no sample measures, or None."""
         if self.inputs == "rademacher":
             return "Rademacher inputs see the diagonal of A only through its trace"
         if self.inputs == "sphere" and self.operator.zero_mean:
@@ -259,12 +273,12 @@ class Model(Section):
         return None
 
 
-# Those that a resolved ensemble has: `delta` has become `label_noise`.
+# The model settings that an `Ensemble` keeps. It converts `delta` to `label_noise`.
 MODEL_NAMES = [name for name in Model.model_fields if name != "delta"]
 
 
 class _Terms(Section):
-    """What other settings are worked out from."""
+    """The settings that are parsed first, because `Ensemble` derives other settings from them."""
 
     d: Dimension
     starts: Whole = 1
@@ -273,15 +287,19 @@ class _Terms(Section):
 
 
 class Ensemble(Model):
-    """A model at given sizes: with n and a seed, it decides an instance."""
+    """A model with its dimension d and teacher width m*. With n and a seed, it fixes a problem."""
 
     d: Dimension
     m_star: Width
 
     @model_validator(mode="before")
     @classmethod
-    def _worked_out(cls, values: object) -> object:
-        """Settings that are given in terms of others, in the form that identifies a run."""
+    def _resolve_derived(cls, values: object) -> object:
+        """Resolve the raw settings that depend on others, so that equal runs have equal settings.
+
+        A width like "0.5d" becomes a number, `delta` becomes `label_noise`, and several starts make
+        "gaussian" the default `init`.
+        """
         if not isinstance(values, dict):
             return values
         terms = _Terms.parse({key: values[key] for key in values.keys() & _Terms.model_fields})
@@ -295,24 +313,27 @@ class Ensemble(Model):
 
     @property
     def noise_per_d(self) -> float:
-        """Δ, with the rounding of √(d·Δ) undone."""
+        """The label noise's variance over d, Δ, rounded so that it equals a given `delta`."""
         return float(f"{self.label_noise**2 / self.d:.14g}")
 
     @property
     def columns(self) -> int:
-        """How many numbers a sample has."""
+        """The count of numbers in one sample: d, or d(d+1)/2 with goe sensing."""
         return self.d * (self.d + 1) // 2 if self.operator.dense else self.d
 
     @property
     def rank(self) -> int:
+        """The rank of a built-in teacher, min(m*, d)."""
         return min(self.m_star, self.d)
 
     @property
     def width(self) -> int:
+        """The student's number of hidden units: m, or d if m is not set."""
         return self.d if self.m is None else self.m
 
     @model_validator(mode="after")
     def _warm_has_room(self) -> Self:
+        """Refuse a warm start that needs directions outside the range of a full-rank teacher."""
         full = self.rank == self.d and not self.has_custom_teacher
         if self.init == "warm" and full and self.init_overlap != 1:
             raise ValueError("init: warm needs m_star below d, or every unit is in the range")
@@ -320,6 +341,7 @@ class Ensemble(Model):
 
     @model_validator(mode="after")
     def _files_fit(self) -> Self:
+        """Refuse a `teacher_file` or an `inputs_file` whose dimension is not d."""
         for key in FILE_KEYS:
             if (file := getattr(self, key)) and file.shape[-1] != self.d:
                 raise ValueError(f"{key}: {file} is for d = {file.shape[-1]}, and d is {self.d}")
@@ -327,9 +349,11 @@ class Ensemble(Model):
 
     @property
     def most_samples(self) -> int:
+        """The largest number of training samples allowed, which an `inputs_file` may limit."""
         return self.inputs_file.shape[0] - LEAST_HELD_OUT if self.inputs_file else MAX_SAMPLES
 
     def check_size(self, n: int) -> None:
+        """Raise an error if the `inputs_file` has too few rows to train on n and hold some out."""
         if self.inputs_file and n > self.most_samples:
             rows = self.inputs_file.shape[0]
             raise QsweepError(
@@ -339,6 +363,7 @@ class Ensemble(Model):
 
     @model_validator(mode="after")
     def _spectrum_fits(self) -> Self:
+        """Refuse a `spectrum` whose length is not the teacher's rank."""
         if self.spectrum is not None and len(self.spectrum) != self.rank:
             raise ValueError(
                 f"spectrum has {len(self.spectrum)} eigenvalues, but a teacher with "
@@ -348,20 +373,21 @@ class Ensemble(Model):
 
 
 class Draw(Section):
-    """Which instance of an ensemble."""
+    """The number of samples and the seed, which select one instance of an ensemble."""
 
     n: Samples
     seed: Seed
 
 
 def _to_operator(value: object) -> str | PluginUse:
+    """Return the name of a built-in sensing for a user's own arrays. A plugin is refused."""
     if find("sensing", value):
-        raise ValueError("is a piece, which draws its own samples; use Instance.draw")
+        raise ValueError("is a plugin, which draws its own samples; use Instance.draw")
     return to_sensing(value)
 
 
-class Own(Section):
-    """The settings that come with a user's own arrays."""
+class ArraySettings(Section):
+    """The settings that `Instance(...)` takes along with a user's own arrays."""
 
     distribution: Distribution
     sensing: Annotated[str, BeforeValidator(_to_operator)]
@@ -371,13 +397,17 @@ class Own(Section):
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
+        """Refuse a distribution or an `init` that does not go with the sensing."""
         if not OPERATORS[self.sensing].takes_vectors and self.distribution != "gaussian":
             raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
         _check_start(self.init, self.sensing)
         return self
 
     def ensemble(self, d: int) -> Ensemble:
-        """Enough of one to draw a start and batches from. No limit on d applies."""
+        """Return a partial `Ensemble` in dimension d, enough to draw initial weights and batches.
+
+        It is not validated, so the limit on d does not apply, and its `m_star` is a placeholder.
+        """
         shared = self.model_dump(include={"sensing", "init", "m"})
         return Ensemble.model_construct(d=d, m_star=1, inputs=self.distribution, **shared)
 
@@ -386,7 +416,11 @@ TINY_D = 6  # the dimension at which users' plugins are first tried
 
 
 def at_dimension(ensemble: Ensemble, d: int) -> Ensemble:
-    """Like it, but no larger than d. Files, which fix d, give way to draws."""
+    """Return the ensemble shrunk to dimension d, or unchanged if it is no larger than that.
+
+    The widths shrink in proportion, rounded up. An explicit spectrum and array files fit only the
+    original dimension, so random draws replace them.
+    """
     if d >= ensemble.d:
         return ensemble
     widths = {"m_star": ensemble.m_star, "m": ensemble.width}

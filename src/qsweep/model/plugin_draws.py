@@ -1,8 +1,8 @@
-"""Drawing samples from a user's input law or sensing.
+"""Drawing samples from a plugin that defines an input distribution or a sensing.
 
-A piece may draw something once for a whole data set, such as the subspace in which its inputs lie.
-So one call gives all of a seed's samples. Online steps need more than one call can hold, and each
-of their calls repeats the draws that the piece makes once.
+A plugin may draw something once for a whole data set, such as the subspace in which its inputs lie.
+So one call gives all of a seed's samples. Online training needs more samples than one call can
+hold, so each of its calls replays the random draws that the plugin makes once for a data set.
 """
 
 import contextlib
@@ -18,10 +18,13 @@ from qsweep._util.errors import PluginError
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import PluginUse
 
-_BLOCK = 256  # online samples are drawn in multiples of this, which suits rows that come in blocks
+# Online samples are drawn in multiples of this, so that a plugin's blocks of rows stay whole if
+# their size is a power of two up to this. A larger value would waste more draws on small batches.
+_BLOCK = 256
 
 
 def _call(use: PluginUse, rng: Generator, n: int, d: int) -> Any:
+    """Call an inputs plugin, or a sensing plugin's `draw`, and return its unchecked n samples."""
     if use.kind == "inputs":
         return use.call(rng, n, d)
     with use.blamed():
@@ -29,11 +32,11 @@ def _call(use: PluginUse, rng: Generator, n: int, d: int) -> Any:
 
 
 def draw(use: PluginUse, rng: Generator, n: int, d: int) -> Array:
-    """n samples from one call of a piece.
+    """Return n samples from one call of a plugin, checked for their shape and for finite values.
 
     Args:
         use: An input law or a sensing.
-        rng: The generator that it is given.
+        rng: The generator that the plugin is given.
         n: The number of samples.
         d: The dimension.
     """
@@ -45,17 +48,21 @@ def draw(use: PluginUse, rng: Generator, n: int, d: int) -> Array:
     return drawn
 
 
-class _Tapped(Generator):
-    """A generator that hands each call of a method to `handle`, with the call's number."""
+class _InterceptedGenerator(Generator):
+    """A random generator that passes every call of its public methods to a callback.
+
+    The callback `handle` gets the call's number, counted from 1, the method's name, and a function
+    that makes the same call on any generator. What `handle` returns is the call's result.
+    """
 
     def __init__(self, rng: Generator, handle: Callable[[int, str, Callable[..., Any]], Any]):
         super().__init__(rng.bit_generator)
         self._handle, self._calls = handle, 0
 
     def __getattribute__(self, name: str) -> Any:
-        found = super().__getattribute__(name)
-        if name.startswith("_") or not callable(found):
-            return found
+        attribute = super().__getattribute__(name)
+        if name.startswith("_") or not callable(attribute):
+            return attribute
 
         def method(*values: Any, **options: Any) -> Any:
             self._calls += 1
@@ -67,7 +74,10 @@ class _Tapped(Generator):
 def _states_before_draws(
     use: PluginUse, rng: Generator, n: int, d: int
 ) -> dict[tuple[int, str], Any]:
-    """The generator's state before each call of it that draws anything, by number and method."""
+    """Ask a plugin for n samples, and return the state of `rng` before each of its random draws.
+
+    The keys are (call number, method name). Calls that leave the state unchanged are left out.
+    """
     states = {}
 
     def note(number: int, name: str, call: Callable[[Generator], Any]) -> Any:
@@ -76,15 +86,16 @@ def _states_before_draws(
             states[number, name] = before
         return drawn
 
-    with contextlib.suppress(PluginError), np.errstate(all="ignore"):  # it may not work for n = 0
-        _call(use, _Tapped(rng, note), n, d)
+    with contextlib.suppress(PluginError), np.errstate(all="ignore"):  # a plugin may fail at n = 0
+        _call(use, _InterceptedGenerator(rng, note), n, d)
     return states
 
 
 def draws_made_once(use: PluginUse, d: int) -> set[tuple[int, str]]:
-    """The calls of its generator that a piece makes for a data set, and not for each sample.
+    """Return the random draws that a plugin makes once for a data set, and not for each sample.
 
-    They are those that draw something even if no sample is asked for.
+    They are the calls of its generator that consume random numbers even when no sample is asked
+    for. Each is given as (call number, method name).
 
     Args:
         use: An input law or a sensing.
@@ -94,7 +105,10 @@ def draws_made_once(use: PluginUse, d: int) -> set[tuple[int, str]]:
 
 
 def _repeating(states: dict[tuple[int, str], Any], rng: Generator) -> Generator:
-    """`rng`, except that these calls start from these states."""
+    """Return a generator that draws from `rng`, but replays the calls that are keys of `states`.
+
+    Each of those calls starts from its saved state, and so gives the same numbers as before.
+    """
 
     def repeat(number: int, name: str, call: Callable[[Generator], Any]) -> Any:
         if (number, name) not in states:
@@ -103,13 +117,16 @@ def _repeating(states: dict[tuple[int, str], Any], rng: Generator) -> Generator:
         earlier.bit_generator.state = states[number, name]
         return call(earlier)
 
-    return _Tapped(rng, repeat) if states else rng
+    return _InterceptedGenerator(rng, repeat) if states else rng
 
 
 def more_samples(
     use: PluginUse, rng: Generator, n: int, d: int
 ) -> Callable[[Generator, int], Array]:
-    """A function that draws further samples of a data set, from a generator and their number.
+    """Return a function that draws further samples of a data set that a plugin drew.
+
+    The function takes a generator and a count. It replays the draws that the plugin made once for
+    the data set, so that the new samples have the same distribution.
 
     Args:
         use: An input law or a sensing.
@@ -132,5 +149,7 @@ def more_samples(
             "after a number of draws that depends on n; make them first"
         )
     one, other = (further(states, np.random.default_rng(seed), _BLOCK) for seed in (0, 1))
-    only_a_seed = np.array_equal(one, other)  # for a generator of its own, which draws every sample
+    # Equal results mean that the plugin draws only a seed for a generator of its own. Replaying
+    # that draw would repeat every sample.
+    only_a_seed = np.array_equal(one, other)
     return functools.partial(further, {} if only_a_seed else states)

@@ -1,4 +1,4 @@
-"""Drawing from a user's pieces, and a user's sensing as an operator."""
+"""Checked draws of teachers and samples from plugins, and the operator for a sensing plugin."""
 
 import math
 from collections.abc import Callable
@@ -14,18 +14,22 @@ from qsweep.model.sensing import Sensing
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import FAILURES, PluginUse
 
-_ENOUGH_TO_DIFFER = 64  # samples, which no law gives alike by chance
+# From this many samples on, equal data sets from different seeds are taken to be no coincidence.
+_ENOUGH_TO_DIFFER = 64
 
 
 def seeded(
     use: PluginUse, draw: Callable[[Generator], Array], stream: Callable[[], Generator]
 ) -> Array:
-    """What a piece draws from a stream. The first time, it is refused unless it draws that again.
+    """Return what a plugin draws from a random stream, checking that the draw is reproducible.
+
+    On the first use with these arguments, the draw is made twice, and differing results are an
+    error.
 
     Args:
-        use: The piece.
-        draw: Calls it with a generator.
-        stream: Makes the generator anew.
+        use: The plugin.
+        draw: A function that calls the plugin with a generator.
+        stream: A function that returns a new generator, always in the same state.
     """
     drawn = draw(stream())
 
@@ -41,6 +45,11 @@ def seeded(
 
 
 def teacher(use: PluginUse, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
+    """Return the d × d teacher A* that a plugin draws, checked to be positive semidefinite.
+
+    `stream` returns a new generator, always in the same state.
+    """
+
     def draw(rng: Generator) -> Array:
         return return_checks.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
 
@@ -52,7 +61,11 @@ def teacher(use: PluginUse, stream: Callable[[], Generator], d: int, m_star: int
 
 
 def samples(use: PluginUse, stream: Callable[[], Generator], n: int, d: int) -> Array:
-    """A whole data set, from one call of an input law or a sensing."""
+    """Return a whole data set of n samples, from one call of an inputs or sensing plugin.
+
+    `stream` returns a new generator, always in the same state. A plugin that ignores its generator,
+    or has another source of randomness, raises an error.
+    """
     drawn = seeded(use, lambda rng: plugin_draws.draw(use, rng, n, d), stream)
 
     def follows_its_rng() -> None:
@@ -66,7 +79,10 @@ def samples(use: PluginUse, stream: Callable[[], Generator], n: int, d: int) -> 
 
 
 class PluginSensing(Sensing):
-    """The piece sees only symmetric matrices, and its adjoint is made symmetric."""
+    """The sensing operator that calls a user's sensing plugin, and checks what it returns.
+
+    The plugin is given only symmetric matrices, and the result of its adjoint is symmetrised.
+    """
 
     takes_vectors = False
 
@@ -81,11 +97,15 @@ class PluginSensing(Sensing):
         return other
 
     def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:
+        """Call the plugin's `method` with the arrays `given`, and return its result of this shape.
+
+        `what` describes the expected result in the error for any other shape.
+        """
         try:
-            found = getattr(self._plugin, method)(*given)
+            result = getattr(self._plugin, method)(*given)
         except FAILURES as error:
             raise self._use.blame(error) from error
-        return return_checks.shaped(self._use, found, f"{what} from {method}", shape)
+        return return_checks.shaped(self._use, result, f"{what} from {method}", shape)
 
     def measure(self, matrix: Array) -> Array:
         shape, symmetric = (len(self.inputs),), (matrix + matrix.T) / 2
@@ -104,21 +124,25 @@ class PluginSensing(Sensing):
         )
 
     def _check(self) -> None:
-        """That measure is linear and adjoint is its adjoint, on random matrices."""
+        """Test the plugin on random matrices, and raise a PluginError if it is inconsistent.
+
+        `measure` must be finite and linear, and `adjoint` must be its adjoint. A `population_loss`,
+        if there is one, must be positive and quadratic.
+        """
         rng, n, fault = np.random.default_rng(0), len(self.inputs), self._use.fault
         one, other = (m + m.T for m in rng.standard_normal((2, self._d, self._d)))
         values, measured = rng.standard_normal(n), self.measure(one)
         if not np.isfinite(measured).all():
             raise fault("returned NaN or infinite values from measure")
-        slack = 1e-5 * np.linalg.norm(measured)
+        tolerance = 1e-5 * np.linalg.norm(measured)
         if (
             np.linalg.norm(self.measure(one - 2 * other) + 2 * self.measure(other) - measured)
-            > slack
+            > tolerance
         ):
             raise fault("must measure linearly, as tr(M·matrix), and does not")
         for weights in (values, np.abs(values) * np.sign(measured)):
             wanted, found = weights @ measured, n * np.vdot(self.adjoint(weights), one)
-            if not abs(found - wanted) <= slack * np.linalg.norm(weights):
+            if not abs(found - wanted) <= tolerance * np.linalg.norm(weights):
                 raise fault(
                     f"has an adjoint that does not match its measure: Σ value·measure(A) is "
                     f"{wanted:.6g}, and tr(adjoint(values)·A) is {found:.6g}. It must be "

@@ -1,7 +1,8 @@
-"""Seeded draws.
+"""Seeded random draws of the teacher, the inputs, the label noise and the initial weights.
 
-Each ingredient has its own stream, keyed by (seed, d, m*) alone, and data are nested: the
-n-sample set is the first n rows of its stream. So a run depends on no grid, engine or job.
+Each of these has its own random stream, keyed by (seed, d, m*) alone. Data sets are nested: the set
+of n samples is the first n rows of its stream. So a run does not depend on the grid, the engine or
+the job that it is part of.
 """
 
 import functools
@@ -17,75 +18,98 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.plugins.plugin_registry import PluginUse
 
+# The numbers of the random streams. Changing one changes every result that draws from it.
 _TEACHER, _INPUTS, _WEIGHTS, _NOISE, _BATCHES, _HELD_OUT, _METHOD = range(7)
-HELD_OUT = 4096  # samples
-# A spectral start keeps at least this share of the top eigenvalue, or a unit could never grow.
-_FAINTEST = 1e-3
-_LEAST_EMPHASIS = -50
-_KEPT = 4096  # numbers at the start of a stream
+# The most samples on which the population loss is estimated, where it has no closed form.
+HELD_OUT = 4096
+# A spectral start raises each eigenvalue to at least this share of the largest, since a hidden unit
+# that starts at zero can never grow. The value is a heuristic.
+_EIGENVALUE_FLOOR = 1e-3
+# The floor on the transformed labels 1 − ȳ/y of `optimal-spectral`, which diverge as y → 0. It is a
+# heuristic: a lower floor is closer to the optimal transform, and lets single samples weigh more.
+_PREPROCESSING_FLOOR = -50
+# Draws of up to this many numbers, and teachers of up to this many entries, are cached.
+_CACHED_SIZE = 4096
 
 
 def _keyed(seed: int, *key: int) -> Generator:
+    """Return a new random generator for a seed, with an independent stream for each `key`."""
     return Generator(np.random.PCG64(SeedSequence(seed, spawn_key=key)))
 
 
 def _stream(ensemble: Ensemble, seed: int, stream: int, part: int = 0) -> Generator:
+    """Return a new generator for one numbered stream of a seed, or for one `part` of it."""
     return _keyed(seed, ensemble.d, ensemble.m_star, stream, *([part] if part else []))
 
 
 def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
-    """For an optimiser's batches. Each part of it can be drawn without the ones before."""
+    """Return the generator for one numbered `part` of an optimiser's sequence of batches.
+
+    Each part is independent, so it can be drawn without drawing the earlier ones.
+    """
     return _stream(ensemble, seed, _BATCHES, part)
 
 
 def method_stream(ensemble: Ensemble, seed: int, part: int = 0) -> Generator:
-    """For what a method draws itself."""
+    """Return the generator for a solver's own random draws. Each `part` is independent."""
     return _stream(ensemble, seed, _METHOD, part)
 
 
 def rate_stream(ensemble: Ensemble, seed: int) -> Generator:
-    """For the samples on which the learning rate of online steps is chosen."""
+    """Return the generator of the samples on which the learning rate of online steps is chosen."""
     return _stream(ensemble, seed, _HELD_OUT, part=1)
 
 
 def start_stream(ensemble: Ensemble, seed: int, start: int) -> Generator:
+    """Return the generator of the initial weights, for the start with the number `start`."""
     return _stream(ensemble, seed, _WEIGHTS, start)
 
 
 def teacher_eigenvalues(ensemble: Ensemble) -> Array | None:
-    """The non-zero eigenvalues of A* before it is scaled, or None if they are random."""
+    """Return the non-zero eigenvalues of the teacher before scaling, or None if they are random."""
     if ensemble.spectrum is not None:
         return np.array(ensemble.spectrum)
     if ensemble.spectrum_exponent is not None:
-        law = np.arange(1.0, ensemble.rank + 1) ** -ensemble.spectrum_exponent
-        return law / law.sum() * (ensemble.d if ensemble.teacher == "gaussian" else ensemble.rank)
+        power_law = np.arange(1.0, ensemble.rank + 1) ** -ensemble.spectrum_exponent
+        return (
+            power_law
+            / power_law.sum()
+            * (ensemble.d if ensemble.teacher == "gaussian" else ensemble.rank)
+        )
     return np.ones(ensemble.rank) if ensemble.teacher == "orthonormal" else None
 
 
 @functools.lru_cache(maxsize=4)
 def _first_normals(d: int, m_star: int, seed: int, stream: int) -> Array:
-    return _keyed(seed, d, m_star, stream).standard_normal(_KEPT)
+    """Return the first _CACHED_SIZE standard normal numbers of a stream, from a cache."""
+    return _keyed(seed, d, m_star, stream).standard_normal(_CACHED_SIZE)
 
 
 def _normals(ensemble: Ensemble, seed: int, stream: int, shape: tuple[int, int]) -> Array:
-    """A seed's runs come in a row, and starting a stream is much of a small one's cost."""
-    if (count := shape[0] * shape[1]) > _KEPT:
+    """Return the first standard normal numbers of a seed's stream, as a new array of this shape.
+
+    Small draws come from a cache, since a seed's runs are consecutive, and creating a generator is
+    much of the cost of a small run.
+    """
+    if (count := shape[0] * shape[1]) > _CACHED_SIZE:
         return _stream(ensemble, seed, stream).standard_normal(shape)
     return _first_normals(ensemble.d, ensemble.m_star, seed, stream)[:count].reshape(shape).copy()
 
 
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
+    """Return a seed's scaled d × d teacher A*: built-in, from a plugin or from a `teacher_file`."""
     if ensemble.teacher_file:
         stack = ensemble.teacher_file.values
         return _scaled(ensemble, stack[seed % len(stack)])
     if isinstance(use := ensemble.teacher, PluginUse):
         stream = functools.partial(_stream, ensemble, seed, _TEACHER)
         return _scaled(ensemble, plugin_sensing.teacher(use, stream, ensemble.d, ensemble.m_star))
-    small = ensemble.d**2 <= _KEPT
-    return _kept_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
+    small = ensemble.d**2 <= _CACHED_SIZE
+    return _cached_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
 
 
 def _teacher(ensemble: Ensemble, seed: int) -> Array:
+    """Draw and scale a built-in teacher: a Wishart matrix, or a set spectrum in a random basis."""
     units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
     eigenvalues = teacher_eigenvalues(ensemble)
     if eigenvalues is None:
@@ -99,21 +123,26 @@ def _teacher(ensemble: Ensemble, seed: int) -> Array:
 
 
 def _scaled(ensemble: Ensemble, teacher: Array) -> Array:
+    """Return a teacher normalised as `teacher_norm` says, and multiplied by `teacher_scale`."""
     if ensemble.teacher_norm == "frobenius" and teacher.any():
         teacher = teacher * np.sqrt(ensemble.d / np.vdot(teacher, teacher))
     return ensemble.teacher_scale * teacher
 
 
-_kept_teacher = functools.lru_cache(maxsize=1)(_teacher)
+_cached_teacher = functools.lru_cache(maxsize=1)(_teacher)
 
 
 def variances(ensemble: Ensemble) -> Array:
-    law = np.arange(1.0, ensemble.d + 1) ** -ensemble.covariance_exponent
-    return law / law.mean()
+    """Return the d input variances: proportional to i^−covariance_exponent, with mean 1."""
+    power_law = np.arange(1.0, ensemble.d + 1) ** -ensemble.covariance_exponent
+    return power_law / power_law.mean()
 
 
 def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
-    """From rows of standard normals, which it overwrites, as the ensemble's operator takes them."""
+    """Turn rows of standard normals into samples of the ensemble's distribution, with covariance I.
+
+    With goe sensing, a row is the lower triangle of a matrix, and `inputs` is changed in place.
+    """
     if ensemble.operator.dense:
         inputs[:, np.equal(*lower_triangle(ensemble.d))] *= np.sqrt(2)
     if ensemble.inputs == "rademacher":
@@ -124,37 +153,41 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
 
 
 def sampler(ensemble: Ensemble) -> PluginUse | None:
-    """The user's piece that draws the samples, if there is one."""
-    pieces = (ensemble.inputs, ensemble.sensing)
-    return next((use for use in pieces if isinstance(use, PluginUse)), None)
+    """Return the inputs plugin or sensing plugin that draws the samples, or else None."""
+    sources = (ensemble.inputs, ensemble.sensing)
+    return next((use for use in sources if isinstance(use, PluginUse)), None)
 
 
 def _drawn_count(ensemble: Ensemble, n: int) -> int:
-    """How many samples a user's piece is asked for. If some are held out, they come last.
+    """Return how many samples to ask of a plugin, for a run that trains on n of them.
 
-    They then follow a number of rows that many n share, so that these n have nested data and the
-    same held-out samples, however the piece uses its generator.
+    That is n if the population loss has a closed form. Otherwise n is rounded up to HELD_OUT·4^k,
+    and HELD_OUT held-out samples follow. All n with the same k then have nested data and the same
+    held-out samples, however the plugin uses its generator.
     """
     if not ensemble.estimated_on():
         return n
-    room = HELD_OUT
-    while room < n:
-        room *= 4
-    return room + HELD_OUT
+    capacity = HELD_OUT
+    while capacity < n:
+        capacity *= 4
+    return capacity + HELD_OUT
 
 
 def draw_plugin_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, Array]:
-    """The training samples that a user's piece draws, and those that are held out, if any."""
+    """Return the n training samples that a plugin draws, and the held-out samples, if any."""
     use, stream = sampler(ensemble), functools.partial(_stream, ensemble, seed, _INPUTS)
     assert use is not None
-    rows = _shaped(
+    rows = _with_variances(
         ensemble, plugin_sensing.samples(use, stream, _drawn_count(ensemble, n), ensemble.d)
     )
     return rows[:n].copy(), rows[max(n, len(rows) - HELD_OUT) :].copy()
 
 
 def fresh_sampler(ensemble: Ensemble, seed: int, n: int) -> Callable[[Generator, int], Array]:
-    """A function that draws more samples like a seed's n, before any covariance."""
+    """Return a function that draws new samples from the distribution of a seed's n samples.
+
+    The function takes a generator and a count. The caller must apply any input covariance.
+    """
     if use := sampler(ensemble):
         stream, count = _stream(ensemble, seed, _INPUTS), _drawn_count(ensemble, n)
         return plugin_draws.more_samples(use, stream, count, ensemble.d)
@@ -163,41 +196,50 @@ def fresh_sampler(ensemble: Ensemble, seed: int, n: int) -> Callable[[Generator,
     )
 
 
-def _shaped(ensemble: Ensemble, inputs: Array) -> Array:
+def _with_variances(ensemble: Ensemble, inputs: Array) -> Array:
+    """Scale the inputs' columns in place to the variances of `covariance_exponent`; return them."""
     if ensemble.covariance_exponent:
         inputs *= np.sqrt(variances(ensemble))
     return inputs
 
 
 def _shuffled_rows(ensemble: Ensemble, seed: int, chosen: slice) -> Array:
+    """Return the slice `chosen` of the `inputs_file`'s rows, in this seed's shuffled order."""
     assert ensemble.inputs_file is not None
     rows = ensemble.inputs_file.values
     return rows[_stream(ensemble, seed, _INPUTS).permutation(len(rows))[chosen]]
 
 
 def draw_inputs(ensemble: Ensemble, seed: int, n: int) -> Array:
-    """The training samples of a built-in law, or of a file."""
+    """Return a seed's n training samples, from a built-in distribution or from an `inputs_file`."""
     if ensemble.inputs_file:
-        return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(n)))
+        return _with_variances(ensemble, _shuffled_rows(ensemble, seed, slice(n)))
     normals = _normals(ensemble, seed, _INPUTS, (n, ensemble.columns))
-    return _shaped(ensemble, isotropic_inputs(ensemble, normals))
+    return _with_variances(ensemble, isotropic_inputs(ensemble, normals))
 
 
 def held_out_rows(ensemble: Ensemble, seed: int, n: int) -> Array:
-    """Rows of the inputs' file that this seed does not train on: the last after shuffling."""
+    """Return the rows of the `inputs_file` on which a seed's student is scored.
+
+    They are the last rows after shuffling: at most HELD_OUT, and none of the n training rows.
+    """
     assert ensemble.inputs_file is not None
     count = min(ensemble.inputs_file.shape[0] - n, HELD_OUT)
-    return _shaped(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
+    return _with_variances(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
 
 
 def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:
+    """Return a seed's Gaussian noise on its n labels, or zeros if `label_noise` is 0."""
     if not ensemble.label_noise:
         return np.zeros(n)
     return ensemble.label_noise * _stream(ensemble, seed, _NOISE).standard_normal(n)
 
 
 def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
-    """The student's m hidden units, as rows: A(0) = (1/m) Σ wwᵀ. For starts that use no data."""
+    """Return the student's m initial hidden units as rows, for `init` "identity" or "gaussian".
+
+    The initial student is A(0) = (1/m) Σ wwᵀ over the rows w. `start` numbers the Gaussian starts.
+    """
     m, d = ensemble.width, ensemble.d
     if ensemble.init == "identity":
         return np.sqrt(ensemble.init_scale * m) * np.eye(m, d)
@@ -206,14 +248,17 @@ def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
 
 
 def teacher_range(teacher: Array) -> tuple[Array, Array]:
-    """Orthonormal columns that span its range, and ones that span the rest."""
+    """Return orthonormal bases, as columns, of the teacher's range and of its null space."""
     values, vectors = np.linalg.eigh(teacher)
     inside = values > 1e-10 * values[-1]
     return vectors[:, inside], vectors[:, ~inside]
 
 
 def warm_weights(ensemble: Ensemble, seed: int, start: int, teacher: Array) -> Array:
-    """Units of norm √d, each at the cosine `init_overlap` with the teacher's range."""
+    """Return random initial hidden units, each at the cosine `init_overlap` to the teacher's range.
+
+    Each of the m rows has the norm √(init_scale·d). `start` is the number of the random start.
+    """
     normals = start_stream(ensemble, seed, start).standard_normal((ensemble.width, ensemble.d))
     cosine, units = ensemble.init_overlap or 0.0, np.zeros(normals.shape)
     for share, basis in zip((cosine, np.sqrt(1 - cosine**2)), teacher_range(teacher), strict=True):
@@ -224,26 +269,40 @@ def warm_weights(ensemble: Ensemble, seed: int, start: int, teacher: Array) -> A
     return np.sqrt(ensemble.init_scale * ensemble.d) * units
 
 
-def _emphasis(labels: Array) -> Array:
-    """The function of the labels that is best for a single neuron (Luo, Alghamdi and Lu)."""
-    usual = np.abs(labels).mean() or 1.0
-    return 1 - usual / np.maximum(labels, usual / (1 - _LEAST_EMPHASIS))
+def _preprocessed_labels(labels: Array) -> Array:
+    """Return the labels y transformed to max(1 − ȳ/y, −50), where ȳ is the mean of |y|.
+
+    Without the floor, this is the best preprocessing for the spectral start of a single neuron
+    (Luo, Alghamdi and Lu).
+    """
+    mean_size = np.abs(labels).mean() or 1.0
+    return 1 - mean_size / np.maximum(labels, mean_size / (1 - _PREPROCESSING_FLOOR))
 
 
 def spectral_directions(ensemble: Ensemble, operator: Sensing, labels: Array) -> Array:
-    """The top min(m, d) eigenvectors of Σ y·M as rows, each times the root of its eigenvalue."""
+    """Return the unscaled hidden units of a spectral start, as min(m, d) rows.
+
+    They are the top eigenvectors of Σ y·M, over the samples' labels y and sensing matrices M. Each
+    is multiplied by the root of its eigenvalue relative to the largest. With `optimal-spectral`,
+    the labels are transformed first, and the eigenvalues are shifted so that the lowest is 0.
+    """
     optimal = ensemble.init == "optimal-spectral"
-    values, vectors = np.linalg.eigh(operator.adjoint(_emphasis(labels) if optimal else labels))
-    values -= values[0] * optimal  # whose largest eigenvalues may be negative
-    sizes = np.maximum(values[::-1][: ensemble.width] / (np.abs(values).max() or 1.0), _FAINTEST)
+    values, vectors = np.linalg.eigh(
+        operator.adjoint(_preprocessed_labels(labels) if optimal else labels)
+    )
+    values -= values[0] * optimal  # with transformed labels, even the top ones may be negative
+    sizes = np.maximum(
+        values[::-1][: ensemble.width] / (np.abs(values).max() or 1.0), _EIGENVALUE_FLOOR
+    )
     return (vectors[:, ::-1][:, : ensemble.width] * np.sqrt(sizes)).T
 
 
 def _mean_fresh_label(units: Array, inputs: Array, covariance: Array | None) -> float:
-    """The mean of ‖units·x‖² over fresh inputs x, whose covariance is known up to scale, or not.
+    """Estimate the mean of ‖units·x‖² over fresh inputs x that are distributed like `inputs`.
 
-    If it is not, it is the inputs' own, with the correlations shrunk by as much as they are noise
-    (Ledoit and Wolf, J. Multivariate Anal. 88, 2004).
+    `covariance` is the inputs' covariance up to scale. If it is None, the sample covariance is
+    used, with its correlations shrunk by the share of them that is noise (Ledoit and Wolf, J.
+    Multivariate Anal. 88, 2004).
     """
     variances = np.einsum("kj,kj->j", inputs, inputs) / len(inputs)
     if covariance is not None:
@@ -259,35 +318,40 @@ def _mean_fresh_label(units: Array, inputs: Array, covariance: Array | None) -> 
 
 
 def _mean_fresh_square(units: Array, operator: Sensing) -> float:
-    """The mean square of the units' labels on fresh samples that are as large as the operator's."""
+    """Estimate the mean square output of the student unitsᵀ·units on fresh samples.
+
+    The estimate is the student's population loss, calibrated to the size of the operator's own
+    samples by measuring a few random matrices.
+    """
     probes = np.random.default_rng(0).standard_normal((4, units.shape[1], units.shape[1]))
     probes += probes.mT.copy()
-    seen = sum(float(np.mean(operator.measure(probe) ** 2)) for probe in probes)
-    scored = sum(map(operator.population_loss, probes))
-    return operator.population_loss(units.T @ units) * seen / (scored or 1.0)
+    sample_squares = sum(float(np.mean(operator.measure(probe) ** 2)) for probe in probes)
+    population_squares = sum(map(operator.population_loss, probes))
+    return operator.population_loss(units.T @ units) * sample_squares / (population_squares or 1.0)
 
 
 def spectral_weights(
     ensemble: Ensemble, operator: Sensing, labels: Array, covariance: Array | None
 ) -> Array:
-    """The spectral start, scaled to the size that the labels suggest for the teacher.
+    """Return the m × d hidden units of a spectral start, scaled to the teacher's apparent size.
 
-    Its labels on fresh samples have the data's mean or, if a sensing's labels need not be
-    positive, their mean square. The training samples would not do for that: the start is chosen
-    to line up with them, so on them it looks many times larger than it is.
+    On fresh samples, the start's outputs have the mean of the labels or, if a sensing's labels need
+    not be positive, their mean square. The training samples cannot set that scale: the start is
+    chosen to line up with them, so on them it looks many times larger than it is.
 
     Args:
         ensemble: The model.
-        operator: That of the training samples.
-        labels: Their labels.
-        covariance: That of the inputs' law, or None if it is not known.
+        operator: The sensing operator of the training samples.
+        labels: The labels of the training samples.
+        covariance: The covariance of the inputs' distribution, or None if it is not known.
     """
     m, d, units = ensemble.width, ensemble.d, spectral_directions(ensemble, operator, labels)
     root_mean_square = float(np.mean(labels**2)) ** 0.5
     if ensemble.sensing == RANK_ONE:
-        wanted = max(float(labels.mean()), root_mean_square / len(labels) ** 0.5)  # its own error
-        found = _mean_fresh_label(units, operator.inputs, covariance)
+        # Noise can make the mean label tiny or negative, so it is held above its standard error.
+        target_size = max(float(labels.mean()), root_mean_square / len(labels) ** 0.5)
+        start_size = _mean_fresh_label(units, operator.inputs, covariance)
     else:
-        wanted, found = root_mean_square, _mean_fresh_square(units, operator) ** 0.5
-    scale = ensemble.init_scale * (wanted / found if wanted and found else 1.0)
+        target_size, start_size = root_mean_square, _mean_fresh_square(units, operator) ** 0.5
+    scale = ensemble.init_scale * (target_size / start_size if target_size and start_size else 1.0)
     return np.vstack([np.sqrt(scale * m) * units, np.zeros((max(m - d, 0), d))])

@@ -1,6 +1,7 @@
-"""Sensing operators: how each sample measures a symmetric matrix.
+"""Sensing operators: the linear maps from a symmetric matrix to its n measurements.
 
-Sample k measures A as tr(M_k·A). The methods ask for nothing else of the data.
+Sample k has a symmetric sensing matrix M_k, and measures a matrix A as tr(M_k·A). A student is A =
+WᵀW, for its m × d weights W.
 """
 
 import functools
@@ -18,31 +19,40 @@ from qsweep.plugins.plugin_registry import PluginUse, to_name
 
 RANK_ONE, CENTRED, GOE = "rank-one", "centred", "goe"
 SPELLINGS = {"centered": CENTRED}
+# The number of random sums in `Sensing.spread`. It is a heuristic: more are slower and less noisy.
 _PROBES = 16
-_MOMENTS_TO = 40  # the d up to which their product is cheaper than held-out samples
+# The largest d at which `HeldOut` uses its samples' moment matrix. That has about d⁴/4 entries, so
+# at larger d a product with the samples themselves is preferred. The value is a heuristic.
+_MAX_MOMENTS_D = 40
 
 
 class Covariance(NamedTuple):
-    """Each row of the inputs is z·root, for a row z of an isotropic law."""
+    """The inputs' covariance matrix and its root: an input is z·root, for an isotropic row z."""
 
     matrix: Array
     root: Array  # symmetric, unless the inputs have been whitened for `erm`
 
     @classmethod
     def of(cls, matrix: Array) -> Self:
+        """Return the `Covariance` of a positive semidefinite matrix, with its symmetric root."""
         values, vectors = np.linalg.eigh(matrix)
         return cls(matrix, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
 
 
 class HeldOut:
-    """Samples that no step sees. E is taken over them where it has no closed form."""
+    """An estimator of the population loss from samples that training never sees.
+
+    It is used where the loss has no closed form. `operator` is the held-out samples' sensing
+    operator. At small d, their second moments are computed once, so that an estimate is cheap.
+    """
 
     def __init__(self, operator: "Sensing", d: int) -> None:
         self.operator, self.moments = operator, None
-        if d <= _MOMENTS_TO and (entries := operator.entries(slice(None))) is not None:
+        if d <= _MAX_MOMENTS_D and (entries := operator.entries(slice(None))) is not None:
             self.moments = entries.T @ entries / (2 * len(entries))
 
     def loss(self, difference: Array) -> float:
+        """Return half the mean square of the held-out measurements of `difference` = A − A*."""
         if self.moments is None:
             return float(np.mean(self.operator.measure(difference) ** 2)) / 2
         folded = fold(difference)
@@ -50,14 +60,19 @@ class HeldOut:
 
 
 class Sensing(ABC):
-    """The operator of some inputs, with population losses taken under their law."""
+    """The base class of sensing operators, which measure a matrix A as tr(M_k·A) for n samples.
 
-    takes_vectors: ClassVar[bool] = True  # a sample is an input x, of a law and a covariance
-    dense: ClassVar[bool] = False  # a sample is a whole matrix, kept as its lower triangle
-    zero_mean: ClassVar[bool] = False  # of M, so that the labels do not pin tr A
-    degree: ClassVar[int | None] = None  # of M in a sample's numbers, if it is homogeneous in them
-    held_out: HeldOut | None = None  # in place of the law
-    _matrices: Array | None = None  # each sample's M, once they are needed
+    M_k is the symmetric sensing matrix of sample k, and is determined by row k of `inputs`.
+    `distribution` and `covariance` describe fresh samples, over which the population loss is taken.
+    """
+
+    takes_vectors: ClassVar[bool] = True  # whether a sample is an input vector x
+    dense: ClassVar[bool] = False  # whether a sample is a matrix, kept as its lower triangle
+    zero_mean: ClassVar[bool] = False  # whether M has mean 0, so that labels do not fix tr A
+    # Scaling a sample by c scales its M by c^degree. None if M is not homogeneous in the sample.
+    degree: ClassVar[int | None] = None
+    held_out: HeldOut | None = None  # if set, the population loss is estimated on these samples
+    _matrices: Array | None = None  # every sample's M, computed when `jacobian` first needs them
 
     def __init__(
         self, inputs: Array, distribution: str, covariance: Covariance | None = None
@@ -66,44 +81,64 @@ class Sensing(ABC):
 
     @abstractmethod
     def measure(self, matrix: Array) -> Array:
-        """tr(M_k·matrix) for each sample. The matrix need not be symmetric."""
+        """Return tr(M_k·matrix) for each sensing matrix M_k. `matrix` need not be symmetric."""
 
     @abstractmethod
     def adjoint(self, values: Array) -> Array:
-        """(1/n) Σ values_k·M_k."""
+        """Return the d × d matrix (1/n) Σ values_k·M_k, over the samples' sensing matrices M_k."""
 
     @abstractmethod
     def population_loss(self, difference: Array) -> float:
-        """½·E tr(M·difference)², over fresh samples."""
+        """Return the mean of ½·tr(M·difference)² over the sensing matrices M of fresh samples.
+
+        `difference` is the student minus the teacher, A − A*.
+        """
 
     def select(self, rows: np.ndarray | slice) -> Self:
-        """The operator of some of its samples."""
+        """Return the sensing operator of only the samples that `rows` indexes."""
         return type(self)(self.inputs[rows], self.distribution, self.covariance)
 
     def predict(self, weights: Array) -> Array:
-        """measure(WᵀW)."""
+        """Return the student's output tr(M_k·WᵀW) on each sample k, for the m × d weights W."""
         return self.measure(weights.T @ weights)
 
     def adjoint_product(self, rows: Array, values: Array) -> Array:
-        """rows·adjoint(values)."""
+        """Return rows·(1/n) Σ values_k·M_k, over the samples' sensing matrices M_k.
+
+        That is `rows @ adjoint(values)`, which subclasses compute without a d × d matrix.
+        """
         return rows @ self.adjoint(values)
 
     def backpropagate(self, weights: Array, slopes: Callable[[Array], Array]) -> Array:
-        """pull(W, slopes(predict(W)))."""
+        """Return W·(1/n) Σ s_k·M_k for the weights W, where s = slopes(the predictions of W).
+
+        M_k is sample k's sensing matrix. If `slopes` gives each sample's ∂loss/∂prediction, the
+        result is half the gradient of the mean loss in W.
+        """
         return self.adjoint_product(weights, slopes(self.predict(weights)))
 
     def second_order(
         self, weights: Array, slopes: Array, second_derivatives: Array | float
     ) -> Callable[[Array], Array]:
-        """How that changes along a direction, if the slopes change by `bends` per prediction."""
-        first = self.adjoint(slopes)
-        return lambda move: (
-            move @ first
-            + self.adjoint_product(weights, 2 * second_derivatives * self.measure(weights.T @ move))
+        """Return a function that multiplies a direction by half the mean loss's Hessian in W.
+
+        The Hessian is taken at W = `weights`, and the direction has the same shape. `slopes` and
+        `second_derivatives` are those of each sample's loss in its prediction. The product is the
+        directional derivative of `backpropagate`.
+        """
+        gradient_in_a = self.adjoint(slopes)
+        return lambda direction: (
+            direction @ gradient_in_a
+            + self.adjoint_product(
+                weights, 2 * second_derivatives * self.measure(weights.T @ direction)
+            )
         )
 
     def jacobian(self, weights: Array) -> Array:
-        """W·M_k for each sample, which is half the gradient of its prediction: n × m × d."""
+        """Return W·M_k for the weights W and each sample's sensing matrix M_k, as n × m × d.
+
+        W·M_k is half the gradient in W of the prediction for sample k.
+        """
         if self._matrices is None:
             units = np.eye(weights.shape[1])
             rows = [[self.measure(np.outer(one, other)) for other in units] for one in units]
@@ -111,9 +146,10 @@ class Sensing(ABC):
         return weights @ self._matrices
 
     def spread(self) -> Array:
-        """How strongly the samples see each direction: the inputs' covariance, or its like.
+        """Return a d × d matrix of how strongly the samples measure each direction.
 
-        It is the mean of M², scaled to the size of M. Sums with random signs estimate that.
+        For input vectors, it is their second moment. In general it is the mean S of the squared
+        sensing matrices, divided by √(tr S), where S is estimated from sums with random signs.
         """
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(self.inputs)))
         sums = np.array([self.adjoint(row) for row in signs])
@@ -121,20 +157,32 @@ class Sensing(ABC):
         return squares / (math.sqrt(squares.trace()) or 1.0)
 
     def sample_sharpness(self, student: Array, noise: Array, spread: Array) -> float:
-        """About the most that one sample's square loss has in W, at this student or near it."""
+        """Estimate the largest curvature, in the weights, of any single sample's square loss.
+
+        The estimate holds at or near the d × d matrix `student`, and limits the learning rate of
+        small batches. `noise` is the labels' noise, and `spread` is a matrix as `spread()` gives.
+        """
         return 3 * float(spread.trace() * np.vdot(spread, student))
 
     def curvature(self, measured: Array) -> Array | None:
-        """A C with (2/n) Σ tr(M_k·WᵀΔ)² ≤ tr(ΔCΔᵀ) wherever WᵀW measures so, if one is known."""
+        """Return a d × d matrix C that bounds the loss's Gauss–Newton term, or None if unknown.
+
+        The bound is (2/n) Σ tr(M_k·WᵀΔ)² ≤ tr(ΔCΔᵀ), over the sensing matrices M_k. It holds for
+        every direction Δ and all weights W whose predictions are `measured`.
+        """
         return None
 
     def entries(self, samples: slice) -> Array | None:
-        """Lower triangles of these M_k, as rows. They keep a step's cost from growing with n."""
+        """Return the lower triangle of each chosen sample's sensing matrix as a row, or None.
+
+        None means that the operator cannot give them. Steps that go through the Gram matrix of
+        these rows have a cost that does not grow with n.
+        """
         return None
 
 
 class RankOne(Sensing):
-    """M = xxᵀ."""
+    """Rank-one sensing: an input vector x measures A as xᵀAx, so its sensing matrix is M = xxᵀ."""
 
     degree: ClassVar[int | None] = 2
 
@@ -152,19 +200,22 @@ class RankOne(Sensing):
         )
 
     def product_loss(self, left: Array, right: Array) -> float:
-        """`population_loss` of the symmetric part of leftᵀ·right."""
+        """Return the population loss if A − A* is the symmetric part of leftᵀ·right.
+
+        `left` and `right` have few rows, and their d × d product is not formed.
+        """
         if self.held_out:
             fresh = self.held_out.operator.inputs
             measured = np.vecdot(fresh @ left.T, fresh @ right.T)
             if self.zero_mean:
-                measured -= np.vdot(self._shaped(left), right)
+                measured -= np.vdot(self._times_covariance(left), right)
             return float(np.mean(measured**2)) / 2
         if self.covariance is not None:
             left, right = left @ self.covariance.root.T, right @ self.covariance.root.T
         return population_losses.product_loss(left, right, self.distribution, self.zero_mean)
 
-    def _shaped(self, rows: Array) -> Array:
-        """rows·Σ."""
+    def _times_covariance(self, rows: Array) -> Array:
+        """Return `rows` times the inputs' covariance matrix."""
         return rows if self.covariance is None else rows @ self.covariance.matrix
 
     def predict(self, weights: Array) -> Array:
@@ -179,10 +230,14 @@ class RankOne(Sensing):
     ) -> Callable[[Array], Array]:
         activations = self.inputs @ weights.T
 
-        def product(move: Array) -> Array:
-            moved = self.inputs @ move.T
-            changes = 2 * second_derivatives * np.vecdot(activations, moved)
-            return (moved.T * slopes + activations.T * changes) @ self.inputs / len(slopes)
+        def product(direction: Array) -> Array:
+            activation_changes = self.inputs @ direction.T
+            changes = 2 * second_derivatives * np.vecdot(activations, activation_changes)
+            return (
+                (activation_changes.T * slopes + activations.T * changes)
+                @ self.inputs
+                / len(slopes)
+            )
 
         return product
 
@@ -203,13 +258,19 @@ class RankOne(Sensing):
         return 3 * float((sizes * (self.inputs**2).sum(axis=1)).max())
 
     def _whitened(self, matrix: Array) -> Array:
-        """The matrix that gives isotropic inputs the same labels."""
+        """Return Σ^½·matrix·Σ^½, for the inputs' covariance Σ.
+
+        The result gives isotropic inputs the same labels as `matrix` gives the real inputs.
+        """
         if self.covariance is None:
             return matrix
         return self.covariance.root @ matrix @ self.covariance.root.T
 
     def curvature(self, measured: Array) -> Array | None:
-        """By Cauchy–Schwarz, which is tight for a student of rank one."""
+        """Return C = (2/n) Σ measured_k·x_k·x_kᵀ, which bounds the loss's Gauss–Newton term.
+
+        The bound follows from Cauchy–Schwarz, and is tight for a student of rank one.
+        """
         return self.adjoint(2 * measured)
 
     def entries(self, samples: slice) -> Array:
@@ -219,17 +280,21 @@ class RankOne(Sensing):
 
 
 class Centred(RankOne):
-    """M = xxᵀ − Σ, where the covariance Σ is I unless it is given."""
+    """Centred sensing: an input x measures A as xᵀAx − tr(ΣA), for the inputs' covariance Σ.
+
+    So the sensing matrix is M = xxᵀ − Σ. The covariance is I unless another is given.
+    """
 
     zero_mean, degree = True, None
     backpropagate, second_order = Sensing.backpropagate, Sensing.second_order
 
     @functools.cached_property
     def mean(self) -> Array:
+        """The mean of xxᵀ over fresh inputs x, which is their covariance Σ."""
         return np.eye(self.inputs.shape[1]) if self.covariance is None else self.covariance.matrix
 
     def offset(self, matrix: Array) -> float:
-        """tr(Σ·matrix)."""
+        """Return tr(Σ·matrix), the mean of xᵀ·matrix·x, which centring subtracts from outputs."""
         return float(matrix.trace() if self.covariance is None else np.vdot(self.mean, matrix))
 
     def measure(self, matrix: Array) -> Array:
@@ -239,13 +304,13 @@ class Centred(RankOne):
         return super().adjoint(values) - values.mean() * self.mean
 
     def predict(self, weights: Array) -> Array:
-        return super().predict(weights) - np.vdot(self._shaped(weights), weights)
+        return super().predict(weights) - np.vdot(self._times_covariance(weights), weights)
 
     def adjoint_product(self, rows: Array, values: Array) -> Array:
-        return super().adjoint_product(rows, values) - values.mean() * self._shaped(rows)
+        return super().adjoint_product(rows, values) - values.mean() * self._times_covariance(rows)
 
     def jacobian(self, weights: Array) -> Array:
-        return super().jacobian(weights) - self._shaped(weights)
+        return super().jacobian(weights) - self._times_covariance(weights)
 
     def spread(self) -> Array:
         return (super().spread() + self.mean) / 2
@@ -258,9 +323,10 @@ class Centred(RankOne):
 
 
 class Goe(Sensing):
-    """M is any symmetric matrix. Each row of the inputs is its lower triangle.
+    """Sensing by whole symmetric matrices M, each stored as a row that holds its lower triangle.
 
-    Fresh ones are Gaussian, with variance 1 off the diagonal and 2 on it.
+    Fresh matrices come from the Gaussian orthogonal ensemble (GOE), with variance 1 off the
+    diagonal and 2 on it.
     """
 
     takes_vectors, dense, zero_mean, degree = False, True, True, 1
@@ -283,17 +349,20 @@ OPERATORS: dict[str, type[Sensing]] = {RANK_ONE: RankOne, CENTRED: Centred, GOE:
 
 @functools.lru_cache(maxsize=2)
 def lower_triangle(d: int) -> tuple[np.ndarray, ...]:
-    """Its rows and its columns, which callers must not change."""
+    """Return the row and column indices of a d × d lower triangle. Callers must not change them."""
     return np.tril_indices(d)
 
 
 def fold(matrix: Array) -> Array:
-    """The vector whose product with the lower triangle of a symmetric M is tr(M·matrix)."""
+    """Pack a matrix into a vector whose dot product with M's lower triangle is tr(M·matrix).
+
+    That holds for every symmetric M.
+    """
     return (matrix + matrix.T - np.diag(matrix.diagonal()))[np.tri(len(matrix), dtype=bool)]
 
 
 def unfold(triangles: Array) -> Array:
-    """The symmetric matrices whose lower triangles run along the last axis."""
+    """Return the symmetric matrices whose lower triangles lie along the array's last axis."""
     d = math.isqrt(2 * triangles.shape[-1])
     rows, columns = lower_triangle(d)
     places = np.zeros((d, d), int)
@@ -302,6 +371,6 @@ def unfold(triangles: Array) -> Array:
 
 
 def to_sensing(value: object) -> str | PluginUse:
-    """An operator's name, however it is spelt, or a piece."""
+    """Validate the setting `sensing`, and return a built-in's standard name or a `PluginUse`."""
     spelt = SPELLINGS.get(str(to_choice(value)), value) if isinstance(value, str) else value
     return to_name("sensing", OPERATORS, spelt)

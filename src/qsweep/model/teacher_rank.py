@@ -1,4 +1,4 @@
-"""A teacher's rank, judged at the precision with which its entries were given."""
+"""The numerical rank of a teacher matrix, judged at the precision of its given entries."""
 
 from typing import NamedTuple
 
@@ -6,23 +6,32 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 
-# Numbers with fewer significant digits than the first were typed, and are exact.
+# Entries with this many significant digits are taken to be rounded. Shorter ones are taken to have
+# been typed, and to be exact.
 _ROUNDED_DIGITS = range(4, 15)
-# Eigenvalues within rounding count as zero if all others are this many times larger.
+# Eigenvalues within rounding error count as zero if all others are this many times larger. It is a
+# heuristic: a smaller gap would take more tails of decaying spectra for exact zeros.
 _GAP = 100
 
 
 class Rank(NamedTuple):
-    least: int  # eigenvalues that are surely positive
+    """The numerical rank of a matrix: a lower bound, and whether that bound is the exact rank."""
+
+    least: int  # the number of eigenvalues that are surely positive
     exact: bool  # whether the others are zero, and not the tail of a spectrum that fades
 
 
 def _whole(values: Array) -> bool:
+    """Return whether all the values are whole numbers, up to float64 rounding."""
     return bool((np.abs(values - np.rint(values)) <= 1e-15 * np.abs(values)).all())
 
 
 def _decimal_errors(matrix: Array) -> Array | float:
-    """Half a unit in the last place, if the entries were rounded to some digits or decimals."""
+    """Return a bound on each entry's error from decimal rounding, or 0 if none seems rounded.
+
+    The bound is half a unit in the last place, for entries that were rounded to a fixed number of
+    significant digits or of decimals.
+    """
     sizes = np.abs(matrix)
     visible = sizes > 1e-100 * sizes.max() + 1e-290
     if not visible.any():
@@ -40,7 +49,11 @@ def _decimal_errors(matrix: Array) -> Array | float:
 
 
 def entry_errors(matrix: Array, given: np.dtype) -> Array:
-    """Bounds on the rounding in each entry of a matrix that was `given` in that type."""
+    """Return a bound on the rounding error of each entry of a positive semidefinite matrix.
+
+    It covers rounding to decimals, and rounding to `given`, the dtype in which the user gave the
+    matrix, or to float32 if every entry is a float32 number.
+    """
     epsilon = np.finfo(given).eps if given.kind == "f" else 0.0
     if np.array_equal(matrix, matrix.astype(np.float32)):
         epsilon = max(epsilon, np.finfo(np.float32).eps)
@@ -50,15 +63,22 @@ def entry_errors(matrix: Array, given: np.dtype) -> Array:
 
 
 def eigenvalue_errors(vectors: Array, errors: Array) -> Array:
-    """How far errors in the entries can move each eigenvalue, to first order."""
+    """Return a first-order bound on how far errors in a matrix's entries move each eigenvalue.
+
+    The bound is |v|ᵀ·errors·|v| for each eigenvector v, which is a column of `vectors`.
+    """
     sizes = np.abs(vectors)
     return np.einsum("ik,ik->k", sizes, errors @ sizes)
 
 
 def judge_rank(values: Array, errors: Array | float = 0.0, drawn: int | None = None) -> Rank:
-    """From rising eigenvalues and their `errors`. A teacher that was `drawn` has a known rank."""
+    """Return the numerical rank of a matrix, from its ascending eigenvalues `values`.
+
+    An eigenvalue does not count if it is within rounding, or within its bound in `errors`, of zero.
+    `drawn` is the known rank of a teacher that qsweep drew, and None for any other matrix.
+    """
     floor = max(len(values), 16) * np.finfo(float).eps * values[-1]
-    # A negative eigenvalue shows what rounding has done, whatever its source.
+    # A negative eigenvalue can come only from rounding, so its size is a measure of the errors.
     within = np.flatnonzero(values <= np.maximum(errors, max(floor, -4 * values[0])))
     nullity = int(within[-1]) + 1 if len(within) else 0
     least = len(values) - nullity
