@@ -1,8 +1,9 @@
-"""Decorators that make your own functions ingredients of a run.
+"""Decorators that register your functions as plugins: your own teacher, loss and so on.
 
-A piece goes by its function's name. Its keyword-only arguments are config keys, which can be
-swept. After `import`, pieces work in `Instance.draw` and `train`; a sweep finds them in the files
-under `plugins:`. Each decorator returns what it is given, and takes `version=`.
+A config names a plugin by its function's name. The function's keyword-only arguments are config
+keys, which can be swept. Once their file is imported, plugins work in `Instance.draw` and `train`;
+a sweep finds them in the files under `plugins:`. Each decorator returns what it is given, and takes
+`version=`.
 """
 
 import dataclasses
@@ -22,7 +23,8 @@ from qsweep.plugins.plugin_registry import PLUGINS, SHARED, SLOTS, Plugin
 __all__ = ["estimator", "init", "inputs", "loss", "observable", "optimiser", "sensing", "teacher"]
 T = TypeVar("T", bound=Callable[..., object])
 
-_OURS = {
+# The built-in values of each setting. No plugin may have one of these names.
+_BUILT_IN_NAMES = {
     "teacher": model_settings.TEACHERS,
     "inputs": model_settings.DISTRIBUTIONS,
     "init": model_settings.INITS,
@@ -31,18 +33,23 @@ _OURS = {
     "engine": ENGINES,
     "record": (*NAMES, "hessian-overlap"),
 }
-_TAKEN = {
+# qsweep's own config keys. No plugin may use one as the name of a key.
+_RESERVED_KEYS = {
     *model_settings.Ensemble.model_fields,
     *model_settings.Draw.model_fields,
     *Training.model_fields,
     *Recording.model_fields,
     "device",
 }
+# The methods that a sensing class must have, with their parameters.
 _SENSING = {"draw": "rng, n, d", "measure": "samples, matrix", "adjoint": "samples, values"}
 
 
 def _defining_place() -> tuple[str | None, str]:
-    """The file whose top level is being run, if it can be imported, and its line for messages."""
+    """Return the file whose top-level code is defining a plugin, and "file, line N" for messages.
+
+    The file is None for the main script or a notebook's cell, which jobs cannot import.
+    """
     frame = inspect.currentframe()
     while frame and frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back
@@ -52,6 +59,10 @@ def _defining_place() -> tuple[str | None, str]:
 
 
 def _check_call(name: str, function: object, parameters: str) -> None:
+    """Raise an error unless a function takes exactly `parameters`, and then only keyword-only ones.
+
+    `parameters` is a comma-separated list, and `name` names the function in the error.
+    """
     try:
         signature = inspect.signature(function)  # type: ignore[arg-type]
         named = {k: None for k, p in signature.parameters.items() if p.kind == p.KEYWORD_ONLY}
@@ -64,39 +75,56 @@ def _check_call(name: str, function: object, parameters: str) -> None:
 
 
 def _checked(kind: str, target: T, parameters: str) -> T:
+    """Check the signature of a plugin's function, or those of a sensing class, and return it.
+
+    A sensing class with annotated fields and no `__init__` is made a dataclass.
+    """
     if kind != "sensing":
         _check_call(target.__name__, target, parameters)
         return target
     if not inspect.isclass(target):
         raise QsweepError(f"a sensing is a class, with the methods {', '.join(_SENSING)}")
-    for method, own in _SENSING.items():
-        _check_call(f"{target.__name__}.{method}", getattr(target, method, None), f"self, {own}")
-    plain = inspect.get_annotations(target) and "__init__" not in vars(target)
-    return dataclasses.dataclass(target) if plain else target  # type: ignore[return-value]
+    for method, method_parameters in _SENSING.items():
+        _check_call(
+            f"{target.__name__}.{method}",
+            getattr(target, method, None),
+            f"self, {method_parameters}",
+        )
+    needs_init = inspect.get_annotations(target) and "__init__" not in vars(target)
+    return dataclasses.dataclass(target) if needs_init else target  # type: ignore[return-value]
 
 
 def _register(kind: str, target: T, parameters: str, version: object) -> T:
+    """Check a function or class, add it to the registry as a plugin of this kind, and return it.
+
+    It replaces any earlier plugin of the same name for the same setting. `parameters` lists the
+    positional parameters that it must take, and `version` is the user's version text, or None.
+    """
     name = getattr(target, "__name__", "")
     if not (callable(target) and name.isidentifier()):
         raise QsweepError(f"define.{kind} takes a function or class that has a name")
-    slot, spelt = next(slot for slot in SLOTS if kind in SLOTS[slot]), str(to_choice(name))
-    if spelt in _OURS[slot]:
-        raise QsweepError(f"qsweep has its own {slot} called {spelt}; give yours another name")
+    slot, config_name = next(slot for slot in SLOTS if kind in SLOTS[slot]), str(to_choice(name))
+    if config_name in _BUILT_IN_NAMES[slot]:
+        raise QsweepError(
+            f"qsweep has its own {slot} called {config_name}; give yours another name"
+        )
     keys = keys_of(_checked(kind, target, parameters))
-    if taken := keys.keys() & _TAKEN.difference(SHARED if slot == "engine" else ()):
+    if taken := keys.keys() & _RESERVED_KEYS.difference(SHARED if slot == "engine" else ()):
         raise QsweepError(f"{name}: {min(taken)} is a key of qsweep's own; rename that argument")
     if kind == "estimator" and keys.keys() & {"learning_rate", "momentum"}:
         raise QsweepError(f"{name}: an estimator has no learning_rate or momentum; rename it")
     label = None if version is None else f"version {version}"
     file, place = _defining_place()
-    if kind != "sensing" and (own := getattr(inspect.unwrap(target), "__code__", None)):
-        place = f"{own.co_filename}, line {own.co_firstlineno}"
-    replaced = getattr(PLUGINS.pop((slot, spelt), None), "file", None)
-    PLUGINS[slot, spelt] = Plugin(kind, name, target, keys, file, place, label, replaced)
+    if kind != "sensing" and (code := getattr(inspect.unwrap(target), "__code__", None)):
+        place = f"{code.co_filename}, line {code.co_firstlineno}"
+    replaced = getattr(PLUGINS.pop((slot, config_name), None), "file", None)
+    PLUGINS[slot, config_name] = Plugin(kind, name, target, keys, file, place, label, replaced)
     return target
 
 
 class Decorator(Protocol):
+    """The type of a `define` decorator, which is used either bare or with `version=`."""
+
     @overload
     def __call__(self, plugin: T, /) -> T: ...
 
@@ -105,6 +133,11 @@ class Decorator(Protocol):
 
 
 def _decorator(kind: str, parameters: str, meaning: str) -> Decorator:
+    """Return the public decorator for one kind of plugin, with `meaning` as its docstring's start.
+
+    `parameters` lists the positional parameters that such a plugin must take.
+    """
+
     def decorate(plugin: T | None = None, /, *, version: str | None = None) -> object:
         if plugin is None:
             return lambda later: _register(kind, later, parameters, version)
@@ -115,8 +148,8 @@ def _decorator(kind: str, parameters: str, meaning: str) -> Decorator:
 
 Args:
     plugin: The {"class" if kind == "sensing" else f"function, of ({parameters}, *, keys)"}.
-    version: A text that stands for the piece in a run's identity. Default None: qsweep looks at
-        its code, at the files that it reads and at what it returns.
+    version: A text that identifies this version of the plugin: stored runs are reused until it
+        changes. If None, qsweep compares the plugin's code, the files it reads and its results.
 """
     return decorate  # type: ignore[return-value]
 
@@ -124,42 +157,57 @@ Args:
 teacher = _decorator(
     "teacher",
     "rng, d, m_star",
-    "A value of `teacher`. It returns A*: d × d, positive semidefinite.",
+    "Register a function as a value of `teacher`. It returns A*: d × d, positive semidefinite.",
 )
 inputs = _decorator(
-    "inputs", "rng, n, d", "A value of `inputs`. It returns a whole data set, as n × d numbers."
+    "inputs",
+    "rng, n, d",
+    "Register a function as a value of `inputs`. It returns a whole data set, as n × d numbers.",
 )
 init = _decorator(
     "init",
     "rng, instance, m",
-    "A value of `init`. It returns m × d hidden units, with A(0) = (1/m) Σ wwᵀ.",
+    """Register a function as a value of `init`.
+
+    It returns the student's initial hidden units w as m × d numbers, with A(0) = (1/m) Σ wwᵀ.
+    """,
 )
 loss = _decorator(
     "loss",
     "predictions, labels",
-    "A value of `loss`. It returns ℓ and ∂ℓ/∂prediction for each sample. The square loss is r²/2.",
+    """Register a function as a value of `loss`.
+
+    It returns the loss ℓ and ∂ℓ/∂prediction for each sample. The built-in square loss is r²/2,
+    for the residual r.
+    """,
 )
 optimiser = _decorator(
     "optimiser",
     "weights, gradient, state, rng",
-    """A value of `engine`. It returns the next weights W, which are m × d with A = WᵀW.
+    """Register a function that takes one training step as a value of `engine`.
 
+    It returns the next weights W, which are m × d with A = WᵀW.
     `weights - learning_rate * gradient` is a step of descent. `state` is a dict of arrays and
     numbers, empty at first and kept in checkpoints. It may ask for `learning_rate`, `momentum`
     and `weight_decay` as keys.
     """,
 )
 estimator = _decorator(
-    "estimator", "instance", "A value of `engine`. It returns a symmetric d × d student."
+    "estimator",
+    "instance",
+    "Register a function as a value of `engine`. It returns a symmetric d × d student.",
 )
 observable = _decorator(
-    "observable", "student, instance", "A value of `record`. It returns a number or a 1-D array."
+    "observable",
+    "student, instance",
+    "Register a function as a value of `record`. It returns a number or a 1-D array.",
 )
 sensing = _decorator(
     "sensing",
     "",
-    """A value of `sensing`: a class, whose dataclass fields are its keys.
+    """Register a class as a value of `sensing`. Its dataclass fields are its config keys.
 
+    Each sample stands for a symmetric matrix M, and measures a matrix A as tr(M·A).
     `draw(rng, n, d)` returns an array with a row for each sample. `measure(samples, matrix)`
     returns tr(M·matrix) for each, and `adjoint(samples, values)` returns Σ value·M.
     `population_loss(difference)` is optional: ½·E tr(M·difference)².
