@@ -289,8 +289,8 @@ def test_the_real_kernels_are_right_at_the_other_width_and_without_avx():
         "tests/engines/objectives/test_rank_one_kernels.py",
     ]
     files += ["tests/engines/solvers/flow/test_gradient_flow.py"] * ("QSWEEP_SLOW" in os.environ)
-    chosen = "exact_descent.py or (gradient_flow.py and (not time_matches_scipy or 0-7-)) or full_batches"
-    chosen += " or rank_one_kernels.py or between_its_steps"
+    chosen = "exact_descent.py or (gradient_flow.py and (not time_matches_scipy or 0-7-))"
+    chosen += " or full_batches or rank_one_kernels.py or between_its_steps"
     code = (
         "import sys, pytest; from qsweep._jit import compiler as jit; "
         f"jit.cpu_features = lambda: {'' if WIDE else '+avx512f'!r}; "

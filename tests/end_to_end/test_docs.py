@@ -1,4 +1,4 @@
-"""The docs keep up with the code. `python tests/end_to_end/test_docs.py` rewrites the config tables."""
+"""The docs keep up with the code. Run as a script, this file rewrites the config tables."""
 
 import itertools
 import re

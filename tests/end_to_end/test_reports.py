@@ -153,7 +153,7 @@ def test_theory_is_left_out_where_it_does_not_apply(tmp_path):
     groups = table(tmp_path, "thresholds")
     assert groups["alpha_paper"].notna().tolist() == [False, False, True, False]
     assert groups["note"].isna().tolist() == [False, False, True, False]
-    assert [panel.variable for panel in panel_grouping.deal(groups)] == ["m", "m"]
+    assert [panel.variable for panel in panel_grouping.split_into_panels(groups)] == ["m", "m"]
 
 
 def test_the_papers_figures(tmp_path):

@@ -26,12 +26,12 @@ def cluster():
 class Trial:
     """A job that does for its retries what Snakemake would."""
 
-    def __init__(self, sweep, script, partitions, options, least_mb):
+    def __init__(self, sweep, script, partitions, options, estimated_mb):
         self.sweep, self.script, self.partitions, self.options = sweep, script, partitions, options
         self.name = f"job {len(sweep.trials) + 1}"
         self.comment, self.retries_left, self.end = self.name.replace(" ", "_"), 10, None
         self.log, self.output = (sweep.folder / f"{self.comment}.{k}" for k in ("log", "out"))
-        self.needs = Needs(self.name, 20, least_mb, most_minutes=60, most_mb=math.inf)
+        self.needs = Needs(self.name, 20, estimated_mb, most_minutes=60, max_mb=math.inf)
 
     def request(self):
         return Amounts(self.needs.megabytes, self.needs.minutes, 1)
@@ -81,11 +81,11 @@ class Sweep:
     def rewrite_queue(self, expression):
         self.stand_in("squeue", f'"$real" "$@" | sed -E {shlex.quote(expression)}; exit')
 
-    def add(self, script="true", partitions="test", options="", least_mb=300):
+    def add(self, script="true", partitions="test", options="", estimated_mb=300):
         if self.supervisor is None:
             self.supervisor = Supervisor(self.name, Timing(**self.timing), self.crashes.append)
             self.supervisor.start()
-        self.trials.append(Trial(self, script, partitions, options, least_mb))
+        self.trials.append(Trial(self, script, partitions, options, estimated_mb))
         self.supervisor.add(self.trials[-1])
         return self.trials[-1]
 
@@ -132,8 +132,8 @@ def sweep(cluster, tmp_path, monkeypatch, caplog):
 
 def test_requests_suit_some_partition_and_the_nodes_usable_memory(sweep):
     for partitions in ["short", "small", "tiny,test", "short,test", "unseen"]:
-        sweep.add(partitions=partitions, least_mb=1000)
-    sweep.add(least_mb=11800)  # the nodes have 16,000 MB, and keep 2,000 for themselves
+        sweep.add(partitions=partitions, estimated_mb=1000)
+    sweep.add(estimated_mb=11800)  # the nodes have 16,000 MB, and keep 2,000 for themselves
     assert sweep.ends() == ["done"] * 6
     assert [own.request()[:2] for own in sweep.trials] == [
         *[(2200, 2), (1400, 5), (2200, 5), (2200, 5), (2200, 5)],
@@ -232,9 +232,9 @@ def test_slurm_overrules_what_we_read(sweep):
         ({"partitions": "absent"}, "names the partition 'absent', and Slurm lists test, short"),
         ({"options": "-C absent"}, "sbatch refused a job: Batch job submission failed: Invalid"),
         ({"options": "--absent"}, "unrecognized option"),
-        ({"least_mb": 15000}, "is not available; job 1 asks for 16,000 MB, 5 min and 1 core"),
+        ({"estimated_mb": 15000}, "is not available; job 1 asks for 16,000 MB, 5 min and 1 core"),
         ({"partitions": "tiny"}, "1,290 MB, over the limit of 100 in partition tiny"),
-        ({"partitions": "tiny,small", "least_mb": 2000}, "will never start our jobs"),
+        ({"partitions": "tiny,small", "estimated_mb": 2000}, "will never start our jobs"),
     ],
 )
 def test_what_is_certain_ends_the_sweep_with_one_error(sweep, options, said):

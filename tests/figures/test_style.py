@@ -37,11 +37,11 @@ pdf.use14corefonts: True
 """
 DRAW = """\
 import sys, pathlib, matplotlib, qsweep
-from qsweep.figures import catalogue, pdf
+from qsweep.figures import figure_registry, pdf_output
 
 assert matplotlib.rcParams["text.usetex"]
-sheet = catalogue.sheet("phase_diagram", qsweep.load(sys.argv[1]))
-pdf.save(pathlib.Path("styled.pdf"), sheet.pages(), partial=True)
+sheet = figure_registry.sheet("phase_diagram", qsweep.load(sys.argv[1]))
+pdf_output.save(pathlib.Path("styled.pdf"), sheet.pages(), partial=True)
 """
 
 

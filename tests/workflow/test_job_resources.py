@@ -17,7 +17,7 @@ from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 
 
 def test_requests_grow_apart_and_stop_at_their_caps():
-    needs = Needs("job 1", seconds=120, least_mb=1000, most_minutes=30, most_mb=4000)
+    needs = Needs("job 1", seconds=120, estimated_mb=1000, most_minutes=30, max_mb=4000)
     assert (needs.minutes, needs.megabytes) == (10, 2200)
     assert [(needs.more_time(), needs.minutes) for _ in "abc"] == [
         (True, 20),
@@ -40,7 +40,7 @@ def test_requests_grow_apart_and_stop_at_their_caps():
     ],
 )
 def test_a_request_suits_one_of_its_partitions(partitions, request_):
-    needs = Needs("job 1", 120, 1000, most_minutes=30, most_mb=4000, partitions=partitions)
+    needs = Needs("job 1", 120, 1000, most_minutes=30, max_mb=4000, partitions=partitions)
     assert (needs.megabytes, needs.minutes) == request_
 
 

@@ -2,7 +2,7 @@
 
 No function allocates memory. The functions that work on tiles need every dimension of their arrays
 to be a multiple of 4, padded with zeros where need be. `dot`, `total`, `trace`, `inner`,
-`norm_squared`, `put_rows`, `add_rows` and `shifted` take any size.
+`norm_squared`, `scaled_copy`, `add_rows` and `shifted` take any size.
 """
 
 from collections.abc import Callable
@@ -188,7 +188,7 @@ def add(target: Array, factor: float, source: Array) -> None:
 
 
 @helper
-def put_rows(target: Array, factor: float, source: Array) -> None:
+def scaled_copy(target: Array, factor: float, source: Array) -> None:
     """Set target ← factor·source, for contiguous arrays of the same size. They need no padding."""
     into, values = as_matrix(target, 1, target.size), as_matrix(source, 1, target.size)
     for j in range(target.size):

@@ -319,7 +319,7 @@ def row_sums(_: TypingContext, tile: Tile) -> Typed:
 
 
 @intrinsic
-def over_root(_: TypingContext, x: Tile, y: Tile, floor: types.Float) -> Typed:
+def divide_by_sqrt(_: TypingContext, x: Tile, y: Tile, floor: types.Float) -> Typed:
     """Return x/(√y + floor) elementwise, accurate to rounding, for float64 tiles x and y ≥ 0.
 
     Square roots and divisions compete for one slow unit of the CPU. So the root is computed by

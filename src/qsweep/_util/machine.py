@@ -16,7 +16,7 @@ from qsweep._util.errors import QsweepError
 
 # The fewest samples for which a uniqueness certificate is computed on a GPU. A smaller one would
 # spend most of its time launching kernels. The value is a heuristic.
-CERTIFICATES_FROM = 500
+GPU_CERTIFICATE_MIN_N = 500
 
 
 def available_cores() -> int:

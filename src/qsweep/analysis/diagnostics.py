@@ -37,7 +37,7 @@ _ABOVE_ALPHA_C, _SIGNIFICANCE = 1.05, 1e-3
 _MAX_RELATIVE_THRESHOLD = 0.01
 
 
-def doubted(thresholds: pd.DataFrame, phrase: str) -> pd.Series:
+def has_warning(thresholds: pd.DataFrame, phrase: str) -> pd.Series:
     """Return a mask of the rows of `thresholds` whose warning contains `phrase`."""
     return thresholds["warning"].astype("string").str.contains(phrase, na=False).astype(bool)
 
@@ -48,7 +48,7 @@ def remedies(thresholds: pd.DataFrame, phrase: str) -> list[str]:
     `phrase` names the problem. A remedy is the text after the semicolon, in a sentence of the
     column `warning` that contains `phrase`.
     """
-    warnings = thresholds.loc[doubted(thresholds, phrase), "warning"].unique()
+    warnings = thresholds.loc[has_warning(thresholds, phrase), "warning"].unique()
     sentences = [
         sentence for warning in warnings for sentence in warning.split(". ") if phrase in sentence
     ]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
-from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
+from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, has_warning
 from qsweep.analysis.limit_fit import (
     MIN_DIMENSIONS,
     NOT_CONSTRAINED,
@@ -77,7 +77,7 @@ class Family(NamedTuple):
         points, convex = self.sources[source], self.conjecture(source) is not None
         fit = points.extrapolate(confidence, convex)
         for phrase in _BIASING_WARNINGS[source] if fit.status != TOO_FEW_D else ():
-            if (doubted(self.groups, phrase) & self.groups["d"].isin(points.d)).any():
+            if (has_warning(self.groups, phrase) & self.groups["d"].isin(points.d)).any():
                 return replace(fit, status=NOT_CONSTRAINED, alpha_limit=None, note=_IN_DOUBT)
         return fit if convex or fit.status == OK else replace(fit, alpha_limit=None)
 

@@ -118,7 +118,7 @@ def _spectra(ensemble: Ensemble, seeds: tuple[int, ...]) -> list[Array]:
     return drawn
 
 
-def own_spectra(ensemble: Ensemble, runs: pd.DataFrame) -> list[Array]:
+def custom_spectra(ensemble: Ensemble, runs: pd.DataFrame) -> list[Array]:
     """Return the eigenvalues of a user's own teacher for the first few seeds, as stored in `runs`.
 
     Such a teacher comes from a plugin or a file, and cannot be drawn again during analysis. The
@@ -148,7 +148,7 @@ def minimiser_errors(
         training: The settings of training.
         seeds: The group's seeds, in increasing order.
         sizes: The sample sizes n, in increasing order.
-        custom_spectra: The result of `own_spectra`, which is needed for a user's own teacher.
+        custom_spectra: The result of `custom_spectra`, which is needed for a user's own teacher.
     """
     if arguments := erm_arguments(ensemble, training):
         return _asymptotic_errors(extensive.erm_mse, arguments, ensemble, sizes)

@@ -12,7 +12,7 @@ from qsweep.analysis.diagnostics import (
     TRAPPED,
     UNFINISHED_RUNS,
     UNSTABLE_RUNS,
-    doubted,
+    has_warning,
     remedies,
 )
 from qsweep.analysis.limit_fit import TOO_FEW_D
@@ -159,7 +159,7 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
         {**labels.loc[index], **{name: cell(row) for name, cell in columns.items()}}
         for index, row in thresholds.iterrows()
     ]
-    notes = [_footnote(thresholds, key) for key in _FOOTNOTES if doubted(thresholds, key).any()]
+    notes = [_footnote(thresholds, key) for key in _FOOTNOTES if has_warning(thresholds, key).any()]
     return "\n\n".join([filled(rows), *notes])
 
 

@@ -5,7 +5,7 @@ The headline is a threshold for a group whose runs recover, and the final error 
 
 import pandas as pd
 
-from qsweep.analysis.diagnostics import TRAPPED, doubted
+from qsweep.analysis.diagnostics import TRAPPED, has_warning
 from qsweep.analysis.varied_settings import coordinates, engines_of
 
 
@@ -32,7 +32,7 @@ def half_leads(thresholds: pd.DataFrame) -> bool:
     """
     only_half = thresholds["alpha_c"].isna().all() and thresholds["alpha_half"].notna().any()
     asked = "precision" in thresholds and thresholds["precision"].notna().any()
-    return bool(asked or only_half or doubted(thresholds, TRAPPED).any())
+    return bool(asked or only_half or has_warning(thresholds, TRAPPED).any())
 
 
 def error_text(cell: pd.Series, column: str) -> str:

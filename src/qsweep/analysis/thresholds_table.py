@@ -140,10 +140,10 @@ def analyse_group(
         settings: The settings of the fit.
     """
     # Imported here since it loads SciPy's solvers, which this module's other users do not need.
-    from qsweep.analysis.predicted_errors import bayes_errors, minimiser_errors, own_spectra
+    from qsweep.analysis.predicted_errors import bayes_errors, custom_spectra, minimiser_errors
 
     fit = fit_cells(Cells(runs), settings, training)
-    record, spectra = fit.record(), own_spectra(ensemble, runs)
+    record, spectra = fit.record(), custom_spectra(ensemble, runs)
     if runs.empty:
         record["status"] = NOT_TRAINED
         record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()

@@ -33,7 +33,7 @@ class Spread(NamedTuple):
     high: Array
 
 
-def on_one_clock(
+def interpolate_runs(
     samples: pd.DataFrame, column: str, times: Sequence[float] | None = None, beyond: bool = False
 ) -> tuple[Array, list[int], Array]:
     """Interpolate several runs' recordings onto one time grid; return the grid, seeds and values.
@@ -79,7 +79,7 @@ def spread(samples: pd.DataFrame, column: str, times: Sequence[float] | None = N
     `samples` holds the recordings of one group at one sample size. They are interpolated to
     `times`, or by default to a logarithmic grid.
     """
-    clock, _, rows = on_one_clock(samples, column, times)
+    clock, _, rows = interpolate_runs(samples, column, times)
     return Spread(clock, *np.quantile(rows, [0.25, 0.5, 0.75], axis=0))
 
 

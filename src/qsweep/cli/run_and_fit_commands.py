@@ -178,7 +178,9 @@ def fit(
         from qsweep.figures import alpha_figures, panel_grouping, recovery_figure
         from qsweep.figures.pdf_output import save
 
-        panels = panel_grouping.deal(thresholds.assign(group=thresholds.index), labels=labels)
+        panels = panel_grouping.split_into_panels(
+            thresholds.assign(group=thresholds.index), labels=labels
+        )
         sheets = [
             alpha_figures.extrapolation(panels, cells),
             recovery_figure.crossings(panels, cells),

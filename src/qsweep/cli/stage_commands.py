@@ -13,7 +13,7 @@ import click
 
 from qsweep._util import late_files
 from qsweep._util.errors import FAILED, FINISHED, QsweepError
-from qsweep.workflow.environment import collect_seldom
+from qsweep.workflow.environment import reduce_garbage_collection
 
 log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)
@@ -43,7 +43,7 @@ def stage(logs: tuple[Path, ...]) -> None:
 
     Progress is written to each --log file. Warnings and errors also go to the terminal.
     """
-    collect_seldom()
+    reduce_garbage_collection()
     faulthandler.enable()  # on a crash, print the signal and the Python traceback
     logging.raiseExceptions = False  # ignore log failures; the store reports a full disk
     for terminal in logging.getLogger().handlers:

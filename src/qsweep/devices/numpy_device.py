@@ -93,7 +93,7 @@ class Device:
         """Return the Gram matrix rows·rowsᵀ. Only its lower triangle is valid."""
         return blas.dsyrk(1.0, rows.T, trans=1, lower=1)
 
-    def add_both_products(self, lower: Array, one: Array, other: Array) -> Array:
+    def rank_2k_update(self, lower: Array, one: Array, other: Array) -> Array:
         """Return the symmetric update lower + oneᵀ·other + otherᵀ·one, overwriting `lower`.
 
         Only the lower triangle of the result is valid.

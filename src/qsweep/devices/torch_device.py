@@ -118,7 +118,7 @@ class TorchDevice(Device):
             lower[strip, left].addmm_(rows[strip], rows[left].T)
         return lower
 
-    def add_both_products(self, lower: Tensor, one: Tensor, other: Tensor) -> Tensor:
+    def rank_2k_update(self, lower: Tensor, one: Tensor, other: Tensor) -> Tensor:
         for strip, left in _strips(len(lower)):
             lower[strip, left].addmm_(one.T[strip], other[:, left])
             lower[strip, left].addmm_(other.T[strip], one[:, left])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
-from qsweep.engines.flop_counts import Size
+from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.settings import NORMALISED, SPHERE, SQUARE, Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
@@ -192,7 +192,7 @@ def is_large(ensemble: Ensemble, n: Array) -> NDArray[np.bool_]:
         n: The sample sizes.
     """
     launch_flops = flop_counts.GPU_LAUNCH_SECONDS * flop_counts.FLOPS
-    return Size.of(ensemble).stage_flops(n) > launch_flops
+    return StepCosts.of(ensemble).stage_flops(n) > launch_flops
 
 
 def goes_to_gpu(ensemble: Ensemble, training: Training, n: Array) -> NDArray[np.bool_]:
@@ -210,5 +210,5 @@ def goes_to_gpu(ensemble: Ensemble, training: Training, n: Array) -> NDArray[np.
     if training.traits.flows:
         horizon = flop_counts.typical_horizon(ensemble, training)
         on_gpu &= not flop_counts.has_few_units(ensemble)
-        on_gpu &= np.isinf(Size.of(ensemble).leap_price(n, horizon))
+        on_gpu &= np.isinf(StepCosts.of(ensemble).implicit_step_cost(n, horizon))
     return on_gpu

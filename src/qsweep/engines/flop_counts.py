@@ -63,7 +63,7 @@ def has_few_units(ensemble: Ensemble, m: int | None = None, has_covariance: bool
     return supported and (m or ensemble.width) <= most_rows(ensemble.d)
 
 
-class Size(NamedTuple):
+class StepCosts(NamedTuple):
     """The features of a model that set the cost of a training step, with formulas for that cost.
 
     The methods take the number of samples n as an argument, and most accept an array of such
@@ -78,7 +78,7 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Self:
-        """Return the `Size` of a model."""
+        """Return the `StepCosts` of a model."""
         operator, few_units = ensemble.operator, ensemble.width * has_few_units(ensemble)
         return cls(
             ensemble.d, operator.dense, operator.zero_mean, bool(ensemble.blind_spot()), few_units
@@ -196,7 +196,7 @@ class Size(NamedTuple):
         k = self.unknowns(n / 1.15)
         return 8 * np.where(k >= n / 1.15, n * n, 5 * k * k + 3072 * k)
 
-    def leap_price(self, n: Array, horizon: float) -> Array:
+    def implicit_step_cost(self, n: Array, horizon: float) -> Array:
         """Return the cost of one compiled implicit step, as a number of products with the data.
 
         The flow turns to implicit steps once its matrix-free steps cost more than this. A price of
@@ -220,7 +220,7 @@ class Size(NamedTuple):
         size += 0 if self.few_units else 8.0 * n * self.d**2  # each sample's matrix
         return size if size <= _MOST_NUMPY_BYTES else 0.0
 
-    def numpy_leap_price(self, n: int, m: int) -> float:
+    def numpy_implicit_step_cost(self, n: int, m: int) -> float:
         """Return the cost of one implicit step in NumPy, as a number of products with the data.
 
         Such steps serve the losses, sensings and constraints that have no kernels. The cost is ∞ if
@@ -238,15 +238,19 @@ class Size(NamedTuple):
 
         The answer does not depend on the run's budget, so it can be cached.
         """
-        return not self.leap_price(np.array(n, float), 1.0)
+        return not self.implicit_step_cost(np.array(n, float), 1.0)
 
     def price(self, n: int, horizon: float) -> float:
         """Return the cost of one compiled implicit step in products, for a single sample size.
 
-        This is `leap_price` as a float, which is 0 if the flow always takes implicit steps and ∞ if
+        This is `implicit_step_cost` as a float, which is 0 if the flow always takes implicit steps and ∞ if
         it never does before the time `horizon`.
         """
-        return 0.0 if self.always_leaps(n) else float(self.leap_price(np.array(n, float), horizon))
+        return (
+            0.0
+            if self.always_leaps(n)
+            else float(self.implicit_step_cost(np.array(n, float), horizon))
+        )
 
 
 def typical_rate(ensemble: Ensemble, training: Training) -> float:

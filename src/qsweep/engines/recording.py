@@ -128,7 +128,7 @@ class Recording(Section):
         return (*map(str, self.record), *["hessian_overlap"] * ("hessian" in self.record))
 
     @property
-    def own(self) -> tuple[PluginUse, ...]:
+    def plugin_observables(self) -> tuple[PluginUse, ...]:
         """The requested observables that are plugins.
 
         They are evaluated when a run ends, on the students that it has recorded.
@@ -136,13 +136,17 @@ class Recording(Section):
         return tuple(use for use in self.record if isinstance(use, PluginUse))
 
     @property
-    def watched(self) -> tuple[str, ...]:
+    def saved_during_run(self) -> tuple[str, ...]:
         """The names of the quantities that are saved at each recording time while a run trains.
 
         They include what other observables are computed from when the run ends: the student for
         plugins, and the weights for the Hessian.
         """
-        built_in = OBSERVABLES if self.own else (name for name in self.kept if name in OBSERVABLES)
+        built_in = (
+            OBSERVABLES
+            if self.plugin_observables
+            else (name for name in self.kept if name in OBSERVABLES)
+        )
         return (*built_in, *["weights"] * self.needs_weights)
 
     @property
@@ -156,7 +160,9 @@ class Recording(Section):
         has_times = times == wanted_times or bool(
             times and wanted_times and set(times).issuperset(wanted_times)
         )
-        return not other.record or (has_times and {*self.kept, *self.own}.issuperset(other.record))
+        return not other.record or (
+            has_times and {*self.kept, *self.plugin_observables}.issuperset(other.record)
+        )
 
     def samples(self, ends: Array, rate: float) -> Array:
         """Return how many times a run records its observables, for each of several end times.
@@ -175,7 +181,9 @@ class Recording(Section):
         The student has m hidden units in dimension d.
         """
         default_count = int(SAMPLE_STEPS.searchsorted(steps, "right")) + 1
-        return len(self.record_times or range(default_count)) * sample_bytes(self.watched, d, m)
+        return len(self.record_times or range(default_count)) * sample_bytes(
+            self.saved_during_run, d, m
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return these settings as a dictionary for JSON, which `from_dict` reads back."""
@@ -202,7 +210,7 @@ def training_keys(values: Mapping[str, object], recording: Recording) -> list[st
     They are the fields of `Training`, the arguments of the engine and loss plugins that the
     settings `values` name, and the arguments of the observable plugins in `recording`.
     """
-    observed = [name for use in recording.own for name in use.plugin.keys]
+    observed = [name for use in recording.plugin_observables for name in use.plugin.keys]
     return [*Training.model_fields, *keys_named(values, Training.model_fields), *observed]
 
 
@@ -214,7 +222,9 @@ def training_of(values: Mapping[str, object], recording: Recording) -> Training:
     """
     names = {*Training.model_fields, *keys_named(values, Training.model_fields)}
     given = {name: values[name] for name in values if name in names}
-    observing = arguments_of(PluginUse.of(use.plugin, values) for use in recording.own)
+    observing = arguments_of(
+        PluginUse.of(use.plugin, values) for use in recording.plugin_observables
+    )
     extra = {"observing": list(observing.items())} if observing else {}
     training = (Observed if observing else Training).parse(given | extra)
     if recording.needs_weights and not training.traits.has_weights:

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNSTABLE_RUNS, doubted
+from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNSTABLE_RUNS, has_warning
 from qsweep.figures import axis_scales, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
@@ -101,7 +101,7 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
     if left_out:
         keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
     for doubt, sign in _SIGNS.items():
-        if doubted(panel.groups, doubt).any():
+        if has_warning(panel.groups, doubt).any():
             keys.append(style.key(f"{sign} {threshold_marks.DOUBTS[doubt]['label']}", ls="none"))
     return keys
 

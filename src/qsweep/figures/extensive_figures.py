@@ -17,9 +17,9 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.predicted_errors import (
     bayes_arguments,
     bayes_errors,
+    custom_spectra,
     erm_arguments,
     minimiser_errors,
-    own_spectra,
 )
 from qsweep.analysis.varied_settings import coordinates, show, some, wants_logarithms
 from qsweep.figures import axis_scales, palette, panel_grouping, style, threshold_marks
@@ -50,7 +50,7 @@ def _custom_teacher_spectra(results: Results, group: Group) -> list[Array]:
     if not group.ensemble.has_custom_teacher:
         return []
     runs = results.computed("runs", ["group", "seed", "teacher_spectrum"])
-    return own_spectra(group.ensemble, runs[runs["group"] == group.key])
+    return custom_spectra(group.ensemble, runs[runs["group"] == group.key])
 
 
 def _described(results: Results, groups: pd.DataFrame) -> pd.DataFrame:

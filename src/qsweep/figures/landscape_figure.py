@@ -111,7 +111,7 @@ def _starts(results: Results, column: str, first: str) -> Iterator[Drawing]:
     groups, labels, points = start_curves(results.thresholds, starts, column)
     has_curve = groups["group"].map(points["group"].value_counts()) > 1
     draw = functools.partial(_draw_start, results=results, points=points, column=column)
-    for panel in panel_grouping.deal(groups[has_curve], first, labels[has_curve]):
+    for panel in panel_grouping.split_into_panels(groups[has_curve], first, labels[has_curve]):
         yield Drawing(panel.title, functools.partial(draw, panel=panel))
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.validation import to_real, to_values
-from qsweep.analysis.time_curves import on_one_clock
+from qsweep.analysis.time_curves import interpolate_runs
 from qsweep.analysis.varied_settings import CERTIFIED_BY, coordinates
 from qsweep.engines.recording import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
@@ -198,7 +198,7 @@ class JoinedTable:
             history = history.drop_duplicates([*_RUN[1:], TIME]).sort_values(["seed", TIME])
             for (group, n), cell in history.groupby(_CELL[1:]):
                 times = None if table == "curves" else groups[group].recording.record_times
-                clock, seeds, values = on_one_clock(
+                clock, seeds, values = interpolate_runs(
                     cell, y, asked_times or times, beyond=bool(asked_times)
                 )
                 values = values[..., 0] if y == "hessian" else values

@@ -128,7 +128,9 @@ def title(settings: Iterable[tuple[str, object]]) -> str:
     return ", ".join(part.replace(" ", "\xa0") for part in parts)
 
 
-def deal(groups: pd.DataFrame, first: str = "", labels: pd.DataFrame | None = None) -> list[Panel]:
+def split_into_panels(
+    groups: pd.DataFrame, first: str = "", labels: pd.DataFrame | None = None
+) -> list[Panel]:
     """Divide the groups into panels, in each of which only one setting varies.
 
     Every group appears in at least one panel. The varying setting is `first`, then each other swept

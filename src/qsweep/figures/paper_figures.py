@@ -215,7 +215,7 @@ def success_criteria(results: Results) -> Sheet:
     One criterion is that the population loss E falls below the threshold. The other is that E is at
     most 10⁹·d times the training loss E_n. The teacher's width is 1.
     """
-    panels = panel_grouping.deal(_trained(_one_unit_teachers(results), results))
+    panels = panel_grouping.split_into_panels(_trained(_one_unit_teachers(results), results))
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
 
     def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
@@ -310,7 +310,7 @@ def plain_extrapolation(results: Results) -> Sheet:
         gaps = used["alpha"] - group["alpha_c"]
         slope, intercept = np.polyfit(np.log(gaps), np.log(used["median_time"]), 1)
         groups.loc[index, ["theta", "amplitude"]] = -slope, np.exp(intercept)
-    return alpha_figures.extrapolation(panel_grouping.deal(groups), cells)
+    return alpha_figures.extrapolation(panel_grouping.split_into_panels(groups), cells)
 
 
 def compared_thresholds(results: Results) -> Sheet:

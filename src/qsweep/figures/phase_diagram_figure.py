@@ -330,7 +330,7 @@ def phase_diagram(
     error_cells = cells[cells["group"].isin(unrecovered)]
     with_error = error_cells.loc[error_cells["loss_median"] > 0, "group"]
     widths_first = groups["m_star"].nunique() >= min(groups["d"].nunique(), 3)
-    for panel in panel_grouping.deal(groups, first="m_star" if widths_first else "d"):
+    for panel in panel_grouping.split_into_panels(groups, first="m_star" if widths_first else "d"):
         keys = panel.groups["group"]
         if not (keys.isin(unrecovered).all() and keys.isin(with_error).any()):
             draw = functools.partial(_draw, panel=panel, cells=cells, curves=curves)

@@ -86,7 +86,7 @@ def scaling(results: Results) -> Sheet:
     for against, first in [("n", DECAY), ("m", "n")]:
         labels = {k: curve.labels for k, curve in enumerate(curves) if curve.against == against}
         table = pd.DataFrame.from_dict(labels, orient="index")
-        panels += panel_grouping.deal(table, first, labels=table)
+        panels += panel_grouping.split_into_panels(table, first, labels=table)
     runs, confidence = results.computed("runs", RUN_COLUMNS), results.fit_settings["confidence"]
     draw = functools.partial(_draw, curves=curves, runs=runs, confidence=confidence)
     return Sheet.of(panels, draw, width=5.6, height=3.8, columns=2)

@@ -28,12 +28,12 @@ def stopping_groups(groups: pd.DataFrame) -> pd.DataFrame:
 
 def trained_panels(results: Results) -> list[Panel]:
     """Return panels that together show every group that has training runs."""
-    return panel_grouping.deal(_trained_groups(results))
+    return panel_grouping.split_into_panels(_trained_groups(results))
 
 
 def recovering_panels(results: Results) -> list[Panel]:
     """Arrange the trained groups in panels, and return the panels in which some run recovers."""
-    panels = panel_grouping.deal(stopping_groups(_trained_groups(results)))
+    panels = panel_grouping.split_into_panels(stopping_groups(_trained_groups(results)))
     return [panel for panel in panels if panel.recovers(results.cells).any()]
 
 

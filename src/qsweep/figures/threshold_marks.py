@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, doubted
+from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, has_warning
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import style
 from qsweep.model.sensing import RANK_ONE
@@ -134,7 +134,7 @@ def mark_warnings(axes: Axes, x: ArrayLike, y: ArrayLike, groups: pd.DataFrame) 
     return [
         key
         for doubt, look in DOUBTS.items()
-        for key in mark_where(axes, x, y, doubted(groups, doubt) & drawn, look)
+        for key in mark_where(axes, x, y, has_warning(groups, doubt) & drawn, look)
     ]
 
 

@@ -162,7 +162,9 @@ def trajectories(results: Results) -> Sheet:
     eigenvalues, a few entries are shown at the largest sample size.
     """
     record = results.recording.names
-    plugin_is_array = {use.name: "array" in use.traits for use in results.recording.own}
+    plugin_is_array = {
+        use.name: "array" in use.traits for use in results.recording.plugin_observables
+    }
     scalars = [
         name
         for name in record

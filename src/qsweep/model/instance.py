@@ -105,7 +105,7 @@ class Instance:
     _test: tuple[Array, Array] | None = None
     _ensemble: Ensemble  # the model's settings; for a user's arrays, only those that are known
     _seed: int
-    _is_taught = True  # False if a zero teacher stands in for a missing one
+    _has_teacher = True  # False if a zero teacher stands in for a missing one
     _is_drawn = False
     _follows_law = False  # whether the samples were drawn from a built-in distribution
 
@@ -395,7 +395,7 @@ class Instance:
         population loss is taken over Gaussian inputs with the same second moment as the data.
         """
         other = copy.copy(self)
-        other._is_taught = False
+        other._has_teacher = False
         other.teacher, kind = np.zeros((self.d, self.d)), self._ensemble.operator
         if kind.takes_vectors and not kind.zero_mean and self.inputs.any():
             other._covariance = Covariance.of(self.inputs.T @ self.inputs / self.n)

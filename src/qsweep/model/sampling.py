@@ -50,7 +50,7 @@ def batch_stream(ensemble: Ensemble, seed: int, part: int) -> Generator:
     return _stream(ensemble, seed, _BATCHES, part)
 
 
-def method_stream(ensemble: Ensemble, seed: int, part: int = 0) -> Generator:
+def solver_stream(ensemble: Ensemble, seed: int, part: int = 0) -> Generator:
     """Return the generator for a solver's own random draws. Each `part` is independent."""
     return _stream(ensemble, seed, _METHOD, part)
 

@@ -236,7 +236,7 @@ class Bundle(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             } - reached
         return reached
 
-    def announced(self) -> set[str]:
+    def statically_imported(self) -> set[str]:
         """Return the names of the plugin files' modules, and of all that their imports reach.
 
         Only import statements are followed, so dynamically imported modules are left out.

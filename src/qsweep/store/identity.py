@@ -79,7 +79,7 @@ class RunSpec:
         """Either "runs" or "certificates": what the spec describes, and its folder in the store."""
         return "certificates" if self.training is None else "runs"
 
-    def certifier(self) -> "RunSpec":
+    def certificate_spec(self) -> "RunSpec":
         """Return the spec of the uniqueness certificates that apply to these runs.
 
         Settings that cannot change a verdict are reset, so runs that differ only in those settings
@@ -89,7 +89,7 @@ class RunSpec:
         return RunSpec(Ensemble.parse(kept), None)
 
     @functools.cached_property
-    def own(self) -> dict[str, PluginUse | ArrayFile]:
+    def custom_settings(self) -> dict[str, PluginUse | ArrayFile]:
         """The settings whose value is a user's plugin or array file, by the setting's name."""
         values = [*self.ensemble, *(self.training or ())]
         return {name: value for name, value in values if isinstance(value, PluginUse | ArrayFile)}
@@ -97,7 +97,7 @@ class RunSpec:
     @property
     def uses(self) -> list[PluginUse]:
         """The users' plugins that these settings name, each with its arguments."""
-        return [value for value in self.own.values() if isinstance(value, PluginUse)]
+        return [value for value in self.custom_settings.values() if isinstance(value, PluginUse)]
 
     @property
     def _observing(self) -> dict[str, Value]:
@@ -119,8 +119,10 @@ class RunSpec:
         if self.training is not None:
             values |= dict(self.training)
             values["max_steps"] = self.training.budget(self.ensemble.d)
-        values |= {name: str(value) for name, value in self.own.items()}
-        plugins: dict[str, object] = {name: value.to_dict() for name, value in self.own.items()}
+        values |= {name: str(value) for name, value in self.custom_settings.items()}
+        plugins: dict[str, object] = {
+            name: value.to_dict() for name, value in self.custom_settings.items()
+        }
         plugins |= {"record": self._observing} if self._observing else {}
         named = {name: values[name] for name in SETTING_NAMES if name in values}
         return named | {"pieces": plugins} if plugins else named
@@ -165,7 +167,7 @@ class RunSpec:
         """
         settings = {k: v for k, v in self.settings().items() if k in DECLARED}
         named = {k: v for k, v in settings.items() if k not in IMPLIED or v != IMPLIED[k]}
-        named |= {name: value.identity() for name, value in self.own.items()}
+        named |= {name: value.identity() for name, value in self.custom_settings.items()}
         named |= {"record": self._observing} if self._observing else {}
         # The 1 is part of the hash of every stored folder, and so must stay.
         text = json.dumps([1, named], sort_keys=True)

@@ -73,7 +73,7 @@ def is_ours(figure: Path) -> bool:
     return figure.is_file() and _PREFIX.encode() in figure.read_bytes()
 
 
-def carries(path: Path, stamp: str) -> bool:
+def has_stamp(path: Path, stamp: str) -> bool:
     """Return whether an output file exists, is not truncated, and has this stamp.
 
     A CSV file has no stamp. It passes if it matches the checksum in the Parquet table beside it.

@@ -220,7 +220,9 @@ def trajectories(axes: set[str], recording: Recording) -> pa.Schema:
     """
     kinds = {"eigenvalues": pa.list_(_REAL), "student": pa.list_(pa.list_(_REAL))}
     kinds |= {"weights": kinds["student"], "hessian": kinds["eigenvalues"]}
-    kinds |= {use.name: pa.list_(_REAL) for use in recording.own if "array" in use.traits}
+    kinds |= {
+        use.name: pa.list_(_REAL) for use in recording.plugin_observables if "array" in use.traits
+    }
     return _along_runs(axes, [pa.field(n, kinds.get(n, _REAL)) for n in ("time", *recording.names)])
 
 

@@ -350,7 +350,7 @@ class ShardSet:
         recorded = Recording.from_dict(json.loads(str(arrays.pop("recording", "{}"))))
         requested = self.recording
         saved_layout, wanted_layout = (
-            (recording.kept, recording.own, recording.record_times)
+            (recording.kept, recording.plugin_observables, recording.record_times)
             for recording in (recorded, requested)
         )
         if requested.record and saved_layout != wanted_layout:

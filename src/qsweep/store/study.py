@@ -232,7 +232,7 @@ class Study:
         blocks: dict[RunSpec, list[Block]] = {}
         for group in self.groups:
             if certified := group.certified():
-                blocks.setdefault(group.spec.certifier(), []).extend(certified)
+                blocks.setdefault(group.spec.certificate_spec(), []).extend(certified)
         return blocks
 
     def certificates(self) -> list[tuple[RunSpec, Grid]]:

@@ -156,7 +156,9 @@ def _trajectories(
             samples[name] = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size), values)
     counts = pc.list_value_length(runs["track_time"]).fill_null(0).to_numpy()
     for name in (
-        use.name for use in recording.own if pa.types.is_list(schema.field(use.name).type)
+        use.name
+        for use in recording.plugin_observables
+        if pa.types.is_list(schema.field(use.name).type)
     ):
         sizes = pc.list_value_length(runs[f"track_{name}"]).fill_null(0).to_numpy()
         offsets = np.cumsum([0, *np.repeat(sizes // np.maximum(counts, 1), counts)])
@@ -211,7 +213,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
-            certified = _certified_bounds(group, bounds.get(group.spec.certifier(), empty))
+            certified = _certified_bounds(group, bounds.get(group.spec.certificate_spec(), empty))
             for grid_recording, table in (
                 (grid.recording, table)
                 for grid in group.work()

@@ -27,7 +27,7 @@ def _count_stored_or_begun(store: Store, spec: RunSpec, grid: Grid) -> int:
     return int((np.unique(np.concatenate(indices)) >= 0).sum())
 
 
-def tell_of_passed_over(study: Study, store: Store, survey: Survey) -> None:
+def warn_of_former_defaults(study: Study, store: Store, survey: Survey) -> None:
     """Log a warning if pending runs are already stored under a former default of a setting.
 
     The warning gives the config lines that would make the study reuse the stored runs.

@@ -79,13 +79,15 @@ def orphans(
     # Runs come before certificates, so a certificate that an entry for runs already covers gets no
     # entry of its own.
     for key, (spec, grid) in stored.items():
-        certifier = spec.certifier().key
-        certified = set(stored[certifier][1].seeds.tolist()) if certifier in stored else set()
+        certificate_spec = spec.certificate_spec().key
+        certified = (
+            set(stored[certificate_spec][1].seeds.tolist()) if certificate_spec in stored else set()
+        )
         for seeds, sizes in _unwanted_blocks(grid, wanted.get(key)).items():
             if spec.training is None:
                 seeds, sizes = tuple(seed for seed in seeds if seed not in covered_seeds[key]), []
             certify = certified.issuperset(seeds) and not spec.ensemble.why_no_certificate()
-            covered_seeds[certifier].update(seeds if certify else ())
+            covered_seeds[certificate_spec].update(seeds if certify else ())
             if seeds:
                 block = Block(sizes, seeds, certify=certify)
                 yield len(seeds) * max(len(sizes), 1), entry_of(spec, block, always=shared)

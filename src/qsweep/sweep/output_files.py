@@ -70,9 +70,9 @@ def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False)
 
     def fresh(rule: str, stamp: str) -> bool:
         """Return whether all the rule's files, and the figures that it lists, carry the stamp."""
-        declared_fresh = all(output_stamps.carries(folder / name, stamp) for name in FILES[rule])
+        declared_fresh = all(output_stamps.has_stamp(folder / name, stamp) for name in FILES[rule])
         return declared_fresh and all(
-            output_stamps.carries(path, stamp) for path in drawn(folder, rule)
+            output_stamps.has_stamp(path, stamp) for path in drawn(folder, rule)
         )
 
     tables = tables_stamp(study, errors=errors)

@@ -17,7 +17,7 @@ from qsweep.store.study import Study, entry_of
 from qsweep.sweep import jobs, search_replay
 from qsweep.sweep.config import Config
 from qsweep.sweep.costs import estimates
-from qsweep.sweep.former_defaults import tell_of_passed_over
+from qsweep.sweep.former_defaults import warn_of_former_defaults
 from qsweep.sweep.jobs import checked_study
 from qsweep.sweep.orphans import count_outdated, orphans
 from qsweep.sweep.pending_work import Survey, survey
@@ -99,7 +99,7 @@ def plan(config: Config) -> str:
     """Return the text of `qsweep plan`: a study's size, and the time, memory and disk it needs."""
     study, store = checked_study(config), Store(Path(config.output))
     current = survey(study := search_replay.so_far(study, store), store)
-    tell_of_passed_over(study, store, current)
+    warn_of_former_defaults(study, store, current)
     outlook = _possible_studies(study, store, current)
     plans = [jobs.pack(possible.pending, config, available_cores()) for _, possible in outlook]
     packed, largest = plans[-1], outlook[-1][0]
@@ -139,7 +139,7 @@ def status(config: Config) -> str:
     """
     study, store = checked_study(config), Store(Path(config.output))
     current = survey(study := search_replay.so_far(study, store), store, details=True)
-    tell_of_passed_over(study, store, current)
+    warn_of_former_defaults(study, store, current)
     surveys = [possible for _, possible in _possible_studies(study, store, current)]
     if config.jobs.device == "cuda":
         plans = [jobs.pack(possible.pending, config, 1) for possible in surveys]

@@ -71,12 +71,12 @@ def label_plugins(
         if isinstance(use := getattr(training, name), PluginUse):
             training = training.model_copy(update={name: versions.labelled(use, ensemble)})
     record = {str(name): name for name in recording.record}
-    for use in recording.own:
+    for use in recording.plugin_observables:
         label = versions.labelled(
             PluginUse.of(use.plugin, training.observable_arguments), ensemble
         ).code
         record[use.name] = dataclasses.replace(use, code=label)
-    if recording.own:
+    if recording.plugin_observables:
         recording = Recording.from_dict(dict(recording) | {"record": list(record.values())})
     return ensemble, training, recording
 
@@ -87,7 +87,7 @@ def check_uses(study: Study, config: Config) -> None:
     A key is unused if the config sets it, and no sweep uses a plugin that takes it.
     """
     specs, files = [group.spec for group in study.groups], config.code.files()
-    for use in {*study.recording.own, *(use for spec in specs for use in spec.uses)}:
+    for use in {*study.recording.plugin_observables, *(use for spec in specs for use in spec.uses)}:
         if use.plugin.file not in files:
             advice = f"is not among the config's plugins; add plugins: [{use.plugin.file}]"
             raise QsweepError(
@@ -125,7 +125,7 @@ def _trial(ensemble: Ensemble, n: int, training: Training, recording: Recording)
         if run.task.time <= run.task.rate and not np.isfinite(run.task.weights).all():
             raise engine.fault("returned NaN or infinite weights in its first step")
     start, array_observables = instance.weights.T @ instance.weights / len(instance.weights), set()
-    for use in recording.own:
+    for use in recording.plugin_observables:
         values = plugin_observables.observe(use, start[None], instance, training)
         if np.isnan(values).any():
             raise use.fault("returned NaN for the student at the start")
@@ -161,7 +161,7 @@ def try_plugins(study: Study) -> Recording:
     for group in study.groups:  # in order of rising d, so each plugin is tried at its smallest
         observable_arguments = tuple(group.training.observable_arguments.items())
         uses: set[object] = {(use.plugin, use.arguments) for use in group.spec.uses}
-        uses |= {(use.plugin, observable_arguments) for use in group.recording.own}
+        uses |= {(use.plugin, observable_arguments) for use in group.recording.plugin_observables}
         if uses - seen:
             seen |= uses
             with blas_threads(1), np.errstate(all="ignore"):

@@ -153,7 +153,7 @@ class Versions:
         with watching_files(opened), self._code.serving():
             first, second = plugin_probes.probe(use, ensemble), plugin_probes.probe(use, ensemble)
         module = self._code.files()[str(use.plugin.file)]
-        module_files = {self._code.modules[name].file for name in self._code.announced()}
+        module_files = {self._code.modules[name].file for name in self._code.statically_imported()}
         paths = sorted(map(_relative_to_working_folder, opened - module_files))
         self.files.update(paths)
         files = {path: self._digests[path] for path in paths}

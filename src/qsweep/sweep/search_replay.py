@@ -70,7 +70,7 @@ class StoredShares:
         )
         recording = group.recording if recorded else NOTHING
         self._shard_set = store.shard_set(
-            group.spec if self._trains else group.spec.certifier(), recording
+            group.spec if self._trains else group.spec.certificate_spec(), recording
         )
         self._group = replace(group, searches=[])
 

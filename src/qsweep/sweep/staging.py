@@ -33,7 +33,7 @@ def code_name(code: Bundle) -> str | None:
 
 def _array_files(specs: Iterable[RunSpec]) -> dict[str, ArrayFile]:
     """Return the teacher and input files that the run specs use, by their path within the store."""
-    custom_settings = (value for spec in specs for value in spec.own.values())
+    custom_settings = (value for spec in specs for value in spec.custom_settings.values())
     return {
         f"arrays/{file.digest}.npy": file for file in custom_settings if isinstance(file, ArrayFile)
     }

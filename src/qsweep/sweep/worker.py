@@ -281,7 +281,7 @@ class Worker:
         guard, ensemble = PluginGuard(self._store), spec.ensemble
         for use in sorted(spec.uses, key=lambda use: use.kind != "sensing"):
             guard.verify(use, ensemble, dict(use.arguments))
-        for use in grid.recording.own if spec.training else ():
+        for use in grid.recording.plugin_observables if spec.training else ():
             guard.verify(use, ensemble, spec.arguments())
         return guard
 

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import CERTIFICATES_FROM, blas_threads
+from qsweep._util.machine import GPU_CERTIFICATE_MIN_N, blas_threads
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
 from qsweep.model.instance import Instance
@@ -381,5 +381,5 @@ def certify(instance: Instance, *, device: DeviceName = "cpu") -> Certificate:
             samples on. A `torch.device` is used at any size. The witness is a NumPy array.
     """
     require_certifiable(instance)
-    chosen = choose_device(device, worthwhile=instance.n >= CERTIFICATES_FROM)
+    chosen = choose_device(device, worthwhile=instance.n >= GPU_CERTIFICATE_MIN_N)
     return Certifier(instance.teacher, instance._rank, chosen).certify(instance.inputs)

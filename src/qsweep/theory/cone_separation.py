@@ -151,7 +151,7 @@ class Subspace:
             self.coupling.T, device.shift(basic_gram, -basic_gram.diagonal() / 2)
         )
         half -= cross
-        return device.add_both_products(gram, self.coupling, half.T)
+        return device.rank_2k_update(gram, self.coupling, half.T)
 
 
 class _Step(NamedTuple):

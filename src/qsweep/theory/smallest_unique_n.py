@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import CERTIFICATES_FROM
+from qsweep._util.machine import GPU_CERTIFICATE_MIN_N
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.model import sampling
@@ -62,9 +62,11 @@ class BoundarySearch:
         most: The largest sample size to try.
     """
 
-    def __init__(self, certifier: Certifier, rows: Callable[[int], Array], most: int) -> None:
-        self._certifier, self._rows, self._most = certifier, rows, most
-        d, rank = len(certifier.teacher), certifier.rank
+    def __init__(
+        self, certificate_spec: Certifier, rows: Callable[[int], Array], most: int
+    ) -> None:
+        self._certifier, self._rows, self._most = certificate_spec, rows, most
+        d, rank = len(certificate_spec.teacher), certificate_spec.rank
         self._guess = predicted_samples(d, rank) if rank else d
         # The scale of the Cauchy prior, in samples. It is a heuristic for how far a seed's
         # threshold lies from the prediction; a poor one costs extra solves.
@@ -171,9 +173,9 @@ def unique_threshold(instance: Instance, *, device: DeviceName = "cpu") -> int |
             samples on. A `torch.device` is used at any size.
     """
     require_certifiable(instance)
-    chosen = choose_device(device, worthwhile=instance.n >= CERTIFICATES_FROM)
-    certifier = Certifier(instance.teacher, instance._rank, chosen)
-    search = BoundarySearch(certifier, lambda n: instance.inputs[:n], instance.n)
+    chosen = choose_device(device, worthwhile=instance.n >= GPU_CERTIFICATE_MIN_N)
+    certificate_spec = Certifier(instance.teacher, instance._rank, chosen)
+    search = BoundarySearch(certificate_spec, lambda n: instance.inputs[:n], instance.n)
     while (boundary := search.advance()) is None:
         pass
     return boundary.smallest_unique

@@ -18,7 +18,7 @@ from pathlib import Path
 _STAGE_VARIABLES = {"MPLBACKEND": "agg", "PYTHONWARNINGS": ""}
 
 
-def collect_seldom() -> None:
+def reduce_garbage_collection() -> None:
     """Make Python's garbage collector run rarely, so that this process starts and exits faster.
 
     Call this only in a process that qsweep owns, and not in a user's interpreter.

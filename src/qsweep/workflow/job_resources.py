@@ -70,7 +70,7 @@ class Placement:
         self._needs: dict[tuple[str, ...], Needs] = {}
         self._local, self._supervised = True, False
         given = settings.max_memory_gb
-        self._most_mb = math.inf if given == "auto" else 1e3 * given
+        self._max_mb = math.inf if given == "auto" else 1e3 * given
 
     def arrange(self, snakemake: Invocation, pending: Sequence[Job]) -> None:
         """Tell Snakemake which rules are local, and set the rules' resources and their totals.
@@ -101,7 +101,7 @@ class Placement:
                     rule, _PER_CORE, None if "mem" in overridden else self._per_core
                 )
         if self._local:
-            snakemake.share("mem_mb", int(min(self._most_mb, total_memory() / 1e6)))
+            snakemake.share("mem_mb", int(min(self._max_mb, total_memory() / 1e6)))
         if self._local and snakemake.runs_jobs() and pending and self._settings.device == "cuda":
             with contextlib.suppress(QsweepError):  # `require_room` says what is missing
                 snakemake.share("gpu", len(gpu_jobs.visible()))
@@ -157,7 +157,7 @@ class Placement:
                 )
             caps: dict[str, Any] = {
                 "most_minutes": self._settings.max_minutes,
-                "most_mb": self._most_mb,
+                "max_mb": self._max_mb,
             }
             self._needs[key] = Needs(name, *amounts, **caps)
         return self._needs[key]
@@ -169,7 +169,7 @@ class Placement:
         claims only its estimate.
         """
         needs = self.needs(rulename, wildcards)
-        return int(min(needs.least_mb, self._most_mb)) if self._local else needs.megabytes
+        return int(min(needs.estimated_mb, self._max_mb)) if self._local else needs.megabytes
 
     def _per_core(self, wildcards: Any, rulename: str, threads: int) -> int:
         """Return a job's memory request in MB per thread, for the resource `mem_mb_per_cpu`."""

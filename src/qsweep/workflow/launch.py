@@ -30,7 +30,7 @@ from qsweep.store.shards import Store
 from qsweep.store.study import Study
 from qsweep.sweep import jobs, output_files, search_replay, staging
 from qsweep.sweep.config import DEFAULT_FILES, Config, load_config, parse_overrides
-from qsweep.sweep.former_defaults import tell_of_passed_over
+from qsweep.sweep.former_defaults import warn_of_former_defaults
 from qsweep.sweep.jobs import Job, checked_study
 from qsweep.sweep.pending_work import survey
 from qsweep.sweep.search_forecast import forecast
@@ -114,7 +114,7 @@ class Launch:
         if study.searches:
             jobs.check_study_memory(study, self._config.jobs)
         status = survey(study, self._store)
-        tell_of_passed_over(study, self._store, status)
+        warn_of_former_defaults(study, self._store, status)
         if pending := status.pending:
             self._store.check_streams()
         self._rounds = [Round(self.name, study, jobs.pack(pending, self._config, self._cores))]
@@ -223,7 +223,9 @@ class Launch:
         They are the default config files, the plugin files, the files that plugins read, and the
         files of teachers and inputs.
         """
-        custom_values = (value for group in self._study.groups for value in group.spec.own.values())
+        custom_values = (
+            value for group in self._study.groups for value in group.spec.custom_settings.values()
+        )
         arrays = {value.name for value in custom_values if isinstance(value, ArrayFile)}
         code, data = self._config.code.files(), self._config.versions.files
         paths = {*map(str, DEFAULT_FILES), *code, *data, *arrays}

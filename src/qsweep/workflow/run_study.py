@@ -28,7 +28,7 @@ from qsweep.store.shards import Store
 from qsweep.store.study import Study
 from qsweep.sweep import file_locks, search_replay
 from qsweep.sweep.config import Config, config_of, load_config
-from qsweep.sweep.former_defaults import tell_of_passed_over
+from qsweep.sweep.former_defaults import warn_of_former_defaults
 from qsweep.sweep.jobs import checked_study
 from qsweep.sweep.pending_work import survey
 from qsweep.sweep.scaffold import shipped
@@ -198,7 +198,7 @@ def run(
     store = Store(output, quiet=True)  # raises if the store's format is too new
     file_locks.acquire(output).close()  # fail before overwriting a running sweep's log
     so_far = search_replay.so_far(study, store)
-    tell_of_passed_over(so_far, store, survey(so_far, store))
+    warn_of_former_defaults(so_far, store, survey(so_far, store))
     command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
     command += ["--nolock"]  # the workflow takes its own lock, which even a kill releases
     command += ["--profile", _profile(profile) if profile else "none", "--workflow-profile", "none"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from qsweep.workflow.environment import collect_seldom, import_path
+from qsweep.workflow.environment import import_path, reduce_garbage_collection
 from qsweep.workflow.job_resources import SITE_VARIABLES
 
 # How long workers get to save their work after an interrupt, before they are killed. This is a
@@ -93,7 +93,7 @@ def main(caller: int) -> None:
     in the parent could not do that: it cannot catch SIGKILL, and cannot be installed if
     `qsweep.run` is called from a thread.
     """
-    collect_seldom()
+    reduce_garbage_collection()
     from snakemake.cli import main as snakemake
 
     # A process that a shell starts in the background ignores SIGINT, so restore the handler.

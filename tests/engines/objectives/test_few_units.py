@@ -47,7 +47,7 @@ def dense(monkeypatch):
 
 @pytest.fixture
 def never_factors(monkeypatch):
-    monkeypatch.setattr(flop_counts.Size, "price", lambda *_: np.inf)
+    monkeypatch.setattr(flop_counts.StepCosts, "price", lambda *_: np.inf)
 
 
 @settings(max_examples=40)
@@ -144,7 +144,7 @@ def test_the_flow_matches_scipy_between_its_steps_too(m):
 def test_the_flow_ends_as_the_dense_one_does(dense, monkeypatch, m, model, options, outcome):
     instance, options = narrow(m, **model), {"engine": "flow"} | options
     run = train(instance, **options)
-    monkeypatch.setattr(flop_counts.Size, "price", lambda *_: 0)
+    monkeypatch.setattr(flop_counts.StepCosts, "price", lambda *_: 0)
     expected = dense(train, instance, **options)
     assert (run.outcome, expected.outcome, run.optimal) == (outcome, outcome, expected.optimal)
     assert run.learning_rate == expected.learning_rate
@@ -291,7 +291,7 @@ def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options
 
 @pytest.mark.usefixtures("never_factors")
 @pytest.mark.parametrize(
-    "change", [(flop_counts.Size, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
+    "change", [(flop_counts.StepCosts, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
 )
 def test_the_solver_with_little_room_and_in_double_precision(monkeypatch, change):
     usual = train(narrow(4, 230), "flow")

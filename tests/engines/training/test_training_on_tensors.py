@@ -11,7 +11,7 @@ from qsweep import Instance, QsweepError, train
 from qsweep.devices.device_selection import choose_device
 from qsweep.devices.numpy_device import HOST, to_host
 from qsweep.engines import choice
-from qsweep.engines.flop_counts import Size
+from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.settings import Training
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.model.model_settings import Ensemble
@@ -26,7 +26,7 @@ MODELS = [
 
 @pytest.fixture
 def matrix_free(monkeypatch):
-    monkeypatch.setattr(Size, "price", lambda *_: math.inf)
+    monkeypatch.setattr(StepCosts, "price", lambda *_: math.inf)
 
 
 def finish(trainer):

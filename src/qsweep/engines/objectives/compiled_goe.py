@@ -112,7 +112,7 @@ class CompiledGoe(NamedTuple):
         return linalg.norm_squared(difference)
 
     @helper
-    def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
+    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> bool:
         matmul(self.student, weights.T, weights, alpha=2 / self.n, beta=0.0)
         for left in range(0, len(out), _STRIP):
             end = min(left + _STRIP, len(out))

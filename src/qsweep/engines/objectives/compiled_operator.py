@@ -52,7 +52,7 @@ def population_loss(sensing: Any, difference: Array) -> float:
 
 
 @operation
-def couple(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
+def form_implicit_system(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
     """Write into `out` the upper triangle of the n × n system of an implicit step of the flow.
 
     The system is the matrix of the map u ↦ u + 2·measure(R·adjoint(u)·WᵀW), where u has a number
@@ -66,7 +66,7 @@ def couple(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
 
 
 @operation
-def surely_flatter(sensing: Any, neg_grad: Array, limit: float) -> bool:
+def is_sharpness_below(sensing: Any, neg_grad: Array, limit: float) -> bool:
     """Return True if a cheap bound proves that the Hessian's top eigenvalue is below `limit`.
 
     The Hessian is that of half the training loss E_n in the weights, at the student for which

@@ -143,7 +143,7 @@ class CompiledRankOne(NamedTuple):
     strip: Array  # some rows of XAXᵀ
     crossed: Array  # a number for each sample
     student: Array  # A = WᵀW, or ΣA
-    margin: Array  # a d × d matrix, such as the one that `surely_flatter` factors
+    margin: Array  # a d × d matrix, such as the one that `is_sharpness_below` factors
     half: Array  # D·root, for the difference D of teacher and student
     whole: Array  # root·D·root
     pivots: Array  # the workspace of `linalg.factor`
@@ -251,7 +251,7 @@ class CompiledRankOne(NamedTuple):
         return overall * (2 * off_diagonal + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
 
     @helper
-    def couple(self, weights: Array, resolvent: Array, out: Array) -> bool:
+    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> bool:
         """Write an implicit step's n × n system into the upper triangle of `out`, and return True.
 
         The system is I + (2/n)(XRXᵀ)∘(XAXᵀ), where X holds the inputs, R is `resolvent`, A = WᵀW is
@@ -276,7 +276,7 @@ class CompiledRankOne(NamedTuple):
         return True
 
     @helper
-    def surely_flatter(self, neg_grad: Array, limit: float) -> bool:
+    def is_sharpness_below(self, neg_grad: Array, limit: float) -> bool:
         """Return True if a cheap bound proves that the Hessian's top eigenvalue is below `limit`.
 
         That eigenvalue is at most the top eigenvalue of C − 3G, where G is `neg_grad` and C is the

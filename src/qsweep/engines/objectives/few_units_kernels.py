@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import Kernel, helper, inline
-from qsweep._jit.linalg import add_rows, inner, norm_squared, put_rows
+from qsweep._jit.linalg import add_rows, inner, norm_squared, scaled_copy
 from qsweep._jit.simd import (
     WIDE_BYTES,
     load,
@@ -252,10 +252,10 @@ def descend(work: Pass, steps: Steps, rate: float, count: int) -> None:
         if work.centred:
             mean = (numbers(row_sums(total))[0] - offset * (labels.size - n)) / n
             add_rows(work.result, -mean, work.given)
-        put_rows(work.given, 1 - rate * steps.decay, work.given)
+        scaled_copy(work.given, 1 - rate * steps.decay, work.given)
         add_rows(work.given, rate, work.result)
         if steps.sphere:
-            put_rows(work.given, math.sqrt(steps.sphere / norm_squared(work.given)), work.given)
+            scaled_copy(work.given, math.sqrt(steps.sphere / norm_squared(work.given)), work.given)
 
 
 @helper
@@ -334,6 +334,6 @@ def respond(work: Pass, curvature: Curvature, finite: bool) -> None:
     product with the Hessian.
     """
     size = math.sqrt(norm_squared(work.given)) + 1e-300
-    put_rows(work.given, 1 / size, work.given)
+    scaled_copy(work.given, 1 / size, work.given)
     bend(work, curvature, size if finite else 0.0)
-    put_rows(work.result, size, work.result)
+    scaled_copy(work.result, size, work.result)

@@ -53,7 +53,7 @@ class Basis(NamedTuple):
         return (product + product.T) / 2
 
 
-def as_given(point: Point, basis: Basis | None) -> tuple[Array, Array | None]:
+def in_user_coordinates(point: Point, basis: Basis | None) -> tuple[Array, Array | None]:
     """Return a point's student and weights as NumPy arrays, in the user's coordinates.
 
     Args:
@@ -165,4 +165,4 @@ def whitened(instance: Instance, decay: float) -> tuple[Instance, Basis | None]:
     if instance._held_out:
         fresh = instance._held_out.operator.inputs @ forward
         other._held_out = HeldOut(other._operator(fresh), instance.d)
-    return (other if instance._is_taught else other._with_zero_teacher()), basis
+    return (other if instance._has_teacher else other._with_zero_teacher()), basis

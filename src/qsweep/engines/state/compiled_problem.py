@@ -68,7 +68,7 @@ class Losses(NamedTuple):
 
 
 @inline
-def shortfall(teacher: Array, weights: Array, out: Array) -> None:
+def teacher_minus_student(teacher: Array, weights: Array, out: Array) -> None:
     """Write the teacher minus the student, A* − WᵀW, to `out`, where W is `weights`."""
     linalg.copy(out, teacher)
     matmul(out, weights.T, weights, alpha=-1.0, beta=1.0)
@@ -77,7 +77,7 @@ def shortfall(teacher: Array, weights: Array, out: Array) -> None:
 @helper
 def population_loss(problem: Problem, weights: Array) -> float:
     """Return the population loss at `weights`, and leave A* − A in `problem.difference`."""
-    shortfall(problem.teacher, weights, problem.difference)
+    teacher_minus_student(problem.teacher, weights, problem.difference)
     return sensing.population_loss(problem.sensing, problem.difference)
 
 

@@ -108,7 +108,7 @@ def settled(tests: Tests, weights: Array, neg_grad: Array, train: float, populat
     return STALLED if grows_slower(tests, weights, neg_grad, rate=GROWTH * scale) else RUNNING
 
 
-class Watch(NamedTuple):
+class DipDetector(NamedTuple):
     """The state with which a kernel detects dips of the population loss below the threshold."""
 
     threshold: float
@@ -116,19 +116,19 @@ class Watch(NamedTuple):
     chord: Array  # scratch space for the change of A* − A since that point
 
     @classmethod
-    def build(cls, problem: Problem, threshold: float) -> "Watch":
+    def build(cls, problem: Problem, threshold: float) -> "DipDetector":
         """Allocate the arrays for detecting dips of the population loss below `threshold`."""
         return cls(threshold, **allocate(anchor=problem.teacher.shape, chord=problem.teacher.shape))
 
 
 @helper
-def anchor(watch: Watch, problem: Problem) -> None:
+def anchor(watch: DipDetector, problem: Problem) -> None:
     """Make the last student whose population loss was computed the start of the next dip test."""
     linalg.copy(watch.anchor, problem.difference)
 
 
 @helper
-def may_dip(watch: Watch, problem: Problem, share: float) -> bool:
+def may_dip(watch: DipDetector, problem: Problem, share: float) -> bool:
     """Return whether the population loss may have dipped below the threshold since the anchor.
 
     The interval runs from the student saved by `anchor` to the last student whose population loss

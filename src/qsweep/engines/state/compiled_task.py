@@ -7,7 +7,7 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram, gram_of
 from qsweep.engines.state.compiled_problem import Problem
-from qsweep.engines.state.compiled_stopping import Tests, Watch
+from qsweep.engines.state.compiled_stopping import DipDetector, Tests
 from qsweep.engines.state.history import Curve, Observations
 from qsweep.engines.state.stopping import Limits
 from qsweep.engines.state.task import Task
@@ -22,7 +22,7 @@ class KernelState(NamedTuple):
     problem: Problem
     limits: Limits
     tests: Tests
-    watch: Watch
+    watch: DipDetector
     curve: Curve
     observations: Observations
     weights: Array  # padded with zeros
@@ -47,7 +47,7 @@ class CompiledTask:
             problem=problem,
             limits=task.limits,
             tests=Tests.build(problem.m, problem.d, task.limits),
-            watch=Watch.build(problem, task.limits.threshold),
+            watch=DipDetector.build(problem, task.limits.threshold),
             curve=task.history.curve,
             observations=task.history.observations,
             **task.arrays,

@@ -15,7 +15,7 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.objectives.whitening import Basis, as_given
+from qsweep.engines.objectives.whitening import Basis, in_user_coordinates
 from qsweep.engines.recording import (
     OBSERVABLES,
     SAMPLE_STEPS,
@@ -158,7 +158,7 @@ class History:
             curve_times, requested = SAMPLE_STEPS * rate, recording.record_times
             times = curve_times if requested is None else np.array(requested)
             times = np.union1d(times, curve_times) if curve_weights else times
-            kept = (*(*SCALARS, "weights") * curve_weights, *recording.watched)
+            kept = (*(*SCALARS, "weights") * curve_weights, *recording.saved_during_run)
             self.observations = _allocate_observations(
                 times[times <= end + rate], tuple(dict.fromkeys(kept)), teacher, m
             )
@@ -197,7 +197,7 @@ class History:
 
     def _observe(self, point: Point) -> None:
         """Write the observables at `point` into the next free row, in the user's coordinates."""
-        recorded, (student, weights) = self.observations, as_given(point, self._basis)
+        recorded, (student, weights) = self.observations, in_user_coordinates(point, self._basis)
         k = recorded.filled[0]
         recorded.mse[k], recorded.overlap[k] = closeness(student, recorded.teacher)
         if len(recorded.eigenvalues):
@@ -239,5 +239,5 @@ class History:
         rows = np.arange(recorded.filled[0])
         rows = rows if requested is None else rows[np.isin(times[rows], requested)]
         return {"time": times[rows]} | {
-            name: getattr(recorded, name)[rows] for name in recording.watched
+            name: getattr(recorded, name)[rows] for name in recording.saved_during_run
         }

@@ -31,8 +31,8 @@ class Factor(NamedTuple):
         """
         moving = np.asarray(units.any(axis=1) | engine.wakes_units)
         rows = units[moving] / math.sqrt(len(units))
-        as_given = engine.adaptive or engine.wakes_units
-        if as_given or np.count_nonzero(rows) == np.count_nonzero(rows.diagonal()):
+        in_user_coordinates = engine.adaptive or engine.wakes_units
+        if in_user_coordinates or np.count_nonzero(rows) == np.count_nonzero(rows.diagonal()):
             return cls(rows, moving, None)
         rank = np.linalg.matrix_rank(rows)
         if rank == len(rows):

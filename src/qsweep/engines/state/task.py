@@ -45,7 +45,7 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
         horizon=max_time or steps * rate,
         weight_decay=float(np.max(objective.constraint.decay)),
         units=units,
-        has_teacher=objective.instance._is_taught,
+        has_teacher=objective.instance._has_teacher,
     )
 
 

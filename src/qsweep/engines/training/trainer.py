@@ -14,7 +14,7 @@ from qsweep.engines.choice import FEW_UNITS
 from qsweep.engines.objectives import hessian_spectrum, sharpness_and_rates
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.objective_factory import objective_of
-from qsweep.engines.objectives.whitening import as_given, is_beyond_float64
+from qsweep.engines.objectives.whitening import in_user_coordinates, is_beyond_float64
 from qsweep.engines.recording import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
 from qsweep.engines.solvers.base_solver import Reached, Solver, State
@@ -233,7 +233,7 @@ class Trainer:
             samples |= hessian_spectrum.along_a_run(
                 objective_of(instance, training), samples["weights"]
             )
-        for use in recording.own:
+        for use in recording.plugin_observables:
             samples[use.name] = observe(use, samples["student"], instance, training)
         return {name: samples[name] for name in ("time", *recording.kept) if samples}
 
@@ -262,7 +262,7 @@ def result_at(
         samples: The recorded observables and their times, by name.
     """
     recovered, basis = outcome == "recovered", task.basis
-    student, weights = as_given(point, basis)
+    student, weights = in_user_coordinates(point, basis)
     mse, overlap = closeness(student, (basis.original if basis else task.instance).teacher)
     inexact = bool(
         basis and weights is not None and is_beyond_float64(student, weights, basis.original)

@@ -20,7 +20,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines.flop_counts import (
     FLOPS,
     GPU_LAUNCH_SECONDS,
-    Size,
+    StepCosts,
     has_few_units,
     typical_horizon,
     typical_rate,
@@ -47,7 +47,7 @@ def final_times(ensemble: Ensemble, training: Training, n: Array) -> Array:
     the end of its budget if that comes first.
     """
     horizon = typical_horizon(ensemble, training)
-    if (size := Size.of(ensemble)).few_units and ensemble.width <= ensemble.rank:
+    if (size := StepCosts.of(ensemble)).few_units and ensemble.width <= ensemble.rank:
         # With no spare hidden units, the loss has no slow power-law tail.
         return np.full((len(n), 1), min(horizon, 2000 * ensemble.width / size.sharpness))
     if training.weight_decay:
@@ -64,7 +64,7 @@ def final_times(ensemble: Ensemble, training: Training, n: Array) -> Array:
 
 def _step_seconds(ensemble: Ensemble, n: Array) -> Array:
     """Estimate the CPU seconds of one exact gradient-descent step, at each sample size."""
-    size, m = Size.of(ensemble), ensemble.width
+    size, m = StepCosts.of(ensemble), ensemble.width
     flops = np.where(size.steps_by_entry(n, m), size.entry_step_flops, size.sample_step_flops(n, m))
     return 3e-8 + flops / 40e9
 
@@ -84,7 +84,7 @@ def _few_units_flow_seconds(
     run may turn to steps that factor a matrix, so the estimate is capped by `factored_seconds`, the
     time of a whole run of such steps.
     """
-    size, times = Size.of(ensemble), final_times(ensemble, training, n)
+    size, times = StepCosts.of(ensemble), final_times(ensemble, training, n)
     passes = size.stages(times).mean(axis=1)
     if ensemble.width > ensemble.rank and times.max() > 100:
         nearness = np.exp(-(((n / grid_centre(ensemble) - 0.8) / 0.3) ** 2))
@@ -98,8 +98,11 @@ def flow_seconds(ensemble: Ensemble, training: Training, n: Array) -> Array:
     The estimate follows the solver's choice between implicit steps, which factor a matrix, and
     explicit Chebyshev steps. Where the solver may take either, the cheaper kind is counted.
     """
-    size = Size.of(ensemble)
-    unknowns, price = size.unknowns(n), size.leap_price(n, typical_horizon(ensemble, training))
+    size = StepCosts.of(ensemble)
+    unknowns, price = (
+        size.unknowns(n),
+        size.implicit_step_cost(n, typical_horizon(ensemble, training)),
+    )
     leaps = _IMPLICIT_STEPS * (6e-6 + size.leap_flops(n) / np.where(unknowns < 200, 32e9, 30e9))
     implicit = (
         7e-4 + np.where(unknowns < n, (2 * n + unknowns) * unknowns * unknowns / 20e9, 0) + leaps
@@ -128,7 +131,7 @@ def flow_products(ensemble: Ensemble, training: Training, n: Array) -> Products:
 
     All are counted as float64.
     """
-    return 0.0, Size.of(ensemble).stages(final_times(ensemble, training, n)).mean(axis=1)
+    return 0.0, StepCosts.of(ensemble).stages(final_times(ensemble, training, n)).mean(axis=1)
 
 
 def iterations(ensemble: Ensemble, training: Training) -> float:
@@ -148,7 +151,7 @@ def minimiser_products(ensemble: Ensemble, training: Training, n: Array) -> Prod
 
 def minimiser_seconds(ensemble: Ensemble, training: Training, n: Array) -> Array:
     """Estimate the CPU seconds of a run of `erm`, the L-BFGS minimiser, at each sample size."""
-    size = Size.of(ensemble)
+    size = StepCosts.of(ensemble)
     flops = 4 * size.pass_flops(n) if size.few_units else size.stage_flops(n) + 8 * size.d**3
     return iterations(ensemble, training) * (flops + 1e7) / FLOPS
 
@@ -164,7 +167,7 @@ def amp_products(ensemble: Ensemble, training: Training, n: Array) -> Products:
 def amp_seconds(ensemble: Ensemble, training: Training, n: Array) -> Array:
     """Estimate the CPU seconds of a run of `amp` (message passing), at each sample size."""
     _, rounds = amp_products(ensemble, training, n)
-    return rounds * (2 * Size.of(ensemble).stage_flops(n) + 30 * ensemble.d**3 + 5e7) / FLOPS
+    return rounds * (2 * StepCosts.of(ensemble).stage_flops(n) + 30 * ensemble.d**3 + 5e7) / FLOPS
 
 
 def _batch_sizes(training: Training, n: Array) -> Array:
@@ -228,7 +231,7 @@ def _weights_bytes(ensemble: Ensemble) -> float:
 
 def stepping_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
     """Estimate the peak memory, in bytes, of a `gd-exact` run on n samples."""
-    size = Size.of(ensemble)
+    size = StepCosts.of(ensemble)
     return size.thin_bytes(n, 1) if size.few_units else _kernel_bytes(ensemble, n)
 
 
@@ -238,7 +241,7 @@ def _kernel_bytes(ensemble: Ensemble, n: int) -> float:
     They hold the weights, copies of the inputs and, if steps go through it, the Gram matrix of the
     samples' entries.
     """
-    size = Size.of(ensemble)
+    size = StepCosts.of(ensemble)
     gram = 8 * ensemble.d**4 * size.steps_by_entry(n, ensemble.width)
     return _weights_bytes(ensemble) + float(size.kernel_bytes(n) + gram)
 
@@ -254,7 +257,7 @@ def batch_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
 
 def minimiser_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
     """Estimate the peak memory, in bytes, of a run of `erm`, the L-BFGS minimiser, on n samples."""
-    size = Size.of(ensemble)
+    size = StepCosts.of(ensemble)
     return size.thin_bytes(n, 1) if size.few_units else matrix_free_bytes(ensemble, training, n)
 
 
@@ -265,7 +268,7 @@ def matrix_free_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
     large system. Examples are L-BFGS, message passing and the flow's Chebyshev steps.
     """
     copies = 1.5 if ensemble.operator.dense else 2.7
-    return _weights_bytes(ensemble) + float(Size.of(ensemble).copies_bytes(n, copies))
+    return _weights_bytes(ensemble) + float(StepCosts.of(ensemble).copies_bytes(n, copies))
 
 
 def flow_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
@@ -274,8 +277,8 @@ def flow_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
     The arrays of matrix-free steps and of factored steps are both counted if the run may take both
     kinds.
     """
-    size, samples = Size.of(ensemble), np.array(n, float)
-    price = size.leap_price(samples, typical_horizon(ensemble, training))
+    size, samples = StepCosts.of(ensemble), np.array(n, float)
+    price = size.implicit_step_cost(samples, typical_horizon(ensemble, training))
     explicit = matrix_free_bytes(ensemble, training, n) if price else 0.0
     if size.few_units:  # the inputs in float64 and float32, and the conjugate directions
         explicit = size.thin_bytes(n, 1.5) + 16.0 * size.directions(n) * size.few_units * size.d
@@ -290,7 +293,9 @@ def leaping_bytes(ensemble: Ensemble, training: Training, n: int) -> float:
     steps_and_explicit = stepping_bytes(ensemble, training, n) + matrix_free_bytes(
         ensemble, training, n
     )
-    price = Size.of(ensemble).leap_price(np.array(n, float), typical_horizon(ensemble, training))
+    price = StepCosts.of(ensemble).implicit_step_cost(
+        np.array(n, float), typical_horizon(ensemble, training)
+    )
     explicit_only = price == np.inf and not has_few_units(ensemble)
     return steps_and_explicit if explicit_only else flow_bytes(ensemble, training, n)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import CERTIFICATES_FROM
+from qsweep._util.machine import GPU_CERTIFICATE_MIN_N
 from qsweep.engines import choice, flop_counts
 from qsweep.engines.flop_counts import typical_rate
 from qsweep.engines.recording import NOTHING, Recording, sample_bytes
@@ -130,7 +130,7 @@ def goes_to_gpu(spec: RunSpec, sizes: ArrayLike) -> NDArray[np.bool_]:
     """Return, for each sample size, whether the work runs on a GPU under `jobs.device: cuda`."""
     n, ensemble, training = np.asarray(sizes, float), spec.ensemble, spec.training
     if training is None:
-        return np.full(n.shape, _certificate_samples(spec) >= CERTIFICATES_FROM)
+        return np.full(n.shape, _certificate_samples(spec) >= GPU_CERTIFICATE_MIN_N)
     return choice.goes_to_gpu(ensemble, training, n)
 
 

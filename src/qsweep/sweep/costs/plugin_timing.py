@@ -12,7 +12,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep._util.machine import blas_threads
 from qsweep.engines.choice import FEW_UNITS
-from qsweep.engines.flop_counts import Size, typical_rate
+from qsweep.engines.flop_counts import StepCosts, typical_rate
 from qsweep.engines.recording import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
@@ -94,7 +94,8 @@ def _measure(ensemble: Ensemble, training: Training, recording: Recording, n: in
     students = instance.teacher[None]
     step_seconds = _step_seconds(instance, training) if _steps_in_numpy(ensemble, training) else 0.0
     observations = (
-        functools.partial(observe, use, students, instance, training) for use in recording.own
+        functools.partial(observe, use, students, instance, training)
+        for use in recording.plugin_observables
     )
     return np.array([draw_seconds, step_seconds, sum(map(_best_time, observations))])
 
@@ -126,7 +127,7 @@ def _unit_seconds(ensemble: Ensemble, training: Training, recording: Recording, 
 
 def is_timed(spec: RunSpec, recording: Recording) -> bool:
     """Return whether the runs use plugins and all of them are loaded, so that they can be timed."""
-    uses = [*spec.uses, *recording.own]
+    uses = [*spec.uses, *recording.plugin_observables]
     return bool(uses) and all(use.loaded() for use in uses)
 
 
@@ -139,7 +140,7 @@ def _step_count(ensemble: Ensemble, training: Training, n: Array) -> Array | flo
         return engine_costs.adaptive_steps(ensemble, training, n)
     times = engine_costs.final_times(ensemble, training, n)
     if training.engine in ("flow", "gd"):
-        return 3 * Size.of(ensemble).stages(times).mean(axis=1)
+        return 3 * StepCosts.of(ensemble).stages(times).mean(axis=1)
     return times.mean(axis=1) / typical_rate(ensemble, training)
 
 

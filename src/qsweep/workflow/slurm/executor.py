@@ -201,7 +201,9 @@ class SupervisedExecutor(plugin.Executor):
         planned = workflow.dag.needrun_jobs()  # later rounds of a search may add more jobs
         if remote_jobs := [job for job in planned if job.name in rules and not job.is_local]:
             _require("job", remote_jobs[0])
-            largest = max(remote_jobs, key=lambda job: needs_of(job.name, job.wildcards).least_mb)
+            largest = max(
+                remote_jobs, key=lambda job: needs_of(job.name, job.wildcards).estimated_mb
+            )
             self._supervisor.forewarn(_Attempt(self, largest))
         self.wait, self.wait_thread = False, self._supervisor
         self._supervisor.start()

@@ -40,9 +40,9 @@ class Needs:
     Attributes:
         name: The job's name in messages.
         seconds: The estimated running time.
-        least_mb: The estimated memory, without any margin.
+        estimated_mb: The estimated memory, without any margin.
         most_minutes: The cap on the time request.
-        most_mb: The cap on the memory request.
+        max_mb: The cap on the memory request.
         partitions: The limits of each partition in which the job may run. Fitting one is enough.
         doublings: How many times the time request has been doubled.
         raises: How many times the memory request has been multiplied by 1.5.
@@ -50,9 +50,9 @@ class Needs:
 
     name: str
     seconds: float
-    least_mb: float
+    estimated_mb: float
     most_minutes: float
-    most_mb: float
+    max_mb: float
     partitions: Sequence[Amounts] = (Amounts(),)
     doublings: int = 0
     raises: int = 0
@@ -64,14 +64,14 @@ class Needs:
         its checkpoint.
         """
         minutes = (3 * self.seconds + START_SECONDS) / 60 * 2 ** min(self.doublings, 20)
-        megabytes = (1.3 * self.least_mb + SPARE_MB) * 1.5**self.raises
+        megabytes = (1.3 * self.estimated_mb + SPARE_MB) * 1.5**self.raises
         large_enough = [
-            limits for limits in self.partitions if not 0 < limits.megabytes < self.least_mb
+            limits for limits in self.partitions if not 0 < limits.megabytes < self.estimated_mb
         ]
         # If no partition seems to have enough memory, request it in full and let Slurm decide.
         return max(
             (
-                int(min(megabytes, self.most_mb, limits.megabytes if large_enough else math.inf)),
+                int(min(megabytes, self.max_mb, limits.megabytes if large_enough else math.inf)),
                 math.ceil(min(minutes, self.most_minutes, limits.minutes)),
             )
             for limits in large_enough or self.partitions
@@ -105,4 +105,4 @@ class Needs:
 
     def less_memory(self) -> None:
         """Lower the memory request by a tenth, but not below the job's estimated memory."""
-        self.most_mb = min(self.most_mb, max(0.9 * self.megabytes, math.ceil(self.least_mb)))
+        self.max_mb = min(self.max_mb, max(0.9 * self.megabytes, math.ceil(self.estimated_mb)))

@@ -87,7 +87,7 @@ class Requests:
             SlurmError: If sbatch still refuses the job. The job's request is then restored.
         """
         self._apply_limits(job)
-        caps = job.needs and (job.needs.most_minutes, job.needs.most_mb)
+        caps = job.needs and (job.needs.most_minutes, job.needs.max_mb)
         refusal = ""
         while True:
             try:
@@ -96,7 +96,7 @@ class Requests:
                 refusal = str(error)
                 if refusal == earlier or not self._lower(job, refusal):
                     if job.needs and caps:
-                        job.needs.most_minutes, job.needs.most_mb = caps
+                        job.needs.most_minutes, job.needs.max_mb = caps
                     raise
             else:
                 if refusal:

@@ -17,8 +17,8 @@ ALWAYS_IMPLICIT, NEVER_IMPLICIT = 0, np.inf
 
 
 def set_price(monkeypatch, price):
-    monkeypatch.setattr(flop_counts.Size, "leap_price", lambda *_: price)
-    monkeypatch.setattr(flop_counts.Size, "always_leaps", lambda *_: not price)
+    monkeypatch.setattr(flop_counts.StepCosts, "implicit_step_cost", lambda *_: price)
+    monkeypatch.setattr(flop_counts.StepCosts, "always_leaps", lambda *_: not price)
 
 
 @pytest.fixture
@@ -78,13 +78,13 @@ def test_a_step_of_many_stages_takes_no_product_in_single_precision(priced, monk
     monkeypatch.setattr(chebyshev, "_stage_count", lambda r: counts.append(count(r)) or counts[-1])
     step, response = chebyshev.Chebyshev._step, RankOneProducts.response
 
-    def watched(self, base, h):
+    def saved_during_run(self, base, h):
         with monkeypatch.context() as patch:
             spy = lambda *given: rough_at.append(counts[-1]) or response(*given)  # noqa: E731
             patch.setattr(RankOneProducts, "response", spy)
             return step(self, base, h)
 
-    monkeypatch.setattr(chebyshev.Chebyshev, "_step", watched)
+    monkeypatch.setattr(chebyshev.Chebyshev, "_step", saved_during_run)
     run, exact = (priced(price, Instance.draw(5, 1, 14)) for price in (NEVER_IMPLICIT, 0))
     assert max(rough_at) <= 200 < max(counts)
     assert run.time == pytest.approx(exact.time, rel=0.005)

@@ -373,7 +373,7 @@ def leap(run: KernelState, flow: _Flow) -> int:
         if flow.for_descent and not progress.cleared:
             linalg.shifted(flow.square, neg_grad, scale=1 / clock_speed, shift=0.0)
             limit = 2 / problem.learning_rate - problem.weight_decay
-            if not sensing.surely_flatter(problem.sensing, flow.square, limit):
+            if not sensing.is_sharpness_below(problem.sensing, flow.square, limit):
                 progress.step_size = h
                 return SHARP
         progress.cleared = progress.at_edge = 0

@@ -209,7 +209,7 @@ def train_loss(space: DualSpace, dual: Array) -> float:
 
 @helper
 def _couple_entries(d: int, metric: Array, resolvent: Array, student: Array, out: Array) -> None:
-    """Set the upper triangle of `out` to the matrix of `couple`, for a dual vector by entry.
+    """Set the upper triangle of `out` to the matrix of `form_implicit_system`, for a dual vector by entry.
 
     That is `metric` plus the matrix of the map X ↦ MXA + AXM on symmetric d × d matrices, in
     orthonormal coordinates. M is the `resolvent`, and A is the `student`.
@@ -234,14 +234,14 @@ def _couple_entries(d: int, metric: Array, resolvent: Array, student: Array, out
 
 
 @helper
-def couple(space: DualSpace, weights: Array, resolvent: Array, out: Array) -> None:
+def form_implicit_system(space: DualSpace, weights: Array, resolvent: Array, out: Array) -> None:
     """Set the upper triangle of `out` to the matrix of an implicit step's reduced linear system.
 
     This is the system for the dual vector u that is left when the weights W are eliminated. Its
     matrix maps u to R·u + 2·measure(M·spread(u)·A), where R is the space's metric, M is the
     `resolvent`, and A = WᵀW.
     """
-    if not space.by_entry and sensing.couple(space.sensing, weights, resolvent, out):
+    if not space.by_entry and sensing.form_implicit_system(space.sensing, weights, resolvent, out):
         return
     matmul(space.student, weights.T, weights, alpha=1.0, beta=0.0)
     if space.by_entry:

@@ -52,14 +52,14 @@ class Flow(Solver):
         self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
         self.progress, self._for_descent = self._record[0], for_descent
         few_units, n = len(task.start) * task.objective.few_units, task.instance.n
-        size = flop_counts.Size.of(task.instance._ensemble)._replace(few_units=few_units)
+        size = flop_counts.StepCosts.of(task.instance._ensemble)._replace(few_units=few_units)
         # The price is the cost of one factoring step, in products with the data. A price of 0 means
         # that the run always factors, and ∞ that it never does.
         self._factoring, price = task.choice.factoring, math.inf
         if self._factoring is Integrator.RODAS4:
             price = size.price(n, task.limits.horizon)
         elif self._factoring is Integrator.RODAS3:
-            price = size.numpy_leap_price(n, len(task.start))
+            price = size.numpy_implicit_step_cost(n, len(task.start))
         self._rodas4 = CompiledFlow(compiled or CompiledTask(task), self._record, for_descent)
         integrator_class = Krylov if task.choice.matrix_free is Integrator.KRYLOV else Chebyshev
         self._matrix_free = (

@@ -21,10 +21,10 @@ from scipy.linalg import lapack
 
 from qsweep._jit.aligned_arrays import allocate
 from qsweep._jit.compiler import Kernel, helper
-from qsweep._jit.linalg import add_rows, inner, norm_squared, put_rows
+from qsweep._jit.linalg import add_rows, inner, norm_squared, scaled_copy
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines.flop_counts import Size
+from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.objectives.few_units import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.few_units_kernels import Curvature, Pass, bend
 from qsweep.engines.objectives.few_units_products import Hessian
@@ -85,7 +85,7 @@ def _remove_normal(system: System, rows: Array) -> None:
 def _mix_rows(out: Array, mixing: Array, rows: Array) -> None:
     """Set `out` to the matrix product mixing·rows, for a square `mixing`. No padding is needed."""
     for a in range(len(out)):
-        put_rows(out[a], mixing[a, 0], rows[0])
+        scaled_copy(out[a], mixing[a, 0], rows[0])
         for b in range(1, len(out)):
             add_rows(out[a], mixing[a, b], rows[b])
 
@@ -124,7 +124,7 @@ def solve(system: System, data_pass: Pass, hessian: Curvature, tolerance: float)
             target, so later solves keep the same absolute accuracy if they pass 0.
     """
     progress, direction, image = system.progress[0], data_pass.given, data_pass.result
-    put_rows(system.solution, 0.0, system.normal)
+    scaled_copy(system.solution, 0.0, system.normal)
     _remove_normal(system, system.residual)
     for iteration in range(3 * direction.size):
         for k in range(0 if iteration % _REVISIT_EVERY else progress.kept):
@@ -139,7 +139,7 @@ def solve(system: System, data_pass: Pass, hessian: Curvature, tolerance: float)
         for k in range(progress.kept):
             add_rows(direction, -inner(system.images[k], direction), system.directions[k])
         _remove_normal(system, direction)  # again, or rounding would grow with each direction
-        put_rows(direction, norm_squared(direction) ** -0.5, direction)
+        scaled_copy(direction, norm_squared(direction) ** -0.5, direction)
         bend(data_pass, hessian, 0.0)
         progress.products += 1
         add_rows(image, progress.shift, direction)
@@ -150,8 +150,8 @@ def solve(system: System, data_pass: Pass, hessian: Curvature, tolerance: float)
         )
         if not direction_curvature > 0:
             break
-        put_rows(system.directions[slot], direction_curvature**-0.5, direction)
-        put_rows(system.images[slot], direction_curvature**-0.5, image)
+        scaled_copy(system.directions[slot], direction_curvature**-0.5, direction)
+        scaled_copy(system.images[slot], direction_curvature**-0.5, image)
         progress.kept = slot + 1
         _minimise_along(system, slot)
     return FAILED
@@ -182,7 +182,7 @@ class Krylov(Rodas3):
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
         super().__init__(task, progress, for_descent, price)
         (m, d), inputs = task.weights.shape, self._objective.sensing.inputs
-        self._size = Size.of(task.instance._ensemble)._replace(few_units=m)
+        self._size = StepCosts.of(task.instance._ensemble)._replace(few_units=m)
         room = self._size.directions(len(inputs))
         self._system = System.build(m, d, room)
         self._hessian = Hessian((m, d), len(inputs))

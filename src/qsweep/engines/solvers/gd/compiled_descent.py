@@ -220,7 +220,7 @@ class CompiledDescent(ExactSteps):
             stepper = FusedSteps.build(problem.sensing, problem)
         else:
             stepper = PlainSteps(problem, **allocate(velocity=shape))
-        size = flop_counts.Size.of(task.instance._ensemble)
+        size = flop_counts.StepCosts.of(task.instance._ensemble)
         gram = self.compiled.gram if size.steps_by_entry(problem.n, problem.m) else None
         by_entry = GramSteps.build(problem, gram) if gram else gram_steps.UNUSED
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)

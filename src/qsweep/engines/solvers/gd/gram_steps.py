@@ -23,7 +23,7 @@ from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram
-from qsweep.engines.state.compiled_problem import Problem, shortfall
+from qsweep.engines.state.compiled_problem import Problem, teacher_minus_student
 from qsweep.model.sensing import lower_triangle
 
 
@@ -85,7 +85,7 @@ def take_steps(stepper: GramSteps, problem: Problem, weights: Array, count: int)
         1 - problem.learning_rate * problem.weight_decay,
     )
     for _ in range(count):
-        shortfall(problem.teacher, weights, stepper.square)
+        teacher_minus_student(problem.teacher, weights, stepper.square)
         for k in range(len(stepper.below)):
             stepper.entries[k] = stepper.counts[k] * flat[stepper.below[k]]
         linalg.copy(stepper.scaled_neg_grad, stepper.offset)

@@ -14,7 +14,7 @@ import numpy as np
 
 from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import Kernel, helper, inline
-from qsweep._jit.simd import as_matrix, load, muladd, over_root, store
+from qsweep._jit.simd import as_matrix, divide_by_sqrt, load, muladd, store
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator
@@ -99,7 +99,10 @@ def take_steps(sensing: Any, optimiser: OptimiserState, count: int) -> None:
                 store(first, 0, k, mean)
                 store(second, 0, k, square)
                 store(
-                    flat_factor, 0, k, muladd(over_root(mean, square, epsilon), step_size, factor)
+                    flat_factor,
+                    0,
+                    k,
+                    muladd(divide_by_sqrt(mean, square, epsilon), step_size, factor),
                 )
             continue
         for k in range(0, size, 16):

@@ -193,7 +193,7 @@ class Langevin(Sgd):
     def step(self, weights: Array, gradient: Array) -> Array:
         task, (block, k) = self.task, divmod(int(self._count[0]), self._block_steps)
         if block != self._block_number:
-            stream = sampling.method_stream(task.instance._ensemble, task.instance._seed, block)
+            stream = sampling.solver_stream(task.instance._ensemble, task.instance._seed, block)
             deviation = math.sqrt(2 * task.rate * task.training.temperature)
             self._block_number, self._noise = (
                 block,

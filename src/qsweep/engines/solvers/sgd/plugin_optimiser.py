@@ -24,7 +24,7 @@ class PluginOptimiser(Stepper):
         super().__init__(task)
         self._use, settings = plugin_of(task)
         self._update_rule, self._keywords = self._use.plugin.target, self._use.keywords | settings
-        self._rng = sampling.method_stream(task.instance._ensemble, task.instance._seed)
+        self._rng = sampling.solver_stream(task.instance._ensemble, task.instance._seed)
         self._plugin_state: dict[str, object] = {}
 
     def step(self, weights: Array, gradient: Array) -> Array:
