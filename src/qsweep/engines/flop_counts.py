@@ -46,6 +46,12 @@ _MOST_BYTES = 2e9
 _MOST_NUMPY_BYTES = 5e8
 
 
+# An implicit step has an unknown for each entry of A once n is this multiple of d(d+1)/2. With fewer
+# samples, the Gram matrix is ill-conditioned and the saving is small.
+# The value is a heuristic.
+BY_ENTRY_FROM = 1.15
+
+
 def has_few_units(ensemble: Ensemble, m: int | None = None, has_covariance: bool = False) -> bool:
     """Return whether the student is narrow enough to be trained without any d × d matrix.
 
@@ -191,10 +197,8 @@ class StepCosts(NamedTuple):
 
     def matrix_bytes(self, n: Array) -> Array:
         """Return the memory of the linear system that a compiled implicit step factors."""
-        # The system has an unknown for each entry once n is above 1.15 times their number. That
-        # factor is `BY_ENTRY_FROM` in solvers/flow/dual_space.py.
-        k = self.unknowns(n / 1.15)
-        return 8 * np.where(k >= n / 1.15, n * n, 5 * k * k + 3072 * k)
+        k = self.unknowns(n / BY_ENTRY_FROM)
+        return 8 * np.where(k >= n / BY_ENTRY_FROM, n * n, 5 * k * k + 3072 * k)
 
     def implicit_step_cost(self, n: Array, horizon: float) -> Array:
         """Return the cost of one compiled implicit step, as a number of products with the data.

@@ -112,7 +112,7 @@ class CompiledGoe(NamedTuple):
         return linalg.norm_squared(difference)
 
     @helper
-    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> bool:
+    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> None:
         matmul(self.student, weights.T, weights, alpha=2 / self.n, beta=0.0)
         for left in range(0, len(out), _STRIP):
             end = min(left + _STRIP, len(out))
@@ -127,4 +127,3 @@ class CompiledGoe(NamedTuple):
             matmul(out[:end, left:end], self.triangles[:end], images, alpha=1.0, beta=0.0)
         for k in range(len(out)):
             out[k, k] += 1.0
-        return True

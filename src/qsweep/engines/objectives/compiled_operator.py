@@ -52,17 +52,13 @@ def population_loss(sensing: Any, difference: Array) -> float:
 
 
 @operation
-def form_implicit_system(sensing: Any, weights: Array, resolvent: Array, out: Array) -> bool:
+def form_implicit_system(sensing: Any, weights: Array, resolvent: Array, out: Array) -> None:
     """Write into `out` the upper triangle of the n × n system of an implicit step of the flow.
 
     The system is the matrix of the map u ↦ u + 2·measure(R·adjoint(u)·WᵀW), where u has a number
     for each sample, W is `weights` and R is the d × d matrix `resolvent`.
-
-    Returns:
-        Whether the system was written, which it is by both operators. After False, the caller
-            builds the system from `measure` and `adjoint`, one column at a time.
     """
-    return False
+    raise NotImplementedError
 
 
 @operation

@@ -251,8 +251,8 @@ class CompiledRankOne(NamedTuple):
         return overall * (2 * off_diagonal + on_diagonal * diagonal + max(on_trace, 0.0) * trace**2)
 
     @helper
-    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> bool:
-        """Write an implicit step's n × n system into the upper triangle of `out`, and return True.
+    def form_implicit_system(self, weights: Array, resolvent: Array, out: Array) -> None:
+        """Write an implicit step's n × n system into the upper triangle of `out`.
 
         The system is I + (2/n)(XRXᵀ)∘(XAXᵀ), where X holds the inputs, R is `resolvent`, A = WᵀW is
         the student, and ∘ multiplies entry by entry. Centred sensing adds the terms of `_centre`.
@@ -273,7 +273,6 @@ class CompiledRankOne(NamedTuple):
             out[i, i] += 1.0
         if self.centred:
             _centre(self, weights, resolvent, out)
-        return True
 
     @helper
     def is_sharpness_below(self, neg_grad: Array, limit: float) -> bool:

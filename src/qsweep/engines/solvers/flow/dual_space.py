@@ -27,15 +27,13 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
+from qsweep.engines.flop_counts import BY_ENTRY_FROM
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.objectives.gram_matrix import Gram
 from qsweep.engines.objectives.objective import Objective
 from qsweep.engines.state.compiled_task import CompiledTask
 from qsweep.model.sensing import lower_triangle, unfold
 
-# The form by entry is used only if n is at least this multiple of d(d+1)/2. With fewer samples, the
-# Gram matrix is ill-conditioned and the saving is small. The value is a heuristic.
-BY_ENTRY_FROM = 1.15
 # The form by entry also needs this many samples, or setting it up costs more than it saves. The
 # value is a heuristic.
 BY_ENTRY_SAMPLES = 48
@@ -58,9 +56,7 @@ class DualSpace(NamedTuple):
     offset: Array  # the constraint's constant term, which comes from the label noise
     # Scratch
     student: Array
-    unit: Array  # a unit vector or, if `by_entry`, R·u/2
-    spread: Array
-    product: Array
+    unit: Array  # R·u/2, if `by_entry`
 
 
 @functools.lru_cache(maxsize=2)
@@ -125,7 +121,7 @@ def choose(compiled: CompiledTask) -> DualSpace:
     entry_form = _entry_form(compiled.task.objective, data) if data else None
     least_loss, metric, offset = entry_form or (0.0, np.zeros((0, 0)), problem.noise)
     square = problem.teacher.shape
-    scratch = allocate(student=square, unit=problem.noise.shape, spread=square, product=square)
+    scratch = allocate(student=square, unit=problem.noise.shape)
     return DualSpace(
         problem.n,
         problem.d,
@@ -241,17 +237,8 @@ def form_implicit_system(space: DualSpace, weights: Array, resolvent: Array, out
     matrix maps u to R·u + 2·measure(M·spread(u)·A), where R is the space's metric, M is the
     `resolvent`, and A = WᵀW.
     """
-    if not space.by_entry and sensing.form_implicit_system(space.sensing, weights, resolvent, out):
+    if not space.by_entry:
+        sensing.form_implicit_system(space.sensing, weights, resolvent, out)
         return
     matmul(space.student, weights.T, weights, alpha=1.0, beta=0.0)
-    if space.by_entry:
-        _couple_entries(space.d, space.metric, resolvent=resolvent, student=space.student, out=out)
-        return
-    for k in range(len(out)):
-        space.unit[k] = 1.0
-        linalg.copy(out[k], space.unit)
-        sensing.adjoint(space.sensing, space.unit, space.spread)
-        matmul(space.product, resolvent, space.spread, alpha=2.0, beta=0.0)
-        matmul(space.spread, space.product, space.student, alpha=1.0, beta=0.0)
-        sensing.measure(space.sensing, space.spread, out[k])
-        space.unit[k] = 0.0
+    _couple_entries(space.d, space.metric, resolvent=resolvent, student=space.student, out=out)
