@@ -51,7 +51,7 @@ def test_a_full_card_is_the_machines_trouble(torch, tensors, monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory.\nSee the documentation")
 
     monkeypatch.setattr(torch.linalg, "cholesky_ex", full)
-    with pytest.raises(QsweepError, match=r"GPU failed: CUDA out of memory\. Use a card") as error:
+    with pytest.raises(QsweepError, match=r"GPU failed: CUDA out of memory\. Use a GPU") as error:
         certify(Instance.draw(6, 1, 12), device=tensors)
     end = ending(
         "FAILED", "NonZeroExitCode", f"12:00 failed: {error.value}", f"Error: {error.value}"

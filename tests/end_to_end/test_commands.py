@@ -113,3 +113,8 @@ def test_disabling_the_compiler_gives_one_line(tmp_path):
     train = [sys.executable, "-m", "qsweep", "train", "--d", 2, "--n", 3]
     (line,) = run(train, tmp_path, ok=False, env={"NUMBA_DISABLE_JIT": "1"}).splitlines()
     assert "NUMBA_DISABLE_JIT" in line
+
+
+def test_help_shows_the_words_of_a_link_and_not_its_address(command):
+    text = command("train", "--help")
+    assert ("scaled" in text, ".md" in text) == (True, False)

@@ -151,6 +151,7 @@ def test_certificates_and_the_first_releases_tables(pair):
         ({"x": "time", "y": "cpu_seconds"}, "cpu_seconds was not recorded against time$"),
         ({"y": "final_spectrum"}, "holds lists"),
         ({"y": "recovered", "hue": "seed"}, "seed is not a column of the cells"),
+        ({"x": "time", "y": "train_loss", "hue": "n_unique"}, "not a column of the curves"),
         ({"hue": ["d", "n"]}, "hue must be the name of one column"),
         ({"estimator": "mode"}, "estimator must be"),
         ({"results": pd.DataFrame()}, "got DataFrame"),

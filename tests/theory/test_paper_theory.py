@@ -135,6 +135,13 @@ def test_the_proximal_scheme_is_of_first_order():
     assert np.log2(np.divide(errors[:-1], errors[1:])) == pytest.approx([1, 1], abs=0.1)
 
 
+@pytest.mark.parametrize("sensing", ["centred", "goe"])
+def test_the_proximal_scheme_follows_the_flow_of_any_sensing(sensing):
+    instance = Instance.draw(3, 1, 10, sensing=sensing)
+    flowed = train(instance, "flow", max_time=0.2).student
+    assert proximal_flow(instance, 0.002, 100)[-1] == pytest.approx(flowed, abs=0.01)
+
+
 def test_the_sde_represents_the_inverse():
     expected = np.linalg.inv(population.matrix_flow(TEACHER, [0.7], START)[0])
     sampled = population.inverse_by_sde(TEACHER, 0.7, START, steps=200)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +21,8 @@ from qsweep.model.model_settings import Model
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
 # The attributes of a run's result that `qsweep train` does not print.
 _NOT_PRINTED = ("student", "curve", "_samples", "_weights", "_beyond_float64")
+
+_LINK = re.compile(r"\[(.*?)\]\(.*?\)")  # in Markdown, of which a terminal shows only the text
 
 
 def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
@@ -44,7 +47,8 @@ def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
 def _help_texts(section: type[Section]) -> dict[str, str]:
     """Return the help text for each key of a config section: its description and its default."""
     return {
-        name: f"{field.description}." + ("" if field.default is None else f" [{field.default}]")
+        name: _LINK.sub(r"\1", f"{field.description}.")
+        + ("" if field.default is None else f" [{field.default}]")
         for name, field in section.model_fields.items()
     }
 

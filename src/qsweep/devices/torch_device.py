@@ -77,7 +77,7 @@ class TorchDevice(Device):
         except RuntimeError as error:
             message = str(error).partition("\n")[0]
             if isinstance(error, torch.OutOfMemoryError):
-                message += " Use a card with more memory, or a smaller d or n"
+                message += " Use a GPU with more memory, or a smaller d or n"
             elif not (isinstance(error, torch.AcceleratorError) or _GPU_LIBRARIES.search(message)):
                 raise
             raise QsweepError(f"{GPU_FAILED}: {message}") from error

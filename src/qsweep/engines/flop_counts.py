@@ -46,9 +46,8 @@ _MOST_BYTES = 2e9
 _MOST_NUMPY_BYTES = 5e8
 
 
-# An implicit step has an unknown for each entry of A once n is this multiple of d(d+1)/2. With fewer
-# samples, the Gram matrix is ill-conditioned and the saving is small.
-# The value is a heuristic.
+# An implicit step has an unknown for each entry of A once n is this multiple of d(d+1)/2.
+# With fewer samples, the Gram matrix is ill-conditioned and the saving is small. It is a heuristic.
 BY_ENTRY_FROM = 1.15
 
 
@@ -247,8 +246,8 @@ class StepCosts(NamedTuple):
     def price(self, n: int, horizon: float) -> float:
         """Return the cost of one compiled implicit step in products, for a single sample size.
 
-        This is `implicit_step_cost` as a float, which is 0 if the flow always takes implicit steps and ∞ if
-        it never does before the time `horizon`.
+        This is `implicit_step_cost` as a float, which is 0 if the flow always takes implicit
+        steps and ∞ if it never does before the time `horizon`.
         """
         return (
             0.0

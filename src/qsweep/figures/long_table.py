@@ -29,7 +29,13 @@ SIZES = ["n", "alpha", "n_over_d2"]  # the sample size in its three units: n, n/
 GROUPS, CELLS, CERTIFICATES, RUNS, SAMPLES = range(5)
 # The key columns that identify a group, a cell and a run.
 _GROUP, _CELL, _RUN = ([STUDY, "group", *more] for more in ([], ["n"], ["n", "seed"]))
-_ROWS = {GROUPS: "groups", CELLS: "cells", CERTIFICATES: "certificates", RUNS: "runs"}
+_ROWS = {
+    GROUPS: "groups",
+    CELLS: "cells",
+    CERTIFICATES: "certificates",
+    RUNS: "runs",
+    SAMPLES: "curves",
+}
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

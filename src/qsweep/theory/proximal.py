@@ -19,13 +19,13 @@ def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
     would approximate A(pτ/2).
 
     Args:
-        instance: The data, under rank-one sensing, and the start B_0.
+        instance: The data, and the start B_0.
         tau: The step τ, above 0.
         steps: How many steps to take.
     """
     if not (tau > 0 and steps >= 0):
         raise QsweepError(f"need tau > 0 and steps ≥ 0 (got tau = {tau}, steps = {steps})")
-    inputs, labels = instance.inputs, instance.labels
+    operator, labels = instance.operator, instance.labels
     factor = instance.weights.T / np.sqrt(len(instance.weights))
 
     def objective(move: Array, last: Array) -> tuple[float, Array]:
@@ -33,9 +33,9 @@ def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
 
         The variable `move` is (B − last)/√τ, flattened, which makes the Hessian close to 2I.
         """
-        products = inputs @ (last + np.sqrt(tau) * move.reshape(last.shape))
-        residuals = labels - (products**2).sum(axis=1)
-        neg_grad = inputs.T @ (residuals[:, None] * products) / instance.n
+        weights = (last + np.sqrt(tau) * move.reshape(last.shape)).T
+        residuals = labels - operator.predict(weights)
+        neg_grad = operator.adjoint_product(weights, residuals).T
         return move @ move + np.mean(residuals**2) / 2, 2 * (move - np.sqrt(tau) * neg_grad.ravel())
 
     students = [factor @ factor.T]

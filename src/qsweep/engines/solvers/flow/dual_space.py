@@ -205,7 +205,7 @@ def train_loss(space: DualSpace, dual: Array) -> float:
 
 @helper
 def _couple_entries(d: int, metric: Array, resolvent: Array, student: Array, out: Array) -> None:
-    """Set the upper triangle of `out` to the matrix of `form_implicit_system`, for a dual vector by entry.
+    """Set the upper triangle of `out` to an implicit step's matrix, for a dual vector by entry.
 
     That is `metric` plus the matrix of the map X ↦ MXA + AXM on symmetric d × d matrices, in
     orthonormal coordinates. M is the `resolvent`, and A is the `student`.
