@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from qsweep._util.machine import cpu_model
+from qsweep._util.cores_and_memory import cpu_model
 
 SECTIONS = [
     "exact",

@@ -12,7 +12,7 @@ import torch
 
 import qsweep
 from benchmarks.timing import report, timed
-from qsweep._util.machine import available_cores, blas_threads
+from qsweep._util.cores_and_memory import available_cores, blas_threads
 from qsweep.devices.device_selection import choose_device
 from qsweep.engines.settings import Training
 from qsweep.engines.training.trainer import Trainer

@@ -9,9 +9,9 @@ import pandas as pd
 
 import qsweep
 from benchmarks.timing import report
-from qsweep.analysis.cells import Cells
-from qsweep.analysis.half_recovery import Shares
+from qsweep.analysis.half_recovery_point import Shares
 from qsweep.analysis.precision_search import follow
+from qsweep.analysis.times_by_alpha import Cells
 from qsweep.store.shards import Store
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import SEARCH_SEEDS, resolve

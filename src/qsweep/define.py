@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar, overload
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import to_choice
-from qsweep.engines.recording import NAMES, Recording
+from qsweep._util.settings_validation import to_choice
+from qsweep.engines.recording_settings import NAMES, Recording
 from qsweep.engines.settings import ENGINES, LOSSES, Training
 from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS

@@ -111,7 +111,7 @@ def compare(
     Returns:
         The Matplotlib figure.
     """
-    from qsweep.figures.comparison import Comparison  # seaborn is slow to import
+    from qsweep.figures.column_comparison import Comparison  # seaborn is slow to import
 
     studies = _by_name(results)
     for name, value in [("x", x), ("y", y), ("hue", hue or ""), ("col", col or "")]:

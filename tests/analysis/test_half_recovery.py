@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 from qsweep import fit_threshold
-from qsweep.analysis.cells import Cells
-from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.half_recovery_point import Shares, Tally
+from qsweep.analysis.times_by_alpha import Cells
 
 D = 12
 

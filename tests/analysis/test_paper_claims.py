@@ -8,7 +8,7 @@ from studies import study_of, sweep, table
 from qsweep.analysis import paper_claims
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.thresholds_table import analyse_group
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.sweep.worker import late_slope
 
 
@@ -46,7 +46,7 @@ def test_a_cells_shares_and_quartiles():
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("claims")
     sweep(folder, {"d": 4, "m_star": [1, 8], "seeds": 30})
-    reports.fit(folder, Fit())
+    report_stages.fit(folder, Fit())
     return table(folder, "thresholds"), table(folder)
 
 

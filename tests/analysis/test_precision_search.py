@@ -13,10 +13,10 @@ from studies import assert_same_tables, checkout, stored_keys, study_of, sweep, 
 
 import qsweep
 from qsweep.analysis.fit_settings import Fit
-from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.half_recovery_point import Shares, Tally
 from qsweep.analysis.precision_search import Goal, follow
 from qsweep.store.shards import Store
-from qsweep.sweep import reports, search_replay, worker
+from qsweep.sweep import report_stages, search_replay, worker
 from qsweep.sweep.config import Config
 from qsweep.sweep.costs import estimates
 from qsweep.workflow.search_rounds import Round, next_round
@@ -114,7 +114,7 @@ def test_it_ends_within_its_caps_whatever_the_shares(levels, start, seeds):
 def finish(output, sweeps):
     """Returns how many runs were trained."""
     trained = sweep(output, sweeps)
-    reports.fit(output, Fit())
+    report_stages.fit(output, Fit())
     return trained
 
 
@@ -141,7 +141,7 @@ def test_the_tables_tell_what_was_reached(alone):
     certified = (results.certificates["n_unique"].to_numpy()[:, None] <= [5, 6, 7, 8]).mean(axis=0)
     assert row.alpha_half == pytest.approx(np.interp(0.5, certified, [5, 6, 7, 8]) / 4, abs=0.03)
     assert runs["unique"].notna().all()
-    assert f"| yes       | {row.search} |" in reports.summary(alone)
+    assert f"| yes       | {row.search} |" in report_stages.summary(alone)
     again = study_of(results.config["sweeps"])
     assert search_replay.so_far(again, Store(alone)).to_dict() == results.study.to_dict()
 

@@ -10,13 +10,13 @@ from studies import ROOT, study_of, sweep
 
 import qsweep
 from qsweep import Instance, QsweepError, train
-from qsweep._util.machine import cpu_model
+from qsweep._util.cores_and_memory import cpu_model
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.predicted_errors import minimiser_errors
-from qsweep.store import output_stamps, provenance
-from qsweep.sweep import reports
+from qsweep.store import output_freshness, provenance
+from qsweep.sweep import report_stages
 from qsweep.theory.extensive import erm_mse, spectrum_mse
-from qsweep.theory.finite_spectrum import Sample
+from qsweep.theory.finite_d_spectrum import Sample
 
 
 def power_law(d, exponent=1.25):
@@ -115,7 +115,7 @@ def results(tmp_path_factory):
     grids = [{"n": sizes, "weight_decay": [0.01, 1]}, {"n": 400, "m": [1, 2, 4, 48]}]
     training = {"engine": "erm", "weight_decay": 0.01}
     sweep(folder, [shared | grid for grid in grids], model=MODEL, training=training)
-    reports.fit(folder, Fit())
+    report_stages.fit(folder, Fit())
     return qsweep.load(folder)
 
 
@@ -128,7 +128,7 @@ def test_runs_follow_the_theory_at_their_own_d_and_width(results):
 
 
 def test_the_summary_and_the_figure_give_exponents_and_the_best_decay(results):
-    reports.summary(results.folder)
+    report_stages.summary(results.folder)
     text = re.sub(" +", " ", (results.folder / "summary.md").read_text())
     fit = qsweep.fit_exponent(results.runs.query("m == 12 and weight_decay == 0.01"))
     assert fit.ci_low < np.log10((400 - 78) / (4000 - 78)) < fit.ci_high  # as least squares
@@ -175,11 +175,11 @@ def test_the_best_early_stop(tmp_path):
 
 
 def test_a_summary_says_what_computed_it(results, tmp_path):
-    reports.summary(results.folder)
+    report_stages.summary(results.folder)
     text = (results.folder / "summary.md").read_text().partition("## To cite this study")[2]
     named = [
         qsweep.__version__,
-        output_stamps.source_hash()[:16],
+        output_freshness.source_hash()[:16],
         f"numpy {np.__version__}",
         cpu_model(),
     ]
@@ -194,7 +194,7 @@ def test_a_summary_says_what_computed_it(results, tmp_path):
         sweep(tmp_path, entry)
     for seeds, old in [([0, 1], True), ([1], False)]:
         sweep(tmp_path, entry | {"seeds": seeds})
-        reports.fit(tmp_path, Fit())
-        reports.summary(tmp_path)
+        report_stages.fit(tmp_path, Fit())
+        report_stages.summary(tmp_path)
         text = re.sub(" +", " ", (tmp_path / "summary.md").read_text())
         assert ("| 0.1.0 | not recorded | numpy 1.0 | not recorded |" in text) == old

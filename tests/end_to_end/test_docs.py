@@ -16,7 +16,7 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.model.model_settings import Model
 from qsweep.store import schemas
-from qsweep.store.identity import SETTING_NAMES
+from qsweep.store.run_identity import SETTING_NAMES
 from qsweep.sweep.config import Config, Jobs, config_of
 from qsweep.sweep.grid import Sweep
 from qsweep.sweep.jobs import checked_study

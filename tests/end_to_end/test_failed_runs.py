@@ -5,7 +5,7 @@ from studies import assert_same_tables, checkout, pending_jobs, snakemake, sweep
 
 from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.training.trainer import Trainer
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.theory.smallest_unique_n import BoundarySearch
 
 GRID = {"d": 4, "n": [6, 12], "seeds": 3}
@@ -35,9 +35,9 @@ def test_a_run_that_fails_is_reported_left_out_and_tried_again(tmp_path, monkeyp
     assert failed["error"].tolist() == [f"{kind.__name__}: no | luck"] * 3
     assert failed[["outcome", "time", "population_loss", "final_spectrum"]].isna().all(axis=None)
     assert runs.loc[runs["n"] == 6, "error"].isna().all()
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     assert table(tmp_path, "cells")[["n", "runs"]].to_numpy().tolist() == [[6, 3]]
-    assert "Errors stopped 3 runs" in reports.summary(tmp_path)
+    assert "Errors stopped 3 runs" in report_stages.summary(tmp_path)
     assert r"no \| luck" in (tmp_path / "summary.md").read_text()
 
     assert sweep(tmp_path, GRID) == 3

@@ -17,7 +17,7 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.analysis.fit_settings import Fit
 from qsweep.store import schemas
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.sweep.config import config_of
 from qsweep.sweep.grid import resolve
 
@@ -26,7 +26,7 @@ SWEEPS = [{"d": [3, 4], "m_star": [1, 2], "seeds": 10}]
 
 def fitted(folder, sweeps, **sections):
     sweep(folder, sweeps, **sections)
-    reports.fit(folder, Fit())
+    report_stages.fit(folder, Fit())
     return qsweep.load(folder)
 
 

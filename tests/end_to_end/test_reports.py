@@ -14,7 +14,7 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import figure_registry, panel_grouping, phase_diagram_figure
 from qsweep.figures.figure_registry import FIGURES, PAPER_FIGURES
 from qsweep.store.results import Results
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.theory.thresholds import paper_samples
 
 # name: (sweeps, words on the phase diagram, words in the summary)
@@ -75,8 +75,8 @@ NOT_DRAWN = {
 def test_every_shape_of_study_is_reported(tmp_path, shape):
     grid, drawn, written = SHAPES[shape]
     sweep(tmp_path, {"seeds": 8} | grid)
-    reports.fit(tmp_path, Fit(bootstrap=20))
-    reports.summary(tmp_path)
+    report_stages.fit(tmp_path, Fit(bootstrap=20))
+    report_stages.summary(tmp_path)
     results, names = (
         Results(tmp_path),
         FIGURES["figures"],
@@ -100,7 +100,7 @@ def test_diverged_runs_stay_out_of_medians_and_a_zero_is_marked(tmp_path):
     sweep(
         tmp_path, [grid, {"d": 4, "m_star": [1, 4], "n": 16, "teacher": "orthonormal", "seeds": 3}]
     )
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     results = Results(tmp_path)
     runs, (cell,) = (
         results.runs.query("label_noise > 0"),
@@ -108,7 +108,7 @@ def test_diverged_runs_stay_out_of_medians_and_a_zero_is_marked(tmp_path):
     )
     assert 0 < cell.diverged < 1
     assert cell.loss_median == runs.query("outcome != 'diverged'")["population_loss"].median()
-    assert f"{cell.loss_median:.3g}‡" in reports.summary(tmp_path)
+    assert f"{cell.loss_median:.3g}‡" in report_stages.summary(tmp_path)
     figure = qsweep.plot.final_loss(results)
     assert "some runs diverged" in words([figure])
     assert "exactly 0" in words([figure])
@@ -118,7 +118,7 @@ def test_diverged_runs_stay_out_of_medians_and_a_zero_is_marked(tmp_path):
 def test_a_grid_in_n_over_d2_is_drawn_in_its_units(tmp_path):
     grid = {"d": [4, 6], "m_star": "0.5d", "n_over_d2": [0.25, 0.5, 1, 2], "seeds": 6}
     sweep(tmp_path, grid | {"delta": [0, 0.5]})
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     results = Results(tmp_path)
     (axes,) = qsweep.plot.final_loss(results, d=6, delta=0.5).axes
     cells = results.cells.query("d == 6 and delta > 0")
@@ -127,13 +127,13 @@ def test_a_grid_in_n_over_d2_is_drawn_in_its_units(tmp_path):
     (axes,) = qsweep.plot.phase_diagram(results, d=6, delta=0).axes
     (line,) = (line for line in axes.lines if "(A.16)" in line.get_label())
     assert line.get_xdata()[0] == pytest.approx(paper_samples(6, 3) / 36)
-    assert "mean mse" in reports.summary(tmp_path)
+    assert "mean mse" in report_stages.summary(tmp_path)
 
 
 def test_the_map_shades_only_what_was_measured(tmp_path):
     grids = [{"d": [4, 8], "alpha": [1.5, 2, 2.5]}, {"d": 16, "train": False}]
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     results = Results(tmp_path)
     (figure,) = phase_diagram_figure.phase_diagram(results.thresholds, results.cells).pages()
     (shading,) = figure.findobj(ContourSet)
@@ -149,7 +149,7 @@ def test_ten_curves_are_parted_into_readable_panels():
 
 def test_theory_is_left_out_where_it_does_not_apply(tmp_path):
     sweep(tmp_path, {"d": 3, "n": 9, "seeds": 2, "m": [1, 3], "weight_decay": [0, 0.1]})
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     groups = table(tmp_path, "thresholds")
     assert groups["alpha_paper"].notna().tolist() == [False, False, True, False]
     assert groups["note"].isna().tolist() == [False, False, True, False]
@@ -164,7 +164,7 @@ def test_the_papers_figures(tmp_path):
         {"d": 4, "n": 7, "threshold": 0, "max_steps": [1e4, 1e5]},
     ]
     sweep(tmp_path, [{"seeds": 8} | grid for grid in grids])
-    reports.fit(tmp_path, Fit(bootstrap=0))
+    report_stages.fit(tmp_path, Fit(bootstrap=0))
     results = Results(tmp_path)
     pages = {name: [getattr(qsweep.plot, name)(results)] for name in PAPER_FIGURES}
     assert all(axes.has_data() for (figure,) in pages.values() for axes in figure.axes)

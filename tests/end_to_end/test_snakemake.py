@@ -27,7 +27,7 @@ from studies import (
 import qsweep
 from qsweep.figures.figure_registry import RULE_OF
 from qsweep.sweep import output_files
-from qsweep.workflow import launch
+from qsweep.workflow import launch_planning
 from qsweep.workflow.snakemake_internals import Invocation
 
 OUTPUT = "my résultats/$(touch x); 'a'"
@@ -62,7 +62,7 @@ def being_read(**overrides):
 
 
 def launched(**overrides):
-    return launch.launch(being_read(**overrides))
+    return launch_planning.launch(being_read(**overrides))
 
 
 def test_the_main_job(finished):
@@ -209,7 +209,7 @@ def test_old_launches_are_cleaned_up(folder):
         "Drawing",
     }
     assert [path.name for path in output.glob(".work/*/")] == ["mine"]
-    assert len(list(output.glob("logs/2*"))) <= launch.KEPT_LOGS
+    assert len(list(output.glob("logs/2*"))) <= launch_planning.KEPT_LOGS
     assert (output / "logs/20200114-120000-abcd").exists()
     assert [path.name for path in output.glob("figures/figure_*")] == ["figure_b2.pdf"]
 
@@ -271,7 +271,7 @@ def test_a_snakemake_that_has_changed_is_refused():
     assert vars(workflow.dag_settings) == {"renamed_triggers": None}
     del workflow.is_main_process
     with pytest.raises(SystemExit, match=r"has no .*is_main_process"):
-        launch.launch(workflow)
+        launch_planning.launch(workflow)
 
 
 def test_lint_asks_only_for_environments(tmp_path):
@@ -297,7 +297,7 @@ def test_planning_imports_nothing_heavy(folder):
     checkout(folder, CONFIG | {"sweeps": [more, *old]})
     code = (
         "import json, sys; from types import SimpleNamespace as namespace; "
-        "from qsweep.workflow.launch import launch; "
+        "from qsweep.workflow.launch_planning import launch; "
         f"print(json.dumps([len(launch({being_read()}).jobs), *sys.modules]))"
     )
     jobs, *loaded = json.loads(run([sys.executable, "-P", "-c", code], folder).splitlines()[-1])

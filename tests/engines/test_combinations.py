@@ -22,12 +22,12 @@ from combinations import (
 from studies import PLUGIN
 
 from qsweep import Instance, QsweepError, train
-from qsweep.engines.default_threshold import with_threshold
-from qsweep.engines.recording import NOTHING
+from qsweep.engines.default_loss_threshold import with_threshold
+from qsweep.engines.recording_settings import NOTHING
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.solvers.sgd.batches import Batches
-from qsweep.engines.state.task import Task
-from qsweep.plugins.bundle import Bundle
+from qsweep.engines.state.training_task import Task
+from qsweep.plugins.source_bundle import Bundle
 
 COVERING = covering()
 RANDOM = list(draws(int(os.environ.get("QSWEEP_CASES", "0")), first=1000))

@@ -6,13 +6,13 @@ from studies import PLUGIN, study_of, sweep, table
 
 from qsweep import Instance, QsweepError, load, train
 from qsweep.analysis.fit_settings import Fit
-from qsweep.plugins.bundle import Bundle
-from qsweep.sweep import reports
+from qsweep.plugins.source_bundle import Bundle
+from qsweep.sweep import report_stages
 
 
 def fitted(folder, sweeps, **sections):
     sweep(folder, sweeps, **sections)
-    reports.fit(folder, Fit(bootstrap=0))
+    report_stages.fit(folder, Fit(bootstrap=0))
     return table(folder, "thresholds")
 
 
@@ -109,7 +109,7 @@ def test_a_threshold_that_is_given_is_obeyed_and_doubted_if_it_is_loose(tmp_path
     found = fitted(tmp_path, {"d": 8, "seeds": 10, "teacher_scale": 1e-4, "threshold": 1e-5})
     assert found[["threshold", "status"]].to_numpy().tolist() == [[1e-5, "loose threshold"]]
     assert "lower threshold" in repr(load(tmp_path))
-    assert "‖ The threshold on the loss is so loose" in reports.summary(tmp_path)
+    assert "‖ The threshold on the loss is so loose" in report_stages.summary(tmp_path)
 
 
 def start_of(instance):

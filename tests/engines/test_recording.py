@@ -11,7 +11,7 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.time_curves import population_flow, spread
 from qsweep.engines.settings import ENGINES, Training
 from qsweep.model.model_settings import Ensemble
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.sweep.config import Config
 from qsweep.sweep.jobs import checked_study
 
@@ -148,8 +148,8 @@ def test_a_recording_is_planned_and_drawn(tmp_path, command):
     checkout(tmp_path, config := config | {"record": ["overlap", "eigenvalues"]})
     assert "10 (0 stored)" in command("plan")
     assert sweep(tmp_path / "results", **config) == 10
-    reports.fit(tmp_path / "results", Fit())
-    reports.report(tmp_path / "results", "trajectories")
+    report_stages.fit(tmp_path / "results", Fit())
+    report_stages.report(tmp_path / "results", "trajectories")
     assert (tmp_path / "results/figures/trajectories.pdf").read_bytes().startswith(b"%PDF")
 
 

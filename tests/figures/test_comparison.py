@@ -12,13 +12,13 @@ from studies import ROOT, sweep
 import qsweep
 from qsweep import QsweepError, plot
 from qsweep.analysis.fit_settings import Fit
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 
 
 def fitted(factory, name, sweeps, **sections):
     folder = factory.mktemp(name, numbered=False)
     sweep(folder, sweeps, **sections)
-    reports.fit(folder, Fit(bootstrap=0))
+    report_stages.fit(folder, Fit(bootstrap=0))
     return qsweep.load(folder)
 
 

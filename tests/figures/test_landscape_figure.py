@@ -8,9 +8,9 @@ from studies import ROOT, study_of, sweep
 import qsweep
 from qsweep import QsweepError, plot
 from qsweep.analysis.fit_settings import Fit
-from qsweep.analysis.single_neuron import hessian_transition, start_overlap
+from qsweep.analysis.single_neuron_theory import hessian_transition, start_overlap
 from qsweep.figures import figure_registry, panel_grouping
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.sweep.config import load_config
 from qsweep.sweep.jobs import checked_study
 from qsweep.theory.landscape import hessian_threshold, spectral_overlap
@@ -30,7 +30,7 @@ SWEEPS = [
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     sweep(folder := tmp_path_factory.mktemp("landscape"), SWEEPS)
-    reports.fit(folder, Fit(bootstrap=0))
+    report_stages.fit(folder, Fit(bootstrap=0))
     return qsweep.load(folder)
 
 
@@ -129,7 +129,7 @@ def test_groups_that_take_no_step_are_kept_apart(results):
         titles = [drawing.title for drawing in figure_registry.sheet(name, results).drawings]
         assert titles
         assert not any("normalised" in title for title in titles)
-    text = reports.summary(results.folder)
+    text = report_stages.summary(results.folder)
     before, starts = text.split("The mean `overlap` at the start")
     assert "normalised" not in before
     assert f"({spectral_overlap(2):.2f})" in starts

@@ -8,7 +8,7 @@ from references import matrices
 from scipy.integrate import solve_ivp
 
 from qsweep import Instance, QsweepError, certify, train
-from qsweep._util.machine import blas_threads
+from qsweep._util.cores_and_memory import blas_threads
 from qsweep.engines.objectives.dense_products import fastest_products
 
 KINDS = [

@@ -13,12 +13,12 @@ from studies import sweep, table
 
 import qsweep
 from qsweep import Instance, QsweepError, define, train
-from qsweep.engines.recording import NOTHING
+from qsweep.engines.recording_settings import NOTHING
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers.sgd.batches import Batches
-from qsweep.engines.state.task import Task
-from qsweep.plugins import watchdog
-from qsweep.plugins.bundle import Bundle
+from qsweep.engines.state.training_task import Task
+from qsweep.plugins import slow_call_watchdog
+from qsweep.plugins.source_bundle import Bundle
 
 rank = np.linalg.matrix_rank
 
@@ -212,12 +212,12 @@ def test_one_that_ends_the_process_never_gives_an_older_studys_tables(plugin):
 
 def test_one_that_hangs_is_named_for_as_long_as_it_does(plugin, monkeypatch, caplog):
     said = threading.Semaphore(0)
-    monkeypatch.setattr(watchdog, "PERIOD", 0.01)
-    monkeypatch.setattr(watchdog.log, "filters", [lambda record: said.release() or True])
+    monkeypatch.setattr(slow_call_watchdog, "PERIOD", 0.01)
+    monkeypatch.setattr(slow_call_watchdog.log, "filters", [lambda record: said.release() or True])
     monkeypatch.setattr(sys, "said", said, raising=False)
     plugin("[sys.said.acquire(timeout=60) for _ in range(3)]")
     Bundle.read(["pieces.py"])
-    with watchdog.naming_slow_calls():
+    with slow_call_watchdog.naming_slow_calls():
         train(Instance.draw(2, 1, 5), "mine")
     assert caplog.text.count("your mine has not returned") >= 2
     assert "pieces.py, line 7" in caplog.text

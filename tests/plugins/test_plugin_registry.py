@@ -10,8 +10,8 @@ from studies import PLUGIN
 from qsweep import Instance, QsweepError, define, train
 from qsweep.engines.settings import Training
 from qsweep.engines.training.trainer import Trainer
-from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import PLUGINS
+from qsweep.plugins.source_bundle import Bundle
 
 pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
 SHORT = {"learning_rate": 2e-3, "max_steps": 300, "threshold": 0}

@@ -20,10 +20,10 @@ from studies import (
 
 import qsweep
 from qsweep import QsweepError
-from qsweep.store import corrections, format_versions, schemas
-from qsweep.store.corrections import Correction
-from qsweep.store.identity import IMPLIED, SETTING_NAMES, RunSpec
+from qsweep.store import corrected_bugs, format_versions, schemas
+from qsweep.store.corrected_bugs import Correction
 from qsweep.store.merging import merge
+from qsweep.store.run_identity import IMPLIED, SETTING_NAMES, RunSpec
 from qsweep.store.shards import Store
 from qsweep.sweep import worker
 from qsweep.sweep.config import load_config
@@ -180,8 +180,8 @@ def test_a_correction_recomputes_only_what_it_can_affect(tmp_path, monkeypatch, 
     grid = SMALL | {"engine": ["gd", "flow"]}
     sweep(tmp_path, grid)
     before = table(tmp_path)
-    later = [*corrections.CORRECTIONS, Correction(is_flow, *rows)]
-    monkeypatch.setattr(corrections, "CORRECTIONS", later)
+    later = [*corrected_bugs.CORRECTIONS, Correction(is_flow, *rows)]
+    monkeypatch.setattr(corrected_bugs, "CORRECTIONS", later)
     ((spec, _),) = (part for job in pending_jobs(tmp_path, grid) for part in job.parts)
     assert is_flow(spec)
     assert sweep(tmp_path, grid) == redone
@@ -194,8 +194,8 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
     shelves = [Store(tmp_path).shard_set(group.spec) for group in groups]
     for shard_set in shelves:
         shard_set.save_checkpoint(0, 6, {"time": 1.0})
-    later = [*corrections.CORRECTIONS, Correction(is_flow)]
-    monkeypatch.setattr(corrections, "CORRECTIONS", later)
+    later = [*corrected_bugs.CORRECTIONS, Correction(is_flow)]
+    monkeypatch.setattr(corrected_bugs, "CORRECTIONS", later)
     assert [shard_set.load_checkpoint(0, 6) for shard_set in shelves] == [None, {"time": 1.0}]
 
 

@@ -5,7 +5,7 @@ import pytest
 from studies import PLUGIN, table
 
 from qsweep import Instance
-from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.source_bundle import Bundle
 
 _SHORT = {"d": 4, "n": 12, "seeds": 2, "learning_rate": 2e-3, "max_steps": 300, "threshold": 0}
 SWEEPS = [

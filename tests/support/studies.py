@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from qsweep.store.shards import Store
-from qsweep.sweep import jobs, search_replay, staging
+from qsweep.sweep import jobs, plugin_staging, search_replay
 from qsweep.sweep.aggregate import aggregate
 from qsweep.sweep.config import Config
 from qsweep.sweep.grid import resolve
@@ -39,7 +39,7 @@ def sweep(output, sweeps, **sections):
     """Compute what is missing and write the tables. Returns how many runs were trained."""
     counts, config = Counter(), Config.parse({"output": output, "sweeps": sweeps, **sections})
     study = search_replay.so_far(resolve(config)[0], Store(output))
-    staging.keep(Store(output), config.code, [group.spec for group in study.groups])
+    plugin_staging.keep(Store(output), config.code, [group.spec for group in study.groups])
     rounds = [Round("", study, pending_jobs(output, sweeps, **sections))]
     while rounds[-1].jobs:
         for job in rounds[-1].jobs:

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from studies import ROOT, study_of
 
 from qsweep import QsweepError
-from qsweep.store.identity import SETTING_NAMES
-from qsweep.store.study import Study
+from qsweep.store.run_identity import SETTING_NAMES
+from qsweep.store.study_definition import Study
 from qsweep.sweep.config import Config, load_config, parse_overrides
 from qsweep.sweep.grid import Sweep, resolve
 from qsweep.sweep.jobs import checked_study

@@ -7,11 +7,11 @@ import qsweep
 from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.fit_settings import Fit
 from qsweep.store.shards import Store
-from qsweep.store.study import Study
-from qsweep.sweep import jobs, reports
+from qsweep.store.study_definition import Study
+from qsweep.sweep import jobs, report_stages
 from qsweep.sweep.config import Config, config_of
 from qsweep.sweep.grid import resolve
-from qsweep.sweep.orphans import orphans
+from qsweep.sweep.orphaned_runs import orphans
 
 SHORT = {"d": 3, "engine": "gd-exact", "max_steps": 100}
 MANY = SHORT | {"n": [6, 9], "seeds": 3, "certify": False}
@@ -38,7 +38,7 @@ def test_only_the_runs_of_an_entry_record_and_each_is_computed_once(tmp_path):
     assert (len(table(tmp_path)), list(unasked)) == (8, [])
     assert sweep(tmp_path / "fresh", [MANY, FEW]) == stored_keys(tmp_path / "fresh").total() == 7
 
-    reports.fit(tmp_path, Fit(bootstrap=0))
+    report_stages.fit(tmp_path, Fit(bootstrap=0))
     results = qsweep.load(tmp_path)
     assert resolve(config_of(results.config))[0].to_dict() == study.to_dict()
     overlaps, spectra = plot.trajectories(results).axes

@@ -73,7 +73,7 @@ def test_a_sweep_on_a_card_fills_the_same_shelves(tensors, tmp_path, monkeypatch
     monkeypatch.setattr(card, "put", lambda a, put=card.put: uploads.append(a.shape) or put(a))
     monkeypatch.setattr(gpu_jobs, "visible", lambda: [card])
     monkeypatch.setattr("qsweep.sweep.costs.estimates.GPU_CERTIFICATE_MIN_N", 0)
-    monkeypatch.setattr("qsweep.engines.choice.is_large", lambda _, n: n > 10)
+    monkeypatch.setattr("qsweep.engines.solver_choice.is_large", lambda _, n: n > 10)
     sweeps = [ERM | {"d": 5, "n": [8, 12, 14]}, {"d": 6, "train": False, "seeds": 2}]
     assert sweep(tmp_path / "card", sweeps, jobs=CUDA) == sweep(tmp_path / "cpu", sweeps) == 6
     assert {(12, 5), (14, 5), (6, 6)} <= set(uploads) and (8, 5) not in uploads

@@ -16,7 +16,7 @@ import qsweep
 from qsweep import QsweepError
 from qsweep.analysis.fit_settings import Fit
 from qsweep.plugins.plugin_registry import PLUGINS
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.sweep.config import load_config
 from qsweep.sweep.grid import resolve
 
@@ -167,8 +167,8 @@ def test_results_outlive_the_code_and_never_run_it(command):
     for name in ("pieces.py", "ran"):
         Path(name).unlink()
 
-    reports.fit(OUT, Fit())
-    assert "estimated on 4,096 fresh samples" in reports.summary(OUT)
+    report_stages.fit(OUT, Fit())
+    assert "estimated on 4,096 fresh samples" in report_stages.summary(OUT)
     results = qsweep.load(OUT)
     thresholds = results.thresholds
     assert thresholds["gap"].dropna().tolist() == [0.5, 2]

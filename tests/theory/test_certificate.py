@@ -10,10 +10,10 @@ from witnesses import checked_verdict, complement
 from qsweep import Instance, QsweepError, certify, unique_threshold
 from qsweep.devices.numpy_device import HOST
 from qsweep.model.model_settings import Ensemble
-from qsweep.theory import certificate, cone_separation, smallest_unique_n
-from qsweep.theory.certificate import Certifier, Window
+from qsweep.theory import interior_point, smallest_unique_n, uniqueness_certificate
+from qsweep.theory.certificate_equations import Elimination
 from qsweep.theory.smallest_unique_n import BoundarySearch
-from qsweep.theory.tangent_equations import Elimination
+from qsweep.theory.uniqueness_certificate import Certifier, Window
 
 
 def cvxpy_verdict(instance):
@@ -102,15 +102,15 @@ def resumed_at_every_pause(d, m_star, seed):
 @pytest.fixture
 def rounds(monkeypatch):
     """Gains an entry at each Newton step."""
-    factor, taken = cone_separation._Newton.factor, []
-    monkeypatch.setattr(cone_separation._Newton, "factor", lambda s: taken.append(1) or factor(s))
+    factor, taken = interior_point._Newton.factor, []
+    monkeypatch.setattr(interior_point._Newton, "factor", lambda s: taken.append(1) or factor(s))
     return taken
 
 
 def test_a_long_path_pauses_after_every_step_and_resumes_where_it_was(rounds, monkeypatch):
     expected = [unique_threshold(Instance.draw(40, 1, 200, seed)) for seed in range(4)]
     unbroken = len(rounds)
-    monkeypatch.setattr(certificate, "_PAUSES_FROM", 0)
+    monkeypatch.setattr(uniqueness_certificate, "_PAUSES_FROM", 0)
     rounds.clear()
     assert [resumed_at_every_pause(40, 1, seed) for seed in range(4)] == [
         (n - 1, n) for n in expected
@@ -123,8 +123,8 @@ def test_a_long_path_pauses_after_every_step_and_resumes_where_it_was(rounds, mo
 
 
 def test_a_path_that_stalls_ends_however_often_it_is_resumed(monkeypatch):
-    monkeypatch.setattr(certificate, "_PAUSES_FROM", 0)
-    monkeypatch.setattr(certificate, "_RESIDUAL", 0)  # so that no witness passes
+    monkeypatch.setattr(uniqueness_certificate, "_PAUSES_FROM", 0)
+    monkeypatch.setattr(uniqueness_certificate, "_RESIDUAL", 0)  # so that no witness passes
     assert resumed_at_every_pause(8, 1, 0) == (0, None)
 
 
@@ -194,7 +194,7 @@ def test_a_path_that_picks_its_sizes_takes_fewer_rounds_than_bisection(rounds, m
 
 def test_a_path_never_takes_turns_between_sizes(monkeypatch):
     monkeypatch.setattr(
-        cone_separation, "_PREDICTS_FROM", 0
+        interior_point, "_PREDICTS_FROM", 0
     )  # small problems are the most prone to it
     for seed in range(40):
         search = BoundarySearch.of_seed(Ensemble(d=4, m_star=1), seed)
@@ -215,10 +215,10 @@ def test_one_factor_gives_the_step_of_every_smaller_problem():
     points = np.random.default_rng(0).normal(size=(30, 9))
     elimination = Elimination(HOST, points, 1, np.arange(12))
     elimination.extend(np.arange(12, 30))
-    start = cone_separation.Point(np.eye(8) + 0.1 * points[:8, :8], np.linspace(0.1, 0.4, 8))
+    start = interior_point.Point(np.eye(8) + 0.1 * points[:8, :8], np.linspace(0.1, 0.4, 8))
 
     def step(kept, factored):
-        newton = cone_separation._Newton(elimination.subspace(factored), start)
+        newton = interior_point._Newton(elimination.subspace(factored), start)
         assert newton.factor()
         return newton.step(kept)
 
@@ -234,7 +234,7 @@ def test_one_factor_gives_the_step_of_every_smaller_problem():
 def test_witnesses_next_to_the_threshold_fit_to_rounding(monkeypatch):
     """Margins shrink as d grows, so at large d anything worse leaves these sizes undecided."""
     instance = Instance.draw(256, 1, 800, 0)
-    monkeypatch.setattr(certificate, "_RESIDUAL", 1e-14)
+    monkeypatch.setattr(uniqueness_certificate, "_RESIDUAL", 1e-14)
     threshold = unique_threshold(instance)
     assert checked_verdict(Instance.draw(256, 1, threshold - 1, 0)) is False
 

@@ -12,9 +12,9 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import phase_diagram_figure
 from qsweep.figures.figure_registry import FIGURES
 from qsweep.store.results import Results
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.theory import extensive, thresholds
-from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.theory.noisy_teacher_spectrum import NoisySpectrum
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def words(pages):
 @pytest.mark.parametrize("sensing", ["centred", "goe"])
 def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sensing):
     sweep(tmp_path, {"d": 12, "m_star": [3, 6], "sensing": sensing, "seeds": 15, "engine": "flow"})
-    reports.fit(tmp_path, Fit(bootstrap=0))
+    report_stages.fit(tmp_path, Fit(bootstrap=0))
     found = table(tmp_path, "thresholds")
     assert found["alpha_half"].tolist() == pytest.approx(found["alpha_predicted"], rel=0.08)
     assert found[["alpha_paper", "alpha_unique"]].isna().all(axis=None)
@@ -161,7 +161,7 @@ def test_a_study_in_the_fields_units(tmp_path):
         {"d": 8, "starts": [1, 3], "init": "gaussian", "max_steps": 500, "n_over_d2": [0.25, 1]},
     ]
     sweep(tmp_path, [shared | entry for entry in entries])
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     runs, cells = table(tmp_path), table(tmp_path, "cells")
     chosen = "d == 8 and n == 16 and weight_decay == 0.2 and delta == 0.5"
     own, (cell,) = runs.query(chosen), cells.query(chosen).itertuples()
@@ -177,4 +177,4 @@ def test_a_study_in_the_fields_units(tmp_path):
     results = Results(tmp_path)
     drawn = {n: words([getattr(plot, n)(results)]) for n in FIGURES["extensive_figures"]}
     assert all(drawn.values())
-    assert "mean mse" in reports.summary(tmp_path)
+    assert "mean mse" in report_stages.summary(tmp_path)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from studies import assert_same_tables, checkout, snakemake, study_of, sweep
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
+from qsweep._util.cores_and_memory import total_memory
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import total_memory
 from qsweep.store.shards import Store
 from qsweep.sweep.aggregate import aggregate
 from qsweep.workflow.slurm import job_endings, slurm_commands, state_codes
@@ -111,7 +111,7 @@ def test_tables_wait_for_late_shards_but_not_for_ever(tmp_path, monkeypatch):
             (tmp_path / "store").rename(output / "store")
 
     fake = SimpleNamespace(monotonic=lambda: sum(clock), sleep=sleep)
-    monkeypatch.setattr(late_files, "time", fake)
+    monkeypatch.setattr(file_latency, "time", fake)
     monkeypatch.setenv("QSWEEP_LATENCY_WAIT", "30")
     with pytest.raises(QsweepError, match=r"2 certificates of .* are missing"):
         aggregate(study_of(sweeps), Store(output), output)

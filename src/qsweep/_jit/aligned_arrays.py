@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from qsweep._util.machine import require_memory
+from qsweep._util.cores_and_memory import require_memory
 
 
 def padded(size: int, unit: int = 4) -> int:

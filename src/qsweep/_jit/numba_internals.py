@@ -18,7 +18,7 @@ import numba
 from llvmlite.binding import Linkage, ModuleRef, create_pass_builder, create_pipeline_tuning_options
 from numba import types
 
-from qsweep._util.private_names import library_changed, require
+from qsweep._util.private_api_checks import library_changed, require
 
 try:
     from numba.core import cgutils, serialize

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from qsweep._util.validation import Real, Section, Whole
+from qsweep._util.settings_validation import Real, Section, Whole
 
 
 class Fit(Section):

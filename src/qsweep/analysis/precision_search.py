@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep.analysis.half_recovery import Crossing, Shares
+from qsweep.analysis.half_recovery_point import Crossing, Shares
 
 # The constants below are heuristics: more seeds or sizes in a round mean fewer rounds and more
 # wasted runs. `python -m benchmarks.searches` measures the resulting cost and coverage. This one is

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from qsweep.analysis.diagnostics import (
+from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
     TRAPPED,
     UNFINISHED_RUNS,
@@ -15,8 +15,8 @@ from qsweep.analysis.diagnostics import (
     has_warning,
     remedies,
 )
-from qsweep.analysis.limit_fit import TOO_FEW_D
-from qsweep.analysis.limits_table import NO_LIMITS
+from qsweep.analysis.large_d_fit import TOO_FEW_D
+from qsweep.analysis.large_d_table import NO_LIMITS
 from qsweep.analysis.paper_claims import tested_claims
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.summary_table import error_text, half_leads, never_recover, takes_no_step

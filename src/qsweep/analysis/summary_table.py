@@ -5,7 +5,7 @@ The headline is a threshold for a group whose runs recover, and the final error 
 
 import pandas as pd
 
-from qsweep.analysis.diagnostics import TRAPPED, has_warning
+from qsweep.analysis.fit_warnings import TRAPPED, has_warning
 from qsweep.analysis.varied_settings import coordinates, engines_of
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import MASKED, before_float32, is_masked
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import MASKED, before_float32, is_masked
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Iterable[Mapping[str, object]]
 # Values within this relative distance are the same setting. It is a few roundings in float32.

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from qsweep._util.array_types import Array
-from qsweep.analysis import diagnostics
-from qsweep.analysis.cells import Cells
+from qsweep.analysis import fit_warnings
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.power_law import (
     MIN_POINTS,
@@ -32,6 +31,7 @@ from qsweep.analysis.power_law import (
     has_trend,
 )
 from qsweep.analysis.table_validation import Table
+from qsweep.analysis.times_by_alpha import Cells
 from qsweep.engines.settings import Training
 
 # The normal prior on b in T ∝ (α − α_c)^−θ·α^b has the mean PRIOR_SHARE·θ and the standard
@@ -294,7 +294,7 @@ def _unless_contradicted(law: dict[str, Any], cells: Cells) -> dict[str, Any]:
     predicted = _predicted_times(law, cells.alpha)
     return (
         {"status": CONTRADICTED}
-        if diagnostics.contradicts(cells, law["alpha_c"], predicted)
+        if fit_warnings.contradicts(cells, law["alpha_c"], predicted)
         else law
     )
 
@@ -312,15 +312,15 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
     shares = cells.recovery(options.confidence)
     crossing, used = shares.crossing(), np.zeros(len(cells.alpha), bool)
     estimate = paper_estimate = dict[str, Any](status=NO_TIME)
-    trapped, unstable = None, diagnostics.unstable(cells, training)
-    unfinished = diagnostics.unfinished(cells, crossing, options.confidence, training)
+    trapped, unstable = None, fit_warnings.unstable(cells, training)
+    unfinished = fit_warnings.unfinished(cells, crossing, options.confidence, training)
     if training is None or training.traits.timed:
         recipe = PaperRecipe(cells, options.min_recovered)
         estimate = paper_estimate = _estimate(recipe, options.confidence)
         if CalibratedRecipe.applies(cells):
             recipe = CalibratedRecipe(cells, options.min_recovered)
             estimate = _estimate(recipe, options.confidence)
-        trapped, used = diagnostics.trapped(cells, crossing, estimate.get("alpha_c")), recipe.used
+        trapped, used = fit_warnings.trapped(cells, crossing, estimate.get("alpha_c")), recipe.used
         if trapped:
             estimate = paper_estimate = {"status": TRAPPED}
         estimate, paper_estimate = (
@@ -329,7 +329,7 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
         )
         if estimate["status"] == OK:
             estimate = estimate | _bootstrap(recipe, options) | _window_range(recipe)
-            estimate["status"] = diagnostics.UNSTABLE_RUNS if unstable else OK
+            estimate["status"] = fit_warnings.UNSTABLE_RUNS if unstable else OK
     estimate = {**estimate, **shares.record()}
     summary = {
         "alpha": cells.alpha,
@@ -347,7 +347,7 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
         alpha_c_plain=paper_estimate.get("alpha_c"),
         ci_plain_low=paper_estimate.get("ci_low"),
         ci_plain_high=paper_estimate.get("ci_high"),
-        warning=diagnostics.joined(trapped, unstable, unfinished),
+        warning=fit_warnings.joined(trapped, unstable, unfinished),
     )
 
 

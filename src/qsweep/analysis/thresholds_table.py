@@ -5,14 +5,14 @@ import pandas as pd
 from scipy.special import bdtr
 
 from qsweep._util.array_types import Array
-from qsweep.analysis import diagnostics
-from qsweep.analysis.cells import Cells
+from qsweep.analysis import fit_warnings
 from qsweep.analysis.fit_settings import Fit
-from qsweep.analysis.half_recovery import Shares
+from qsweep.analysis.half_recovery_point import Shares
 from qsweep.analysis.paper_claims import fails_ratio_test
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.threshold_fit import fit_cells
-from qsweep.engines.default_threshold import expected_size, size_of_spectrum
+from qsweep.analysis.times_by_alpha import Cells
+from qsweep.engines.default_loss_threshold import expected_size, size_of_spectrum
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
@@ -149,9 +149,9 @@ def analyse_group(
         record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
     elif training.threshold == 0:
         record |= {"status": NO_THRESHOLD, "warning": None}
-    elif loose := diagnostics.loose(training.threshold, _zero_student_loss(ensemble, spectra)):
-        record["warning"] = diagnostics.joined(loose, fit.warning)
-        record["status"] = diagnostics.LOOSE_THRESHOLD if fit.status == OK else fit.status
+    elif loose := fit_warnings.loose(training.threshold, _zero_student_loss(ensemble, spectra)):
+        record["warning"] = fit_warnings.joined(loose, fit.warning)
+        record["status"] = fit_warnings.LOOSE_THRESHOLD if fit.status == OK else fit.status
     record["note"] = why_no_theory(ensemble, training)
     if record["note"] is None:
         record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))

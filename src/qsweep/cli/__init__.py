@@ -10,7 +10,7 @@ import click
 
 from qsweep import __version__
 from qsweep._util.errors import QsweepError
-from qsweep._util.text import escape_unprintable
+from qsweep._util.text_encoding import escape_unprintable
 from qsweep.cli import run_and_fit_commands, stage_commands, study_commands
 
 

@@ -12,7 +12,7 @@ import click
 
 import qsweep
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import Section
+from qsweep._util.settings_validation import Section
 from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Model
@@ -169,8 +169,8 @@ def fit(
     """
     from qsweep.analysis import summary_report
     from qsweep.store.table_writing import to_csv, to_records
+    from qsweep.table_import.fit_imported_times import fit_groups
     from qsweep.table_import.read_table import read_times
-    from qsweep.table_import.table_fits import fit_groups
 
     names = _without_none({role: options.pop(f"{role}_column") for role in _COLUMNS})
     settings = Fit.parse(_without_none(options))
@@ -179,14 +179,14 @@ def fit(
     table = read_times(file, names=names, by=by, decimal=decimal, sheet=sheet)
     thresholds, cells, labels = fit_groups(table, settings)
     if plot is not None:
-        from qsweep.figures import alpha_figures, panel_grouping, recovery_figure
+        from qsweep.figures import curves_against_alpha, panel_grouping, recovery_figure
         from qsweep.figures.pdf_output import save
 
         panels = panel_grouping.split_into_panels(
             thresholds.assign(group=thresholds.index), labels=labels
         )
         sheets = [
-            alpha_figures.extrapolation(panels, cells),
+            curves_against_alpha.extrapolation(panels, cells),
             recovery_figure.crossings(panels, cells),
         ]
         save(plot, (page for sheet in sheets for page in sheet.pages()))

@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
 from qsweep._util.errors import FAILED, FINISHED, QsweepError
-from qsweep.workflow.environment import reduce_garbage_collection
+from qsweep.workflow.process_environment import reduce_garbage_collection
 
 log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)
@@ -102,10 +102,10 @@ def train(output: Path, plan: Path, number: int, threads: int) -> None:
 def aggregate(output: Path, study: Path) -> None:
     """Write the tables of the study in the JSON file STUDY, from the store in OUTPUT."""
     from qsweep.store.shards import Store
-    from qsweep.store.study import Study
+    from qsweep.store.study_definition import Study
     from qsweep.sweep.aggregate import aggregate
 
-    late_files.wait_for(study)
+    file_latency.wait_for(study)
     store = Store(output, repair=True)
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
 
@@ -116,10 +116,10 @@ def aggregate(output: Path, study: Path) -> None:
 def fit(output: Path, settings: Path) -> None:
     """Fit thresholds to the tables in OUTPUT, with the settings in the JSON file SETTINGS."""
     from qsweep.analysis.fit_settings import Fit
-    from qsweep.sweep import reports
+    from qsweep.sweep import report_stages
 
-    late_files.wait_for(settings, *_files_of(output, "aggregate"))
-    reports.fit(output, Fit.parse(json.loads(settings.read_bytes())))
+    file_latency.wait_for(settings, *_files_of(output, "aggregate"))
+    report_stages.fit(output, Fit.parse(json.loads(settings.read_bytes())))
 
 
 @stage.command()
@@ -130,7 +130,7 @@ def report(output: Path, rule: str) -> None:
 
     RULE is "summary", the name of a rule that draws figures, or the name of one figure.
     """
-    from qsweep.sweep import reports
+    from qsweep.sweep import report_stages
 
-    late_files.wait_for(*_files_of(output, "aggregate", "fit"))
-    reports.report(output, rule)
+    file_latency.wait_for(*_files_of(output, "aggregate", "fit"))
+    report_stages.report(output, rule)

@@ -118,7 +118,7 @@ def preview(config: Config) -> None:
     default.
     """
     from qsweep.store.shards import Store
-    from qsweep.sweep import reports, search_replay
+    from qsweep.sweep import report_stages, search_replay
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.jobs import checked_study
     from qsweep.sweep.output_files import FIGURES, OPTIONAL
@@ -128,10 +128,10 @@ def preview(config: Config) -> None:
     if not store.root.is_dir():
         raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
     aggregate(search_replay.so_far(study, store), store, folder, partial=True)
-    reports.fit(folder, config.fit)
+    report_stages.fit(folder, config.fit)
     for name in ["phase_diagram", *FIGURES]:
         if name not in OPTIONAL or getattr(config, name):
-            reports.report(folder, name)
+            report_stages.report(folder, name)
     click.echo(
-        f"{reports.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
+        f"{report_stages.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
     )

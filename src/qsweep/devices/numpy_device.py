@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from qsweep._util import machine
+from qsweep._util import cores_and_memory
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -36,11 +36,11 @@ class Device:
 
     def total_memory(self) -> int:
         """Return the device's total memory, in bytes."""
-        return machine.total_memory()
+        return cores_and_memory.total_memory()
 
     def require_memory(self, size: float, what: str) -> None:
         """Raise a QsweepError if `size` bytes exceed the device's memory; `what` names the work."""
-        machine.require_memory(size, what)
+        cores_and_memory.require_memory(size, what)
 
     def reporting_failures(self) -> contextlib.AbstractContextManager[None]:
         """Return a context manager that turns failures of the GPU into a QsweepError.

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from qsweep._util.validation import Real, Section, to_choice, to_real, to_whole
+from qsweep._util.settings_validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.model.model_settings import Ensemble, Samples
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins.config_keys import Value

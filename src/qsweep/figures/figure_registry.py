@@ -78,10 +78,12 @@ def extrapolation(results: Results) -> Sheet:
 
     The α at which the fitted time diverges is the estimate α_c of the recovery threshold.
     """
-    from qsweep.figures import alpha_figures, standard_figures
+    from qsweep.figures import curves_against_alpha, standard_figures
 
     results = standard_figures.prepared(results)
-    return alpha_figures.extrapolation(standard_figures.recovering_panels(results), results.cells)
+    return curves_against_alpha.extrapolation(
+        standard_figures.recovering_panels(results), results.cells
+    )
 
 
 @_register(rule="figures", needs="a run that recovers")
@@ -96,18 +98,18 @@ def recovery(results: Results) -> Sheet:
 @_register(rule="figures", needs=_ANY_RUN)
 def final_loss(results: Results) -> Sheet:
     """Plot the error at the end of training against the sample size."""
-    from qsweep.figures import alpha_figures, standard_figures
+    from qsweep.figures import curves_against_alpha, standard_figures
 
     results = standard_figures.prepared(results)
-    return alpha_figures.final_loss(standard_figures.trained_panels(results), results.cells)
+    return curves_against_alpha.final_loss(standard_figures.trained_panels(results), results.cells)
 
 
 @_register(rule="figures", needs="thresholds at four values of d, each at least 4·m*")
 def limit(results: Results) -> Sheet:
     """Plot the recovery threshold against the dimension d, and its extrapolation to d → ∞."""
-    from qsweep.figures import limit_figure
+    from qsweep.figures import large_d_figure
 
-    return limit_figure.limit(results)
+    return large_d_figure.limit(results)
 
 
 @_register(rule="figures", needs="a transition to recovery at two values of d")
@@ -117,17 +119,17 @@ def collapse(results: Results) -> Sheet:
     The collapse shifts each curve by the sample size at which half of the seeds recover, and scales
     it by the width of its transition. Curves of one shape then fall on one line.
     """
-    from qsweep.figures import collapse_figure, standard_figures
+    from qsweep.figures import finite_size_collapse, standard_figures
 
-    return collapse_figure.collapse(standard_figures.prepared(results))
+    return finite_size_collapse.collapse(standard_figures.prepared(results))
 
 
 @_register(rule="figures", needs=_ANY_RUN)
 def losses(results: Results) -> Sheet:
     """Plot the population loss and the training loss against training time."""
-    from qsweep.figures import standard_figures, time_figures
+    from qsweep.figures import curves_against_time, standard_figures
 
-    return time_figures.losses(standard_figures.prepared(results))
+    return curves_against_time.losses(standard_figures.prepared(results))
 
 
 @_register(rule="figures", needs=_ANY_RUN)
@@ -141,9 +143,9 @@ def final_spectrum(results: Results) -> Sheet:
 @_register(rule="figures", needs="overlap, mse or eigenvalues in `record`")
 def trajectories(results: Results) -> Sheet:
     """Plot the quantities that the config's `record` names against training time."""
-    from qsweep.figures import standard_figures, time_figures
+    from qsweep.figures import curves_against_time, standard_figures
 
-    return time_figures.trajectories(standard_figures.prepared(results))
+    return curves_against_time.trajectories(standard_figures.prepared(results))
 
 
 @_register(
@@ -156,9 +158,9 @@ def scaling(results: Results) -> Sheet:
 
     The axes are logarithmic, and show the theory's prediction and the fitted power laws.
     """
-    from qsweep.figures import scaling_figure
+    from qsweep.figures import scaling_law_figure
 
-    return scaling_figure.scaling(results)
+    return scaling_law_figure.scaling(results)
 
 
 @_register(
@@ -255,9 +257,9 @@ def mse(results: Results) -> Sheet:
 
     Lines show the theory's prediction for widths proportional to the dimension d.
     """
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.error_by_decay(results, noiseless=True)
+    return extensive_width_figures.error_by_decay(results, noiseless=True)
 
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
@@ -266,33 +268,33 @@ def double_descent(results: Results) -> Sheet:
 
     Lines show the theory's prediction for widths proportional to the dimension d.
     """
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.error_by_decay(results, noiseless=False)
+    return extensive_width_figures.error_by_decay(results, noiseless=False)
 
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def spectrum(results: Results) -> Sheet:
     """Plot a histogram of the trained student's eigenvalues, with their predicted density."""
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.eigenvalue_density(results)
+    return extensive_width_figures.eigenvalue_density(results)
 
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def width(results: Results) -> Sheet:
     """Plot the mean squared error against the student's width m/d, with the theory's prediction."""
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.error_against_width(results)
+    return extensive_width_figures.error_against_width(results)
 
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
 def recovery_threshold(results: Results) -> Sheet:
     """Plot the n/d² at which half of the seeds recover against the teacher's width m*/d."""
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.threshold_against_teacher_width(results)
+    return extensive_width_figures.threshold_against_teacher_width(results)
 
 
 @_register(rule="extensive_figures", needs=_EXTENSIVE_RUNS)
@@ -301,9 +303,9 @@ def starts(results: Results) -> Sheet:
 
     With `starts: K`, the student is the mean of K students trained on the same data.
     """
-    from qsweep.figures import extensive_figures
+    from qsweep.figures import extensive_width_figures
 
-    return extensive_figures.error_by_starts(results)
+    return extensive_width_figures.error_by_starts(results)
 
 
 # The rule of each figure that goes into the folder `figures/`. That leaves out the main figure,

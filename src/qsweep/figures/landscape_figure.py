@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from qsweep.analysis.single_neuron import (
+from qsweep.analysis.single_neuron_theory import (
     hessian_transition,
     is_phase_retrieval,
     start_curves,

@@ -12,14 +12,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import to_real, to_values
+from qsweep._util.settings_validation import to_real, to_values
 from qsweep.analysis.time_curves import interpolate_runs
 from qsweep.analysis.varied_settings import CERTIFIED_BY, coordinates
-from qsweep.engines.recording import SCALARS
+from qsweep.engines.recording_settings import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.figures.row_filter import group_columns, narrow, with_delta
 from qsweep.store.results import Results
-from qsweep.store.study import Group
+from qsweep.store.study_definition import Group
 
 STUDY, TIME = "study", "time"
 # The end of the error message for a column that cannot be plotted.

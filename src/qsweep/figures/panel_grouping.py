@@ -15,7 +15,7 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.varied_settings import coordinates, show
 from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
-from qsweep.store.identity import DECLARED
+from qsweep.store.run_identity import DECLARED
 
 # Axis labels, by column.
 _AXES = {"m_star": "teacher width, $m^*$", "d": "input dimension, $d$", "m": "student width, $m$"}

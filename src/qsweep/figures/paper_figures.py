@@ -18,7 +18,7 @@ from matplotlib.ticker import NullLocator
 from qsweep._util.array_types import Array
 from qsweep.analysis.paper_claims import PAPER_ESTIMATES, in_papers_model
 from qsweep.figures import (
-    alpha_figures,
+    curves_against_alpha,
     palette,
     panel_grouping,
     phase_diagram_figure,
@@ -219,7 +219,7 @@ def success_criteria(results: Results) -> Sheet:
     titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
 
     def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
-        alpha_figures.draw_share(axes, panel, results.cells, column)
+        curves_against_alpha.draw_share(axes, panel, results.cells, column)
         return [axes.axvline(2, color="0.4", ls="--", lw=0.8, label=r"$\alpha = 2$ (Theorem 3.1)")]
 
     drawings = [
@@ -310,7 +310,7 @@ def plain_extrapolation(results: Results) -> Sheet:
         gaps = used["alpha"] - group["alpha_c"]
         slope, intercept = np.polyfit(np.log(gaps), np.log(used["median_time"]), 1)
         groups.loc[index, ["theta", "amplitude"]] = -slope, np.exp(intercept)
-    return alpha_figures.extrapolation(panel_grouping.split_into_panels(groups), cells)
+    return curves_against_alpha.extrapolation(panel_grouping.split_into_panels(groups), cells)
 
 
 def compared_thresholds(results: Results) -> Sheet:

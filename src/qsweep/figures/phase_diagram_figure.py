@@ -20,8 +20,8 @@ from qsweep.analysis.power_law import ZERO_TIME
 from qsweep.analysis.summary_table import half_leads, never_recover
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import (
-    alpha_figures,
     axis_scales,
+    curves_against_alpha,
     heat_maps,
     palette,
     panel_grouping,
@@ -340,7 +340,7 @@ def phase_diagram(
             draw_errors = (
                 heat_maps.draw_error_tiles
                 if len(error_panel.groups) > 1
-                else alpha_figures.draw_errors
+                else curves_against_alpha.draw_errors
             )
             drawings.append(
                 Drawing(

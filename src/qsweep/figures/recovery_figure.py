@@ -13,14 +13,14 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.half_recovery import Shares
+from qsweep.analysis.half_recovery_point import Shares
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.analysis.varied_settings import CERTIFIED_BY
 from qsweep.figures import axis_scales, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.results import Results
-from qsweep.store.run_grid import Grid
+from qsweep.store.seed_and_size_sets import Grid
 
 # A share within this distance of 0 or 1 counts as outside the transition. It is a heuristic: a
 # smaller value keeps more of the flat tails in view.

@@ -6,9 +6,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from qsweep._util.coercion import NOISE, before_float32
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import to_choice, to_values
+from qsweep._util.python_values import NOISE, before_float32
+from qsweep._util.settings_validation import to_choice, to_values
 from qsweep.analysis.varied_settings import SETTINGS, coordinates, settings_of, show, shown
 from qsweep.store.results import Results
 

@@ -16,7 +16,7 @@ from qsweep._util.array_types import Array
 from qsweep.analysis.summary_table import takes_no_step
 from qsweep.analysis.time_curves import median_teacher
 from qsweep.analysis.varied_settings import coordinates, some
-from qsweep.engines.recording import SCALARS
+from qsweep.engines.recording_settings import SCALARS
 from qsweep.figures import palette, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.store.results import Results
 

@@ -13,7 +13,12 @@ from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.diagnostics import LOOSE_THRESHOLD, UNFINISHED_RUNS, UNSTABLE_RUNS, has_warning
+from qsweep.analysis.fit_warnings import (
+    LOOSE_THRESHOLD,
+    UNFINISHED_RUNS,
+    UNSTABLE_RUNS,
+    has_warning,
+)
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import style
 from qsweep.model.sensing import RANK_ONE

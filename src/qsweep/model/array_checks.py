@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import MASKED, is_masked
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import MASKED, is_masked
 from qsweep.model import teacher_rank
 from qsweep.model.sensing import GOE
 from qsweep.model.teacher_rank import Rank

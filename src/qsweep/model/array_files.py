@@ -14,7 +14,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep._util.text import decode
+from qsweep._util.text_encoding import decode
 from qsweep.model import array_checks
 from qsweep.plugins.plugin_registry import as_tuples
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
+from qsweep._util.cores_and_memory import require_memory
 from qsweep._util.errors import InputLawWarning, QsweepError
-from qsweep._util.machine import require_memory
-from qsweep._util.validation import lists_keys
+from qsweep._util.settings_validation import lists_keys
 from qsweep.model import sampling
 from qsweep.model.array_checks import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor

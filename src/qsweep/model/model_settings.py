@@ -10,7 +10,15 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import Choice, Real, Section, Whole, to_decimal, to_list, to_real
+from qsweep._util.settings_validation import (
+    Choice,
+    Real,
+    Section,
+    Whole,
+    to_decimal,
+    to_list,
+    to_real,
+)
 from qsweep.model.array_checks import MAX_SAMPLES
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.plugin_sensing import PluginSensing

@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep._util.validation import to_choice
+from qsweep._util.settings_validation import to_choice
 from qsweep.model import population_losses
 from qsweep.plugins.plugin_registry import PluginUse, to_name
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qsweep._util.coercion import plain
-from qsweep._util.validation import to_choice, to_decimal, to_list, to_real, to_whole
+from qsweep._util.python_values import plain
+from qsweep._util.settings_validation import to_choice, to_decimal, to_list, to_real, to_whole
 
 Scalar = bool | int | float | str | None
 Value = Scalar | tuple[Scalar, ...]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from qsweep._util.errors import PluginError, QsweepError
-from qsweep._util.validation import to_choice
+from qsweep._util.settings_validation import to_choice
 from qsweep.plugins.config_keys import REQUIRED, Key, Value
 
 # A slot is a setting whose value can name a plugin. These are the kinds that each slot accepts.

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from qsweep._util.errors import QsweepError
 from qsweep.store.arrow_conversion import to_arrow
-from qsweep.store.identity import IMPLIED
+from qsweep.store.run_identity import IMPLIED
 
 Arrays = dict[str, Any]
 

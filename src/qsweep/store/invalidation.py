@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from qsweep._util.array_types import Array
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store.arrow_conversion import to_integers, to_reals
-from qsweep.store.identity import RunSpec
+from qsweep.store.run_identity import RunSpec
 
 Mask = NDArray[np.bool_]
 # The safety factor on the estimated length of the student's path between two samples of a curve. Of

@@ -14,10 +14,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording_settings import Recording
 from qsweep.engines.settings import UNSTABLE
 from qsweep.store import schemas
-from qsweep.store.identity import RunSpec
+from qsweep.store.run_identity import RunSpec
 from qsweep.store.shards import ShardSet, Store
 
 # Two stored copies of a run conflict if their convergence times, or else their final losses, differ

@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from qsweep import __version__
-from qsweep._util import machine
-from qsweep.store import output_stamps
+from qsweep._util import cores_and_memory
+from qsweep.store import output_freshness
 
 # The key in the metadata of runs.parquet that lists the `Origin` records of its results.
 KEY = b"qsweep_origins"
@@ -28,7 +28,11 @@ def here() -> dict[str, object]:
     """Return this process's package versions, source hash and CPU model, for a file's metadata."""
     packages = {"qsweep": __version__, "python": platform.python_version()}
     packages |= {name: version(name) for name in _PACKAGES}
-    return {"packages": packages, "source": output_stamps.source_hash(), "cpu": machine.cpu_model()}
+    return {
+        "packages": packages,
+        "source": output_freshness.source_hash(),
+        "cpu": cores_and_memory.cpu_model(),
+    }
 
 
 class Origin(NamedTuple):

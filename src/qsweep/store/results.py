@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
-from qsweep.engines.recording import NOTHING, Recording
-from qsweep.store import early_stopping, format_versions, output_stamps, provenance, schemas
-from qsweep.store.identity import RunSpec
-from qsweep.store.study import Study
+from qsweep.engines.recording_settings import NOTHING, Recording
+from qsweep.store import best_loss_columns, format_versions, output_freshness, provenance, schemas
+from qsweep.store.run_identity import RunSpec
+from qsweep.store.study_definition import Study
 
 # The current schema of each table. It supplies the columns that are missing from a table that an
 # earlier release wrote. The columns of `curves` depend on the study.
@@ -157,12 +157,12 @@ class Results:
         if not old or layout is None:
             return self._read_with(pq.read_table, name, columns=columns, filters=where).to_pandas()
         table = self._read_with(pq.read_table, name)
-        lacking = set(early_stopping.NAMES).intersection(columns or layout.names) - set(
+        lacking = set(best_loss_columns.NAMES).intersection(columns or layout.names) - set(
             table.column_names
         )
         if lacking and "curves" in self._files:
-            table = early_stopping.from_curves(
-                table, self._read_with(pq.read_table, "curves", columns=early_stopping.READS)
+            table = best_loss_columns.from_curves(
+                table, self._read_with(pq.read_table, "curves", columns=best_loss_columns.READS)
             )
         table = format_versions.upgrade_table(table, layout)
         if where is not None:
@@ -232,7 +232,7 @@ class Results:
 
     def stamp(self, name: str) -> str:
         """Return the stamp of the table `name`: the hash of the settings and code that made it."""
-        return str(self._read_with(output_stamps.of_table, name))
+        return str(self._read_with(output_freshness.of_table, name))
 
 
 def load(folder: str | os.PathLike[str] = "results") -> Results:

@@ -11,11 +11,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording_settings import Recording
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.array_files import ArrayFile
-from qsweep.store import corrections, format_versions, provenance
-from qsweep.store.identity import DECLARED, SETTING_NAMES, RunSpec
+from qsweep.store import corrected_bugs, format_versions, provenance
+from qsweep.store.run_identity import DECLARED, SETTING_NAMES, RunSpec
 
 _REAL, _WHOLE, _TEXT = pa.float64(), pa.int64(), pa.string()
 
@@ -234,7 +234,7 @@ def described(schema: pa.Schema, settings: Mapping[str, object], **more: object)
     """
     about = {
         "format_version": format_versions.current(),
-        "numerics_version": corrections.current(),
+        "numerics_version": corrected_bugs.current(),
         "settings": settings,
         **provenance.here(),
     }

@@ -22,11 +22,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
-from qsweep.engines.recording import NOTHING, Recording
-from qsweep.store import atomic_files, corrections, format_versions, provenance, schemas
+from qsweep.engines.recording_settings import NOTHING, Recording
+from qsweep.store import atomic_files, corrected_bugs, format_versions, provenance, schemas
 from qsweep.store.arrow_conversion import to_arrow
-from qsweep.store.identity import RunSpec
 from qsweep.store.provenance import Origin
+from qsweep.store.run_identity import RunSpec
 
 log = logging.getLogger("qsweep")
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{24})\.parquet")
@@ -245,7 +245,7 @@ class ShardSet:
         if self.recording.record and not Recording.from_dict(about).covers(self.recording):
             return None
         self.origins[shard] = Origin.of(about)
-        later_corrections = corrections.since(about["numerics_version"], spec)
+        later_corrections = corrected_bugs.since(about["numerics_version"], spec)
         columns = columns or self._schema.names
         up_to_date = about["format_version"] == format_versions.current() and not later_corrections
         if up_to_date and set(columns).issubset(file.schema_arrow.names):
@@ -253,7 +253,9 @@ class ShardSet:
         table = format_versions.upgrade_shard(file.read(use_threads=False), spec.kind, about)
         table = format_versions.conform(table, self._schema)
         table = (
-            corrections.still_valid(table, spec, later_corrections) if later_corrections else table
+            corrected_bugs.still_valid(table, spec, later_corrections)
+            if later_corrections
+            else table
         )
         return table.select(columns)
 
@@ -320,7 +322,7 @@ class ShardSet:
         buffer = io.BytesIO()
         versions = {
             "format_version": format_versions.current(),
-            "numerics_version": corrections.current(),
+            "numerics_version": corrected_bugs.current(),
         }
         owner = f"{self.spec.key} {seed} {n}"
         recording = json.dumps(self.recording.to_dict())
@@ -355,7 +357,7 @@ class ShardSet:
         )
         if requested.record and saved_layout != wanted_layout:
             return None
-        later = corrections.since(int(arrays.pop("numerics_version", 1)), self.spec)
+        later = corrected_bugs.since(int(arrays.pop("numerics_version", 1)), self.spec)
         arrays = format_versions.upgrade_checkpoint(arrays, version)
         return (
             None

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qsweep.store import atomic_files, output_stamps
+from qsweep.store import atomic_files, output_freshness
 
 
 def write_table(path: Path, table: pa.Table, stamp: str, with_csv: bool = False) -> None:
@@ -22,7 +22,7 @@ def write_table(path: Path, table: pa.Table, stamp: str, with_csv: bool = False)
     csv = to_csv(table.to_pandas()).encode() if with_csv else b""
     if with_csv:
         atomic_files.write(path.with_suffix(".csv"), csv)
-    metadata = table.schema.metadata | output_stamps.metadata(stamp, path, csv)
+    metadata = table.schema.metadata | output_freshness.metadata(stamp, path, csv)
     with atomic_files.replacing(path) as temporary:
         pq.write_table(table.replace_schema_metadata(metadata), temporary)
 

@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
-from qsweep.engines.recording import LOWEST, NAMES, Recording
-from qsweep.store import atomic_files, early_stopping, output_stamps, provenance, schemas
+from qsweep.engines.recording_settings import LOWEST, NAMES, Recording
+from qsweep.store import atomic_files, best_loss_columns, output_freshness, provenance, schemas
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.provenance import Origin
-from qsweep.store.run_grid import Grid
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import Shard, ShardSet, Store
-from qsweep.store.study import Group, Study
+from qsweep.store.study_definition import Group, Study
 from qsweep.sweep.costs import estimates
 from qsweep.sweep.output_files import TABLES, tables_stamp
 
@@ -46,7 +46,7 @@ def _read_windows(
     spec, shards = shard_set.spec, shard_set.shards()
     rows_that_fit = WINDOW_BYTES // (estimates.recorded_bytes(spec, shard_set.recording) + 1)
     for window in grid.windows(int(min(max(rows_that_fit, 1), WINDOW_ROWS))):
-        for attempt in late_files.looks():
+        for attempt in file_latency.looks():
             shards = shard_set.shards() if attempt else shards
             table = _read_window(shard_set, shards, window, origins)
             row_count = 0 if table is None else len(table)
@@ -226,7 +226,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique_column(table, certified)
-                columns |= early_stopping.lowest(
+                columns |= best_loss_columns.lowest(
                     table["curve_time"], table["curve_population_loss"]
                 )
                 runs.write_table(_build_table(table_schemas[0], constants, columns))
@@ -241,4 +241,4 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
         runs.add_key_value_metadata(provenance.metadata(origins))
         stamp = tables_stamp(study, partial, errors=errors > 0)
         for name, writer in zip(TABLES, writers, strict=True):
-            writer.add_key_value_metadata(output_stamps.metadata(stamp, Path(f"{name}.parquet")))
+            writer.add_key_value_metadata(output_freshness.metadata(stamp, Path(f"{name}.parquet")))

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import Real, Section, Whole, to_choice, to_list, to_real
+from qsweep._util.settings_validation import Real, Section, Whole, to_choice, to_list, to_real
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.recording import Recording, to_entries
+from qsweep.engines.recording_settings import Recording, to_entries
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Model
-from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.plugin_registry import all_keys
+from qsweep.plugins.source_bundle import Bundle
 from qsweep.sweep.plugin_versions import Versions
 from qsweep.sweep.yaml_reader import parse_yaml, read_yaml
 

@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import IMPLIED, RunSpec
-from qsweep.store.run_grid import Grid
+from qsweep.store.run_identity import IMPLIED, RunSpec
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import Store
-from qsweep.store.study import Study
+from qsweep.store.study_definition import Study
 from qsweep.sweep.pending_work import Survey
 
 log = logging.getLogger("qsweep")

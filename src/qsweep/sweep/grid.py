@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from qsweep._util.coercion import before_float32
 from qsweep._util.errors import QsweepError
-from qsweep._util.validation import (
+from qsweep._util.python_values import before_float32
+from qsweep._util.settings_validation import (
     Real,
     Section,
     to_choice,
@@ -24,14 +24,14 @@ from qsweep._util.validation import (
     to_values,
     to_whole,
 )
-from qsweep.engines.default_threshold import with_threshold
-from qsweep.engines.recording import Recording, training_of
+from qsweep.engines.default_loss_threshold import with_threshold
+from qsweep.engines.recording_settings import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plugins.plugin_registry import all_keys, keys_named
-from qsweep.store.run_grid import Block, count
-from qsweep.store.study import Group, Study
+from qsweep.store.seed_and_size_sets import Block, count
+from qsweep.store.study_definition import Group, Study
 from qsweep.sweep import plugin_checks
 from qsweep.sweep.config import Config
 from qsweep.sweep.sample_sizes import SampleSizes

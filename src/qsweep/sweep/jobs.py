@@ -17,15 +17,15 @@ from pathlib import Path
 
 import numpy as np
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
+from qsweep._util.cores_and_memory import is_big, total_memory
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import is_big, total_memory
-from qsweep.engines.choice import choose
-from qsweep.engines.recording import Recording, check_size
-from qsweep.store.identity import RunSpec
-from qsweep.store.run_grid import Grid
-from qsweep.store.study import Study
-from qsweep.sweep import gpu_jobs, staging
+from qsweep.engines.recording_settings import Recording, check_size
+from qsweep.engines.solver_choice import choose
+from qsweep.store.run_identity import RunSpec
+from qsweep.store.seed_and_size_sets import Grid
+from qsweep.store.study_definition import Study
+from qsweep.sweep import gpu_jobs, plugin_staging
 from qsweep.sweep.config import Config, Jobs
 from qsweep.sweep.costs import estimates
 from qsweep.sweep.grid import resolve
@@ -72,7 +72,7 @@ class Job:
     @classmethod
     def empty_for(cls, config: Config) -> "Job":
         """Return a job with no work yet, and the config's checkpoint interval and plugin files."""
-        seconds, code = config.jobs.checkpoint_seconds, staging.code_name(config.code)
+        seconds, code = config.jobs.checkpoint_seconds, plugin_staging.code_name(config.code)
         return cls(checkpoint_seconds=seconds, code=code)
 
 
@@ -269,7 +269,7 @@ def write_plan(path: Path, jobs: Sequence[Job]) -> None:
 
 def read_job(path: Path, number: int) -> tuple[Job, int]:
     """Return the job with this number from a plan file, and the number of jobs in the plan."""
-    late_files.wait_for(path)
+    file_latency.wait_for(path)
     with zipfile.ZipFile(path) as plan:
         saved, count = json.loads(plan.read(f"{number}.json")), len(plan.infolist())
     parts = [

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from qsweep.analysis.fit_settings import Fit
 from qsweep.figures.figure_registry import FIGURES
-from qsweep.store import output_stamps
-from qsweep.store.study import Study
+from qsweep.store import output_freshness
+from qsweep.store.study_definition import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
 CLOSING = ".work/closing.txt"  # holds the text that is printed at the end of a sweep
@@ -49,7 +49,7 @@ def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> s
 
     `partial` says that the tables may lack runs, and `errors` that some of their results failed.
     """
-    return output_stamps.stamp(study.to_dict(), partial, errors)
+    return output_freshness.stamp(study.to_dict(), partial, errors)
 
 
 def fit_stamp(tables: str, settings: Fit) -> str:
@@ -57,7 +57,7 @@ def fit_stamp(tables: str, settings: Fit) -> str:
 
     It covers `tables`, which is the stamp of the aggregated tables, and the fit's settings.
     """
-    return output_stamps.stamp(tables, settings.model_dump())
+    return output_freshness.stamp(tables, settings.model_dump())
 
 
 def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False) -> set[str]:
@@ -70,9 +70,11 @@ def stale_rules(folder: Path, study: Study, settings: Fit, errors: bool = False)
 
     def fresh(rule: str, stamp: str) -> bool:
         """Return whether all the rule's files, and the figures that it lists, carry the stamp."""
-        declared_fresh = all(output_stamps.has_stamp(folder / name, stamp) for name in FILES[rule])
+        declared_fresh = all(
+            output_freshness.has_stamp(folder / name, stamp) for name in FILES[rule]
+        )
         return declared_fresh and all(
-            output_stamps.has_stamp(path, stamp) for path in drawn(folder, rule)
+            output_freshness.has_stamp(path, stamp) for path in drawn(folder, rule)
         )
 
     tables = tables_stamp(study, errors=errors)

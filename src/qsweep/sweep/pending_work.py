@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import RunSpec
-from qsweep.store.run_grid import Grid
+from qsweep.store.run_identity import RunSpec
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import Store
-from qsweep.store.study import Study
+from qsweep.store.study_definition import Study
 from qsweep.sweep.costs import estimates
 
 

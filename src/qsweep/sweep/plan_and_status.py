@@ -6,20 +6,20 @@ from typing import Any
 
 import yaml
 
-from qsweep._util.machine import available_cores
-from qsweep.engines.choice import WHAT_A_GPU_TAKES
+from qsweep._util.cores_and_memory import available_cores
 from qsweep.engines.settings import OUTCOMES
-from qsweep.plugins.watchdog import naming_slow_calls
+from qsweep.engines.solver_choice import WHAT_A_GPU_TAKES
+from qsweep.plugins.slow_call_watchdog import naming_slow_calls
 from qsweep.store.merging import Merged
-from qsweep.store.run_grid import Block
+from qsweep.store.seed_and_size_sets import Block
 from qsweep.store.shards import Store
-from qsweep.store.study import Study, entry_of
+from qsweep.store.study_definition import Study, entry_of
 from qsweep.sweep import jobs, search_replay
 from qsweep.sweep.config import Config
 from qsweep.sweep.costs import estimates
 from qsweep.sweep.former_defaults import warn_of_former_defaults
 from qsweep.sweep.jobs import checked_study
-from qsweep.sweep.orphans import count_outdated, orphans
+from qsweep.sweep.orphaned_runs import count_outdated, orphans
 from qsweep.sweep.pending_work import Survey, survey
 from qsweep.sweep.search_forecast import forecast
 

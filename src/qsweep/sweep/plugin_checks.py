@@ -11,15 +11,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from qsweep._util.cores_and_memory import blas_threads
 from qsweep._util.errors import PluginError, QsweepError
-from qsweep._util.machine import blas_threads
-from qsweep.engines.recording import NAMES, Recording
+from qsweep.engines.recording_settings import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
 from qsweep.plugins.plugin_registry import PLUGINS, SHARED, PluginUse, all_keys
 from qsweep.store import schemas
-from qsweep.store.study import Group, Study
+from qsweep.store.study_definition import Group, Study
 from qsweep.sweep.config import Config
 from qsweep.sweep.plugin_versions import Versions
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from qsweep._util.cores_and_memory import blas_threads
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import blas_threads
 from qsweep.model import plugin_draws
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble

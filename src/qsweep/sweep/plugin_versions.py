@@ -18,14 +18,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
 from qsweep.model import plugin_draws
 from qsweep.model.model_settings import Ensemble
-from qsweep.plugins.bundle import Bundle
 from qsweep.plugins.config_keys import Value
-from qsweep.plugins.digests import digest, file_digest, watching_files
 from qsweep.plugins.plugin_registry import PLUGINS, SHARED, Plugin, PluginUse
+from qsweep.plugins.source_bundle import Bundle
+from qsweep.plugins.source_digests import digest, file_digest, watching_files
 from qsweep.store import schemas
 from qsweep.store.shards import Store
 from qsweep.sweep import plugin_probes
@@ -286,7 +286,7 @@ class PluginGuard:
         )
         use = dataclasses.replace(use, arguments=plugin_arguments)
         name = f"{_record_prefix(use, ensemble)}-{use.code}.json"
-        late_files.wait_for(self._root / name)
+        file_latency.wait_for(self._root / name)
         if (version := _read_record(self._root / name)) is None:
             raise QsweepError(
                 f"{self._root / name} is missing; start the sweep again to restore it"

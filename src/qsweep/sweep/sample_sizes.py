@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import NOISE
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import NOISE
 from qsweep.model.model_settings import MAX_SAMPLES, Ensemble
 from qsweep.theory.thresholds import grid_centre
 

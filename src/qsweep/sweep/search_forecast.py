@@ -9,11 +9,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.half_recovery_point import Shares, Tally
 from qsweep.analysis.precision_search import Counts, Goal
 from qsweep.model.model_settings import Ensemble
 from qsweep.store.shards import Store
-from qsweep.store.study import Group, Search, Study
+from qsweep.store.study_definition import Group, Search, Study
 from qsweep.sweep.search_replay import Answer, StoredShares, replay_searches
 from qsweep.theory.thresholds import grid_centre
 

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from qsweep.analysis.half_recovery import Shares, Tally
+from qsweep.analysis.half_recovery_point import Shares, Tally
 from qsweep.analysis.precision_search import Counts, Goal, follow
-from qsweep.engines.recording import NOTHING
+from qsweep.engines.recording_settings import NOTHING
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.run_grid import Block, Grid
+from qsweep.store.seed_and_size_sets import Block, Grid
 from qsweep.store.shards import Store
-from qsweep.store.study import Group, Search, Study, entry_of
+from qsweep.store.study_definition import Group, Search, Study, entry_of
 from qsweep.theory.thresholds import grid_centre
 
 # A search tries sample sizes up to 16 times the expected threshold or, if that is more, 4 times its

@@ -14,19 +14,19 @@ from pathlib import Path
 from typing import Any
 
 from qsweep._util.array_types import Array
+from qsweep._util.cores_and_memory import blas_threads, is_big
 from qsweep._util.errors import SAVED, STOPPED, PluginError, QsweepError
-from qsweep._util.machine import blas_threads, is_big
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.state.history import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
-from qsweep.plugins.watchdog import naming_slow_calls
+from qsweep.plugins.slow_call_watchdog import naming_slow_calls
 from qsweep.store.arrow_conversion import to_integers
-from qsweep.store.identity import RunSpec
-from qsweep.store.run_grid import Grid
+from qsweep.store.run_identity import RunSpec
 from qsweep.store.schemas import CURVE_VALUES
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import ShardSet, Store
-from qsweep.sweep import gpu_jobs, staging
+from qsweep.sweep import gpu_jobs, plugin_staging
 from qsweep.sweep.gpu_jobs import DrawnAhead
 from qsweep.sweep.jobs import Job, kernels_of
 from qsweep.sweep.plugin_versions import PluginGuard
@@ -265,7 +265,7 @@ class Worker:
         )
         try:
             specs = [spec for spec, _ in self._job.parts]
-            staged = staging.load_staged(self._store, self._job.code, specs)
+            staged = plugin_staging.load_staged(self._store, self._job.code, specs)
             with blas_threads(1), gpu as device, naming_slow_calls(), staged:
                 for spec, grid in self._job.parts:
                     self._run_part(spec, grid, threads, device)

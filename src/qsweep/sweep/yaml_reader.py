@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.text import decode
+from qsweep._util.text_encoding import decode
 
 # Limits on a document, far above what a real config needs. They turn a wrong file, or aliases that
 # multiply or refer to themselves, into an error message.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from qsweep._util.errors import QsweepError
-from qsweep.store.identity import SETTING_NAMES
+from qsweep.store.run_identity import SETTING_NAMES
 
 NUMERIC = ("alpha", "n", "d", "m_star", "time")
 # Prefixes of two kinds of role: "by x" is a column x given to --by, and "own x" is the column x of

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from qsweep._util.errors import QsweepError
-from qsweep.table_import.cell_grid import Sheet
-from qsweep.table_import.cell_values import is_number, parse_number
 from qsweep.table_import.column_roles import NUMERIC, Roles
+from qsweep.table_import.sheet_splitting import Sheet
+from qsweep.table_import.value_parsing import is_number, parse_number
 
 log = logging.getLogger("qsweep")
 

@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
-from qsweep._util.text import decode
-from qsweep.table_import import cell_grid, cell_values
+from qsweep._util.text_encoding import decode
+from qsweep.table_import import sheet_splitting, value_parsing
 from qsweep.table_import.column_roles import LABEL, STUDY, Roles
 from qsweep.table_import.data_rows import HEADER_WITHIN, data_cells, find_header, log_note
 
@@ -88,7 +88,7 @@ def _from_workbook(data: bytes, roles: Roles, name: str | None) -> pd.DataFrame:
 
     The table is on the sheet `name` or, if that is None, on the only sheet that has the header.
     """
-    sheets = dict(cell_grid.workbook(data))
+    sheets = dict(sheet_splitting.workbook(data))
     if name is not None and name not in sheets:
         raise QsweepError(f"there is no sheet {name!r}; the sheets are {', '.join(sheets)}")
     sheets = sheets if name is None else {name: sheets[name]}
@@ -122,7 +122,7 @@ def _find_delimiter(lines: list[str], roles: Roles) -> tuple[str, list[str], int
     the header only if no other line names them.
     """
     widest: list[str] = []
-    for delimiter in cell_grid.DELIMITERS:
+    for delimiter in sheet_splitting.DELIMITERS:
         top = (line + "\n" for line in lines[:HEADER_WITHIN])
         reader = csv.reader(top, delimiter=delimiter, skipinitialspace=delimiter != " ")
         rows = []
@@ -154,7 +154,7 @@ def _from_text(text: str, roles: Roles) -> tuple[pd.DataFrame, str]:
     lines = text.split("\n")
     delimiter, header, header_end = _find_delimiter(lines, roles)
     aligned = delimiter == " " and not _is_single_spaced(header, lines[header_end:])
-    sheet = cell_grid.split(lines, delimiter, aligned)
+    sheet = sheet_splitting.split(lines, delimiter, aligned)
     if not (line := find_header(sheet, roles)):
         raise roles.missing(header)
     return data_cells(sheet, line, roles), delimiter
@@ -181,26 +181,26 @@ def read_times(
     """
     data, roles, delimiter = read_bytes(path), Roles(names, by), None
     try:
-        if sheet is not None and not cell_grid.is_workbook(data):
+        if sheet is not None and not sheet_splitting.is_workbook(data):
             raise QsweepError("--sheet is for a workbook, and this file is not one")
         if data.startswith(b"PAR1"):
             table = _from_parquet(data, roles)
-        elif cell_grid.is_workbook(data):
+        elif sheet_splitting.is_workbook(data):
             table = _from_workbook(data, roles, sheet)
         else:
             table, delimiter = _from_text(decode(data, "the file"), roles)
         if table.empty:
             raise QsweepError("the table has a header but no rows")
-        table = cell_values.with_numbers(table, delimiter, decimal)
+        table = value_parsing.with_numbers(table, delimiter, decimal)
     except (QsweepError, pa.ArrowException, OSError) as error:
         raise QsweepError(f"{path}: {error}") from None
     if "n" in table:
         table["alpha"] = table.pop("n") / table["d"]
     for role in table:
         if role == "seed":
-            table[role] = cell_values.seeds(table[role])
+            table[role] = value_parsing.seeds(table[role])
         elif role == "group" or role.startswith(LABEL):
-            table[role] = cell_values.labels(table[role])
+            table[role] = value_parsing.labels(table[role])
         elif role.startswith(STUDY):
-            table[role] = cell_values.as_text(table[role])
+            table[role] = value_parsing.as_text(table[role])
     return table

@@ -24,12 +24,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain_arguments
 from qsweep.model.model_settings import MAX_D
-from qsweep.theory import finite_spectrum
-from qsweep.theory.finite_spectrum import Integrals
-from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.theory import finite_d_spectrum
+from qsweep.theory.finite_d_spectrum import Integrals
+from qsweep.theory.noisy_teacher_spectrum import NoisySpectrum
 from qsweep.theory.root_finding import falling_root
 from qsweep.theory.thresholds import semicircle_moments, unregularised_ratio
 
@@ -291,10 +291,10 @@ def spectrum_mse(
         raise QsweepError(f"m must be a whole number of at least 1 (got {m!r})")
     width, noise = int(m or d), float(delta)
     scale = math.sqrt(teacher @ teacher / d or noise or 1)
-    spectrum = finite_spectrum.cached_spectrum(tuple(teacher / scale))
+    spectrum = finite_d_spectrum.cached_spectrum(tuple(teacher / scale))
 
     def error_at(a: float) -> float:
-        def mse(sample: finite_spectrum.Sample) -> float:
+        def mse(sample: finite_d_spectrum.Sample) -> float:
             integrals = functools.partial(sample.integrals, m=width)
             q = _solve_shift(integrals, sample.top, a, float(weight_decay) / scale, guess=math.nan)
             return integrals(q).mse

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain_arguments
 
 __all__ = ["hessian_threshold", "spectral_overlap"]
 # The α from which some estimator has a positive overlap with the teacher, from which some estimator

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import plain, plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain, plain_arguments
 from qsweep.theory.population import integrate
 
 

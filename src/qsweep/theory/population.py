@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain_arguments
 from qsweep.model.population_losses import population_loss
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from qsweep._util.array_types import Array
-from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain_arguments
 from qsweep.model.instance import Instance
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import GPU_CERTIFICATE_MIN_N
+from qsweep._util.cores_and_memory import GPU_CERTIFICATE_MIN_N
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
-from qsweep.theory.certificate import Certificate, Certifier, Window, require_certifiable
 from qsweep.theory.thresholds import predicted_samples
+from qsweep.theory.uniqueness_certificate import Certificate, Certifier, Window, require_certifiable
 
 # A search gives up after more than this many undecided sizes. It is a heuristic that bounds the
 # work spent on degenerate data.

@@ -9,11 +9,11 @@ import functools
 import math
 import numbers
 
-from qsweep._util.coercion import plain_arguments
 from qsweep._util.errors import QsweepError
+from qsweep._util.python_values import plain_arguments
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
-from qsweep.theory.conjecture import solve_limit
+from qsweep.theory.large_d_conjecture import solve_limit
 
 
 def _rank(d: int, m_star: float) -> float:
@@ -103,7 +103,7 @@ def limit(m_star: float) -> float:
     """Return qsweep's conjecture for the threshold α = n/d as d → ∞, at a fixed teacher width m*.
 
     Above the threshold, the teacher is the only positive semidefinite fit. The value is 3.3077 at
-    m* = 1, and tends to 3·m* from above. The derivation, in `qsweep.theory.conjecture`, is a
+    m* = 1, and tends to 3·m* from above. The derivation, in `qsweep.theory.large_d_conjecture`, is a
     heuristic and not a proof.
 
     Args:

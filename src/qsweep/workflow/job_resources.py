@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
+from qsweep._util.cores_and_memory import require_memory, total_memory
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import require_memory, total_memory
-from qsweep.store.study import Study
+from qsweep.store.study_definition import Study
 from qsweep.sweep import gpu_jobs, output_files
 from qsweep.sweep.config import Jobs
 from qsweep.sweep.costs import estimates
@@ -81,7 +81,7 @@ class Placement:
         """
         self._local, self._supervised = snakemake.is_local(), snakemake.submits_singly_to_slurm()
         if snakemake.runs_jobs():
-            late_files.announce(snakemake.latency_wait())
+            file_latency.announce(snakemake.latency_wait())
         if self._study is None:
             return
         local_rules = ["compile", *_REPORT_RULES]

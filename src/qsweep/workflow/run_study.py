@@ -17,15 +17,15 @@ import psutil
 from pydantic import Field
 from tqdm import tqdm
 
-from qsweep._util.coercion import plain
+from qsweep._util.cores_and_memory import available_cores
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import available_cores
-from qsweep._util.validation import Section, Whole
-from qsweep.plugins.watchdog import WAITING, naming_slow_calls
+from qsweep._util.python_values import plain
+from qsweep._util.settings_validation import Section, Whole
+from qsweep.plugins.slow_call_watchdog import WAITING, naming_slow_calls
 from qsweep.store import atomic_files
 from qsweep.store.results import Results
 from qsweep.store.shards import Store
-from qsweep.store.study import Study
+from qsweep.store.study_definition import Study
 from qsweep.sweep import file_locks, search_replay
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.former_defaults import warn_of_former_defaults
@@ -34,7 +34,7 @@ from qsweep.sweep.pending_work import survey
 from qsweep.sweep.scaffold import shipped
 from qsweep.workflow import snakemake_process
 from qsweep.workflow.job_resources import SITE_VARIABLES
-from qsweep.workflow.launch import CALLERS_FOLDER
+from qsweep.workflow.launch_planning import CALLERS_FOLDER
 
 _LOG = "logs/snakemake.log"
 

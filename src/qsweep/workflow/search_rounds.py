@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from qsweep._util import late_files
+from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
 from qsweep.store import atomic_files
-from qsweep.store.identity import RunSpec
-from qsweep.store.run_grid import Grid
+from qsweep.store.run_identity import RunSpec
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import Store
-from qsweep.store.study import Study
+from qsweep.store.study_definition import Study
 from qsweep.sweep import jobs, search_replay
 from qsweep.sweep.config import Config
 from qsweep.sweep.pending_work import survey
@@ -75,7 +75,7 @@ def next_round(earlier: list[Round], config: Config, cores: int) -> Round:
         The new round. If it has no jobs, all searches have ended and its study is final.
     """
     before, output = earlier[-1].study, Path(config.output)
-    for _ in late_files.looks():
+    for _ in file_latency.looks():
         store = Store(output, repair=True)
         study = search_replay.so_far(before, store)
         pending = list(_untried(study, before, store))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from qsweep._util.private_names import require
+from qsweep._util.private_api_checks import require
 
 _get = functools.partial(require, "snakemake")
 

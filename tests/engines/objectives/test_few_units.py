@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 from qsweep import Instance, LearningRateWarning, define, train
 from qsweep.engines import flop_counts
-from qsweep.engines.objectives.few_units import FewUnitsPoint
+from qsweep.engines.objectives.few_units_objective import FewUnitsPoint
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.sharpness_and_rates import sharpness, target

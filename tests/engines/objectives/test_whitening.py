@@ -6,7 +6,7 @@ import pytest
 from studies import PLUGIN
 
 from qsweep import Instance, train
-from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.source_bundle import Bundle
 
 Z = np.random.default_rng(0).normal(size=(200, 3))
 

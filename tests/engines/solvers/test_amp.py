@@ -10,9 +10,9 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers import amp
 from qsweep.engines.training.trainer import Trainer
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.theory.extensive import bayes_mse
-from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.theory.noisy_teacher_spectrum import NoisySpectrum
 
 
 @pytest.mark.parametrize(("kappa_star", "xi"), [(0.5, 2), (0.2, 0.05), (3, 1e3)])
@@ -109,7 +109,7 @@ def test_it_takes_no_arrays_and_no_decay():
 def test_a_sweep_draws_it_on_the_bayes_curve(tmp_path):
     grid = {"d": 10, "m_star": 5, "n_over_d2": [0.1, 0.2, 0.6, 0.8], "seeds": 2, "sensing": "goe"}
     sweep(tmp_path, [grid | {"engine": "amp"}, grid | {"engine": "erm", "weight_decay": 0.2}])
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     results = qsweep.load(tmp_path)
     cells = results.cells.query("engine == 'amp'")
     assert cells["recovered"].tolist() == [0, 0, 1, 1]

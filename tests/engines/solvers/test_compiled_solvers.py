@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from qsweep import Instance, train
-from qsweep.engines import choice
+from qsweep.engines import solver_choice
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.settings import Training
@@ -19,7 +19,7 @@ def both(monkeypatch, seed, engine, **changes):
     model, training = agreement.case(seed)
     instance, training = Instance.draw(**model), training | RECORD | changes
     with monkeypatch.context() as patch:
-        patch.setattr(choice, "has_kernels", lambda *_: False)
+        patch.setattr(solver_choice, "has_kernels", lambda *_: False)
         plain = train(instance, engine, **training)
     return train(instance, engine, **training), plain
 
@@ -52,7 +52,7 @@ def test_an_oscillation_is_seen_at_the_same_step(monkeypatch):
         sharpness_and_rates.target(SquareObjective(instance, 0))
     )
     compiled = train(instance, "gd-exact", learning_rate=rate)
-    monkeypatch.setattr(choice, "has_kernels", lambda *_: False)
+    monkeypatch.setattr(solver_choice, "has_kernels", lambda *_: False)
     plain = train(instance, "gd-exact", learning_rate=rate)
     assert (plain.outcome, plain.final_time) == ("oscillating", compiled.final_time)
 
@@ -80,7 +80,7 @@ def test_leaps(monkeypatch, engine):
 
 @pytest.mark.parametrize("engine", ["gd-exact", "sgd", "adam", "gd", "flow"])
 def test_the_numpy_path_resumes_to_the_bit(monkeypatch, engine):
-    monkeypatch.setattr(choice, "has_kernels", lambda *_: False)
+    monkeypatch.setattr(solver_choice, "has_kernels", lambda *_: False)
     instance, batch = Instance.draw(5, 2, 30), {"batch_size": 4} if engine == "sgd" else {}
     training = Training(
         engine=engine, max_steps=400 if engine in ("sgd", "adam") else 9000, **batch

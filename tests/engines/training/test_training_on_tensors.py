@@ -10,7 +10,7 @@ import pytest
 from qsweep import Instance, QsweepError, train
 from qsweep.devices.device_selection import choose_device
 from qsweep.devices.numpy_device import HOST, to_host
-from qsweep.engines import choice
+from qsweep.engines import solver_choice
 from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.settings import Training
 from qsweep.engines.training.multiple_starts import trainer_for
@@ -183,6 +183,8 @@ def test_a_run_that_cannot_fit_is_refused(tensors, monkeypatch):
 )
 def test_which_runs_a_card_takes(engine, d, n, taken):
     assert (
-        choice.goes_to_gpu(Ensemble(d=d, m_star=1), Training(engine=engine), np.array(n, float))
+        solver_choice.goes_to_gpu(
+            Ensemble(d=d, m_star=1), Training(engine=engine), np.array(n, float)
+        )
         == taken
     )

@@ -13,7 +13,7 @@ import functools
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import allowed_threads
+from qsweep._util.cores_and_memory import allowed_threads
 from qsweep.devices.numpy_device import HOST
 from qsweep.engines.objectives.rank_one_kernels import Inputs
 from qsweep.model.sensing import Centred, Goe, RankOne, Sensing, fold, unfold

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import require_memory
+from qsweep._util.cores_and_memory import require_memory
 from qsweep.model.sensing import Sensing
 
 _SAMPLES = 1024  # how many samples are added at a time, which bounds the temporary memory

@@ -12,7 +12,7 @@ from scipy.linalg import eigh
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Objective, Point
-from qsweep.engines.recording import LOWEST
+from qsweep.engines.recording_settings import LOWEST
 from qsweep.model.sampling import teacher_range
 
 # The constants below are heuristics, which trade time against the eigenvalues' accuracy.

@@ -2,14 +2,14 @@
 
 from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines.choice import choose
 from qsweep.engines.flop_counts import gpu_bytes
 from qsweep.engines.objectives import losses
 from qsweep.engines.objectives.constraints import Sphere
-from qsweep.engines.objectives.few_units import FewUnits
+from qsweep.engines.objectives.few_units_objective import FewUnits
 from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.engines.settings import SPHERE, SQUARE, Training
+from qsweep.engines.solver_choice import choose
 from qsweep.model.instance import Instance
 from qsweep.plugins.plugin_registry import PluginUse
 

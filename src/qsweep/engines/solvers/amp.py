@@ -23,8 +23,8 @@ from qsweep.devices.numpy_device import to_host
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.state.stopping import StallTests
-from qsweep.engines.state.task import Task
-from qsweep.theory.noisy_spectrum import NoisySpectrum
+from qsweep.engines.state.training_task import Task
+from qsweep.theory.noisy_teacher_spectrum import NoisySpectrum
 
 # The iteration has converged when an undamped round would change the estimate A by at most this
 # fraction of its expected error, and the residuals e by at most this fraction of their norm. A

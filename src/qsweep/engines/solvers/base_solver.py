@@ -13,7 +13,7 @@ import numpy as np
 from qsweep.devices.numpy_device import HOST, fill
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.state.stopping import StallTests
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 from qsweep.plugins.plugin_registry import SHARED, PluginUse
 
 # The arrays that a checkpoint saves, by name.

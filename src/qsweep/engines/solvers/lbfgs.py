@@ -16,13 +16,13 @@ import functools
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.few_units import FewUnits
+from qsweep.engines.objectives.few_units_objective import FewUnits
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
-from qsweep.engines.solvers.gradient_cache import DenseGradientCache, FewUnitsGradientCache
+from qsweep.engines.solvers.lbfgs_gradient_cache import DenseGradientCache, FewUnitsGradientCache
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import StallTests
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # The number of (step, gradient change) pairs that L-BFGS keeps. A heuristic in the usual range:
 # each pair improves the Hessian's model, and costs two arrays of the weights' size.

@@ -13,7 +13,7 @@ from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.state import stopping
-from qsweep.engines.state.compiled_problem import Problem, velocity
+from qsweep.engines.state.compiled_instance import Problem, velocity
 from qsweep.engines.state.stopping import (
     GROWTH,
     OVERFIT,

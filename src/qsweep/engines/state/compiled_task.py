@@ -6,11 +6,11 @@ from typing import NamedTuple
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram, gram_of
-from qsweep.engines.state.compiled_problem import Problem
+from qsweep.engines.state.compiled_instance import Problem
 from qsweep.engines.state.compiled_stopping import DipDetector, Tests
 from qsweep.engines.state.history import Curve, Observations
 from qsweep.engines.state.stopping import Limits
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 
 class KernelState(NamedTuple):

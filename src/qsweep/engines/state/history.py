@@ -16,7 +16,7 @@ from qsweep._jit.compiler import shared
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.whitening import Basis, in_user_coordinates
-from qsweep.engines.recording import (
+from qsweep.engines.recording_settings import (
     OBSERVABLES,
     SAMPLE_STEPS,
     SCALARS,

@@ -11,7 +11,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.objectives.objective import Point
-from qsweep.engines.recording import NOTHING, Recording
+from qsweep.engines.recording_settings import NOTHING, Recording
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.solvers.base_solver import State
 from qsweep.engines.training.run_result import Run

@@ -8,7 +8,7 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.engines.state.history import spectrum_of
-from qsweep.engines.state.initial_factor import Factor
+from qsweep.engines.state.initial_weights import Factor
 
 if TYPE_CHECKING:
     import pandas as pd

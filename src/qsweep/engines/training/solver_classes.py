@@ -1,6 +1,6 @@
 """The table from each algorithm that `engines.choice` can select to its solver class."""
 
-from qsweep.engines.choice import Algorithm
+from qsweep.engines.solver_choice import Algorithm
 from qsweep.engines.solvers.amp import Amp
 from qsweep.engines.solvers.base_solver import ScoreStart, Solver
 from qsweep.engines.solvers.flow.gradient_flow import Flow

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from qsweep._util.cores_and_memory import blas_threads, is_big
 from qsweep._util.errors import LearningRateWarning, QsweepError
-from qsweep._util.machine import blas_threads, is_big
-from qsweep._util.validation import lists_keys
+from qsweep._util.settings_validation import lists_keys
 from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
-from qsweep.engines import choice
-from qsweep.engines.default_threshold import with_threshold
-from qsweep.engines.recording import Recording, training_keys, training_of
+from qsweep.engines import solver_choice
+from qsweep.engines.default_loss_threshold import with_threshold
+from qsweep.engines.recording_settings import Recording, training_keys, training_of
 from qsweep.engines.settings import Training
+from qsweep.engines.training.labels_without_teacher import Teacherless
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.engines.training.run_result import Run
-from qsweep.engines.training.teacherless import Teacherless
 from qsweep.model.instance import Instance
 
 __all__ = ["Run", "train", "train_many"]
@@ -59,16 +59,18 @@ def _device_for(instance: Instance, training: Training, name: DeviceName) -> Dev
     """
     ensemble, n = instance._ensemble, np.array(instance.n, float)
     device = choose_device(name)
-    if device is HOST or (isinstance(name, str) and not choice.is_large(ensemble, n)):
+    if device is HOST or (isinstance(name, str) and not solver_choice.is_large(ensemble, n)):
         return HOST
     by_cost = isinstance(name, str)
     if (
-        choice.goes_to_gpu(ensemble, training, n)
+        solver_choice.goes_to_gpu(ensemble, training, n)
         if by_cost
-        else choice.can_run_on_gpu(ensemble, training)
+        else solver_choice.can_run_on_gpu(ensemble, training)
     ):
         return device
-    warnings.warn(f"this run stays on the CPU: a GPU takes {choice.WHAT_A_GPU_TAKES}", stacklevel=4)
+    warnings.warn(
+        f"this run stays on the CPU: a GPU takes {solver_choice.WHAT_A_GPU_TAKES}", stacklevel=4
+    )
     return HOST
 
 

@@ -10,19 +10,19 @@ from collections.abc import Mapping
 import numpy as np
 
 from qsweep.devices.numpy_device import HOST, Device, fill, to_host
-from qsweep.engines.choice import FEW_UNITS
 from qsweep.engines.objectives import hessian_spectrum, sharpness_and_rates
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import in_user_coordinates, is_beyond_float64
-from qsweep.engines.recording import NOTHING, Recording
+from qsweep.engines.recording_settings import NOTHING, Recording
 from qsweep.engines.settings import AUTO, UNSTABLE, Training
+from qsweep.engines.solver_choice import FEW_UNITS
 from qsweep.engines.solvers.base_solver import Reached, Solver, State
 from qsweep.engines.state import stopping
 from qsweep.engines.state.history import add_sample, closeness
 from qsweep.engines.state.stopping import RUNNING, STALLED, UNFINISHED
-from qsweep.engines.state.task import Task
-from qsweep.engines.training.optimality import is_optimal, moves_along_faint_inputs
+from qsweep.engines.state.training_task import Task
+from qsweep.engines.training.global_minimum_check import is_optimal, moves_along_faint_inputs
 from qsweep.engines.training.plugin_observables import observe
 from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.solver_classes import SOLVER_CLASSES

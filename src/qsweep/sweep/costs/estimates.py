@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qsweep._util.array_types import Array
-from qsweep._util.machine import GPU_CERTIFICATE_MIN_N
-from qsweep.engines import choice, flop_counts
+from qsweep._util.cores_and_memory import GPU_CERTIFICATE_MIN_N
+from qsweep.engines import flop_counts, solver_choice
 from qsweep.engines.flop_counts import typical_rate
-from qsweep.engines.recording import NOTHING, Recording, sample_bytes
+from qsweep.engines.recording_settings import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Ensemble
-from qsweep.store.identity import RunSpec
-from qsweep.store.run_grid import Grid
+from qsweep.store.run_identity import RunSpec
+from qsweep.store.seed_and_size_sets import Grid
 from qsweep.sweep.costs import engine_costs, plugin_timing
 from qsweep.theory.thresholds import expected_samples
 
@@ -131,7 +131,7 @@ def goes_to_gpu(spec: RunSpec, sizes: ArrayLike) -> NDArray[np.bool_]:
     n, ensemble, training = np.asarray(sizes, float), spec.ensemble, spec.training
     if training is None:
         return np.full(n.shape, _certificate_samples(spec) >= GPU_CERTIFICATE_MIN_N)
-    return choice.goes_to_gpu(ensemble, training, n)
+    return solver_choice.goes_to_gpu(ensemble, training, n)
 
 
 def gpu_seconds(spec: RunSpec, sizes: ArrayLike, drawers: int) -> Array:

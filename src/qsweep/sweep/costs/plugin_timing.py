@@ -9,17 +9,17 @@ from collections.abc import Callable
 import numpy as np
 
 from qsweep._util.array_types import Array
+from qsweep._util.cores_and_memory import blas_threads
 from qsweep._util.errors import QsweepError
-from qsweep._util.machine import blas_threads
-from qsweep.engines.choice import FEW_UNITS
 from qsweep.engines.flop_counts import StepCosts, typical_rate
-from qsweep.engines.recording import SAMPLE_STEPS, Recording
+from qsweep.engines.recording_settings import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
+from qsweep.engines.solver_choice import FEW_UNITS
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
 from qsweep.model.sensing import OPERATORS
 from qsweep.plugins.plugin_registry import PluginUse
-from qsweep.store.identity import RunSpec
+from qsweep.store.run_identity import RunSpec
 from qsweep.sweep.costs import engine_costs
 
 # Heuristic limits that trade the accuracy of a timing against the time that planning takes. A quick
@@ -59,7 +59,7 @@ def _step_seconds(instance: Instance, training: Training) -> float:
     from qsweep.engines.solvers.plugin_estimator import PluginEstimator
     from qsweep.engines.solvers.sgd.batches import Batches
     from qsweep.engines.solvers.sgd.plugin_optimiser import PluginOptimiser
-    from qsweep.engines.state.task import Task
+    from qsweep.engines.state.training_task import Task
     from qsweep.engines.training.trainer import load_kernels
 
     fixed_rate = training.model_copy(

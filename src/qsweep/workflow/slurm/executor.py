@@ -18,7 +18,7 @@ from typing import Any
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
-from qsweep._util.private_names import require
+from qsweep._util.private_api_checks import require
 from qsweep.workflow.slurm import slurm_commands
 from qsweep.workflow.slurm.resource_needs import Amounts, Needs
 from qsweep.workflow.slurm.supervisor import Supervisor, Timing

@@ -8,7 +8,7 @@ from studies import PLUGIN
 from qsweep import Instance, LearningRateWarning, train
 from qsweep.engines.solvers.flow import step_control
 from qsweep.engines.solvers.gd import leaping_descent
-from qsweep.plugins.bundle import Bundle
+from qsweep.plugins.source_bundle import Bundle
 
 
 def problem_of(instance, loss="square", constraint="none"):

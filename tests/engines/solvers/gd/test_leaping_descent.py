@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qsweep import Instance, LearningRateWarning, QsweepError, certify, train, train_many
-from qsweep.engines.default_threshold import with_threshold
+from qsweep.engines.default_loss_threshold import with_threshold
 from qsweep.engines.settings import Training
 from qsweep.engines.training.trainer import Trainer
 

@@ -12,12 +12,12 @@ from studies import sweep, table
 
 from qsweep import Instance, LearningRateWarning, QsweepError, train
 from qsweep.analysis.fit_settings import Fit
-from qsweep.engines.recording import Recording
+from qsweep.engines.recording_settings import Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.solvers.sgd.batches import Batches
 from qsweep.engines.training.trainer import Trainer
 from qsweep.model.sensing import unfold
-from qsweep.sweep import reports
+from qsweep.sweep import report_stages
 from qsweep.theory import population
 
 FOREVER = {"threshold": 0}
@@ -200,7 +200,7 @@ def test_a_sweep_gives_the_runs_of_python_and_fits_them(tmp_path):
     for row in table(tmp_path).query("seed == 3").itertuples():
         run = train(Instance.draw(4, 1, row.n, 3), row.engine, **options)
         assert (run.outcome, run.population_loss) == (row.outcome, row.population_loss)
-    reports.fit(tmp_path, Fit())
+    report_stages.fit(tmp_path, Fit())
     thresholds = table(tmp_path, "thresholds")
     assert sorted(thresholds["engine"]) == ["adam", "sgd"]
     assert thresholds["points"].tolist() == [5, 5]

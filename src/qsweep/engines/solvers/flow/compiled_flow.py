@@ -26,7 +26,7 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_operator as sensing
 from qsweep.engines.solvers.base_solver import State
-from qsweep.engines.solvers.flow import dual_space, rodas4
+from qsweep.engines.solvers.flow import residual_variables, rodas4
 from qsweep.engines.solvers.flow.rodas4 import Rodas4, unpack
 from qsweep.engines.solvers.flow.step_control import (
     MAX_ATTEMPTS,
@@ -38,7 +38,7 @@ from qsweep.engines.solvers.flow.step_control import (
 )
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_problem import Problem, observe, population_loss
+from qsweep.engines.state.compiled_instance import Problem, observe, population_loss
 from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
@@ -104,7 +104,9 @@ def _start_integration(run: KernelState, flow: _Flow) -> int:
     losses = observe(problem, run.weights)
     if run.curve.filled[0] == 0:
         add_sample(run.curve, 0.0, train=losses.train, population=losses.population)
-    dual_space.from_residuals(flow.rodas.space, losses.residuals, losses.neg_grad, out=flow.dual)
+    residual_variables.from_residuals(
+        flow.rodas.space, losses.residuals, losses.neg_grad, out=flow.dual
+    )
     least_size = stopping.force(run.limits, 1e-10 * stopping.label_size(run.limits))
     gradient_size = norm_squared(losses.neg_grad) ** 0.5 + least_size
     progress.step_size = max(0.2 * run.time[0], 0.1 / gradient_size)
@@ -128,7 +130,7 @@ def _error(run: KernelState, flow: _Flow, population: float) -> float:
     before = unpack(rodas.start, weights)[2]
     matmul(flow.square, weights.T, local_error, alpha=1.0, beta=0.0)
     matmul(flow.square, local_error.T, weights, alpha=1.0, beta=1.0)
-    train = 0.0 if run.limits.has_teacher else dual_space.train_loss(rodas.space, dual)
+    train = 0.0 if run.limits.has_teacher else residual_variables.train_loss(rodas.space, dual)
     floor = stopping.loss_floor(run.limits, norm_squared(weights))
     scale = stopping.error_scale(run.limits, train, population, floor)
     in_student = sensing.population_loss(problem.sensing, flow.square) / scale
@@ -284,7 +286,10 @@ def _record_curve(run: KernelState, flow: _Flow, h: float) -> float:
         if theta > 1:
             return -1.0
         add_sample(
-            run.curve, time, train=dual_space.train_loss(rodas.space, dual), population=population
+            run.curve,
+            time,
+            train=residual_variables.train_loss(rodas.space, dual),
+            population=population,
         )
         low = high
 
@@ -341,7 +346,7 @@ def leap(run: KernelState, flow: _Flow) -> int:
     for _ in range(1 + int(PAUSE_FLOPS / flops)):
         linalg.copy(start_weights, run.weights)
         linalg.copy(start_dual, flow.dual)
-        dual_space.spread(rodas.space, start_dual, start_neg_grad)
+        residual_variables.spread(rodas.space, start_dual, start_neg_grad)
         clock_rate = progress.clock_rate
         too_fast = flow.for_descent and progress.step_size < SHORTEST_LEAP * problem.learning_rate
         if too_fast or progress.attempts >= MAX_ATTEMPTS:
@@ -388,7 +393,7 @@ def leap(run: KernelState, flow: _Flow) -> int:
         linalg.copy(run.weights, rodas.point)
         linalg.copy(flow.dual, dual)
         train, population = (
-            dual_space.train_loss(rodas.space, dual),
+            residual_variables.train_loss(rodas.space, dual),
             population_loss(problem, weights),
         )
         verdict = compiled_stopping.settled(run.tests, weights, neg_grad, train, population)
@@ -425,7 +430,7 @@ class CompiledFlow:
 
         They are built on first use, because they are large and descent may end before it leaps.
         """
-        shared, space = self._compiled.shared, dual_space.choose(self._compiled)
+        shared, space = self._compiled.shared, residual_variables.choose(self._compiled)
         return _Flow(
             for_descent=self._for_descent,
             progress=self._progress,

@@ -20,8 +20,8 @@ import numpy as np
 
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
-from qsweep.engines.choice import Integrator
 from qsweep.engines.objectives.objective import Point
+from qsweep.engines.solver_choice import Integrator
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.solvers.flow.chebyshev import Chebyshev
 from qsweep.engines.solvers.flow.compiled_flow import CompiledFlow
@@ -30,7 +30,7 @@ from qsweep.engines.solvers.flow.rodas3 import FactoredRodas3
 from qsweep.engines.solvers.flow.step_control import COSTLY, PROGRESS, STUCK, StepControl
 from qsweep.engines.state import stopping
 from qsweep.engines.state.compiled_task import CompiledTask
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 
 class Flow(Solver):

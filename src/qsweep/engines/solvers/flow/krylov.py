@@ -25,14 +25,14 @@ from qsweep._jit.linalg import add_rows, inner, norm_squared, scaled_copy
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.flop_counts import StepCosts
-from qsweep.engines.objectives.few_units import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.few_units_kernels import Curvature, Pass, bend
+from qsweep.engines.objectives.few_units_objective import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.few_units_products import Hessian
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.flow.rodas3 import GAMMA, Rodas3, TooLong
 from qsweep.engines.solvers.flow.step_control import Step
 from qsweep.engines.state import stopping
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 SOLVED, FAILED = range(2)
 # Rounding leaves some of the residual along the kept directions, where no new direction can reach

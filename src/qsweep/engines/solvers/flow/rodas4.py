@@ -34,9 +34,9 @@ from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import as_matrix
 from qsweep._util.array_types import Array
-from qsweep.engines.solvers.flow import dual_space
-from qsweep.engines.solvers.flow.dual_space import DualSpace
-from qsweep.engines.state.compiled_problem import Problem, teacher_minus_student, velocity
+from qsweep.engines.solvers.flow import residual_variables
+from qsweep.engines.solvers.flow.residual_variables import DualSpace
+from qsweep.engines.state.compiled_instance import Problem, teacher_minus_student, velocity
 
 # The published coefficients of RODAS4. In the formula above, GAMMA is γ, _A holds a_ij, _C holds
 # c_ij, _NODES holds α_i and _DRIFTS holds γ_i.
@@ -152,7 +152,7 @@ def linearise(rodas: Rodas4, point: Array, h: float) -> bool:
     negative = linalg.invert(rodas.resolvent)
     if negative and rodas.m == rodas.space.d:
         return False
-    dual_space.form_implicit_system(rodas.space, weights, rodas.resolvent, out=rodas.system)
+    residual_variables.form_implicit_system(rodas.space, weights, rodas.resolvent, out=rodas.system)
     # Near a narrow student's local minimum, M is indefinite although the whole matrix is positive
     # definite. By Sylvester's law of inertia, the reduced system then has m negative eigenvalues
     # for each negative eigenvalue of M.
@@ -168,7 +168,7 @@ def _solve_reduced(rodas: Rodas4, weights: Array, out: Array) -> None:
     """
     move, neg_grad, dual = unpack(out, weights)
     linalg.solve(rodas.system, rodas.pivots, dual)
-    dual_space.spread(rodas.space, dual, neg_grad)
+    residual_variables.spread(rodas.space, dual, neg_grad)
     matmul(rodas.force, weights, neg_grad, alpha=1.0, beta=0.0)
     matmul(move, rodas.force, rodas.resolvent, alpha=1.0, beta=1.0)
 
@@ -199,7 +199,7 @@ def step(rodas: Rodas4, h: float, clock_rate: float) -> None:
         teacher_minus_student(rodas.teacher, weights, rodas.difference)
         matmul(rodas.difference, base.T, move, alpha=-2.0, beta=1.0)
         linalg.add(dual, -drift * clock_speed, base_dual)  # γ_i is 0 in the last two stages
-        dual_space.constraint_residual(
+        residual_variables.constraint_residual(
             rodas.space, rodas.difference, dual, weight=1 / clock_speed, out=right_side
         )
         _solve_reduced(rodas, base, rodas.stages[i])
@@ -235,7 +235,7 @@ def reconcile(rodas: Rodas4) -> None:
     move, _, right_side = unpack(rodas.correction, weights)
     for _round in range(3):
         teacher_minus_student(rodas.teacher, weights, rodas.difference)
-        dual_space.constraint_residual(
+        residual_variables.constraint_residual(
             rodas.space, rodas.difference, dual, weight=1.0, out=right_side
         )
         for k in range(move.size):

@@ -25,7 +25,7 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, State
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import RUNNING
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # The events that an integrator may return, besides those of `stopping`:
 # - SHARP: a leap is on hold, because descent may be unstable at its end. The caller must check.

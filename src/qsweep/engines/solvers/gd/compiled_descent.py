@@ -18,7 +18,7 @@ from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
 from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
-from qsweep.engines.solvers.gd import gram_steps
+from qsweep.engines.solvers.gd import gram_matrix_steps
 from qsweep.engines.solvers.gd.exact_descent import (
     SMOOTH,
     ExactSteps,
@@ -26,15 +26,15 @@ from qsweep.engines.solvers.gd.exact_descent import (
     is_rounding_noise,
     longest_stretch,
 )
-from qsweep.engines.solvers.gd.gram_steps import GramSteps
+from qsweep.engines.solvers.gd.gram_matrix_steps import GramSteps
 from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_problem import Problem, observe, population_loss, velocity
+from qsweep.engines.state.compiled_instance import Problem, observe, population_loss, velocity
 from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, UNFINISHED
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # The kernel returns to the trainer, which may save a checkpoint, after about this many flops. The
 # value is a heuristic, which trades the cost of returning against the delay of a checkpoint.
@@ -83,7 +83,7 @@ class _Descent(NamedTuple):
 def _step(problem: Problem, descent: _Descent, weights: Array, count: int) -> None:
     """Take `count` descent steps on `weights` in place, through the Gram matrix if there is one."""
     if descent.by_entry.gram.size:
-        gram_steps.take_steps(descent.by_entry, problem, weights, count)
+        gram_matrix_steps.take_steps(descent.by_entry, problem, weights, count)
     else:
         take_steps(descent.stepper, weights, count)
 
@@ -222,7 +222,7 @@ class CompiledDescent(ExactSteps):
             stepper = PlainSteps(problem, **allocate(velocity=shape))
         size = flop_counts.StepCosts.of(task.instance._ensemble)
         gram = self.compiled.gram if size.steps_by_entry(problem.n, problem.m) else None
-        by_entry = GramSteps.build(problem, gram) if gram else gram_steps.UNUSED
+        by_entry = GramSteps.build(problem, gram) if gram else gram_matrix_steps.UNUSED
         scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
         self._reference = Reference(_Descent(self.record, stepper, by_entry, **scratch))
 

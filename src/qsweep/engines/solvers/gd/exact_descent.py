@@ -25,7 +25,7 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, Limits
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # The event that the velocity has become steady enough for leaps to take over from exact steps.
 SMOOTH = -2

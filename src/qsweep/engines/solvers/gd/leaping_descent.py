@@ -12,10 +12,10 @@ docs/methods.md gives the measured agreement with exact descent.
 import functools
 
 from qsweep._util.array_types import Array
-from qsweep.engines.choice import Algorithm
 from qsweep.engines.objectives import sharpness_and_rates
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.objective import Point
+from qsweep.engines.solver_choice import Algorithm
 from qsweep.engines.solvers.base_solver import Reached, Solver, State
 from qsweep.engines.solvers.flow.compiled_flow import SHORTEST_LEAP
 from qsweep.engines.solvers.flow.gradient_flow import Flow
@@ -29,7 +29,7 @@ from qsweep.engines.solvers.flow.step_control import (
 from qsweep.engines.solvers.gd.compiled_descent import CompiledDescent
 from qsweep.engines.solvers.gd.exact_descent import SMOOTH, Descent, Handover
 from qsweep.engines.state import stopping
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # Leaps begin once the velocity changes by less than this fraction in a step. The times of descent
 # and of the flow drift apart by half that fraction, so this value keeps them within about 0.1%.

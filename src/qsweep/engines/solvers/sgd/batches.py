@@ -8,7 +8,7 @@ from qsweep._jit.compiler import shared
 from qsweep.engines.objectives.objective import Batch
 from qsweep.engines.settings import MAX_STEPS
 from qsweep.engines.solvers.base_solver import State
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 from qsweep.model import sampling
 
 Bits = TypeVar("Bits", np.uint64, np.ndarray)

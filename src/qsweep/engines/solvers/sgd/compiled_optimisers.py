@@ -37,11 +37,11 @@ from qsweep.engines.solvers.sgd.optimisers import (
 )
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_problem import observe, population_loss
+from qsweep.engines.state.compiled_instance import observe, population_loss
 from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
 from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, StallTests, outcome
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 
 # The schedule's counters, and Adam's bias corrections 1 − β₁ᵗ and 1 − β₂ᵗ after t steps.
 _PROGRESS = [*SCHEDULE, ("first_bias", "f8"), ("second_bias", "f8")]

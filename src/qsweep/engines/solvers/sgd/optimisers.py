@@ -16,7 +16,7 @@ from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
 from qsweep.engines.solvers.sgd.batches import FULL_BATCH, ONLINE, Batches
 from qsweep.engines.state.history import sample_after
 from qsweep.engines.state.stopping import RUNNING, StallTests, crossed
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 from qsweep.model import sampling
 
 # The gap between checks of the population loss E is the fraction CHECK_SHARE of the steps so far,

@@ -8,7 +8,7 @@ import numpy as np
 from qsweep._util.array_types import Array
 from qsweep.engines.solvers.base_solver import State, plugin_of
 from qsweep.engines.solvers.sgd.optimisers import Stepper
-from qsweep.engines.state.task import Task
+from qsweep.engines.state.training_task import Task
 from qsweep.model import sampling
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import FAILURES

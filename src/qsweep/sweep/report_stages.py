@@ -1,0 +1,214 @@
+"""The stages after aggregation: fitting thresholds, drawing figures and writing the summary."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from qsweep.analysis.fit_settings import Fit
+from qsweep.store import atomic_files, output_freshness, schemas
+from qsweep.store.provenance import Origin
+from qsweep.store.results import Results
+from qsweep.store.seed_and_size_sets import Grid
+from qsweep.store.study_definition import Group
+from qsweep.store.table_writing import to_records, write_table
+from qsweep.sweep import output_files
+
+# Imports stand inside the functions, so that each stage loads only the heavy libraries it uses.
+
+
+def _search_columns(group: Group, record: Mapping[str, str | float | None]) -> dict[str, object]:
+    """Return the columns of the thresholds table that describe a group's search for a precision.
+
+    `record` is the group's row of that table, and its interval on `alpha_half` decides whether the
+    precision was reached. The dict is empty for a group with no search.
+    """
+    if not group.searches:
+        return {}
+    goal, _, progress = group.searches[0]
+    low, high = record["alpha_half_low"], record["alpha_half_high"]
+    span = high - low if isinstance(low, float) and isinstance(high, float) else math.inf
+    reached = span / 2 <= goal.precision * (1 + 1e-9)
+    return {"precision": goal.precision, "precision_reached": reached, "search": progress.words}
+
+
+def fit(folder: Path, settings: Fit) -> None:
+    """Fit each group's threshold, and write the tables of cells, thresholds and limits.
+
+    The aggregated runs and certificates are read from `folder`, and the new tables go there too.
+    """
+    from qsweep.analysis.large_d_table import families
+    from qsweep.analysis.thresholds_table import RUN_COLUMNS, analyse_group
+
+    results = Results(folder)
+    about = results.about("runs")["settings"]
+    runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
+    rows_of = runs.groupby("group").indices
+    keys = schemas.Keys(group.spec for group in results.study.groups)
+    thresholds, cells = [], []
+    for group in results.study.groups:
+        ensemble = group.ensemble
+        group_certificates = certificates[
+            (certificates["d"] == ensemble.d)
+            & (certificates["m_star"] == ensemble.m_star)
+            & (certificates["covariance_exponent"] == ensemble.covariance_exponent)
+            & certificates["seed"].isin(Grid.union(group.certified()).seeds)
+        ]
+        record, by_size = analyse_group(
+            ensemble,
+            group.training,
+            runs.iloc[rows_of.get(group.key, [])],
+            group_certificates["n_unique"].dropna().to_numpy(float),
+            settings,
+        )
+        constants = keys.cells(group.spec) | {"group": group.key}
+        thresholds.append(constants | record | _search_columns(group, record))
+        cells += [constants | row for row in to_records(by_size)]
+    about = {**about, "fit": settings.model_dump()}
+    stamp = output_files.fit_stamp(results.stamp("runs"), settings)
+
+    def write(name: str, rows: list[dict[str, Any]], schema: pa.Schema) -> Any:
+        """Write rows as the stamped Parquet table of this name, and return them as a DataFrame."""
+        table = pa.Table.from_pylist(rows, schemas.described(keys.added_to(schema), about))
+        write_table(folder / f"{name}.parquet", table, stamp, with_csv=name == "thresholds")
+        return table.to_pandas()
+
+    tables = (
+        write("thresholds", thresholds, schemas.THRESHOLDS),
+        write("cells", cells, schemas.CELLS),
+    )
+    group_families = families(*tables, certificates, settings.confidence)
+    limits = [record for family in group_families for record in family.records(settings.confidence)]
+    write("limits", limits, schemas.LIMITS)
+
+
+def _write_stamped(results: Results, name: str, text: str) -> None:
+    """Write a text file into the results' folder, with the fit's stamp on its last line."""
+    path = results.folder / name
+    atomic_files.write(path, text + output_freshness.last_line(results.stamp("thresholds"), path))
+
+
+def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
+    """Draw the named figure to a PDF at `path`, and return whether it had anything to show.
+
+    A figure with nothing to show is written only if `even_empty`. Otherwise any PDF that qsweep
+    drew earlier at `path` is deleted.
+    """
+    from qsweep.figures import figure_registry, pdf_output
+
+    sheet = figure_registry.sheet(name, results)
+    if sheet.drawings or even_empty:
+        label = output_freshness.label(results.stamp("thresholds"), path)
+        pdf_output.save(path, sheet.pages(), results.partial, keywords=label)
+    elif output_freshness.is_ours(path):
+        path.unlink()  # the file is left over from other settings
+    return bool(sheet.drawings)
+
+
+def _draw_rule_figures(folder: Path, rule: str) -> None:
+    """Draw those figures of a drawing rule that have something to show, and write their list."""
+    results, names = Results(folder), output_files.FIGURES[rule]
+    drawn = [
+        name
+        for name in names
+        if _draw(results, name, output_files.figure_path(folder, name), even_empty=False)
+    ]
+    _write_stamped(results, output_files.FILES[rule][0], "\n".join(drawn))
+
+
+def report(folder: Path, name: str) -> None:
+    """Write one report from the tables in `folder`: the summary, a rule's figures or one figure.
+
+    `name` is "summary", the name of a drawing rule such as "figures", or the name of one figure. A
+    single figure is written even if it has nothing to show.
+    """
+    if name == "summary":
+        summary(folder)
+    elif name in output_files.FIGURES:
+        _draw_rule_figures(folder, name)
+    else:
+        is_phase_diagram = name == "phase_diagram"
+        path = (
+            folder / f"{name}.pdf" if is_phase_diagram else output_files.figure_path(folder, name)
+        )
+        _draw(Results(folder), name, path, even_empty=True)
+
+
+def _provenance_section(results: Results) -> str:
+    """Return the summary's section on citing: the versions and CPUs that computed the study."""
+    from qsweep.analysis.summary_report import markdown
+
+    fitted, trained = Origin.of(results.about("thresholds")), results.computed_by()
+    rows = [["stored results", *origin] for origin in trained if origin != fitted]
+    rows.append(["the rest" if rows else "everything", *fitted])
+    header = ["Computed", "qsweep", "Source (SHA-256)", "Packages", "CPU"]
+    table = markdown(header, ([cell or "not recorded" for cell in row] for row in rows))
+    return f"## To cite this study\n\n{table}\n"
+
+
+def _starts_section(results: Results) -> dict[str, str]:
+    """Return the summary's section on the initial students' overlaps, as {"Starts": text}.
+
+    The section covers the groups that take no training step. The dict is empty if there are none.
+    """
+    from qsweep.analysis.summary_table import takes_no_step
+
+    groups, parts = results.thresholds[takes_no_step(results.thresholds)], []
+    if groups.empty:
+        return {}
+    from qsweep.analysis.single_neuron_theory import start_tables
+    from qsweep.store.initial_overlaps import at_start
+
+    settings = {group.key: (group.ensemble, group.training) for group in results.study.groups}
+    for column in ("overlap", "hessian_overlap"):
+        if len(starts := at_start(results, groups, column)):
+            parts.append(start_tables(results.thresholds, starts, column, settings))
+    return {"Starts": "\n\n".join(parts)} if parts else {}
+
+
+def summary(folder: Path) -> str:
+    """Write `summary.md` from the tables in `folder`, and return its main findings as text.
+
+    The findings are also saved to a file, which is printed at the end of a sweep.
+    """
+    from qsweep.analysis import paper_claims, scaling_laws
+    from qsweep.analysis.scaling_laws import scaling_findings
+    from qsweep.analysis.summary_report import (
+        error_report,
+        estimation_notes,
+        findings,
+        limit_table,
+        rate_advice,
+        summarise,
+    )
+
+    results = Results(folder)
+    thresholds, limits = results.thresholds, results.read("limits")
+    runs = results.computed("runs", paper_claims.RUN_COLUMNS)
+    errors = error_report(results.errors())
+    sections = findings(thresholds, results.cells, in_d2=results.study.in_d2())
+    sections |= _starts_section(results)
+    sections |= scaling_findings(
+        scaling_laws.Errors(thresholds, results.cells),
+        lambda: results.computed("runs", scaling_laws.RUN_COLUMNS),
+        results.fit_settings["confidence"],
+    )
+    text = summarise(
+        found=sections,
+        thresholds=thresholds,
+        limits=limits,
+        cells=results.cells,
+        runs=runs,
+        certificates=results.computed("certificates"),
+        errors=errors,
+        fit=results.fit_settings,
+        partial=results.partial,
+    )
+    _write_stamped(results, "summary.md", f"{text}\n{_provenance_section(results)}")
+    parts = [*sections.values(), *estimation_notes(thresholds), *rate_advice(runs)]
+    parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
+    closing = "\n\n".join(parts + errors)
+    _write_stamped(results, output_files.CLOSING, closing)
+    return closing
