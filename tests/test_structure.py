@@ -59,7 +59,7 @@ def test_no_import_is_hidden_from_those_tests():
     hiding = re.compile(
         r"import_module|__import__|pkgutil.resolve_name|from \.\S* import|[\"']qsweep\.\w+[.:]"
     )
-    assert [p.name for p in PATHS.values() if hiding.search(p.read_text())] == ["bundle.py"]
+    assert [p.name for p in PATHS.values() if hiding.search(p.read_text())] == ["source_bundle.py"]
 
 
 def test_no_two_modules_have_one_file_name():

@@ -143,7 +143,7 @@ def test_kernels_use_nothing_from_a_file_whose_edits_recompile_nothing():
                     used.add(Path((value if inspect.ismodule(value) else owner).__file__))
     assert len(used) > 15
     assert used <= sources.keys()
-    assert not {"choice.py", "settings.py", "trainer.py", "lbfgs.py"} & {p.name for p in sources}
+    assert not {"solver_choice.py", "trainer.py", "lbfgs.py"} & {p.name for p in sources}
 
 
 def test_each_cpu_and_level_of_optimisation_has_its_own_code_outside_the_install(toy, tmp_path):

@@ -266,7 +266,7 @@ def test_a_snakemake_that_has_changed_is_refused():
     workflow.get_rule = str
     workflow.dag = Namespace(forcerules=set(), ignore_incomplete=False)
     workflow.dag_settings = Namespace(renamed_triggers=None)
-    with pytest.raises(qsweep.QsweepError, match=r"Snakemake 9.* no .*settings.rerun_triggers"):
+    with pytest.raises(qsweep.QsweepError, match=r"snakemake 9.* no .*settings.rerun_triggers"):
         Invocation(workflow).rerun_only(["fit"])
     assert vars(workflow.dag_settings) == {"renamed_triggers": None}
     del workflow.is_main_process

@@ -264,7 +264,7 @@ def test_a_mistake_is_named_with_its_file_and_line(kind, piece, message):
     slot = {"optimiser": "engine", "estimator": "engine", "observable": "record"}.get(kind, kind)
     model = {slot: "wrong"} if slot in ("teacher", "inputs", "init", "sensing") else {}
     with pytest.raises(
-        QsweepError, match=rf"test_pieces.py, line \d+: the {kind} wrong.*{message}"
+        QsweepError, match=rf"test_plugin_registry.py, line \d+: the {kind} wrong.*{message}"
     ):
         train(Instance.draw(3, 1, 70, **model), **({} if model else {slot: "wrong"}), **SHORT)
 

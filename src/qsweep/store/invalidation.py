@@ -1,8 +1,9 @@
 """Tests that pick out the stored results which a correction to the numerics may have changed.
 
-`corrections.py` pairs each correction with one of these tests. Most tests take a run spec and the
-table of one shard, and return a boolean mask that is true for the rows to compute again. They use
-only stored columns. E is the population loss, and a run's curve is its losses sampled over time.
+`corrected_bugs.py` pairs each correction with one of these tests. Most tests take a run spec and
+the table of one shard, and return a boolean mask that is true for the rows to compute again. They
+use only stored columns. E is the population loss, and a run's curve is its losses sampled over
+time.
 """
 
 import numpy as np

@@ -119,7 +119,8 @@ class Versions:
     """The source of version labels for the plugins of one launch of a sweep.
 
     A plugin that matches a record in the store gets that record's label. Any other gets a new
-    label, and its record is kept in `code.records` until `staging.keep` writes it to the store.
+    label, and its record is kept in `code.records` until `plugin_staging.keep` writes it to the
+    store.
 
     Attributes:
         changes: A note for the user on each plugin that has changed since its runs were stored.

@@ -103,8 +103,8 @@ def limit(m_star: float) -> float:
     """Return qsweep's conjecture for the threshold α = n/d as d → ∞, at a fixed teacher width m*.
 
     Above the threshold, the teacher is the only positive semidefinite fit. The value is 3.3077 at
-    m* = 1, and tends to 3·m* from above. The derivation, in `qsweep.theory.large_d_conjecture`, is a
-    heuristic and not a proof.
+    m* = 1, and tends to 3·m* from above. The derivation, in `qsweep.theory.large_d_conjecture`, is
+    a heuristic and not a proof.
 
     Args:
         m_star: The teacher's width m*, from 1 to 1e6. It need not be whole.

@@ -9,9 +9,9 @@ and those of V its orthogonal complement. One of two witnesses settles the quest
   a "rival": another PSD matrix that fits.
 
 The matrices VᵀYV form a subspace and the VᵀCV its orthogonal complement, so at most one of the two
-contains a positive definite matrix. `tangent_equations` constructs the subspace, `cone_separation`
-searches both by an interior-point method, and this module checks the candidates with a margin for
-rounding.
+contains a positive definite matrix. `certificate_equations` constructs the subspace,
+`interior_point` searches both by an interior-point method, and this module checks the candidates
+with a margin for rounding.
 """
 
 import contextlib

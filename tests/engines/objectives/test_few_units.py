@@ -68,7 +68,7 @@ def test_a_point_has_what_its_matrices_give(d, n, m, m_star, model, options):
     weights, move = np.random.default_rng(n).standard_normal((2, m, d))
     thin, whole = objective.at(weights), objective._dense.at(weights)
     assert (type(thin), type(whole)) == (FewUnitsPoint, Point)
-    for name in ("population", "train", "predictions", "velocity", "descent"):
+    for name in ("population", "train", "predictions", "velocity", "neg_grad"):
         assert is_near(getattr(thin, name), getattr(whole, name)), name
     for ask in [
         lambda at: at.objective.hessian(at)(move),

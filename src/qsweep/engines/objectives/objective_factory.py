@@ -1,4 +1,4 @@
-"""Building the objective of a run, in the form that `engines.choice` has chosen for it."""
+"""Building the objective of a run, in the form that `solver_choice` has chosen for it."""
 
 from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import HOST, Device

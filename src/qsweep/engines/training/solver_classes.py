@@ -1,4 +1,4 @@
-"""The table from each algorithm that `engines.choice` can select to its solver class."""
+"""The table from each algorithm that `solver_choice` can select to its solver class."""
 
 from qsweep.engines.solver_choice import Algorithm
 from qsweep.engines.solvers.amp import Amp

@@ -3,7 +3,7 @@
 RODAS4 is a stiff Rosenbrock scheme of order 4 (Hairer and Wanner, Solving ODEs II, section VI.4).
 Here it solves dW/dt = W(G − λ) for the square loss, where W is the weights, G is the negative
 gradient in the student A = WᵀW, and λ is the weight decay. `rodas4` gives the formula of a step,
-and `dual_space` defines the dual vector that carries the residuals.
+and `residual_variables` defines the dual vector that carries the residuals.
 
 This module chooses the step sizes, records the loss curve and the observables, and finds the time
 at which the population loss E falls below the threshold. A step's length h is measured on a

@@ -1,8 +1,8 @@
 """One compiled step of RODAS4, the stiff Rosenbrock scheme of order 4, on the gradient flow.
 
 The flow is solved as a differential-algebraic system. Its unknowns are the weights W and the dual
-vector u, which carries the residuals; `dual_space` defines u, spread, measure, offset and R. Within
-a step, the independent variable is a logarithmic clock s, with dt/ds = g = exp(ρs):
+vector u, which carries the residuals; `residual_variables` defines u, spread, measure, offset and
+R. Within a step, the independent variable is a logarithmic clock s, with dt/ds = g = exp(ρs):
 
     dW/ds = W·(spread(u) − λg),        0 = measure(A* − WᵀW) + offset − R·u/g.
 

@@ -3,7 +3,7 @@
 This is the compiled counterpart of `exact_descent`, for the square loss. A step is
 W ← W + η·W(G − λ), for the weights W, the learning rate η, the negative gradient G in the student,
 and the weight decay λ. The losses are checked after each stretch, or block of consecutive steps.
-The steps themselves come from `rank_one_steps`, `gram_steps` or `PlainSteps`.
+The steps themselves come from `rank_one_steps`, `gram_matrix_steps` or `PlainSteps`.
 """
 
 from typing import Any, NamedTuple
