@@ -14,8 +14,8 @@ from .engines.training.train import Run as Run
 from .engines.training.train import train as train
 from .engines.training.train import train_many as train_many
 from .model.instance import Instance as Instance
-from .store.results import Results as Results
-from .store.results import load as load
+from .store.result_tables import Results as Results
+from .store.result_tables import load as load
 from .theory.smallest_unique_n import unique_threshold as unique_threshold
 from .theory.uniqueness_certificate import Certificate as Certificate
 from .theory.uniqueness_certificate import certify as certify

@@ -19,7 +19,7 @@ from qsweep.figures.figure_registry import REGISTRY, FigureEntry
 from qsweep.figures.legends import Source
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.row_filter import select
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 _Axes: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | None
 _USAGE = """Args:

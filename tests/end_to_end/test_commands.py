@@ -6,7 +6,7 @@ import pytest
 import yaml
 from studies import checkout, run, snakemake, sweep, table
 
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 GRID = {"d": 4, "m_star": [1, 2], "seeds": 10}
 SOME = ["--config", "sweeps={d: 4}"]

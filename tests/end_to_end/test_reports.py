@@ -13,7 +13,7 @@ import qsweep
 from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import figure_registry, panel_grouping, phase_diagram_figure
 from qsweep.figures.figure_registry import FIGURES, PAPER_FIGURES
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.sweep import report_stages
 from qsweep.theory.thresholds import paper_samples
 

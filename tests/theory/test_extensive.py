@@ -11,7 +11,7 @@ from qsweep import Instance, QsweepError, plot, train
 from qsweep.analysis.fit_settings import Fit
 from qsweep.figures import phase_diagram_figure
 from qsweep.figures.figure_registry import FIGURES
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.sweep import report_stages
 from qsweep.theory import extensive, thresholds
 from qsweep.theory.noisy_teacher_spectrum import NoisySpectrum

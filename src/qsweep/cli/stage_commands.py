@@ -13,7 +13,7 @@ import click
 
 from qsweep._util import file_latency
 from qsweep._util.errors import FAILED, FINISHED, QsweepError
-from qsweep.workflow.process_environment import reduce_garbage_collection
+from qsweep.workflow.job_environment import reduce_garbage_collection
 
 log = logging.getLogger("qsweep")
 _PATH = click.Path(path_type=Path)

@@ -31,7 +31,7 @@ from qsweep.figures.comparison_series import SeriesAssigner, Split
 from qsweep.figures.long_table import SIZES, STUDY, TIME, JoinedTable
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.row_filter import group_columns
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 # Heuristic limits for legibility: the most series in a figure, and the most points that a panel's
 # shortest line may have if the lines are to get markers.

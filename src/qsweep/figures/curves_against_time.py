@@ -26,7 +26,7 @@ from qsweep.figures import (
 )
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.run_selection import GroupRuns
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 # Axis labels of the built-in quantities. All but the overlap get a logarithmic axis.
 _LABELS = {

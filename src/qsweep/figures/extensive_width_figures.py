@@ -27,7 +27,7 @@ from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.figures.sample_size_units import MSE
 from qsweep.model.sensing import RANK_ONE
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.store.study_definition import Group
 from qsweep.theory import extensive
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from qsweep.figures.page_layout import Sheet
-    from qsweep.store.results import Results
+    from qsweep.store.result_tables import Results
 
 _SheetFunction: TypeAlias = Callable[["Results"], "Sheet"]
 
@@ -64,10 +64,10 @@ def phase_diagram(results: Results) -> Sheet:
     The map shows the share of seeds that recover, with the measured, certified and predicted
     thresholds on it. Settings under which no run recovers show their final error instead.
     """
-    from qsweep.figures import phase_diagram_figure, recovery_figure, standard_figures
+    from qsweep.figures import groups_to_draw, phase_diagram_figure, recovery_figure
 
-    results = standard_figures.prepared(results)
-    groups = standard_figures.stopping_groups(results.thresholds)
+    results = groups_to_draw.prepared(results)
+    groups = groups_to_draw.stopping_groups(results.thresholds)
     shares = recovery_figure.with_certified(results)
     return phase_diagram_figure.phase_diagram(groups, results.cells, shares)
 
@@ -78,30 +78,30 @@ def extrapolation(results: Results) -> Sheet:
 
     The α at which the fitted time diverges is the estimate α_c of the recovery threshold.
     """
-    from qsweep.figures import curves_against_alpha, standard_figures
+    from qsweep.figures import curves_against_alpha, groups_to_draw
 
-    results = standard_figures.prepared(results)
+    results = groups_to_draw.prepared(results)
     return curves_against_alpha.extrapolation(
-        standard_figures.recovering_panels(results), results.cells
+        groups_to_draw.recovering_panels(results), results.cells
     )
 
 
 @_register(rule="figures", needs="a run that recovers")
 def recovery(results: Results) -> Sheet:
     """Plot the share of seeds that recover the teacher against the sample size."""
-    from qsweep.figures import recovery_figure, standard_figures
+    from qsweep.figures import groups_to_draw, recovery_figure
 
-    results = standard_figures.prepared(results)
-    return recovery_figure.recovery(standard_figures.recovering_panels(results), results.cells)
+    results = groups_to_draw.prepared(results)
+    return recovery_figure.recovery(groups_to_draw.recovering_panels(results), results.cells)
 
 
 @_register(rule="figures", needs=_ANY_RUN)
 def final_loss(results: Results) -> Sheet:
     """Plot the error at the end of training against the sample size."""
-    from qsweep.figures import curves_against_alpha, standard_figures
+    from qsweep.figures import curves_against_alpha, groups_to_draw
 
-    results = standard_figures.prepared(results)
-    return curves_against_alpha.final_loss(standard_figures.trained_panels(results), results.cells)
+    results = groups_to_draw.prepared(results)
+    return curves_against_alpha.final_loss(groups_to_draw.trained_panels(results), results.cells)
 
 
 @_register(rule="figures", needs="thresholds at four values of d, each at least 4·m*")
@@ -119,33 +119,33 @@ def collapse(results: Results) -> Sheet:
     The collapse shifts each curve by the sample size at which half of the seeds recover, and scales
     it by the width of its transition. Curves of one shape then fall on one line.
     """
-    from qsweep.figures import finite_size_collapse, standard_figures
+    from qsweep.figures import finite_size_collapse, groups_to_draw
 
-    return finite_size_collapse.collapse(standard_figures.prepared(results))
+    return finite_size_collapse.collapse(groups_to_draw.prepared(results))
 
 
 @_register(rule="figures", needs=_ANY_RUN)
 def losses(results: Results) -> Sheet:
     """Plot the population loss and the training loss against training time."""
-    from qsweep.figures import curves_against_time, standard_figures
+    from qsweep.figures import curves_against_time, groups_to_draw
 
-    return curves_against_time.losses(standard_figures.prepared(results))
+    return curves_against_time.losses(groups_to_draw.prepared(results))
 
 
 @_register(rule="figures", needs=_ANY_RUN)
 def final_spectrum(results: Results) -> Sheet:
     """Plot the eigenvalues of the trained student in order, beside those of the teacher."""
-    from qsweep.figures import spectrum_figure, standard_figures
+    from qsweep.figures import groups_to_draw, spectrum_figure
 
-    return spectrum_figure.final_spectrum(standard_figures.prepared(results))
+    return spectrum_figure.final_spectrum(groups_to_draw.prepared(results))
 
 
 @_register(rule="figures", needs="overlap, mse or eigenvalues in `record`")
 def trajectories(results: Results) -> Sheet:
     """Plot the quantities that the config's `record` names against training time."""
-    from qsweep.figures import curves_against_time, standard_figures
+    from qsweep.figures import curves_against_time, groups_to_draw
 
-    return curves_against_time.trajectories(standard_figures.prepared(results))
+    return curves_against_time.trajectories(groups_to_draw.prepared(results))
 
 
 @_register(

@@ -15,7 +15,7 @@ from qsweep.analysis.varied_settings import coordinates
 from qsweep.figures import panel_grouping, recovery_figure, sample_size_units, style
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 # How far the collapsed panel extends on either side of 0, in transition widths. The normal law is
 # within 0.1% of 0 or 1 there.

@@ -30,7 +30,7 @@ from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
 from qsweep.figures.run_selection import GroupRuns
 from qsweep.store.initial_overlaps import at_start
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.theory.landscape import ANY_ESTIMATOR, MESSAGE_PASSING, WEAK_RECOVERY
 
 _MOST_RUNS = 30  # the most runs in one panel, a heuristic limit for legibility

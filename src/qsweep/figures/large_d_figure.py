@@ -13,7 +13,7 @@ from qsweep.analysis.power_law import OK
 from qsweep.analysis.varied_settings import coordinates
 from qsweep.figures import panel_grouping, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 _FAR = 1e12  # a dimension that stands in for d = ∞: every theory is at its limit there
 _DIGIT = 0.02  # the rough width of one digit of a tick label, as a share of the axis

@@ -18,7 +18,7 @@ from qsweep.analysis.varied_settings import CERTIFIED_BY, coordinates
 from qsweep.engines.recording_settings import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.figures.row_filter import group_columns, narrow, with_delta
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.store.study_definition import Group
 
 STUDY, TIME = "study", "time"

@@ -26,7 +26,7 @@ from qsweep.figures import (
     threshold_marks,
 )
 from qsweep.figures.page_layout import Drawing, Sheet
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 

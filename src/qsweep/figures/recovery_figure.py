@@ -19,7 +19,7 @@ from qsweep.analysis.varied_settings import CERTIFIED_BY
 from qsweep.figures import axis_scales, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.store.seed_and_size_sets import Grid
 
 # A share within this distance of 0 or 1 counts as outside the transition. It is a heuristic: a

@@ -10,7 +10,7 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.python_values import NOISE, before_float32
 from qsweep._util.settings_validation import to_choice, to_values
 from qsweep.analysis.varied_settings import SETTINGS, coordinates, settings_of, show, shown
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 _GROUP_COLUMNS = ["d", "m_star", *SETTINGS, "delta", "group"]
 _POWERS = {"alpha": 1, "n_over_d2": 2}  # the power of d by which each of these ratios divides n

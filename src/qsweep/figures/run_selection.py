@@ -18,7 +18,7 @@ from qsweep.analysis.time_curves import median_teacher
 from qsweep.analysis.varied_settings import coordinates, some
 from qsweep.engines.recording_settings import SCALARS
 from qsweep.figures import palette, panel_grouping, sample_size_units, style, threshold_marks
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 # The most groups in a figure, sample sizes in a panel, and seeds at a sample size. These are
 # heuristics: higher limits crowd the figure, and take longer to read and to draw.

@@ -14,7 +14,7 @@ from qsweep.analysis.scaling_laws import BEST, DECAY, RUN_COLUMNS, Curve, Errors
 from qsweep.figures import palette, panel_grouping, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 _LAW: style.Look = {"label": "fitted power law", "ls": "--", "lw": 0.9, "zorder": 4}
 _THEORY: style.Look = {"lw": 3.5, "alpha": 0.3}

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from qsweep.figures import run_selection, style
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.run_selection import GroupRuns
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 
 def _draw(axes: Axes, panel: GroupRuns) -> list[style.Key]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from qsweep.engines.settings import AUTO
 from qsweep.plugins.plugin_registry import PluginUse
-from qsweep.store import invalidation
+from qsweep.store import runs_affected_by_bugs
 from qsweep.store.arrow_conversion import to_arrow
 from qsweep.store.run_identity import RunSpec
 
@@ -131,37 +131,43 @@ def _has_no_rate(spec: RunSpec) -> bool:
 # comment states the corrected behaviour.
 CORRECTIONS = [
     # A dip of the population loss below the threshold between two checks counts as recovery.
-    Correction(_can_recover, invalidation.may_have_dipped, invalidation.checkpoint_may_have_dipped),
+    Correction(
+        _can_recover,
+        runs_affected_by_bugs.may_have_dipped,
+        runs_affected_by_bugs.checkpoint_may_have_dipped,
+    ),
     # Near the end of the step budget, leaps are accurate enough to show that a run has stalled.
-    Correction(_may_leap, invalidation.settled_at_the_budget, _no_checkpoints),
+    Correction(_may_leap, runs_affected_by_bugs.settled_at_the_budget, _no_checkpoints),
     # A diverged run is reported at a point where its loss shows the divergence.
-    Correction(_is_training, invalidation.diverged_in_range, _no_checkpoints),
+    Correction(_is_training, runs_affected_by_bugs.diverged_in_range, _no_checkpoints),
     # The learning rate that is advised after an unstable run allows for a final student at which
     # the loss has more curvature than at the teacher.
-    Correction(_may_not_fit_exactly, invalidation.unstable, _no_checkpoints),
+    Correction(_may_not_fit_exactly, runs_affected_by_bugs.unstable, _no_checkpoints),
     # A run or a certificate that an error cut short is stored as an error, and not as a result.
-    Correction(lambda spec: True, invalidation.cut_short_by_error, _no_checkpoints),
+    Correction(lambda spec: True, runs_affected_by_bugs.cut_short_by_error, _no_checkpoints),
     # A run that is unstable at its automatic learning rate starts again at a lower rate.
-    Correction(_chooses_its_rate, invalidation.unstable, _no_checkpoints),
+    Correction(_chooses_its_rate, runs_affected_by_bugs.unstable, _no_checkpoints),
     # A run whose weights change only by rounding errors ends `stalled`.
-    Correction(_can_stall_at_rounding, invalidation.flat_at_the_budget, _no_checkpoints),
+    Correction(_can_stall_at_rounding, runs_affected_by_bugs.flat_at_the_budget, _no_checkpoints),
     # The test for a global minimum scales its tolerance to the inputs' variance in each direction.
-    Correction(_has_a_covariance, invalidation.optimality_from_gradient, _no_checkpoints),
+    Correction(_has_a_covariance, runs_affected_by_bugs.optimality_from_gradient, _no_checkpoints),
     # The curve of `erm` omits training losses that float32 updates have made inaccurate.
-    Correction(_minimises, invalidation.train_loss_fell_far, _no_checkpoints, last_wrong=6),
+    Correction(
+        _minimises, runs_affected_by_bugs.train_loss_fell_far, _no_checkpoints, last_wrong=6
+    ),
     # A spectral initialisation is scaled to the size of the teacher.
     Correction(_starts_spectrally),
     # `erm` whitens anisotropic inputs, so its older checkpoints are in the wrong coordinates.
-    Correction(_minimises_on_shaped_inputs, invalidation.not_shown_optimal),
+    Correction(_minimises_on_shaped_inputs, runs_affected_by_bugs.not_shown_optimal),
     # A run that still moves along input directions of tiny variance does not end `stalled`.
-    Correction(_has_shaped_inputs, invalidation.stalled_before_minimum, _no_checkpoints),
+    Correction(_has_shaped_inputs, runs_affected_by_bugs.stalled_before_minimum, _no_checkpoints),
     # The gradient flow crosses a kink of the loss, instead of stalling in front of it. `erm` leaves
     # a saddle point only in a direction that lowers the objective.
-    Correction(_may_have_kinked_loss, invalidation.not_shown_optimal, _no_checkpoints),
+    Correction(_may_have_kinked_loss, runs_affected_by_bugs.not_shown_optimal, _no_checkpoints),
     # Descent that zigzags along a kink does not end `oscillating` while its loss still falls.
-    Correction(_has_plugin_loss, invalidation.unstable, _no_checkpoints),
+    Correction(_has_plugin_loss, runs_affected_by_bugs.unstable, _no_checkpoints),
     # No stable learning rate is advised for an engine that does not use a learning rate.
-    Correction(_has_no_rate, invalidation.unstable, _no_checkpoints),
+    Correction(_has_no_rate, runs_affected_by_bugs.unstable, _no_checkpoints),
 ]
 
 

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from qsweep.analysis.summary_table import takes_no_step
 from qsweep.analysis.varied_settings import engines_of
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 
 def at_start(results: Results, groups: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording_settings import LOWEST, NAMES, Recording
-from qsweep.store import atomic_files, best_loss_columns, output_freshness, provenance, schemas
+from qsweep.store import atomic_files, lowest_loss_over_time, output_freshness, provenance, schemas
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.provenance import Origin
 from qsweep.store.seed_and_size_sets import Grid
@@ -226,7 +226,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 n, d = to_integers(table["n"]), group.ensemble.d
                 columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
                 columns["unique"] = _unique_column(table, certified)
-                columns |= best_loss_columns.lowest(
+                columns |= lowest_loss_over_time.lowest(
                     table["curve_time"], table["curve_population_loss"]
                 )
                 runs.write_table(_build_table(table_schemas[0], constants, columns))

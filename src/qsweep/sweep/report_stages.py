@@ -10,7 +10,7 @@ import pyarrow as pa
 from qsweep.analysis.fit_settings import Fit
 from qsweep.store import atomic_files, output_freshness, schemas
 from qsweep.store.provenance import Origin
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.study_definition import Group
 from qsweep.store.table_writing import to_records, write_table

@@ -23,7 +23,7 @@ from qsweep._util.python_values import plain
 from qsweep._util.settings_validation import Section, Whole
 from qsweep.plugins.slow_call_watchdog import WAITING, naming_slow_calls
 from qsweep.store import atomic_files
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 from qsweep.store.shards import Store
 from qsweep.store.study_definition import Study
 from qsweep.sweep import file_locks, search_replay

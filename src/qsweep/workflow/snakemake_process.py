@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from qsweep.workflow.job_environment import import_path, reduce_garbage_collection
 from qsweep.workflow.job_resources import SITE_VARIABLES
-from qsweep.workflow.process_environment import import_path, reduce_garbage_collection
 
 # How long workers get to save their work after an interrupt, before they are killed. This is a
 # heuristic: a longer wait loses less work, and delays the exit if a worker hangs.

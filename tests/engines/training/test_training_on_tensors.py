@@ -46,7 +46,7 @@ def assert_same_end(run, expected):
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
 @pytest.mark.parametrize("model", MODELS)
 def test_products_in_both_precisions(model, scale, tensors, monkeypatch):
-    from qsweep.engines.objectives.gpu_operator import GpuOperator, GpuProducts
+    from qsweep.engines.objectives.gpu_sensing import GpuOperator, GpuProducts
 
     monkeypatch.setattr("qsweep.devices.gpu_samples._MOST_ROWS", 32)
     device, operator = choose_device(tensors), Instance.draw(11, 2, 90, **model).operator

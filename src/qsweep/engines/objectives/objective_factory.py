@@ -16,13 +16,11 @@ from qsweep.plugins.plugin_registry import PluginUse
 
 def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
     """Build the objective of the square loss, with its samples in PyTorch's tensors on `device`."""
-    from qsweep.engines.objectives import gpu_operator  # imported late, since it loads PyTorch
+    from qsweep.engines.objectives import gpu_sensing  # imported late, since it loads PyTorch
 
     device.require_memory(gpu_bytes(instance._ensemble, instance.n), "this run")
-    objective = SquareObjective(
-        instance, decay, gpu_operator.GpuOperator(instance.operator, device)
-    )
-    objective.fastest_products = gpu_operator.GpuProducts
+    objective = SquareObjective(instance, decay, gpu_sensing.GpuOperator(instance.operator, device))
+    objective.fastest_products = gpu_sensing.GpuProducts
     return objective
 
 

@@ -11,9 +11,9 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives import compiled_operator as sensing
+from qsweep.engines.objectives import compiled_sensing_interface as sensing
 from qsweep.engines.state import stopping
-from qsweep.engines.state.compiled_instance import Problem, velocity
+from qsweep.engines.state.kernel_data_and_losses import Problem, velocity
 from qsweep.engines.state.stopping import (
     GROWTH,
     OVERFIT,

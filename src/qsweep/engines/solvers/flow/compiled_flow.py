@@ -24,7 +24,7 @@ from qsweep._jit.compiler import Kernel, helper, inline
 from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives import compiled_operator as sensing
+from qsweep.engines.objectives import compiled_sensing_interface as sensing
 from qsweep.engines.solvers.base_solver import State
 from qsweep.engines.solvers.flow import residual_variables, rodas4
 from qsweep.engines.solvers.flow.rodas4 import Rodas4, unpack
@@ -38,9 +38,9 @@ from qsweep.engines.solvers.flow.step_control import (
 )
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_instance import Problem, observe, population_loss
-from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.kernel_arguments import CompiledTask, KernelState
+from qsweep.engines.state.kernel_data_and_losses import Problem, observe, population_loss
 from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
 
 # The constants below are heuristics, with no record of how they were chosen.

@@ -29,7 +29,7 @@ from qsweep.engines.solvers.flow.krylov import Krylov
 from qsweep.engines.solvers.flow.rodas3 import FactoredRodas3
 from qsweep.engines.solvers.flow.step_control import COSTLY, PROGRESS, STUCK, StepControl
 from qsweep.engines.state import stopping
-from qsweep.engines.state.compiled_task import CompiledTask
+from qsweep.engines.state.kernel_arguments import CompiledTask
 from qsweep.engines.state.training_task import Task
 
 

@@ -28,10 +28,10 @@ from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
 from qsweep.engines.flop_counts import BY_ENTRY_FROM
-from qsweep.engines.objectives import compiled_operator as sensing
+from qsweep.engines.objectives import compiled_sensing_interface as sensing
 from qsweep.engines.objectives.gram_matrix import Gram
 from qsweep.engines.objectives.objective import Objective
-from qsweep.engines.state.compiled_task import CompiledTask
+from qsweep.engines.state.kernel_arguments import CompiledTask
 from qsweep.model.sensing import lower_triangle, unfold
 
 # The form by entry also needs this many samples, or setting it up costs more than it saves. The

@@ -36,7 +36,7 @@ from qsweep._jit.simd import as_matrix
 from qsweep._util.array_types import Array
 from qsweep.engines.solvers.flow import residual_variables
 from qsweep.engines.solvers.flow.residual_variables import DualSpace
-from qsweep.engines.state.compiled_instance import Problem, teacher_minus_student, velocity
+from qsweep.engines.state.kernel_data_and_losses import Problem, teacher_minus_student, velocity
 
 # The published coefficients of RODAS4. In the formula above, GAMMA is γ, _A holds a_ij, _C holds
 # c_ij, _NODES holds α_i and _DRIFTS holds γ_i.

@@ -17,7 +17,7 @@ from qsweep._jit.linalg import norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
-from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
+from qsweep.engines.objectives.compiled_rank_one_sensing import CompiledRankOne
 from qsweep.engines.solvers.gd import gram_matrix_steps
 from qsweep.engines.solvers.gd.exact_descent import (
     SMOOTH,
@@ -30,9 +30,9 @@ from qsweep.engines.solvers.gd.gram_matrix_steps import GramSteps
 from qsweep.engines.solvers.gd.rank_one_steps import FusedSteps
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_instance import Problem, observe, population_loss, velocity
-from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.kernel_arguments import CompiledTask, KernelState
+from qsweep.engines.state.kernel_data_and_losses import Problem, observe, population_loss, velocity
 from qsweep.engines.state.stopping import OSCILLATING, RUNNING, UNFINISHED
 from qsweep.engines.state.training_task import Task
 

@@ -23,7 +23,7 @@ from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram
-from qsweep.engines.state.compiled_instance import Problem, teacher_minus_student
+from qsweep.engines.state.kernel_data_and_losses import Problem, teacher_minus_student
 from qsweep.model.sensing import lower_triangle
 
 

@@ -37,7 +37,7 @@ from qsweep._jit.simd import (
     zeros,
 )
 from qsweep._util.array_types import Array
-from qsweep.engines.state.compiled_instance import Problem
+from qsweep.engines.state.kernel_data_and_losses import Problem
 
 # A basis of samples is used if d ≥ BASIS_FROM and n ≤ BASIS_SAMPLES·d. Both are heuristics. The
 # basis saves the fraction d/(2n) of a step's flops, which must repay its padding and set-up.

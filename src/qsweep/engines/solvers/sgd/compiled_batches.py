@@ -10,7 +10,7 @@ from qsweep._jit.compiler import inline
 from qsweep._jit.simd import LANES, load, store
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import objective
-from qsweep.engines.objectives.compiled_operator import CompiledBatch
+from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.engines.solvers.sgd.batches import FULL_BATCH, MINIBATCH, Batches, random_bits
 
 

@@ -17,9 +17,9 @@ from qsweep._jit.compiler import Kernel, helper, inline
 from qsweep._jit.simd import as_matrix, divide_by_sqrt, load, muladd, store
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives import compiled_operator
-from qsweep.engines.objectives.compiled_operator import CompiledBatch
-from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
+from qsweep.engines.objectives import compiled_sensing_interface
+from qsweep.engines.objectives.compiled_rank_one_sensing import CompiledRankOne
+from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.engines.objectives.objective import Batch
 from qsweep.engines.solvers.base_solver import Solver, State, fields
 from qsweep.engines.solvers.sgd.batches import Batches
@@ -37,9 +37,9 @@ from qsweep.engines.solvers.sgd.optimisers import (
 )
 from qsweep.engines.state import compiled_history, compiled_stopping, stopping
 from qsweep.engines.state.compiled_history import next_sample
-from qsweep.engines.state.compiled_instance import observe, population_loss
-from qsweep.engines.state.compiled_task import CompiledTask, KernelState
 from qsweep.engines.state.history import add_sample
+from qsweep.engines.state.kernel_arguments import CompiledTask, KernelState
+from qsweep.engines.state.kernel_data_and_losses import observe, population_loss
 from qsweep.engines.state.stopping import OVERFIT, RUNNING, UNFINISHED, StallTests, outcome
 from qsweep.engines.state.training_task import Task
 
@@ -82,7 +82,7 @@ def take_steps(sensing: Any, optimiser: OptimiserState, count: int) -> None:
     first, second = as_matrix(optimiser.first, 1, size), as_matrix(optimiser.second, 1, size)
     for step in range(progress.steps, progress.steps + count):
         load_batch(optimiser.pool, step)
-        compiled_operator.batch_neg_grad(
+        compiled_sensing_interface.batch_neg_grad(
             sensing, optimiser.pool.batch, optimiser.factor, optimiser.neg_factor_grad
         )
         if optimiser.adaptive:

@@ -14,7 +14,13 @@ import pyarrow.parquet as pq
 
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording_settings import NOTHING, Recording
-from qsweep.store import best_loss_columns, format_versions, output_freshness, provenance, schemas
+from qsweep.store import (
+    format_versions,
+    lowest_loss_over_time,
+    output_freshness,
+    provenance,
+    schemas,
+)
 from qsweep.store.run_identity import RunSpec
 from qsweep.store.study_definition import Study
 
@@ -157,12 +163,12 @@ class Results:
         if not old or layout is None:
             return self._read_with(pq.read_table, name, columns=columns, filters=where).to_pandas()
         table = self._read_with(pq.read_table, name)
-        lacking = set(best_loss_columns.NAMES).intersection(columns or layout.names) - set(
+        lacking = set(lowest_loss_over_time.NAMES).intersection(columns or layout.names) - set(
             table.column_names
         )
         if lacking and "curves" in self._files:
-            table = best_loss_columns.from_curves(
-                table, self._read_with(pq.read_table, "curves", columns=best_loss_columns.READS)
+            table = lowest_loss_over_time.from_curves(
+                table, self._read_with(pq.read_table, "curves", columns=lowest_loss_over_time.READS)
             )
         table = format_versions.upgrade_table(table, layout)
         if where is not None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram, gram_of
-from qsweep.engines.state.compiled_instance import Problem
 from qsweep.engines.state.compiled_stopping import DipDetector, Tests
 from qsweep.engines.state.history import Curve, Observations
+from qsweep.engines.state.kernel_data_and_losses import Problem
 from qsweep.engines.state.stopping import Limits
 from qsweep.engines.state.training_task import Task
 

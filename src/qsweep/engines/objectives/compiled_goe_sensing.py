@@ -7,7 +7,7 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.compiled_operator import CompiledBatch
+from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.model.instance import Instance
 
 # How many columns of an implicit step's system are formed at once. It is a heuristic: more columns
@@ -42,7 +42,7 @@ class CompiledGoe(NamedTuple):
     """The data and scratch space of `goe` sensing, in the form that kernels take.
 
     Sample k measures a student A as tr(Z_k·A), for a symmetric matrix Z_k. The compiled methods are
-    described in `compiled_operator`.
+    described in `compiled_sensing_interface`.
     """
 
     n: int

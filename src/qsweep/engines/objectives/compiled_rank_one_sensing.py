@@ -14,7 +14,7 @@ from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.compiled_operator import CompiledBatch
+from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.model import population_losses
 from qsweep.model.instance import Instance
 from qsweep.model.sensing import HeldOut
@@ -119,7 +119,7 @@ def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
 class CompiledRankOne(NamedTuple):
     """The data and scratch space of `rank-one` or `centred` sensing, in the form that kernels take.
 
-    The compiled methods are described in `compiled_operator`.
+    The compiled methods are described in `compiled_sensing_interface`.
     """
 
     n: int

@@ -8,7 +8,7 @@ import qsweep
 from qsweep import Instance, QsweepError, train
 from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
-from qsweep.engines.solvers import amp
+from qsweep.engines.solvers import message_passing
 from qsweep.engines.training.trainer import Trainer
 from qsweep.sweep import report_stages
 from qsweep.theory.extensive import bayes_mse
@@ -76,7 +76,7 @@ def test_the_damping_adapts_where_a_fixed_one_circles(monkeypatch):
     instance = Instance.draw(60, 18, 2160, seed=1000, delta=0.5)
     run = train(instance, "amp", max_steps=200)
     assert (run.outcome, run.mse) == ("stalled", pytest.approx(bayes_mse(0.6, 0.3, 0.5), rel=0.15))
-    monkeypatch.setattr(amp.Amp, "_adapt", lambda self, move: None)
+    monkeypatch.setattr(message_passing.Amp, "_adapt", lambda self, move: None)
     assert train(instance, "amp", max_steps=200).outcome == "unfinished"
 
 

@@ -11,9 +11,9 @@ from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives import compiled_operator as sensing
-from qsweep.engines.objectives.compiled_goe import CompiledGoe
-from qsweep.engines.objectives.compiled_rank_one import CompiledRankOne
+from qsweep.engines.objectives import compiled_sensing_interface as sensing
+from qsweep.engines.objectives.compiled_goe_sensing import CompiledGoe
+from qsweep.engines.objectives.compiled_rank_one_sensing import CompiledRankOne
 from qsweep.engines.state.training_task import Task
 
 

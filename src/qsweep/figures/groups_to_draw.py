@@ -9,7 +9,7 @@ import pandas as pd
 from qsweep.analysis.summary_table import takes_no_step
 from qsweep.figures import panel_grouping, sample_size_units
 from qsweep.figures.panel_grouping import Panel
-from qsweep.store.results import Results
+from qsweep.store.result_tables import Results
 
 
 def _trained_groups(results: Results) -> pd.DataFrame:
