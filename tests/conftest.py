@@ -2,6 +2,11 @@ import gc
 import os
 import shutil
 
+# OpenBLAS's threads spin, idle or waiting for each other, and on busy cores one test then takes ten
+# times as long. This must come before NumPy is imported, and reaches all that a test starts.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
@@ -12,10 +17,6 @@ from qsweep.plugins.plugin_registry import PLUGINS
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# OpenBLAS's threads spin, idle or waiting for each other, and on busy cores one test then takes ten
-# times as long. This reaches the processes of `make test`, and all that a test starts.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(100_000)  # each full collection walks every library that any test imports
 
 # These go first, and then the other tests of whole workflows, so that the processes end together.

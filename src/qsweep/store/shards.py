@@ -87,8 +87,8 @@ class Store:
     def write(self, path: Path, data: bytes) -> None:
         """Write a file into the store atomically.
 
-        Before that, check NumPy's random streams, and record the current format version in the
-        store's `format.json`.
+        Before that, check that NumPy draws the same random numbers as those that filled the store,
+        and record the current format version in the store's `format.json`.
         """
         if self.check_streams() and provenance.fingerprint() != provenance.USUAL:
             atomic_files.write(self.root / _STREAMS, provenance.fingerprint() + "\n")

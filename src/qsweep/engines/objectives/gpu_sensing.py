@@ -48,7 +48,9 @@ class GpuOperator(Sensing):
 
 
 class GpuProducts(Products):
-    """Products with the data on a GPU, whose `response` is computed in half precision.
+    """The sensing operator followed by its adjoint, on a GPU.
+
+    The change of the gradient that a change of the student causes is computed in half precision.
 
     Single precision would not help, since on a data-centre GPU it is no faster than double.
     """

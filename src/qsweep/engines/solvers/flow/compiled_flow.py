@@ -95,7 +95,7 @@ def _on_clock(duration: float, clock_rate: float) -> float:
 
 @helper
 def _start_integration(run: KernelState, flow: _Flow) -> int:
-    """Begin to follow the flow: set the dual vector and a first step size from the weights.
+    """Begin to follow the flow: set the residual variables and a first step size from the weights.
 
     Also record the curve's first sample if it is missing. Return RECOVERED if the population loss
     is already below the threshold, and otherwise RUNNING.
