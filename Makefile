@@ -15,7 +15,7 @@ test: .venv/.has-test
 
 test-quick: .venv/.has-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/end_to_end
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal --ignore tests/end_to_end -m "not slow"
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

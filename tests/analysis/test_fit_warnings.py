@@ -64,6 +64,7 @@ def labels_of(figure):
     return " ".join(text.get_text() for legend in legends for text in legend.get_texts())
 
 
+@pytest.mark.slow
 def test_unstable_runs_are_named_beside_every_number(tmp_path):
     results = results_of(tmp_path, {"d": [5, 6, 7, 8], "seeds": 12, "learning_rate": 0.025})
     last = results.thresholds.iloc[-1]

@@ -33,6 +33,7 @@ def test_a_cells_bar_is_wilsons():
     assert cells[["recovered_low", "recovered_high"]].to_numpy() == pytest.approx(np.array(wanted))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sizes", "seeds", "spread", "shared"),
     [

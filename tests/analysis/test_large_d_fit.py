@@ -92,6 +92,7 @@ def test_one_row_for_each_d_is_least_squares():
     assert fit.ci_high - fit.alpha_limit == pytest.approx(half, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seeds", "widest"), [([400, 200, 100, 40, 16], 0.3), ([5] * 5, 1.5), ([50, 50, 20, 3, 1], 1.2)]
 )
@@ -163,6 +164,7 @@ def test_bad_tables_are_refused(rows, words):
         fit_limit(rows)
 
 
+@pytest.mark.slow
 def test_a_study_has_a_limit_for_each_family_and_source(tmp_path):
     grids = [
         {"d": [4, 5, 6, 8], "seeds": 20, "learning_rate": "auto"},

@@ -42,6 +42,7 @@ def test_estimate_and_interval_match_scipy():
     )
 
 
+@pytest.mark.slow
 def test_the_papers_interval_covers_95_percent_where_cells_are_independent():
     rng = np.random.default_rng(0)
     fits = [fit_threshold(noisy(rng, 9, 0.3).drop(columns="seed")) for _ in range(300)]
@@ -58,6 +59,7 @@ def with_own_thresholds(rng, seeds, correction):
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correction", [0, 2])
 def test_the_calibrated_interval_covers_when_cells_share_seeds(correction):
     rng = np.random.default_rng(0)

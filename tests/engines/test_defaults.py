@@ -16,6 +16,7 @@ def fitted(folder, sweeps, **sections):
     return table(folder, "thresholds")
 
 
+@pytest.mark.slow
 def test_the_threshold_at_d_64_is_the_certified_one(tmp_path):
     grid = {"d": 64, "seeds": 12, "alpha": [1.75, 2.25, 2.5, 2.75, 3, 3.5, 4, 5, 6.5]}
     found = fitted(tmp_path, grid).iloc[0]

@@ -43,6 +43,7 @@ def test_observables_equal_those_of_a_numpy_loop(engine):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("times", [None, [0.3, 1, 2.5, 7, 30, 111]])
 @pytest.mark.parametrize(
     ("d", "m_star", "n", "model", "decay"),
@@ -81,6 +82,7 @@ def test_the_flow_matches_scipy_from_a_small_start(d, n, scale):
     assert (errors < 0.005 * np.linalg.norm(expected, axis=(1, 2))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("times", [None, [0, 0.01, 3, 17.5, 40]])
 @pytest.mark.parametrize(("d", "n", "model"), [(7, 25, {}), (20, 900, {"starts": 2})])

@@ -59,6 +59,7 @@ def styled(tmp_path, monkeypatch):
     return {key: found[key] for key in found if key != "backend"}  # a context would not restore it
 
 
+@pytest.mark.slow
 def test_a_sweeps_figure_has_the_same_bytes(results, styled, tmp_path):
     assert run([sys.executable, "-c", DRAW, TABLES], tmp_path) == ""
     pages = figure_registry.sheet("phase_diagram", results).pages()

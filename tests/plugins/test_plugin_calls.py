@@ -203,6 +203,7 @@ def test_a_piece_that_exits_fails_only_its_run(plugin):
     assert "pieces.py, line 7: the estimator mine raised SystemExit" in error
 
 
+@pytest.mark.slow
 def test_one_that_ends_the_process_never_gives_an_older_studys_tables(plugin):
     sweep(Path("results"), {"d": 2, "n": 4, "seeds": 1})
     plugin(f"os.getpid() == {os.getpid()} or os._exit(0)")

@@ -200,6 +200,7 @@ def test_a_correction_drops_only_the_checkpoints_that_it_concerns(tmp_path, monk
 
 
 # In the second fixture, entry 5 is a sound run of erm but for its curve.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "places"), [(1, range(7)), (2, [0, 1, 2, 3, 5]), (3, range(4))]
 )

@@ -39,6 +39,7 @@ def test_the_limit_counts_runs_exactly():
         study_of([*full, {"d": 8, "n": 2, "seeds": [10**7]}])
 
 
+@pytest.mark.slow
 def test_a_fine_step_gives_each_size_once():
     sweep = {"d": {"start": 8, "stop": 1007}, "alpha": {"start": 1, "stop": 6, "step": 0.0001}}
     for group in study_of(sweep | {"seeds": 1}).groups[::111]:

@@ -73,6 +73,7 @@ NEEDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [field.name for field in schemas.SETTINGS[2:]])
 def test_a_changed_setting_never_serves_old_runs_and_changing_back_finds_them(
     tmp_path, monkeypatch, name
@@ -189,6 +190,7 @@ def test_a_damaged_checkpoint_is_set_aside(tmp_path, undisturbed, caplog):
     assert_same_tables(tmp_path, undisturbed)
 
 
+@pytest.mark.slow
 def test_two_workers_on_one_job(tmp_path, undisturbed):
     jobs.write_plan(tmp_path / "plan.zip", pending_jobs(tmp_path, LONG, **OFTEN))
     command = [

@@ -179,6 +179,7 @@ KEYS = st.sampled_from([*SETTING_NAMES, *Sweep.model_fields, "confidence", "minu
 SECTION = st.dictionaries(KEYS, VALUES, max_size=2)
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(
     SECTION,

@@ -93,6 +93,7 @@ def test_jobs_on_one_machine_take_different_cards(tmp_path, monkeypatch):
             assert later == "second"
 
 
+@pytest.mark.slow
 def test_a_missing_card_stops_a_sweep_before_any_work(tmp_path):
     checkout(tmp_path, {"sweeps": {"d": [4, 256], "train": False, "seeds": 1}, "jobs": CUDA})
     log = snakemake(tmp_path, "--cores", "1", ok=False, env={"CUDA_VISIBLE_DEVICES": ""})

@@ -143,6 +143,7 @@ def test_arrays_are_known_by_their_content():
         study_of(TINY | online | {"d": 3, "inputs_file": "x.npy"})
 
 
+@pytest.mark.slow
 def test_jobs_keep_the_code_of_their_launch():
     """The first run edits the plugin and its helper, which later jobs have yet to import."""
     edit = """if instance.n == 3:  # and not in the trial

@@ -74,6 +74,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_change_is_seen_by_whatever_route_it_comes(route, monkeypatch):
     top, size, file, text = ROUTES[route]
@@ -208,6 +209,7 @@ KEYS = {"optimiser": "engine", "estimator": "engine", "observable": "record"}
 KINDS = ["teacher", "inputs", "init", "loss", "sensing", *KEYS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_random_edits_recompute_exactly_when_they_change_a_piece(seed, monkeypatch):
     """Each piece multiplies by three factors: from its code, a file and the environment."""

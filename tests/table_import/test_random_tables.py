@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import Phase, event, given, settings
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ TEXT = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=int(os.environ.get("QSWEEP_TABLES", "300")), phases=[Phase.generate])
 @given(
     rows=ROWS,

@@ -30,6 +30,7 @@ def cvxpy_verdict(instance):
     return None if 3e-4 < problem.value < 3e-3 else bool(problem.value < 1e-3)
 
 
+@pytest.mark.slow
 def test_verdicts_agree_with_cvxpy():
     cells = [
         (4, 1, 6),

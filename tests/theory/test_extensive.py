@@ -79,6 +79,7 @@ def test_limits_and_order(kappa_star):
         assert 0 < least < extensive.erm_mse(a, kappa_star, decay, delta, kappa) < math.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("m", "delta"), [(120, 0), (24, 0.5)])
 def test_the_minimiser_and_its_spectrum_follow_the_theory(m, delta):
     model = {"sensing": "centred", "m": m, "delta": delta, "init": "gaussian"}
@@ -136,6 +137,7 @@ def words(pages):
     return " ".join(text.get_text() for page in pages for text in page.findobj(Text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensing", ["centred", "goe"])
 def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sensing):
     sweep(tmp_path, {"d": 12, "m_star": [3, 6], "sensing": sensing, "seeds": 15, "engine": "flow"})
@@ -151,6 +153,7 @@ def test_a_sensing_has_its_own_grid_and_theory_and_no_certificates(tmp_path, sen
     assert "conjecture" not in text
 
 
+@pytest.mark.slow
 def test_a_study_in_the_fields_units(tmp_path):
     shared = {"sensing": "centred", "engine": "erm", "m_star": "0.5d", "seeds": 3}
     ratios = {"n_over_d2": [0.125, 0.25, 0.375, 0.5]}

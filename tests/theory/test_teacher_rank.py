@@ -24,6 +24,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_a_rounded_teacher_has_the_same_threshold(form):
     for d, m_star in [(2, 1), (3, 2), (6, 1), (6, 5), (6, 6), (12, 3), (20, 1)]:

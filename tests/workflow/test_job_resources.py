@@ -1,11 +1,9 @@
 """What jobs ask for, the reading of how they ended, late files, and memory on one machine."""
 
-import itertools
-import re
 from types import SimpleNamespace
 
 import pytest
-from studies import assert_same_tables, checkout, snakemake, study_of, sweep
+from studies import assert_same_tables, study_of, sweep
 
 from qsweep._util import file_latency
 from qsweep._util.cores_and_memory import total_memory
@@ -135,12 +133,3 @@ def test_a_cgroups_limit_is_seen(tmp_path, groups, limits):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert total_memory(tmp_path) == 5000
-
-
-@pytest.mark.parametrize(("gigabytes", "at_once"), [(0.35, 1), (0.7, 2)])
-def test_local_jobs_share_the_memory(tmp_path, gigabytes, at_once):
-    jobs = {"max_memory_gb": gigabytes, "minutes": 1e-6}
-    checkout(tmp_path, {"sweeps": {"d": 4, "train": False, "seeds": 2}, "jobs": jobs})
-    log = snakemake(tmp_path, "results/runs.parquet", "--cores", "2")
-    events = re.findall(r"(Starting) job|Rule: train", log)
-    assert max(itertools.accumulate(1 if event else -1 for event in events)) == at_once

@@ -123,6 +123,7 @@ def test_the_flow_matches_scipy_between_its_steps_too(m):
     assert run.trajectory["mse"].between(0.99 * errors.min(0), 1.01 * errors.max(0)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("never_factors")
 @pytest.mark.parametrize(
     ("m", "model", "options", "outcome"),
@@ -289,6 +290,7 @@ def test_rounding_does_not_cut_short_the_steps_of_an_ill_conditioned_run(options
     assert sum(one is None for one in steps) < 3
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("never_factors")
 @pytest.mark.parametrize(
     "change", [(flop_counts.StepCosts, "directions", lambda *_: 10), (krylov, "ROUGH_REACH", 0)]
@@ -347,6 +349,7 @@ def test_the_units_of_inputs_and_weights_do_not_matter(x, w):
     assert run.time * pace == pytest.approx(train(drawn, "flow").time, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES[1:])
 def test_a_checkpoint_of_the_dense_engines_resumes(dense, engine):
     """They wrote those of format 2."""

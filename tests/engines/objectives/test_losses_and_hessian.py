@@ -52,6 +52,7 @@ def options_of(loss, sphere):
     return {"loss": loss, "constraint": "sphere" if sphere else "none"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "sphere", "sensing"), CASES)
 @pytest.mark.parametrize("m", [2, 7])
 def test_each_loss_and_the_sphere_match_a_loop(loss, sphere, sensing, m):
@@ -139,6 +140,7 @@ def test_the_hessian_matches_a_dense_one(loss, sphere, sensing, m):
     assert len(found) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "m", "loss", "sphere"),
     [

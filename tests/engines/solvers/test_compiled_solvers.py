@@ -67,6 +67,7 @@ def test_steps_on_batches(monkeypatch, engine):
         assert_same(*both(monkeypatch, seed, engine, record_times=times, **options), within=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["flow", "gd"])
 def test_leaps(monkeypatch, engine):
     """The two paths use different solvers, so they agree within those solvers' tolerances."""

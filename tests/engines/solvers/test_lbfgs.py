@@ -24,6 +24,7 @@ def objective(run, decay):
     return run.train_loss + decay * run.student.trace()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sensing", ["rank-one", "centred", "goe"])
 @pytest.mark.parametrize("start", [{}, {"init": "gaussian", "m": 11}, {"init_scale": 1e-40}])
 @pytest.mark.parametrize(
@@ -39,6 +40,7 @@ def test_a_wide_student_finds_the_convex_minimiser(sensing, start, n, noise, dec
     assert run.overlap * np.linalg.norm(run.student) == pytest.approx(cosine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["erm", "flow", "gd"])
 def test_optimal_says_whether_the_convex_minimum_was_reached(engine):
     verdicts = []
@@ -61,6 +63,7 @@ def test_optimal_tells_a_trap_from_a_fit(engine):
     assert not train(Instance.draw(6, 2, 30), engine, max_steps=3).optimal
 
 
+@pytest.mark.slow
 def test_without_decay_it_recovers_what_is_certified():
     instances = [Instance.draw(6, 1, n, seed) for n in (8, 10, 14) for seed in range(20)]
     runs = [train(instance, "erm", threshold=1e-8, max_steps=20_000) for instance in instances]

@@ -106,6 +106,7 @@ def test_it_takes_no_arrays_and_no_decay():
         train(drawn, "amp", weight_decay=0.1)
 
 
+@pytest.mark.slow
 def test_a_sweep_draws_it_on_the_bayes_curve(tmp_path):
     grid = {"d": 10, "m_star": 5, "n_over_d2": [0.1, 0.2, 0.6, 0.8], "seeds": 2, "sensing": "goe"}
     sweep(tmp_path, [grid | {"engine": "amp"}, grid | {"engine": "erm", "weight_decay": 0.2}])

@@ -30,6 +30,7 @@ def variants(seed):
     return drawn, rng.choice([0, 0.2]), zip(instances, scores, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gd-exact", "sgd", "adam", "gd", "flow"])
 @pytest.mark.parametrize("seed", range(6))
 def test_whole_outputs_are_those_of_a_loop(engine, seed):

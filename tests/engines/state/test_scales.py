@@ -49,6 +49,7 @@ def in_units(seed, engine, x, y):
     return run, run.student / size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gd", "gd-exact", "flow", "erm", "sgd"])
 def test_rescaling_changes_no_verdict(engine):
     """Adam's steps have a length of their own, so no rescaling maps its runs on to each other."""

@@ -32,6 +32,7 @@ def priced(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("price", [NEVER_IMPLICIT, 100])
 @pytest.mark.parametrize(
     ("sizes", "model", "training"),
@@ -55,6 +56,7 @@ def test_the_time_of_recovery(priced, price, sizes, model, training):
     assert free.curve[:shared] == pytest.approx(dense.curve[:shared], rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "training", "outcome"),
     [
@@ -104,6 +106,7 @@ def test_a_run_with_no_threshold_reaches_its_budget(priced):
     assert (run.outcome, run.final_time) == ("unfinished", pytest.approx(3e12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_leaps_stop_at_the_edge_of_stability(priced, seed):
     instance = Instance.draw(8, 1, 32, seed)
@@ -124,6 +127,7 @@ def test_a_large_run_forms_no_matrix(engine):
     assert peak < 4000**2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "training", "price"),
     [

@@ -5,6 +5,7 @@ import references
 from qsweep import Instance, train
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "m_star", "n", "model"),
     [
@@ -65,6 +66,7 @@ def test_curves_match_scipy(n, model, decay):
     assert train_losses == pytest.approx(expected, rel=0.1, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_system_large_enough_for_blas_and_lapack():
     instance = Instance.draw(70, 1, 260)
     settings = {"threshold": 0, "learning_rate": 2e-5, "max_steps": 20_000}

@@ -24,6 +24,7 @@ def recovers_in_a_loop(instance):
     return instance.population_loss(np.outer(w, w)) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "n", "seeds", "count"), [(64, 1024, 20, 16), (8, 48, 6, 4)])
 def test_the_flow_of_the_amplitude_loss_recovers_the_seeds_that_a_loop_does(d, n, seeds, count):
     instances = [Instance.draw(d, 1, n, seed, m=1, init="gaussian") for seed in range(seeds)]
@@ -65,6 +66,7 @@ def test_it_takes_scipys_time_from_a_spectral_start():
     assert problem.population_loss(weights.T @ weights) == pytest.approx(1e-5, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gd", "flow"])
 def test_a_slow_tail_on_the_sphere_is_followed_to_its_end(engine):
     instance = Instance.draw(4, 1, 6, 17)
@@ -84,6 +86,7 @@ def test_a_flow_that_is_caught_in_a_kink_ends_unfinished():
     assert 0 < run.final_time < 10
 
 
+@pytest.mark.slow
 def test_descent_chatters_along_a_kink_for_as_long_as_it_gains():
     Bundle.read([PLUGIN])
     instance = Instance.draw(3, 1, 20)

@@ -15,6 +15,7 @@ from qsweep.engines.training.trainer import Trainer
 ENGINES = ["gd", "gd-exact", "flow"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "m_star", "n", "model"),
     [

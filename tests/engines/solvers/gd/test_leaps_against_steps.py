@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::qsweep.LearningRateWarning")
 CASES = int(os.environ.get("QSWEEP_CASES", 300))
 
 
+@pytest.mark.slow
 def test_outcomes_agree_over_random_settings_and_budgets():
     odd = []
     for seed in range(10_000, 10_000 + CASES):
@@ -36,6 +37,7 @@ def test_a_dip_inside_a_long_step_is_a_recovery(engine):
     assert (run.outcome, run.time) == ("recovered", pytest.approx(621_257 * 0.007359, rel=0.002))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [35, 251, 725, 811, 1633, 1903, 2194, 2800])
 def test_a_dip_between_two_checks_is_found_at_its_first_step(seed):
     model, training = agreement.case(seed)
@@ -62,6 +64,7 @@ def test_a_diverged_run_has_the_loss_to_show_for_it(engine, seed):
     assert (run.outcome == "diverged") == (not run.population_loss < 1e16 * run.curve[0, 2])
 
 
+@pytest.mark.slow
 def test_the_advised_rate_settles():
     instance = Instance.draw(4, 4, 24, 76, m=1)
     advice = train(instance, learning_rate=0.3).stable_learning_rate

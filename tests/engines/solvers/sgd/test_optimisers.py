@@ -54,6 +54,7 @@ def test_full_batches_equal_a_numpy_loop(engine, d, m, n):
     assert run.train_loss == pytest.approx(instance.train_loss(expected))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     engine=st.sampled_from(
@@ -124,6 +125,7 @@ def test_online_sgd_approaches_the_population_flow():
     assert np.divide(means[:-1], means[1:]) == pytest.approx(10**0.5, rel=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -148,6 +150,7 @@ def test_a_run_that_is_restored_at_every_pause_is_bit_identical(options):
     assert np.array_equal(run._samples["eigenvalues"], whole._samples["eigenvalues"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "model", "options", "outcome"),
     [
