@@ -149,7 +149,7 @@ class Versions:
         return labels
 
     def _current_version(self, use: PluginUse, ensemble: Ensemble) -> Version:
-        """Return a plugin's current version, unlabelled, by probing it and hashing its files."""
+        """Return a record of a plugin as it is now: its digests, and results of test calls."""
         opened = self._opened.setdefault(use.plugin, set(self._code.opened))
         with watching_files(opened), self._code.serving():
             first, second = plugin_probes.probe(use, ensemble), plugin_probes.probe(use, ensemble)
