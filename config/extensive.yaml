@@ -1,4 +1,4 @@
-# Extensive width, m* ∝ d and n ∝ d²: measurements over theory. See docs/extensive.md.
+# Extensive width, m* ∝ d and n ∝ d²: measurements over theory. See docs/science/extensive.md.
 output: results/extensive
 extensive_figures: true
 

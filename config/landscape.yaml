@@ -1,5 +1,5 @@
 # Phase retrieval with few neurons: who recovers, and what the landscape has to do with it.
-# See docs/landscape.md.
+# See docs/science/landscape.md.
 output: results/landscape
 
 model: {m: 1, init: gaussian}

@@ -1,4 +1,4 @@
-# The threshold against d at m* = 1, and its limit as d → ∞. See docs/limit.md.
+# The threshold against d at m* = 1, and its limit as d → ∞. See docs/science/limit.md.
 output: results/limit
 
 training:

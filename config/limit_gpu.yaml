@@ -1,4 +1,4 @@
-# Certified thresholds at m* = 1 up to d = 4,096, on a GPU. See docs/limit.md and docs/gpu.md.
+# Certified thresholds at m* = 1 up to d = 4,096, on a GPU. See docs/science/limit.md and docs/guides/gpu.md.
 # Without one, add --config 'jobs={device: cpu}'. It then takes five hours of CPU time.
 output: results/limit_gpu
 

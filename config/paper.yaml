@@ -1,4 +1,4 @@
-# Every figure of the paper, at its sample sizes and step budgets. See docs/paper.md.
+# Every figure of the paper, at its sample sizes and step budgets. See docs/science/paper.md.
 output: results/paper
 paper_figures: true
 

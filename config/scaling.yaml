@@ -1,4 +1,4 @@
-# A teacher whose spectrum is a power law: errors over theory, and exponents. See docs/scaling.md.
+# A teacher whose spectrum is a power law: errors over theory, and exponents. See docs/science/scaling.md.
 output: results/scaling
 
 model:

@@ -1,4 +1,4 @@
-# How does the threshold fall as the student widens? See docs/walkthrough.md.
+# How does the threshold fall as the student widens? See docs/tutorial.md.
 output: results/width
 sweeps:
   - d: 16

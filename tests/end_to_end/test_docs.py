@@ -22,8 +22,8 @@ from qsweep.sweep.grid import Sweep
 from qsweep.sweep.jobs import checked_study
 from qsweep.sweep.yaml_reader import parse_yaml
 
-PAGE = ROOT / "docs/config.md"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGE = ROOT / "docs/reference/config.md"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SECTIONS = {
     "top": Config,
     "sweep": Sweep,
@@ -63,7 +63,7 @@ def test_the_config_reference_is_current():
 
 
 def test_every_column_and_outcome_is_documented():
-    page = (ROOT / "docs/tables.md").read_text()
+    page = (ROOT / "docs/reference/outputs.md").read_text()
     tables = [schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.CERTIFICATES, schemas.LIMITS]
     names = {name for schema in tables for name in schema.names} - set(SETTING_NAMES)
     assert [name for name in [*names, *OUTCOMES] if f"`{name}`" not in page] == []
@@ -89,7 +89,7 @@ def samples(language):
 
 def test_every_sample_is_in_a_language_that_is_tested():
     fences = [re.findall(r"^ *```(\w*)", page.read_text(), re.M)[::2] for page in PAGES]
-    assert set(itertools.chain(*fences)) == {"python", "sh", "yaml"}
+    assert set(itertools.chain(*fences)) == {"python", "sh", "yaml", "text"}
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,7 @@ def first_study(tmp_path_factory):
 
 @pytest.mark.parametrize(("page", "blocks"), samples("python"), ids=name_of)
 def test_the_python_samples_run(page, blocks, tmp_path, first_study, monkeypatch):
-    monkeypatch.chdir(first_study if page.name in ("README.md", "notebook.md") else tmp_path)
+    monkeypatch.chdir(first_study if page.name in ("README.md", "notebooks.md") else tmp_path)
     module = ModuleType("sample")
     scope = vars(module)
     monkeypatch.setitem(sys.modules, "sample", module)
@@ -112,7 +112,7 @@ def test_the_python_samples_run(page, blocks, tmp_path, first_study, monkeypatch
 @pytest.mark.parametrize(("page", "blocks"), samples("yaml"), ids=name_of)
 def test_the_config_samples_are_sound(page, blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "pieces.py").write_text(dict(samples("python"))[ROOT / "docs/pieces.md"][0])
+    (tmp_path / "pieces.py").write_text(dict(samples("python"))[ROOT / "docs/guides/plugins.md"][0])
     for text in blocks:
         values = parse_yaml(text, page.name)
         assert checked_study(config_of({"sweeps": {"d": 8}} | values)).work

@@ -20,7 +20,7 @@ NO_POWER_LAW = "not a power law"
 _SIGNIFICANCE = 0.01
 # With small enough errors, any real curve is significantly curved. So the power law is rejected
 # only if the local slope also differs from the mean slope by this share of it, and by this absolute
-# amount. Both are heuristics; docs/scaling.md gives the rates of rejection that result.
+# amount. Both are heuristics; docs/science/scaling.md gives the rates of rejection that result.
 _BEND_SHARE, _MIN_BEND = 0.1, 0.02
 # The highest degree of polynomial that a line is tested against, and a floor on the slope's
 # standard error that stands for rounding. The degree is a heuristic: a higher one detects finer

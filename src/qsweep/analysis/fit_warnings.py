@@ -2,7 +2,7 @@
 
 The warnings fill the column `warning` of the table `thresholds`. The two estimates are α_c, at
 which a power law through the median convergence times diverges, and `alpha_half`, at which half of
-the seeds recover. See docs/thresholds.md.
+the seeds recover. See docs/science/thresholds.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Extrapolating a threshold α(d), measured at several dimensions d, to its limit as d → ∞.
 
-See "The extrapolation" in docs/limit.md for the method, and for how often its status is right.
+"The extrapolation" in docs/science/limit.md gives the method, and how often its status is right.
 """
 
 from dataclasses import dataclass, replace

@@ -17,7 +17,7 @@ MIN_POINTS = 4  # three parameters, and one degree of freedom for the interval
 # gives estimates from grids that lie far from α_c.
 MIN_GROWTH = 2.0
 # The one-sided level of the test for θ > 0. It is strict because α_c is fitted too, which favours a
-# trend. docs/thresholds.md gives the rate of false estimates on trendless noise.
+# trend. docs/science/thresholds.md gives the rate of false estimates on trendless noise.
 TREND_LEVEL = 0.001
 # α_c is sought from 0 up to (1 − this) times the lowest α that is fitted.
 _NEAREST = 1e-6

@@ -7,7 +7,7 @@ ended.
 
 A search has no other input, so the same results always lead to the same runs. The precision decides
 only when to stop, so a search with a tighter one repeats the same rounds and then goes on. See
-"Asking for a precision" in docs/thresholds.md.
+"Asking for a precision" in docs/science/thresholds.md.
 """
 
 import itertools

@@ -22,7 +22,7 @@ from qsweep.theory import extensive
 _MOST_POINTS = 100
 # If the teacher's spectrum changes with the seed, a prediction is averaged over this many seeds.
 _MOST_TEACHERS = 8
-# Below this n/d, `spectrum_mse` can be off by half. docs/scaling.md has the measurements.
+# Below this n/d, `spectrum_mse` can be off by half. docs/science/scaling.md has the measurements.
 _LEAST_ALPHA = 10
 # The theory takes the teacher's width m* to infinity with d. With fewer hidden units than this, and
 # fewer than d/2, its error is far too low: at m* = 1 and α = 0.8 it gives half of the true Bayes

@@ -2,7 +2,7 @@
 
 This module collects a study's cells into curves, fits an exponent to each, finds the best weight
 decay at each n, and writes both as tables for `summary.md`. The error is mse = ‖A − A*‖²/d, between
-the student A and the teacher A*. See docs/scaling.md.
+the student A and the teacher A*. See docs/science/scaling.md.
 """
 
 import math

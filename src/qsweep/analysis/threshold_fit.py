@@ -3,7 +3,7 @@
 α_c is where a power law through the median convergence times T diverges. It is fitted by two
 recipes: that of the paper's section B.3, and a calibrated one whose interval allows for shared
 seeds and for corrections to the law. The result also holds `alpha_half`, at which half of the seeds
-recover. See docs/thresholds.md.
+recover. See docs/science/thresholds.md.
 """
 
 import math

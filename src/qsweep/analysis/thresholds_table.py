@@ -46,7 +46,7 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
         or ensemble.has_custom_samples
         or any(type(part) is PluginUse for part in parts)
     ):
-        return "the theory of thresholds is not known to hold for pieces or arrays of your own"
+        return "the theory of thresholds is not known to hold for plugins or arrays of your own"
     if training.traits.bayesian:
         return "an estimate that knows the prior can recover where the fit is not unique"
     if not training.is_ordinary or ensemble.init == "warm":

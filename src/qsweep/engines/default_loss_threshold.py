@@ -3,7 +3,7 @@
 The threshold follows the "size" of the teacher A*, which is the population loss of the student A =
 0. Teachers of an ordinary size all get the paper's threshold, 10⁻⁵. Any other teacher gets the
 threshold that asks for the same relative error as the paper's threshold asks of the Gaussian
-teacher. See "The default threshold" in docs/model.md.
+teacher. See "The default threshold" in docs/science/model.md.
 """
 
 import contextlib

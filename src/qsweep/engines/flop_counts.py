@@ -22,7 +22,7 @@ from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import CENTRED, RANK_ONE
 
 FLOPS = 45e9  # the nominal flops per second of one CPU core, which turns counts into times
-# These two are estimates, which have not been measured on a GPU (see docs/gpu.md).
+# These two are estimates, which have not been measured on a GPU (see docs/guides/gpu.md).
 GPU_LAUNCH_SECONDS = 3e-3  # the least time that an iteration takes on a GPU, however small it is
 _GPU_CONTEXT_BYTES = 1e9  # CUDA's own memory, with the workspace of its libraries
 

@@ -143,7 +143,7 @@ LOSSES = SQUARE, NORMALISED, AMPLITUDE = "square", "normalised", "amplitude"
 SPHERE, _LOSS_OFFSET = "sphere", 0.1  # a value of `constraint`, and the default of `loss_offset`
 MAX_STEPS, MAX_RATE = 10**18, 1e30  # the largest `max_steps` and `learning_rate` that are accepted
 PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5  # the paper's learning rate and recovery threshold
-# The ways in which a run can end. "When a run stops" in docs/methods.md gives their tests.
+# The ways in which a run can end. "When a run stops" in docs/science/methods.md gives their tests.
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")
 CURVE_VALUES = ["time", "train_loss", "population_loss"]  # the columns of a run's loss curve
@@ -221,8 +221,8 @@ class Training(Section):
         default=PAPER_THRESHOLD,
         ge=0,
         description="A run has recovered when its population loss is below this; 0 never stops it. "
-        "If left out or `auto`, it is [scaled](model.md#the-default-threshold) for a teacher of "
-        "unusual size",
+        "If left out or `auto`, it is [scaled](../science/model.md#the-default-threshold) for "
+        "a teacher of unusual size",
     )
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
@@ -247,7 +247,7 @@ class Training(Section):
     loss: Annotated[str | PluginUse, PlainValidator(_to_loss)] = Field(
         default=SQUARE,
         description="Each sample's share of E_n: `square`, which is r²/2, or [`normalised` or "
-        "`amplitude`](landscape.md#losses-the-sphere-and-noise)",
+        "`amplitude`](../science/landscape.md#losses-the-sphere-and-noise)",
     )
     loss_offset: Real = Field(
         default=_LOSS_OFFSET, ge=1e-6, le=1e6, description="c, for `loss: normalised`"

@@ -124,7 +124,7 @@ class Model(Section):
         default="identity",
         description="`identity`: A(0) = I, or a rank-m projector if m < d. "
         "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ. `optimal-spectral` "
-        "and `warm`: see [the landscape](landscape.md#starts)",
+        "and `warm`: see [the landscape](../science/landscape.md#starts)",
     )
     init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
     sensing: Annotated[str | PluginUse, PlainValidator(to_sensing)] = Field(

@@ -1,7 +1,7 @@
 """The Arrow schemas of all of qsweep's Parquet files, and the metadata that each file carries.
 
 `SHARDS` has the schemas of the store's files. `RUNS`, `CERTIFICATES`, `CELLS`, `THRESHOLDS` and
-`LIMITS` are those of the output tables, whose columns docs/tables.md explains.
+`LIMITS` are those of the output tables, whose columns docs/reference/outputs.md explains.
 """
 
 import json

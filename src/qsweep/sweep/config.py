@@ -130,7 +130,7 @@ class Config(Recording):
     plugins: Annotated[tuple[str, ...], PlainValidator(_to_plugins)] = Field(
         default=(),
         description="Files, from the working folder, or modules that define [your own "
-        "pieces](pieces.md)",
+        "plugins](../guides/plugins.md)",
     )
     output: Annotated[str, BeforeValidator(_to_output)] = Field(
         default="results", description="The folder for everything that the study writes"

@@ -37,7 +37,7 @@ from qsweep.sweep.config import Config
 from qsweep.sweep.sample_sizes import SampleSizes
 from qsweep.sweep.search_replay import new_search
 
-# Limits on one study, as stated in docs/config.md.
+# Limits on one study, as stated in docs/reference/config.md.
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
 # The most seeds that a search for a precision may use, if its entry does not give `seeds`.
@@ -110,7 +110,8 @@ class Sweep(Section):
     precision: Real | None = Field(
         default=None,
         gt=0,
-        description="[Search](thresholds.md#asking-for-a-precision) until the interval on "
+        description="[Search](../science/thresholds.md#asking-for-a-precision) until the "
+        "interval on "
         f"`alpha_half` has this half-width. `seeds` is then a cap, {SEARCH_SEEDS:,} if left out, "
         "and sizes are where to start",
     )
@@ -119,7 +120,8 @@ class Sweep(Section):
     # `record` and `record_times` are validated by `Config.recording_of`, which knows the plugins.
     record: Any = Field(
         default=None,
-        description="[What to record](dynamics.md#recording) along these runs, in place of the top "
+        description="[What to record](../guides/dynamics.md#recording) along these runs, in "
+        "place of the top "
         "level's. `[]` is nothing",
     )
     record_times: Any = Field(default=None, description="Likewise, when")

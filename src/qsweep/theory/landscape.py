@@ -1,7 +1,7 @@
 """Predictions for phase retrieval, where student and teacher each have one hidden unit.
 
 They hold as d → ∞ at a fixed α = n/d, and say how much the Hessian at a random start, and the best
-spectral start, reveal of the teacher. See docs/landscape.md.
+spectral start, reveal of the teacher. See docs/science/landscape.md.
 """
 
 import functools

@@ -13,7 +13,7 @@ and solve for the Lagrange multipliers t, μ and ν, and for α:
 
     E[s²y] = 0,    E[hsy] = t·E[s²y²],    α·E[y/(1+y)] = 1,    α·t²·E[s²y²] = r.
 
-This is a heuristic, not a proof. docs/limit.md compares it with certified thresholds.
+This is a heuristic, not a proof. docs/science/limit.md compares it with certified thresholds.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """The objective for students of few hidden units, whose steps and checks form no d × d matrix.
 
 Every product with the data goes through the m × d weights W, at about 4ndm flops. See "Few units"
-in docs/methods.md.
+in docs/science/methods.md.
 """
 
 import math

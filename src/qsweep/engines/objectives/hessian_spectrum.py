@@ -1,6 +1,6 @@
 """The lowest eigenvalues of the objective's Hessian in the weights, for `record: hessian`.
 
-They are found from Hessian-vector products alone. See "The Hessian" in docs/landscape.md.
+They are found from Hessian-vector products alone. See "The Hessian" in docs/science/landscape.md.
 """
 
 import warnings

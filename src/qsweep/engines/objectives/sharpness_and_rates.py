@@ -2,7 +2,7 @@
 
 The sharpness Λ is the top eigenvalue of the Hessian of half the objective in the weights W.
 Gradient descent at the learning rate η is stable where ηΛ < 2. See "The learning rate" in
-docs/methods.md.
+docs/science/methods.md.
 """
 
 import math
@@ -17,7 +17,8 @@ from qsweep.engines.settings import MAX_RATE, Training
 from qsweep.model.sampling import spectral_directions
 
 # An advised rate is this fraction of the limit 2/Λ, since a run's path can be sharper than the
-# points that were examined. It is a heuristic, and docs/methods.md says how often the advice fails.
+# points that were examined. It is a heuristic, and docs/science/methods.md says how often the
+# advice fails.
 _MARGIN = 0.8
 # Heuristic limits on a retried learning rate times the sharpness at the start. `lowered_rate` gives
 # up below the first, and cuts a rate that is above the second.

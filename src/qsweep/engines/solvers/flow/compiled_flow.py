@@ -46,7 +46,7 @@ from qsweep.engines.state.stopping import RECOVERED, RUNNING, UNFINISHED
 # The constants below are heuristics, with no record of how they were chosen.
 
 # The tolerance on a step's error in A relative to √E, and in W relative to the norm of W. With it,
-# the convergence time is right within 0.03% in the benchmark `stiff` (docs/performance.md).
+# the convergence time is right within 0.03% in the benchmark `stiff` (docs/science/performance.md).
 TOLERANCE = 5e-4
 # The tolerance on a step's relative error in the dual vector. It is looser, because the dual vector
 # shapes the curve of the training loss but not the student.

@@ -6,7 +6,7 @@ exact steps if a leap would span too few of them, or would end where ηΛ ≥ 2,
 and the Hessian's top eigenvalue Λ. There descent is unstable while the flow converges, so a leap
 would give a wrong answer.
 
-docs/methods.md gives the measured agreement with exact descent.
+docs/science/methods.md gives the measured agreement with exact descent.
 """
 
 import functools
