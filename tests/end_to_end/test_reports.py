@@ -1,6 +1,7 @@
 """The fit, figures and summary of studies of every shape."""
 
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ SHAPES = {
         ["no training"],
         "time 0",
     ),
-    "certificates": ({"d": [4, 8], "train": False}, ["certified"], "not trained"),
+    "certificates": ({"d": [4, 8], "train": False}, ["certified"], "The certified threshold"),
     "narrow": ({"d": 4, "m": [1, 4]}, ["student width"], "narrower than d"),
     "trapped": (
         {"d": [6, 8], "m": 1, "init": "gaussian", "alpha": [0.5, 1, 2, 4, 8]},
@@ -86,7 +87,15 @@ def test_every_shape_of_study_is_reported(tmp_path, shape):
         for name in ["phase_diagram", *names]
     }
     assert [word for word in drawn if word not in words(pages["phase_diagram"])] == []
-    assert written in (tmp_path / "summary.md").read_text()
+    text = (tmp_path / "summary.md").read_text()
+    assert written in text
+    assert re.match(r"# Summary\n\n[A-Z\d][^\n|]*\.\n\n", text)  # the answer comes first
+    assert not re.search(r"^## .*\n+(##|<!--)", text, re.M)  # and no section is empty
+    listed = set(
+        re.findall(r"^\| ([\w.]+) ", text.partition("## Settings")[2].split("##")[0], re.M)
+    )
+    given = grid.keys() - {"n", "train"} | {"Setting", "m_star", "fit.bootstrap"}
+    assert listed | {"alpha", "seeds"} == given | {"alpha", "seeds"}
     absent = {"trajectories", *NOT_DRAWN.get(shape, []), *["limit"] * (shape != "limit")}
     absent |= set() if shape in COLLAPSED else {"collapse"}
     assert {name for name in names if not pages[name]} == absent | {"scaling", "landscape"}
@@ -169,3 +178,20 @@ def test_the_papers_figures(tmp_path):
     pages = {name: [getattr(qsweep.plot, name)(results)] for name in PAPER_FIGURES}
     assert all(axes.has_data() for (figure,) in pages.values() for axes in figure.axes)
     assert "10,000 steps" in words(pages["figure_b3"])
+
+
+def test_the_answer_gives_the_tables_numbers_and_their_warnings(tmp_path):
+    def answer(grid):
+        sweep(tmp_path, {"seeds": 8} | grid)
+        report_stages.fit(tmp_path, Fit(bootstrap=0))
+        return report_stages.summary(tmp_path).splitlines()[-1], Results(tmp_path).thresholds
+
+    said, rows = answer({"d": 4})
+    row = rows.iloc[0]
+    assert f"is {row.alpha_c:.2f} (95% interval: {row.ci_low:.2f} to {row.ci_high:.2f})" in said
+    said, rows = answer({"d": 6, "m_star": [1, 2, 3], "engine": "erm"})
+    low, _, high = rows["alpha_half"]
+    assert f"from {low:.2f} for (d = 6, m_star = 1) to {high:.2f} for (d = 6, m_star = 3)" in said
+    assert "| α_c" not in (tmp_path / "summary.md").read_text()  # erm has no convergence times
+    said, rows = answer({"d": 4, "learning_rate": 0.07})
+    assert f"Beware: {rows['warning'][0]}" in said

@@ -31,6 +31,8 @@ def test_a_configfile_line_and_the_users_handlers_take_effect(folder):
     surround(folder, first, after='onstart:\n    print("the user\'s start")')
     said = snakemake(folder, "other/runs.parquet", "--cores", "1", "--config", "output=other")
     assert table(folder / "other", "certificates")["d"].tolist() == [3, 3]
+    assert said.index("To compute: 2 certificates, in 1 job.") < said.index("Job 1 of")
+    assert ("Reason:" in said, len(said.splitlines()) < 25) == (False, True)  # the quiet profile
     assert said.index("the user's start") < said.index("Job 1 of") < said.index("the user's end")
     assert not [*folder.glob("other/.work/20*")]  # which our own handler clears away
 

@@ -15,7 +15,6 @@ from qsweep.analysis.fit_warnings import (
     has_warning,
 )
 from qsweep.analysis.large_d_fit import (
-    MIN_DIMENSIONS,
     NOT_CONSTRAINED,
     TOO_FEW_D,
     LimitFit,
@@ -33,10 +32,6 @@ from qsweep.theory.thresholds import limit
 LEAST_D_PER_UNIT = 4
 # Enough degrees of freedom to make Student's t normal, as the interval on `alpha_half` assumes.
 _NORMAL_DOF = 1e6
-NO_LIMITS = (
-    f"No limit: it takes {MIN_DIMENSIONS} values of d, each at least {LEAST_D_PER_UNIT}·m*, "
-    "at one m* and the same settings, and sensing other than centred or goe."
-)
 # For each source of thresholds, the warnings that make those thresholds unfit to extrapolate.
 _BIASING_WARNINGS = {
     "fit": (UNSTABLE_RUNS, LOOSE_THRESHOLD),

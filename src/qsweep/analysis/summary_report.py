@@ -1,12 +1,13 @@
 """The text of a study's `summary.md`, built as Markdown from the study's tables."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
+from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
     TRAPPED,
@@ -16,7 +17,6 @@ from qsweep.analysis.fit_warnings import (
     remedies,
 )
 from qsweep.analysis.large_d_fit import TOO_FEW_D
-from qsweep.analysis.large_d_table import NO_LIMITS
 from qsweep.analysis.paper_claims import tested_claims
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.summary_table import error_text, half_leads, never_recover, takes_no_step
@@ -58,14 +58,22 @@ _FOOTNOTES = {
         "is where half recover.",
     ),
 }
-# The text that opens a section, by the section's heading.
-_PREFACES = {
-    "Thresholds": "`half recover` is where the share of seeds that recover crosses one half, or "
-    "with no runs the share that is certified. Over the `transition width` it rises from 1/4 to "
-    "3/4. α_c estimates the same point from the convergence times. `certified` is the median of "
-    "each seed's smallest unique n, divided by d; as n is whole, it lies about 1/(2d) higher. "
-    "`conjecture` is qsweep's own, and unproven.\n\n"
+# What each column of the table of thresholds means, by its heading.
+_MEANINGS = {
+    "α_c": "the α at which a power law through the convergence times becomes infinite. It "
+    "estimates where half of the seeds recover",
+    "t interval": "the confidence interval of α_c",
+    "θ": "the exponent of that power law",
+    "paper's recipe": "α_c as the paper fits it",
+    "half recover": "the α at which half of the seeds recover or, with no runs, are certified",
+    "transition width": "the range of α over which that share rises from 1/4 to 3/4",
+    "certified": "the median over the seeds of the least α at which the teacher is the only "
+    "positive semidefinite fit. Since n is whole, it lies about 1/(2d) higher",
+    "(A.16)": "the paper's prediction",
+    "conjecture": "qsweep's own prediction, which is unproven",
 }
+# The statuses of groups that have no convergence times, so that α_c means nothing for them.
+_TIMELESS = ("not trained", "no dynamics")
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -155,12 +163,21 @@ def threshold_table(thresholds: pd.DataFrame, labels: pd.DataFrame) -> str:
     """
     estimates = _HALF_CELLS | _LAW_CELLS if half_leads(thresholds) else _LAW_CELLS | _HALF_CELLS
     columns = estimates | _THEORY_CELLS
+    if thresholds["status"].isin(_TIMELESS).all():
+        del columns["α_c"]
     rows = [
         {**labels.loc[index], **{name: cell(row) for name, cell in columns.items()}}
         for index, row in thresholds.iterrows()
     ]
     notes = [_footnote(thresholds, key) for key in _FOOTNOTES if has_warning(thresholds, key).any()]
     return "\n\n".join([filled(rows), *notes])
+
+
+def _with_meanings(table: str) -> str:
+    """Return the Markdown table of thresholds, followed by the meaning of each of its columns."""
+    headings = [heading.strip() for heading in table.partition("\n")[0].split("|")]
+    meanings = [f"- **{name}** is {_MEANINGS[name]}." for name in headings if name in _MEANINGS]
+    return "\n\n".join([table, "\n".join(meanings)]).rstrip()
 
 
 def _error_tables(labels: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> str:
@@ -236,11 +253,11 @@ def _limit_cells(row: pd.Series) -> dict[str, str]:
 def limit_table(limits: pd.DataFrame) -> str:
     """Return the Markdown table of the thresholds' limits as d → ∞, with its footnotes.
 
-    If no set of groups has enough values of d, return a sentence on what an extrapolation needs.
+    If no set of groups has enough values of d, the text is empty.
     """
     limits = limits[limits["status"] != TOO_FEW_D]
     if limits.empty:
-        return NO_LIMITS
+        return ""
     named = [
         "m_star",
         *(name for name in settings_of(limits) if limits[name].nunique(dropna=False) > 1),
@@ -300,20 +317,29 @@ def error_report(errors: pd.DataFrame) -> list[str]:
     ]
 
 
-def _settings(thresholds: pd.DataFrame, cells: pd.DataFrame, fit: Mapping[str, float]) -> str:
-    """Return the Markdown table of the study's settings, with the values that each one takes.
+def _settings(
+    thresholds: pd.DataFrame,
+    cells: pd.DataFrame,
+    fit: Mapping[str, float],
+    changed: Collection[str],
+) -> str:
+    """Return the Markdown table of the study's sizes, and of the settings that are not defaults.
 
-    A setting with more than 12 values is shown as a range. `fit` holds the settings of the fit.
+    `changed` names those settings of the runs, and `fit` holds all the settings of the fit. A
+    setting with more than 12 values is shown as a range.
     """
 
     def listed(table: pd.DataFrame, name: str) -> str:
         values = shown(table[[name]].drop_duplicates().sort_values(name), name).tolist()
         return ", ".join(values) if len(values) <= 12 else f"{values[0]} to {values[-1]}"
 
-    rows = [(name, listed(thresholds, name)) for name in ["d", "m_star", *settings_of(thresholds)]]
+    names = ["d", "m_star", *(name for name in settings_of(thresholds) if name in changed)]
+    rows = [(name, listed(thresholds, name)) for name in names]
     if len(cells):
         rows += [("alpha", listed(cells, "alpha")), ("seeds", listed(cells, "runs"))]
-    return markdown(["Setting", "Values"], rows + [(f"fit.{k}", show(v)) for k, v in fit.items()])
+    defaults = Fit().model_dump()
+    rows += [(f"fit.{key}", show(value)) for key, value in fit.items() if value != defaults[key]]
+    return markdown(["Setting", "Values"], rows)
 
 
 def estimation_notes(thresholds: pd.DataFrame) -> list[str]:
@@ -337,8 +363,10 @@ def _outcomes(runs: pd.DataFrame) -> str:
         index=OUTCOMES, columns=["unique", "not unique", "no verdict"], fill_value=0
     )
     counts.insert(0, "runs", counts.sum(axis=1))
+    shown_columns = counts.any() if runs["unique"].notna().any() else ["runs"]
+    counts = counts.loc[counts["runs"] > 0, shown_columns]
     rows = [[name, *(f"{count:,}" for count in row)] for name, row in counts.iterrows()]
-    return markdown(["Outcome", *counts.columns], rows)
+    return markdown(["Outcome", *counts.columns], rows) if rows else ""
 
 
 def _disagreements(
@@ -380,27 +408,29 @@ def _agreement(
     """Return the summary's paragraphs that compare the runs' outcomes with the certificates.
 
     A run should recover exactly if the teacher is certified to be the only fit to its data. The
-    paragraphs count and list the exceptions, and say which groups and runs are not compared.
+    paragraphs count and list the exceptions, and are empty if there is nothing to compare.
     """
-    notes = [
-        f"This comparison leaves out some groups: {note}."
-        for note in thresholds["note"].dropna().unique()
-    ]
-    if certificates.empty:
-        return ["This study has no certificates.", *notes]
+    if certificates.empty or runs.empty:
+        return []
     undecided_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
     predicted = runs[runs["group"].isin(thresholds.loc[thresholds["note"].isna(), "group"])]
     ended = predicted[predicted["outcome"].isin(["recovered", "overfit"])].dropna(subset="unique")
     untrained = ended["final_time"] == 0
     ended = ended[~untrained]
     disagreeing = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
-    if untrained.any():
-        notes.append(f"It leaves out {untrained.sum():,} runs that start within the threshold.")
+    notes = [f"This leaves out {untrained.sum():,} runs that start within the loss threshold."]
+    notes *= bool(untrained.any())
     parts = [
-        f"Rounding left the smallest unique n open for {undecided_seeds} of {len(certificates):,} "
-        f"certified seeds. Of {len(ended):,} runs that recovered or overfit and have a verdict, "
+        "A certificate says whether the teacher is unique: the only positive semidefinite matrix "
+        "that fits a run's data. A run should recover if it is, and overfit if it is not. "
+        f"Of {len(ended):,} runs that recovered or overfit and have a verdict, "
         f"{len(disagreeing):,} disagree with it."
-    ]
+    ] * bool(len(ended))
+    if undecided_seeds:
+        parts.append(
+            f"Rounding left the smallest unique n open for {undecided_seeds} of "
+            f"{len(certificates):,} certified seeds."
+        )
     if len(disagreeing):
         parts += _disagreements(thresholds, disagreeing, certificates)
     return parts + notes
@@ -408,6 +438,8 @@ def _agreement(
 
 def summarise(
     *,
+    answer: str,
+    changed: Collection[str],
     found: Mapping[str, str],
     thresholds: pd.DataFrame,
     limits: pd.DataFrame,
@@ -420,7 +452,11 @@ def summarise(
 ) -> str:
     """Return the Markdown text of `summary.md`, except for its closing section on provenance.
 
+    It opens with the answer, and leaves out each section that has nothing to say.
+
     Args:
+        answer: The main result, in a sentence or two.
+        changed: The names of the settings that differ from their defaults in some group.
         found: The sections of results, as Markdown by heading, such as those from `findings`.
         thresholds, limits, cells, runs, certificates: The study's tables of those names.
         errors: The paragraphs from `error_report`.
@@ -432,24 +468,29 @@ def summarise(
         for claim in tested_claims(thresholds, runs)
     ]
     seconds = runs["cpu_seconds"].sum() + certificates["cpu_seconds"].sum()
-    parts = [
-        "# Summary (PARTIAL: the sweep has not finished)" if partial else "# Summary",
-        f"{len(runs):,} runs and {len(certificates):,} certified seeds, "
-        f"in {seconds:,.0f} CPU seconds.",
-        *errors,
-        "## Settings",
-        _settings(thresholds, cells, fit),
-        *estimation_notes(thresholds),
-        "## Outcomes",
-        _outcomes(runs),
-        *rate_advice(runs),
-        *(f"## {heading}\n\n{_PREFACES.get(heading, '')}{text}" for heading, text in found.items()),
-        *["## The limit of large d", limit_table(limits)] * ("Thresholds" in found),
-        "## Agreement with the certificates",
-        *_agreement(thresholds, runs, certificates),
-        "## The paper's claims",
-        markdown(["Claim", "Paper", "Ours", "Agrees"], claims)
-        if claims
-        else "This study tests none of them.",
+    counts = {"runs": len(runs), "certified seeds": len(certificates)}
+    work = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    no_theory = [
+        f"Some groups are not compared with theory or with certificates: {note}."
+        for note in thresholds["note"].dropna().unique()
     ]
+    sections = {heading: [text] for heading, text in found.items()}
+    if "Thresholds" in found:
+        sections["Thresholds"] = [_with_meanings(found["Thresholds"]), *no_theory]
+        sections["The limit of large d"] = [limit_table(limits)]
+    sections |= {
+        "Outcomes": [_outcomes(runs), *rate_advice(runs)],
+        "Agreement with the certificates": _agreement(thresholds, runs, certificates),
+        "The paper's claims": [markdown(["Claim", "Paper", "Ours", "Agrees"], claims)]
+        * bool(claims),
+        "Settings": [
+            f"The study has {work or 'no results'}, which took {seconds:,.0f} CPU seconds. "
+            "Settings that are not listed have their defaults.",
+            _settings(thresholds, cells, fit, changed),
+        ],
+    }
+    title = "# Summary (PARTIAL: the sweep has not finished)" if partial else "# Summary"
+    parts = [title, answer, *errors, *estimation_notes(thresholds)]
+    for heading, paragraphs in sections.items():
+        parts += [f"## {heading}", *filter(None, paragraphs)] * any(paragraphs)
     return "\n\n".join(parts) + "\n"

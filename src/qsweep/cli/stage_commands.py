@@ -106,6 +106,7 @@ def aggregate(output: Path, study: Path) -> None:
     from qsweep.sweep.aggregate import aggregate
 
     file_latency.wait_for(study)
+    click.echo("Making the tables and figures.")
     store = Store(output, repair=True)
     aggregate(Study.from_dict(json.loads(study.read_bytes())), store, output)
 

@@ -31,7 +31,8 @@ _RESERVED_NAMES = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union
 # The end of the error message for a plugin that is defined in no file.
 _NOT_IN_A_FILE = (
     "exists only in a notebook's cell or in the running script, which jobs cannot import. Put it "
-    "in a file, with %%writefile my_plugins.py as the cell's first line, and add plugins: [my_plugins.py]"
+    "in a file, with %%writefile my_plugins.py as the cell's first line, and add "
+    "plugins: [my_plugins.py]"
 )
 
 

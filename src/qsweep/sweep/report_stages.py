@@ -11,8 +11,8 @@ from qsweep.analysis.fit_settings import Fit
 from qsweep.store import atomic_files, output_freshness, schemas
 from qsweep.store.provenance import Origin
 from qsweep.store.result_tables import Results
-from qsweep.store.seed_and_size_sets import Grid
-from qsweep.store.study_definition import Group
+from qsweep.store.seed_and_size_sets import Block, Grid
+from qsweep.store.study_definition import Group, entry_of
 from qsweep.store.table_writing import to_records, write_table
 from qsweep.sweep import output_files
 
@@ -174,6 +174,7 @@ def summary(folder: Path) -> str:
     The findings are also saved to a file, which is printed at the end of a sweep.
     """
     from qsweep.analysis import paper_claims, scaling_laws
+    from qsweep.analysis.headline_answer import answer
     from qsweep.analysis.scaling_laws import scaling_findings
     from qsweep.analysis.summary_report import (
         error_report,
@@ -195,7 +196,12 @@ def summary(folder: Path) -> str:
         lambda: results.computed("runs", scaling_laws.RUN_COLUMNS),
         results.fit_settings["confidence"],
     )
+    confidence = results.fit_settings["confidence"]
+    headline = answer(thresholds, results.cells, results.study.in_d2(), confidence)
+    any_runs = Block([1], [0], certify=True)
     text = summarise(
+        answer=headline,
+        changed={name for group in results.study.groups for name in entry_of(group.spec, any_runs)},
         found=sections,
         thresholds=thresholds,
         limits=limits,
@@ -209,6 +215,6 @@ def summary(folder: Path) -> str:
     _write_stamped(results, "summary.md", f"{text}\n{_provenance_section(results)}")
     parts = [*sections.values(), *estimation_notes(thresholds), *rate_advice(runs)]
     parts += [limit_table(limits)] * int(limits["log_slope"].notna().any())
-    closing = "\n\n".join(parts + errors)
+    closing = "\n\n".join([*parts, *errors, headline])
     _write_stamped(results, output_files.CLOSING, closing)
     return closing

@@ -30,12 +30,12 @@ def shipped(name: str) -> Path:
 
 
 def init(folder: Path) -> list[Path]:
-    """Write a Snakefile, a config and a Slurm profile into `folder`, and return their paths.
+    """Write a Snakefile, a config and Snakemake's profiles into `folder`, and return their paths.
 
-    If any of the three exists already, QsweepError is raised and nothing is written.
+    If any of these files exists already, QsweepError is raised and nothing is written.
     """
     contents = {folder / "Snakefile": _SNAKEFILE.encode()}
-    for name in ("config/config.yaml", "slurm/config.yaml"):
+    for name in ("config/config.yaml", "slurm/config.yaml", "profiles/default/config.yaml"):
         contents[folder / name] = shipped(name).read_bytes()
     atomic_files.check_writable(folder)
     for path in contents:

@@ -16,6 +16,7 @@ import shutil
 import sys
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -209,6 +210,8 @@ class Launch:
             self._rounds[0] = self._rounds[0]._replace(jobs=self.jobs or [Job()])
             self.kernels = self.kernels or ["any"]
             self.users_files = self._users_files()  # --archive packs all input files
+        elif self._main_process and not snakemake.runs_jobs():  # a dry run, which starts no handler
+            print(self._work_ahead(), flush=True)
         if snakemake.runs_jobs() and snakemake.skips_hooks():
             self._write_plan_files()
         if self.kernels and snakemake.runs_jobs() and snakemake.is_local():
@@ -257,6 +260,7 @@ class Launch:
                 store = Store(self.output, repair=True)
                 for path, why in self._store.damaged.items():
                     store.set_aside(path, why)
+        print(self._work_ahead(), flush=True)
         for path in self.files("aggregate", "fit"):
             if path.exists() and path.stat().st_mtime > time.time():
                 os.utime(path)  # Snakemake fails a job whose output is older than an input
@@ -267,6 +271,17 @@ class Launch:
                     path.unlink()
         for folder in _launch_folders(self.logs)[: 1 - KEPT_LOGS]:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _work_ahead(self) -> str:
+        """Say in one sentence what this launch has to do."""
+        counts: Counter[str] = Counter()
+        for spec, grid in (part for job in self.jobs for part in job.parts):
+            counts[spec.kind] += grid.total
+        if not counts:
+            return "All runs are stored."
+        work = " and ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+        first = ", after compiling the kernels for this CPU" * bool(self.kernels)
+        return f"To compute: {work}, in {len(self.jobs):,} job{'s' * (len(self.jobs) > 1)}{first}."
 
     def _remove_launches(self) -> None:
         """Delete the working folders of all launches from the output's `.work`."""
@@ -285,7 +300,8 @@ class Launch:
             )
             diagram = self.output / "phase_diagram.pdf"
             escape_unprintable()
-            print("", *lines, "", f"Phase diagram: {diagram}", sep="\n", flush=True)
+            where = [f"Phase diagram: {diagram}", f"Summary: {self.output / 'summary.md'}"]
+            print("", *lines, "", *where, sep="\n", flush=True)
 
 
 @contextlib.contextmanager
