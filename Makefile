@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: run test test-quick lint bench
+.PHONY: run test test-quick lint docs bench
 
 run: .venv/.has-run
 	$(BIN)/snakemake --cores $(CORES)
@@ -21,6 +21,12 @@ lint: .venv/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Any warning, such as a broken link, fails the build.
+docs: .venv/.has-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/docs
+	cp build/docs/README.html build/docs/index.html
+	@echo "Open build/docs/index.html"
 
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks

@@ -147,7 +147,7 @@ def _decorator(kind: str, parameters: str, meaning: str) -> Decorator:
     decorate.__doc__ = f"""{inspect.cleandoc(meaning)}
 
 Args:
-    plugin: The {"class" if kind == "sensing" else f"function, of ({parameters}, *, keys)"}.
+    plugin: The {"class" if kind == "sensing" else f"function, of `({parameters}, *, keys)`"}.
     version: A text that identifies this version of the plugin: stored runs are reused until it
         changes. If None, qsweep compares the plugin's code, the files it reads and its results.
 """

@@ -112,7 +112,9 @@ def test_the_python_samples_run(page, blocks, tmp_path, first_study, monkeypatch
 @pytest.mark.parametrize(("page", "blocks"), samples("yaml"), ids=name_of)
 def test_the_config_samples_are_sound(page, blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "pieces.py").write_text(dict(samples("python"))[ROOT / "docs/guides/plugins.md"][0])
+    (tmp_path / "my_plugins.py").write_text(
+        dict(samples("python"))[ROOT / "docs/guides/plugins.md"][0]
+    )
     for text in blocks:
         values = parse_yaml(text, page.name)
         assert checked_study(config_of({"sweeps": {"d": 8}} | values)).work

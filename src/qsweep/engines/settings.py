@@ -142,7 +142,7 @@ AUTO = "auto"
 LOSSES = SQUARE, NORMALISED, AMPLITUDE = "square", "normalised", "amplitude"
 SPHERE, _LOSS_OFFSET = "sphere", 0.1  # a value of `constraint`, and the default of `loss_offset`
 MAX_STEPS, MAX_RATE = 10**18, 1e30  # the largest `max_steps` and `learning_rate` that are accepted
-PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5  # the paper's learning rate and recovery threshold
+PAPER_RATE, PAPER_THRESHOLD = 0.003, 1e-5  # the paper's learning rate and loss threshold
 # The ways in which a run can end. "When a run stops" in docs/science/methods.md gives their tests.
 OUTCOMES = ("recovered", "overfit", "stalled", "oscillating", "diverged", "unfinished")
 UNSTABLE = ("oscillating", "diverged")

@@ -14,7 +14,7 @@ def proximal_flow(instance: Instance, tau: float, steps: int) -> Array:
     """Run the proximal scheme on the training loss E_n, and return the student after each step.
 
     The students are A_p = B_pB_pᵀ for p = 0 to `steps`, stacked along the first axis. B_p minimises
-    |B − B_{p−1}|²/τ + E_n(BBᵀ), and is found by L-BFGS. A_p approximates the gradient flow's A(pτ),
+    ‖B − B_{p−1}‖²/τ + E_n(BBᵀ), and is found by L-BFGS. A_p approximates the gradient flow's A(pτ),
     with an error of first order in τ. With the coefficient 2/τ that the paper prints in (A.4), it
     would approximate A(pτ/2).
 

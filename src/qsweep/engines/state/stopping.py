@@ -141,7 +141,7 @@ def may_dip(first: float, last: float, length: float, share: float, threshold: f
         length: E of the difference of the two students, which is the chord's squared length.
         share: The fraction of the interval between two regular checks that the chord spans. The
             margin is proportional to it.
-        threshold: The recovery threshold on E.
+        threshold: The loss threshold on E.
     """
     position = min(max((first - last + length) / (2 * length + 1e-300), 0.0), 1.0)
     minimum = first + position * (last - first - length) + position * position * length

@@ -139,7 +139,7 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
     Args:
         limits: The run's limits, which hold its scales.
         point: The final student.
-        stopped: Whether the run ended by reaching the recovery threshold.
+        stopped: Whether the run ended by reaching the loss threshold.
 
     Returns:
         True or False, or None if the test cannot tell: where the loss has a kink or is not convex,

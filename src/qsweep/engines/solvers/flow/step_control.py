@@ -252,7 +252,7 @@ class StepControl(ABC):
         return stopping.passes_close(limits, base, end, share=h / (h + 0.33 * time))
 
     def _shorten_to_threshold(self, step: Step) -> Step:
-        """Return a step that ends just below the recovery threshold, given one that ends below it.
+        """Return a step that ends just below the loss threshold, given one that ends below it.
 
         The length is found by regula falsi on the logarithm of the population loss. The search
         stops within 0.1% of the threshold, or after eight trial steps.
@@ -339,7 +339,7 @@ class StepControl(ABC):
     def _accept(self, step: Step, time: float) -> Reached:
         """Move the task to the end of an accepted step, at `time`, and return the point reached.
 
-        A step that ends below the recovery threshold is first shortened to end at the crossing.
+        A step that ends below the loss threshold is first shortened to end at the crossing.
         """
         task = self._task
         if step.end.population < task.limits.threshold:
