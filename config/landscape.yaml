@@ -1,13 +1,15 @@
-# Phase retrieval with few neurons: who recovers, and what the landscape has to do with it.
+# This study trains students of few hidden units on a teacher of one (phase retrieval).
+# It asks which students recover, and how the shape of the loss explains that.
 # See docs/science/landscape.md.
 output: results/landscape
 
 model: {m: 1, init: gaussian}
 training: {engine: flow, learning_rate: auto}
-jobs: {minutes: 0.5}  # runs near a threshold differ much in cost, so cut the work finely
+jobs: {minutes: 0.5}  # short jobs, because runs near a recovery threshold differ much in cost
 
 sweeps:
-  # The share that recovers. One neuron is trapped long after two or four have found the teacher.
+  # The share of seeds that recover. A student of one unit is still trapped at sample sizes
+  # well above those at which students of two or four units find the teacher.
   - {d: [16, 32, 64, 128], alpha: {start: 1.5, stop: 7, step: 0.5}, seeds: 40, certify: false}
   - {d: [256, 512], alpha: [3, 3.5, 4, 4.5, 5, 6, 7], seeds: 20, certify: false}
   - {d: [16, 32, 64], m: [2, 4], alpha: {start: 1.4, stop: 3.2, step: 0.2}, seeds: 40, certify: false}
@@ -16,7 +18,7 @@ sweeps:
   - {d: 512, m: 2, alpha: [2, 2.3, 2.6, 3.2], seeds: 8, certify: false}
   - {d: 512, m: 4, alpha: [2.3, 2.6, 2.9, 3.2], seeds: 8, certify: false}
 
-  # The Hessian along a few of those runs, near their threshold.
+  # The Hessian along a few of those runs, near their recovery threshold.
   - {d: 128, alpha: 4, seeds: 20, certify: false, record: [hessian]}
 
   # The Hessian at a random start.
@@ -30,7 +32,7 @@ sweeps:
     max_steps: 0
     record: [hessian]
 
-  # Both spectral starts.
+  # The two spectral starts, which are computed from the data. They are scored without training.
   - d: [64, 512]
     alpha: [0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5]
     seeds: 8
@@ -38,7 +40,8 @@ sweeps:
     init: [spectral, optimal-spectral]
     max_steps: 0
 
-  # Temperature, on the unit sphere. Noise keeps the loss up, so recovery is an overlap of 3/4 here.
+  # Training with noise (temperature), on the unit sphere. The noise keeps the loss high,
+  # so the loss threshold here corresponds to an overlap of 3/4 with the teacher.
   - d: 64
     alpha: {start: 2, stop: 6, step: 0.5}
     seeds: 24

@@ -1,5 +1,6 @@
-# Certified thresholds at m* = 1 up to d = 4,096, on a GPU. See docs/science/limit.md and docs/guides/gpu.md.
-# Without one, add --config 'jobs={device: cpu}'. It then takes five hours of CPU time.
+# This study computes certified thresholds at m* = 1 up to d = 4,096, on a GPU.
+# See docs/science/limit.md and docs/guides/gpu.md.
+# Without a GPU, add --config 'jobs={device: cpu}'. The study then takes five hours of CPU time.
 output: results/limit_gpu
 
 jobs:

@@ -1,4 +1,5 @@
-# Does Adam or minibatch noise move the threshold at d = 16? See docs/guides/dynamics.md.
+# Does Adam or minibatch noise move the recovery threshold at d = 16?
+# See docs/guides/dynamics.md.
 output: results/optimisers
 record: [overlap, mse]
 

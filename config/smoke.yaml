@@ -1,4 +1,4 @@
-# A study of a few seconds, to try an installation or a cluster.
+# This study takes a few seconds. Use it to test an installation or a cluster.
 output: results/smoke
 sweeps:
   - d: 4

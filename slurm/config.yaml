@@ -1,6 +1,7 @@
-# The profile behind `snakemake --profile slurm`.
+# This profile tells `snakemake --profile slurm` how to submit jobs to a Slurm cluster.
 
-# Your site's settings go here, and nowhere else. Without them, Slurm's defaults apply.
+# Uncomment the lines that you need, and fill in your cluster's names. No other file needs them.
+# Without these settings, Slurm's defaults apply.
 # default-resources:
 #   slurm_account: my-account
 #   slurm_partition: my-partition
@@ -9,10 +10,10 @@
 #     slurm_partition: my-gpu-partition
 
 executor: slurm
-jobs: 200                      # in the queue at once
-local-cores: 2                 # for the tables and figures, on the submitting machine
-retries: 10                    # a job that timed out carries on from its checkpoints
+jobs: 200                      # the most jobs in the queue at once
+local-cores: 2                 # cores for the tables and figures, on the machine that submits
+retries: 10                    # retries for each job; a retried job carries on from its saved work
 keep-going: true
 rerun-incomplete: true
-latency-wait: 60
-slurm-status-command: squeue   # sacct hangs where accounting is off, and after an scancel
+latency-wait: 60               # seconds to wait for files that another host has written
+slurm-status-command: squeue   # not sacct, which hangs where accounting is off, and after an scancel

@@ -1,4 +1,4 @@
-"""Matrix completion: each sample is one entry of the matrix."""
+"""A sensing plugin for matrix completion, in which each sample measures one entry of the matrix."""
 
 import numpy as np
 
@@ -7,7 +7,10 @@ from qsweep import define
 
 @define.sensing
 class entries:
-    """A sample is a row (i, j, d). The factor d gives the labels about the size of `goe`'s."""
+    """A sample is a row (i, j, d), and measures d times the entry (i, j).
+
+    The factor d makes the labels about as large as those of `goe` sensing.
+    """
 
     def draw(self, rng, n, d):
         return np.column_stack([rng.integers(d, size=(n, 2)), np.full(n, d)])

@@ -1,4 +1,5 @@
-# How many entries of a low-rank matrix does descent need, and does a small start help?
+# How many entries of a low-rank matrix does gradient flow need to find the rest,
+# and does a small start help? See docs/guides/plugins.md.
 output: results/completion
 plugins: [config/examples/completion.py]
 record: [overlap]

@@ -1,4 +1,4 @@
-"""Robust losses, for inputs with heavy tails."""
+"""Plugins for inputs with heavy tails, and for two losses whose slopes are bounded."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from qsweep import define
 
 @define.inputs
 def student_t(rng, n, d, *, dof=5.0):
-    """Entries of variance 1."""
+    """Draw entries from Student's t with `dof` degrees of freedom, scaled to variance 1."""
     return rng.standard_t(dof, (n, d)) * np.sqrt(1 - 2 / dof)
 
 

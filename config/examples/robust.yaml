@@ -1,4 +1,5 @@
-# Heavy tails make single samples so sharp that SGD on the square loss diverges. Which loss helps?
+# With heavy-tailed inputs, one extreme sample can make SGD on the square loss diverge.
+# Which loss prevents that? See docs/guides/plugins.md.
 output: results/robust
 plugins: [config/examples/robust.py]
 
