@@ -12,17 +12,21 @@ class Fit(Section):
     `precision` asks for.
     """
 
-    confidence: Real = Field(default=0.95, gt=0, lt=1, description="The level of all intervals")
+    confidence: Real = Field(
+        default=0.95, gt=0, lt=1, description="The confidence level of all intervals"
+    )
     min_recovered: Real = Field(
         default=0.7,
         ge=0.5,
         le=1,
-        description="An α enters the paper's fit if at least this share of its seeds recovered. "
-        "Above 0.7, this holds for the calibrated fit too",
+        description="The least share of seeds that must recover at a sample ratio α, for that α "
+        "to enter the paper's fit (`alpha_c_plain`). A value above 0.7 applies to the calibrated "
+        "fit (`alpha_c`) too",
     )
     bootstrap: Whole = Field(
         default=400,
         ge=0,
         le=100_000,
-        description="Resamples for the percentile interval; 0 for none",
+        description="The number of times that the seeds are resampled for the bootstrap interval "
+        "on `alpha_c`. 0 skips that interval",
     )

@@ -95,11 +95,13 @@ class Recording(Section):
 
     record: Annotated[tuple[str | PluginUse, ...], PlainValidator(_to_names)] = Field(
         default=(),
-        description="What to record along each run: any of `overlap`, `mse`, `eigenvalues`, "
-        "`student`, `weights`, `hessian` and your own observables",
+        description="The quantities to record during each run: any of `overlap`, `mse`, "
+        "`eigenvalues`, `student`, `weights`, `hessian` and your own observables",
     )
     record_times: Annotated[tuple[float, ...] | None, BeforeValidator(_to_times)] = Field(
-        default=None, description="When: a list or a range of times. If left out, the curves' own"
+        default=None,
+        description="The times at which to record, as a list or a range. If left out, they are "
+        "the times of the loss curves",
     )
 
     @model_validator(mode="after")

@@ -64,27 +64,27 @@ class Engine(NamedTuple):
 
 ENGINES = {
     "gd": Engine(
-        summary="descent, leaping where that gives the same answer",
+        summary="gradient descent, which leaps over steps where that gives the same answer",
         budget=lambda d: 10**15,
     ),
     "gd-exact": Engine(
-        summary="every step",
+        summary="gradient descent, with every step taken",
     ),
     "flow": Engine(
-        summary="the limit η → 0",
+        summary="gradient flow, the limit of descent as the learning rate goes to 0",
         budget=lambda d: 10**15,
         flows=True,
         runs_on_gpu=True,
     ),
     "erm": Engine(
-        summary="the minimiser of E_n + λ·tr A at the student's width",
+        summary="direct minimisation of training loss plus weight decay, at the student's width",
         budget=lambda d: 100_000,
         timed=False,
         runs_on_gpu=True,
         whitens=True,
     ),
     "amp": Engine(
-        summary="message passing, the Bayes-optimal estimate of a Gaussian teacher",
+        summary="approximate message passing, the Bayes-optimal estimate of a Gaussian teacher",
         budget=lambda d: 2000,
         timed=False,
         runs_on_gpu=True,
@@ -92,12 +92,12 @@ ENGINES = {
         has_weights=False,
     ),
     "sgd": Engine(
-        summary="steps on batches, with momentum",
+        summary="stochastic gradient descent, with optional momentum",
         budget=lambda d: 10**7,
         takes=("batch_size", "online", "momentum", "temperature"),
     ),
     "adam": Engine(
-        summary="Adam, with β = (0.9, 0.999) and ε = 1e-8",
+        summary="the Adam optimiser, with β = (0.9, 0.999) and ε = 1e-8",
         budget=lambda d: 10**7,
         takes=("batch_size", "online"),
         adaptive=True,
@@ -209,54 +209,83 @@ class Training(Section):
 
     engine: Annotated[str | PluginUse, PlainValidator(_to_engine)] = Field(
         default="gd",
-        description=". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
+        description="The algorithm that trains the student. "
+        + ". ".join(f"`{name}`: {engine.summary}" for name, engine in ENGINES.items()),
     )
     learning_rate: Annotated[float | Literal["auto"], BeforeValidator(_to_rate)] = Field(
         default="auto",
-        description="η; time is η × steps. `auto`: a rate that is stable for each instance. "
-        "If it is left out, `adam` and your own optimisers take 0.003, and so does `flow`, for "
-        "which it only sets the clock",
+        description="The learning rate η. Time is η × steps. `auto` finds a stable rate for each "
+        "run. If left out, it is 0.003 for `adam`, for your own optimisers and for `flow`, which "
+        "uses it only to convert steps to time",
     )
     threshold: Real = Field(
         default=PAPER_THRESHOLD,
         ge=0,
-        description="A run has recovered when its population loss is below this; 0 never stops it. "
-        "If left out or `auto`, it is [scaled](../science/model.md#the-default-threshold) for "
-        "a teacher of unusual size",
+        description="The loss threshold: a run has recovered the teacher, and stops, when its "
+        "population loss falls below this value. With 0, no run stops that way. If left out or "
+        "`auto`, it is [scaled](../science/model.md#the-default-threshold) for an unusually "
+        "large or small teacher",
     )
     max_steps: Annotated[int | Literal["paper"] | None, BeforeValidator(_to_budget)] = Field(
         default=None,
-        description="Descent steps, leapt or taken, up to 1e18; 0 scores the start; `paper` is "
-        "2·log₂(d)·10⁷. If left out, 1e15; `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, "
-        "100,000 iterations for `erm` and 2,000 for `amp`",
+        description="The most steps that a run may take, up to 1e18, counting those that it leaps "
+        "over. 0 only evaluates the start, and `paper` means 2·log₂(d)·10⁷. If left out, it is "
+        "1e15 for `gd` and `flow`, `paper` for `gd-exact`, 1e7 for `sgd` and `adam`, 100,000 "
+        "iterations for `erm` and 2,000 for `amp`",
     )
     weight_decay: Real = Field(
-        default=0.0, ge=0, le=1e30, description="λ: descent minimises E_n + λ·tr A"
+        default=0.0,
+        ge=0,
+        le=1e30,
+        description="The weight decay λ. Training minimises the training loss plus λ·tr A, where "
+        "A is the student's matrix",
     )
     max_time: Annotated[Real, Field(gt=0, le=1e50)] | None = Field(
-        default=None, description="A budget in time, in place of `max_steps`"
+        default=None,
+        description="The longest that a run may train, as a time (learning rate × steps). Give it "
+        "in place of `max_steps`",
     )
     batch_size: Annotated[Samples | None, BeforeValidator(_to_batch)] = Field(
         default=None,
-        description="For `sgd` and `adam`: the samples in a step. If left out or above n, all n",
+        description="The number of samples in each step of `sgd` or `adam`. If it is left out or "
+        "above n, a step uses all n",
     )
     online: bool = Field(
-        default=False, description="For `sgd` and `adam`: every batch is fresh data, of any size"
+        default=False,
+        description="Whether each step of `sgd` or `adam` draws fresh samples. `batch_size` may "
+        "then exceed n",
     )
-    momentum: Real = Field(default=0.0, ge=0, lt=1, description="For `sgd`: v ← momentum·v + g")
+    momentum: Real = Field(
+        default=0.0,
+        ge=0,
+        lt=1,
+        description="The momentum of `sgd`. Each step follows the velocity v ← momentum·v + g, "
+        "where g is the gradient",
+    )
     loss: Annotated[str | PluginUse, PlainValidator(_to_loss)] = Field(
         default=SQUARE,
-        description="Each sample's share of E_n: `square`, which is r²/2, or [`normalised` or "
-        "`amplitude`](../science/landscape.md#losses-the-sphere-and-noise)",
+        description="The loss of one sample, whose mean is the training loss. `square` is half "
+        "the squared error. [`normalised`](../science/landscape.md#losses-the-sphere-and-noise) "
+        "gives large labels less weight, and `amplitude` compares square roots",
     )
     loss_offset: Real = Field(
-        default=_LOSS_OFFSET, ge=1e-6, le=1e6, description="c, for `loss: normalised`"
+        default=_LOSS_OFFSET,
+        ge=1e-6,
+        le=1e6,
+        description="For `loss: normalised`, the constant c that is added to a label's relative "
+        "size before the loss is divided by it",
     )
     constraint: Annotated[Literal["none", "sphere"], BeforeValidator(_to_constraint)] = Field(
-        default="none", description="`sphere` holds tr A at tr A*"
+        default="none",
+        description="A constraint on the student during training. `sphere` holds the trace of its "
+        "matrix equal to the teacher's",
     )
     temperature: Real = Field(
-        default=0.0, ge=0, le=1e30, description="For `sgd`: T, of Langevin noise on the weights"
+        default=0.0,
+        ge=0,
+        le=1e30,
+        description="The temperature of the Langevin noise, which is Gaussian noise that `sgd` "
+        "adds to the weights at each step",
     )
 
     @model_validator(mode="before")

@@ -99,70 +99,101 @@ class Model(Section):
 
     teacher: Annotated[str | PluginUse, one_of("teacher", TEACHERS)] = Field(
         default="gaussian",
-        description="`gaussian`: A* = (1/m*) Σ wwᵀ with w ~ N(0, I). "
-        "`orthonormal`: the projector on a random subspace of dimension min(m*, d)",
+        description="How the teacher's matrix A* is drawn. `gaussian`: A* = (1/m*) Σ wwᵀ, over m* "
+        "hidden units w ~ N(0, I). `orthonormal`: the projector on a random subspace of "
+        "dimension min(m*, d)",
     )
-    teacher_scale: Real = Field(default=1.0, ge=1e-12, le=1e12, description="Multiplies A*")
+    teacher_scale: Real = Field(
+        default=1.0,
+        ge=1e-12,
+        le=1e12,
+        description="A factor that multiplies the teacher's matrix A*",
+    )
     spectrum: Annotated[tuple[float, ...] | None, BeforeValidator(_to_spectrum)] = Field(
         default=None,
-        description="The min(m*, d) non-zero eigenvalues of A*; a list of lists is an axis",
+        description="The non-zero eigenvalues of the teacher's matrix, as a list of min(m*, d) "
+        "numbers. In a config, a list of such lists compares several spectra",
     )
     spectrum_exponent: Annotated[Real, Field(ge=0, le=10)] | None = Field(
         default=None,
-        description="γ: the i-th eigenvalue of A* is proportional to i^−γ, and their sum is d "
-        "(`gaussian`) or min(m*, d) (`orthonormal`)",
+        description="The exponent γ of a power law for the teacher's eigenvalues: the i-th is "
+        "proportional to i^−γ. Their sum is d for the `gaussian` teacher, and min(m*, d) for the "
+        "`orthonormal` one",
     )
     inputs: Annotated[str | PluginUse, one_of("inputs", DISTRIBUTIONS)] = Field(
         default="gaussian",
-        description="`gaussian`, `rademacher` (entries ±1) or `sphere` (uniform, radius √d)",
+        description="The distribution of the inputs x: `gaussian`, `rademacher` (each entry is "
+        "±1) or `sphere` (uniform on the sphere of radius √d)",
     )
     label_noise: Real = Field(
-        default=0.0, ge=0, le=1e12, description="Standard deviation of Gaussian noise on the labels"
+        default=0.0,
+        ge=0,
+        le=1e12,
+        description="The standard deviation of the Gaussian noise that is added to each label",
     )
-    m: Width | None = Field(default=None, description="Student width; d if left out")
+    m: Width | None = Field(
+        default=None,
+        description="The student's width m, which is its number of hidden units. If left out, it "
+        "is d",
+    )
     init: Annotated[str | PluginUse, one_of("init", INITS)] = Field(
         default="identity",
-        description="`identity`: A(0) = I, or a rank-m projector if m < d. "
-        "`gaussian`: w ~ N(0, I). `spectral`: the top eigenvectors of Σ y·xxᵀ. `optimal-spectral` "
-        "and `warm`: see [the landscape](../science/landscape.md#starts)",
+        description="How the student's matrix A starts. `identity`: A = I, or a projector of rank "
+        "m if m < d. `gaussian`: each hidden unit is drawn from N(0, I). `spectral`: from the "
+        "top eigenvectors of Σ y·xxᵀ, over the inputs x and labels y. `optimal-spectral`: "
+        "likewise, with [transformed labels](../science/landscape.md#starts). `warm`: partly "
+        "aligned with the teacher, by `init_overlap`",
     )
-    init_scale: Real = Field(default=1.0, ge=1e-100, le=1e12, description="Multiplies A(0)")
+    init_scale: Real = Field(
+        default=1.0,
+        ge=1e-100,
+        le=1e12,
+        description="A factor that multiplies the student's starting matrix",
+    )
     sensing: Annotated[str | PluginUse, PlainValidator(to_sensing)] = Field(
         default=RANK_ONE,
-        description="What a sample measures. `rank-one`: xᵀAx. `centred`: xᵀAx − tr A. "
-        "`goe`: tr ZA, for a symmetric Gaussian Z",
+        description="What one sample measures of a matrix A. `rank-one`: xᵀAx, for an input x. "
+        "`centred`: xᵀAx − tr A. `goe`: tr ZA, for a symmetric Gaussian matrix Z",
     )
     starts: Whole = Field(
         default=1,
         ge=1,
         le=10_000,
-        description="Above 1, train this many Gaussian starts on the same data, and report their "
-        "mean student",
+        description="The number of students to train on the same data. If it is above 1, each has "
+        "its own random start, Gaussian by default, and the run reports their mean",
     )
     covariance_exponent: Real = Field(
         default=0.0,
         ge=0,
         le=10,
-        description="β: the i-th input has a variance proportional to i^−β, and their mean is 1",
+        description="The exponent β of a power law for the inputs' variances: that of the i-th "
+        "coordinate is proportional to i^−β, and their mean is 1",
     )
     delta: Annotated[Real, Field(ge=0, le=1e12)] | None = Field(
-        default=None, description="Δ, in place of `label_noise`, which is then √(d·Δ)"
+        default=None,
+        description="The variance of the label noise divided by d, written Δ. Give it in place of "
+        "`label_noise`, which is then √(d·Δ)",
     )
     teacher_norm: Annotated[Literal["trace", "frobenius"], Choice] = Field(
         default="trace",
-        description="`trace` leaves A* as it is drawn. `frobenius` scales it to tr A*² = d, "
-        "before `teacher_scale`",
+        description="How the teacher's matrix A* is normalised, before `teacher_scale` multiplies "
+        "it. `trace` leaves it as it is drawn, and `frobenius` makes tr A*² = d",
     )
     teacher_file: Annotated[ArrayFile | None, _file("teacher_file")] = Field(
         default=None,
-        description="A file with A*, or with a stack of K: seed s takes number s mod K",
+        description="A file with your own teacher's matrix A*, or with a stack of K such "
+        "matrices, of which seed s takes number s mod K",
     )
     inputs_file: Annotated[ArrayFile | None, _file("inputs_file")] = Field(
-        default=None, description="A file with an input in each row. Each seed shuffles them"
+        default=None,
+        description="A file with your own inputs, one in each row. Each seed shuffles the rows, "
+        "and trains on the first n",
     )
 
     init_overlap: Annotated[Real, Field(ge=0, le=1)] | None = Field(
-        default=None, description="For `init: warm`: each unit's cosine with the teacher's range"
+        default=None,
+        description="For `init: warm`, the cosine of the angle between each starting hidden unit "
+        "and the subspace that the teacher's units span",
     )
 
     @model_validator(mode="before")

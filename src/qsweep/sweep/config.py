@@ -76,36 +76,39 @@ class Jobs(Section):
 
     minutes: AutoOrPositive = Field(
         default="auto",
-        description="Target length of a job. `auto`: 1/300 of the work, from 1 min to 1 h",
+        description="The length to aim for in each job, in minutes. `auto` is 1/300 of the work, "
+        "but between a minute and an hour",
     )
     max_minutes: Whole = Field(
         default=1440,
         ge=1,
         le=10**6,
-        description="The longest time limit to ask for, if the partition allows it",
+        description="The longest time limit, in minutes, that a job asks Slurm for, if the "
+        "partition allows it",
     )
     max_memory_gb: AutoOrPositive = Field(
         default="auto",
-        description="The most memory for a job or, on one machine, for all jobs together. "
-        "`auto`: what the machine or the partition has",
+        description="The most memory, in GB, for one job on a cluster, or for all jobs together "
+        "on one machine. `auto` is what the partition or the machine has",
     )
     threads: Whole = Field(
         default=1,
         ge=1,
         le=1024,
-        description="Cores for a job with big runs (n·d² ≥ 4·10⁶). On a GPU, the cores that draw "
-        "instances, besides the one that drives it",
+        description="The number of cores for a job with large runs (n·d² ≥ 4·10⁶). For a GPU job, "
+        "it is the number that draw instances, besides the core that drives the GPU",
     )
     device: Annotated[Literal["cpu", "cuda"], BeforeValidator(to_choice)] = Field(
-        default="cpu", description="`cuda` gives large runs and certificates to a GPU"
+        default="cpu",
+        description="Where to compute. `cuda` sends large runs and certificates to a GPU",
     )
     max_gpu_memory_gb: AutoOrPositive = Field(
         default="auto",
-        description="The memory of a GPU, beyond which work is refused. `auto`: that of this "
-        "machine's smallest, or 300 on a cluster",
+        description="The memory of one GPU, in GB. Work that needs more is refused. `auto` is "
+        "that of this machine's smallest GPU, or 300 on a cluster",
     )
     checkpoint_seconds: Real = Field(
-        default=30.0, ge=0.01, le=60, description="How often a job saves its work"
+        default=30.0, ge=0.01, le=60, description="How often a job saves its work, in seconds"
     )
 
 
@@ -129,20 +132,25 @@ class Config(Recording):
     )
     plugins: Annotated[tuple[str, ...], PlainValidator(_to_plugins)] = Field(
         default=(),
-        description="Files, from the working folder, or modules that define [your own "
-        "plugins](../guides/plugins.md)",
+        description="The Python files or modules that define [your own "
+        "plugins](../guides/plugins.md). Paths start from the working folder",
     )
     output: Annotated[str, BeforeValidator(_to_output)] = Field(
         default="results", description="The folder for everything that the study writes"
     )
     sweeps: Annotated[list[Any], BeforeValidator(to_list)] = Field(
-        default=DEFAULT_SWEEPS, description="The grids; if left out, those of the default study"
+        default=DEFAULT_SWEEPS,
+        description="The list of sweep entries, which say which runs to compute. If left out, "
+        "they are those of the default study",
     )
     paper_figures: bool = Field(
-        default=False, description="Also draw the paper's figures; see `config/paper.yaml`"
+        default=False,
+        description="Whether to draw the paper's figures too, as `config/paper.yaml` does",
     )
     extensive_figures: bool = Field(
-        default=False, description="Also draw errors over theory; see `config/extensive.yaml`"
+        default=False,
+        description="Whether to draw the figures that compare errors with the theory of extensive "
+        "width, as `config/extensive.yaml` does",
     )
     # These two sections are validated with each sweep entry, where d is known and a list of values
     # becomes an axis of the grid.

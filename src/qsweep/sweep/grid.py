@@ -90,41 +90,57 @@ class Sweep(Section):
     """
 
     d: Annotated[list[Dimension], BeforeValidator(to_values)] = Field(
-        description="Input dimensions"
+        description="The dimension d of an input"
     )
     m_star: Annotated[list[Any], BeforeValidator(to_values)] = Field(
-        default=[1], description="Teacher widths"
+        default=[1], description="The teacher's width m*, which is its number of hidden units"
     )
     alpha: Annotated[list[Decimal] | Literal["auto"] | None, BeforeValidator(_to_alphas)] = Field(
-        default=None, description="n = ⌊α·d⌋. `auto`, if no sample sizes are given"
+        default=None,
+        description="The sample ratio α, which gives n = ⌊α·d⌋ training samples. If no sample "
+        "size is given, it is `auto`",
     )
     n: Annotated[list[int] | None, BeforeValidator(_to_sizes)] = Field(
-        default=None, description="Sample sizes, in place of `alpha`"
+        default=None, description="The number of training samples n, in place of `alpha`"
     )
     n_over_d2: Annotated[list[Decimal] | None, BeforeValidator(_to_ratios)] = Field(
-        default=None, description="n/d², in place of `alpha`"
+        default=None,
+        description="The number of training samples divided by d², in place of `alpha`",
     )
     seeds: Annotated[Any, BeforeValidator(_to_seeds)] = Field(
-        default=100, validate_default=True, description="A count, for seeds from 0 up, or a list"
+        default=100,
+        validate_default=True,
+        description="The random seeds, each of which gives one run at each sample size: a list, "
+        "or a count for seeds from 0 up",
     )
     precision: Real | None = Field(
         default=None,
         gt=0,
-        description="[Search](../science/thresholds.md#asking-for-a-precision) until the "
-        "interval on "
-        f"`alpha_half` has this half-width. `seeds` is then a cap, {SEARCH_SEEDS:,} if left out, "
-        "and sizes are where to start",
+        description="The half-width that you want for the interval on the half-recovery point, "
+        "`alpha_half`. A [search](../science/thresholds.md#asking-for-a-precision) adds runs "
+        f"until it is reached. `seeds` is then an upper limit, {SEARCH_SEEDS:,} if left out, and "
+        "any sample sizes are starting points",
     )
-    train: bool = Field(default=True, description="`false` asks for certificates alone")
-    certify: bool = Field(default=True, description="`false` skips the certificates")
+    train: bool = Field(
+        default=True,
+        description="Whether to train students. With `false`, only certificates are computed",
+    )
+    certify: bool = Field(
+        default=True,
+        description="Whether to compute certificates, which decide if the teacher is the only fit "
+        "to the data",
+    )
     # `record` and `record_times` are validated by `Config.recording_of`, which knows the plugins.
     record: Any = Field(
         default=None,
-        description="[What to record](../guides/dynamics.md#recording) along these runs, in "
-        "place of the top "
-        "level's. `[]` is nothing",
+        description="The [quantities to record](../guides/dynamics.md#recording) during this "
+        "entry's runs, in place of the top-level `record`. `[]` records nothing",
     )
-    record_times: Any = Field(default=None, description="Likewise, when")
+    record_times: Any = Field(
+        default=None,
+        description="The times at which to record this entry's runs, in place of the top-level "
+        "`record_times`",
+    )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
