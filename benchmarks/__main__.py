@@ -9,7 +9,7 @@ from qsweep._util.cores_and_memory import cpu_model
 SECTIONS = [
     "exact",
     "optimisers",
-    "pieces",
+    "plugins",
     "stiff",
     "leaping",
     "few_units",

@@ -9,7 +9,6 @@ import pytest
 from studies import ROOT
 
 import qsweep
-from qsweep.theory import extensive, landscape, population, thresholds
 
 SOURCE = ROOT / "src"
 
@@ -67,9 +66,18 @@ def test_no_two_modules_have_one_file_name():
     assert [name for name in names if names.count(name) > 1] == []
 
 
+MODULES = [qsweep.plot, qsweep.define, *(getattr(qsweep.theory, n) for n in qsweep.theory.__all__)]
+
+
+def test_the_reference_has_every_public_module():
+    page = (ROOT / "docs/reference/python.rst").read_text()
+    listed = re.findall(r"automodule:: (.*)\n +:members:", page)
+    assert sorted(listed) == sorted(module.__name__ for module in [qsweep, *MODULES])
+
+
 def public():
     names = [(name, getattr(qsweep, name)) for name in qsweep.__all__]
-    for module in (qsweep.plot, qsweep.define, extensive, landscape, population, thresholds):
+    for module in MODULES:
         own = inspect.getmembers(module, inspect.isfunction)
         names += [(name, f) for name, f in own if f.__module__ == module.__name__]
     names += [("draw", qsweep.Instance.draw)]
