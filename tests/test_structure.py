@@ -97,6 +97,10 @@ def test_help_gives_the_meaning_of_every_argument(name, value):
 def test_the_developers_page_names_only_files_that_exist():
     page = (ROOT / "docs/development.md").read_text()
     named = set(re.findall(r"[\w/]+/\w+\.py", page))
-    paths = [path.as_posix() for folder in ("src", "tests") for path in (ROOT / folder).rglob("*")]
+    paths = [
+        path.as_posix()
+        for folder in ("src", "tests", "docs")
+        for path in (ROOT / folder).rglob("*")
+    ]
     assert len(named) > 30
     assert [name for name in named if not any(path.endswith(name) for path in paths)] == []

@@ -31,6 +31,7 @@ from qsweep.plugins.source_bundle import Bundle
 
 COVERING = covering()
 RANDOM = list(draws(int(os.environ.get("QSWEEP_CASES", "0")), first=1000))
+ONCE_WRONG = [*draws(1, first=2728)]  # a perfect fit of negative labels, under the amplitude loss
 LOOPED = 2000  # steps of descent that the reference takes, before it follows the flow
 
 
@@ -88,6 +89,10 @@ def check_path(problem, instance, training, run):
     allowed = (0.03 if leaps else 1e-7) * np.linalg.norm(expected - problem.teacher)
     if error <= allowed + 1e-9 * np.linalg.norm(expected):
         return
+    if leaps:  # whose clock may be off by half a percent
+        later = problem.flow(weights, 0.005 * run.final_time)
+        if error <= allowed + np.linalg.norm(later.T @ later - expected):
+            return
     size = (1e-3 if leaps else 1e-13) * np.abs(problem.start).max()
     for seed in range(4):
         nudge = np.random.default_rng(seed).normal(0, size, problem.start.shape)
@@ -115,7 +120,8 @@ def check_outcome(problem, training, run, threshold):
     if run.outcome == "recovered":
         assert run.population_loss < threshold
     elif run.outcome == "overfit":
-        residuals = problem.samples.measure(run.student) - problem.labels
+        wanted = problem.labels.clip(0) if training["loss"] == "amplitude" else problem.labels
+        residuals = problem.samples.measure(run.student) - wanted
         assert np.linalg.norm(residuals) <= 1e-6 * np.linalg.norm(problem.labels)
     elif run.outcome == "unfinished":
         usual = {"erm": 1e5, "amp": 2000}.get(engine, 1e15)
@@ -135,7 +141,11 @@ def check_outcome(problem, training, run, threshold):
     if run.outcome == "stalled":
         forces = np.sqrt(problem.objective(weights) * problem.objective(0 * weights))
         size = max(np.linalg.norm(weights), 1e-3 * np.sqrt(np.trace(problem.teacher)))
-        assert np.linalg.norm(problem.gradient(weights)) * size <= 1e-4 * forces + 1e-3 * slack
+        at_rest = np.linalg.norm(problem.gradient(weights)) * size <= 1e-4 * forces + 1e-3 * slack
+        # Along a direction that the samples hardly see, the minimum may be at infinity.
+        assert (
+            at_rest or problem.least_objective(weights) >= problem.objective(weights) - 1e-4 * slack
+        )
         assert run.optimal or len(weights) < len(problem.teacher)
     if run.optimal and run.outcome != "recovered":  # no wider student does better
         spare = np.random.default_rng(0).normal(
@@ -154,7 +164,7 @@ def name_of(case):
     return "-".join(str(case[key]).replace(" ", "_") for key in ["seed", *CHOICES])
 
 
-@pytest.mark.parametrize("case", COVERING + RANDOM, ids=name_of)
+@pytest.mark.parametrize("case", COVERING + ONCE_WRONG + RANDOM, ids=name_of)
 def test_a_run_ends_as_plain_code_says(case, request):
     model, training = settings(case)
     device = request.getfixturevalue("tensors") if case["device"] == "tensors" else "cpu"

@@ -8,6 +8,7 @@ import difflib
 import inspect
 import math
 import numbers
+import re
 import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,8 @@ from qsweep._util.errors import QsweepError
 from qsweep._util.python_values import MASKED, MAX_VALUES, NOISE, is_masked, plain
 
 MAX_RANGE = 100_000  # the most values that one range in a config may have
+
+_LINK = re.compile(r"\[(.*?)\]\(.*?\)")  # in Markdown
 
 
 class _Rounded(Decimal):
@@ -199,6 +202,11 @@ class Section(BaseModel):
 F = TypeVar("F", bound=Callable[..., object])
 
 
+def without_links(description: str | None) -> str:
+    """Return a setting's description with each Markdown link replaced by its words."""
+    return _LINK.sub(r"\1", description or "")
+
+
 def lists_keys(*sections: type[Section], but: str = "") -> Callable[[F], F]:
     """Return a decorator that appends the config keys of `sections` to a function's docstring.
 
@@ -206,7 +214,9 @@ def lists_keys(*sections: type[Section], but: str = "") -> Callable[[F], F]:
     """
     lines = [
         textwrap.fill(
-            f"{name}={field.default!r}: {field.description}.", 92, subsequent_indent="    "
+            f"{name}={field.default!r}: {without_links(field.description)}.",
+            92,
+            subsequent_indent="    ",
         )
         for section in sections
         for name, field in section.model_fields.items()

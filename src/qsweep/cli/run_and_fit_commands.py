@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ import click
 
 import qsweep
 from qsweep._util.errors import QsweepError
-from qsweep._util.settings_validation import Section
+from qsweep._util.settings_validation import Section, without_links
 from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Model
@@ -21,8 +20,6 @@ from qsweep.model.model_settings import Model
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
 # The attributes of a run's result that `qsweep train` does not print.
 _NOT_PRINTED = ("student", "curve", "_samples", "_weights", "_beyond_float64")
-
-_LINK = re.compile(r"\[(.*?)\]\(.*?\)")  # in Markdown, of which a terminal shows only the text
 
 
 def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
@@ -47,7 +44,7 @@ def _options(helps: Mapping[str, str]) -> Callable[[Any], Any]:
 def _help_texts(section: type[Section]) -> dict[str, str]:
     """Return the help text for each key of a config section: its description and its default."""
     return {
-        name: _LINK.sub(r"\1", f"{field.description}.")
+        name: f"{without_links(field.description)}."
         + ("" if field.default is None else f" [{field.default}]")
         for name, field in section.model_fields.items()
     }

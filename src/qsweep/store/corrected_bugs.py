@@ -118,6 +118,11 @@ def _may_have_kinked_loss(spec: RunSpec) -> bool:
     return training.loss == "amplitude" or isinstance(training.loss, PluginUse)
 
 
+def _may_clip_labels(spec: RunSpec) -> bool:
+    """Return whether the amplitude loss may meet negative labels, which it takes as 0."""
+    return bool(spec.training and spec.training.loss == "amplitude" and spec.ensemble.label_noise)
+
+
 def _has_plugin_loss(spec: RunSpec) -> bool:
     return spec.training is not None and isinstance(spec.training.loss, PluginUse)
 
@@ -168,6 +173,8 @@ CORRECTIONS = [
     Correction(_has_plugin_loss, runs_affected_by_bugs.unstable, _no_checkpoints),
     # No stable learning rate is advised for an engine that does not use a learning rate.
     Correction(_has_no_rate, runs_affected_by_bugs.unstable, _no_checkpoints),
+    # Under the amplitude loss, a student that predicts 0 for each negative label fits perfectly.
+    Correction(_may_clip_labels, runs_affected_by_bugs.not_shown_optimal, _no_checkpoints),
 ]
 
 

@@ -81,7 +81,7 @@ class FewUnitsPoint(Point):
         if not objective.is_square:
             slope = objective.slope_size(self.predictions, slopes)
             train = float(np.mean(objective.loss(self.predictions, labels)[0]))
-            misfit = float(np.mean((labels - self.predictions) ** 2)) / 2
+            misfit = objective.misfit(self.predictions)
         return Fit(
             train=train,
             misfit=misfit,
@@ -158,6 +158,9 @@ class FewUnits(Objective):
 
     def velocity_near(self, point: Point, move: Array, rough: bool) -> Array:
         return self.at(point.weights + move).velocity
+
+    def misfit(self, predictions: Array) -> float:
+        return self._dense.misfit(predictions)
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         return self._dense.slopes(predictions, labels)

@@ -36,6 +36,10 @@ def _amplitude_loss(predictions: Array, labels: Array) -> tuple[Array, Array]:
 class _Amplitude(Objective):
     """The objective of the amplitude loss (√ŷ − √y)²/2, for predictions ŷ and labels y."""
 
+    def misfit(self, predictions: Array) -> float:
+        """A prediction of 0 fits a negative label perfectly, since such a label counts as 0."""
+        return float(np.mean((np.maximum(self.data.labels, 0) - predictions) ** 2)) / 2
+
     def second_derivatives(self, predictions: Array) -> Array:
         roots, label_roots = _roots(predictions, self.data.labels)
         return label_roots / roots / roots / roots / 4

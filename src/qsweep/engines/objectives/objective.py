@@ -257,11 +257,15 @@ class Objective:
         neg_grad = cache(lambda: sensing.adjoint(-slopes))
         return Fit(
             train=float(np.mean(values)),
-            misfit=float(np.mean((labels - predictions) ** 2)) / 2,
+            misfit=self.misfit(predictions),
             slope=self.slope_size(predictions, slopes),
             neg_grad=neg_grad,
             times_neg_grad=lambda rows: sensing.adjoint_product(rows, -slopes),
         )
+
+    def misfit(self, predictions: Array) -> float:
+        """Return half the mean squared distance of the predictions from those of a perfect fit."""
+        return float(np.mean((self.data.labels - predictions) ** 2)) / 2
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         """Return the derivative of each sample's loss with respect to its prediction."""
