@@ -22,7 +22,7 @@ from qsweep.theory.thresholds import paper_samples
 SHAPES = {
     "widths": (
         {"d": 3, "m_star": [1, 2, 4]},
-        ["no recovery", "1/t^2", "exponential", "(A.16)", "conjecture", "certified"],
+        ["no recovery", "1/t^2", "exponential", "(A.16)", "measured boundary", "10^{-5}"],
         "E ~ 1/t²",
     ),
     "one width": ({"d": [3, 5]}, ["input dimension"], "(A.16) is within"),
@@ -48,7 +48,7 @@ SHAPES = {
     "diverged": ({"d": [3, 4], "learning_rate": 100}, ["(A.16)"], "should be stable"),
     "unstable": ({"d": [3, 4], "learning_rate": 0.07}, ["unstable runs may"], "may have raised"),
     "rates": ({"d": 3, "learning_rate": ["auto", 0.003]}, ["auto", "0.003"], "| auto "),
-    "limit": ({"d": [4, 5, 6, 7]}, ["conjecture"], "α as d → ∞"),
+    "limit": ({"d": [4, 5, 6, 7]}, ["(A.16)"], "α as d → ∞"),
     "small start": (
         {"d": 8, "n": [13, 14], "init_scale": [1, 1e-8], "seeds": 20},
         ["init_scale"],

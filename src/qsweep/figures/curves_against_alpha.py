@@ -97,7 +97,7 @@ def _draw_times(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
     keys = [style.key("median over all seeds", marker="o", ls="none")]
     if fitted:
         keys.append(style.key("fitted power law", lw=0.9))
-        keys.append(style.key(f"${symbol}_c$, with its $t$ interval", marker="|", ms=5, mew=1.2))
+        keys.append(style.key(f"${symbol}_c$, with its interval", marker="|", ms=5, mew=1.2))
     if left_out:
         keys.append(style.key("not fitted: too few recover", marker="o", mfc="none", ls="none"))
     for doubt, sign in _SIGNS.items():
@@ -150,7 +150,7 @@ def _draw_losses(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Ke
     for level in set(panel.groups["threshold"]):
         if level > positive.min(axis=None) / 10:
             look = {"color": "0.4", "ls": "--", "lw": 0.8}
-            handles.append(axes.axhline(level, label="threshold, at which runs stop", **look))
+            handles.append(axes.axhline(level, label="loss threshold, at which runs stop", **look))
     axes.set(yscale="log", ylabel=sample_size_units.LOSS)
     return handles
 
@@ -181,7 +181,7 @@ def draw_share(axes: Axes, panel: Panel, cells: pd.DataFrame, column: str) -> No
     `column` names the share in the `cells` table, for example "recovered".
     """
     _lines(axes, panel, cells, column)
-    axes.set(ylabel="share of seeds", ylim=(-0.03, 1.03))
+    axes.set(ylabel="share of seeds that succeed", ylim=(-0.03, 1.03))
 
 
 def _showing(panels: Sequence[Panel], cells: pd.DataFrame) -> list[Panel]:

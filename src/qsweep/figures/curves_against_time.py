@@ -116,7 +116,10 @@ def _draw_losses(axes: Axes, panel: GroupRuns) -> list[style.Key]:
         train = spread(curves[n], "train_loss")
         axes.plot(train.times, train.median, color=colour, lw=0.9, ls=":")
     by_size = {n: spread(rows, "population_loss") for n, rows in curves.items()}
-    keys = [style.key(f"$E$: {_MEDIAN}", lw=1.1), style.key("training loss, $E_n$", lw=0.9, ls=":")]
+    keys = [
+        style.key(f"population loss, $E$: {_MEDIAN}", lw=1.1),
+        style.key("training loss, $E_n$", lw=0.9, ls=":"),
+    ]
     return keys + _draw_sizes(axes, panel, "population_loss", by_size)
 
 
@@ -143,7 +146,7 @@ def _draw_entries(axes: Axes, group: GroupRuns, column: str) -> list[style.Key]:
         )
         handles.append(style.key(str(k), color=colour))
     panel_grouping.legend_beside(
-        axes, handles, "rank" if column in ("eigenvalues", "hessian") else "entry"
+        axes, handles, "place in\norder" if column in ("eigenvalues", "hessian") else "entry"
     )
     keys = _finish(axes, group, column, quartiles.times, ranks=np.subtract(ranks, 1))
     return [style.key(_MEDIAN, lw=1.1), *keys]
@@ -178,8 +181,8 @@ def trajectories(results: Results) -> Sheet:
     for group in groups:
         for column in filter(group.recording.names.__contains__, scalars):
             draw = functools.partial(_draw_scalar, group=group, column=column)
-            drawings.append(Drawing(group.title, draw))
+            drawings.append(Drawing(group.title, draw, column))
         for column in filter(group.recording.names.__contains__, arrays):
             draw = functools.partial(_draw_entries, group=group, column=column)
-            drawings.append(Drawing(group.title_at(group.sizes[-1]), draw))
+            drawings.append(Drawing(group.title_at(group.sizes[-1]), draw, column))
     return Sheet(drawings, width=4.4, remark=remark)

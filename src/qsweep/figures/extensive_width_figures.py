@@ -310,6 +310,7 @@ def eigenvalue_density(results: Results) -> Sheet:
             0.97, 0.95, words, ha="right", va="top", fontsize="small", transform=axes.transAxes
         )
         axes.set(xlabel="non-zero eigenvalues of $A$", ylabel="density", xlim=(0, None))
+        axes.set_ylim(0, 1.4 * axes.dataLim.ymax)  # room for those words
         return [bars, *line]
 
     return Sheet.of(panels, draw, width=3.3, height=2.9)

@@ -323,4 +323,7 @@ def sheet(name: str, results: Results) -> Sheet:
 
     The sheet has no drawings if the study has nothing to show in that figure.
     """
-    return REGISTRY[name].make_sheet(results)
+    from qsweep.figures.legends import Source
+
+    source = Source(results.folder.name, results.thresholds)
+    return REGISTRY[name].make_sheet(results)._replace(source=source)

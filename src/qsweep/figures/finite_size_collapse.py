@@ -61,6 +61,9 @@ def collapse(results: Results) -> Sheet:
         panel = Panel(
             panel_grouping.title(row.items()), "d", groups.assign(label=groups["d"].map(str))
         )
-        for draw in (recovery_figure.draw_groups, _draw_collapsed):
-            drawings.append(Drawing(panel.title, functools.partial(draw, panel=panel, cells=cells)))
+        views = {"as measured": recovery_figure.draw_groups, "shifted and scaled": _draw_collapsed}
+        drawings += [
+            Drawing(panel.title, functools.partial(draw, panel=panel, cells=cells), topic)
+            for topic, draw in views.items()
+        ]
     return Sheet(drawings, width=4.6, columns=2)

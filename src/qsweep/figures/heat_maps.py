@@ -77,25 +77,22 @@ def fill_shares(axes: Axes, columns: Sequence[Column], width: float) -> list[sty
     x = np.outer([col.x for col in columns], np.ones(len(mesh)))
     shading = axes.contourf(x, alpha, share, _LEVELS, cmap=_SHARE.cmap, norm=_SHARE.norm, zorder=1)
     shading.set(edgecolor="face", linewidth=0.2)  # or PDF viewers show seams between levels
-    dots[0].set_label("measured cell")
+    dots[0].set_label("where runs were made")
     return list(dots)
 
 
-def colour_bar(all_axes: Sequence[Axes]) -> None:
-    """Add one colour bar for the share of seeds that recover, if any of the axes shows that map."""
+def colour_bar(all_axes: Sequence[Axes], label: str) -> None:
+    """Add one colour bar for the share of seeds that recover, if any of the axes shows that map.
+
+    The bar has the given `label`, and stands beside the map that is farthest to the right.
+    """
     maps = [axes for axes in all_axes if axes.findobj(ContourSet)]
     if not maps:
         return
-    figure = maps[-1].figure
-    if isinstance(figure, style.Page) and not any(axes.child_axes for axes in all_axes):
-        # The bar gets a margin of its own: the layout cannot place one beside nested axes.
-        inch = style.in_ems(1) / figure.get_figwidth()
-        figure.set_layout_engine("constrained", rect=(0, 0, 1 - 0.75 * inch, 1))
-        bar_axes = figure.add_axes((1 - 0.68 * inch, 0.4, 0.1 * inch, 0.5))
-    else:
-        bar_axes = maps[-1].inset_axes((1.03, 0, 0.04, 1))
-    bar = figure.colorbar(_SHARE, cax=bar_axes, ticks=np.linspace(0, 1, 6))
-    bar.set_label("share of seeds that recover")
+    axes = max(maps, key=lambda axes: axes.get_position().x1)
+    bar_axes = axes.inset_axes((1.03, 0, 0.04, 1))
+    bar = axes.figure.colorbar(_SHARE, cax=bar_axes, ticks=np.linspace(0, 1, 6))
+    bar.set_label(label)
     bar.minorticks_off()
     assert bar.solids is not None
     bar.solids.set(rasterized=False, edgecolor="face")

@@ -112,7 +112,7 @@ def _starts(results: Results, column: str, first: str) -> Iterator[Drawing]:
     has_curve = groups["group"].map(points["group"].value_counts()) > 1
     draw = functools.partial(_draw_start, results=results, points=points, column=column)
     for panel in panel_grouping.split_into_panels(groups[has_curve], first, labels[has_curve]):
-        yield Drawing(panel.title, functools.partial(draw, panel=panel))
+        yield Drawing(panel.title, functools.partial(draw, panel=panel), f"{column} at the start")
 
 
 def _draw_runs(axes: Axes, group: GroupRuns, n: int) -> list[style.Key]:
@@ -155,7 +155,7 @@ def _along_runs(results: Results) -> tuple[list[Drawing], str]:
             shares = (final_samples["outcome"] == "recovered").groupby(final_samples["n"]).mean()
             n = (shares - 0.5).abs().idxmin()
             draw = functools.partial(_draw_runs, group=group, n=n)
-            drawings.append(Drawing(group.title_at(n), draw))
+            drawings.append(Drawing(group.title_at(n), draw, "along runs"))
     return drawings, remark
 
 

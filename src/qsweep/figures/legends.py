@@ -4,6 +4,7 @@ Each call leaves a `Layer` on the axes that it draws on. `caption` builds the ti
 from all layers, so that a second call on the same axes extends the legend of the first.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -16,12 +17,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.typing import ColorType
 
 from qsweep.analysis.varied_settings import coordinates
-from qsweep.figures import palette, panel_grouping, style
+from qsweep.figures import definitions, fitting, palette, panel_grouping, style
+from qsweep.figures.fitting import OURS
 
-_OURS = "qsweep"  # the Matplotlib `gid` that tells qsweep's legends from the user's
 # Mathematical markup that takes no room. A command such as \alpha keeps one letter, for its symbol.
 _MARKUP = re.compile(r"[$^]|\\[a-zA-Z]+(?=[a-z])")
 _LETTERS = 46  # the most characters in one line of a panel's title, a heuristic for its width
@@ -97,11 +99,12 @@ class Layer(Artist):
         self.colours, self.source = colours.given, source
         self.parts = [part for part in _title(axes).split(", ") if part]
         # A title that qsweep did not write is the user's, and is kept.
-        self.users_title = "" if earlier and old_title == earlier[-1].written else old_title
+        is_ours = earlier and old_title.split() == earlier[-1].written.split()
+        self.users_title = "" if is_ours else old_title
         self.written = ""
         self.series = None if axes.get_legend() is users_legend else axes.get_legend()
         if self.series:
-            self.series.set_gid(_OURS)
+            self.series.set_gid(OURS)
         for axis, (scale, (low, high)) in zip(
             _axis_pair(axes), views if earlier else [], strict=False
         ):
@@ -122,7 +125,7 @@ def _title(axes: Axes) -> str:
 def _remove_legends(axes: Axes) -> None:
     """Remove the legends that qsweep put on the axes, and leave the user's own."""
     for legend in [*axes.artists, axes.get_legend()]:
-        if isinstance(legend, Legend) and legend.get_gid() == _OURS:
+        if isinstance(legend, Legend) and legend.get_gid() == OURS:
             legend.remove()
 
 
@@ -201,44 +204,24 @@ def _merge_series(axes: Axes, layers: Sequence[Layer]) -> None:
     if handles:
         panel_grouping.legend_beside(
             axes, handles, titles.pop() if len(titles) == 1 else ""
-        ).set_gid(_OURS)
+        ).set_gid(OURS)
 
 
-def _below_page(page: style.Page, keys: Sequence[style.Key]) -> None:
-    """Put a legend with the entries `keys` below a whole page, in place of any earlier one.
-
-    The first such legend makes the page taller, so that the panels keep their size.
-    """
-    widths = [style.in_ems(0.55 + 0.055 * len(str(key.get_label()))) for key in keys]
-    # Use as many columns as fit. Matplotlib fills one column after another, from the top.
-    columns = len(keys)
-    while columns > 1 and sum(map(max, np.array_split(widths, columns))) > page.get_figwidth():
-        columns -= 1
-    if not (earlier := [legend for legend in page.legends if legend.get_gid() == _OURS]):
-        page.set_figheight(page.get_figheight() + style.in_ems(0.16) * -(-len(keys) // columns))
-    for legend in earlier:
-        legend.remove()
-    page.legend(handles=keys, loc="outside lower center", ncols=columns).set_gid(_OURS)
+def _note(page: style.Page, keys: Sequence[style.Key], layers: Sequence[Layer]) -> str:
+    """Return the definitions of the terms in a page's panels and in the legend entries `keys`."""
+    texts = [page.get_suptitle(), *(str(key.get_label()) for key in keys)]
+    texts += [text.get_text() for axes in page.axes for text in axes.findobj(Text)]
+    groups = [layer.source.groups.filter(["threshold"]) for layer in layers if layer.source]
+    return definitions.note(dict.fromkeys(texts), pd.concat(groups) if groups else None)
 
 
-def _below_axes(axes: Axes, keys: Sequence[style.Key], title: str) -> None:
-    """Put a legend with the entries `keys` and the given title below one axes.
-
-    If the axes already has a legend of its series, `axes.get_legend()` still returns that one.
-    """
-    labels = [str(key.get_label()) for key in keys]
-    place: style.Look = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "title": title}
-    if axes.get_legend():
-        axes.add_artist(Legend(axes, keys, labels, **place)).set(gid=_OURS, clip_on=False)
-    else:
-        axes.legend(keys, labels, **place).set_gid(_OURS)
-
-
-def caption(all_axes: Sequence[Axes], remark: str = "") -> None:
+def caption(all_axes: Sequence[Axes], remark: str = "", leading: Sequence[str] = ()) -> None:
     """Write the titles and the legend of a figure whose panels have been drawn on `all_axes`.
 
     Settings that all panels share are written once, and each panel's title keeps the rest. One
     legend, below the panels, explains each kind of mark once. `remark` is an extra line in it.
+    Entries whose labels begin with one of `leading` come first, in that order. On a page of
+    qsweep's own, a note under the legend defines the page's symbols.
     """
     page = all_axes[0].figure if isinstance(all_axes[0].figure, style.Page) else None
     all_axes = [axes for axes in page.axes if layers_on(axes)] if page else all_axes
@@ -255,9 +238,13 @@ def caption(all_axes: Sequence[Axes], remark: str = "") -> None:
     keys = [key for layer in layers for key in layer.keys if _in_view(key)]
     keys += [style.key(remark, ls="none")] * bool(remark)
     keys = list({key.get_label(): key for key in keys}.values())
+    for start in reversed(leading):
+        keys.sort(key=lambda key: not str(key.get_label()).startswith(start))
     if page and (shared or page.get_suptitle()):
         page.suptitle(_wrapped(shared, 14 * page.get_figwidth() / style.in_ems(1)), size="medium")
-    if page and keys:
-        _below_page(page, keys)
-    elif not page and (keys or shared):
-        _below_axes(all_axes[-1], keys, _wrapped(shared, _LETTERS))
+    if page:
+        is_new, note = page.refit is None, _note(page, keys, layers)
+        fitting.below_page(page, keys, note, grow=is_new)
+        page.refit = functools.partial(fitting.below_page, page, keys, note)
+    else:
+        fitting.below_axes(all_axes[-1], keys, _wrapped(shared, _LETTERS))

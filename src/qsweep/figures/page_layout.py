@@ -32,10 +32,34 @@ class Drawing(NamedTuple):
         title: The panel's title, as a list of settings separated by commas.
         draw: A function that draws the panel on the given axes, and returns the legend entries that
             explain its kinds of mark.
+        topic: What the panel shows, which is added to a title that does not tell it from the rest.
     """
 
     title: str
     draw: Callable[[Axes], Sequence[style.Key]]
+    topic: str = ""
+
+
+def _told_apart(drawings: Sequence[Drawing]) -> list[Drawing]:
+    """Return the panels with titles that all differ, even without the settings that they share.
+
+    A title that says nothing beyond another one gets the panel's topic. Titles that are still equal
+    get the panel's number.
+    """
+
+    def parts(title: str) -> set[str]:
+        return set(title.split(", ")) - {""}
+
+    titles = [drawing.title for drawing in drawings]
+    settings = list(map(parts, titles))
+    for k, drawing in enumerate(drawings):
+        if drawing.topic and sum(settings[k] <= other for other in settings) > 1:
+            titles[k] += f", {drawing.topic}"
+    settings = list(map(parts, titles))
+    return [
+        drawing._replace(title=titles[k] + f", panel {k + 1}" * (settings.count(settings[k]) > 1))
+        for k, drawing in enumerate(drawings)
+    ]
 
 
 class Sheet(NamedTuple):
@@ -50,6 +74,7 @@ class Sheet(NamedTuple):
         remark: An extra line of text for the legend.
         columns: The most panels in one row.
         source: The data behind the figure, by which a legend tells it from others on the same axes.
+        leading: The beginnings of the labels that come first in the legend.
     """
 
     drawings: Sequence[Drawing]
@@ -59,6 +84,7 @@ class Sheet(NamedTuple):
     remark: str = ""
     columns: int = 3
     source: legends.Source | None = None
+    leading: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -68,9 +94,11 @@ class Sheet(NamedTuple):
 
         `look` sets the sheet's other fields, such as `width`.
         """
-        return cls(
-            [Drawing(panel.title, functools.partial(draw, panel=panel)) for panel in panels], **look
-        )
+        drawings = [
+            Drawing(panel.title, functools.partial(draw, panel=panel), getattr(panel, "topic", ""))
+            for panel in panels
+        ]
+        return cls(drawings, **look)
 
     def _fill(self, all_axes: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
         """Draw each panel on its own axes, and then add the titles and legends."""
@@ -79,7 +107,7 @@ class Sheet(NamedTuple):
             axis_scales.tidy_ticks(axes)
         if self.finish:
             self.finish(all_axes)
-        legends.caption(all_axes, self.remark)
+        legends.caption(all_axes, self.remark, self.leading)
 
     def _page(self, drawings: Sequence[Drawing]) -> Figure:
         """Return a new Matplotlib figure with the given panels drawn in a grid."""
@@ -93,9 +121,9 @@ class Sheet(NamedTuple):
 
         Panels beyond `MOST_PANELS` are left out, and a last page says how many.
         """
-        count = len(self.drawings)
+        count, drawings = len(self.drawings), _told_apart(self.drawings[:MOST_PANELS])
         for start in range(0, min(count, MOST_PANELS), PER_PAGE):
-            yield self._page(self.drawings[start : start + PER_PAGE])
+            yield self._page(drawings[start : start + PER_PAGE])
         if count > MOST_PANELS:
             yield style.notice(f"{count - MOST_PANELS} more panels are left out; see qsweep.plot.")
 
@@ -115,9 +143,9 @@ class Sheet(NamedTuple):
             )
         if ax is None:
             with style.themed():
-                return self._page(self.drawings)
+                return self._page(_told_apart(self.drawings))
         with style.themed() if isinstance(all_axes[0].figure, style.Page) else nullcontext():
-            self._fill(all_axes[:count], self.drawings)
+            self._fill(all_axes[:count], _told_apart(self.drawings))
         for axes in all_axes[:count]:
             style.follow_ink(axes)
         return all_axes[0].figure.figure  # the top-level figure, even for axes in a subfigure

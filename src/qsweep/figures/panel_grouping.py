@@ -50,6 +50,11 @@ class Panel(NamedTuple):
     variable: str | None
     groups: pd.DataFrame
 
+    @property
+    def topic(self) -> str:
+        """Words that name the varying setting, to tell the panel from others of the same title."""
+        return f"by {name(self.variable)}" if self.variable else ""
+
     def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, style.Look]]:
         """Yield, for each group: its row, its rows of `cells`, and its colour and marker."""
         colours = palette.ordered(len(self.groups))
@@ -60,10 +65,19 @@ class Panel(NamedTuple):
     def thinned(self, most: int) -> list["Panel"]:
         """Split the panel into panels of at most `most` groups each.
 
-        Neighbouring groups, whose curves lie close together, go into different panels.
+        Neighbouring groups, whose curves lie close together, go into different panels. The title of
+        each then lists its groups.
         """
         count = -(-len(self.groups) // most)
-        return [self._replace(groups=self.groups.iloc[k::count]) for k in range(count)]
+        parts = [self._replace(groups=self.groups.iloc[k::count]) for k in range(count)]
+        return [part._listing_groups() for part in parts] if count > 1 else parts
+
+    def _listing_groups(self) -> "Panel":
+        """Return the panel with its groups' values of the varying setting added to its title."""
+        variable = str(self.variable)
+        values = self.groups["label" if "label" in self.groups else variable]
+        listed = f"{name(variable)} = {', '.join(map(str, values))}".replace(" ", "\xa0")
+        return self._replace(title=", ".join(filter(None, [self.title, listed])))
 
     def recovers(self, cells: pd.DataFrame) -> pd.Series:
         """Return, for each group, whether any of its runs in `cells` recovers the teacher."""

@@ -31,15 +31,15 @@ from qsweep.theory.lotka_volterra import LotkaVolterra
 from qsweep.theory.population import late_loss
 
 
-def _pair(draw: Callable[..., list[style.Key]], d: int) -> Sheet:
+def _pair(draw: Callable[..., list[style.Key]], d: int, topics: tuple[str, str]) -> Sheet:
     """Return a figure with two views of the population flow, for teacher width 1 in dimension `d`.
 
-    `draw(axes, system=..., second=...)` draws the first view or the second.
+    `draw(axes, system=..., second=...)` draws the first view or the second. `topics` names them.
     """
     draw = functools.partial(draw, system=LotkaVolterra(d, 1))
     title = f"$d$ = {d}, $m^*$ = 1"
     return Sheet(
-        [Drawing(title, functools.partial(draw, second=second)) for second in (False, True)]
+        [Drawing(title, functools.partial(draw, second=bool(k)), topics[k]) for k in range(2)]
     )
 
 
@@ -61,7 +61,8 @@ def _portrait(axes: Axes, system: LotkaVolterra, second: bool) -> list[style.Key
     else:
         x, y = np.meshgrid(np.linspace(0, 1.2, 80), np.linspace(0, 1.05, 80))
         axes.streamplot(x, y, *(system.growth(x, y) * [x, y]), **field)
-        axes.set(xlabel=r"$\lambda$", ylabel=r"$\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
+        axes.set(xlabel=r"eigenvalue along the teacher, $\lambda$")
+        axes.set(ylabel=r"other eigenvalues, $\epsilon$", xlim=(-0.03, 1.2), ylim=(-0.03, 1.05))
     scale: Callable[[Array], Array] = np.log10 if second else np.asarray
     signal_nullcline, rest_nullcline = scale(system.nullclines(signal))
     handles = [
@@ -116,12 +117,12 @@ def _against_time(axes: Axes, system: LotkaVolterra, second: bool) -> list[style
 
 def phase_portrait() -> Sheet:
     """Return the paper's Figure B.6: the phase portrait of the population flow at d = 16."""
-    return _pair(_portrait, d=16)
+    return _pair(_portrait, d=16, topics=("linear axes", "logarithmic axes"))
 
 
 def eigenvalues() -> Sheet:
     """Return the paper's Figure B.7: the population flow's eigenvalues and loss at d = 512."""
-    return _pair(_against_time, d=512)
+    return _pair(_against_time, d=512, topics=("eigenvalues", "loss"))
 
 
 # For Figure B.1, losses are raised to a hundredth of this before their logarithms are averaged, so
@@ -142,9 +143,15 @@ def _mean_log_curve(curves: pd.DataFrame, end: float) -> tuple[pd.Index, pd.Seri
     return table.index, np.exp(logs.interpolate("index").mean(axis=1))
 
 
-def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]]) -> list[Drawing]:
-    """Return an untitled panel for each row of `groups`, drawn by `draw(axes, group=row)`."""
-    return [Drawing("", functools.partial(draw, group=group)) for group in groups.itertuples()]
+def _each(groups: pd.DataFrame, draw: Callable[..., list[style.Key]], title: str) -> list[Drawing]:
+    """Return a panel for each row of `groups`, drawn by `draw(axes, group=row)`.
+
+    `title` is a format string, in which `group` is the row.
+    """
+    return [
+        Drawing(title.format(group=group), functools.partial(draw, group=group))
+        for group in groups.itertuples()
+    ]
 
 
 def _trained(groups: pd.DataFrame, results: Results) -> pd.DataFrame:
@@ -202,11 +209,12 @@ def loss_curves(results: Results) -> Sheet:
         axes.plot(guide, 0.05 / guide**2, "k:", zorder=4)
         axes.legend(title=r"$\alpha$", loc="lower left")
         axes.set(xlim=(start, end), ylim=(1e-12, 1e3), xlabel="time, $t$")
-        axes.set(ylabel="population loss, $E$", title=f"$d$ = {group.d}, $m^*$ = 4")
+        axes.set(ylabel="population loss, $E$")
         keys = [style.key(r"mean of $\log E$", lw=1.8), style.key("one run", lw=0.3, alpha=0.5)]
         return [*keys, style.key("$1/t^2$", ls=":")]
 
-    return Sheet(_each(groups.query("m_star == 4 and threshold == 0"), draw), width=4.3)
+    groups = groups.query("m_star == 4 and threshold == 0")
+    return Sheet(_each(groups, draw, "$d$ = {group.d}, $m^*$ = 4"), width=4.3)
 
 
 def success_criteria(results: Results) -> Sheet:
@@ -216,7 +224,10 @@ def success_criteria(results: Results) -> Sheet:
     most 10⁹·d times the training loss E_n. The teacher's width is 1.
     """
     panels = panel_grouping.split_into_panels(_trained(_one_unit_teachers(results), results))
-    titles = {"recovered": "$E$ falls below the threshold", "not_overfit": r"$E/E_n \leq 10^9 d$"}
+    titles = {
+        "recovered": "$E$ falls below the loss threshold",
+        "not_overfit": r"$E/E_n \leq 10^9 d$",
+    }
 
     def draw(axes: Axes, panel: panel_grouping.Panel, column: str) -> list[style.Key]:
         curves_against_alpha.draw_share(axes, panel, results.cells, column)
@@ -249,11 +260,12 @@ def sorted_losses(results: Results) -> Sheet:
             *axes.plot(runs["population_loss"] / 4e9, "k:", label="$E/(10^9 d)$, the test of B.2"),
         ]
         axes.set(yscale="log", ylim=(1e-25, 1e3), xlabel="runs, in order of $E$")
-        axes.set(ylabel="final loss", title=f"$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps")
+        axes.set(ylabel="final loss")
         return handles
 
     has_n_7 = groups["group"].isin(results.cells.query("n == 7")["group"])
-    return Sheet(_each(groups[has_n_7].query("d == 4 and m_star == 1 and threshold == 0"), draw))
+    groups = groups[has_n_7].query("d == 4 and m_star == 1 and threshold == 0")
+    return Sheet(_each(groups, draw, "$d$ = 4, $n$ = 7, up to {group.max_steps:,} steps"))
 
 
 def _against_d(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:

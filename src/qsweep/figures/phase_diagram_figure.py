@@ -3,7 +3,8 @@
 The vertical axis is the sample ratio α = n/d, and the horizontal axis is one setting, such as the
 teacher's width m*. The boundary between recovery and failure has three measured estimates.
 `alpha_c` is extrapolated from convergence times, `alpha_half` is where half of the seeds recover,
-and `alpha_unique` is the median α from which the teacher is certified to be the only fit.
+and `alpha_unique` is the median α from which the teacher is certified to be the only fit. The
+diagram shows one of them for each group, beside one prediction.
 """
 
 import functools
@@ -22,6 +23,7 @@ from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import (
     axis_scales,
     curves_against_alpha,
+    definitions,
     heat_maps,
     palette,
     panel_grouping,
@@ -37,11 +39,10 @@ from qsweep.figures.threshold_marks import mark
 
 # The columns of `thresholds` that estimate the recovery threshold, the most direct first.
 _MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]
-# The measured thresholds among those columns, and the ends of their intervals.
-_ESTIMATES = [
-    *_MEASURES[:-1],
-    *(f"{name}_{end}" for name in ("ci", "alpha_half", "alpha_unique") for end in ("low", "high")),
-]
+_MEASURED = "measured boundary"
+_BOUNDARY = threshold_marks.FITTED | {"ms": 3.5}
+_SECOND_BEST: style.Look = {"ms": 4.5, "mfc": "white"}  # where the main estimate is missing
+_PREDICTION: style.Look = {"lw": 1.6, "zorder": 6.5}
 # The settings along which the map is interpolated from one group to the next.
 _CONTINUOUS = ("m_star", "d")
 _WORDS: style.Look = {"fontsize": "small", "ha": "center", "va": "center", "color": "black"}
@@ -164,60 +165,75 @@ def _curve(theory: threshold_marks.Theory, panel: Panel, x: Array) -> tuple[Arra
     return np.add.outer(x, [-0.4, 0.4, 0.5]).ravel(), gaps.ravel()
 
 
-def _thresholds(
-    axes: Axes, panel: Panel, x: Array, less_conjecture: bool = False
-) -> list[style.Key]:
-    """Draw a panel's predicted, measured and certified thresholds, and return the legend entries.
+def _theories(groups: pd.DataFrame) -> list[tuple[threshold_marks.Theory, pd.DataFrame]]:
+    """Return the paper's prediction, or the sensing's own, each with the groups that it covers."""
+    return [
+        (theory, table)
+        for theory, table in threshold_marks.theories(groups)
+        if theory in (threshold_marks.PAPER, threshold_marks.UNPINNED)
+    ]
 
-    `x` holds the groups' horizontal positions. If `less_conjecture`, the conjectured threshold is
-    subtracted from every value.
+
+def _estimates(groups: pd.DataFrame) -> list[tuple[pd.DataFrame, style.Look]]:
+    """Return the one estimate of the threshold that each group shows, sorted by kind.
+
+    A trained group shows the panel's main estimate, or else the other one. A group with no runs
+    shows its certified threshold. Each kind has a style, and a table with a row for every group,
+    whose columns `at`, `at_low` and `at_high` are NaN for the groups that show another kind.
     """
-    groups, handles = panel.groups.copy(), list[style.Key]()
-    if less_conjecture:
-        groups[_ESTIMATES] = groups[_ESTIMATES].sub(groups["alpha_predicted"], axis=0)
-        groups["warning"] = None
-    for theory, theory_groups in threshold_marks.theories(panel.groups):
-        at, values = _curve(theory, panel._replace(groups=theory_groups), x)
-        zero = _curve(threshold_marks.CONJECTURE, panel, x)[1] if less_conjecture else 0
-        handles += axes.plot(at, values - zero, **theory.look)
-    half_is_main = _half_leads(panel.groups)
-    value, interval = ("alpha_half", "alpha_half") if half_is_main else ("alpha_c", "ci")
+    trained = groups["status"] != NOT_TRAINED
+    symbol = f"${sample_size_units.symbol(groups)}_c$"
+    fitted = "alpha_c", "ci", symbol, f"fitted threshold {symbol}"
+    half = "alpha_half", "alpha_half", "(half of the seeds recover)", "half of the seeds recover"
+    main, other = (half, fitted) if _half_leads(groups) else (fitted, half)
+    kinds = [
+        (*main[:2], f"{_MEASURED} {main[2]}", trained, _BOUNDARY),
+        (*other[:2], other[3], trained & groups[main[0]].isna(), _BOUNDARY | _SECOND_BEST),
+        (
+            "alpha_unique",
+            "alpha_unique",
+            "certified threshold",
+            ~trained,
+            threshold_marks.CERTIFIED,
+        ),
+    ]
+    estimates = []
+    for value, interval, words, rows, look in kinds:
+        names = {value: "at", f"{interval}_low": "at_low", f"{interval}_high": "at_high"}
+        table = groups[list(names)].astype(float).rename(columns=names)
+        look = look | {"label": f"{words}, with its interval"}
+        estimates.append((table.where(rows & table["at"].notna(), axis=0), look))
+    return estimates
+
+
+def _shown_threshold(groups: pd.DataFrame) -> pd.Series:
+    """Return the value of the estimate that each group shows, or NaN if it has none."""
+    return pd.concat([table["at"] for table, _ in _estimates(groups)], axis=1).max(axis=1)
+
+
+def _thresholds(axes: Axes, panel: Panel, x: Array) -> list[style.Key]:
+    """Draw a panel's measured boundary and the predicted one, and return the legend entries.
+
+    `x` holds the groups' horizontal positions.
+    """
+    groups, handles, estimates = panel.groups, list[style.Key](), _estimates(panel.groups)
     if panel.variable in _CONTINUOUS:
-        low, middle, high = groups[[f"{interval}_low", value, f"{interval}_high"]].to_numpy(float).T
+        middle, low, high = estimates[0][0].fillna(estimates[1][0]).to_numpy().T
         axes.fill_between(x, low, high, color=style.VERMILION, alpha=0.3, lw=0, zorder=2)
-        axes.plot(x, middle, color=style.VERMILION, lw=0.7, zorder=4)
-    # Marks are shifted sideways so that they do not hide each other. Against m* the boundary is
-    # steep, and a shift would look like a disagreement, so the map has none there.
-    shift = 0.018 * np.ptp(axes.get_xlim()) if less_conjecture or panel.variable != "m_star" else 0
-    if half_is_main:
-        look = threshold_marks.half_look(groups) | {"color": style.VERMILION, "zorder": 7}
-        handles += mark(axes, x, groups, value, interval=interval, look=look)
-    fitted = threshold_marks.FITTED | ({"color": "0.35"} if half_is_main else {})
-    handles += mark(axes, x - shift * half_is_main, groups, "alpha_c", interval="ci", look=fitted)
-    measured = groups["alpha_half"].fillna(groups["alpha_c"])
-    handles += threshold_marks.mark_warnings(axes, x, measured, groups)
-    beside = x + shift * groups[value].notna().to_numpy()
-    look = threshold_marks.CERTIFIED
-    return handles + mark(axes, beside, groups, "alpha_unique", interval="alpha_unique", look=look)
+        axes.plot(x, middle, color=style.VERMILION, lw=2, zorder=4)
+        estimates[0][1].update(ls="-", lw=2)
+    for table, look in estimates:
+        handles += mark(axes, x, table, "at", interval="at", look=look)
+    for theory, theory_groups in _theories(groups):
+        line = _curve(theory, panel._replace(groups=theory_groups), x)
+        handles += axes.plot(*line, **theory.look | _PREDICTION)
+    return handles + threshold_marks.mark_warnings(axes, x, _shown_threshold(groups), groups)
 
 
-def _close_up(axes: Axes, panel: Panel, x: Array) -> None:
-    """Add a strip below the map that shows each threshold minus the conjectured threshold.
-
-    The confidence intervals, which are too small to read on the map, can be read on the strip.
-    """
-    place = axes.get_subplotspec()
-    assert place is not None
-    rows = place.subgridspec(2, 1, height_ratios=[2.7, 1], hspace=0)
-    axes.set_subplotspec(rows[0])
-    strip = axes.figure.add_subplot(rows[1])
-    axes.figure.align_ylabels([axes, strip])
-    _positions(strip, panel)
-    _thresholds(strip, panel, x, less_conjecture=True)
-    strip.set_ylabel(f"${sample_size_units.symbol(panel.groups)}$ − conjecture")
-    strip.yaxis.set_major_locator(MaxNLocator(4))
-    axes.set_xlabel("")
-    axes.tick_params(labelbottom=False)
+def _share_label(groups: pd.DataFrame) -> str:
+    """Return the label for the share of seeds that recover, which says what recovering means."""
+    level = definitions.loss_threshold(groups)
+    return f"share of seeds that recover\n(population loss $E$ < {level})"
 
 
 def _draw_lone(
@@ -234,24 +250,20 @@ def _draw_lone(
     if len(curve):
         look: style.Look = {"color": palette.contrasting(1)[0], "marker": "o"}
         recovery_figure.draw(axes, curve, look)
-        handles.append(style.key("measured, with its interval", **look))
-    handles += recovery_figure.mark_halves(axes, rows)
-    places = [group[name] for name in _ESTIMATES]
-    for theory, _ in threshold_marks.theories(rows):
-        handles.append(axes.axvline(group[theory.column], **theory.look))
+        handles.append(style.key("share of seeds, with its interval", **look))
+    axes.axhline(0.5, color="0.8", lw=0.6, zorder=0)
+    places = []
+    for table, look in _estimates(rows):
+        if table["at"].notna().any():
+            spans = threshold_marks.error_bars(table, "at", "at")
+            handles.append(axes.errorbar(table["at"], 0.5, xerr=spans, capsize=3, lw=2, **look))
+            places += table.iloc[0].tolist()
+    for theory, _ in _theories(rows):
+        handles.append(axes.axvline(group[theory.column], **theory.look | _PREDICTION))
         places.append(group[theory.column])
-    for y, value, interval, look in [
-        (0.44, "alpha_c", "ci", threshold_marks.FITTED),
-        (0.38, "alpha_unique", "alpha_unique", threshold_marks.CERTIFIED),
-    ]:
-        if pd.notna(group[value]):
-            spans = threshold_marks.error_bars(rows, value, interval)
-            handles.append(axes.errorbar(group[value], y, xerr=spans, capsize=1.8, **look))
     if pd.isna(group["alpha_c"]) and len(group_cells):
         handles.append(style.key(f"no fitted threshold: {group['status']}", ls="none"))
-    handles += threshold_marks.mark_warnings(
-        axes, rows["alpha_c"].where(rows["alpha_half"].isna()), 0.44, rows
-    )
+    handles += threshold_marks.mark_warnings(axes, _shown_threshold(rows), 0.5, rows)
     handles += threshold_marks.mark_where(
         axes,
         group_cells["alpha"],
@@ -287,10 +299,6 @@ def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -
         handles += threshold_marks.mark_where(
             axes, place, group_cells["alpha"], group_cells["diverged"] > 0, threshold_marks.DIVERGED
         )
-    unfitted = groups["alpha_c"].isna() & ~groups["status"].isin([ZERO_TIME, NOT_TRAINED])
-    if not _half_leads(groups) and (groups["alpha_predicted"].isna() | unfitted).any():
-        trained = groups.assign(half=groups["alpha_half"].mask(groups["status"] == NOT_TRAINED))
-        handles += mark(axes, x, trained, "half", interval="alpha_half", look=threshold_marks.HALF)
 
     # Far above every boundary the map is one colour, so it is cut off there.
     axis_scales.scale_sample_axis(axes, groups, cells, along="y")
@@ -303,9 +311,6 @@ def _draw(axes: Axes, panel: Panel, cells: pd.DataFrame, curves: pd.DataFrame) -
     if panel.variable in _CONTINUOUS:
         for columns in stretches:
             _name_phases(axes, panel, x, columns)
-        comparable = groups["alpha_paper"].notna().all() and groups["alpha_c"].notna().any()
-        if stretches and comparable and isinstance(axes.figure, style.Page):
-            _close_up(axes, panel, x)
     return handles
 
 
@@ -334,7 +339,7 @@ def phase_diagram(
         keys = panel.groups["group"]
         if not (keys.isin(unrecovered).all() and keys.isin(with_error).any()):
             draw = functools.partial(_draw, panel=panel, cells=cells, curves=curves)
-            drawings.append(Drawing(panel.title, draw))
+            drawings.append(Drawing(panel.title, draw, panel.topic or "recovery"))
         if keys.isin(with_error).any():
             error_panel = panel._replace(groups=panel.groups[keys.isin(unrecovered)])
             draw_errors = (
@@ -346,6 +351,13 @@ def phase_diagram(
                 Drawing(
                     panel.title,
                     functools.partial(draw_errors, panel=error_panel, cells=error_cells),
+                    "final error where no run recovers",
                 )
             )
-    return Sheet(drawings, height=4.3, finish=heat_maps.colour_bar)
+    finish = functools.partial(heat_maps.colour_bar, label=_share_label(groups))
+    leading = [
+        _MEASURED,
+        threshold_marks.PAPER.look["label"],
+        threshold_marks.UNPINNED.look["label"],
+    ]
+    return Sheet(drawings, height=3.5, finish=finish, leading=leading)

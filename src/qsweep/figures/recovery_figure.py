@@ -143,6 +143,8 @@ def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
         series.append(style.key(group.label, **look))
         colours.append(look["color"])
     panel.legend(axes, series)
+    if "status" not in panel.groups or (panel.groups["status"] != NOT_TRAINED).all():
+        axes.set_ylabel("share of seeds that recover")
     axes.set_xlabel(sample_size_units.axis_label(panel.groups))
     axis_scales.scale_sample_axis(axes, panel.groups, cells)
     zoom(axes, cells[cells["group"].isin(panel.groups["group"])])
@@ -161,7 +163,7 @@ def _draw_recovery(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.
             axes.plot(
                 group_cells["alpha"], group_cells["unique"], color=look["color"], lw=3.5, alpha=0.25
             )
-            handles.append(style.key("certified unique", lw=3.5, alpha=0.25))
+            handles.append(style.key("share certified", lw=3.5, alpha=0.25))
         diverged = group_cells["diverged"] > 0
         handles += threshold_marks.mark_where(
             axes, group_cells["alpha"], group_cells["recovered"], diverged, threshold_marks.DIVERGED

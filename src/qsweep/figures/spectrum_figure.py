@@ -42,7 +42,7 @@ def _draw(axes: Axes, panel: GroupRuns) -> list[style.Key]:
         linear_range = 10 ** np.floor(np.log10(teacher[0] / 100))
         axes.set_yscale("symlog", linthresh=linear_range)
         axes.set_ylim(-0.2 * linear_range, 1.5 * axes.dataLim.ymax)
-    axes.set(xlabel="rank", ylabel="eigenvalue of the final $A$")
+    axes.set(xlabel="place in order, largest first", ylabel="eigenvalue of the final $A$")
     if axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     panel.legend(axes)

@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import matplotlib
@@ -48,7 +48,22 @@ class Page(Figure):
     """A Matplotlib figure that qsweep created, and whose layout it may therefore change.
 
     It displays itself in a notebook without pyplot, and never uses LaTeX for its text.
+
+    Attributes:
+        refit: A function that fits the legends and the note to the page, after each change of size.
     """
+
+    refit: Callable[[], None] | None = None
+
+    def set_size_inches(
+        self, w: float | tuple[float, float], h: float | None = None, forward: bool = True
+    ) -> None:
+        """Resize the page, and fit its legends and its note to the new size."""
+        before = self.get_size_inches()
+        super().set_size_inches(w, h, forward)
+        if self.refit and (before != self.get_size_inches()).any():
+            with themed(), without_latex([]):
+                self.refit()
 
     def draw(self, renderer: RendererBase) -> None:
         with matplotlib.rc_context(_OWN_TYPESETTING):  # some tick labels are made only at drawing

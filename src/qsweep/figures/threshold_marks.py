@@ -45,7 +45,9 @@ class Theory(NamedTuple):
 
 
 _LINE: style.Look = {"color": style.INK, "lw": 0.9, "zorder": 3}
-PAPER = Theory("alpha_paper", paper_samples, _LINE | {"label": "the paper's (A.16)", "ls": "--"})
+PAPER = Theory(
+    "alpha_paper", paper_samples, _LINE | {"label": "the paper's prediction (A.16)", "ls": "--"}
+)
 CONJECTURE = Theory("alpha_predicted", predicted_samples, _LINE | {"label": "our conjecture"})
 STATISTICAL = Theory(
     "alpha_statistical",
@@ -62,7 +64,7 @@ UNPINNED = Theory(
 
 # Markers are small or open, so that they hide no interval.
 FITTED: style.Look = {
-    "label": "fitted threshold, with its $t$ interval",
+    "label": "fitted threshold, with its interval",
     **{"color": style.VERMILION, "marker": "o", "ms": 2.2, "ls": "none", "zorder": 6},
 }
 CERTIFIED: style.Look = {
