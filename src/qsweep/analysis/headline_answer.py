@@ -34,7 +34,7 @@ def _range_of(texts: pd.Series, values: pd.Series, names: pd.Series) -> str:
     if len(values) == 1:
         return f"is {texts[lowest]}, for {names[lowest]}"
     if texts[lowest] == texts[highest]:
-        return f"is {texts[lowest]} in each of {len(values):,} groups"
+        return f"is {texts[lowest]} for each of {len(values):,} combinations of settings"
     return (
         f"ranges from {texts[lowest]} for {names[lowest]} to {texts[highest]} for {names[highest]}"
     )
@@ -54,7 +54,11 @@ def _thresholds(
         return f"{sentence} Beware: {warnings.iloc[0]}."
     counts = {"a warning": len(warnings), "no estimate": len(groups) - len(estimates)}
     caveats = [f"{n:,} {'has' if n == 1 else 'have'} {what}" for what, n in counts.items() if n]
-    return sentence + f" Of the {len(groups):,} groups, {' and '.join(caveats)}." * bool(caveats)
+    return (
+        sentence
+        + f" Of the {len(groups):,} combinations of settings, {' and '.join(caveats)}."
+        * bool(caveats)
+    )
 
 
 def _final_errors(groups: pd.DataFrame, cells: pd.DataFrame, names: pd.Series, in_d2: bool) -> str:

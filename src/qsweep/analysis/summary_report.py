@@ -67,9 +67,9 @@ _MEANINGS = {
     "paper's recipe": "α_c as the paper fits it",
     "half recover": "the α at which half of the seeds recover or, with no runs, are certified",
     "transition width": "the range of α over which that share rises from 1/4 to 3/4",
-    "certified": "the median over the seeds of the least α at which the teacher is the only "
-    "positive semidefinite fit. Since n is whole, it lies about 1/(2d) higher",
-    "(A.16)": "the paper's prediction",
+    "certified": "the median, over the row's seeds, of the least α at which no other network "
+    "fits the data. Since n is whole, it lies about 1/(2d) higher",
+    "(A.16)": "the prediction of the paper: Sarao Mannelli, Vanden-Eijnden and Zdeborová (2020)",
     "conjecture": "qsweep's own prediction, which is unproven",
 }
 # The statuses of groups that have no convergence times, so that α_c means nothing for them.
@@ -377,29 +377,33 @@ def _disagreements(
     `disagreeing` holds those runs. Each recovered although the teacher is not the only fit, or
     overfit although it is.
     """
+    small = thresholds[thresholds["init_scale"] < thresholds["teacher_scale"]].set_index("group")
+    from_small = (disagreeing["outcome"] == "recovered") & disagreeing["group"].isin(small.index)
+    parts, others = [], disagreeing[~from_small]
+    if from_small.any():
+        scales = small.loc[disagreeing.loc[from_small, "group"], "init_scale"].unique().tolist()
+        parts.append(
+            f"{from_small.sum():,} of those recovered from a small start (init_scale = "
+            f"{', '.join(map(show, sorted(scales)))}). These are true recoveries. Among the "
+            "networks that fit, a small start favours the one with the smallest weights, which "
+            "can be the teacher even where it is not unique."
+        )
+    if others.empty:
+        return parts
     labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
-    listed = disagreeing.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
+    listed = others.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
     listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
     names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
-    parts = [
-        "A run is `recovered` without being unique if it tends to a "
-        "rival whose population loss is below the threshold; `qsweep train --threshold 0` "
-        "shows where it ends. It is `overfit` though unique if a wrong matrix fits almost to "
-        "rounding, so that leaving it would take longer than the overfit test waits."
-        + (f" The first {_MOST_LISTED} follow." if len(disagreeing) > _MOST_LISTED else ""),
+    return [
+        *parts,
+        "A run is `recovered` without being unique if it tends to another fit whose population "
+        "loss is below the loss threshold; `qsweep train --threshold 0` shows where it ends. It is "
+        "`overfit` though unique if a wrong network fits almost to rounding, so that leaving it "
+        "would take longer than the overfit test waits. Below, `n_unique` is the least n at which "
+        "that seed's teacher is unique."
+        + (f" The first {_MOST_LISTED} such runs follow." if len(others) > _MOST_LISTED else ""),
         markdown(names, listed[names].astype(object).map(show).to_numpy()),
     ]
-    recovered = disagreeing[disagreeing["outcome"] == "recovered"].merge(thresholds, on="group")
-    small_start = recovered[recovered["init_scale"] < recovered["teacher_scale"]]
-    if len(small_start):
-        scales = ", ".join(map(show, sorted(small_start["init_scale"].unique().tolist())))
-        parts.insert(
-            0,
-            f"{len(small_start):,} of those recovered from a small start (init_scale = {scales}). "
-            "That is no fault: a small start favours the fit of least trace, which can be the "
-            "teacher even where it is not unique.",
-        )
-    return parts
 
 
 def _agreement(
@@ -421,8 +425,8 @@ def _agreement(
     notes = [f"This leaves out {untrained.sum():,} runs that start within the loss threshold."]
     notes *= bool(untrained.any())
     parts = [
-        "A certificate says whether the teacher is unique: the only positive semidefinite matrix "
-        "that fits a run's data. A run should recover if it is, and overfit if it is not. "
+        "A certificate says whether the teacher is unique: the only network, up to its choice of "
+        "weights, that fits a run's data. A run should recover if it is, and overfit if it is not. "
         f"Of {len(ended):,} runs that recovered or overfit and have a verdict, "
         f"{len(disagreeing):,} disagree with it."
     ] * bool(len(ended))
