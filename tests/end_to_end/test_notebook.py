@@ -175,3 +175,10 @@ def test_a_plot_names_what_is_wrong(results, arguments, reason):
         qsweep.plot.recovery(results, **arguments)
     with pytest.raises(QsweepError, match="nothing to show: limit needs"):
         qsweep.plot.limit(results)
+
+
+def test_without_figures_it_makes_the_tables_alone(tmp_path):
+    config = {"sweeps": {"d": 3, "train": False, "seeds": 4}, "output": tmp_path}
+    found = qsweep.run(config, cores=1, progress=False, figures=False)
+    assert (len(found.thresholds), len(found.certificates)) == (1, 4)
+    assert [*tmp_path.rglob("*.pdf"), *tmp_path.glob("*.md")] == []

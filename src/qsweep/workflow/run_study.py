@@ -166,6 +166,7 @@ def run(
     account: str | None = None,
     partition: str | None = None,
     progress: bool = True,
+    figures: bool = True,
 ) -> Results:
     """Run a study: compute the runs that are not yet stored, and make the tables and figures.
 
@@ -181,6 +182,8 @@ def run(
         account: The Slurm account. Default None: the profile's.
         partition: The Slurm partition. Default None: the profile's.
         progress: Whether to show a progress bar. Default True.
+        figures: Whether to draw the figures and write the summary. Default True. With False, only
+            the tables are made, and any figures in the folder stay as they were.
 
     Returns:
         The study's tables, as `qsweep.load` gives them.
@@ -199,7 +202,8 @@ def run(
     file_locks.acquire(output).close()  # fail before overwriting a running sweep's log
     so_far = search_replay.so_far(study, store)
     warn_of_former_defaults(so_far, store, survey(so_far, store))
-    command = ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
+    command = [] if figures else ["fit"]  # the last rule that writes tables
+    command += ["--snakefile", str(shipped("Snakefile")), "--nocolor"]
     command += ["--nolock"]  # the workflow takes its own lock, which even a kill releases
     command += ["--profile", _profile(profile) if profile else "none", "--workflow-profile", "none"]
     if options.cores or not profile:
