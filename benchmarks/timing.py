@@ -4,7 +4,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from qsweep.analysis.summary_report import markdown
+from qsweep.analysis.markdown_tables import markdown
 
 
 def timed(function, *arguments, **options):

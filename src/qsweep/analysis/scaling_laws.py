@@ -12,8 +12,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from qsweep.analysis.exponent_fit import ExponentFit, fit_exponent
+from qsweep.analysis.markdown_tables import markdown
 from qsweep.analysis.power_law import OK
-from qsweep.analysis.summary_report import markdown
 from qsweep.analysis.summary_table import never_recover, takes_no_step
 from qsweep.analysis.varied_settings import coordinates, show, wants_logarithms
 

@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.summary_report import MOST_SIZES, filled
+from qsweep.analysis.markdown_tables import filled
+from qsweep.analysis.summary_report import MOST_SIZES
 from qsweep.analysis.varied_settings import coordinates, some
 from qsweep.engines.settings import SPHERE, Training
 from qsweep.model.model_settings import Ensemble

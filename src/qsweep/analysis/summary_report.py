@@ -1,11 +1,10 @@
 """The text of a study's `summary.md`, built as Markdown from the study's tables."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.fit_warnings import (
@@ -17,6 +16,7 @@ from qsweep.analysis.fit_warnings import (
     remedies,
 )
 from qsweep.analysis.large_d_fit import TOO_FEW_D
+from qsweep.analysis.markdown_tables import filled, markdown
 from qsweep.analysis.paper_claims import tested_claims
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.summary_table import error_text, half_leads, never_recover, takes_no_step
@@ -76,17 +76,6 @@ _MEANINGS = {
 _TIMELESS = ("not trained", "no dynamics")
 
 
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Return a Markdown table of `rows` under `header`, padded to line up as plain text too."""
-    names, *cells = ([_escaped(cell) for cell in row] for row in [header, *rows])
-    return tabulate(cells, names, tablefmt="github", disable_numparse=True)
-
-
-def _escaped(cell: object) -> str:
-    """Return a value as text for a Markdown table: on one line, and with each | escaped."""
-    return " ".join(str(cell).splitlines()).replace("|", "\\|")
-
-
 def _number(value: float | None, places: int = 2) -> str:
     """Format a number to `places` decimal places, or return "" if it is missing."""
     return "" if pd.isna(value) else f"{value:.{places}f}"
@@ -101,15 +90,6 @@ def _interval(row: pd.Series, name: str, places: int = 2) -> str:
     if low and high:
         return f"{low} to {high}"
     return f"above {low}" if low else high and f"below {high}"
-
-
-def filled(rows: Sequence[Mapping[str, str]]) -> str:
-    """Return a Markdown table of `rows`, leaving out the columns that are empty in every row.
-
-    Each row maps a column's heading to its text.
-    """
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    return markdown(header, ([row[name] for name in header] for row in rows))
 
 
 def _signs(row: pd.Series, *phrases: str) -> str:

@@ -138,7 +138,7 @@ def report(folder: Path, name: str) -> None:
 
 def _provenance_section(results: Results) -> str:
     """Return the summary's section on citing: the versions and CPUs that computed the study."""
-    from qsweep.analysis.summary_report import markdown
+    from qsweep.analysis.markdown_tables import markdown
 
     fitted, trained = Origin.of(results.about("thresholds")), results.computed_by()
     rows = [["stored results", *origin] for origin in trained if origin != fitted]
