@@ -43,7 +43,11 @@ def step_by_rows(b, x, y, rate):
 
 def exact_steps(d, m):
     """Each peer gets the better of two layouts. Our time is that of a whole run."""
-    instance, count, rate = draw(d, m), {128: 20_000, 512: 2000, 2048: 500}[d], 1e-3 / d**2
+    instance, count, rate = (
+        draw(d, m),
+        {128: 20_000, 192: 10_000, 256: 6000, 512: 2000, 2048: 500}[d],
+        1e-3 / d**2,
+    )
     x, y, start, few = instance.inputs, instance.labels, start_of(instance), count // 10
     on_device = jax.numpy.asarray(x), jax.numpy.asarray(y)
 
@@ -184,7 +188,8 @@ if __name__ == "__main__":
     report(
         "Few units: µs for an exact step, at α = 6",
         ["d", "m", "gd-exact", "NumPy", "JAX", "over the better"],
-        [exact_steps(d, m) for d in (128, 512, 2048) for m in (1, 4)],
+        [exact_steps(d, 1) for d in (128, 192, 256, 512, 2048)]
+        + [exact_steps(d, 4) for d in (128, 512, 2048)],
     )
     report(
         "Few units: ms for the flow, at α = 6",

@@ -213,6 +213,28 @@ def load_wide(
     return tile(matrix, i, j, rows, vectors), _loader(tile)
 
 
+@intrinsic(prefer_literal=True)
+def prefetch(
+    _: TypingContext, array: types.Array, start: types.Integer, vectors: types.IntegerLiteral
+) -> Typed:
+    """Ask the CPU to bring part of a contiguous `array` into its cache, without waiting for it.
+
+    The part begins at the flat index `start`, and is as long as `vectors` of the widest vectors,
+    which must be a compile-time constant. It may lie beyond the array's end.
+    """
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, args: Values) -> None:
+        data = context.data_model_manager[array].get(builder, args[0], "data")
+        first, flag = builder.gep(data, [args[1]]), ir.IntType(32)
+        for offset in range(0, vectors.literal_value * WIDE_BYTES, 64):
+            line = builder.gep(first, [flag(offset)], source_etype=ir.IntType(8))
+            kind = ir.FunctionType(ir.VoidType(), [line.type, flag, flag, flag])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [line, flag(0), flag(3), flag(1)])  # to read, soon, as data
+
+    return types.none(array, types.intp, vectors), generate
+
+
 @intrinsic
 def store(
     _: TypingContext, matrix: types.Array, i: types.Integer, j: types.Integer, tile: Tile

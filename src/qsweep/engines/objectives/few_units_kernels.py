@@ -23,6 +23,7 @@ from qsweep._jit.simd import (
     load_wide,
     muladd,
     numbers,
+    prefetch,
     row_sums,
     store,
     subtract_squares,
@@ -134,8 +135,11 @@ def _gathering(rows: int) -> Callable[[Pass, int, int], None]:
         """Add samples k to k + 3, times their `shares`, to `rows` rows of `total` from row i on."""
         a, b = load(work.shares, i, k, rows, 1), load(work.shares, i, k + 1, rows, 1)
         c, d = load(work.shares, i, k + 2, rows, 1), load(work.shares, i, k + 3, rows, 1)
+        # These samples are in the cache already, which leaves the memory free to fetch the next.
+        ahead = (k + work.block) * work.inputs.shape[1]
         for j in range(0, work.total.shape[1], _lanes(work)):
             x0, x1, x2, x3 = _four_samples(work, k, j)
+            prefetch(work.inputs, ahead + 4 * j, 4)
             part = muladd(b, x1, muladd(a, x0, load_wide(work.total, i, j, rows, 1)))
             store(work.total, i, j, muladd(d, x3, muladd(c, x2, part)))
 
