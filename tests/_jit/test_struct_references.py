@@ -51,6 +51,18 @@ def test_every_kind_of_field(precision):
         assert (given.out.tolist(), given.record["steps"][0]) == (expected, 1)
 
 
+def test_fields_are_assigned_by_name_at_any_depth():
+    given = example(np.ones((2, 2, 2)))
+    reference = Reference(given)
+    reference.assign(count=4, pair=(1.0, 2.0), cube=np.full((9, 99, 99), 7.0))
+    gc.collect()
+    read(reference, 0, 0)
+    assert given.out.tolist() == [4, 2, 1, 2.0**63, 7, 7, 9 * 99 * 99]
+    for wrong in ({"count": 0.5}, {"cube": np.ones((2, 2))}, {"pair": (1.0,)}):
+        with pytest.raises(TypeError, match="has the type"):
+            reference.assign(**wrong)
+
+
 def test_a_reference_keeps_its_arrays_and_sees_their_changes():
     given = example(np.ones((9, 99, 99)))
     reference, out = Reference(given), given.out

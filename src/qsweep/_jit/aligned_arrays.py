@@ -21,7 +21,7 @@ def padded(size: int, unit: int = 4) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _offsets(shapes: tuple[tuple[int, ...], ...], dtype: type) -> list[int]:
+def _offsets(shapes: tuple[tuple[int, ...], ...], dtype: Any) -> list[int]:
     """Return the byte offsets of arrays of these shapes within one block, and last its total size.
 
     Each offset is a multiple of 64. Raise an error if the block would not fit in memory.
@@ -35,7 +35,7 @@ def _offsets(shapes: tuple[tuple[int, ...], ...], dtype: type) -> list[int]:
     return offsets
 
 
-def allocate(dtype: type = float, /, **shapes: tuple[int, ...]) -> dict[str, Any]:
+def allocate(dtype: Any = float, /, **shapes: tuple[int, ...]) -> dict[str, Any]:
     """Return a zeroed array of this `dtype` for each keyword, whose value is the array's shape.
 
     The arrays share one block of memory, and each starts on a 64-byte cache line. They are typed as

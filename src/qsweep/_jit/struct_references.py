@@ -11,6 +11,7 @@ import functools
 import hashlib
 import operator
 import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numba
@@ -137,19 +138,61 @@ def _layout(form: Any, name: str) -> tuple[types.Type, str]:
     return types.Tuple(kinds) if owner is tuple else Pointer(owner, [*kinds]), "".join(formats)
 
 
+def _fields_named(owner: Pointer, name: str, base: int = 0) -> Iterator[tuple[int, types.Type]]:
+    """Yield the offset and the type of each field called `name`, in a tuple or those within it."""
+    for field, (offset, kind) in owner.fields.items():
+        if field == name:
+            yield base + offset, kind
+        elif isinstance(kind, Pointer):
+            yield from _fields_named(kind, name, base + offset)
+
+
+@functools.cache
+def _places(owner: Pointer, names: tuple[str, ...], form: Any) -> list[tuple[slice, slice]]:
+    """Return where the new values of the fields `names` go among the words of a reference.
+
+    `form` is what `_flatten` gave for the tuple of those values. Each pair holds a range of the
+    reference's words, and the range of the values' words that replaces it.
+    """
+    places, start = [], 0
+    for name, part in zip(names, form[1:], strict=True):
+        kind, layout = _layout(part, name)
+        for offset, declared in _fields_named(owner, name):
+            if declared != kind:
+                raise TypeError(f"the field {name} has the type {declared}, and not {kind}")
+            places.append((slice(offset, offset + len(layout)), slice(start, start + len(layout))))
+        start += len(layout)
+    return places
+
+
 class Reference:
     """A NamedTuple, packed so that compiled kernels can take it by address.
 
     Its fields may be numbers, plain tuples of numbers, C-contiguous arrays and other such
-    NamedTuples. Numbers are copied when the reference is made. Arrays are shared and kept alive, so
-    Python and the kernels see each other's writes.
+    NamedTuples. Numbers are copied when the reference is made, and can be changed by `assign`.
+    Arrays are shared and kept alive, so Python and the kernels see each other's writes.
     """
 
     def __init__(self, value: tuple[object, ...]) -> None:
-        words: list[object] = []
-        self._numba_type_, layout = _layout(_flatten(value, words), type(value).__name__)
+        self._values: list[object] = []
+        form = _flatten(value, self._values)
+        self._numba_type_, self._format = _layout(form, type(value).__name__)
         self.kind = self._numba_type_.name  # a key for the type, quicker to hash than the type
-        self.words, self._keep_alive = struct.pack(layout, *words), value
+        self.words = struct.pack(self._format, *self._values)
+        self._keep_alive: dict[str, object] = {"": value}
+
+    def assign(self, **fields: object) -> None:
+        """Give kernels a new value for every field of each name, however deeply it is nested.
+
+        A value must have the type of the one that it replaces. The tuple from which the reference
+        was made keeps its old values, so Python must not read these fields from it.
+        """
+        words: list[object] = []
+        form = _flatten(tuple(fields.values()), words)
+        for place, source in _places(self._numba_type_, tuple(fields), form):
+            self._values[place] = words[source]
+        self.words = struct.pack(self._format, *self._values)
+        self._keep_alive |= fields
 
 
 @register_model(Pointer)

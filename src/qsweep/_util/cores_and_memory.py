@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import loky
 import psutil
 from threadpoolctl import ThreadpoolController
 
@@ -21,6 +20,8 @@ GPU_CERTIFICATE_MIN_N = 500
 
 def available_cores() -> int:
     """Return the number of cores that this process's CPU affinity and cgroup quota allow."""
+    import loky  # imported late, since most processes never ask
+
     return int(loky.cpu_count())
 
 
@@ -81,9 +82,19 @@ def _controller() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def blas_threads(count: int | None) -> contextlib.AbstractContextManager[Any]:
-    """Return a context manager that limits BLAS to `count` threads, or sets no limit for None."""
-    return contextlib.nullcontext() if count is None else _controller().limit(limits=count)
+@contextlib.contextmanager
+def blas_threads(count: int | None) -> Iterator[None]:
+    """Limit BLAS to `count` threads within a `with` block, or set no limit for None."""
+    # threadpoolctl's own context manager takes a tenth as long as a whole small run.
+    libraries = _controller().lib_controllers if count else []
+    changed = [(blas, threads) for blas in libraries if (threads := blas.num_threads) != count]
+    try:
+        for blas, _ in changed:
+            blas.set_num_threads(count)
+        yield
+    finally:
+        for blas, threads in changed:
+            blas.set_num_threads(threads)
 
 
 def allowed_threads() -> int:

@@ -69,7 +69,6 @@ def expected_size(ensemble: Ensemble) -> float:
     return ensemble.teacher_scale**2 * normalising * _size(ensemble, squares, squared_trace)
 
 
-@functools.lru_cache(maxsize=256)
 def _measured_size(ensemble: Ensemble) -> float:
     """Return the median population loss of the student A = 0, over the model's first few seeds.
 
@@ -95,6 +94,7 @@ def _threshold(ensemble: Ensemble, size: float) -> float:
     return float(f"{PAPER_THRESHOLD * ratio:.1e}")
 
 
+@functools.lru_cache(maxsize=256)
 def default_threshold(ensemble: Ensemble) -> float:
     """Return the default threshold on the population loss, which all seeds of a model share.
 

@@ -17,6 +17,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.cores_and_memory import blas_threads, is_big
 from qsweep._util.errors import SAVED, STOPPED, PluginError, QsweepError
 from qsweep.devices.numpy_device import HOST, Device
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.state.history import spectrum_of
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
@@ -60,7 +61,7 @@ def late_slope(curve: Array) -> float | None:
     return (math.log(e1) - math.log(e0)) / math.log(t1 / t0)
 
 
-def _cells(result: Any) -> dict[str, Any]:
+def _stored_values(result: Any) -> dict[str, Any]:
     """Return the values to store for a finished run or certificate, by their column in a shard.
 
     `result` is the `Run` of a training run, or the `Boundary` of a seed's certificates.
@@ -111,7 +112,7 @@ class _Part:
         device: Device,
         guard: PluginGuard,
     ) -> None:
-        self._device, self._guard = device, guard
+        self._device, self._guard, self._cells = device, guard, Cells()
         self._drawn_ahead: DrawnAhead | None = None
         self._spec, self._shard_set, self._timer = shard_set.spec, shard_set, timer
         self._seed_range, self._remaining = (min(seeds), max(seeds)), len(seeds)
@@ -183,7 +184,8 @@ class _Part:
         instance = (
             self._drawn_ahead(seed, n) if self._drawn_ahead else Instance._from(ensemble, n, seed)
         )
-        return trainer_for(instance, training, self._shard_set.recording, self._device)
+        recording = self._shard_set.recording
+        return trainer_for(instance, training, recording, self._device, self._cells)
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """Compute one result and return its column values, or {"error": message} if it fails.
@@ -222,10 +224,10 @@ class _Part:
                 spent = time.process_time() - began
                 self._shard_set.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
-        cells, ensemble = _cells(result), self._spec.ensemble
+        values, ensemble = _stored_values(result), self._spec.ensemble
         if ensemble.has_custom_teacher:  # readers of the tables cannot draw such a teacher again
-            cells["teacher_spectrum"] = spectrum_of(draw_teacher(ensemble, seed))
-        return cells | {"cpu_seconds": time.process_time() - began}
+            values["teacher_spectrum"] = spectrum_of(draw_teacher(ensemble, seed))
+        return values | {"cpu_seconds": time.process_time() - began}
 
     def _save(self, detail: str) -> None:
         """Store the finished rows, log the progress followed by `detail`, and stop if signalled."""

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.model.instance import Instance
@@ -58,22 +59,28 @@ class CompiledGoe(NamedTuple):
     images: Array  # R·Z_k·A for several samples, each packed into a column
 
     @classmethod
-    def build(cls, instance: Instance, width: int) -> "CompiledGoe":
-        """Build the operator for an instance's samples, and for weights of `width` padded rows."""
+    def load(cls, instance: Instance, width: int, workspace: Workspace) -> "CompiledGoe":
+        """Return the `workspace`'s operator, with an instance's samples copied into it.
+
+        `width` is the number of rows of the weights, with their padding.
+        """
         samples, square = instance.operator.inputs, (padded(instance.d), padded(instance.d))
         n, size = samples.shape
-        self = cls(
-            n=n,
-            d=instance.d,
-            **allocate(triangles=(padded(n), padded(size)), folded=(padded(size),)),
-            **allocate(total=(padded(size),), weights=(width, square[0])),
-            **allocate(
+
+        def build() -> CompiledGoe:
+            arrays = workspace.allocate(
+                triangles=(padded(n), padded(size)),
+                folded=(padded(size),),
+                total=(padded(size),),
+                weights=(width, square[0]),
                 student=square,
                 sample=square,
                 resolvent_product=square,
                 images=(padded(size), _STRIP),
-            ),
-        )
+            )
+            return cls(n=n, d=instance.d, **arrays)
+
+        self = workspace.keep(cls, build)
         self.triangles[:n, :size] = samples
         return self
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix, load, muladd, row_sums, store, zeros
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.compiled_sensing_interface import CompiledBatch
 from qsweep.model import population_losses
@@ -22,8 +23,6 @@ from qsweep.model.sensing import HeldOut
 # How many rows of an implicit step's system are formed at once, if the system is large. It is a
 # heuristic: more rows make larger and faster matrix products, and need more scratch memory.
 _STRIP = 128
-# Empty arrays for the fields of an operator that has no held-out samples.
-_NONE_HELD_OUT = allocate(moments=(0, 0), held_columns=(0, 0), held_wide=(0, 0), held_values=(0,))
 
 
 @helper
@@ -98,22 +97,19 @@ def _held_out_loss(operator: "CompiledRankOne", difference: Array) -> float:
     )
 
 
-def _held_out_arrays(held_out: HeldOut | None, side: int) -> dict[str, Array]:
-    """Return the fields of `CompiledRankOne` that hold the held-out samples, by name.
+def _held_out_shapes(held_out: HeldOut | None, side: int) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of the fields of `CompiledRankOne` that hold the held-out samples, by name.
 
     They hold the samples' second moments if those are known, and else the inputs themselves, padded
     to `side` features. The arrays that are not needed are empty.
     """
+    empty = {"moments": (0, 0), "held_columns": (0, 0), "held_wide": (0, 0), "held_values": (0,)}
     if held_out is None:
-        return _NONE_HELD_OUT
+        return empty
     if held_out.moments is not None:
-        values = np.zeros(len(held_out.moments))
-        return _NONE_HELD_OUT | {"moments": held_out.moments, "held_values": values}
-    count, d = held_out.operator.inputs.shape
-    wide = (side, padded(count))
-    arrays = allocate(held_columns=wide, held_wide=wide, held_values=(padded(count),))
-    arrays["held_columns"][:d, :count] = held_out.operator.inputs.T
-    return _NONE_HELD_OUT | arrays
+        return empty | {"moments": held_out.moments.shape, "held_values": (len(held_out.moments),)}
+    wide = (side, padded(len(held_out.operator.inputs)))
+    return empty | {"held_columns": wide, "held_wide": wide, "held_values": wide[1:]}
 
 
 class CompiledRankOne(NamedTuple):
@@ -149,12 +145,13 @@ class CompiledRankOne(NamedTuple):
     pivots: Array  # the workspace of `linalg.factor`
 
     @classmethod
-    def build(cls, instance: Instance, width: int) -> "CompiledRankOne":
-        """Build the operator for an instance's samples, and for weights of `width` padded rows."""
-        n, d = instance.n, instance.d
+    def _build(cls, instance: Instance, width: int, workspace: Workspace) -> "CompiledRankOne":
+        """Allocate an operator for samples like the instance's, and for `width` padded rows."""
+        n, d, held_out = instance.n, instance.d, instance._held_out
         rows, side = padded(n), padded(d)
         covariance_shape = (0, 0) if instance._covariance is None else (side, side)
-        arrays = allocate(
+        arrays = workspace.allocate(
+            **_held_out_shapes(held_out, side),
             **dict.fromkeys(["covariance", "root", "half", "whole"], covariance_shape),
             inputs=(rows, side),
             columns=(side, rows),
@@ -168,16 +165,29 @@ class CompiledRankOne(NamedTuple):
             pivots=(6, side),
         )
         centred = instance.operator.zero_mean
-        held_out = instance._held_out
         weights = population_losses.population_weights(instance.distribution, d, centred)
         count = len(held_out.operator.inputs) if held_out else 0
-        arrays |= _held_out_arrays(held_out, side)
-        self = cls(n=n, d=d, centred=centred, loss_weights=weights, held_count=count, **arrays)
+        return cls(n=n, d=d, centred=centred, loss_weights=weights, held_count=count, **arrays)
+
+    @classmethod
+    def load(
+        cls, instance: Instance, labels: Array, width: int, workspace: Workspace
+    ) -> "CompiledRankOne":
+        """Return the `workspace`'s operator, filled with an instance's samples and `labels`.
+
+        `width` is the number of rows of the weights, with their padding.
+        """
+        self = workspace.keep(cls, lambda: cls._build(instance, width, workspace))
+        n, d, held_out = self.n, self.d, instance._held_out
+        if held_out and held_out.moments is not None:
+            self.moments[:] = held_out.moments
+        elif held_out:
+            self.held_columns[:d, : self.held_count] = held_out.operator.inputs.T
         if instance._covariance is not None:
             self.covariance[:d, :d], self.root[:d, :d] = instance._covariance
         self.inputs[:n, :d] = instance.inputs
         self.columns[:] = self.inputs.T
-        self.wide[:, :n] = self.columns[:, :n] * (2 / n * instance.labels)
+        self.wide[:, :n] = self.columns[:, :n] * (2 / n * labels)
         np.matmul(self.wide, self.inputs, out=self.curvature)
         return self
 

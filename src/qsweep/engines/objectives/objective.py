@@ -151,6 +151,8 @@ class Point:
     @property
     def penalty(self) -> float:
         """The weight decay's term λ·tr A in the objective."""
+        if not self.objective.decay:
+            return 0.0
         return float((self.objective.constraint.decay * self._diagonal).sum())
 
     @property
@@ -215,6 +217,11 @@ class Objective:
     def data(self) -> Batch:
         """The whole training set, as a batch."""
         return Batch(self.sensing, self.sensing.measure(self.teacher) + self.noise)
+
+    @cached_property
+    def teacher_size(self) -> float:
+        """The population loss of the student A = 0."""
+        return self.population_loss(self.teacher)
 
     def at(self, weights: Array) -> Point:
         """Return the `Point` with these weights, which are not copied and so must not change."""

@@ -9,7 +9,7 @@ from qsweep.engines.objectives.few_units_objective import FewUnits
 from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.engines.settings import SPHERE, SQUARE, Training
-from qsweep.engines.solver_choice import choose
+from qsweep.engines.solver_choice import Choice, choose
 from qsweep.model.instance import Instance
 from qsweep.plugins.plugin_registry import PluginUse
 
@@ -24,15 +24,18 @@ def _on_device(instance: Instance, decay: float, device: Device) -> Objective:
     return objective
 
 
-def objective_of(instance: Instance, training: Training, device: Device = HOST) -> Objective:
+def objective_of(
+    instance: Instance, training: Training, device: Device = HOST, choice: Choice | None = None
+) -> Objective:
     """Build the objective that a run minimises.
 
     Args:
         instance: The data.
         training: The settings, for their loss, weight decay and constraint.
         device: The device that holds the samples.
+        choice: What `choose` returns for this run, if the caller has asked already.
     """
-    choice = choose(instance._ensemble, training, instance, on_tensors=device is not HOST)
+    choice = choice or choose(instance._ensemble, training, instance, on_tensors=device is not HOST)
     decay, loss = training.weight_decay, training.loss
     if device is not HOST:
         objective = _on_device(instance, decay, device)

@@ -7,9 +7,10 @@ fallen below the threshold between two checks, in which case the solver checks p
 from typing import NamedTuple
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul, norm_squared
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives import compiled_sensing_interface as sensing
 from qsweep.engines.state import stopping
@@ -45,15 +46,15 @@ class Tests(NamedTuple):
     pivots: Array
 
     @classmethod
-    def build(cls, m: int, d: int, limits: Limits) -> "Tests":
-        """Allocate the scratch space of the stopping tests, for m × d weights."""
-        side = padded(d)
+    def build(cls, problem: Problem, limits: Limits, workspace: Workspace) -> "Tests":
+        """Allocate the scratch space of a problem's stopping tests in the `workspace`."""
+        m, d, side = problem.m, problem.d, padded(problem.d)
         narrow, square = (padded(m), side), (side, side)
         return cls(
             limits=limits,
             full_width=m >= d,
             m=m,
-            **allocate(
+            **workspace.allocate(
                 velocity=narrow,
                 basis=narrow,
                 image=narrow,
@@ -116,9 +117,10 @@ class DipDetector(NamedTuple):
     chord: Array  # scratch space for the change of A* − A since that point
 
     @classmethod
-    def build(cls, problem: Problem, threshold: float) -> "DipDetector":
+    def build(cls, problem: Problem, threshold: float, workspace: Workspace) -> "DipDetector":
         """Allocate the arrays for detecting dips of the population loss below `threshold`."""
-        return cls(threshold, **allocate(anchor=problem.teacher.shape, chord=problem.teacher.shape))
+        square = problem.teacher.shape
+        return cls(threshold, **workspace.allocate(anchor=square, chord=square))
 
 
 @helper

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from qsweep._jit.aligned_arrays import allocate, padded
 from qsweep._jit.compiler import shared
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.objectives.whitening import Basis, in_user_coordinates
@@ -136,6 +137,7 @@ class History:
         curve_weights: Whether to also keep the weights at each sample of the loss curve, from
             which test losses are computed afterwards.
         basis: The whitened coordinates in which the solver works, if it uses any.
+        workspace: Where the loss curve is kept.
     """
 
     def __init__(
@@ -147,13 +149,12 @@ class History:
         end: float,
         curve_weights: bool,
         basis: Basis | None,
+        workspace: Workspace,
     ) -> None:
         self._recording, self._rate, self._basis = recording, rate, basis
-        rows = np.zeros((len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
-        self.curve, self.observations = (
-            Curve(rows, np.zeros(1, np.int64), SAMPLE_STEPS),
-            _NO_OBSERVATIONS,
-        )
+        rows = workspace.zeros("curve", (len(SAMPLE_STEPS) + 1, len(CURVE_VALUES)))
+        self.curve = Curve(rows, workspace.zeros("curve's length", (1,), np.int64), SAMPLE_STEPS)
+        self.observations = _NO_OBSERVATIONS
         if recording.record or curve_weights:
             curve_times, requested = SAMPLE_STEPS * rate, recording.record_times
             times = curve_times if requested is None else np.array(requested)

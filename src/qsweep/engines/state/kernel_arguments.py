@@ -30,33 +30,45 @@ class KernelState(NamedTuple):
 
 
 class CompiledTask:
-    """A wrapper of a `Task` that builds the structures for compiled kernels on first use.
+    """A wrapper of a `Task` that loads its data into the kernels' structures on first use.
 
-    They are built lazily because they hold copies of the inputs, which a run may never need.
+    They are loaded lazily because they hold copies of the inputs, which a run may never need. The
+    first run of a cell builds them, and later runs find them in the task's workspace.
     """
 
     def __init__(self, task: Task) -> None:
         self.task = task
 
     @functools.cached_property
-    def shared(self) -> KernelState:
-        """The task's data, stopping tests, history and weights, as one tuple for kernels."""
-        task = self.task
-        problem = Problem.build(task)
-        return KernelState(
-            problem=problem,
-            limits=task.limits,
-            tests=Tests.build(problem.m, problem.d, task.limits),
-            watch=DipDetector.build(problem, task.limits.threshold),
-            curve=task.history.curve,
-            observations=task.history.observations,
-            **task.arrays,
-        )
+    def problem(self) -> Problem:
+        """The task's data, in padded arrays."""
+        return Problem.load(self.task)
 
     @functools.cached_property
     def reference(self) -> Reference:
-        """A pointer to the kernel state `shared`, which is what Python passes to a kernel."""
-        return Reference(self.shared)
+        """A pointer to the task's `KernelState`, which is what Python passes to a kernel."""
+        task, problem, workspace = self.task, self.problem, self.task.workspace
+
+        def build() -> Reference:
+            state = KernelState(
+                problem=problem,
+                limits=task.limits,
+                tests=Tests.build(problem, task.limits, workspace),
+                watch=DipDetector.build(problem, task.limits.threshold, workspace),
+                curve=task.history.curve,
+                observations=task.history.observations,
+                **task.arrays,
+            )
+            return Reference(state)
+
+        reference = workspace.keep(KernelState, build)
+        reference.assign(
+            learning_rate=task.rate,
+            limits=task.limits,
+            threshold=task.limits.threshold,
+            observations=task.history.observations,
+        )
+        return reference
 
     @functools.cached_property
     def gram(self) -> Gram | None:

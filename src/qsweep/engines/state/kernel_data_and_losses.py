@@ -4,10 +4,11 @@ The weights W have a row for each trained unit, and the student is A = WᵀW. Al
 with zeros.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._util.array_types import Array
@@ -23,7 +24,7 @@ class Problem(NamedTuple):
     n: int  # the number of samples
     d: int  # the input dimension
     m: int  # the number of rows of the weights
-    learning_rate: float
+    learning_rate: float  # for kernels only: each run assigns its own to its `Reference`
     weight_decay: float
     sensing: Any  # the compiled sensing operator, which holds the inputs
     teacher: Array
@@ -35,23 +36,32 @@ class Problem(NamedTuple):
     neg_grad: Array  # G = −∂E_n/∂A, the training loss's negative gradient
 
     @classmethod
-    def build(cls, task: Task) -> "Problem":
-        """Return the problem for a task, with its data copied into padded arrays."""
+    def load(cls, task: Task) -> "Problem":
+        """Return the problem in the task's workspace, with the task's data copied into it."""
         instance, (m, d), n = task.instance, task.weights.shape, task.instance.n
-        row, square = (padded(n),), (padded(d), padded(d))
-        operator = CompiledGoe if task.objective.sensing.dense else CompiledRankOne
-        self = cls(
-            n=n,
-            d=d,
-            m=m,
-            learning_rate=task.rate,
-            weight_decay=task.objective.decay,
-            sensing=operator.build(instance, padded(m)),
-            **allocate(teacher=square, labels=row, noise=row),
-            **allocate(difference=square, residuals=row, neg_grad=square),
+        labels = task.objective.data.labels
+        operator = (
+            CompiledGoe.load(instance, padded(m), task.workspace)
+            if task.objective.sensing.dense
+            else CompiledRankOne.load(instance, labels, padded(m), task.workspace)
         )
+
+        def build() -> Problem:
+            row, square, allocate = (padded(n),), (padded(d), padded(d)), task.workspace.allocate
+            return cls(
+                n=n,
+                d=d,
+                m=m,
+                learning_rate=math.nan,
+                weight_decay=task.objective.decay,
+                sensing=operator,
+                **allocate(teacher=square, labels=row, noise=row),
+                **allocate(difference=square, residuals=row, neg_grad=square),
+            )
+
+        self = task.workspace.keep(cls, build)
         self.teacher[:d, :d] = instance.teacher
-        self.labels[:n], self.noise[:n] = task.objective.data.labels, instance.noise
+        self.labels[:n], self.noise[:n] = labels, instance.noise
         return self
 
 

@@ -54,7 +54,7 @@ def scales_of(objective: Objective, start: np.ndarray) -> Scales:
                 math.sqrt(probe_misfit / float(np.vdot(probes, probes))),
             )
     loss = (
-        objective.population_loss(instance.teacher)
+        objective.teacher_size
         or float(np.mean(instance.noise**2)) / gain
         or objective.population_loss(start)
     )

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._util.array_types import Array
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.objectives import sharpness_and_rates
@@ -14,7 +14,7 @@ from qsweep.engines.objectives.objective_factory import objective_of
 from qsweep.engines.objectives.whitening import whitened
 from qsweep.engines.recording_settings import Recording
 from qsweep.engines.settings import Training
-from qsweep.engines.solver_choice import choose
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.state.history import History
 from qsweep.engines.state.initial_weights import Factor
 from qsweep.engines.state.stopping import Limits, scales_of
@@ -32,7 +32,8 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
     `start` is the initial student matrix, and `rate` is the learning rate.
     """
     units, noise = scales_of(objective, start), objective.instance.noise
-    loss_scale = units.loss + objective.population_loss(start) + float(noise @ noise) / units.gain
+    noise_size, decay = float(noise @ noise), objective.constraint.decay
+    loss_scale = units.loss + objective.population_loss(start) + noise_size / units.gain
     steps = training.steps(len(start), rate)
     max_time = training.max_time if training.traits.flows else None
     # An engine that counts iterations, such as `erm`, is judged by where it ends. So it may stop at
@@ -43,7 +44,7 @@ def _limits(objective: Objective, training: Training, start: Array, rate: float)
         blow_up=1e16 * loss_scale,
         max_steps=steps,
         horizon=max_time or steps * rate,
-        weight_decay=float(np.max(objective.constraint.decay)),
+        weight_decay=float(decay.max() if isinstance(decay, np.ndarray) else decay),
         units=units,
         has_teacher=objective.instance._has_teacher,
     )
@@ -62,11 +63,14 @@ class Task:
         recording: Which observables to record, and when.
         device: The device that holds the weights.
         rate: A learning rate that replaces the one in `training`.
+        cells: The set-up that earlier runs have left, which this run takes over.
 
     Attributes:
         basis: The whitened coordinates, or None. If there are any, the attributes `instance`,
             `start` and `weights` are in them.
         choice: Which objective, solver and kernels the run uses.
+        costs: The formulas for the cost of each kind of step.
+        workspace: The run's arrays and kernel arguments, which the next run of its cell reuses.
         factor: The map from the rows that the solver trains to the full weights.
         start: The initial value of `weights`, on the host.
         arrays: The padded weights and the time, in the arrays that kernels and checkpoints use.
@@ -79,17 +83,18 @@ class Task:
         recording: Recording,
         device: Device = HOST,
         rate: float | None = None,
+        cells: Cells | None = None,
     ) -> None:
         traits, decay = training.traits, training.weight_decay
         working_instance, self.basis = (
             whitened(instance, decay) if traits.whitens else (instance, None)
         )
-        self.choice = choose(
-            working_instance._ensemble, training, working_instance, on_tensors=device is not HOST
-        )
-        self.device, self.objective = device, objective_of(working_instance, training, device)
-        self.instance, self.training = self.objective.instance, training
         self.factor = Factor.of(instance.weights, traits)
+        self.choice, self.costs, self.workspace = (cells or Cells()).enter(
+            working_instance, training, len(self.factor.rows), on_tensors=device is not HOST
+        )
+        self.objective = objective_of(working_instance, training, device, self.choice)
+        self.device, self.instance, self.training = device, self.objective.instance, training
         self.start = self.objective.constraint.retract(self.factor.rows)
         if self.basis:
             self.start = self.start @ self.basis.inverse.T
@@ -109,12 +114,13 @@ class Task:
             end=self.limits.horizon,
             curve_weights=instance._test is not None,
             basis=self.basis,
+            workspace=self.workspace,
         )
         m, d = self.start.shape
         # Kernels update these arrays in place. `weights` is a view without the zero padding.
-        self.arrays = allocate(weights=(padded(m), padded(d)), time=(1,))
-        self.arrays["weights"][:m, :d] = self.start
-        self.arrays["weights"] = device.put(self.arrays["weights"])
+        weights = self.workspace.zeros("weights", (padded(m), padded(d)))
+        weights[:m, :d] = self.start
+        self.arrays = {"weights": device.put(weights), "time": self.workspace.zeros("time", (1,))}
         self.weights: Array = self.arrays["weights"][:m, :d]
 
     @functools.cached_property

@@ -5,6 +5,7 @@ a convex loss, a positive semidefinite A is a global minimum exactly if (G − �
 G − λI ⪯ 0, where G = −∂E_n/∂A. These are the Karush–Kuhn–Tucker (KKT) conditions.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -91,7 +92,7 @@ def _few_units_conditions(point: Point) -> _Conditions:
 def _zero_student_loss(limits: Limits, point: Point) -> float:
     """Return an estimate of half the mean squared residual of the zero student."""
     objective, noise = point.objective, point.objective.instance.noise
-    signal = objective.population_loss(objective.teacher) * limits.units.gain
+    signal = objective.teacher_size * limits.units.gain
     return signal + float(noise @ noise) / (2 * len(noise))
 
 
@@ -146,7 +147,7 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
         or the inputs' columns are too nearly dependent.
     """
     objective, fit, xp = point.objective, point.fit, point.objective.device.xp
-    if not np.isfinite(fit.train):
+    if not math.isfinite(fit.train):
         return False
     if not point.has_weights:
         spectrum = xp.linalg.eigvalsh(point.student)

@@ -15,6 +15,7 @@ from qsweep.devices.numpy_device import Device
 from qsweep.engines.recording_settings import SCALARS, Recording
 from qsweep.engines.settings import Training
 from qsweep.engines.state import stopping
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.trainer import Trainer
 from qsweep.model.instance import Instance
@@ -30,7 +31,12 @@ class Teacherless:
     """
 
     def __init__(
-        self, instance: Instance, training: Training, recording: Recording, device: Device
+        self,
+        instance: Instance,
+        training: Training,
+        recording: Recording,
+        device: Device,
+        cells: Cells,
     ) -> None:
         if need_teacher := [name for name in recording.record if name in SCALARS]:
             raise QsweepError(
@@ -46,7 +52,9 @@ class Teacherless:
                 "online training needs a teacher to label its fresh inputs; leave out online"
             )
         self._instance, no_threshold = instance, training.model_copy(update={"threshold": 0.0})
-        self._trainer = Trainer(instance._with_zero_teacher(), no_threshold, recording, device)
+        self._trainer = Trainer(
+            instance._with_zero_teacher(), no_threshold, recording, device, cells
+        )
 
     def _test_loss(self, weights: Array) -> float:
         """Return half the mean squared error on the test set, for a student with these weights."""

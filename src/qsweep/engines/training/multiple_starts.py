@@ -14,6 +14,7 @@ from qsweep.engines.objectives.objective import Point
 from qsweep.engines.recording_settings import NOTHING, Recording
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.solvers.base_solver import State
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.trainer import Trainer, result_at
 from qsweep.model.instance import Instance
@@ -29,9 +30,14 @@ class MultipleStarts:
     """
 
     def __init__(
-        self, instance: Instance, training: Training, recording: Recording, device: Device
+        self,
+        instance: Instance,
+        training: Training,
+        recording: Recording,
+        device: Device,
+        cells: Cells | None,
     ) -> None:
-        self._device = device
+        self._device, self._cells = device, cells
         self._instance, self._training, self._recording = instance, training, recording
         self._samples: dict[str, Array] = {}
         self._student_sum, self._curve = np.zeros(instance.teacher.shape), np.zeros((0, 3))
@@ -43,7 +49,7 @@ class MultipleStarts:
         """Return a trainer for the next unfinished start. Only the first records observables."""
         recording = NOTHING if len(self._finished) else self._recording
         start = self._instance.start(len(self._finished))
-        return Trainer(start, self._training, recording, self._device)
+        return Trainer(start, self._training, recording, self._device, self._cells)
 
     def snapshot(self) -> State:
         """Return a checkpoint with the current start's state and the finished starts' results."""
@@ -112,14 +118,19 @@ class MultipleStarts:
 
 
 def trainer_for(
-    instance: Instance, training: Training, recording: Recording = NOTHING, device: Device = HOST
+    instance: Instance,
+    training: Training,
+    recording: Recording = NOTHING,
+    device: Device = HOST,
+    cells: Cells | None = None,
 ) -> Trainer | MultipleStarts:
     """Return a `Trainer` for the instance, or a `MultipleStarts` if it has several starts.
 
-    Raise a QsweepError if the training settings do not suit the instance's model.
+    `cells` holds the set-up of earlier runs. Raise a QsweepError if the training settings do not
+    suit the instance's model.
     """
     if obstacle := training.obstacle(instance._ensemble):
         raise QsweepError(obstacle)
     return (Trainer if instance.starts == 1 else MultipleStarts)(
-        instance, training, recording, device
+        instance, training, recording, device, cells
     )

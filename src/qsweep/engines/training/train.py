@@ -14,6 +14,7 @@ from qsweep.engines import solver_choice
 from qsweep.engines.default_loss_threshold import with_threshold
 from qsweep.engines.recording_settings import Recording, training_keys, training_of
 from qsweep.engines.settings import Training
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.training.labels_without_teacher import Teacherless
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.engines.training.run_result import Run
@@ -57,11 +58,11 @@ def _device_for(instance: Instance, training: Training, name: DeviceName) -> Dev
     runs of any size that it supports. Other runs stay on the CPU, with a warning unless they are
     merely small.
     """
-    ensemble, n = instance._ensemble, np.array(instance.n, float)
-    device = choose_device(name)
-    if device is HOST or (isinstance(name, str) and not solver_choice.is_large(ensemble, n)):
+    if (device := choose_device(name)) is HOST:
         return HOST
-    by_cost = isinstance(name, str)
+    ensemble, n, by_cost = instance._ensemble, np.array(instance.n, float), isinstance(name, str)
+    if by_cost and not solver_choice.is_large(ensemble, n):
+        return HOST
     if (
         solver_choice.goes_to_gpu(ensemble, training, n)
         if by_cost
@@ -74,11 +75,13 @@ def _device_for(instance: Instance, training: Training, name: DeviceName) -> Dev
     return HOST
 
 
-def _run(instance: Instance, training: Training, recording: Recording, device: Device) -> Run:
+def _run(
+    instance: Instance, training: Training, recording: Recording, device: Device, cells: Cells
+) -> Run:
     """Train one instance to the end and return the result. A small run gets one BLAS thread."""
     with blas_threads(None if is_big(instance.n, instance.d) else 1), device.reporting_failures():
         make_trainer = Teacherless if instance.teacher is None else trainer_for
-        trainer = make_trainer(instance, training, recording, device)
+        trainer = make_trainer(instance, training, recording, device, cells)
         while (run := trainer.advance()) is None:
             pass
     return run
@@ -92,12 +95,12 @@ def _train_all(
     recording = Recording.from_dict(settings)
     training = training_of(settings, recording)
     Recording.check_keys(settings, extra=training_keys(settings, recording))
-    runs, trivial = [], []
+    runs, trivial, cells = [], [], Cells()
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
         resolved = with_threshold(training, instance)
-        run = _run(instance, resolved, recording, _device_for(instance, resolved, device))
+        run = _run(instance, resolved, recording, _device_for(instance, resolved, device), cells)
         for name in run._samples.keys() - {"time", *recording.names}:
             del run._samples[name]
         runs.append(run)

@@ -19,6 +19,7 @@ from qsweep.engines.settings import AUTO, UNSTABLE, Training
 from qsweep.engines.solver_choice import FEW_UNITS
 from qsweep.engines.solvers.base_solver import Reached, Solver, State
 from qsweep.engines.state import stopping
+from qsweep.engines.state.cells import Cells
 from qsweep.engines.state.history import add_sample, closeness
 from qsweep.engines.state.stopping import RUNNING, STALLED, UNFINISHED
 from qsweep.engines.state.training_task import Task
@@ -53,7 +54,8 @@ class Trainer:
     """The driver of one training run. Call `advance` until it returns the result.
 
     The run may be paused, saved and restored between any two calls, and gives the same result bit
-    for bit.
+    for bit. A series of runs is set up faster if each is given the same `cells`. The trainer of an
+    earlier run must then no longer be used.
     """
 
     def __init__(
@@ -62,8 +64,9 @@ class Trainer:
         training: Training,
         recording: Recording = NOTHING,
         device: Device = HOST,
+        cells: Cells | None = None,
     ) -> None:
-        self._arguments = instance, training, recording, device
+        self._arguments, self._cells = (instance, training, recording, device), cells
         self._begin(rate=None)
 
     def _begin(self, rate: float | None) -> None:
@@ -71,7 +74,7 @@ class Trainer:
 
         `rate`, if given, replaces the learning rate of the training settings.
         """
-        self.task = Task(*self._arguments, rate=rate)
+        self.task = Task(*self._arguments, rate=rate, cells=self._cells)
         self.solver = SOLVER_CLASSES[self.task.choice.solver](self.task)
 
     def _shared_state(self) -> State:
@@ -202,10 +205,9 @@ class Trainer:
         """
         task, point = self.task, self.solver.point()
         add_sample(task.history.curve, task.time, train=point.train, population=point.population)
-        converged = not task.training.traits.timed and outcome != "unfinished"
-        if converged and point.population < task.training.threshold:
-            outcome = "recovered"
         timed = task.training.traits.timed
+        if not timed and outcome != "unfinished" and point.population < task.training.threshold:
+            outcome = "recovered"
         if timed and outcome == "stalled" and moves_along_faint_inputs(task.limits, point):
             outcome = "unfinished"  # the student still moves, but too slowly to be followed
         return result_at(

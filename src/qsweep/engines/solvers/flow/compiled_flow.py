@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import Kernel, helper, inline
 from qsweep._jit.linalg import matmul, norm_squared
 from qsweep._jit.struct_references import Reference
@@ -418,36 +418,42 @@ class CompiledFlow:
 
     def __init__(self, compiled: CompiledTask, progress: np.ndarray, for_descent: bool) -> None:
         self._compiled, self._for_descent, self._progress = compiled, for_descent, progress
-        self._dual = allocate(dual=(padded(compiled.task.instance.n),))["dual"]
+        task = compiled.task
+        self._dual = task.workspace.zeros("dual", (padded(task.instance.n),))
 
     def state(self) -> State:
         """Return the array that a checkpoint saves for this integrator: the dual vector."""
         return {"dual": self._dual}
 
     @functools.cached_property
-    def _workspace(self) -> _Flow:
-        """The kernel's state and workspace.
+    def _arguments(self) -> tuple[Rodas4, Reference]:
+        """The workspace of a step, and the pointer to the kernel's whole state.
 
-        They are built on first use, because they are large and descent may end before it leaps.
+        They are loaded on first use, because they are large and descent may end before it leaps.
         """
-        shared, space = self._compiled.shared, residual_variables.choose(self._compiled)
-        return _Flow(
-            for_descent=self._for_descent,
-            progress=self._progress,
-            dual=self._dual[: len(space.offset)],
-            rodas=Rodas4.build(shared.problem, space),
-            **allocate(square=shared.problem.teacher.shape, move=shared.weights.shape),
-        )
+        problem, task = self._compiled.problem, self._compiled.task
+        space, least_loss = residual_variables.choose(self._compiled)
 
-    @functools.cached_property
-    def _reference(self) -> Reference:
-        return Reference(self._workspace)
+        def build() -> tuple[Rodas4, Reference]:
+            shapes = {"square": problem.teacher.shape, "move": task.arrays["weights"].shape}
+            flow = _Flow(
+                for_descent=self._for_descent,
+                progress=self._progress,
+                dual=self._dual[: len(space.offset)],
+                rodas=Rodas4.build(problem, space, task.workspace),
+                **task.workspace.allocate(**shapes),
+            )
+            return flow.rodas, Reference(flow)
+
+        rodas, reference = task.workspace.keep((_Flow, space.by_entry), build)
+        reference.assign(least_loss=least_loss)
+        return rodas, reference
 
     def leap(self) -> int:
         """Follow the flow until the run ends or a pause is due, and return an event code."""
-        return leap(self._compiled.reference, self._reference)
+        return leap(self._compiled.reference, self._arguments[1])
 
     def proposed_weights(self) -> Array:
         """Return the weights at the end of the step that was put on hold with the event SHARP."""
-        like, (m, d) = self._compiled.shared.weights, self._compiled.task.weights.shape
-        return self._workspace.rodas.point[: like.size].reshape(like.shape)[:m, :d]
+        rodas, (m, d) = self._arguments[0], self._compiled.task.weights.shape
+        return rodas.point[: rodas.force.size].reshape(rodas.force.shape)[:m, :d]

@@ -19,7 +19,6 @@ import math
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines import flop_counts
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solver_choice import Integrator
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
@@ -49,10 +48,10 @@ class Flow(Solver):
         self, task: Task, for_descent: bool = False, compiled: CompiledTask | None = None
     ) -> None:
         super().__init__(task)
-        self._record, self._switched = np.zeros(1, PROGRESS), np.zeros(1, np.int64)
+        self._record = task.workspace.zeros("flow's progress", (1,), PROGRESS)
+        self._switched = np.zeros(1, np.int64)
         self.progress, self._for_descent = self._record[0], for_descent
-        few_units, n = len(task.start) * task.objective.few_units, task.instance.n
-        size = flop_counts.StepCosts.of(task.instance._ensemble)._replace(few_units=few_units)
+        size, n = task.costs, task.instance.n
         # The price is the cost of one factoring step, in products with the data. A price of 0 means
         # that the run always factors, and ∞ that it never does.
         self._factoring, price = task.choice.factoring, math.inf

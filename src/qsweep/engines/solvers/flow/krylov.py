@@ -24,7 +24,6 @@ from qsweep._jit.compiler import Kernel, helper
 from qsweep._jit.linalg import add_rows, inner, norm_squared, scaled_copy
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.objectives.few_units_kernels import Curvature, Pass, bend
 from qsweep.engines.objectives.few_units_objective import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.few_units_products import Hessian
@@ -182,7 +181,7 @@ class Krylov(Rodas3):
     def __init__(self, task: Task, progress: np.ndarray, for_descent: bool, price: float) -> None:
         super().__init__(task, progress, for_descent, price)
         (m, d), inputs = task.weights.shape, self._objective.sensing.inputs
-        self._size = StepCosts.of(task.instance._ensemble)._replace(few_units=m)
+        self._size = task.costs
         room = self._size.directions(len(inputs))
         self._system = System.build(m, d, room)
         self._hessian = Hessian((m, d), len(inputs))

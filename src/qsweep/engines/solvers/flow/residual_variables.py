@@ -23,15 +23,17 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.flop_counts import BY_ENTRY_FROM
 from qsweep.engines.objectives import compiled_sensing_interface as sensing
 from qsweep.engines.objectives.gram_matrix import Gram
 from qsweep.engines.objectives.objective import Objective
 from qsweep.engines.state.kernel_arguments import CompiledTask
+from qsweep.engines.state.kernel_data_and_losses import Problem
 from qsweep.model.sensing import lower_triangle, unfold
 
 # The form by entry also needs this many samples, or setting it up costs more than it saves. The
@@ -51,7 +53,7 @@ class DualSpace(NamedTuple):
     d: int
     sensing: Any  # the compiled sensing operator
     by_entry: bool
-    least_loss: float  # the training loss where u = 0
+    least_loss: float  # the training loss where u = 0, which each run assigns to its `Reference`
     metric: Array  # the matrix R if `by_entry`, and otherwise empty
     offset: Array  # the constraint's constant term, which comes from the label noise
     # Scratch
@@ -86,13 +88,32 @@ def _least_squares(objective: Objective, metric: Array, neg_grad: Array) -> tupl
     return best, float(residuals @ residuals) / (2 * len(noise))
 
 
-def _entry_form(objective: Objective, data: Gram) -> tuple[float, Array, Array] | None:
-    """Return the least training loss, the metric R and the offset, for a dual vector by entry.
+def _space(problem: Problem, by_entry: bool, workspace: Workspace) -> DualSpace:
+    """Return the `workspace`'s dual space of one form. Its metric and offset by entry are zero."""
 
-    `data` is the samples' Gram matrix, which is inverted to give R. Return None if it is singular
-    or nearly so.
+    def build() -> DualSpace:
+        size = padded(problem.d * (problem.d + 1) // 2) * by_entry
+        arrays = workspace.allocate(
+            metric=(size, size),
+            offset=(size,),
+            student=problem.teacher.shape,
+            unit=problem.noise.shape,
+        )
+        if not by_entry:
+            arrays["offset"] = problem.noise
+        return DualSpace(problem.n, problem.d, problem.sensing, by_entry, math.nan, **arrays)
+
+    return workspace.keep((DualSpace, by_entry), build)
+
+
+def _entry_form(compiled: CompiledTask, data: Gram) -> tuple[DualSpace, float] | None:
+    """Return the task's dual space by entry, and the training loss where the dual vector is 0.
+
+    `data` is the samples' Gram matrix, which is inverted to give the metric R. Return None if it is
+    singular or nearly so.
     """
-    scales, n = _coordinate_scales(objective.instance.d), objective.instance.n
+    task, problem = compiled.task, compiled.problem
+    scales, n = _coordinate_scales(problem.d), problem.n
     gram, size = data.matrix * scales, len(scales)
     gram *= scales[:, None]
     norm = lapack.dlange("1", gram.T)
@@ -100,38 +121,29 @@ def _entry_form(objective: Objective, data: Gram) -> tuple[float, Array, Array] 
     if failed or lapack.dpocon(root, norm)[0] < 1e-9:
         return None  # the data do not determine every entry of A, as with Rademacher inputs
     upper = lapack.dpotri(root, overwrite_c=True)[0]
-    metric, offset = allocate(metric=(padded(size), padded(size)), offset=(padded(size),)).values()
+    space = _space(problem, True, task.workspace)
     upper.flat[:: size + 1] /= 2
     upper *= n
-    np.add(upper, upper.T, out=metric[:size, :size])
-    offset[:size], least_loss = _least_squares(
-        objective, metric[:size, :size], data.noise * scales / n
+    metric = np.add(upper, upper.T, out=space.metric[:size, :size])
+    space.offset[:size], least_loss = _least_squares(
+        task.objective, metric, data.noise * scales / n
     )
-    np.fill_diagonal(metric[size:, size:], 1.0)
-    return least_loss, metric, offset
+    np.fill_diagonal(space.metric[size:, size:], 1.0)
+    return space, least_loss
 
 
-def choose(compiled: CompiledTask) -> DualSpace:
-    """Build the task's dual space: by entry if there are enough samples, and else by sample."""
-    problem = compiled.shared.problem
+def choose(compiled: CompiledTask) -> tuple[DualSpace, float]:
+    """Return the task's dual space, and the training loss where the dual vector is 0.
+
+    The space is by entry if there are enough samples, and else by sample.
+    """
+    problem = compiled.problem
     enough_samples = problem.n >= max(
         BY_ENTRY_FROM * problem.d * (problem.d + 1) / 2, BY_ENTRY_SAMPLES
     )
     data = compiled.gram if enough_samples else None
-    entry_form = _entry_form(compiled.task.objective, data) if data else None
-    least_loss, metric, offset = entry_form or (0.0, np.zeros((0, 0)), problem.noise)
-    square = problem.teacher.shape
-    scratch = allocate(student=square, unit=problem.noise.shape)
-    return DualSpace(
-        problem.n,
-        problem.d,
-        problem.sensing,
-        entry_form is not None,
-        least_loss,
-        metric,
-        offset,
-        **scratch,
-    )
+    entry_form = _entry_form(compiled, data) if data else None
+    return entry_form or (_space(problem, False, compiled.task.workspace), 0.0)
 
 
 @helper

@@ -29,10 +29,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import as_matrix
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.solvers.flow import residual_variables
 from qsweep.engines.solvers.flow.residual_variables import DualSpace
@@ -103,11 +104,11 @@ class Rodas4(NamedTuple):
     correction: Array
 
     @classmethod
-    def build(cls, problem: Problem, space: DualSpace) -> "Rodas4":
-        """Allocate a zeroed workspace for this problem, with a dual vector from this `space`."""
+    def build(cls, problem: Problem, space: DualSpace, workspace: Workspace) -> "Rodas4":
+        """Allocate the arrays of a problem's steps, with a dual vector from this `space`."""
         m, d, size = padded(problem.m), padded(problem.d), len(space.offset)
         length = m * d + d * d + size
-        arrays = allocate(
+        arrays = workspace.allocate(
             start=(length,),
             point=(length,),
             stages=(len(_NODES), length),

@@ -6,17 +6,16 @@ and the weight decay λ. The losses are checked after each stretch, or block of 
 The steps themselves come from `rank_one_steps`, `gram_matrix_steps` or `PlainSteps`.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate
 from qsweep._jit.compiler import Kernel, helper, operation
 from qsweep._jit.linalg import norm_squared
 from qsweep._jit.struct_references import Reference
 from qsweep._util.array_types import Array
-from qsweep.engines import flop_counts
 from qsweep.engines.objectives.compiled_rank_one_sensing import CompiledRankOne
 from qsweep.engines.solvers.gd import gram_matrix_steps
 from qsweep.engines.solvers.gd.exact_descent import (
@@ -205,6 +204,9 @@ def descend(run: KernelState, descent: _Descent, handover: Handover) -> int:
     return RUNNING
 
 
+_reference_to = functools.lru_cache(maxsize=4)(Reference)  # a `Handover` has few values
+
+
 class CompiledDescent(ExactSteps):
     """The solver that takes every gradient-descent step in a compiled kernel, for the square loss.
 
@@ -214,17 +216,23 @@ class CompiledDescent(ExactSteps):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.compiled = CompiledTask(task)
-        problem, shape = self.compiled.shared.problem, self.compiled.shared.weights.shape
-        stepper: FusedSteps | PlainSteps
+        problem, workspace = self.compiled.problem, task.workspace
+        fused = None
         if isinstance(problem.sensing, CompiledRankOne):
-            stepper = FusedSteps.build(problem.sensing, problem)
-        else:
-            stepper = PlainSteps(problem, **allocate(velocity=shape))
-        size = flop_counts.StepCosts.of(task.instance._ensemble)
-        gram = self.compiled.gram if size.steps_by_entry(problem.n, problem.m) else None
-        by_entry = GramSteps.build(problem, gram) if gram else gram_matrix_steps.UNUSED
-        scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
-        self._reference = Reference(_Descent(self.record, stepper, by_entry, **scratch))
+            fused = FusedSteps.load(problem, task.rate, workspace)
+        by_entry = gram_matrix_steps.UNUSED
+        if task.costs.steps_by_entry(problem.n, problem.m) and (gram := self.compiled.gram):
+            by_entry = GramSteps.load(problem, gram, task.rate, workspace)
+
+        def build() -> Reference:
+            shape, allocate = task.arrays["weights"].shape, workspace.allocate
+            stepper = fused or PlainSteps(problem, **allocate(velocity=shape))
+            scratch = allocate(before=shape, ahead=shape, velocity=shape, next_velocity=shape)
+            return Reference(_Descent(self.record, stepper, by_entry, **scratch))
+
+        # The seeds of a cell differ in whether their steps have a basis of samples.
+        self._reference = workspace.keep((_Descent, id(fused)), build)
+        self._reference.assign(learning_rate=task.rate)
 
     def _descend(self, until: float, handover: Handover) -> int:
-        return descend(self.compiled.reference, self._reference, Reference(handover))
+        return descend(self.compiled.reference, self._reference, _reference_to(handover))

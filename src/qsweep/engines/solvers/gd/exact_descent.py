@@ -37,11 +37,13 @@ CHECK_STEPS, CHECK_FLOPS = 2000, 2e10
 # may then still settle there. Both are heuristics, which trade time against ending a run too soon.
 SHORT_PATIENCE, LONG_PATIENCE = 10_000, 1_000_000
 
-_PROGRESS = [
-    ("steps", "i8"),  # the steps so far, counting those that leaps stood in for
-    ("rough_steps", "i8"),  # steps spent oscillating, or held at the edge of stability
-    ("patience", "i8"),  # the number of rough steps after which the run ends as `oscillating`
-]
+_PROGRESS = np.dtype(
+    [
+        ("steps", "i8"),  # the steps so far, counting those that leaps stood in for
+        ("rough_steps", "i8"),  # steps spent oscillating, or held at the edge of stability
+        ("patience", "i8"),  # the number of rough steps after which the run ends as `oscillating`
+    ]
+)
 
 
 class Handover(NamedTuple):
@@ -83,7 +85,7 @@ class ExactSteps(Solver):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.record = np.zeros(1, _PROGRESS)
+        self.record = task.workspace.zeros("descent's progress", (1,), _PROGRESS)
         self.progress = self.record[0]
         self.progress["patience"] = SHORT_PATIENCE
 

@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep._jit import linalg
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper
 from qsweep._jit.linalg import matmul
 from qsweep._jit.simd import LANES, as_matrix
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.objectives.gram_matrix import Gram
 from qsweep.engines.state.kernel_data_and_losses import Problem, teacher_minus_student
@@ -54,22 +55,28 @@ class GramSteps(NamedTuple):
     scaled_neg_grad: Array  # the lower triangle of ηG
 
     @classmethod
-    def build(cls, problem: Problem, gram: Gram) -> "GramSteps":
-        """Allocate the workspace for this problem, with a padded copy of its Gram matrix."""
-        below, above, counts = _triangle_indices(problem.d)
-        size = len(counts)
-        row = padded(size, LANES)
-        arrays = allocate(
-            gram=(row, row),
-            offset=(row,),
-            square=problem.teacher.shape,
-            before=(padded(problem.m), padded(problem.d)),
-            entries=(row,),
-            scaled_neg_grad=(row,),
-        )
-        arrays["gram"][:size, :size] = gram.matrix
-        arrays["offset"][:size] = problem.learning_rate / problem.n * gram.noise
-        return cls(below, above, counts, **arrays)
+    def load(
+        cls, problem: Problem, gram: Gram, learning_rate: float, workspace: Workspace
+    ) -> "GramSteps":
+        """Copy the problem's Gram matrix into the `workspace`, for steps at this learning rate."""
+        size = len(gram.noise)
+
+        def build() -> GramSteps:
+            row = padded(size, LANES)
+            arrays = workspace.allocate(
+                gram=(row, row),
+                offset=(row,),
+                square=problem.teacher.shape,
+                before=(padded(problem.m), padded(problem.d)),
+                entries=(row,),
+                scaled_neg_grad=(row,),
+            )
+            return cls(*_triangle_indices(problem.d), **arrays)
+
+        self = workspace.keep(cls, build)
+        self.gram[:size, :size] = gram.matrix
+        self.offset[:size] = learning_rate / problem.n * gram.noise
+        return self
 
 
 # An empty placeholder for runs that take no such steps, so that one compiled kernel serves all

@@ -15,13 +15,14 @@ is itself the first d columns of P, so those columns cost nothing, which saves a
 at n = 3d. In this basis P = V(XX₁⁻¹)ᵀ, and the step is V ← (1 − ηλ)V + (η/n)P·XX₁ᵀ.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from qsweep._jit.aligned_arrays import allocate, padded
+from qsweep._jit.aligned_arrays import padded
 from qsweep._jit.compiler import helper, inline
 from qsweep._jit.linalg import BLAS_ENTRIES, add, inner, matmul, tile_width, tiled_matmul, total
 from qsweep._jit.simd import (
@@ -36,6 +37,7 @@ from qsweep._jit.simd import (
     subtract_squares,
     zeros,
 )
+from qsweep._jit.workspace import Workspace
 from qsweep._util.array_types import Array
 from qsweep.engines.state.kernel_data_and_losses import Problem
 
@@ -69,7 +71,7 @@ class FusedSteps(NamedTuple):
 
     n: int  # the number of samples, counting the empty ones that pad a basis
     centred: bool
-    learning_rate: float
+    learning_rate: float  # for kernels only: each run assigns its own to its `Reference`
     weight_decay: float
     labels: Array
     covariance: Array  # the inputs' covariance Σ, for centring; empty if Σ is the identity
@@ -83,21 +85,12 @@ class FusedSteps(NamedTuple):
     transformed: Array  # V in a basis, or WΣ under centred sensing
 
     @classmethod
-    def build(cls, sensing: Any, problem: Problem) -> "FusedSteps":
-        """Lay out the problem's labels and the inputs of its compiled operator `sensing`.
-
-        They are put in a basis of samples if the sizes suit one, and a well-conditioned one exists.
-        """
-        n, d, side, width = problem.n, problem.d, padded(problem.d), padded(problem.m)
-        inputs, labels, rate = sensing.inputs[:n, :d], problem.labels[:n], problem.learning_rate / n
-        # The basis takes up `head` columns of P. It is padded so that every vector is aligned.
-        head = padded(d, LANES)
-        small = head * padded(n + head - d, LANES) <= BLAS_ENTRIES and not sensing.centred
-        pays = small and BASIS_FROM <= d <= n <= BASIS_SAMPLES * d
-        basis_and_inverse = _basis_first(inputs, labels) if pays else None
-        n, head, length = (n + head - d, head, head) if basis_and_inverse else (n, 0, side)
+    def _build(cls, problem: Problem, head: int, workspace: Workspace) -> "FusedSteps":
+        """Allocate the steps' arrays, for a basis that takes up `head` columns of P, or none."""
+        d, side, width = problem.d, padded(problem.d), padded(problem.m)
+        n, length = (problem.n + head - d, head) if head else (problem.n, side)
         rows = padded(n, LANES)
-        arrays = allocate(
+        arrays = workspace.allocate(
             labels=(rows,),
             into_basis=(side, head),
             out_of_basis=(head, side),
@@ -107,22 +100,41 @@ class FusedSteps(NamedTuple):
             residuals=(rows,),
             transformed=(width, length),
         )
+        return cls(
+            n=n,
+            centred=problem.sensing.centred,
+            learning_rate=math.nan,
+            weight_decay=problem.weight_decay,
+            covariance=problem.sensing.covariance,
+            **arrays,
+        )
+
+    @classmethod
+    def load(cls, problem: Problem, learning_rate: float, workspace: Workspace) -> "FusedSteps":
+        """Lay out the problem's labels and inputs in the `workspace`, for steps at this rate.
+
+        They are put in a basis of samples if the sizes suit one, and a well-conditioned one exists.
+        """
+        n, d, sensing = problem.n, problem.d, problem.sensing
+        inputs, labels, rate = sensing.inputs[:n, :d], problem.labels[:n], learning_rate / n
+        # The basis takes up `head` columns of P. It is padded so that every vector is aligned.
+        head = padded(d, LANES)
+        small = head * padded(n + head - d, LANES) <= BLAS_ENTRIES and not sensing.centred
+        pays = small and BASIS_FROM <= d <= n <= BASIS_SAMPLES * d
+        basis_and_inverse = _basis_first(inputs, labels) if pays else None
+        head = head if basis_and_inverse else 0
+        self = workspace.keep((cls, head), lambda: cls._build(problem, head, workspace))
         if basis_and_inverse:
             table, inverse = basis_and_inverse
             basis, others = table[:d, :d].T, table[d:, :d]
-            arrays["into_basis"][:d, :d], arrays["out_of_basis"][:d, :d] = basis, inverse.T
-            arrays["labels"][:d], arrays["inputs"][:d, :d] = table[:d, d], rate * basis.T @ basis
+            self.into_basis[:d, :d], self.out_of_basis[:d, :d] = basis, inverse.T
+            self.labels[:d], self.inputs[:d, :d] = table[:d, d], rate * basis.T @ basis
             labels, columns, inputs = table[d:, d], others @ inverse, others @ basis
         else:
             columns = inputs
-        arrays["labels"][head:n], arrays["columns"][:d, head:n] = labels, columns.T
-        np.multiply(inputs, rate, out=arrays["inputs"][head:n, :d])
-        arrays["covariance"] = sensing.covariance
-        rates: dict[str, Any] = {
-            "learning_rate": problem.learning_rate,
-            "weight_decay": problem.weight_decay,
-        }
-        return cls(n=n, centred=sensing.centred, **rates, **arrays)
+        self.labels[head : self.n], self.columns[:d, head : self.n] = labels, columns.T
+        np.multiply(inputs, rate, out=self.inputs[head : self.n, :d])
+        return self
 
     @helper
     def take_steps(self, weights: Array, count: int) -> None:
