@@ -53,7 +53,10 @@ def test_plan_status_and_preview_of_a_half_done_sweep(command):
     assert len(table("results/partial")) == done
     assert Results(Path("results/partial")).partial
     assert "PARTIAL" in Path("results/partial/summary.md").read_text()
-    assert Path("results/partial/phase_diagram.pdf").exists()
+    diagram = Path("results/partial/phase_diagram.pdf").read_bytes()
+    sweep(Path("results"), GRID | {"seeds": 20})
+    command("preview", "s.yaml")
+    assert Path("results/partial/phase_diagram.pdf").read_bytes() != diagram
 
 
 def test_fit_reads_a_studys_own_runs(command):

@@ -195,3 +195,16 @@ def test_the_answer_gives_the_tables_numbers_and_their_warnings(tmp_path):
     assert "| α_c" not in (tmp_path / "summary.md").read_text()  # erm has no convergence times
     said, rows = answer({"d": 4, "learning_rate": 0.07})
     assert f"Beware: {rows['warning'][0]}" in said
+
+
+def test_only_missing_figures_are_drawn_again(tmp_path):
+    sweep(tmp_path, {"d": 3, "n": [5, 9], "seeds": 3, "label_noise": 0.1})
+    report_stages.fit(tmp_path, Fit(bootstrap=0))
+    report_stages.report(tmp_path, "limit")  # a page that says that there is nothing to show
+    report_stages.report(tmp_path, "figures")
+    drawn = {path.stem: path.stat().st_ino for path in tmp_path.glob("figures/*.pdf")}
+    assert set(drawn) == {"final_loss", "losses", "final_spectrum"}
+    (tmp_path / "figures/final_loss.pdf").unlink()
+    report_stages.report(tmp_path, "figures")
+    assert (tmp_path / "figures/final_loss.pdf").exists()
+    assert (tmp_path / "figures/losses.pdf").stat().st_ino == drawn["losses"]

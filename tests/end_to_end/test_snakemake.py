@@ -129,7 +129,7 @@ def set_dates(paths, days):
         os.utime(path, (time.time() + days * 86400,) * 2)
 
 
-DRAWN = {"summary", "phase_diagram", "figures"}
+DRAWN = {"figures"}
 
 
 def test_dates_and_snakemakes_records_make_nothing_stale(folder):
@@ -150,7 +150,7 @@ def test_dates_and_snakemakes_records_make_nothing_stale(folder):
         ("curves.parquet", {"aggregate", "fit", *DRAWN}),
         ("limits.parquet", {"fit", *DRAWN}),
         ("thresholds.csv", {"fit", *DRAWN}),
-        ("summary.md", {"summary"}),
+        ("summary.md", {"figures"}),
         ("figures/recovery.pdf", {"figures"}),
     ],
 )
@@ -169,8 +169,8 @@ def test_another_studys_tables_are_replaced_whatever_their_dates(folder, finishe
     copies = [shutil.copy(path, folder / OUTPUT) for path in tmp_path.glob("other/*.parquet")]
     set_dates([*copies, *(folder / OUTPUT).rglob("*.pdf")], 900)
     assert rules_to_run(folder) == {"aggregate", "fit", *DRAWN}
-    snakemake(folder, "--cores", "2")
-    assert_same_tables(folder / OUTPUT, finished[0] / OUTPUT, ["runs", "curves", "thresholds"])
+    snakemake(folder, "--cores", "1")
+    assert_same_tables(folder / OUTPUT, finished[0] / OUTPUT, ["runs", "cells", "thresholds"])
     for name in ("phase_diagram.pdf", "figures/recovery.pdf"):
         assert (folder / OUTPUT / name).read_bytes() == (finished[0] / OUTPUT / name).read_bytes()
 
@@ -203,11 +203,8 @@ def test_old_launches_are_cleaned_up(folder):
             (output / parent / name).mkdir()
     shutil.copy(output / "phase_diagram.pdf", output / "figures/figure_b1.pdf")
     (output / "figures/figure_b2.pdf").write_text("mine")
-    log = snakemake(folder, "--cores", "2", "--forcerun", "summary", "figures")
-    assert set(re.findall("^Job .*: (Writing|Drawing|Fitting)", log, re.MULTILINE)) == {
-        "Writing",
-        "Drawing",
-    }
+    log = snakemake(folder, "--cores", "2", "--forcerun", "figures")
+    assert re.findall("^Job .*: (Drawing|Fitting)", log, re.MULTILINE) == ["Drawing"]
     assert [path.name for path in output.glob(".work/*/")] == ["mine"]
     assert len(list(output.glob("logs/2*"))) <= launch_planning.KEPT_LOGS
     assert (output / "logs/20200114-120000-abcd").exists()

@@ -15,7 +15,8 @@ def outputs_of(name, category=None):
     paths = LAUNCH.files(name)
     for k, path in enumerate(paths):
         if path.suffix in (".pdf", ".md", ".csv"):
-            paths[k] = report(path, f"../report/{path.stem}.rst", category=category)
+            heading = "Tables" if path.suffix == ".md" else category
+            paths[k] = report(path, f"../report/{path.stem}.rst", category=heading)
     return paths
 
 

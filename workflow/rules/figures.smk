@@ -1,7 +1,6 @@
 # The rules that draw figures: each one's category in Snakemake's report, and words for its message.
 DRAWING = {
-    "phase_diagram": ("Figures", "the phase diagram"),
-    "figures": ("Figures", "the figures"),
+    "figures": ("Figures", "the phase diagram and the other figures, and writing the summary"),
     "paper_figures": ("The paper", "the paper's figures"),
     "extensive_figures": ("Extensive width", "the figures of extensive width"),
 }
@@ -17,7 +16,7 @@ for name, (category, what) in DRAWING.items():
             outputs_of(name, category),
         log:
             LOGS / f"{name}.log",
-        priority: len(FIGURES.get(name, [name]))  # most figures first, so no core idles at the end
+        threads: PLACE.report_cores
         resources:
             mem_mb=PLACE.megabytes,
             runtime=PLACE.minutes,
@@ -28,7 +27,7 @@ for name, (category, what) in DRAWING.items():
         message:
             f"Drawing {what}"
         shell:
-            "{params.stage} --log {log:q} report -- {params.folder:q} {params.name}"
+            "{params.stage} --log {log:q} report -- {params.folder:q} {params.name} {threads}"
 
 
 # Draws one figure that the user asks for by file name, unless that figure is known to be up to
@@ -52,7 +51,7 @@ rule figure:
     message:
         "Drawing {wildcards.figure}"
     shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} {wildcards.figure}"
+        "{params.stage} --log {log:q} report -- {params.folder:q} {wildcards.figure} 1"
 
 
 ruleorder: figures > paper_figures > extensive_figures > figure

@@ -28,6 +28,7 @@ rule fit:
         outputs_of("fit", "Tables"),
     log:
         LOGS / "fit.log",
+    threads: PLACE.report_cores
     resources:
         mem_mb=PLACE.megabytes,
         runtime=PLACE.minutes,
@@ -38,24 +39,4 @@ rule fit:
     message:
         "Fitting the thresholds"
     shell:
-        "{params.stage} --log {log:q} fit -- {params.folder:q} {params.settings:q}"
-
-
-# Writes summary.md, and the text that is printed at the end of a sweep.
-rule summary:
-    input:
-        inputs_of("summary", "aggregate", "fit"),
-    output:
-        outputs_of("summary", "Tables"),
-    log:
-        LOGS / "summary.log",
-    resources:
-        mem_mb=PLACE.megabytes,
-        runtime=PLACE.minutes,
-    params:
-        stage=STAGE,
-        folder=lambda wildcards: OUTPUT,
-    message:
-        "Writing the summary"
-    shell:
-        "{params.stage} --log {log:q} report -- {params.folder:q} summary"
+        "{params.stage} --log {log:q} fit -- {params.folder:q} {params.settings:q} {threads}"

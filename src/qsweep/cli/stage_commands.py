@@ -114,24 +114,26 @@ def aggregate(output: Path, study: Path) -> None:
 @stage.command()
 @click.argument("output", type=_PATH)
 @click.argument("settings", type=_PATH)
-def fit(output: Path, settings: Path) -> None:
-    """Fit thresholds to the tables in OUTPUT, with the settings in the JSON file SETTINGS."""
+@click.argument("cores", type=int)
+def fit(output: Path, settings: Path, cores: int) -> None:
+    """Fit thresholds to the tables in OUTPUT on CORES cores, as the JSON file SETTINGS says."""
     from qsweep.analysis.fit_settings import Fit
     from qsweep.sweep import report_stages
 
     file_latency.wait_for(settings, *_files_of(output, "aggregate"))
-    report_stages.fit(output, Fit.parse(json.loads(settings.read_bytes())))
+    report_stages.fit(output, Fit.parse(json.loads(settings.read_bytes())), cores)
 
 
 @stage.command()
 @click.argument("output", type=_PATH)
 @click.argument("rule")
-def report(output: Path, rule: str) -> None:
-    """Write the summary or draw figures, from the tables in OUTPUT.
+@click.argument("cores", type=int)
+def report(output: Path, rule: str, cores: int) -> None:
+    """Draw figures from the tables in OUTPUT, on CORES cores.
 
-    RULE is "summary", the name of a rule that draws figures, or the name of one figure.
+    RULE is the name of a rule that draws figures, or the name of one figure.
     """
     from qsweep.sweep import report_stages
 
     file_latency.wait_for(*_files_of(output, "aggregate", "fit"))
-    report_stages.report(output, rule)
+    report_stages.report(output, rule, cores)

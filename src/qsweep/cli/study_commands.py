@@ -118,10 +118,9 @@ def preview(config: Config) -> None:
     default.
     """
     from qsweep.store.shards import Store
-    from qsweep.sweep import report_stages, search_replay
+    from qsweep.sweep import output_files, report_stages, search_replay
     from qsweep.sweep.aggregate import aggregate
     from qsweep.sweep.jobs import checked_study
-    from qsweep.sweep.output_files import FIGURES, OPTIONAL
 
     study, output = checked_study(config), Path(config.output)
     store, folder = Store(output), output / "partial"
@@ -129,9 +128,8 @@ def preview(config: Config) -> None:
         raise click.ClickException(f"nothing has finished yet: {store.root} does not exist")
     aggregate(search_replay.so_far(study, store), store, folder, partial=True)
     report_stages.fit(folder, config.fit)
-    for name in ["phase_diagram", *FIGURES]:
-        if name not in OPTIONAL or getattr(config, name):
+    for name in output_files.FIGURES:
+        if name not in output_files.OPTIONAL or getattr(config, name):
             report_stages.report(folder, name)
-    click.echo(
-        f"{report_stages.summary(folder)}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}"
-    )
+    findings = output_files.closing_text(folder)
+    click.echo(f"{findings}\n\nPartial phase diagram: {folder / 'phase_diagram.pdf'}")

@@ -18,19 +18,18 @@ CLOSING = ".work/closing.txt"  # holds the text that is printed at the end of a 
 FILES: dict[str, list[str]] = {
     "aggregate": [f"{name}.parquet" for name in TABLES],
     "fit": ["thresholds.parquet", "cells.parquet", "limits.parquet", "thresholds.csv"],
-    "summary": ["summary.md", CLOSING],
-    "phase_diagram": ["phase_diagram.pdf"],
     # A figure is drawn only if it has something to show. So the one file that a drawing rule is
-    # certain to write is the list of the figures that it drew.
+    # certain to write is the list of the figures that it drew, which comes first.
     **{rule: [f".work/{rule}.txt"] for rule in FIGURES},
 }
+FILES["figures"] += ["phase_diagram.pdf", "summary.md", CLOSING]
 # The rules that run only if the config key of the same name is true.
 OPTIONAL = ("paper_figures", "extensive_figures")
 
 
 def figure_path(folder: Path, name: str) -> Path:
     """Return the path of the named figure's PDF, under the output folder `folder`."""
-    return folder / "figures" / f"{name}.pdf"
+    return folder / ("" if name == "phase_diagram" else "figures") / f"{name}.pdf"
 
 
 def drawn(folder: Path, rule: str) -> list[Path]:
@@ -42,6 +41,11 @@ def drawn(folder: Path, rule: str) -> list[Path]:
         return []
     names = (folder / FILES[rule][0]).read_text(encoding="utf-8").split("\n")
     return [figure_path(folder, name) for name in FIGURES[rule] if name in names]
+
+
+def closing_text(folder: Path) -> str:
+    """Return the findings that are printed at the end of a sweep, from its output folder."""
+    return "\n".join((folder / CLOSING).read_text(encoding="utf-8").splitlines()[:-1])  # no stamp
 
 
 def tables_stamp(study: Study, partial: bool = False, errors: bool = False) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from qsweep._util.parallel import in_parallel
 from qsweep.analysis.fit_settings import Fit
 from qsweep.store import atomic_files, output_freshness, schemas
 from qsweep.store.provenance import Origin
@@ -34,10 +35,11 @@ def _search_columns(group: Group, record: Mapping[str, str | float | None]) -> d
     return {"precision": goal.precision, "precision_reached": reached, "search": progress.words}
 
 
-def fit(folder: Path, settings: Fit) -> None:
+def fit(folder: Path, settings: Fit, processes: int = 1) -> None:
     """Fit each group's threshold, and write the tables of cells, thresholds and limits.
 
     The aggregated runs and certificates are read from `folder`, and the new tables go there too.
+    The groups are shared among up to `processes` processes.
     """
     from qsweep.analysis.large_d_table import families
     from qsweep.analysis.thresholds_table import RUN_COLUMNS, analyse_group
@@ -47,8 +49,10 @@ def fit(folder: Path, settings: Fit) -> None:
     runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
     rows_of = runs.groupby("group").indices
     keys = schemas.Keys(group.spec for group in results.study.groups)
-    thresholds, cells = [], []
-    for group in results.study.groups:
+
+    def analyse(number: int) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """Return the numbered group's row of `thresholds`, and its rows of `cells`."""
+        group = results.study.groups[number]
         ensemble = group.ensemble
         group_certificates = certificates[
             (certificates["d"] == ensemble.d)
@@ -64,8 +68,13 @@ def fit(folder: Path, settings: Fit) -> None:
             settings,
         )
         constants = keys.cells(group.spec) | {"group": group.key}
-        thresholds.append(constants | record | _search_columns(group, record))
-        cells += [constants | row for row in to_records(by_size)]
+        rows = [constants | row for row in to_records(by_size)]
+        return constants | record | _search_columns(group, record), rows
+
+    if (runs["outcome"] == "recovered").any():  # import it once, and not in each process
+        import statsmodels.regression.linear_model  # noqa: F401
+    analysed = in_parallel(analyse, range(len(results.study.groups)), processes)
+    thresholds, cells = [row for row, _ in analysed], [row for _, rows in analysed for row in rows]
     about = {**about, "fit": settings.model_dump()}
     stamp = output_files.fit_stamp(results.stamp("runs"), settings)
 
@@ -90,50 +99,63 @@ def _write_stamped(results: Results, name: str, text: str) -> None:
     atomic_files.write(path, text + output_freshness.last_line(results.stamp("thresholds"), path))
 
 
-def _draw(results: Results, name: str, path: Path, even_empty: bool) -> bool:
-    """Draw the named figure to a PDF at `path`, and return whether it had anything to show.
+def _draw(results: Results, name: str, even_empty: bool) -> bool:
+    """Draw the named figure to its PDF, and return whether it had anything to show.
 
-    A figure with nothing to show is written only if `even_empty`. Otherwise any PDF that qsweep
-    drew earlier at `path` is deleted.
+    A figure with nothing to show is written only if `even_empty`. Otherwise any PDF of that name
+    that qsweep drew earlier is deleted.
     """
     from qsweep.figures import figure_registry, pdf_output
 
-    sheet = figure_registry.sheet(name, results)
+    sheet, path = (
+        figure_registry.sheet(name, results),
+        output_files.figure_path(results.folder, name),
+    )
     if sheet.drawings or even_empty:
-        label = output_freshness.label(results.stamp("thresholds"), path)
+        # The stamp of an empty page in `figures/` never matches, so that no rule lists that page.
+        is_listed = sheet.drawings or name == "phase_diagram"
+        label = output_freshness.label(results.stamp("thresholds") if is_listed else "none", path)
         pdf_output.save(path, sheet.pages(), results.partial, keywords=label)
     elif output_freshness.is_ours(path):
         path.unlink()  # the file is left over from other settings
     return bool(sheet.drawings)
 
 
-def _draw_rule_figures(folder: Path, rule: str) -> None:
-    """Draw those figures of a drawing rule that have something to show, and write their list."""
-    results, names = Results(folder), output_files.FIGURES[rule]
-    drawn = [
-        name
-        for name in names
-        if _draw(results, name, output_files.figure_path(folder, name), even_empty=False)
-    ]
-    _write_stamped(results, output_files.FILES[rule][0], "\n".join(drawn))
+def _run_drawing_rule(folder: Path, rule: str, processes: int) -> None:
+    """Draw those of a rule's figures that are out of date, and list those that show something.
 
-
-def report(folder: Path, name: str) -> None:
-    """Write one report from the tables in `folder`: the summary, a rule's figures or one figure.
-
-    `name` is "summary", the name of a drawing rule such as "figures", or the name of one figure. A
-    single figure is written even if it has nothing to show.
+    The rule `figures` also draws the phase diagram and writes the summary.
     """
-    if name == "summary":
-        summary(folder)
-    elif name in output_files.FIGURES:
-        _draw_rule_figures(folder, name)
+    import qsweep.figures.pdf_output  # noqa: F401  (once, and not in each process)
+
+    results, names = Results(folder), output_files.FIGURES[rule]
+    stamp, fitted_at = results.stamp("thresholds"), (folder / "thresholds.parquet").stat().st_mtime
+
+    def make(name: str) -> bool:
+        if name == "summary":
+            return bool(summary(folder))
+        # Tables that were made again keep their stamp even if they gained runs, as a preview's do.
+        path = output_files.figure_path(folder, name)
+        if output_freshness.has_stamp(path, stamp) and path.stat().st_mtime > fitted_at:
+            return True
+        return _draw(results, name, even_empty=name == "phase_diagram")
+
+    # The slowest figures come late in the registry. They start first, so that no process idles.
+    work = [*reversed(names), *["phase_diagram", "summary"] * (rule == "figures")]
+    shows = dict(zip(work, in_parallel(make, work, processes), strict=True))
+    _write_stamped(results, output_files.FILES[rule][0], "\n".join(filter(shows.get, names)))
+
+
+def report(folder: Path, name: str, processes: int = 1) -> None:
+    """Draw from the tables in `folder`: all that a rule makes, or one figure.
+
+    `name` is the name of a drawing rule such as "figures", whose work is shared among up to
+    `processes` processes. Or it names one figure, which is written even if it has nothing to show.
+    """
+    if name in output_files.FIGURES:
+        _run_drawing_rule(folder, name, processes)
     else:
-        is_phase_diagram = name == "phase_diagram"
-        path = (
-            folder / f"{name}.pdf" if is_phase_diagram else output_files.figure_path(folder, name)
-        )
-        _draw(Results(folder), name, path, even_empty=True)
+        _draw(Results(folder), name, even_empty=True)
 
 
 def _provenance_section(results: Results) -> str:

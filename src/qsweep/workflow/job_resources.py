@@ -28,6 +28,7 @@ _PER_CORE = "mem_mb_per_cpu"  # if a job has both, Snakemake's Slurm executor ig
 # A rough estimate of the seconds and megabytes that compiling the kernels takes. `Needs` adds its
 # margins to both.
 _COMPILE_COST = 60.0, 300.0
+_MOST_REPORT_CORES = 12  # no rule draws more figures than this
 # Beyond this many results, groups or stored bytes, the tables and figures are made on a compute
 # node. The limits are heuristics: higher ones save waiting in the queue, and load the login node
 # more.
@@ -162,18 +163,29 @@ class Placement:
             self._needs[key] = Needs(name, *amounts, **caps)
         return self._needs[key]
 
-    def megabytes(self, wildcards: Any, rulename: str) -> int:
+    def report_cores(self, _wildcards: Any) -> int:
+        """Return the cores for a job that fits thresholds or draws figures, as a rule's `threads`.
+
+        Each core gets a process, with its own copy of the tables that it reads. So a local job asks
+        for as many as memory allows, and Snakemake lowers that to --cores. Other jobs get one.
+        """
+        room = min(self._max_mb, total_memory() / 1e6) / max(self._report_estimate[1], 1.0)
+        return int(max(min(room, _MOST_REPORT_CORES), 1)) if self._local and self._study else 1
+
+    def megabytes(self, wildcards: Any, rulename: str, threads: int) -> int:
         """Return a job's memory request in MB. The rules use this as their resource `mem_mb`.
 
         A cluster job asks for a margin beyond its estimate. Local jobs share one total, so each
         claims only its estimate.
         """
         needs = self.needs(rulename, wildcards)
-        return int(min(needs.estimated_mb, self._max_mb)) if self._local else needs.megabytes
+        processes = 1 if rulename in _TRAINING_RULES else threads
+        local = int(min(processes * needs.estimated_mb, self._max_mb))
+        return local if self._local else needs.megabytes
 
     def _per_core(self, wildcards: Any, rulename: str, threads: int) -> int:
         """Return a job's memory request in MB per thread, for the resource `mem_mb_per_cpu`."""
-        return math.ceil(self.megabytes(wildcards, rulename) / threads)
+        return math.ceil(self.megabytes(wildcards, rulename, threads) / threads)
 
     def minutes(self, wildcards: Any, rulename: str, attempt: int) -> int:
         """Return a job's time limit in minutes. The rules use this as their resource `runtime`.

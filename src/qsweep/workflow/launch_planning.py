@@ -294,14 +294,11 @@ class Launch:
         This is Snakemake's `onsuccess` handler.
         """
         self._remove_launches()
-        if not self._stale_now() & self._stale_now(errors=True) & {"summary", "phase_diagram"}:
-            *lines, _ = (
-                (self.output / output_files.CLOSING).read_text(encoding="utf-8").splitlines()
-            )
+        if "figures" not in self._stale_now() & self._stale_now(errors=True):
             diagram = self.output / "phase_diagram.pdf"
             escape_unprintable()
             where = [f"Phase diagram: {diagram}", f"Summary: {self.output / 'summary.md'}"]
-            print("", *lines, "", *where, sep="\n", flush=True)
+            print("", output_files.closing_text(self.output), "", *where, sep="\n", flush=True)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import psutil
 from pydantic import Field
@@ -23,7 +23,6 @@ from qsweep._util.python_values import plain
 from qsweep._util.settings_validation import Section, Whole
 from qsweep.plugins.slow_call_watchdog import WAITING, naming_slow_calls
 from qsweep.store import atomic_files
-from qsweep.store.result_tables import Results
 from qsweep.store.shards import Store
 from qsweep.store.study_definition import Study
 from qsweep.sweep import file_locks, search_replay
@@ -35,6 +34,9 @@ from qsweep.sweep.scaffold import shipped
 from qsweep.workflow import snakemake_process
 from qsweep.workflow.job_resources import SITE_VARIABLES
 from qsweep.workflow.launch_planning import CALLERS_FOLDER
+
+if TYPE_CHECKING:
+    from qsweep.store.result_tables import Results
 
 _LOG = "logs/snakemake.log"
 
@@ -167,7 +169,7 @@ def run(
     partition: str | None = None,
     progress: bool = True,
     figures: bool = True,
-) -> Results:
+) -> "Results":
     """Run a study: compute the runs that are not yet stored, and make the tables and figures.
 
     After an interrupt or a kill, the same call resumes from the saved work.
@@ -221,6 +223,8 @@ def run(
         atomic_files.write(written, _to_json(values or {}))
         process = snakemake_process.start(command, written.parent, output / _LOG, variables)
         try:
+            from qsweep.store.result_tables import Results  # pandas loads while Snakemake starts
+
             _wait_with_progress(process, study, output, progress)
         except BaseException:
             snakemake_process.stop(process)
