@@ -21,6 +21,8 @@ lint: .venv/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint --quiet src
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno fmt --quiet --check --line-width 100 src/qsweep/page/page.js
 
 # Any warning, such as a broken link, fails the build.
 docs: .venv/.has-docs

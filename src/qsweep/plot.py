@@ -18,10 +18,11 @@ from qsweep.figures import style
 from qsweep.figures.figure_registry import REGISTRY, FigureEntry
 from qsweep.figures.legends import Source
 from qsweep.figures.page_layout import Sheet
-from qsweep.figures.row_filter import select
+from qsweep.figures.row_filter import select, select_runs
 from qsweep.store.result_tables import Results
 
 _Axes: TypeAlias = Axes | Sequence[Axes] | NDArray[np.object_] | None
+_OF_RUNS = "Give `n` and `seed`, each a value or a list, to draw only those runs.\n\n"
 _USAGE = """Args:
     results: What `qsweep.run` or `qsweep.load` returned.
     ax: Matplotlib axes to draw on, one for each panel. By default, a new figure is made.
@@ -128,7 +129,10 @@ def _plot_function(name: str, entry: FigureEntry) -> Callable[..., Figure]:
     """Return the public function `qsweep.plot.<name>`, which draws one figure of the registry."""
 
     def draw(results: Results, ax: _Axes = None, **settings: object) -> Figure:
-        chosen = select(_require_results(results), settings)
+        runs: dict[str, object] = {
+            key: settings.pop(key) for key in ("n", "seed") if entry.shows_runs and key in settings
+        }
+        chosen = select_runs(select(_require_results(results), settings), runs)
         sheet = entry.make_sheet(chosen)
         if not sheet.drawings:
             raise QsweepError(f"there is nothing to show: {name} needs {entry.needs}")
@@ -136,7 +140,7 @@ def _plot_function(name: str, entry: FigureEntry) -> Callable[..., Figure]:
         return _draw_sheet(sheet._replace(source=source), ax, results.partial)
 
     draw.__name__ = draw.__qualname__ = name
-    draw.__doc__ = f"{entry.shows}\n\n{_USAGE}"
+    draw.__doc__ = f"{entry.shows}\n\n{_OF_RUNS * entry.shows_runs}{_USAGE}"
     return draw
 
 

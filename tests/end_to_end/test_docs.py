@@ -17,6 +17,7 @@ from qsweep.engines.settings import OUTCOMES, Training
 from qsweep.model.model_settings import Model
 from qsweep.store import schemas
 from qsweep.store.run_identity import SETTING_NAMES
+from qsweep.sweep import report_stages
 from qsweep.sweep.config import Config, Jobs, config_of
 from qsweep.sweep.grid import Sweep
 from qsweep.sweep.jobs import checked_study
@@ -135,6 +136,9 @@ def test_the_shell_samples_run(tmp_path, command):
         if program == "qsweep":
             if words[0] == "merge":
                 sweep(tmp_path / words[1], {"d": 2, "n": 4, "seeds": 1})
+            if words[0] == "export":
+                sweep(tmp_path / "results", {"d": 2, "n": 4, "seeds": 1})
+                report_stages.fit(tmp_path / "results", Fit())
             command(*words)
         elif program == "snakemake":
             described(tmp_path, *([] if "--unlock" in words else ["-n"]), *words)

@@ -1,6 +1,6 @@
 # The rules that draw figures: each one's category in Snakemake's report, and words for its message.
 DRAWING = {
-    "figures": ("Figures", "the phase diagram and the other figures, and writing the summary"),
+    "figures": ("Figures", "the phase diagram and the other figures, and writing the page and the summary"),
     "paper_figures": ("The paper", "the paper's figures"),
     "extensive_figures": ("Extensive width", "the figures of extensive width"),
 }

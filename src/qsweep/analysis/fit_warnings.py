@@ -22,6 +22,7 @@ TRAPPED = "runs are trapped and not slow"
 UNSTABLE_RUNS = "unstable runs"
 UNFINISHED_RUNS = "unfinished runs"
 LOOSE_THRESHOLD = "loose threshold"
+STOPPED_RUNS = "stopped runs"
 
 # If the convergence time diverges as 1/(α − α_c) or faster, then near `alpha_half` a tenth of the
 # recovered runs take over four times their median. So no run counts as slow if the 90th percentile
@@ -220,6 +221,20 @@ def loose(threshold: float, zero_student_loss: float) -> str | None:
     return (
         f"runs far from the teacher count as recovered, under a {LOOSE_THRESHOLD} of "
         f"{threshold / zero_student_loss:.2g} times the loss of A = 0; lower threshold"
+    )
+
+
+def stopped_early(count: int, column: str) -> str | None:
+    """Return a warning if `count` runs failed the user's test of `column` although they recovered.
+
+    Training stops at the loss threshold, so such runs might have passed later. A test of how long a
+    run took gets no warning.
+    """
+    if not count or column in ("time", "final_time", "best_time", "cpu_seconds"):
+        return None
+    return (
+        f"alpha_half may be too high: {count:,} {STOPPED_RUNS} reached the loss threshold and went "
+        "no further, but fail the test of success; lower threshold"
     )
 
 

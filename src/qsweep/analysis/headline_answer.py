@@ -2,12 +2,10 @@
 
 import pandas as pd
 
-from qsweep.analysis.summary_table import half_leads, takes_no_step
+from qsweep.analysis.summary_table import half_leads, success_of, takes_no_step
 from qsweep.analysis.varied_settings import coordinates
 
-_RECOVERY = (
-    "The recovery threshold, the sample ratio α = n/d at which half of the runs find the teacher,"
-)
+_RECOVERY = "The recovery threshold, the sample ratio α = n/d at which half of the runs {},"
 _CERTIFIED = (
     "The certified threshold, the sample ratio α = n/d at which the teacher is the only fit for "
     "half of the seeds,"
@@ -18,7 +16,7 @@ _FROM_TIMES, _FROM_OUTCOMES = (
 )
 
 
-def _estimates(groups: pd.DataFrame) -> pd.DataFrame:
+def leading_estimates(groups: pd.DataFrame) -> pd.DataFrame:
     """Return the leading estimate of each group that has one, as alpha, low and high."""
     from_times, from_outcomes = (
         groups[names].set_axis(["alpha", "low", "high"], axis=1).astype(float)
@@ -75,6 +73,8 @@ def _final_errors(groups: pd.DataFrame, cells: pd.DataFrame, names: pd.Series, i
     )
     if (last["diverged"] > 0).any():
         return f"{sentence} That leaves out the runs that diverged."
+    if success := success_of(groups):
+        return f"{sentence} No run ended with {success}."
     return sentence + " No run reached the loss threshold." * bool(groups["threshold"].any())
 
 
@@ -90,11 +90,16 @@ def answer(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool, confidenc
         confidence: The level of its intervals.
     """
     labels = coordinates(thresholds)
-    names = labels.apply(lambda row: f"({', '.join(row.index + ' = ' + row)})", axis=1)
+    names = labels.apply(
+        lambda row: f"({', '.join((row.index + ' = ' + row).mask(row.index == 'name', row))})",
+        axis=1,
+    )
     has_runs = thresholds["group"].isin(cells["group"])
     trained = thresholds[has_runs & ~takes_no_step(thresholds)]
-    for subject, groups in [(_RECOVERY, trained), (_CERTIFIED, thresholds[~has_runs])]:
-        if len(estimates := _estimates(groups)):
+    success = success_of(thresholds)
+    recovery = _RECOVERY.format(f"end with {success}" if success else "find the teacher")
+    for subject, groups in [(recovery, trained), (_CERTIFIED, thresholds[~has_runs])]:
+        if len(estimates := leading_estimates(groups)):
             return _thresholds(subject, groups, estimates, names, confidence)
     if trained.empty:
         only_starts = "This study takes no training step, and scores only the starting weights."
@@ -103,8 +108,9 @@ def answer(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool, confidenc
     recovered = round((cells["recovered"] * cells["runs"]).sum())
     if not recovered:
         return _final_errors(trained, cells, names, in_d2)
+    did = f"ended with {success}" if success else "recovered the teacher"
     return (
-        f"{recovered:,} of {cells['runs'].sum():,} runs recovered the teacher. That gives no "
+        f"{recovered:,} of {cells['runs'].sum():,} runs {did}. That gives no "
         "threshold, which needs sample sizes at which most runs fail, and larger ones at which "
         "most recover."
     )

@@ -10,6 +10,7 @@ from scipy.special import ndtri, stdtrit
 
 from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
+    STOPPED_RUNS,
     UNFINISHED_RUNS,
     UNSTABLE_RUNS,
     has_warning,
@@ -22,7 +23,7 @@ from qsweep.analysis.large_d_fit import (
 )
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.thresholds_table import NOT_TRAINED
-from qsweep.analysis.varied_settings import CERTIFIED_BY, coordinates, settings_of
+from qsweep.analysis.varied_settings import CERTIFIED_BY, differing_settings, settings_of
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.theory.thresholds import limit
 
@@ -36,7 +37,7 @@ _NORMAL_DOF = 1e6
 _BIASING_WARNINGS = {
     "fit": (UNSTABLE_RUNS, LOOSE_THRESHOLD),
     "certificates": (),
-    "half": (UNSTABLE_RUNS, LOOSE_THRESHOLD, UNFINISHED_RUNS),
+    "half": (UNSTABLE_RUNS, LOOSE_THRESHOLD, UNFINISHED_RUNS, STOPPED_RUNS),
 }
 _IN_DOUBT = "some of the thresholds have a warning, so they give no limit"
 
@@ -86,10 +87,8 @@ class Family(NamedTuple):
 
         A setting whose value changes with d, such as the width when m = d, is left out of the rows.
         """
-        constant = (
-            self.groups[[*settings_of(self.groups), "pieces", "estimated_on"]].nunique(dropna=False)
-            == 1
-        )
+        names = dict.fromkeys([*settings_of(self.groups), "pieces", "estimated_on", "name"])
+        constant = self.groups[list(names)].nunique(dropna=False) == 1
         settings = self.groups.iloc[0][constant.index[constant]].dropna().to_dict()
         for source in self.sources:
             yield {
@@ -149,10 +148,10 @@ def across_d(thresholds: pd.DataFrame) -> list[pd.DataFrame]:
     Each set is sorted by d, and the sets are sorted by the teacher's width m*.
     """
     sets = []
-    # Groups with m = d are labelled separately from the others. Then `coordinates` finds that
-    # m = d is a single value of the width in one part, as a fixed m is in the other.
+    # Groups with m = d are labelled separately from the others. Then m = d counts as a single value
+    # of the width in one part, as a fixed m does in the other.
     for _, part in thresholds.groupby(thresholds["m"] == thresholds["d"]):
-        labels = coordinates(part).drop(columns="d").assign(m_star=part["m_star"])
+        labels = differing_settings(part).drop(columns="d").assign(m_star=part["m_star"])
         for _, rows in labels.groupby(list(labels), sort=False):
             sets.append(part.loc[rows.index].sort_values("d"))
     return sorted(sets, key=lambda groups: groups["m_star"].iloc[0])

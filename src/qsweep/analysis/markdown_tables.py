@@ -1,5 +1,6 @@
 """Rows of values formatted as Markdown tables, in which users' text stays text."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tabulate import tabulate
@@ -14,6 +15,11 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _escaped(cell: object) -> str:
     """Return a value as text for a Markdown table: on one line, and with each | escaped."""
     return " ".join(str(cell).splitlines()).replace("|", "\\|")
+
+
+def as_plain_text(text: str) -> str:
+    """Return a user's text with a backslash before each character that Markdown would act on."""
+    return re.sub(r"[\\`*<\[$~]|&(?=\S)|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
 def filled(rows: Sequence[Mapping[str, str]]) -> str:

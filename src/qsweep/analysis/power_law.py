@@ -28,6 +28,7 @@ TOO_FEW = "too few points"
 NO_DIVERGENCE = "no divergence"
 AT_BOUND = "optimum at a bound"
 ZERO_TIME = "recovered at time 0"
+OWN_SUCCESS = "own measure of success"  # which has no time, so no law is fitted
 
 
 class Correction(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
+    STOPPED_RUNS,
     TRAPPED,
     UNFINISHED_RUNS,
     UNSTABLE_RUNS,
@@ -18,8 +19,14 @@ from qsweep.analysis.fit_warnings import (
 from qsweep.analysis.large_d_fit import TOO_FEW_D
 from qsweep.analysis.markdown_tables import filled, markdown
 from qsweep.analysis.paper_claims import tested_claims
-from qsweep.analysis.power_law import OK
-from qsweep.analysis.summary_table import error_text, half_leads, never_recover, takes_no_step
+from qsweep.analysis.power_law import OK, OWN_SUCCESS
+from qsweep.analysis.summary_table import (
+    can_recover,
+    error_text,
+    half_leads,
+    never_recover,
+    takes_no_step,
+)
 from qsweep.analysis.varied_settings import (
     CERTIFIED_BY,
     coordinates,
@@ -52,6 +59,10 @@ _FOOTNOTES = {
         "‖",
         "The threshold on the loss is so loose that runs far from the teacher count as recovered.",
     ),
+    STOPPED_RUNS: (
+        "◊",
+        "Some runs stopped at the loss threshold before they met your measure of success.",
+    ),
     TRAPPED: (
         "¶",
         "Runs that fail are trapped and not slow, so the power law does not apply. The threshold "
@@ -73,7 +84,7 @@ _MEANINGS = {
     "conjecture": "qsweep's own prediction, which is unproven",
 }
 # The statuses of groups that have no convergence times, so that α_c means nothing for them.
-_TIMELESS = ("not trained", "no dynamics")
+_TIMELESS = ("not trained", "no dynamics", OWN_SUCCESS)
 
 
 def _number(value: float | None, places: int = 2) -> str:
@@ -123,7 +134,7 @@ _LAW_CELLS: dict[str, _Cell] = {
 _HALF_CELLS: dict[str, _Cell] = {
     "half recover": lambda row: (
         _number(row["alpha_half"], _half_places(row))
-        + _signs(row, UNSTABLE_RUNS, UNFINISHED_RUNS, LOOSE_THRESHOLD)
+        + _signs(row, UNSTABLE_RUNS, UNFINISHED_RUNS, LOOSE_THRESHOLD, STOPPED_RUNS)
     ),
     "its interval": lambda row: _interval(row, "alpha_half", _half_places(row)),
     "transition width": lambda row: _number(row["transition_width"]),
@@ -203,9 +214,7 @@ def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict
         return {}
     labels, unrecovered, sections = coordinates(thresholds), never_recover(thresholds, cells), {}
     if (listed := ~unrecovered | thresholds["alpha_unique"].notna()).any():
-        statuses = thresholds["status"].mask(
-            unrecovered & (thresholds["threshold"] > 0), "none recover"
-        )
+        statuses = thresholds["status"].mask(unrecovered & can_recover(thresholds), "none recover")
         sections["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
     if (with_errors := unrecovered & ~takes_no_step(thresholds)).any():
         error_labels = labels.set_index(thresholds["group"])[with_errors.to_numpy()]
@@ -240,7 +249,11 @@ def limit_table(limits: pd.DataFrame) -> str:
         return ""
     named = [
         "m_star",
-        *(name for name in settings_of(limits) if limits[name].nunique(dropna=False) > 1),
+        *(
+            name
+            for name in dict.fromkeys(["name", *settings_of(limits)])
+            if limits[name].nunique(dropna=False) > 1
+        ),
     ]
     labels = pd.DataFrame({name: shown(limits, name) for name in named})
     rows = [{**labels.loc[index], **_limit_cells(row)} for index, row in limits.iterrows()]
@@ -318,7 +331,8 @@ def _settings(
     if len(cells):
         rows += [("alpha", listed(cells, "alpha")), ("seeds", listed(cells, "runs"))]
     defaults = Fit().model_dump()
-    rows += [(f"fit.{key}", show(value)) for key, value in fit.items() if value != defaults[key]]
+    given = dict(Fit.parse(fit))
+    rows += [(f"fit.{key}", show(value)) for key, value in given.items() if value != defaults[key]]
     return markdown(["Setting", "Values"], rows)
 
 
@@ -371,7 +385,9 @@ def _disagreements(
     if others.empty:
         return parts
     labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
-    listed = others.head(_MOST_LISTED).merge(certificates, on=[*CERTIFIED_BY, "seed"])
+    listed = others.head(_MOST_LISTED).merge(
+        certificates.drop(columns="name"), on=[*CERTIFIED_BY, "seed"]
+    )
     listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
     names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
     return [

@@ -6,12 +6,24 @@ The headline is a threshold for a group whose runs recover, and the final error 
 import pandas as pd
 
 from qsweep.analysis.fit_warnings import TRAPPED, has_warning
+from qsweep.analysis.power_law import OWN_SUCCESS
 from qsweep.analysis.varied_settings import coordinates, engines_of
 
 
 def never_recover(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
     """Return a mask of the rows of `thresholds` whose groups have runs, of which none recovered."""
     return thresholds["group"].map(cells.groupby("group")["recovered"].max()) == 0
+
+
+def success_of(thresholds: pd.DataFrame) -> str | None:
+    """Return the user's own measure of success for these groups, such as "mse below 0.001"."""
+    own = thresholds[thresholds["status"] == OWN_SUCCESS]
+    return str(own["success"].iloc[0]) if len(own) else None
+
+
+def can_recover(thresholds: pd.DataFrame) -> pd.Series:
+    """Return a mask of the groups that have a test of recovery: a threshold or the user's own."""
+    return (thresholds["threshold"] > 0) | (thresholds["status"] == OWN_SUCCESS)
 
 
 def takes_no_step(thresholds: pd.DataFrame) -> pd.Series:

@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from qsweep._util.array_types import Array
+from qsweep._util.errors import QsweepError
 from qsweep.analysis import fit_warnings
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.power_law import (
     MIN_POINTS,
     NO_DIVERGENCE,
     OK,
+    OWN_SUCCESS,
     PURE,
     TOO_FEW,
     ZERO_TIME,
@@ -314,7 +316,9 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
     estimate = paper_estimate = dict[str, Any](status=NO_TIME)
     trapped, unstable = None, fit_warnings.unstable(cells, training)
     unfinished = fit_warnings.unfinished(cells, crossing, options.confidence, training)
-    if training is None or training.traits.timed:
+    if options.success:  # the times are then only marks of success, and any run may be unfinished
+        estimate, unfinished = {"status": OWN_SUCCESS}, None
+    elif training is None or training.traits.timed:
         recipe = PaperRecipe(cells, options.min_recovered)
         estimate = paper_estimate = _estimate(recipe, options.confidence)
         if CalibratedRecipe.applies(cells):
@@ -335,7 +339,7 @@ def fit_cells(cells: Cells, options: Fit, training: Training | None = None) -> T
         "alpha": cells.alpha,
         "runs": cells.runs,
         "recovered": cells.shares,
-        "median_time": cells.medians,
+        "median_time": np.nan if options.success else cells.medians,
         "fitted": used,
         "recovered_low": shares.low,
         "recovered_high": shares.high,
@@ -379,5 +383,7 @@ def fit_threshold(
         QsweepError: If the table or a setting is invalid.
     """
     given = {"confidence": confidence, "min_recovered": min_recovered, "bootstrap": bootstrap}
+    if "success" in unknown:
+        raise QsweepError("success is for studies; here, set the time of each failed run to NaN")
     options = Fit.parse(given | unknown)
     return fit_cells(Cells(table), options)

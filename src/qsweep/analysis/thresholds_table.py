@@ -6,7 +6,7 @@ from scipy.special import bdtr
 
 from qsweep._util.array_types import Array
 from qsweep.analysis import fit_warnings
-from qsweep.analysis.fit_settings import Fit
+from qsweep.analysis.fit_settings import Fit, Success
 from qsweep.analysis.half_recovery_point import Shares
 from qsweep.analysis.paper_claims import fails_ratio_test
 from qsweep.analysis.power_law import OK
@@ -124,6 +124,15 @@ def _zero_student_loss(ensemble: Ensemble, custom_spectra: list[Array]) -> float
     return float(np.median([size_of_spectrum(ensemble, values) for values in custom_spectra]))
 
 
+def _judged(runs: pd.DataFrame, success: Success) -> pd.DataFrame:
+    """Return `runs` as if exactly those that meet the user's test had recovered, at the time 0."""
+    diverged = (runs["outcome"] == "diverged").to_numpy(bool)
+    met = success.met_by(runs[success.column].to_numpy(float), diverged)
+    return runs.assign(
+        time=np.where(met, 0.0, np.nan), outcome=runs["outcome"].mask(met, "recovered")
+    )
+
+
 def analyse_group(
     ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
@@ -135,24 +144,33 @@ def analyse_group(
     Args:
         ensemble: The model's settings.
         training: The settings of training.
-        runs: The group's rows of the table `runs`, with at least `RUN_COLUMNS`.
+        runs: The group's rows of the table `runs`, with at least `RUN_COLUMNS` and any
+            column that `settings.success` tests.
         n_unique: For each certified seed, the smallest n at which the teacher is the only fit.
         settings: The settings of the fit.
     """
     # Imported here since it loads SciPy's solvers, which this module's other users do not need.
     from qsweep.analysis.predicted_errors import bayes_errors, custom_spectra, minimiser_errors
 
-    fit = fit_cells(Cells(runs), settings, training)
+    success = settings.success
+    judged = _judged(runs, success) if success else runs
+    fit = fit_cells(Cells(judged), settings, training)
     record, spectra = fit.record(), custom_spectra(ensemble, runs)
     if runs.empty:
         record["status"] = NOT_TRAINED
         record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
+    elif success:
+        stopped = (runs["outcome"] == "recovered") & judged["time"].isna()
+        early = fit_warnings.stopped_early(int(stopped.sum()), success.column)
+        record |= {"success": str(success), "warning": fit_warnings.joined(early, fit.warning)}
     elif training.threshold == 0:
         record |= {"status": NO_THRESHOLD, "warning": None}
     elif loose := fit_warnings.loose(training.threshold, _zero_student_loss(ensemble, spectra)):
         record["warning"] = fit_warnings.joined(loose, fit.warning)
         record["status"] = fit_warnings.LOOSE_THRESHOLD if fit.status == OK else fit.status
     record["note"] = why_no_theory(ensemble, training)
+    if success and len(runs):
+        record["note"] = "the theory of thresholds is for exact recovery, and not for fit.success"
     if record["note"] is None:
         record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))
         record["note"] = ensemble.why_no_certificate()

@@ -113,8 +113,8 @@ def _is_simpler(relative: pd.Series, texts: pd.Series, d: pd.Series) -> bool:
     return bool(relative.nunique() < texts.nunique() and not merged)
 
 
-def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
-    """Return the labels that tell `groups` apart, as a table of text with the same index.
+def differing_settings(groups: pd.DataFrame) -> pd.DataFrame:
+    """Return the settings that tell `groups` apart, as a table of text with the same index.
 
     Its columns are d, m_star and each setting that takes several values. Widths, label noise and
     step budgets that are determined by d are written in terms of d, so that m = d or
@@ -144,3 +144,42 @@ def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
     if by_default.all() or table.groupby("d")["learning_rate"].nunique().max() < 2:
         fixed.add("learning_rate")
     return table.drop(columns=list(fixed))
+
+
+def entry_names(groups: pd.DataFrame) -> pd.Series:
+    """Return the name that the config gives each group, or "" if it gives none.
+
+    The column `name` holds no such names if a plugin has a key that is called so.
+    """
+    if "name" not in groups or "name" in settings_of(groups):
+        return pd.Series("", groups.index, str)
+    return groups["name"].astype(object).fillna("").astype(str)
+
+
+def is_determined(values: pd.Series, by: list[pd.Series]) -> bool:
+    """Return whether rows that agree in all the columns `by` also agree in `values`."""
+    return bool(values.groupby(by).nunique().max() < 2)
+
+
+def coordinates(groups: pd.DataFrame) -> pd.DataFrame:
+    """Return the labels that tell `groups` apart, as a table of text with the same index.
+
+    Without names, they are the `differing_settings`. Otherwise the first column is `name`, which
+    stands for all settings in which the named entries differ. Besides d and m_star, a setting keeps
+    its column only if every entry sweeps it over the same values. A setting that only some entries
+    sweep is added to their names, as in "Adam, batch_size = 8".
+    """
+    table, names = differing_settings(groups), entry_names(groups)
+    if not names.any():
+        return table
+    shared = [
+        key
+        for key in table
+        if key in ("d", "m_star") or table[key].groupby(names).agg(frozenset).nunique() == 1
+    ]
+    labels = names.replace("", "unnamed")
+    for key in table.columns.drop(shared):
+        alike = table[key].groupby([labels, *(table[other] for other in shared)])
+        swept = (alike.transform("nunique") > 1).groupby(labels).transform("any")
+        labels = labels.mask(swept, labels + f", {key} = " + table[key])
+    return pd.concat([labels.rename("name"), table[shared]], axis=1)

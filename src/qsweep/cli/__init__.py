@@ -11,7 +11,7 @@ import click
 from qsweep import __version__
 from qsweep._util.errors import QsweepError
 from qsweep._util.text_encoding import escape_unprintable
-from qsweep.cli import run_and_fit_commands, stage_commands, study_commands
+from qsweep.cli import result_commands, run_and_fit_commands, stage_commands, study_commands
 
 
 class _Commands(click.Group):
@@ -39,6 +39,7 @@ class _Commands(click.Group):
             study_commands.merge,
             study_commands.preview,
         ],
+        *[result_commands.rerun, result_commands.export],
         *[run_and_fit_commands.train, run_and_fit_commands.fit, stage_commands.stage],
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

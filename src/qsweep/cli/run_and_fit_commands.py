@@ -1,11 +1,10 @@
 """The commands that need no study: `qsweep train` for one run, and `qsweep fit` for a table."""
 
 import json
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +14,9 @@ from qsweep._util.settings_validation import Section, without_links
 from qsweep.analysis.fit_settings import Fit
 from qsweep.engines.settings import Training
 from qsweep.model.model_settings import Model
+
+if TYPE_CHECKING:
+    from qsweep.store.run_identity import RunSpec
 
 # The columns that `qsweep fit` reads. Each has an option, such as --alpha-column, to name it.
 _COLUMNS = ("alpha", "time", "n", "d", "m_star", "seed")
@@ -55,7 +57,7 @@ def _without_none(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _format_option(*choices: str) -> Callable[[Any], Any]:
+def format_option(*choices: str) -> Callable[[Any], Any]:
     """Return a decorator that adds the option `--format`, offering "text" and these choices."""
     kind = click.Choice(["text", *choices], case_sensitive=False)
     return click.option(
@@ -66,6 +68,40 @@ def _format_option(*choices: str) -> Callable[[Any], Any]:
         show_default=True,
         help="How to print the result.",
     )
+
+
+def print_run(
+    run: "qsweep.Run",
+    spec: "RunSpec",
+    n: int,
+    seed: int,
+    style: str,
+    with_recording: bool = False,
+    **more: object,
+) -> None:
+    """Print a run's outcome and numbers.
+
+    Args:
+        run: The run.
+        spec: Its settings, all of which are printed in JSON.
+        n, seed: Its sample size and its seed.
+        style: "text" or "json".
+        with_recording: Whether to print what was recorded along the run too.
+        **more: Further values to print, by name.
+    """
+    d, m_star = spec.ensemble.d, spec.ensemble.m_star
+    row: dict[str, Any] = {"d": d, "m_star": m_star, "n": n, "seed": seed, "alpha": n / d}
+    row |= {name: value for name, value in vars(run).items() if name not in _NOT_PRINTED} | more
+    if style == "json":
+        recorded = {name: values.tolist() for name, values in run._samples.items()}
+        whole = spec.columns() | row | ({"trajectory": recorded} if with_recording else {})
+        finite = json.loads(json.dumps(whole), parse_constant=lambda _: None)  # JSON has no NaN
+        click.echo(json.dumps(finite, indent=2))
+        return
+    for name, value in _without_none(row).items():
+        click.echo(f"{name + ':':<22}{f'{value:.6g}' if isinstance(value, float) else value}")
+    if with_recording:
+        click.echo(f"\n{run.trajectory.to_string(index=False, max_colwidth=60)}")
 
 
 @click.command()
@@ -89,7 +125,7 @@ def _format_option(*choices: str) -> Callable[[Any], Any]:
     help="cpu, or cuda to give large runs and certificates to a GPU.",
 )
 @_options(_help_texts(Model) | _help_texts(Training))
-@_format_option("json")
+@format_option("json")
 def train(seed: str, device: str, style: str, **options: Any) -> None:
     """Train one student, and print its outcome and losses.
 
@@ -117,18 +153,8 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
     instance = qsweep.Instance.draw(**identity, **dict(group.ensemble))
     with warnings.catch_warnings(action="ignore", category=qsweep.LearningRateWarning):
         run = qsweep.train(instance, device=device, **dict(group.training))
-    row = {name: value for name, value in vars(run).items() if name not in _NOT_PRINTED}
-    row["unique"] = qsweep.certify(instance, device=device).unique if block.certify else None
-    identity = {"d": instance.d, "m_star": group.ensemble.m_star, **identity}
-    row = {**identity, "alpha": instance.n / instance.d, **row}
-    if style == "json":
-        row = {
-            k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
-        }
-        click.echo(json.dumps(group.spec.columns() | row, indent=2))
-        return
-    for name, value in _without_none(row).items():
-        click.echo(f"{name + ':':<22}{f'{value:.6g}' if isinstance(value, float) else value}")
+    unique = qsweep.certify(instance, device=device).unique if block.certify else None
+    print_run(run, group.spec, instance.n, identity["seed"], style, unique=unique)
 
 
 @click.command()
@@ -143,9 +169,9 @@ def train(seed: str, device: str, style: str, **options: Any) -> None:
     help="The table's decimal mark, if its numbers can be read in two ways.",
 )
 @click.option("--sheet", help="The sheet to read, if several sheets of a workbook hold a table.")
-@_options(_help_texts(Fit))
+@_options({key: text for key, text in _help_texts(Fit).items() if key != "success"})
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the fits to this PDF.")
-@_format_option("json", "csv")
+@format_option("json", "csv")
 def fit(
     file: Path,
     by: tuple[str, ...],

@@ -138,6 +138,15 @@ class Recording(Section):
         return tuple(use for use in self.record if isinstance(use, PluginUse))
 
     @property
+    def scalars(self) -> tuple[str, ...]:
+        """The names of the recorded numbers whose final values add a column to the table `runs`.
+
+        A plugin that returns an array is left out once the study's trial has marked it as such.
+        """
+        plugins = (use.name for use in self.plugin_observables if "array" not in use.traits)
+        return (*plugins, *["hessian_overlap"] * ("hessian" in self.record))
+
+    @property
     def saved_during_run(self) -> tuple[str, ...]:
         """The names of the quantities that are saved at each recording time while a run trains.
 

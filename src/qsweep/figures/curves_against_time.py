@@ -117,7 +117,7 @@ def _draw_losses(axes: Axes, panel: GroupRuns) -> list[style.Key]:
         axes.plot(train.times, train.median, color=colour, lw=0.9, ls=":")
     by_size = {n: spread(rows, "population_loss") for n, rows in curves.items()}
     keys = [
-        style.key(f"population loss, $E$: {_MEDIAN}", lw=1.1),
+        style.key(f"population loss, $E$: {panel.summarised(_MEDIAN)}", lw=1.1),
         style.key("training loss, $E_n$", lw=0.9, ls=":"),
     ]
     return keys + _draw_sizes(axes, panel, "population_loss", by_size)
@@ -125,7 +125,8 @@ def _draw_losses(axes: Axes, panel: GroupRuns) -> list[style.Key]:
 
 def _draw_scalar(axes: Axes, group: GroupRuns, column: str) -> list[style.Key]:
     """Plot the recorded number `column` against time at each sample size. Return legend entries."""
-    return [style.key(_MEDIAN, lw=1.1), *_draw_sizes(axes, group, column, _recorded(group, column))]
+    keys = _draw_sizes(axes, group, column, _recorded(group, column))
+    return [style.key(group.summarised(_MEDIAN), lw=1.1), *keys]
 
 
 def _draw_entries(axes: Axes, group: GroupRuns, column: str) -> list[style.Key]:
@@ -149,7 +150,7 @@ def _draw_entries(axes: Axes, group: GroupRuns, column: str) -> list[style.Key]:
         axes, handles, "place in\norder" if column in ("eigenvalues", "hessian") else "entry"
     )
     keys = _finish(axes, group, column, quartiles.times, ranks=np.subtract(ranks, 1))
-    return [style.key(_MEDIAN, lw=1.1), *keys]
+    return [style.key(group.summarised(_MEDIAN), lw=1.1), *keys]
 
 
 def losses(results: Results) -> Sheet:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from qsweep.analysis.summary_table import success_of
+
 _FORMULA = re.compile(r"(?<!\\)\$(.+?)(?<!\\)\$")
 # One symbol of a formula: a letter or a command, with its star or subscript.
 _SYMBOL = re.compile(r"(?:\\[a-zA-Z]+|[a-zA-Z])(?:\^\*|_\w|_\{[^}]*\})?")
@@ -151,6 +153,8 @@ def note(texts: Iterable[str], groups: pd.DataFrame | None) -> str:
     }
     if groups is not None:
         sentences[_RECOVER] = _RECOVER.sentence.format(loss_threshold(groups))
+        if success := success_of(groups):
+            sentences[_RECOVER] = f"A run counts as recovered if it ends with {success}."
     chosen: list[str] = []
     while chosen != (
         needed := [

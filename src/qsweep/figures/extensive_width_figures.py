@@ -21,7 +21,7 @@ from qsweep.analysis.predicted_errors import (
     erm_arguments,
     minimiser_errors,
 )
-from qsweep.analysis.varied_settings import coordinates, show, some, wants_logarithms
+from qsweep.analysis.varied_settings import differing_settings, show, some, wants_logarithms
 from qsweep.figures import axis_scales, palette, panel_grouping, style, threshold_marks
 from qsweep.figures.page_layout import Drawing, Sheet
 from qsweep.figures.panel_grouping import Panel
@@ -141,7 +141,9 @@ def _panels(groups: pd.DataFrame, named: list[str], varying: list[str]) -> list[
     if groups.empty:
         return []
     in_units = {"m_star", "m", "label_noise", "d", "max_steps"}
-    others = [name for name in coordinates(groups) if name not in {*in_units, *named, *varying}]
+    others = [
+        name for name in differing_settings(groups) if name not in {*in_units, *named, *varying}
+    ]
     labels = groups[named + others].astype(object).map(show)
     needed = labels.groupby(named)[others].transform("nunique") > 1 if others else {}
     labels = labels[named + [name for name in others if needed[name].any()]]

@@ -30,23 +30,27 @@ class FigureEntry(NamedTuple):
         shows: What the figure shows, for the docstring of its function in `qsweep.plot`.
         needs: What a study must contain for the figure to have any panel, for error messages.
         make_sheet: The function that returns the figure's panels for a study's results.
+        shows_runs: Whether the user may narrow the figure to some sample sizes and seeds.
     """
 
     rule: str
     shows: str
     needs: str
     make_sheet: _SheetFunction
+    shows_runs: bool
 
 
 REGISTRY: dict[str, FigureEntry] = {}  # by the figure's name
 
 
-def _register(rule: str, needs: str) -> Callable[[_SheetFunction], _SheetFunction]:
+def _register(
+    rule: str, needs: str, shows_runs: bool = False
+) -> Callable[[_SheetFunction], _SheetFunction]:
     """Return a decorator that adds a function to `REGISTRY`, under the function's own name."""
 
     def add(function: _SheetFunction) -> _SheetFunction:
         shows = inspect.getdoc(function) or ""
-        REGISTRY[function.__name__] = FigureEntry(rule, shows, needs, function)
+        REGISTRY[function.__name__] = FigureEntry(rule, shows, needs, function, shows_runs)
         return function
 
     return add
@@ -124,7 +128,7 @@ def collapse(results: Results) -> Sheet:
     return finite_size_collapse.collapse(groups_to_draw.prepared(results))
 
 
-@_register(rule="figures", needs=_ANY_RUN)
+@_register(rule="figures", needs=_ANY_RUN, shows_runs=True)
 def losses(results: Results) -> Sheet:
     """Plot the population loss and the training loss against training time."""
     from qsweep.figures import curves_against_time, groups_to_draw
@@ -132,7 +136,7 @@ def losses(results: Results) -> Sheet:
     return curves_against_time.losses(groups_to_draw.prepared(results))
 
 
-@_register(rule="figures", needs=_ANY_RUN)
+@_register(rule="figures", needs=_ANY_RUN, shows_runs=True)
 def final_spectrum(results: Results) -> Sheet:
     """Plot the eigenvalues of the trained student in order, beside those of the teacher."""
     from qsweep.figures import groups_to_draw, spectrum_figure
@@ -140,7 +144,7 @@ def final_spectrum(results: Results) -> Sheet:
     return spectrum_figure.final_spectrum(groups_to_draw.prepared(results))
 
 
-@_register(rule="figures", needs="overlap, mse or eigenvalues in `record`")
+@_register(rule="figures", needs="overlap, mse or eigenvalues in `record`", shows_runs=True)
 def trajectories(results: Results) -> Sheet:
     """Plot the quantities that the config's `record` names against training time."""
     from qsweep.figures import curves_against_time, groups_to_draw

@@ -6,7 +6,7 @@ of `figure_registry` call these functions before they call a drawing module.
 
 import pandas as pd
 
-from qsweep.analysis.summary_table import takes_no_step
+from qsweep.analysis.summary_table import can_recover, takes_no_step
 from qsweep.figures import panel_grouping, sample_size_units
 from qsweep.figures.panel_grouping import Panel
 from qsweep.store.result_tables import Results
@@ -18,11 +18,11 @@ def _trained_groups(results: Results) -> pd.DataFrame:
 
 
 def stopping_groups(groups: pd.DataFrame) -> pd.DataFrame:
-    """Return the groups whose runs stop on recovering the teacher, or all groups if none do.
+    """Return the groups whose runs can count as recovered, or all groups if there are none.
 
-    `groups` holds rows of the `thresholds` table. Runs stop if their loss threshold is above 0.
+    `groups` holds rows of the `thresholds` table.
     """
-    stops = groups["threshold"] > 0
+    stops = can_recover(groups)
     return groups[stops] if stops.any() else groups
 
 

@@ -211,7 +211,11 @@ def _note(page: style.Page, keys: Sequence[style.Key], layers: Sequence[Layer]) 
     """Return the definitions of the terms in a page's panels and in the legend entries `keys`."""
     texts = [page.get_suptitle(), *(str(key.get_label()) for key in keys)]
     texts += [text.get_text() for axes in page.axes for text in axes.findobj(Text)]
-    groups = [layer.source.groups.filter(["threshold"]) for layer in layers if layer.source]
+    groups = [
+        layer.source.groups.filter(["threshold", "status", "success"])
+        for layer in layers
+        if layer.source
+    ]
     return definitions.note(dict.fromkeys(texts), pd.concat(groups) if groups else None)
 
 

@@ -198,9 +198,8 @@ class JoinedTable:
             study_runs = study_runs if table == "curves" else _recording(study_runs, groups, y)
             history = self._read(study, table, [*_RUN, TIME, y]).merge(study_runs[_RUN[1:]])
             if y in study_runs:  # add each run's final value, which may lie between recorded times
-                history = pd.concat(
-                    [history, study_runs.assign(time=study_runs["final_time"])[list(history)]]
-                )
+                finals = study_runs.assign(time=study_runs["final_time"]).dropna(subset=y)
+                history = pd.concat([history, finals[list(history)]])
             history = history.drop_duplicates([*_RUN[1:], TIME]).sort_values(["seed", TIME])
             for (group, n), cell in history.groupby(_CELL[1:]):
                 times = None if table == "curves" else groups[group].recording.record_times

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.varied_settings import coordinates, show
+from qsweep.analysis.varied_settings import coordinates, is_determined, show
 from qsweep.engines.settings import Training
 from qsweep.figures import palette, style
 from qsweep.store.run_identity import DECLARED
@@ -57,7 +57,9 @@ class Panel(NamedTuple):
 
     def series(self, cells: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, style.Look]]:
         """Yield, for each group: its row, its rows of `cells`, and its colour and marker."""
-        colours = palette.ordered(len(self.groups))
+        colours = (palette.contrasting if self.variable == "name" else palette.ordered)(
+            len(self.groups)
+        )
         for k, group in enumerate(self.groups.itertuples()):
             look = {"color": colours[k], "marker": style.MARKERS[k % len(style.MARKERS)]}
             yield group, cells[cells["group"] == group.group], look
@@ -133,12 +135,13 @@ def title(settings: Iterable[tuple[str, object]]) -> str:
     """Return a panel's title, such as "$d$ = 8, $m$ = 2", from pairs of a setting and its value.
 
     Settings with the value "none" are left out, and a long title also leaves out those at their
-    defaults. Spaces within a setting are non-breaking, so lines break only between settings.
+    defaults. An entry's name stands by itself. Spaces within a setting are non-breaking, so lines
+    break only between settings.
     """
-    listed = [(key, value) for key, value in settings if value != "none"]
+    listed = [(key, value) for key, value in settings if value != "none" or key == "name"]
     if len(listed) > _MOST_SETTINGS:
         listed = [(key, value) for key, value in listed if value != _DEFAULTS.get(key)]
-    parts = (f"{name(key)} = {style.literal(value)}" for key, value in listed)
+    parts = (f"{name(key)} = " * (key != "name") + style.literal(value) for key, value in listed)
     return ", ".join(part.replace(" ", "\xa0") for part in parts)
 
 
@@ -147,9 +150,9 @@ def split_into_panels(
 ) -> list[Panel]:
     """Divide the groups into panels, in each of which only one setting varies.
 
-    Every group appears in at least one panel. The varying setting is `first`, then each other swept
-    setting, then m*, then d. A panel is made only if it shows a group that no earlier panel shows.
-    Any group that is left over gets a panel of its own.
+    Every group appears in at least one panel. The varying setting is the entry's name, then
+    `first`, then each other swept setting, then m*, then d. A panel is made only if it shows a
+    group that no earlier panel shows. Any group that is left over gets a panel of its own.
 
     Args:
         groups: Rows of the `thresholds` table.
@@ -161,11 +164,18 @@ def split_into_panels(
         return []
     labels = coordinates(groups) if labels is None else labels
     swept = [column for column in labels if column not in ("d", "m_star")]
-    order = [first, *swept, "m_star", "d"]
+    order = [*["name"] * ("name" in labels), first, *swept, "m_star", "d"]
     panels: list[Panel] = []
     shown: set[int] = set()
     for variable in [*(column for column in order if column in labels), None]:
         others = [column for column in labels if column != variable]
+        if variable == "name":  # entries share a panel even if each has its own d or m*
+            others = [
+                column
+                for column in others
+                if labels[column].nunique() == 1
+                or not is_determined(labels[column], [labels["name"]])
+            ]
         for values, rows in labels.groupby(others, sort=False) if others else [((), labels)]:
             if (len(rows) > 1 or variable is None) and not shown.issuperset(rows.index):
                 shown.update(rows.index)

@@ -8,6 +8,7 @@ from matplotlib.backends.backend_pdf import FigureCanvasPdf, PdfPages
 from matplotlib.figure import Figure
 
 from qsweep.figures import style
+from qsweep.figures.page_layout import Sheet
 from qsweep.store import atomic_files
 
 
@@ -41,3 +42,9 @@ def save(path: Path, pages: Iterable[Figure], partial: bool = False, keywords: s
                     style.mark_partial(figure)
                 _lay_out(figure)
                 pdf.savefig(figure)
+
+
+def save_whole(path: Path, sheet: Sheet) -> None:
+    """Write all of a sheet's panels as one image at `path`, whose suffix gives the format."""
+    with style.standard(), atomic_files.replacing(path) as temporary:
+        sheet.figure().savefig(temporary, format=path.suffix[1:].lower(), dpi=150)

@@ -18,7 +18,7 @@ from matplotlib.ticker import MaxNLocator
 
 from qsweep._util.array_types import Array
 from qsweep.analysis.power_law import ZERO_TIME
-from qsweep.analysis.summary_table import half_leads, never_recover
+from qsweep.analysis.summary_table import half_leads, never_recover, success_of
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import (
     axis_scales,
@@ -232,8 +232,8 @@ def _thresholds(axes: Axes, panel: Panel, x: Array) -> list[style.Key]:
 
 def _share_label(groups: pd.DataFrame) -> str:
     """Return the label for the share of seeds that recover, which says what recovering means."""
-    level = definitions.loss_threshold(groups)
-    return f"share of seeds that recover\n(population loss $E$ < {level})"
+    test = success_of(groups) or f"population loss $E$ < {definitions.loss_threshold(groups)}"
+    return f"share of seeds that recover\n({test})"
 
 
 def _draw_lone(
@@ -261,7 +261,7 @@ def _draw_lone(
     for theory, _ in _theories(rows):
         handles.append(axes.axvline(group[theory.column], **theory.look | _PREDICTION))
         places.append(group[theory.column])
-    if pd.isna(group["alpha_c"]) and len(group_cells):
+    if pd.isna(group["alpha_c"]) and len(group_cells) and not success_of(rows):
         handles.append(style.key(f"no fitted threshold: {group['status']}", ls="none"))
     handles += threshold_marks.mark_warnings(axes, _shown_threshold(rows), 0.5, rows)
     handles += threshold_marks.mark_where(

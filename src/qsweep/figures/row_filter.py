@@ -5,6 +5,7 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.python_values import NOISE, before_float32
@@ -12,7 +13,7 @@ from qsweep._util.settings_validation import to_choice, to_values
 from qsweep.analysis.varied_settings import SETTINGS, coordinates, settings_of, show, shown
 from qsweep.store.result_tables import Results
 
-_GROUP_COLUMNS = ["d", "m_star", *SETTINGS, "delta", "group"]
+_GROUP_COLUMNS = ["d", "m_star", *SETTINGS, "delta", "group", "name"]
 _POWERS = {"alpha": 1, "n_over_d2": 2}  # the power of d by which each of these ratios divides n
 _MOST_CHOICES = 20  # the most values that an error message lists
 
@@ -99,3 +100,22 @@ def select(results: Results, settings: Mapping[str, object]) -> Results:
     return results.view(
         results.thresholds.loc[groups.index], cells[cells["group"].isin(groups["group"])]
     )
+
+
+def select_runs(results: Results, wanted: Mapping[str, object]) -> Results:
+    """Return a view of `results` with only the runs that have the `wanted` values of n and seed.
+
+    A value that no run of the view's groups has raises `QsweepError`.
+    """
+    if not wanted:
+        return results
+    in_view = pc.field("group").isin(results.thresholds["group"].tolist())
+    runs = results.read("runs", ["group", "n", "seed"], in_view & pc.field("error").is_null())
+    for name, values in wanted.items():
+        runs = narrow(runs, name, values, "run")
+    cells = results.cells.merge(runs[["group", "n"]].drop_duplicates())
+    view = results.view(results.thresholds, cells)
+    view._sizes, view._seeds = (
+        sorted(set(runs[name])) if name in wanted else [] for name in ("n", "seed")
+    )
+    return view

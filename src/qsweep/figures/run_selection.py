@@ -25,6 +25,12 @@ from qsweep.store.result_tables import Results
 MOST_GROUPS, _MOST_SIZES, _MOST_SEEDS = 12, 5, 100
 
 
+def _showable(results: Results) -> pd.Series:
+    """Return a mask of the cells that have a run to show: one that was named or did not diverge."""
+    cells = results.cells
+    return ((cells["diverged"] != 1) & cells["loss_median"].notna()) | bool(results._seeds)
+
+
 class GroupRuns:
     """The runs of one group that a panel shows, with access to their results and labels.
 
@@ -46,21 +52,27 @@ class GroupRuns:
         """
         self.results, self.title, self.spec = results, title, results.specs[key]
         self._in_group, cells = pc.field("group") == key, results.cells
-        self._cells = cells[(cells["group"] == key) & (cells["diverged"] != 1)].set_index("n")
+        self._cells = cells[(cells["group"] == key) & _showable(results)].set_index("n")
         self._group, self._recorded = results.study.by_key[key], recorded
         self.recording = self._group.recording
         self.clock = "time, $t$" if self._group.training.traits.timed else "iterations"
-        self.sizes = some(
-            self._undiverged_runs([])["n"] if recorded else self._cells.index, _MOST_SIZES
-        )
+        sizes = self._cells.index.tolist()
+        sizes = self._undiverged_runs([], sizes)["n"] if recorded else sizes
+        self.sizes = some(sizes, len(results._sizes) or _MOST_SIZES)
+        if len(results._seeds) == 1:
+            self.title += f", {panel_grouping.title([('seed', results._seeds[0])])}"
 
     def _undiverged_runs(self, columns: list[str], sizes: list[int] | None = None) -> pd.DataFrame:
         """Read `n`, `seed` and `columns` for the group's runs that did not diverge.
 
         `sizes`, if given, limits the sample sizes. If the panel shows recorded runs only, runs
-        without a recording are left out.
+        without a recording are left out. Seeds that the user named are kept even if they diverged.
         """
-        where = self._in_group & (pc.field("outcome") != "diverged")
+        seeds, outcome = self.results._seeds, pc.field("outcome")
+        chosen = (
+            pc.field("seed").isin(seeds) & outcome.is_valid() if seeds else outcome != "diverged"
+        )
+        where = self._in_group & chosen
         where = where & pc.field("n").isin(sizes) if sizes else where
         runs = self.results.read("runs", ["n", "seed", *columns], where)
         return runs[self._group.records(runs["seed"], runs["n"])] if self._recorded else runs
@@ -98,6 +110,10 @@ class GroupRuns:
             self.final_samples["n"].duplicated().any()
         )
 
+    def summarised(self, words: str) -> str:
+        """Return the `words` for how seeds are summarised, or others if only one seed is shown."""
+        return words if self.band_key() else "one run"
+
     def label(self, n: int) -> str:
         """Return the legend text for sample size `n`: its ratio, and how many runs diverged.
 
@@ -105,7 +121,9 @@ class GroupRuns:
         """
         cell = self._cells.loc[n]
         left_out = f" ({cell['diverged'] * cell['runs']:.0f} diverged)"
-        return f"{cell['alpha']:.3g}" + left_out * bool(cell["diverged"] > 0)
+        return f"{cell['alpha']:.3g}" + left_out * bool(
+            cell["diverged"] > 0 and not self.results._seeds
+        )
 
     def title_at(self, n: int) -> str:
         """Return the group's title with the sample size `n` added, for a panel of that size."""
@@ -134,8 +152,7 @@ def groups(
         recording: If given, only groups that record at least one of these quantities are kept.
     """
     cells, thresholds = results.cells, results.thresholds
-    usable = (cells["diverged"] != 1) & cells["loss_median"].notna()
-    usable &= (cells["median_time"] != 0) | (not moving)
+    usable = _showable(results) & ((cells["median_time"] != 0) | (not moving))
     eligible = thresholds[thresholds["group"].isin(cells.loc[usable, "group"])]
     eligible = eligible[~takes_no_step(eligible)] if moving else eligible
     if recording is not None:

@@ -46,7 +46,8 @@ def _draw(axes: Axes, panel: GroupRuns) -> list[style.Key]:
     if axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     panel.legend(axes)
-    median = style.key("the student's: median over seeds", lw=1, marker=marker, ms=2.5)
+    label = f"the student's: {panel.summarised('median over seeds')}"
+    median = style.key(label, lw=1, marker=marker, ms=2.5)
     return [median, *panel.band_key(), *handles]
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from qsweep._util.array_types import Array
 from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
+    STOPPED_RUNS,
     UNFINISHED_RUNS,
     UNSTABLE_RUNS,
     has_warning,
@@ -83,8 +84,14 @@ UNSTABLE: style.Look = {
 }
 UNFINISHED = UNSTABLE | {"label": "unfinished runs may have raised this", "marker": "s", "ms": 8}
 LOOSE = UNSTABLE | {"label": "a loose threshold may have lowered this", "marker": "v"}
+STOPPED = UNSTABLE | {"label": "runs that stopped early may have raised this", "marker": "D"}
 # For each warning about a threshold, the open marker that is drawn around the threshold.
-DOUBTS = {UNSTABLE_RUNS: UNSTABLE, UNFINISHED_RUNS: UNFINISHED, LOOSE_THRESHOLD: LOOSE}
+DOUBTS = {
+    UNSTABLE_RUNS: UNSTABLE,
+    UNFINISHED_RUNS: UNFINISHED,
+    LOOSE_THRESHOLD: LOOSE,
+    STOPPED_RUNS: STOPPED,
+}
 DIVERGED: style.Look = {
     "label": "some runs diverged",
     **{"color": "crimson", "marker": "x", "ms": 4.5, "mew": 1.1, "ls": "none", "zorder": 7},

@@ -45,6 +45,12 @@ def to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(data), [validity, pa.py_buffer(data)])
 
 
+def nan_to_null(values: NDArray[np.float64]) -> pa.Array:
+    """Convert a NumPy array of float64 to an Arrow array, with a null for each NaN."""
+    validity = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    return pa.Array.from_buffers(pa.float64(), len(values), [validity, pa.py_buffer(values.copy())])
+
+
 def _to_numpy(column: pa.ChunkedArray, kind: type) -> NDArray[Any]:
     """Copy an Arrow column of 8-byte numbers into one NumPy array of the dtype `kind`."""
     chunks: list[np.ndarray] = [

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from qsweep.store.arrow_conversion import nan_to_null, to_integers, to_reals
+
 NAMES = ["best_loss", "best_time"]
 _KEYS = ["group", "n", "seed"]
 # The columns of the table `curves` that `from_curves` needs.
@@ -25,14 +27,14 @@ def lowest(times: pa.ChunkedArray, losses: pa.ChunkedArray) -> dict[str, pa.Arra
         The columns `best_loss` and `best_time`, by name. Both are null for a run that has no finite
         loss.
     """
-    flat_losses, flat_times = (pc.list_flatten(lists).to_numpy() for lists in (losses, times))
-    run_indices = pc.list_parent_indices(losses).to_numpy()
+    flat_losses, flat_times = (to_reals(pc.list_flatten(lists)) for lists in (losses, times))
+    run_indices = to_integers(pc.list_parent_indices(losses))
     order = np.lexsort((flat_times, flat_losses, run_indices))
     order = order[np.isfinite(flat_losses[order])]
     runs, first = np.unique(run_indices[order], return_index=True)
     best = np.full((2, len(losses)), np.nan)
     best[:, runs] = flat_losses[order[first]], flat_times[order[first]]
-    return {name: pa.array(row, mask=np.isnan(row)) for name, row in zip(NAMES, best, strict=True)}
+    return {name: nan_to_null(row) for name, row in zip(NAMES, best, strict=True)}
 
 
 def from_curves(runs: pa.Table, curves: pa.Table) -> pa.Table:

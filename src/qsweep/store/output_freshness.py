@@ -22,8 +22,9 @@ _PREFIX = "qsweep-stamp"
 
 @functools.cache
 def source_hash() -> str:
-    """Return the SHA-256 hash of all the Python source files of the qsweep package."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    """Return the SHA-256 hash of all the source files of the qsweep package."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.rglob("*.py"), *package.glob("page/page.*")])
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

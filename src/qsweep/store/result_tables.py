@@ -3,9 +3,9 @@
 import functools
 import html
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +23,11 @@ from qsweep.store import (
 )
 from qsweep.store.run_identity import RunSpec
 from qsweep.store.study_definition import Study
+
+if TYPE_CHECKING:
+    from qsweep.engines.training.run_result import Run
+    from qsweep.model.instance import Instance
+    from qsweep.store.rerunning import StoredRun
 
 # The current schema of each table. It supplies the columns that are missing from a table that an
 # earlier release wrote. The columns of `curves` depend on the study.
@@ -62,6 +67,9 @@ class Results:
     runs, curves, cells = _lazy_table("runs"), _lazy_table("curves"), _lazy_table("cells")
     thresholds, limits = _lazy_table("thresholds"), _lazy_table("limits")
     certificates, trajectories = _lazy_table("certificates"), _lazy_table("trajectories")
+    # In a view for a figure, the sample sizes and the seeds that the user has asked for, if any.
+    _sizes: Sequence[int] = ()
+    _seeds: Sequence[int] = ()
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -170,16 +178,27 @@ class Results:
             table = lowest_loss_over_time.from_curves(
                 table, self._read_with(pq.read_table, "curves", columns=lowest_loss_over_time.READS)
             )
-        table = format_versions.upgrade_table(table, layout)
+        table = format_versions.upgrade_table(table, self._layout(name))
         if where is not None:
             table = table.filter(pq.filters_to_expression(where))
-        return table.select(columns or layout.names).to_pandas()
+        return (table.select(columns) if columns else table).to_pandas()
+
+    def _layout(self, name: str) -> pa.Schema:
+        """Return the current schema of the table `name`, with the columns that plugins gave it."""
+        layout, stored = _LAYOUTS[name], self._read_with(pq.read_schema, name)
+        if layout is None or name == "trajectories":
+            return stored
+        own = set(layout.names).difference(schemas.YIELDING)
+        return schemas.extended(layout, [field for field in stored if field.name not in own])
 
     def columns(self, name: str) -> list[str]:
         """Return the column names of the table `name`, without reading its rows."""
-        if name in ("curves", "trajectories") and name in self._files:
-            return list(self._read_with(pq.read_schema, name).names)
-        return list(getattr(_LAYOUTS[name], "names", []))
+        layout = self._layout(name) if name in self._files else _LAYOUTS[name]
+        return list(getattr(layout, "names", []))
+
+    def length(self, name: str) -> int:
+        """Return the number of rows in the table `name`, without reading them."""
+        return int(self._read_with(pq.read_metadata, name).num_rows)
 
     def computed(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the rows of a table that hold a result, leaving out those with an error.
@@ -200,6 +219,55 @@ class Results:
         names = ("runs", "certificates")
         return pd.concat(self.read(name, columns, failed).assign(kind=name) for name in names)
 
+    def _stored_run(self, row: object) -> "StoredRun":
+        from qsweep.store.rerunning import StoredRun  # imported late, since it loads numba
+
+        output = self.folder.parent if self.partial else self.folder
+        return StoredRun.find(self.study, row, output / "store")
+
+    def instance(self, row: object) -> "Instance":
+        """Draw the `Instance` of one run again: its data, its teacher and its initial weights.
+
+        Args:
+            row: The run's row of `runs`, or a dict with its `group`, `n` and `seed`.
+        """
+        return self._stored_run(row).instance()
+
+    def rerun(self, row: object, **changes: object) -> "Run":
+        """Train one run again from its stored settings, and return its `Run`.
+
+        It records what the study recorded. Any plugins that it uses must have been imported. If no
+        setting is changed and the result differs from the stored one, there is a warning.
+
+        Args:
+            row: The run's row of `runs`, or a dict with its `group`, `n` and `seed`.
+            **changes: Arguments of `qsweep.train` that replace the stored ones, such as
+                `record="eigenvalues"` or `learning_rate=0.001`.
+        """
+        from qsweep.store.rerunning import COMPARED, warn_if_different
+
+        found = self._stored_run(row)
+        run = found.train(changes)
+        if changes.keys() <= Recording.model_fields.keys():
+            is_run = (pc.field("n") == found.n) & (pc.field("seed") == found.seed)
+            stored = self.read("runs", COMPARED, is_run & (pc.field("group") == found.group.key))
+            for _, values in stored.iterrows():
+                warn_if_different(run, values)
+        return run
+
+    def batches(self, name: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of a table in order, a few at a time, for a table too large for memory.
+
+        Args:
+            name: The table's name, such as "curves".
+            columns: The columns to read.
+        """
+        file = self._read_with(pq.ParquetFile, name, read_dictionary=["group"])
+        for number in range(file.num_row_groups):
+            yield from filter(
+                len, file.read_row_group(number, columns).combine_chunks().to_batches()
+            )
+
     def view(self, thresholds: pd.DataFrame, cells: pd.DataFrame) -> "Results":
         """Return a shallow copy in which the tables `thresholds` and `cells` are replaced."""
         other = object.__new__(Results)
@@ -210,7 +278,7 @@ class Results:
         """Return what is printed for the results: a heading, a row for each group, and warnings."""
         from qsweep.analysis.summary_table import brief
 
-        runs = self._read_with(pq.read_metadata, "runs").num_rows
+        runs = self.length("runs")
         heading = f"{runs:,} runs{' so far' * self.partial}, in {self.folder}"
         table, notes = brief(self.thresholds, self.cells)
         if len(notes) > _MOST_ROWS:

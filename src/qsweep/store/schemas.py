@@ -6,7 +6,7 @@
 
 import json
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -52,6 +52,10 @@ _SECOND_SETTINGS = {
 _GROUP = pa.field("group", _TEXT)
 _PLUGIN_COLUMNS = _fields(_TEXT, "pieces estimated_on")
 _TEACHER = pa.field("teacher_spectrum", pa.list_(_REAL))
+NAME, _SUCCESS = _fields(_TEXT, "name success")
+# Columns that came after plugins could add their own. A plugin's column of the same name replaces
+# such a column, and all plugins' columns stand before them.
+YIELDING = (NAME.name, _SUCCESS.name)
 _ERROR = pa.field("error", _TEXT)
 _RUN_COORDINATES = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
@@ -95,10 +99,17 @@ RUNS = pa.schema(
         *_fields(_REAL, "best_loss best_time"),
         *_PLUGIN_COLUMNS,
         _TEACHER,
+        NAME,
     ]
 )
 CERTIFICATES = pa.schema(
-    [*_fields(_WHOLE, "d m_star seed"), *_BOUNDS, _ERROR, pa.field("covariance_exponent", _REAL)]
+    [
+        *_fields(_WHOLE, "d m_star seed"),
+        *_BOUNDS,
+        _ERROR,
+        pa.field("covariance_exponent", _REAL),
+        NAME,
+    ]
 )
 CELLS = pa.schema(
     [
@@ -113,6 +124,7 @@ CELLS = pa.schema(
         *_fields(_REAL, "mse_mean mse_error mse_bayes mse_theory diverged"),
         *_fields(_REAL, "recovered_low recovered_high"),
         *_PLUGIN_COLUMNS,
+        NAME,
     ]
 )
 THRESHOLDS = pa.schema(
@@ -136,6 +148,8 @@ THRESHOLDS = pa.schema(
         pa.field("search", _TEXT),
         *(field for field in SETTINGS[2:] if field.name not in _FIRST_SETTINGS | _SECOND_SETTINGS),
         *_PLUGIN_COLUMNS,
+        NAME,
+        _SUCCESS,
     ]
 )
 LIMITS = pa.schema(
@@ -148,6 +162,7 @@ LIMITS = pa.schema(
         *_fields(_REAL, "log_slope log_slope_low log_slope_high"),
         pa.field("note", _TEXT),
         *_PLUGIN_COLUMNS,
+        NAME,
     ]
 )
 
@@ -156,10 +171,25 @@ def shard(kind: str, recording: Recording) -> pa.Schema:
     """Return the schema of a shard of "runs" or "certificates", as `kind` says.
 
     Each quantity that `recording` keeps adds a column `track_<name>`. It holds one flat list for
-    each run, with the samples of all recorded times end to end.
+    each run, with the samples of all recorded times end to end. Each observable plugin also adds
+    `last_<name>`, its value for the final student, which is null if that is an array.
     """
     names = ["time", *recording.kept] if recording.record else []
-    return pa.schema([*SHARDS[kind], *(pa.field(f"track_{n}", pa.list_(_REAL)) for n in names)])
+    tracks = [pa.field(f"track_{name}", pa.list_(_REAL)) for name in names]
+    finals = [pa.field(f"last_{use.name}", _REAL) for use in recording.plugin_observables]
+    return pa.schema([*SHARDS[kind], *tracks, *finals])
+
+
+def extended(schema: pa.Schema, added: Sequence[pa.Field]) -> pa.Schema:
+    """Return `schema` with the columns that plugins add to it, as `YIELDING` describes."""
+    taken = {field.name for field in added}
+    last = [field for field in schema if field.name in YIELDING and field.name not in taken]
+    return pa.schema([*(field for field in schema if field.name not in YIELDING), *added, *last])
+
+
+def runs(recording: Recording) -> pa.Schema:
+    """Return the schema of runs.parquet, with a column for each recorded number's final value."""
+    return extended(RUNS, [pa.field(name, _REAL) for name in recording.scalars])
 
 
 class Keys:
@@ -185,15 +215,15 @@ class Keys:
         ]
 
     def added_to(self, schema: pa.Schema, only: set[str] | None = None) -> pa.Schema:
-        """Return `schema` with the plugins' columns appended: all, or those named in `only`."""
-        return pa.schema([*schema, *(f for f in self.fields if only is None or f.name in only)])
+        """Return `schema` with the plugins' columns added: all, or those named in `only`."""
+        return extended(schema, [f for f in self.fields if only is None or f.name in only])
 
-    def cells(self, spec: RunSpec) -> dict[str, Any]:
-        """Return a run spec's settings and plugin arguments as table cells, by column name.
+    def cells(self, spec: RunSpec, entry_name: str | None) -> dict[str, Any]:
+        """Return a group's name, settings and plugin arguments as table cells, by column name.
 
         A plugin argument that this spec does not have is None.
         """
-        values = dict.fromkeys(field.name for field in self.fields) | spec.columns()
+        values = {"name": entry_name} | dict.fromkeys(f.name for f in self.fields) | spec.columns()
         texts = [f.name for f in self.fields if f.type == _TEXT and values[f.name] is not None]
         return values | {name: str(values[name]) for name in texts}
 
@@ -205,7 +235,8 @@ def _along_runs(axes: set[str], values: list[pa.Field]) -> pa.Schema:
     teacher, the engine, the learning rate and the settings that vary in the study, `axes`.
     """
     kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
-    return pa.schema([*SETTINGS[:2], *_RUN_COORDINATES, *kept, *values, _GROUP])
+    named = [NAME] * ("name" in axes)
+    return pa.schema([*SETTINGS[:2], *_RUN_COORDINATES, *kept, *values, _GROUP, *named])
 
 
 def curves(axes: set[str]) -> pa.Schema:

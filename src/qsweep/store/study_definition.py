@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qsweep import __version__
+from qsweep.analysis.fit_settings import Success
 from qsweep.analysis.precision_search import Counts, Goal, Progress
 from qsweep.engines.default_loss_threshold import default_threshold
 from qsweep.engines.recording_settings import NOTHING, Recording
@@ -29,11 +30,13 @@ class Search(NamedTuple):
         goal: The precision to reach, and the limits on the search.
         entry: The sample sizes to start from, and all the seeds that the search may use.
         progress: The runs that the search has asked for so far, and whether it has ended.
+        success: The user's own test of which runs succeed, if there is one.
     """
 
     goal: Goal
     entry: Block
     progress: Progress
+    success: Success | None = None
 
     def blocks(self, counts: Counts) -> list[Block]:
         """Return the blocks of runs that use the search's first `counts[n]` seeds at each size n.
@@ -61,12 +64,14 @@ class Group:
         blocks: The fixed grids of sample sizes and seeds that the config lists.
         searches: The adaptive searches: first one that trains, then one that only certifies. Either
             may be absent.
+        name: The name that the config gives these runs, if any. It is no part of their identity.
     """
 
     ensemble: Ensemble
     training: Training
     blocks: list[Block]
     searches: list[Search] = field(default_factory=list)
+    name: str | None = None
 
     @property
     def all_blocks(self) -> list[Block]:
@@ -189,12 +194,14 @@ def _search_to_dict(search: Search, default: Recording) -> dict[str, object]:
         "goal": search.goal._asdict(),
         "entry": _block_to_dict(search.entry, default),
         **progress,
+        **({"success": search.success.model_dump()} if search.success else {}),
     }
 
 
 def _search_from_dict(saved: Mapping[str, Any], in_d2: bool, default: Recording) -> Search:
     progress = Progress(dict(saved["counts"]), saved["words"], saved["ended"])
-    return Search(Goal(**saved["goal"]), _block_from_dict(saved["entry"], in_d2, default), progress)
+    entry, success = _block_from_dict(saved["entry"], in_d2, default), saved.get("success")
+    return Search(Goal(**saved["goal"]), entry, progress, success and Success.parse(success))
 
 
 @dataclass
@@ -240,6 +247,15 @@ class Study:
         return [(spec, Grid.union(blocks)) for spec, blocks in self._certified().items()]
 
     @functools.cached_property
+    def certificate_names(self) -> dict[RunSpec, str | None]:
+        """The name of the groups that share each certificate spec, or None if they differ."""
+        names: dict[RunSpec, set[str | None]] = {}
+        for group in self.groups:
+            if group.certified():
+                names.setdefault(group.spec.certificate_spec(), set()).add(group.name)
+        return {spec: None if len(used) > 1 else used.pop() for spec, used in names.items()}
+
+    @functools.cached_property
     def work(self) -> list[tuple[RunSpec, Grid]]:
         """All that the study needs, stored or not, as (spec, grid): runs, then certificates."""
         runs = [(group.spec, grid) for group in self.groups for grid in group.work()]
@@ -266,7 +282,8 @@ class Study:
         ]
         same_recording = all(block.recording == self.recording for _, block, _ in grids)
         sweeps = [
-            entry_of(group.spec, block)
+            ({"name": group.name} if group.name else {})
+            | entry_of(group.spec, block)
             | more
             | ({} if same_recording else _record_keys(block.recording))
             for group, block, more in grids
@@ -285,6 +302,7 @@ class Study:
                 "group": group.key,
                 "in_d2": group.in_d2,
             }
+            | ({"name": group.name} if group.name else {})
             | (
                 {"searches": [_search_to_dict(search, self.recording) for search in group.searches]}
                 if group.searches
@@ -307,5 +325,5 @@ class Study:
             searches = [
                 _search_from_dict(search, in_d2, recording) for search in saved.get("searches", [])
             ]
-            groups.append(Group(spec.ensemble, spec.training, blocks, searches))
+            groups.append(Group(spec.ensemble, spec.training, blocks, searches, saved.get("name")))
         return cls(groups, recording, tuple(description.get("plugins", ())))

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording_settings import LOWEST, NAMES, Recording
-from qsweep.store import atomic_files, lowest_loss_over_time, output_freshness, provenance, schemas
+from qsweep.store import atomic_files, final_values, output_freshness, provenance, schemas
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.provenance import Origin
 from qsweep.store.seed_and_size_sets import Grid
@@ -179,10 +179,14 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
     """
     about = {**study.to_dict(), "partial": partial}
     keys = schemas.Keys(group.spec for group in study.groups)
-    settings = [keys.cells(group.spec) for group in study.groups]
+    settings = [keys.cells(group.spec, group.name) for group in study.groups]
     axes = {name for name in settings[0] if len({values[name] for values in settings}) > 1}
+    axes |= {"name"} if any(group.name for group in study.groups) else set()
     recording = study.recording
-    table_schemas = [keys.added_to(schemas.RUNS), keys.added_to(schemas.curves(axes), axes)]
+    table_schemas = [
+        keys.added_to(schemas.runs(recording)),
+        keys.added_to(schemas.curves(axes), axes),
+    ]
     table_schemas += [
         schemas.CERTIFICATES,
         keys.added_to(schemas.trajectories(axes, recording), axes),
@@ -206,13 +210,14 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             )
             bounds[spec] = table
             errors += len(table) - table["error"].null_count
-            certificates.write_table(
-                _build_table(table_schemas[2], spec.columns(), _columns(table))
-            )
+            constants = spec.columns() | {"name": study.certificate_names[spec]}
+            certificates.write_table(_build_table(table_schemas[2], constants, _columns(table)))
 
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
+            for name in recording.names:  # an observable may be called `name`
+                constants.pop(name, None)
             certified = _certified_bounds(group, bounds.get(group.spec.certificate_spec(), empty))
             for grid_recording, table in (
                 (grid.recording, table)
@@ -223,18 +228,20 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             ):
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
-                n, d = to_integers(table["n"]), group.ensemble.d
-                columns |= {"alpha": pa.array(n / d), "n_over_d2": pa.array(n / d**2)}
+                recorded = [name for name in recording.scalars if name in grid_recording.names]
+                columns |= dict.fromkeys(recording.scalars, pa.nulls(len(table), pa.float64()))
+                columns |= final_values.derived(table, group.spec, recorded)
                 columns["unique"] = _unique_column(table, certified)
-                columns |= lowest_loss_over_time.lowest(
-                    table["curve_time"], table["curve_population_loss"]
-                )
                 runs.write_table(_build_table(table_schemas[0], constants, columns))
                 samples = _flatten_series(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_build_table(table_schemas[1], constants, samples))
                 if grid_recording.record:
                     samples = _trajectories(
-                        columns, grid_recording, table_schemas[3], d, group.ensemble.width
+                        columns,
+                        grid_recording,
+                        table_schemas[3],
+                        group.ensemble.d,
+                        group.ensemble.width,
                     )
                     trajectories.write_table(_build_table(table_schemas[3], constants, samples))
 

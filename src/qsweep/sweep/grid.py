@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import pyarrow as pa
 from pydantic import BeforeValidator, Field, model_validator
 
 from qsweep._util.errors import QsweepError
@@ -24,12 +25,15 @@ from qsweep._util.settings_validation import (
     to_values,
     to_whole,
 )
+from qsweep.analysis.fit_settings import Success
 from qsweep.engines.default_loss_threshold import with_threshold
 from qsweep.engines.recording_settings import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
 from qsweep.plugins.plugin_registry import all_keys, keys_named
+from qsweep.store import schemas
+from qsweep.store.run_identity import SETTING_NAMES
 from qsweep.store.seed_and_size_sets import Block, count
 from qsweep.store.study_definition import Group, Study
 from qsweep.sweep import plugin_checks
@@ -40,6 +44,7 @@ from qsweep.sweep.search_replay import new_search
 # Limits on one study, as stated in docs/reference/config.md.
 MAX_GROUPS = 5000
 MAX_RUNS = 20_000_000
+MAX_NAME = 60  # characters, of which more would not fit in a legend
 # The most seeds that a search for a precision may use, if its entry does not give `seeds`.
 SEARCH_SEEDS = 10_000
 
@@ -83,12 +88,29 @@ def _to_seeds(value: object) -> range | list[int]:
     return seeds
 
 
+def _to_entry_name(value: object) -> str | None:
+    """Parse the config key `name` into one line of text. None stays None."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("must be one text; to compare several names, write an entry for each")
+    name = " ".join(str(value).split())
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise ValueError(f"must have from 1 to {MAX_NAME} characters, all of them printable")
+    return name
+
+
 class Sweep(Section):
     """One entry of the config's `sweeps`: a grid of dimensions, widths, sample sizes and seeds.
 
     An entry may also hold any `model` or `training` key, which is validated apart from this class.
     """
 
+    name: Annotated[str | None, BeforeValidator(_to_entry_name)] = Field(
+        default=None,
+        description="A [name](../guides/exploring.md#naming-entries) for tables and legends, of "
+        f"up to {MAX_NAME} characters. Entries with names share a panel. Renaming trains nothing",
+    )
     d: Annotated[list[Dimension], BeforeValidator(to_values)] = Field(
         description="The dimension d of an input"
     )
@@ -219,18 +241,20 @@ def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
 
 def _expand_entry(
     entry: object, config: Config, notes: set[str]
-) -> Iterator[tuple[Ensemble, Training, Block, float | None]]:
+) -> Iterator[tuple[Group, Block, float | None]]:
     """Validate a sweep entry, and yield each combination of its settings.
 
-    Each item holds the model, the training settings, the block of sample sizes and seeds, and the
-    precision to search for, which is None for a fixed grid. Notes for the user go in `notes`.
+    Each item holds a group with no runs yet, the block of sample sizes and seeds, and the precision
+    to search for, which is None for a fixed grid. Notes for the user go in `notes`.
     """
     Sweep.check_keys(entry, extra=[*Model.model_fields, *Training.model_fields, *all_keys()])
     shared = config.shared_settings()
     assert isinstance(entry, Mapping)
-    sweep = Sweep.parse({key: entry[key] for key in entry if key in Sweep.model_fields})
+    # Where a plugin has a key called `name`, that key is the plugin's.
+    own_keys = Sweep.model_fields.keys() - (plugin_checks.column_names(config) & all_keys().keys())
+    sweep = Sweep.parse({key: entry[key] for key in entry if key in own_keys})
     entry_recording = config.recording_of(entry)
-    settings = {**shared, **{key: entry[key] for key in entry if key not in Sweep.model_fields}}
+    settings = {**shared, **{key: entry[key] for key in entry if key not in own_keys}}
     axes = {"d": sweep.d, "m_star": sweep.m_star}
     axes |= {key: _axis_values(key, value) for key, value in settings.items()}
     if math.prod(map(len, axes.values())) > MAX_GROUPS:
@@ -250,7 +274,7 @@ def _expand_entry(
         obstacle = ensemble.why_no_certificate()
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
-        if searching and sweep.train and training.threshold == 0:
+        if searching and sweep.train and training.threshold == 0 and not config.fit.success:
             raise QsweepError("precision needs runs that can recover, but threshold is 0")
         ignores_n = _ignores_n(ensemble, training)
         if searching and sweep.train and ignores_n:
@@ -262,8 +286,7 @@ def _expand_entry(
         ensemble.check_size(max(trained_sizes, default=0))
         certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
         yield (
-            ensemble,
-            training,
+            Group(ensemble, training, [], name=sweep.name),
             Block(trained_sizes, seeds, certify, in_d2, recording),
             sweep.precision,
         )
@@ -281,7 +304,7 @@ def _add_searches(
     """
     for (key, _), (precision, block) in sorted(requests.items()):
         max_runs = room // len(requests)
-        search = new_search(groups[key], block, precision, config.fit.confidence, max_runs)
+        search = new_search(groups[key], block, precision, config.fit, max_runs)
         if not 0 < sum(search.progress.counts.values()) <= max_runs:
             raise QsweepError(f"the sweeps together exceed {MAX_RUNS:,} runs; split the study")
         groups[key].searches.append(search)
@@ -301,6 +324,28 @@ def _combined_recording(recordings: Collection[Recording]) -> Recording:
     return Recording.from_dict({"record": record, "record_times": shared_times})
 
 
+def _check_success(success: Success, study: Study) -> None:
+    """Raise QsweepError unless every run of the study will have the column that `success` tests."""
+    schema = schemas.Keys(group.spec for group in study.groups).added_to(
+        schemas.runs(study.recording)
+    )
+    numeric = [
+        f.name for f in schema if pa.types.is_floating(f.type) or pa.types.is_integer(f.type)
+    ]
+    if (column := success.column) not in numeric:
+        results = [name for name in numeric if name not in SETTING_NAMES]
+        raise QsweepError(
+            f"fit.success.column: the table of runs has no column of numbers called {column!r}. "
+            f"Choose one of {', '.join(results)}, or add an observable to record"
+        )
+    for group in study.groups if column in study.recording.scalars else ():
+        if any(column not in grid.recording.names for grid in group.work()):
+            raise QsweepError(
+                f"fit.success tests {column}, which some runs do not record; add it to the record "
+                "of every sweep entry"
+            )
+
+
 def resolve(config: Config) -> tuple[Study, list[str]]:
     """Expand a config into the study that it describes, and return it with notes for the user.
 
@@ -313,6 +358,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     plugin_checks.check_names(config)
     config.shared_settings()
     groups: dict[str, Group] = {}
+    names: dict[str | None, int] = {None: 0}  # each name's place in the config
     notes: set[str] = set()
     # The sizes of the groups' largest blocks add up to a lower bound on the number of runs, by
     # which an oversized study is refused before it is expanded in full.
@@ -322,9 +368,15 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     requests: dict[tuple[str, bool], _SearchRequest] = {}
     for number, entry in enumerate(config.sweeps, 1):
         try:
-            for ensemble, training, block, precision in _expand_entry(entry, config, notes):
-                new_group = Group(ensemble, training, [])
+            for new_group, block, precision in _expand_entry(entry, config, notes):
                 group, seeds = groups.setdefault(new_group.key, new_group), len(block.seeds)
+                if new_group.name and group.name not in (None, new_group.name):
+                    raise QsweepError(
+                        f"it shares settings with the sweep named {group.name!r}, so its runs "
+                        f"cannot be named {new_group.name!r} too; give both the same name"
+                    )
+                group.name = group.name or new_group.name
+                names.setdefault(group.name, len(names))
                 if block.sizes and block.recording.record:
                     first_entry, group_recording = recordings.setdefault(
                         new_group.key, (number, block.recording)
@@ -363,9 +415,12 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     recording = _combined_recording(
         [config.recording, *(group_recording for _, group_recording in recordings.values())]
     )
-    study = Study(sorted(groups.values(), key=Group.sort_key), recording, config.plugins)
+    ordered = sorted(groups.values(), key=lambda group: (names[group.name], group.sort_key()))
+    study = Study(ordered, recording, config.plugins)
     plugin_checks.check_uses(study, config)
     with config.code.serving():
         study.recording = plugin_checks.try_plugins(study)
         notes.update(plugin_checks.loose_threshold_notes(study))
+    if config.fit.success:
+        _check_success(config.fit.success, study)
     return study, sorted(notes | config.versions.changes)

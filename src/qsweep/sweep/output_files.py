@@ -11,6 +11,9 @@ from qsweep.store import output_freshness
 from qsweep.store.study_definition import Study
 
 TABLES = ("runs", "curves", "certificates", "trajectories")
+# `qsweep.run` starts Snakemake in another folder. This environment variable names the caller's
+# working folder, to which the paths in the config are relative.
+CALLERS_FOLDER = "QSWEEP_CALLERS_FOLDER"
 CLOSING = ".work/closing.txt"  # holds the text that is printed at the end of a sweep
 
 # Each rule's files, relative to the output folder. The rule `fit` reads what `aggregate` writes,
@@ -22,7 +25,7 @@ FILES: dict[str, list[str]] = {
     # certain to write is the list of the figures that it drew, which comes first.
     **{rule: [f".work/{rule}.txt"] for rule in FIGURES},
 }
-FILES["figures"] += ["phase_diagram.pdf", "summary.md", CLOSING]
+FILES["figures"] += ["phase_diagram.pdf", "summary.md", "index.html", CLOSING]
 # The rules that run only if the config key of the same name is true.
 OPTIONAL = ("paper_figures", "extensive_figures")
 

@@ -17,7 +17,7 @@ from qsweep.engines.recording_settings import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
-from qsweep.plugins.plugin_registry import PLUGINS, SHARED, PluginUse, all_keys
+from qsweep.plugins.plugin_registry import PLUGINS, SHARED, Plugin, PluginUse, all_keys
 from qsweep.store import schemas
 from qsweep.store.study_definition import Group, Study
 from qsweep.sweep.config import Config
@@ -27,7 +27,7 @@ _TABLES = (schemas.RUNS, schemas.CELLS, schemas.THRESHOLDS, schemas.LIMITS)
 # The config keys and column names that a plugin's keys and observables may not take.
 _RESERVED_NAMES = {"seeds", "train", "certify", *NAMES, "hessian_overlap"}.union(
     *(t.names for t in _TABLES)
-)
+).difference(schemas.YIELDING)
 # The end of the error message for a plugin that is defined in no file.
 _NOT_IN_A_FILE = (
     "exists only in a notebook's cell or in the running script, which jobs cannot import. Put it "
@@ -36,18 +36,33 @@ _NOT_IN_A_FILE = (
 )
 
 
+def _columns_of(plugin: Plugin) -> set[str]:
+    """Return the names of the columns that a plugin adds: its keys, and itself if an observable."""
+    return plugin.keys.keys() - SHARED | ({plugin.name} if plugin.kind == "observable" else set())
+
+
+def _plugins_of(config: Config) -> list[Plugin]:
+    files = config.code.files()
+    return [plugin for plugin in PLUGINS.values() if plugin.file in files]
+
+
+def column_names(config: Config) -> set[str]:
+    """Return the names of the columns that the config's plugins can add to its tables."""
+    return set().union(*map(_columns_of, _plugins_of(config)))
+
+
 def check_names(config: Config) -> None:
     """Raise QsweepError if a plugin's key or an observable's name is already a key or a column.
 
-    Both become columns of the study's tables, so they must be unique.
+    Both become columns of the study's tables, so they must be unique. The columns `name` and
+    `success` count only if the config uses qsweep's own keys of those names.
     """
-    files = config.code.files()
-    for plugin in (plugin for plugin in PLUGINS.values() if plugin.file in files):
-        names = plugin.keys.keys() - SHARED | (
-            {plugin.name} if plugin.kind == "observable" else set()
-        )
-        clash = names & _RESERVED_NAMES or {plugin.name} & all_keys().keys() & names
-        if clash:
+    entries = [entry for entry in config.sweeps if isinstance(entry, Mapping)]
+    named = "name" not in all_keys() and any("name" in entry for entry in entries)
+    taken = _RESERVED_NAMES.union(["name"] * named, ["success"] * bool(config.fit.success))
+    for plugin in _plugins_of(config):
+        names = _columns_of(plugin)
+        if clash := names & taken or {plugin.name} & all_keys().keys() & names:
             raise QsweepError(
                 f"{plugin.place}: {min(clash)} is taken, as a key or a column; rename it"
             )
@@ -96,6 +111,7 @@ def check_uses(study: Study, config: Config) -> None:
             )
     entries = [entry for entry in config.sweeps if isinstance(entry, Mapping)]
     given = set(config.shared_settings()).union(*entries) & all_keys().keys()
+    given -= {"name"} - column_names(config)  # an entry's name, beside another study's plugin
     for key in sorted(given.difference(*(spec.arguments() for spec in specs))):
         owner = next(plugin for plugin in PLUGINS.values() if key in plugin.keys)
         raise QsweepError(f"{key} is a key of the {owner.kind} {owner.name}, which no sweep uses")
@@ -159,7 +175,7 @@ def try_plugins(study: Study) -> Recording:
     Returns the study's recording settings, with the observables that give arrays marked as such.
     """
     recording, seen, array_observables = study.recording, set[object](), set[PluginUse]()
-    for group in study.groups:  # in order of rising d, so each plugin is tried at its smallest
+    for group in sorted(study.groups, key=Group.sort_key):  # so each is tried at its smallest d
         observable_arguments = tuple(group.training.observable_arguments.items())
         uses: set[object] = {(use.plugin, use.arguments) for use in group.spec.uses}
         uses |= {(use.plugin, observable_arguments) for use in group.recording.plugin_observables}

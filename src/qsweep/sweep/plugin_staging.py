@@ -12,11 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from qsweep._util import file_latency
-from qsweep._util.errors import QsweepError
-from qsweep.model import array_files
-from qsweep.model.array_files import ArrayFile
 from qsweep.plugins.source_bundle import Bundle
+from qsweep.store import stored_arrays
 from qsweep.store.run_identity import RunSpec
 from qsweep.store.shards import Store
 
@@ -29,14 +26,6 @@ def _zip_name(data: bytes) -> str:
 def code_name(code: Bundle) -> str | None:
     """Return the path within the store of the zipped plugin files, or None if there are none."""
     return _zip_name(code.to_zip()) if code.modules else None
-
-
-def _array_files(specs: Iterable[RunSpec]) -> dict[str, ArrayFile]:
-    """Return the teacher and input files that the run specs use, by their path within the store."""
-    custom_settings = (value for spec in specs for value in spec.custom_settings.values())
-    return {
-        f"arrays/{file.digest}.npy": file for file in custom_settings if isinstance(file, ArrayFile)
-    }
 
 
 def keep(store: Store, code: Bundle, specs: Iterable[RunSpec]) -> None:
@@ -53,20 +42,9 @@ def keep(store: Store, code: Bundle, specs: Iterable[RunSpec]) -> None:
         put(name, code.to_zip())
     for name, record in code.records.items():
         put(name, record.encode())
-    for name, file in _array_files(specs).items():
+    for name, file in stored_arrays.used_by(specs).items():
         np.save(buffer := io.BytesIO(), file.values)
         put(name, buffer.getvalue())
-
-
-def _fetch(path: Path) -> bytes:
-    """Return a file's bytes, waiting for it on a shared file system, or b"" if it never comes."""
-    file_latency.wait_for(path)
-    return Store.read(path) or b""
-
-
-def _missing_or_changed(path: Path) -> QsweepError:
-    """Return the error for a copy in the store that is missing or does not match its hash."""
-    return QsweepError(f"{path} is missing or has changed; start the sweep again to restore it")
 
 
 @contextlib.contextmanager
@@ -81,19 +59,12 @@ def load_staged(store: Store, code: str | None, specs: Iterable[RunSpec]) -> Ite
         code: The path within the store of the zipped plugin files, or None if there are none.
         specs: The run specs whose teacher and input files are needed.
     """
-    for name, file in _array_files(specs).items():
-        try:
-            values = np.load(io.BytesIO(_fetch(store.root / name)), allow_pickle=False)
-        except (ValueError, EOFError):
-            raise _missing_or_changed(store.root / name) from None
-        if array_files.digest_of(values) != file.digest:
-            raise _missing_or_changed(store.root / name)
-        array_files.FETCHED[file.digest] = values
+    stored_arrays.load_arrays(store.root, specs)
     if code is None:
         yield
         return
-    if _zip_name(data := _fetch(store.root / code)) != code:
-        raise _missing_or_changed(store.root / code)
+    if _zip_name(data := stored_arrays.fetch(store.root / code)) != code:
+        raise stored_arrays.missing_or_changed(store.root / code)
     bundle = Bundle.from_zip(data)
     folder = Path(bundle.working_folder)  # a plugin's relative paths start from here
     with contextlib.chdir(folder if folder.is_dir() else "."):

@@ -1,6 +1,7 @@
 """The stages after aggregation: fitting thresholds, drawing figures and writing the summary."""
 
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ def _search_columns(group: Group, record: Mapping[str, str | float | None]) -> d
     """
     if not group.searches:
         return {}
-    goal, _, progress = group.searches[0]
+    goal, progress = group.searches[0].goal, group.searches[0].progress
     low, high = record["alpha_half_low"], record["alpha_half_high"]
     span = high - low if isinstance(low, float) and isinstance(high, float) else math.inf
     reached = span / 2 <= goal.precision * (1 + 1e-9)
@@ -46,7 +47,9 @@ def fit(folder: Path, settings: Fit, processes: int = 1) -> None:
 
     results = Results(folder)
     about = results.about("runs")["settings"]
-    runs, certificates = results.computed("runs", RUN_COLUMNS), results.computed("certificates")
+    tested = [settings.success.column] if settings.success else []
+    runs = results.computed("runs", list(dict.fromkeys([*RUN_COLUMNS, *tested])))
+    certificates = results.computed("certificates")
     rows_of = runs.groupby("group").indices
     keys = schemas.Keys(group.spec for group in results.study.groups)
 
@@ -67,11 +70,13 @@ def fit(folder: Path, settings: Fit, processes: int = 1) -> None:
             group_certificates["n_unique"].dropna().to_numpy(float),
             settings,
         )
-        constants = keys.cells(group.spec) | {"group": group.key}
+        constants = keys.cells(group.spec, group.name) | {"group": group.key}
         rows = [constants | row for row in to_records(by_size)]
         return constants | record | _search_columns(group, record), rows
 
-    if (runs["outcome"] == "recovered").any():  # import it once, and not in each process
+    if (
+        not tested and (runs["outcome"] == "recovered").any()
+    ):  # import it once, and not in each process
         import statsmodels.regression.linear_model  # noqa: F401
     analysed = in_parallel(analyse, range(len(results.study.groups)), processes)
     thresholds, cells = [row for row, _ in analysed], [row for _, rows in analysed for row in rows]
@@ -124,7 +129,7 @@ def _draw(results: Results, name: str, even_empty: bool) -> bool:
 def _run_drawing_rule(folder: Path, rule: str, processes: int) -> None:
     """Draw those of a rule's figures that are out of date, and list those that show something.
 
-    The rule `figures` also draws the phase diagram and writes the summary.
+    The rule `figures` also draws the phase diagram, and writes the page and the summary.
     """
     import qsweep.figures.pdf_output  # noqa: F401  (once, and not in each process)
 
@@ -132,8 +137,8 @@ def _run_drawing_rule(folder: Path, rule: str, processes: int) -> None:
     stamp, fitted_at = results.stamp("thresholds"), (folder / "thresholds.parquet").stat().st_mtime
 
     def make(name: str) -> bool:
-        if name == "summary":
-            return bool(summary(folder))
+        if name in ("summary", "page"):
+            return bool((summary if name == "summary" else page)(folder))
         # Tables that were made again keep their stamp even if they gained runs, as a preview's do.
         path = output_files.figure_path(folder, name)
         if output_freshness.has_stamp(path, stamp) and path.stat().st_mtime > fitted_at:
@@ -141,7 +146,7 @@ def _run_drawing_rule(folder: Path, rule: str, processes: int) -> None:
         return _draw(results, name, even_empty=name == "phase_diagram")
 
     # The slowest figures come late in the registry. They start first, so that no process idles.
-    work = [*reversed(names), *["phase_diagram", "summary"] * (rule == "figures")]
+    work = [*reversed(names), *["phase_diagram", "page", "summary"] * (rule == "figures")]
     shows = dict(zip(work, in_parallel(make, work, processes), strict=True))
     _write_stamped(results, output_files.FILES[rule][0], "\n".join(filter(shows.get, names)))
 
@@ -156,6 +161,16 @@ def report(folder: Path, name: str, processes: int = 1) -> None:
         _run_drawing_rule(folder, name, processes)
     else:
         _draw(Results(folder), name, even_empty=True)
+
+
+def page(folder: Path) -> Path:
+    """Write the study's page from the tables in `folder`, and return the page's path."""
+    from qsweep.page.study_page import page_of
+
+    results = Results(folder)
+    typed = os.path.relpath(folder, os.environ.get(output_files.CALLERS_FOLDER, "."))
+    _write_stamped(results, "index.html", page_of(results, typed))
+    return folder / "index.html"
 
 
 def _provenance_section(results: Results) -> str:
@@ -197,6 +212,7 @@ def summary(folder: Path) -> str:
     """
     from qsweep.analysis import paper_claims, scaling_laws
     from qsweep.analysis.headline_answer import answer
+    from qsweep.analysis.markdown_tables import as_plain_text
     from qsweep.analysis.scaling_laws import scaling_findings
     from qsweep.analysis.summary_report import (
         error_report,
@@ -208,7 +224,11 @@ def summary(folder: Path) -> str:
     )
 
     results = Results(folder)
-    thresholds, limits = results.thresholds, results.read("limits")
+    thresholds, limits = (
+        table.assign(name=table["name"].map(lambda x: as_plain_text(x) if type(x) is str else x))
+        for table in (results.thresholds, results.limits)
+    )
+    results = results.view(thresholds, results.cells)
     runs = results.computed("runs", paper_claims.RUN_COLUMNS)
     errors = error_report(results.errors())
     sections = findings(thresholds, results.cells, in_d2=results.study.in_d2())

@@ -11,10 +11,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
+from qsweep._util.array_types import Array
+from qsweep.analysis.fit_settings import Fit, Success
 from qsweep.analysis.half_recovery_point import Shares, Tally
 from qsweep.analysis.precision_search import Counts, Goal, follow
 from qsweep.engines.recording_settings import NOTHING
+from qsweep.store import final_values
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.seed_and_size_sets import Block, Grid
 from qsweep.store.shards import Store
@@ -30,31 +34,29 @@ _MAX_OVER_EXPECTED, _MAX_OVER_START = 16, 4
 Answer = Callable[[Counts], Shares | None]
 
 
-def new_search(
-    group: Group, block: Block, precision: float, confidence: float, max_runs: int
-) -> Search:
+def new_search(group: Group, block: Block, precision: float, fit: Fit, max_runs: int) -> Search:
     """Return a search for a precision that has asked for its first round, and has no results.
 
     Args:
         group: The group of runs whose threshold is sought.
         block: The sample sizes to start from, and the seeds that may be used, in order.
         precision: The half-width, in α = n/d, at which the interval is narrow enough.
-        confidence: The confidence level of the interval.
+        fit: The settings of the fit, for the interval's level and the measure of success.
         max_runs: The most runs that the search may ask for.
     """
     largest = max(block.sizes, default=0)
     max_size = max(_MAX_OVER_EXPECTED * grid_centre(group.ensemble), _MAX_OVER_START * largest)
     goal = Goal(
         precision,
-        confidence,
+        fit.confidence,
         group.ensemble.d,
         start=block.sizes,
         most_seeds=len(block.seeds),
         most_samples=min(round(max_size), group.ensemble.most_samples),
         most_runs=max_runs,
-        timed=group.training.traits.timed,
+        timed=group.training.traits.timed and not fit.success,
     )
-    return Search(goal, block, follow(goal, lambda counts: None))
+    return Search(goal, block, follow(goal, lambda counts: None), fit.success)
 
 
 class StoredShares:
@@ -74,20 +76,40 @@ class StoredShares:
         )
         self._group = replace(group, searches=[])
 
+    def _tested_values(self, runs: pa.Table, success: Success) -> Array:
+        """Return the column that the user's measure of success tests, for all rows of a shard."""
+        spec, column = self._group.spec, success.column
+        scalars = [column] * (column in self._shard_set.recording.scalars)
+        if column in runs.column_names:
+            return final_values.with_nans(runs[column])
+        if (values := final_values.derived(runs, spec, scalars).get(column)) is not None:
+            return final_values.with_nans(values)
+        settings = spec.columns() | {"delta": spec.ensemble.noise_per_d}
+        return np.full(len(runs), settings.get(column), float)
+
     @functools.cached_property
     def _rows(self) -> tuple[np.ndarray, ...]:
-        """Four arrays over all stored results: the seed, n, whether it failed, and its value.
+        """Five arrays over all stored results: seed, n, whether it failed or diverged, and a value.
 
-        A run's value is its convergence time, and a certificate's is the smallest n at which the
-        teacher is the only fit. The value is NaN where there is none.
+        A run's value is its convergence time, or what the user's measure of success tests. That of
+        a certificate is the smallest n at which the teacher is the only fit. It is NaN if absent.
         """
         column = "time" if self._trains else "n_unique"
-        rows = [[np.zeros(0, kind) for kind in (np.int64, np.int64, bool, float)]]
+        success = self._search.success if self._trains else None
+        wanted = None if success else ["seed", "n", "error", column]
+        rows = [[np.zeros(0, kind) for kind in (np.int64, np.int64, bool, bool, float)]]
         for shard in self._shard_set.shards():
-            if (table := self._shard_set.read(shard, ["seed", "n", "error", column])) is not None:
-                failed = np.array(table["error"].is_valid().to_pylist(), bool)
-                values = np.array(table[column].to_pylist(), float)
-                rows.append([to_integers(table["seed"]), to_integers(table["n"]), failed, values])
+            if (table := self._shard_set.read(shard, wanted)) is None:
+                continue
+            failed = np.array(table["error"].is_valid().to_pylist(), bool)
+            if success:
+                diverged = np.array(table["outcome"].to_pylist(), object) == "diverged"
+                values = self._tested_values(table, success)
+            else:
+                diverged, values = np.zeros(len(table), bool), final_values.with_nans(table[column])
+            rows.append(
+                [to_integers(table["seed"]), to_integers(table["n"]), failed, diverged, values]
+            )
         return tuple(map(np.concatenate, zip(*rows, strict=True)))
 
     def _grid(self, counts: Counts) -> Grid:
@@ -101,11 +123,8 @@ class StoredShares:
         A result that ended in an error counts as present, but is left out of the shares, as it is
         left out of the fit.
         """
-        goal, grid, (seeds, sizes, failed, values) = (
-            self._search.goal,
-            self._grid(counts),
-            self._rows,
-        )
+        goal, success, grid = self._search.goal, self._search.success, self._grid(counts)
+        seeds, sizes, failed, diverged, values = self._rows
         indices = grid.locate(seeds, sizes)
         if len(np.unique(indices[indices >= 0])) < grid.total:
             return None
@@ -114,8 +133,9 @@ class StoredShares:
         seeds, sizes, values = seeds[valid], sizes[valid], values[valid]
         if not self._trains:
             return Shares.of_thresholds(values[np.isfinite(values)], goal.d, goal.confidence)
+        met = success.met_by(values, diverged[valid]) if success else np.isfinite(values)
         tallies = [
-            Tally.of(n / goal.d, np.isfinite(values[sizes == n]), seeds[sizes == n])
+            Tally.of(n / goal.d, met[sizes == n], seeds[sizes == n])
             for n in np.unique(sizes).tolist()
         ]
         return Shares(tallies, goal.confidence, 1 / goal.d)
@@ -157,6 +177,6 @@ def reports(study: Study) -> list[str]:
     for group, search in study.searches:
         settings = group.spec.settings() | group.spec.arguments()
         shown = [name for name in dict.fromkeys(["d", "m_star", *varied]) if name in settings]
-        label = ", ".join(f"{name} = {settings[name]}" for name in shown)
+        label = ", ".join(filter(None, [group.name, *(f"{k} = {settings[k]}" for k in shown)]))
         lines.append(f"{label}: {search.progress.words}")
     return lines

@@ -13,12 +13,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from qsweep._util.array_types import Array
 from qsweep._util.cores_and_memory import blas_threads, is_big
 from qsweep._util.errors import SAVED, STOPPED, PluginError, QsweepError
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.state.cells import Cells
 from qsweep.engines.state.history import spectrum_of
+from qsweep.engines.training.plugin_observables import observe
 from qsweep.model.instance import Instance
 from qsweep.model.sampling import draw_teacher
 from qsweep.plugins.slow_call_watchdog import naming_slow_calls
@@ -171,21 +174,21 @@ class _Part:
             self._stored.update(zip(*keys, strict=True))
         self._checkpointed = self._shard_set.checkpoints()
 
-    def _start(self, seed: int, n: int) -> Any:
-        """Return a new trainer for one run, or a new `BoundarySearch` for one seed's certificates.
+    def _start(self, seed: int, n: int) -> tuple[Any, Instance | None]:
+        """Return a new trainer with its instance, or a `BoundarySearch` for a seed's certificates.
 
         Both have the methods `advance`, `snapshot`, `restore` and `position`.
         """
         ensemble, training = self._spec.ensemble, self._spec.training
         if training is None:
-            return BoundarySearch.of_seed(ensemble, seed, self._device)
+            return BoundarySearch.of_seed(ensemble, seed, self._device), None
         from qsweep.engines.training.multiple_starts import trainer_for
 
         instance = (
             self._drawn_ahead(seed, n) if self._drawn_ahead else Instance._from(ensemble, n, seed)
         )
         recording = self._shard_set.recording
-        return trainer_for(instance, training, recording, self._device, self._cells)
+        return trainer_for(instance, training, recording, self._device, self._cells), instance
 
     def _attempt(self, seed: int, n: int) -> dict[str, Any]:
         """Compute one result and return its column values, or {"error": message} if it fails.
@@ -213,7 +216,7 @@ class _Part:
             self._shard_set.load_checkpoint(seed, n) if (seed, n) in self._checkpointed else None
         )
         began = time.process_time()
-        task = self._start(seed, n)
+        task, instance = self._start(seed, n)
         if checkpoint is not None:
             task.restore(checkpoint)
             began -= float(checkpoint["cpu_seconds"])
@@ -225,6 +228,11 @@ class _Part:
                 self._shard_set.save_checkpoint(seed, n, {**task.snapshot(), "cpu_seconds": spent})
                 self._save(f"; seed {seed} is at {task.position()}")
         values, ensemble = _stored_values(result), self._spec.ensemble
+        for use in self._shard_set.recording.plugin_observables:
+            assert instance is not None and self._spec.training is not None
+            with np.errstate(all="ignore"):
+                (value,) = observe(use, result.student[None], instance, self._spec.training)
+            values[f"last_{use.name}"] = None if value.ndim else value
         if ensemble.has_custom_teacher:  # readers of the tables cannot draw such a teacher again
             values["teacher_spectrum"] = spectrum_of(draw_teacher(ensemble, seed))
         return values | {"cpu_seconds": time.process_time() - began}

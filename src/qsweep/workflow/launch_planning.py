@@ -41,9 +41,6 @@ from qsweep.workflow.snakemake_internals import Invocation
 
 log = logging.getLogger("qsweep")
 
-# `qsweep.run` starts Snakemake in another folder. This environment variable names the caller's
-# working folder, to which the paths in the config are relative.
-CALLERS_FOLDER = "QSWEEP_CALLERS_FOLDER"
 KEPT_LOGS = 10  # the number of most recent launches whose logs are kept
 _LAUNCH_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
 
@@ -298,6 +295,7 @@ class Launch:
             diagram = self.output / "phase_diagram.pdf"
             escape_unprintable()
             where = [f"Phase diagram: {diagram}", f"Summary: {self.output / 'summary.md'}"]
+            where.append(f"Every cell and run, for a browser: {self.output / 'index.html'}")
             print("", output_files.closing_text(self.output), "", *where, sep="\n", flush=True)
 
 
@@ -351,5 +349,8 @@ def launch(workflow: object, names: Mapping[str, Any] | None = None) -> Launch:
         typed = parse_overrides(texts)
         overrides = {**overrides, **{key: typed[key] for key in typed.keys() & {"output"}}}
         config = load_config(snakemake.config_files(), overrides, declared)
-        with contextlib.chdir(os.environ.get(CALLERS_FOLDER, ".")), naming_slow_calls():
+        with (
+            contextlib.chdir(os.environ.get(output_files.CALLERS_FOLDER, ".")),
+            naming_slow_calls(),
+        ):
             return Launch(config, snakemake)

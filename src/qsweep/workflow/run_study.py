@@ -29,11 +29,11 @@ from qsweep.sweep import file_locks, search_replay
 from qsweep.sweep.config import Config, config_of, load_config
 from qsweep.sweep.former_defaults import warn_of_former_defaults
 from qsweep.sweep.jobs import checked_study
+from qsweep.sweep.output_files import CALLERS_FOLDER
 from qsweep.sweep.pending_work import survey
 from qsweep.sweep.scaffold import shipped
 from qsweep.workflow import snakemake_process
 from qsweep.workflow.job_resources import SITE_VARIABLES
-from qsweep.workflow.launch_planning import CALLERS_FOLDER
 
 if TYPE_CHECKING:
     from qsweep.store.result_tables import Results

@@ -1,0 +1,1 @@
+"""A study's page, `index.html`: one file that leads from the phase diagram down to a single run."""
