@@ -18,7 +18,14 @@ from qsweep.engines.settings import ENGINES, LOSSES, Training
 from qsweep.model import model_settings
 from qsweep.model.sensing import OPERATORS, SPELLINGS
 from qsweep.plugins.config_keys import keys_of
-from qsweep.plugins.plugin_registry import PLUGINS, SHARED, SLOTS, Plugin
+from qsweep.plugins.plugin_registry import (
+    PLUGINS,
+    SENSING_OPTIONS,
+    SHARED,
+    SLOTS,
+    Plugin,
+    options_of,
+)
 
 __all__ = ["estimator", "init", "inputs", "loss", "observable", "optimiser", "sensing", "teacher"]
 T = TypeVar("T", bound=Callable[..., object])
@@ -84,14 +91,21 @@ def _checked(kind: str, target: T, parameters: str) -> T:
         return target
     if not inspect.isclass(target):
         raise QsweepError(f"a sensing is a class, with the methods {', '.join(_SENSING)}")
-    for method, method_parameters in _SENSING.items():
-        _check_call(
-            f"{target.__name__}.{method}",
-            getattr(target, method, None),
-            f"self, {method_parameters}",
-        )
     needs_init = inspect.get_annotations(target) and "__init__" not in vars(target)
-    return dataclasses.dataclass(target) if needs_init else target  # type: ignore[return-value]
+    sensing = dataclasses.dataclass(target) if needs_init else target
+    options = options_of(sensing, inspect.signature(sensing).parameters)
+    for pair in ({"link", "link_adjoint"}, {"measure_weights", "adjoint_weights"}):
+        if len(missing := pair.difference(options)) == 1:
+            raise QsweepError(
+                f"{_defining_place()[1]}: {target.__name__} has {min(pair - missing)}, so it needs "
+                f"{min(missing)}(self, {SENSING_OPTIONS[min(missing)]}) too"
+            )
+    for method, wanted in (_SENSING | {name: SENSING_OPTIONS[name] for name in options}).items():
+        function = getattr(target, method, None)
+        # A static method or a class method does not take `self`.
+        is_bound = isinstance(inspect.getattr_static(target, method, 0), staticmethod | classmethod)
+        _check_call(f"{target.__name__}.{method}", function, "self, " * (not is_bound) + wanted)
+    return sensing  # type: ignore[return-value]
 
 
 def _register(kind: str, target: T, parameters: str, version: object) -> T:
@@ -178,7 +192,8 @@ loss = _decorator(
     """Register a function as a value of `loss`.
 
     It returns the loss ℓ and ∂ℓ/∂prediction for each sample. The built-in square loss is r²/2,
-    for the residual r.
+    for the residual r. If a sample has many outputs, ℓ is one number for each sample, or has the
+    labels' shape and is summed.
     """,
 )
 optimiser = _decorator(
@@ -210,6 +225,10 @@ sensing = _decorator(
     Each sample stands for a symmetric matrix M, and measures a matrix A as tr(M·A).
     `draw(rng, n, d)` returns an array with a row for each sample. `measure(samples, matrix)`
     returns tr(M·matrix) for each, and `adjoint(samples, values)` returns Σ value·M.
-    `population_loss(difference)` is optional: ½·E tr(M·difference)².
+    `measure` may also return an array for each sample. These methods are optional:
+    `population_loss(difference)` is ½·E tr(M·difference)². `link(scores)` turns the measurements
+    into outputs, and `link_adjoint(scores, values)` multiplies by its Jacobian.
+    `measure_weights(samples, weights)` and `adjoint_weights(samples, values, weights)` do the
+    work with no d × d matrix. `visible(matrix)` is the part of a matrix that the samples see.
     """,
 )

@@ -55,7 +55,7 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
         return "online steps see fresh data, so n sets no limit"
     if ensemble.width < ensemble.d:
         return "a student narrower than d can be trapped even where the fit is unique"
-    if training.weight_decay:
+    if training.decays:
         return "weight decay moves the minimum away from the teacher"
     return ensemble.why_no_unique_fit()
 

@@ -107,7 +107,7 @@ def population_flow(
     aligned = ensemble.init == "identity" and ensemble.width >= ensemble.d
     if not (ensemble.isotropic and aligned and engine.timed) or engine.adaptive:
         return None
-    if not training.is_ordinary:
+    if not training.is_ordinary or training.weight_decay_times_n:
         return None
     sees_trace = ensemble.sensing == RANK_ONE
 

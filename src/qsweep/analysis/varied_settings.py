@@ -15,6 +15,7 @@ from qsweep.plugins.plugin_registry import PluginUse
 
 # The names of the built-in settings of the model and of training, other than d and m_star.
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
+_OVER_N = "weight_decay_times_n"
 # The settings that, together with the seed, identify a row of the table `certificates`.
 CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]
 
@@ -92,7 +93,8 @@ def show(value: object, digits: int = 6) -> str:
 def shown(groups: pd.DataFrame, name: str) -> pd.Series:
     """Return the setting `name` of each group as text, with enough digits to tell values apart.
 
-    A missing learning rate is shown as "auto", since each run of such a group chooses its own.
+    A missing learning rate is shown as "auto", since each run of such a group chooses its own. A
+    weight decay that falls with n is shown like "0.5/n".
     """
     values, distinct = groups[name].tolist(), groups[name].dropna().drop_duplicates().tolist()
     enough = (k for k in range(6, 17) if len({show(one, k) for one in distinct}) == len(distinct))
@@ -100,6 +102,9 @@ def shown(groups: pd.DataFrame, name: str) -> pd.Series:
     texts = [show(value, digits) for value in values]
     if name == "learning_rate":
         texts = ["auto" if text == "none" else text for text in texts]
+    if name == "weight_decay" and _OVER_N in groups and groups[_OVER_N].any():
+        over_n = shown(groups, _OVER_N) + "/n"
+        return over_n.where(groups[_OVER_N] > 0, texts).rename(name)
     return pd.Series(texts, groups.index, str, name)
 
 
@@ -124,7 +129,8 @@ def differing_settings(groups: pd.DataFrame) -> pd.DataFrame:
     settings = settings_of(groups)
     names = ["d", "m_star", *settings]
     table = pd.DataFrame({name: shown(groups, name) for name in names})
-    for name in ("m", "m_star"):
+    plugin_keys = groups[settings[len(SETTINGS) :]].select_dtypes("number").dropna(axis=1)
+    for name in ("m", "m_star", *plugin_keys):
         relative = (groups[name] / groups["d"]).map(lambda x: "d" if x == 1 else f"{x:g}d")
         if _is_simpler(relative, table[name], groups["d"]):
             table[name] = relative
@@ -138,6 +144,7 @@ def differing_settings(groups: pd.DataFrame) -> pd.DataFrame:
     if _is_simpler(deltas, table["label_noise"], groups["d"]):
         table["label_noise"] = deltas.mask(groups["label_noise"] == 0, "0")
     fixed = {name for name in settings if len(set(table[name].tolist())) < 2}
+    fixed.add(_OVER_N)  # the column `weight_decay` shows it
     # A plugin's setting is missing in the groups that lack the plugin, which is no second value.
     fixed |= {key for key in settings[len(SETTINGS) :] if groups[key].nunique() < 2}
     by_default = table["learning_rate"] == [show(default_rate(engine)) for engine in engines]

@@ -6,11 +6,13 @@ describes the engines without loading their solvers, so it does not import numba
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from qsweep._util.errors import QsweepError
 from qsweep._util.settings_validation import Real, Section, to_choice, to_real, to_whole
 from qsweep.model.model_settings import Ensemble, Samples
 from qsweep.model.sensing import RANK_ONE
@@ -238,7 +240,8 @@ class Training(Section):
         ge=0,
         le=1e30,
         description="The weight decay λ. Training minimises the training loss plus λ·tr A, where "
-        "A is the student's matrix",
+        "A is the student's matrix. A value like `0.5/n` is divided by each run's number of "
+        "samples",
     )
     max_time: Annotated[Real, Field(gt=0, le=1e50)] | None = Field(
         default=None,
@@ -288,13 +291,22 @@ class Training(Section):
         "adds to the weights at each step",
     )
 
+    weight_decay_times_n: Real = Field(
+        default=0.0,
+        ge=0,
+        le=1e30,
+        description="The weight decay multiplied by the number of samples, in place of "
+        "`weight_decay`. `weight_decay: 0.5/n` sets this to 0.5",
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _with_plugins_and_defaults(cls, values: object) -> object:
         """Prepare the raw settings for validation.
 
         Plugins are bound to their arguments, `threshold: auto` is treated as if it were left out,
-        and the engine's default learning rate is filled in.
+        a weight decay like "0.5/n" becomes `weight_decay_times_n`, and the engine's default
+        learning rate is filled in.
         """
         values = bind(values, Training.model_fields)
         if not isinstance(values, Mapping):
@@ -302,6 +314,14 @@ class Training(Section):
         given = dict(values)
         if isinstance(threshold := given.get("threshold"), str) and to_choice(threshold) == AUTO:
             del given["threshold"]
+        decay = given.get("weight_decay")
+        if isinstance(decay, str) and (over_n := re.fullmatch(r"(.*?) */ *n", decay.strip())):
+            try:
+                given |= {"weight_decay": 0.0, "weight_decay_times_n": to_real(over_n[1])}
+            except ValueError:
+                raise QsweepError(
+                    f"weight_decay: must be a number, or like 0.5/n (got {decay!r})"
+                ) from None
         with contextlib.suppress(ValueError):  # the field itself reports an unknown engine
             rate = default_rate(traits_of(_to_engine(given.get("engine", "gd"))))
             if rate != AUTO:
@@ -324,6 +344,8 @@ class Training(Section):
                 f"loss_offset is for loss: normalised, not {self.loss}; remove loss_offset, or "
                 "change the loss"
             )
+        if self.weight_decay and self.weight_decay_times_n:
+            raise ValueError("give weight_decay or weight_decay_times_n, not both")
         if self.constraint == SPHERE and not engine.timed:
             raise ValueError(
                 f"{self.engine} takes no steps that can be held to the sphere; use flow or gd"
@@ -372,6 +394,18 @@ class Training(Section):
         plain = (self.loss, self.constraint, self.temperature) == (SQUARE, "none", 0)
         return plain and not isinstance(self.engine, PluginUse)
 
+    @property
+    def decays(self) -> bool:
+        """Whether there is any weight decay."""
+        return bool(self.weight_decay or self.weight_decay_times_n)
+
+    def at(self, n: int) -> Self:
+        """Return the settings of a run on n samples, in which the weight decay is a number."""
+        if not self.weight_decay_times_n:
+            return self
+        decay = self.weight_decay_times_n / n
+        return self.model_copy(update={"weight_decay": decay, "weight_decay_times_n": 0.0})
+
     def obstacle(self, ensemble: Ensemble) -> str | None:
         """Return a message that says why these settings cannot train this model, or None."""
         if self.loss == "amplitude" and ensemble.sensing != RANK_ONE:
@@ -391,7 +425,7 @@ class Training(Section):
                 f"{self.engine} is for Gaussian inputs that are isotropic, under a built-in "
                 "sensing; use erm or flow"
             )
-        if self.weight_decay or ensemble.starts > 1 or self.loss != SQUARE:
+        if self.decays or ensemble.starts > 1 or self.loss != SQUARE:
             return (
                 f"{self.engine} minimises nothing, so it takes no weight_decay, starts or loss; "
                 "use erm or flow"

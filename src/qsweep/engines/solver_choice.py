@@ -20,6 +20,7 @@ from qsweep.engines import flop_counts
 from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.settings import NORMALISED, SPHERE, SQUARE, Training
 from qsweep.model.instance import Instance
+from qsweep.model.low_rank import most_rows
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE
 
@@ -63,18 +64,20 @@ class Choice(NamedTuple):
     Attributes:
         least_squares: Whether the objective is a square loss, perhaps on reweighted samples.
         few_units: Whether products with the data go through the student's m × d weights, so that no
-            d × d matrix is formed.
+            d × d matrix is formed, in the kernels for few units.
+        on_weights: Whether they do so through the sensing's own methods, in NumPy.
         solver: The algorithm that trains the student.
         exact_steps: The algorithm that takes the single descent steps of `gd` between its leaps.
         matrix_free: The integrator with which the gradient flow starts, unless factoring a matrix
             is cheap. It needs only products with the data.
         factoring: The integrator that factors a matrix at each step, to which the flow turns once
-            it is stiff. It is None on a GPU.
+            it is stiff. It is None on a GPU, and for a run that is `on_weights`.
         kernels: The names of the kernel sets that the run uses, each of the form ENGINE.SENSING.
     """
 
     least_squares: bool
     few_units: bool
+    on_weights: bool
     solver: Algorithm
     exact_steps: Algorithm
     matrix_free: Integrator
@@ -144,6 +147,8 @@ def choose(
     width = len(instance.weights) if instance else ensemble.width
     narrow = flop_counts.has_few_units(ensemble, width, bool(instance and instance._covariance))
     few_units = narrow and training.traits.has_weights and not on_tensors
+    thin = width <= most_rows(ensemble.d) and training.traits.has_weights
+    on_weights = thin and ensemble.has_weights_methods
     compiled = has_kernels(ensemble, training) and not on_tensors
 
     column = 0 if not compiled else 2 if few_units else 1  # of the table _SOLVERS
@@ -160,13 +165,15 @@ def choose(
         family = GOE if ensemble.sensing == GOE else RANK_ONE
         kernels = tuple(f"{name}.{family}" for name in _KERNELS.get(solver, ()) if compiled)
 
+    factoring = Integrator.RODAS4 if compiled else Integrator.RODAS3
     return Choice(
         least_squares=_is_least_squares(ensemble, training),
         few_units=few_units,
+        on_weights=on_weights,
         solver=solver,
         exact_steps=_SOLVERS["gd-exact"][column],
         matrix_free=Integrator.KRYLOV if few_units else Integrator.CHEBYSHEV,
-        factoring=None if on_tensors else Integrator.RODAS4 if compiled else Integrator.RODAS3,
+        factoring=None if on_tensors or on_weights else factoring,
         kernels=kernels,
     )
 

@@ -18,7 +18,9 @@ from qsweep.model import sampling
 from qsweep.model.array_checks import checked, checked_psd, checked_samples
 from qsweep.model.low_rank import thin_factor
 from qsweep.model.model_settings import ArraySettings, Draw, Ensemble, Model
-from qsweep.model.plugin_sensing import PluginSensing, seeded
+from qsweep.model.plugin_samples import seeded
+from qsweep.model.plugin_sensing import PluginSensing
+from qsweep.model.population_losses import half_square
 from qsweep.model.sensing import RANK_ONE, Covariance, HeldOut, RankOne, Sensing, unfold
 from qsweep.model.teacher_rank import Rank
 from qsweep.plugins import return_checks
@@ -94,7 +96,7 @@ class Instance:
     """
 
     teacher: Any  # the d × d matrix A*, or None if there are only labels
-    noise: Array  # the noise on each label; with no teacher, the whole label
+    noise: Array  # the noise on each measurement; with no teacher, the whole label
     weights: Array
     distribution: str
     sensing: str
@@ -221,7 +223,8 @@ class Instance:
             self._rank = checked_psd("teacher", self.teacher, ensemble.d)[1]
         if len(held_out):
             self._held_out = _held_out(ensemble, held_out)
-        self.noise = sampling.draw_noise(ensemble, seed, n)
+        shape = self.operator.shape if isinstance(ensemble.sensing, PluginUse) else ()
+        self.noise = sampling.draw_noise(ensemble, seed, n, *shape)
         self.weights = self._start()
         return self
 
@@ -356,7 +359,7 @@ class Instance:
         """Return a function that draws new samples from this instance's distribution.
 
         The function takes a generator and a count, and returns the new samples' sensing operator
-        and their labels, with any label noise.
+        and the teacher's measurements, with any noise. The sensing's link turns those into labels.
         """
         ensemble = self._ensemble
         if self.noise.any() and not ensemble.label_noise:
@@ -373,19 +376,19 @@ class Instance:
             if self._covariance is not None:
                 samples = samples @ self._covariance.root
             operator = self._operator(samples)
-            labels = operator.measure(self.teacher)
+            scores = operator.measure(self.teacher)
             if ensemble.label_noise:
-                labels += ensemble.label_noise * stream.standard_normal(count)
-            return operator, labels
+                scores += ensemble.label_noise * stream.standard_normal(scores.shape)
+            return operator, scores
 
         return draw
 
     def _resampled(self, stream: np.random.Generator, count: int) -> Self:
         """Return a copy with the same teacher and start, and `count` new samples from `stream`."""
-        other, (operator, labels) = copy.copy(self), self._fresh()(stream, count)
+        other, (operator, scores) = copy.copy(self), self._fresh()(stream, count)
         vars(other).pop("inputs", None)
         other._keep(operator.inputs)
-        other.noise = labels - operator.measure(self.teacher)
+        other.noise = scores - operator.measure(self.teacher)
         return other
 
     def _with_zero_teacher(self) -> "Instance":
@@ -406,16 +409,26 @@ class Instance:
     @property
     def labels(self) -> Array:
         """The n training labels: the teacher's outputs plus noise, or those that were given."""
+        return self.operator.link(self._scores)
+
+    @property
+    def _scores(self) -> Array:
+        """The teacher's measurements plus noise, which are the labels unless there is a link."""
         if self.teacher is None:
             return self.noise
         operator, factor = self.operator, thin_factor(self.teacher)
-        if factor is None or not isinstance(operator, RankOne):
+        if (
+            factor is None
+            or not len(factor)
+            or not (isinstance(operator, RankOne) or operator.on_weights)
+        ):
             return operator.measure(self.teacher) + self.noise
         return operator.predict(factor) + self.noise
 
     def train_loss(self, student: ArrayLike) -> float:
         """Return the training loss E_n of a d × d matrix `student`: half its mean squared error."""
-        return _half_square(self.labels - self.operator.measure(self._student(student)))
+        operator = self.operator
+        return half_square(self.labels - operator.link(operator.measure(self._student(student))))
 
     def population_loss(self, student: ArrayLike) -> float:
         """Return the population loss E of a d × d matrix `student`.
@@ -428,15 +441,22 @@ class Instance:
     def _score(self, student: Array) -> float:
         """Return the population loss of a student matrix, without validating the matrix."""
         if self.teacher is not None:
-            return self.operator.population_loss(student - self.teacher)
+            return self.operator.score(student, self.teacher)
         if self._test is None:
             return math.nan
-        return _half_square(self._test[1] - self._operator(self._test[0]).measure(student))
+        return half_square(self._test[1] - self._operator(self._test[0]).measure(student))
 
     @property
     def _zero_student_loss(self) -> float:
         """The population loss of the student A = 0, or 0 if there is no teacher."""
-        return 0.0 if self.teacher is None else self.operator.population_loss(self.teacher)
+        if self.teacher is None:
+            return 0.0
+        operator = self.operator
+        if operator.on_weights and not operator.has_link:
+            factor = thin_factor(self.teacher)
+            if factor is not None and len(factor):
+                return operator.product_loss(factor, factor)
+        return operator.score(self.teacher, np.zeros(self.teacher.shape))
 
     def _needs_no_training(self, threshold: float) -> bool:
         """Return whether the student A = 0 already has a population loss below `threshold`."""
@@ -448,8 +468,3 @@ class Instance:
 
     def __repr__(self) -> str:
         return f"Instance(n={self.n}, d={self.d}, m={len(self.weights)})"
-
-
-def _half_square(residuals: Array) -> float:
-    """Return half the mean square of the residuals."""
-    return float(np.mean(residuals**2) / 2)

@@ -3,9 +3,10 @@
 import functools
 import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
@@ -23,7 +24,16 @@ from qsweep.model.array_checks import MAX_SAMPLES
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.plugin_sensing import PluginSensing
 from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
-from qsweep.plugins.plugin_registry import REGISTERED, PluginUse, bind, find, to_name
+from qsweep.plugins.plugin_registry import (
+    REGISTERED,
+    SLOTS,
+    PluginUse,
+    all_keys,
+    bind,
+    find,
+    keys_named,
+    to_name,
+)
 
 MAX_D = 4096
 MAX_WIDTH = 100_000
@@ -59,21 +69,42 @@ def floor_times(factor: Decimal, size: int) -> int:
     return math.floor(Fraction(factor) * size)
 
 
-def _to_units(value: object, d: int, key: str) -> object:
+def _to_units(value: object, d: int, key: str, whole: bool = True) -> object:
     """Convert a width that is written as a share of d, like "0.5d", to a number of hidden units.
 
-    Any other value is returned unchanged. `key` names the setting in errors.
+    Any other value is returned unchanged. `key` names the setting in errors. Unless the number must
+    be `whole`, it is not rounded down.
     """
     match = isinstance(value, str) and re.fullmatch(r"([^a-df-z]*?)[ *]*d", value.strip().lower())
     if not match:
         return value
     try:
-        units = floor_times(to_decimal(match[1] or 1), d)
+        share = to_decimal(match[1] or 1)
     except ValueError:
         raise QsweepError(f"{key}: must be a number, or like 0.5d (got {value!r})") from None
-    if units < 1:
-        raise QsweepError(f"{key}: {value} leaves no hidden unit at d = {d}")
+    if not whole:
+        return float(share * d)
+    if (units := floor_times(share, d)) < 1:
+        left = "hidden unit" if key in ("m", "m_star") else "whole number"
+        raise QsweepError(f"{key}: {value} leaves no {left} at d = {d}")
     return units
+
+
+def with_shares_of(d: int, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return raw settings in which plugins' keys that are written like "0.5d" have become numbers.
+
+    The number is rounded down, unless the key is a float. A key that takes text keeps its text.
+
+    Args:
+        d: The dimension.
+        values: The settings as the user gave them.
+    """
+    keys = all_keys() | keys_named(values, SLOTS)
+    return dict(values) | {
+        name: _to_units(values[name], d, name, whole=keys[name].kind is not float)
+        for name in values.keys() & keys.keys()
+        if keys[name].kind in (None, int, float)
+    }
 
 
 def _to_spectrum(value: object) -> tuple[float, ...] | None:
@@ -89,7 +120,11 @@ def _to_spectrum(value: object) -> tuple[float, ...] | None:
 
 
 def _check_start(init: str | PluginUse, sensing: str | PluginUse) -> None:
-    """Raise a ValueError if `init` is optimal-spectral and the sensing is not rank-one."""
+    """Raise a ValueError if `init` is a spectral start that the sensing's labels cannot give."""
+    if init == "spectral" and "link" in getattr(sensing, "traits", ()):
+        raise ValueError(
+            f"init: spectral is for a sensing with no link, not {sensing}; use gaussian"
+        )
     if init == "optimal-spectral" and sensing != RANK_ONE:
         raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
 
@@ -281,6 +316,11 @@ class Model(Section):
             return OPERATORS[self.sensing]
         return Sensing if self.sensing.kind == REGISTERED else PluginSensing
 
+    @property
+    def has_weights_methods(self) -> bool:
+        """Whether a user's sensing can work on the weights alone, with no d × d matrix."""
+        return "measure_weights" in getattr(self.sensing, "traits", ())
+
     def estimated_on(self) -> str | None:
         """Name the samples on which the population loss is estimated; None if it has a formula."""
         if self.inputs_file:
@@ -343,7 +383,8 @@ class Ensemble(Model):
             return values
         terms = _Terms.parse({key: values[key] for key in values.keys() & _Terms.model_fields})
         widths = values.keys() & {"m", "m_star"}
-        values = values | {key: _to_units(values[key], terms.d, key) for key in widths}
+        values = with_shares_of(terms.d, values)
+        values |= {key: _to_units(values[key], terms.d, key) for key in widths}
         if terms.delta is not None:
             if terms.label_noise:
                 raise ValueError("give label_noise or delta, not both")

@@ -1,81 +1,26 @@
-"""Checked draws of teachers and samples from plugins, and the operator for a sensing plugin."""
+"""The sensing operator that calls a user's sensing plugin."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from numpy.random import Generator
 
 from qsweep._util.array_types import Array
-from qsweep._util.errors import QsweepError
-from qsweep.model import array_checks, plugin_draws
+from qsweep._util.errors import PluginError
+from qsweep.model import plugin_draws, sensing_checks
 from qsweep.model.sensing import Sensing
 from qsweep.plugins import return_checks
 from qsweep.plugins.plugin_registry import FAILURES, PluginUse
 
-# From this many samples on, equal data sets from different seeds are taken to be no coincidence.
-_ENOUGH_TO_DIFFER = 64
-
-
-def seeded(
-    use: PluginUse, draw: Callable[[Generator], Array], stream: Callable[[], Generator]
-) -> Array:
-    """Return what a plugin draws from a random stream, checking that the draw is reproducible.
-
-    On the first use with these arguments, the draw is made twice, and differing results are an
-    error.
-
-    Args:
-        use: The plugin.
-        draw: A function that calls the plugin with a generator.
-        stream: A function that returns a new generator, always in the same state.
-    """
-    drawn = draw(stream())
-
-    def draws_the_same() -> None:
-        if not np.allclose(draw(stream()), drawn, rtol=0, atol=1e-6 * np.abs(drawn).max()):
-            raise use.fault(
-                "gives another result each time, so no run could be repeated; take all its "
-                "randomness from its argument rng, and none from np.random"
-            )
-
-    use.check_once(draws_the_same, "repeats")
-    return drawn
-
-
-def teacher(use: PluginUse, stream: Callable[[], Generator], d: int, m_star: int) -> Array:
-    """Return the d × d teacher A* that a plugin draws, checked to be positive semidefinite.
-
-    `stream` returns a new generator, always in the same state.
-    """
-
-    def draw(rng: Generator) -> Array:
-        return return_checks.finite(use, use.call(rng, d, m_star), "A*, d × d", (d, d))
-
-    matrix = seeded(use, draw, stream)
-    try:
-        return array_checks.checked_psd("A*", matrix, d)[0]
-    except QsweepError as error:
-        raise use.fault(f"is no teacher: {error}") from None
-
-
-def samples(use: PluginUse, stream: Callable[[], Generator], n: int, d: int) -> Array:
-    """Return a whole data set of n samples, from one call of an inputs or sensing plugin.
-
-    `stream` returns a new generator, always in the same state. A plugin that ignores its generator,
-    or has another source of randomness, raises an error.
-    """
-    drawn = seeded(use, lambda rng: plugin_draws.draw(use, rng, n, d), stream)
-
-    def follows_its_rng() -> None:
-        others = (plugin_draws.draw(use, np.random.default_rng(seed), n, d) for seed in (0, 1))
-        if all(np.array_equal(drawn, other) for other in others):
-            raise use.fault("gave the same rows twice; it must draw independent ones, from its rng")
-
-    if n >= _ENOUGH_TO_DIFFER:
-        use.check_once(follows_its_rng, "varies")
-    return drawn
+# The shape of one sample's measurements, for each plugin and dimension that has been used.
+_SHAPES: dict[tuple[PluginUse, int], tuple[int, ...]] = {}
+# `is_blind` examines all entries of a matrix up to this d. Beyond it, it examines three blocks of
+# _BLOCK rows and columns, and the trace. Both are heuristics, which keep the test to about 0.1 s.
+_WHOLE_TO, _BLOCK = 32, 6
+# It draws samples that hold at most this many numbers.
+_MOST_NUMBERS = 5e7
 
 
 class PluginSensing(Sensing):
@@ -88,67 +33,129 @@ class PluginSensing(Sensing):
 
     def __init__(self, samples: Array, use: PluginUse, d: int) -> None:
         super().__init__(return_checks.read_only(samples), "gaussian")
-        self._use, self._d, self._plugin = use, d, use.call()
-        use.check_once(self._check)
+        self.use, self.d, self._plugin = use, d, use.call()
+        self.has_link, self.on_weights = "link" in use.traits, "measure_weights" in use.traits
+        if (use, d) not in _SHAPES:
+            _SHAPES[use, d] = self._ask_rows("measure", self.inputs, np.eye(d)).shape[1:]
+        self.shape = _SHAPES[use, d]
+        use.check_once(lambda: sensing_checks.check(self))
 
     def select(self, rows: np.ndarray | slice) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self), inputs=self.inputs[rows], _matrices=None)
         return other
 
+    def _call(self, method: str, *given: Array) -> object:
+        """Call the plugin's `method` with read-only views of the arrays `given`."""
+        try:
+            return getattr(self._plugin, method)(*map(return_checks.read_only, given))
+        except FAILURES as error:
+            raise self.use.blame(error) from error
+
     def _ask(self, method: str, what: str, shape: tuple[int, ...], *given: Array) -> Array:
         """Call the plugin's `method` with the arrays `given`, and return its result of this shape.
 
         `what` describes the expected result in the error for any other shape.
         """
-        try:
-            result = getattr(self._plugin, method)(*given)
-        except FAILURES as error:
-            raise self._use.blame(error) from error
-        return return_checks.shaped(self._use, result, f"{what} from {method}", shape)
+        result = self._call(method, *given)
+        if type(result) is np.ndarray and (result.shape, result.dtype) == (shape, float):
+            return result
+        return return_checks.shaped(self.use, result, f"{what} from {method}", shape, method)
+
+    def _ask_rows(self, method: str, samples: Array, *given: Array) -> Array:
+        """Call the plugin's `method`, which must return a number or an array for each sample."""
+        what, result = f"n values, or n arrays, from {method}", self._call(method, samples, *given)
+        array = return_checks.numbers(self.use, result, what, method)
+        shape = len(samples), *(size or 1 for size in array.shape[1:])
+        return return_checks.shaped(self.use, array, what, shape, method).copy()
+
+    def _scores(self, method: str, given: Array) -> Array:
+        """Return the measurements that the plugin's `method` takes of a matrix or of weights."""
+        what, shape = "n arrays" if self.shape else "n values", (len(self.inputs), *self.shape)
+        return self._ask(method, what, shape, self.inputs, given).copy()
 
     def measure(self, matrix: Array) -> Array:
-        shape, symmetric = (len(self.inputs),), (matrix + matrix.T) / 2
-        return self._ask("measure", "n values", shape, self.inputs, symmetric).copy()
+        return self._scores("measure", (matrix + matrix.T) / 2)
 
     def adjoint(self, values: Array) -> Array:
-        shape, given = (self._d, self._d), return_checks.read_only(values)
-        total = self._ask("adjoint", "a d × d matrix", shape, self.inputs, given)
+        total = self._ask("adjoint", "a d × d matrix", (self.d, self.d), self.inputs, values)
         return (total + total.T) / (2 * len(values))
+
+    def predict(self, weights: Array) -> Array:
+        if not self.on_weights:
+            return super().predict(weights)
+        return self._scores("measure_weights", weights)
+
+    def adjoint_product(self, rows: Array, values: Array) -> Array:
+        if not self.on_weights:
+            return super().adjoint_product(rows, values)
+        given = self.inputs, values, rows
+        return self._ask("adjoint_weights", "m × d numbers", rows.shape, *given) / len(values)
+
+    def link(self, scores: Array) -> Array:
+        return self._ask_rows("link", scores) if self.has_link else scores
+
+    def link_adjoint(self, scores: Array, values: Array) -> Array:
+        if not self.has_link:
+            return values
+        what = "an array shaped as the scores"
+        return self._ask("link_adjoint", what, scores.shape, scores, values).copy()
+
+    def visible(self, matrix: Array) -> Array | None:
+        if "visible" not in self.use.traits:
+            return None if is_blind(self.use, self.d) else matrix
+        part = self._call("visible", matrix)
+        return return_checks.numbers(self.use, part, "an array from visible", "visible") * 1.0
 
     def population_loss(self, difference: Array) -> float:
         if self.held_out:
             return self.held_out.loss(difference)
-        return float(
-            self._ask("population_loss", "a number", (), return_checks.read_only(difference))
-        )
+        return float(self._ask("population_loss", "a number", (), difference))
 
-    def _check(self) -> None:
-        """Test the plugin on random matrices, and raise a PluginError if it is inconsistent.
 
-        `measure` must be finite and linear, and `adjoint` must be its adjoint. A `population_loss`,
-        if there is one, must be positive and quadratic.
-        """
-        rng, n, fault = np.random.default_rng(0), len(self.inputs), self._use.fault
-        one, other = (m + m.T for m in rng.standard_normal((2, self._d, self._d)))
-        values, measured = rng.standard_normal(n), self.measure(one)
-        if not np.isfinite(measured).all():
-            raise fault("returned NaN or infinite values from measure")
-        tolerance = 1e-5 * np.linalg.norm(measured)
-        if (
-            np.linalg.norm(self.measure(one - 2 * other) + 2 * self.measure(other) - measured)
-            > tolerance
-        ):
-            raise fault("must measure linearly, as tr(M·matrix), and does not")
-        for weights in (values, np.abs(values) * np.sign(measured)):
-            wanted, found = weights @ measured, n * np.vdot(self.adjoint(weights), one)
-            if not abs(found - wanted) <= tolerance * np.linalg.norm(weights):
-                raise fault(
-                    f"has an adjoint that does not match its measure: Σ value·measure(A) is "
-                    f"{wanted:.6g}, and tr(adjoint(values)·A) is {found:.6g}. It must be "
-                    "Σ value·M, with no 1/n, and repeated samples must add up"
-                )
-        if "population_loss" in self._use.traits:
-            size, twice = self.population_loss(one), self.population_loss(-2 * one)
-            if not (0 < size < math.inf and math.isclose(twice, 4 * size, rel_tol=1e-5)):
-                raise fault("must have a population_loss that is positive, and quadratic in A − A*")
+def _gradients(sensing: PluginSensing, indices: np.ndarray, count: int) -> Array:
+    """Return the gradients in A of `count` random sums of outputs, each over its share of samples.
+
+    A gradient is a row that holds its entries in the rows and columns `indices`, and its trace.
+    """
+    rng, identity = np.random.default_rng(0), np.eye(sensing.d)
+    scores = sensing.predict(rng.standard_normal((2, sensing.d)))
+    scores /= 2 * np.abs(scores).mean() or 1.0  # small, so that no link is saturated
+    values = sensing.link_adjoint(scores, rng.standard_normal(sensing.link(scores).shape))
+    traces, lower = values * sensing.measure(identity), np.tri(len(indices), dtype=bool)
+    rows = []
+    for share in np.split(np.arange(len(values)), count):
+        part = sensing.select(share).adjoint_product(identity[indices], values[share])
+        rows.append([*part[:, indices][lower], traces[share].sum() / len(share)])
+    return np.array(rows)
+
+
+@functools.lru_cache(maxsize=256)
+def is_blind(use: PluginUse, d: int) -> bool:
+    """Return whether a sensing plugin is found to miss part of a matrix, with any amount of data.
+
+    It does if the samples' gradients span fewer dimensions than a symmetric matrix has. The number
+    of samples grows until they span all, or until more samples add nothing. The answer is False if
+    the plugin cannot draw as many samples as would tell.
+
+    Args:
+        use: The sensing plugin.
+        d: The dimension.
+    """
+    blocks = np.add.outer([0, d // 2, d - _BLOCK], np.arange(_BLOCK)).ravel()
+    indices = np.arange(d) if d <= _WHOLE_TO else blocks
+    dimensions = math.comb(len(indices) + 1, 2) + (d > _WHOLE_TO)
+    n = count = dimensions + 20
+    enough, last_rank = max(15 * d * d, 40_000), 0  # to draw each entry of a matrix many times
+    with contextlib.suppress(PluginError, np.linalg.LinAlgError), np.errstate(all="ignore"):
+        while True:
+            samples = plugin_draws.draw(use, np.random.default_rng(0), n, d)
+            gradients = _gradients(PluginSensing(samples, use, d), indices, count)
+            rank = int(np.linalg.matrix_rank(gradients, rtol=1e-10))
+            # A rank of only a few may have failed to grow by chance.
+            if rank < dimensions and (rank == last_rank >= 8 or n >= enough):
+                return True
+            if rank >= dimensions or 8 * samples.size > _MOST_NUMBERS:
+                break
+            n, last_rank = 8 * n, rank
+    return False

@@ -33,6 +33,11 @@ def square_sum(matrix: Array) -> Array:
     return entries @ entries
 
 
+def half_square(values: Array) -> float:
+    """Return the mean, over the samples along the first axis, of half their squared norms."""
+    return float(np.mean(values**2)) * (values.size / len(values)) / 2
+
+
 def population_weights(distribution: str, d: int, centred: bool = False) -> tuple[float, ...]:
     """Return the coefficients (c, w, t) of the population loss under an input distribution.
 

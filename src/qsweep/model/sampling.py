@@ -13,7 +13,7 @@ from numpy.random import Generator, SeedSequence
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.model import plugin_draws, plugin_sensing
+from qsweep.model import plugin_draws, plugin_samples
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.plugins.plugin_registry import PluginUse
@@ -103,7 +103,7 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
         return _scaled(ensemble, stack[seed % len(stack)])
     if isinstance(use := ensemble.teacher, PluginUse):
         stream = functools.partial(_stream, ensemble, seed, _TEACHER)
-        return _scaled(ensemble, plugin_sensing.teacher(use, stream, ensemble.d, ensemble.m_star))
+        return _scaled(ensemble, plugin_samples.teacher(use, stream, ensemble.d, ensemble.m_star))
     small = ensemble.d**2 <= _CACHED_SIZE
     return _cached_teacher(ensemble, seed).copy() if small else _teacher(ensemble, seed)
 
@@ -178,7 +178,7 @@ def draw_plugin_samples(ensemble: Ensemble, seed: int, n: int) -> tuple[Array, A
     use, stream = sampler(ensemble), functools.partial(_stream, ensemble, seed, _INPUTS)
     assert use is not None
     rows = _with_variances(
-        ensemble, plugin_sensing.samples(use, stream, _drawn_count(ensemble, n), ensemble.d)
+        ensemble, plugin_samples.samples(use, stream, _drawn_count(ensemble, n), ensemble.d)
     )
     return rows[:n].copy(), rows[max(n, len(rows) - HELD_OUT) :].copy()
 
@@ -228,11 +228,11 @@ def held_out_rows(ensemble: Ensemble, seed: int, n: int) -> Array:
     return _with_variances(ensemble, _shuffled_rows(ensemble, seed, slice(-count, None)))
 
 
-def draw_noise(ensemble: Ensemble, seed: int, n: int) -> Array:
-    """Return a seed's Gaussian noise on its n labels, or zeros if `label_noise` is 0."""
+def draw_noise(ensemble: Ensemble, seed: int, *shape: int) -> Array:
+    """Return a seed's Gaussian noise on measurements of this shape, or zeros if there is none."""
     if not ensemble.label_noise:
-        return np.zeros(n)
-    return ensemble.label_noise * _stream(ensemble, seed, _NOISE).standard_normal(n)
+        return np.zeros(shape)
+    return ensemble.label_noise * _stream(ensemble, seed, _NOISE).standard_normal(shape)
 
 
 def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:

@@ -2,6 +2,9 @@
 
 Sample k has a symmetric sensing matrix M_k, and measures a matrix A as tr(M_k·A). A student is A =
 WᵀW, for its m × d weights W.
+
+A user's sensing may give each sample an array of such measurements, called its scores, and may pass
+them through a nonlinear link to get the sample's outputs.
 """
 
 import functools
@@ -54,7 +57,7 @@ class HeldOut:
     def loss(self, difference: Array) -> float:
         """Return half the mean square of the held-out measurements of `difference` = A − A*."""
         if self.moments is None:
-            return float(np.mean(self.operator.measure(difference) ** 2)) / 2
+            return population_losses.half_square(self.operator.measure(difference))
         folded = fold(difference)
         return abs(float(folded @ self.moments @ folded))  # rounding may take it below 0
 
@@ -71,6 +74,9 @@ class Sensing(ABC):
     zero_mean: ClassVar[bool] = False  # whether M has mean 0, so that labels do not fix tr A
     # Scaling a sample by c scales its M by c^degree. None if M is not homogeneous in the sample.
     degree: ClassVar[int | None] = None
+    shape: tuple[int, ...] = ()  # of one sample's measurements
+    has_link = False  # whether `link` is other than the identity
+    on_weights = False  # whether every product with the samples should avoid d × d matrices
     held_out: HeldOut | None = None  # if set, the population loss is estimated on these samples
     _matrices: Array | None = None  # every sample's M, computed when `jacobian` first needs them
 
@@ -93,6 +99,50 @@ class Sensing(ABC):
 
         `difference` is the student minus the teacher, A − A*.
         """
+
+    def link(self, scores: Array) -> Array:
+        """Return the samples' outputs, given the `scores` that `measure` returns."""
+        return scores
+
+    def link_adjoint(self, scores: Array, values: Array) -> Array:
+        """Return the product of `values`, shaped as the outputs, with the link's Jacobian."""
+        return values
+
+    def visible(self, matrix: Array) -> Array | None:
+        """Return the part of a matrix that samples can see, or None if that part is not known."""
+        return matrix
+
+    def score(self, student: Array, teacher: Array) -> float:
+        """Return the population loss of a student: half its mean squared error on fresh samples."""
+        if not (self.has_link and self.held_out):
+            return self.population_loss(student - teacher)
+        outputs, labels = (self.link(self.held_out.operator.measure(a)) for a in (student, teacher))
+        return population_losses.half_square(outputs - labels)
+
+    def product_loss(self, left: Array, right: Array) -> float:
+        """Return the population loss if A − A* is the symmetric part of leftᵀ·right."""
+        if self.held_out:
+            measured = self.held_out.operator.measure_product(left, right)
+            return population_losses.half_square(measured)
+        half = left.T @ right / 2
+        return self.population_loss(half + half.T)
+
+    def measure_product(self, left: Array, right: Array) -> Array:
+        """Return `measure(left.T @ right)`, for two matrices of the same shape."""
+        if not self.on_weights:
+            return self.measure(left.T @ right)
+        # Predictions are quadratic, so this difference is exact. Factors of like size keep it from
+        # cancelling.
+        ratio = float(np.linalg.norm(left) or 1.0) / float(np.linalg.norm(right) or 1.0)
+        right = ratio * right
+        return (self.predict(left + right) - self.predict(left - right)) / (4 * ratio)
+
+    def times_adjoint(self, values: Array) -> Callable[[Array], Array]:
+        """Return the function that multiplies rows by `adjoint(values)`, for repeated use."""
+        if self.on_weights:
+            return lambda rows: self.adjoint_product(rows, values)
+        matrix = functools.cache(lambda: self.adjoint(values))
+        return lambda rows: rows @ matrix()
 
     def select(self, rows: np.ndarray | slice) -> Self:
         """Return the sensing operator of only the samples that `rows` indexes."""
@@ -126,11 +176,11 @@ class Sensing(ABC):
         `second_derivatives` are those of each sample's loss in its prediction. The product is the
         directional derivative of `backpropagate`.
         """
-        gradient_in_a = self.adjoint(slopes)
+        times_gradient = self.times_adjoint(slopes)
         return lambda direction: (
-            direction @ gradient_in_a
+            times_gradient(direction)
             + self.adjoint_product(
-                weights, 2 * second_derivatives * self.measure(weights.T @ direction)
+                weights, 2 * second_derivatives * self.measure_product(weights, direction)
             )
         )
 
@@ -142,7 +192,7 @@ class Sensing(ABC):
         if self._matrices is None:
             units = np.eye(weights.shape[1])
             rows = [[self.measure(np.outer(one, other)) for other in units] for one in units]
-            self._matrices = np.ascontiguousarray(np.transpose(rows, (2, 0, 1)))
+            self._matrices = np.ascontiguousarray(np.moveaxis(np.array(rows), (0, 1), (-2, -1)))
         return weights @ self._matrices
 
     def spread(self) -> Array:
@@ -151,7 +201,9 @@ class Sensing(ABC):
         For input vectors, it is their second moment. In general it is the mean S of the squared
         sensing matrices, divided by √(tr S), where S is estimated from sums with random signs.
         """
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(self.inputs)))
+        signs = np.random.default_rng(0).choice(
+            [-1.0, 1.0], (_PROBES, len(self.inputs), *self.shape)
+        )
         sums = np.array([self.adjoint(row) for row in signs])
         squares = len(self.inputs) * (sums @ sums).mean(axis=0)
         return squares / (math.sqrt(squares.trace()) or 1.0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import reprlib
 import traceback
 import uuid
@@ -29,6 +30,15 @@ SLOTS = {
 REGISTERED = "registered"
 # qsweep's own training settings that an optimiser or an estimator may ask for by name.
 SHARED = ("learning_rate", "momentum", "weight_decay")
+# The optional methods of a sensing, with their parameters.
+SENSING_OPTIONS = {
+    "population_loss": "difference",
+    "link": "scores",
+    "link_adjoint": "scores, values",
+    "measure_weights": "samples, weights",
+    "adjoint_weights": "samples, values, weights",
+    "visible": "matrix",
+}
 FAILURES = (Exception, SystemExit)  # what a plugin may raise, since it may call sys.exit
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -52,6 +62,16 @@ class Plugin:
     labels: set[str] = field(default_factory=set)
     # The (test name, arguments) pairs that the plugin has passed in `PluginUse.check_once`.
     checked: set[object] = field(default_factory=set)
+
+
+def options_of(target: object, keys: Container[str]) -> list[str]:
+    """Return the names of the optional sensing methods that a class has.
+
+    A name among the class's config `keys` is a key, and no method.
+    """
+    return [
+        name for name in SENSING_OPTIONS if callable(getattr(target, name, 0)) and name not in keys
+    ]
 
 
 # Every registered plugin, by its slot and its name as `to_choice` spells it.
@@ -78,8 +98,8 @@ class PluginUse:
     name: str
     code: str
     arguments: tuple[tuple[str, Value], ...] = ()
-    # What must be known without the code: the SHARED settings that the plugin asks for,
-    # "population_loss" if a sensing has that method, and "array" if an observable returns one.
+    # What must be known without the code: the SHARED settings that the plugin asks for, a
+    # sensing's optional methods, and "array" if an observable returns one.
     traits: tuple[str, ...] = field(default=(), compare=False)
     bound: Plugin | None = field(default=None, compare=False, repr=False)
 
@@ -100,7 +120,7 @@ class PluginUse:
             except ValueError as error:
                 raise QsweepError(f"{name}: {error} (got {reprlib.repr(values[name])})") from None
         traits = [name for name in SHARED if name in plugin.keys]
-        traits += ["population_loss"] * hasattr(plugin.target, "population_loss")
+        traits += options_of(plugin.target, plugin.keys)
         return cls(plugin.kind, plugin.name, plugin.code, tuple(arguments), tuple(traits), plugin)
 
     def identity(self) -> list[object]:
@@ -178,6 +198,11 @@ class PluginUse:
         given = ", ".join(f"{name} = {value}" for name, value in self.arguments)
         named = f"the {self.kind} {self.name}" + f" (with {given})" * bool(given)
         return PluginError(f"{place or self.plugin.place}: {named} {what}")
+
+    def place_of(self, method: str) -> str | None:
+        """Return "file, line N" for a method of this plugin's class, or None if it has none."""
+        code = getattr(inspect.unwrap(getattr(self.plugin.target, method, int)), "__code__", None)
+        return f"{code.co_filename}, line {code.co_firstlineno}" if code else None
 
     def check_once(self, test: Callable[[], None], name: str = "") -> None:
         """Run `test`, unless the plugin has already passed the test `name` with these arguments."""

@@ -12,29 +12,35 @@ def _described(value: object) -> str:
     return f"the shape {value.shape}" if isinstance(value, np.ndarray) else reprlib.repr(value)
 
 
-def numbers(use: PluginUse, value: object, what: str) -> NDArray[np.generic]:
+def numbers(use: PluginUse, value: object, what: str, method: str = "") -> NDArray[np.generic]:
     """Return a plugin's result as an array in its own dtype, or raise an error if it is not real.
 
-    `what` describes the expected result in the error message.
+    `what` describes the expected result in the error message, which names the line of a sensing's
+    `method` if one is given.
     """
     try:
         array = np.asarray(value)
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or np.ma.is_masked(value):
-        raise use.fault(f"must return {what} in real numbers, and returned {reprlib.repr(value)}")
+        problem = f"must return {what} in real numbers, and returned {reprlib.repr(value)}"
+        raise use.fault(problem, use.place_of(method))
     return array
 
 
-def shaped(use: PluginUse, value: object, what: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def shaped(
+    use: PluginUse, value: object, what: str, shape: tuple[int, ...], method: str = ""
+) -> NDArray[np.float64]:
     """Return a plugin's result as a C-ordered float64 array, or raise an error for a wrong shape.
 
-    `what` describes the expected shape in the error message, as in "d × d".
+    `what` describes the expected shape in the error message, as in "d × d". The message names the
+    line of a sensing's `method` if one is given.
     """
-    array = numbers(use, value, what)
+    array = numbers(use, value, what, method)
     if array.shape != shape:
         raise use.fault(
-            f"must return {what}, here of shape {shape}, and returned {_described(value)}"
+            f"must return {what}, here of shape {shape}, and returned {_described(value)}",
+            use.place_of(method),
         )
     return array.astype(np.float64, order="C", copy=False)
 

@@ -49,6 +49,7 @@ IMPLIED: dict[str, Any] = {
     "loss_offset": 0.1,
     "constraint": "none",
     "temperature": 0.0,
+    "weight_decay_times_n": 0.0,
 }
 # The settings that cannot change a certificate's verdict, so that runs which differ only in them
 # share certificates. Whether the teacher is the unique fit depends only on the teacher's range and
@@ -155,6 +156,8 @@ class RunSpec:
         values |= {k: " ".join(map(str, v)) for k, v in values.items() if isinstance(v, tuple)}
         if values.get("learning_rate") == AUTO:  # each run then has a rate of its own
             values["learning_rate"] = None
+        if values.get("weight_decay_times_n"):  # and likewise a weight decay
+            values["weight_decay"] = None
         values["pieces"] = json.dumps(values["pieces"]) if "pieces" in values else None
         return values | {"estimated_on": self.ensemble.estimated_on()}
 

@@ -37,8 +37,16 @@ def _setting_type(annotation: Any) -> pa.DataType:
     return _setting_type(typing.get_args(annotation)[0])
 
 
-# One column for each setting. The first two are d and m_star.
-SETTINGS = [pa.field(name, _setting_type(DECLARED[name].annotation)) for name in SETTING_NAMES]
+def _settings(names: Iterable[str]) -> list[pa.Field]:
+    """Return the Arrow field of each of the named settings."""
+    return [pa.field(name, _setting_type(DECLARED[name].annotation)) for name in names]
+
+
+# The settings that came after plugins could add their own columns, and so stand last in each table.
+_LATE_NAMES = ("weight_decay_times_n",)
+_LATE = _settings(_LATE_NAMES)
+# One column for each other setting. The first two are d and m_star.
+SETTINGS = _settings(name for name in SETTING_NAMES if name not in _LATE_NAMES)
 # The settings in the order in which they joined the table of thresholds: a first batch, a second,
 # and then all others. `THRESHOLDS` places each batch apart, so that older columns keep their
 # position.
@@ -55,7 +63,7 @@ _TEACHER = pa.field("teacher_spectrum", pa.list_(_REAL))
 NAME, _SUCCESS = _fields(_TEXT, "name success")
 # Columns that came after plugins could add their own. A plugin's column of the same name replaces
 # such a column, and all plugins' columns stand before them.
-YIELDING = (NAME.name, _SUCCESS.name)
+YIELDING = (NAME.name, _SUCCESS.name, *_LATE_NAMES)
 _ERROR = pa.field("error", _TEXT)
 _RUN_COORDINATES = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
@@ -100,6 +108,7 @@ RUNS = pa.schema(
         *_PLUGIN_COLUMNS,
         _TEACHER,
         NAME,
+        *_LATE,
     ]
 )
 CERTIFICATES = pa.schema(
@@ -125,6 +134,7 @@ CELLS = pa.schema(
         *_fields(_REAL, "recovered_low recovered_high"),
         *_PLUGIN_COLUMNS,
         NAME,
+        *_LATE,
     ]
 )
 THRESHOLDS = pa.schema(
@@ -150,6 +160,7 @@ THRESHOLDS = pa.schema(
         *_PLUGIN_COLUMNS,
         NAME,
         _SUCCESS,
+        *_LATE,
     ]
 )
 LIMITS = pa.schema(
@@ -163,6 +174,7 @@ LIMITS = pa.schema(
         pa.field("note", _TEXT),
         *_PLUGIN_COLUMNS,
         NAME,
+        *_LATE,
     ]
 )
 
@@ -236,7 +248,8 @@ def _along_runs(axes: set[str], values: list[pa.Field]) -> pa.Schema:
     """
     kept = [f for f in SETTINGS[2:] if f.name in axes | {"teacher", "engine", "learning_rate"}]
     named = [NAME] * ("name" in axes)
-    return pa.schema([*SETTINGS[:2], *_RUN_COORDINATES, *kept, *values, _GROUP, *named])
+    late = [field for field in _LATE if field.name in axes]
+    return pa.schema([*SETTINGS[:2], *_RUN_COORDINATES, *kept, *values, _GROUP, *named, *late])
 
 
 def curves(axes: set[str]) -> pa.Schema:

@@ -155,6 +155,8 @@ def entry_of(spec: RunSpec, block: Block, always: Iterable[str] = ()) -> dict[st
     included |= {"init"} if spec.ensemble.starts > 1 else set()
     entry = {name: value for name, value in settings.items() if name in included}
     entry |= {"delta": None} if "delta" in included else {}
+    if decay := entry.pop("weight_decay_times_n", None):
+        entry["weight_decay"] = f"{decay}/n"
     entry |= spec.arguments()
     entry |= {name: list(value) for name, value in entry.items() if isinstance(value, tuple)}
     if block.in_d2 and block.sizes:  # round n/d² up, so that ⌊ratio·d²⌋ is n again

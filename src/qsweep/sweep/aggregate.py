@@ -31,7 +31,7 @@ WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
 # The columns whose values seldom repeat, which are written without dictionary encoding.
 _NO_DICTIONARY = ("train_loss", "population_loss", *NAMES)
 # The columns of a run that are repeated beside each time point of its curve or trajectory.
-_SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate")
+_SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate", "weight_decay")
 
 
 def _read_windows(
@@ -133,7 +133,7 @@ def _flatten_series(runs: Columns, prefix: str, names: Sequence[str]) -> Columns
     """Flatten the runs' time series into columns with one row for each run and time.
 
     The series are the list-valued columns `{prefix}_{name}`, for each of `names`. Each row also
-    gets its run's n, α, seed and learning rate.
+    gets its run's n, α, seed, learning rate and weight decay.
     """
     run_indices = pc.list_parent_indices(runs[f"{prefix}_time"])
     keys = {name: runs[name].take(run_indices) for name in _SAMPLE_KEYS}
@@ -216,6 +216,8 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
             del constants["learning_rate"]  # each run states its own
+            if group.training.weight_decay_times_n:
+                del constants["weight_decay"]
             for name in recording.names:  # an observable may be called `name`
                 constants.pop(name, None)
             certified = _certified_bounds(group, bounds.get(group.spec.certificate_spec(), empty))
@@ -231,6 +233,8 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 recorded = [name for name in recording.scalars if name in grid_recording.names]
                 columns |= dict.fromkeys(recording.scalars, pa.nulls(len(table), pa.float64()))
                 columns |= final_values.derived(table, group.spec, recorded)
+                decays = group.training.weight_decay_times_n / to_integers(table["n"])
+                columns["weight_decay"] = pa.chunked_array([decays])
                 columns["unique"] = _unique_column(table, certified)
                 runs.write_table(_build_table(table_schemas[0], constants, columns))
                 samples = _flatten_series(columns, "curve", schemas.CURVE_VALUES)

@@ -30,7 +30,14 @@ from qsweep.engines.default_loss_threshold import with_threshold
 from qsweep.engines.recording_settings import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.model.array_files import ArrayFile
-from qsweep.model.model_settings import FILE_KEYS, MAX_SEED, Dimension, Ensemble, Model
+from qsweep.model.model_settings import (
+    FILE_KEYS,
+    MAX_SEED,
+    Dimension,
+    Ensemble,
+    Model,
+    with_shares_of,
+)
 from qsweep.plugins.plugin_registry import all_keys, keys_named
 from qsweep.store import schemas
 from qsweep.store.run_identity import SETTING_NAMES
@@ -216,6 +223,7 @@ def _parse_settings(
     Each plugin is labelled with its current version, and a default recovery threshold is filled in.
     Keys of plugins that the combination does not use are dropped.
     """
+    values = with_shares_of(values["d"], values)
     training = training_of(values, recording)
     names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
@@ -232,11 +240,12 @@ def _parse_settings(
 def _ignores_n(ensemble: Ensemble, training: Training) -> bool:
     """Return whether the sample size n has no effect on a run.
 
-    This is so when every step draws a fresh batch of a fixed size, and the initial weights do not
-    depend on the training samples.
+    This is so when every step draws a fresh batch of a fixed size, and neither the initial
+    weights nor the weight decay depend on the training samples.
     """
     start_ignores_data = ensemble.init in ("identity", "gaussian", "warm")
-    return training.online and training.batch_size is not None and start_ignores_data
+    fixed_batches = training.online and training.batch_size is not None
+    return fixed_batches and start_ignores_data and not training.weight_decay_times_n
 
 
 def _expand_entry(
@@ -421,6 +430,7 @@ def resolve(config: Config) -> tuple[Study, list[str]]:
     with config.code.serving():
         study.recording = plugin_checks.try_plugins(study)
         notes.update(plugin_checks.loose_threshold_notes(study))
+        notes.update(plugin_checks.blindness_notes(study))
     if config.fit.success:
         _check_success(config.fit.success, study)
     return study, sorted(notes | config.versions.changes)

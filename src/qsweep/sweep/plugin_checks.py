@@ -17,6 +17,7 @@ from qsweep.engines.recording_settings import NAMES, Recording
 from qsweep.engines.settings import Training
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
+from qsweep.model.plugin_sensing import is_blind
 from qsweep.plugins.plugin_registry import PLUGINS, SHARED, Plugin, PluginUse, all_keys
 from qsweep.store import schemas
 from qsweep.store.study_definition import Group, Study
@@ -195,6 +196,16 @@ def try_plugins(study: Study) -> Recording:
         if array_observables
         else recording
     )
+
+
+def blindness_notes(study: Study) -> Iterator[str]:
+    """Yield a note for each sensing plugin whose runs get no mse and no overlap."""
+    for use, d in {(group.ensemble.sensing, group.ensemble.d) for group in study.groups}:
+        if isinstance(use, PluginUse) and "visible" not in use.traits and is_blind(use, d):
+            yield (
+                f"the sensing {use} never sees part of the matrix, so mse and overlap are left "
+                "empty; give it a method visible(self, matrix) that returns the part it sees"
+            )
 
 
 def loose_threshold_notes(study: Study) -> Iterator[str]:

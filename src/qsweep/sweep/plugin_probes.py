@@ -79,9 +79,14 @@ def _probe_outputs(use: PluginUse, ensemble: Ensemble, d: int) -> Iterator[Any]:
             PluginSensing(plugin_draws.draw(use, rng, _ROWS, d), use, d),
             _test_array(d, d),
         )
-        yield from (sensing.inputs, sensing.measure(matrix), sensing.adjoint(_test_array(_ROWS)))
+        scores, values = sensing.measure(matrix), _test_array(_ROWS, *sensing.shape)
+        yield from (sensing.inputs, scores, sensing.adjoint(values))
         if "population_loss" in use.traits:
             yield sensing.population_loss(matrix + matrix.T)
+        if sensing.has_link:  # the methods not probed are checked against those that are
+            yield from (sensing.link(size * values) for size in (0.1, 1, 10))
+        if "visible" in use.traits:
+            yield sensing.visible(matrix + matrix.T)
     elif use.kind == "loss":
         for size in (1e-3, 0.1, 1, 10, 1e3):
             yield from use.call(

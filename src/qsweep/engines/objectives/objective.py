@@ -21,6 +21,7 @@ from qsweep.engines.objectives.constraints import Free, Sphere
 from qsweep.engines.objectives.dense_products import Products, fastest_products
 from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.model.instance import Instance
+from qsweep.model.population_losses import half_square
 from qsweep.model.sensing import Sensing
 
 # A loss takes the predictions and the labels. It returns each sample's loss ℓ, and each sample's
@@ -91,7 +92,7 @@ class Point:
     @cached_property
     def population(self) -> float:
         """The student's population loss E, which is its expected square loss on fresh samples."""
-        return self.objective.population_loss(self.difference)
+        return self.objective.population_of(self)
 
     @cached_property
     def predictions(self) -> Array:
@@ -186,6 +187,7 @@ class Objective:
 
     is_square = False  # whether the loss is the square loss
     few_units = False  # whether products go through the weights, and form no d × d matrix
+    link_gain = 1.0  # the typical factor by which the sensing's link magnifies a small change
 
     def __init__(
         self, instance: Instance, decay: float, loss: Loss, sensing: Sensing | None = None
@@ -222,6 +224,36 @@ class Objective:
     def teacher_size(self) -> float:
         """The population loss of the student A = 0."""
         return self.population_loss(self.teacher)
+
+    @property
+    def perfect_predictions(self) -> Array:
+        """The predictions that fit the training set exactly."""
+        return self.data.labels
+
+    @property
+    def noise_size(self) -> float:
+        """The sum of the squares of the noise on the labels."""
+        return float(np.vdot(self.instance.noise, self.instance.noise)) * self.link_gain**2
+
+    def population_of(self, point: Point) -> float:
+        """Return the population loss of the student at a point."""
+        return self.population_loss(point.difference)
+
+    def output_size(self, weights: Array) -> float:
+        """Return half the mean squared output, on fresh samples, of the student with `weights`."""
+        return self.population_loss(weights.T @ weights)
+
+    def probe(self) -> tuple[float, float, float]:
+        """Measure four random symmetric matrices, and return three sums over them.
+
+        They are the sums of half the mean squared output on the training set, of the population
+        loss, and of the squared norm.
+        """
+        probes = np.random.default_rng(0).standard_normal((4, self.instance.d, self.instance.d))
+        probes += probes.mT.copy()
+        misfit = sum(half_square(self.sensing.measure(probe)) for probe in probes)
+        population = sum(map(self.population_loss, probes))
+        return misfit * self.link_gain**2, population, float(np.vdot(probes, probes))
 
     def at(self, weights: Array) -> Point:
         """Return the `Point` with these weights, which are not copied and so must not change."""
@@ -263,7 +295,7 @@ class Objective:
         values, slopes = self.loss(predictions, labels)
         neg_grad = cache(lambda: sensing.adjoint(-slopes))
         return Fit(
-            train=float(np.mean(values)),
+            train=float(values.sum()) / len(values),
             misfit=self.misfit(predictions),
             slope=self.slope_size(predictions, slopes),
             neg_grad=neg_grad,
@@ -272,7 +304,7 @@ class Objective:
 
     def misfit(self, predictions: Array) -> float:
         """Return half the mean squared distance of the predictions from those of a perfect fit."""
-        return float(np.mean((self.data.labels - predictions) ** 2)) / 2
+        return half_square(self.data.labels - predictions)
 
     def slopes(self, predictions: Array, labels: Array) -> Array:
         """Return the derivative of each sample's loss with respect to its prediction."""
@@ -352,7 +384,7 @@ class Objective:
 
         This class uses central differences. A subclass may return one number for all samples.
         """
-        sizes = np.abs(predictions) + np.abs(self.data.labels)
+        sizes = np.abs(predictions) + np.abs(self.perfect_predictions)
         return self._secants(predictions, 1e-6 * (sizes + 1e-3 * sizes.mean()))
 
     def largest_second_derivatives(self, start: Array) -> Array | float:
@@ -363,7 +395,7 @@ class Objective:
         """
         if self.is_square:
             return 1.0
-        labels = self.data.labels
+        labels = self.perfect_predictions
         at_fit = self.second_derivatives(labels)
         if self.has_kink:
             at_fit = self._secants(labels, 1e-3 * float(np.abs(labels).mean()))
@@ -377,7 +409,7 @@ class Objective:
         """
         if self.is_square:
             return False
-        labels = self.data.labels
+        labels = self.perfect_predictions
         size = float(np.abs(labels).mean())
         # Across a jump, the narrow difference quotient is 1,000 times the wide one. For a smooth
         # loss, the two are equal.
@@ -396,13 +428,12 @@ class Objective:
             second_derivatives: Values to use for the second derivatives of the samples' losses, in
                 place of those at the point.
         """
-        weights, predictions, multiplier = point.weights, point.predictions, point.multiplier
-        slopes, tangent = self.slopes(predictions, self.data.labels), self.constraint.tangent
-        loss_product = point.second_order(
-            slopes,
-            self.second_derivatives(predictions)
+        weights, multiplier, tangent = point.weights, point.multiplier, self.constraint.tangent
+        slopes = self.slopes(point.predictions, self.data.labels)
+        loss_product = (
+            self._loss_hessian(point, slopes)
             if second_derivatives is None
-            else second_derivatives,
+            else point.second_order(slopes, second_derivatives)
         )
 
         def product(direction: Array) -> Array:
@@ -410,6 +441,19 @@ class Objective:
             return tangent(weights, loss_product(projected) + multiplier * projected)
 
         return product
+
+    def _loss_hessian(self, point: Point, slopes: Array) -> Callable[[Array], Array]:
+        """Return the function that multiplies by the Hessian of the training loss alone."""
+        return point.second_order(slopes, self.second_derivatives(point.predictions))
+
+    def gauss_newton(self, point: Point) -> tuple[Array, Array]:
+        """Return rows J and numbers s for which Jᵀ·diag(s)·J is the Hessian's Gauss–Newton part.
+
+        There is a row for each measurement, with a column for each weight.
+        """
+        rows = self.sensing.jacobian(point.weights).reshape(-1, point.weights.size)
+        shares = np.full(point.predictions.shape, 2 / len(point.predictions))
+        return rows, (shares * self.second_derivatives(point.predictions)).ravel()
 
     def sharpness_everywhere(self, batch: int) -> float | None:
         """Return a bound on the Hessian's top eigenvalue at any weights, or None if none is known.

@@ -5,9 +5,11 @@ from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.flop_counts import gpu_bytes
 from qsweep.engines.objectives import losses
 from qsweep.engines.objectives.constraints import Sphere
+from qsweep.engines.objectives.coupled_objective import CoupledObjective
 from qsweep.engines.objectives.few_units_objective import FewUnits
 from qsweep.engines.objectives.objective import Objective, SquareObjective
 from qsweep.engines.objectives.plugin_loss import PluginLoss
+from qsweep.engines.objectives.structured_objective import StructuredObjective
 from qsweep.engines.settings import SPHERE, SQUARE, Training
 from qsweep.engines.solver_choice import Choice, choose
 from qsweep.model.instance import Instance
@@ -40,8 +42,8 @@ def objective_of(
     if device is not HOST:
         objective = _on_device(instance, decay, device)
     elif isinstance(loss, PluginUse):
-        plugin_loss, units = PluginLoss(loss), instance.weights
-        plugin_loss.check(instance.operator.measure(units.T @ units / len(units)), instance.labels)
+        plugin_loss = PluginLoss(loss)
+        plugin_loss.check(instance)
         objective = Objective(instance, decay, plugin_loss)
     elif loss == SQUARE:
         objective = SquareObjective(instance, decay)
@@ -56,4 +58,9 @@ def objective_of(
                 "it is zero; give a teacher, or remove the constraint"
             )
         objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
+    sensing = objective.sensing
+    if sensing.has_link or (sensing.shape and isinstance(loss, PluginUse)):
+        return CoupledObjective(objective, choice.on_weights)
+    if sensing.shape or choice.on_weights:
+        return StructuredObjective(objective, choice.on_weights)
     return FewUnits(objective) if choice.few_units else objective

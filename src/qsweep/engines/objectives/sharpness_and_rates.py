@@ -163,7 +163,8 @@ def automatic_rate(objective: Objective, training: Training, n: int) -> float:
     start = objective.at(objective.constraint.retract(weights))
     measured = start.predictions
     second_derivatives = objective.largest_second_derivatives(measured)
-    at_fit = objective.top_of_curvature(second_derivatives * np.abs(labels), np.zeros(len(labels)))
+    fitted = np.abs(objective.perfect_predictions)
+    at_fit = objective.top_of_curvature(second_derivatives * fitted, np.zeros(fitted.shape))
     at_start = objective.top_of_curvature(
         second_derivatives * measured, objective.slopes(measured, labels)
     )

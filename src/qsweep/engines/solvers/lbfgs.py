@@ -16,10 +16,9 @@ import functools
 import numpy as np
 
 from qsweep._util.array_types import Array
-from qsweep.engines.objectives.few_units_objective import FewUnits
 from qsweep.engines.objectives.objective import Point
 from qsweep.engines.solvers.base_solver import Reached, Solver, State, fields
-from qsweep.engines.solvers.lbfgs_gradient_cache import DenseGradientCache, FewUnitsGradientCache
+from qsweep.engines.solvers.lbfgs_gradient_cache import gradient_cache
 from qsweep.engines.state import stopping
 from qsweep.engines.state.stopping import StallTests
 from qsweep.engines.state.training_task import Task
@@ -68,12 +67,7 @@ class Lbfgs(Solver):
         self._progress, d = self._record[0], task.instance.d
         self._device, zeros, m = task.device, task.device.zeros, len(task.weights)
         self._velocity, self._preconditioner = zeros(m, d), zeros(m, m)
-        objective = self.objective
-        self._cache = (
-            FewUnitsGradientCache(objective)
-            if isinstance(objective, FewUnits)
-            else DenseGradientCache(objective)
-        )
+        self._cache = gradient_cache(self.objective)
         self._moves, self._changes = zeros(2, MEMORY, m, d)
 
     @functools.cached_property
@@ -82,9 +76,8 @@ class Lbfgs(Solver):
         objective = self.objective
         if objective.is_square or objective.has_kink:
             return 1.0
-        return (
-            max(float(np.median(objective.second_derivatives(objective.data.labels))), 0.0) or 1.0
-        )
+        at_fit = objective.second_derivatives(objective.perfect_predictions)
+        return max(float(np.median(at_fit)), 0.0) or 1.0
 
     def state(self) -> State:
         arrays = self._cache.state() | {"moves": self._moves, "changes": self._changes}
@@ -120,6 +113,8 @@ class Lbfgs(Solver):
             or self._device.norm(self._velocity) < progress["retake_at"]
         ):
             return self._refresh_and_report()
+        if not task.limits.threshold and task.time + task.slack < until:
+            return None  # nothing needs the population loss, which may cost more than an iteration
         point = self.point()
         if progress["train"] > _TRUSTED_SHRINK * progress["retaken_train"]:
             point.train = float(progress["train"])

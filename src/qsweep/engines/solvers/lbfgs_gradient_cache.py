@@ -1,8 +1,8 @@
 """The gradient caches through which the L-BFGS solver evaluates the objective.
 
 The objective is E_n + λ·tr A, with E_n the training loss, λ the weight decay and A = WᵀW the
-student. G = −∂E_n/∂A is the negative gradient. The two caches have the same methods: one keeps G as
-a d × d matrix, and the other, for students with few hidden units, never forms G.
+student. G = −∂E_n/∂A is the negative gradient. The caches have the same methods: one keeps G as
+a d × d matrix, and the others compute everything from the weights.
 """
 
 from functools import partial
@@ -13,7 +13,9 @@ from qsweep._util.array_types import Array
 from qsweep.engines.objectives.few_units_objective import FewUnits, FewUnitsPoint
 from qsweep.engines.objectives.objective import Objective, Point, student_change
 from qsweep.engines.objectives.sharpness_and_rates import top_eigenpair
+from qsweep.engines.objectives.structured_objective import StructuredObjective
 from qsweep.engines.solvers.base_solver import State
+from qsweep.model.population_losses import half_square
 
 
 class DenseGradientCache:
@@ -91,16 +93,17 @@ def _times_neg_grad(point: Point, rows: Array) -> Array:
     return point.fit.times_neg_grad(rows) - point.multiplier * rows
 
 
-class FewUnitsGradientCache:
-    """The counterpart of `DenseGradientCache` for few hidden units, which forms no d × d matrix.
+class WeightsGradientCache:
+    """The counterpart of `DenseGradientCache` that computes every quantity from the weights.
 
-    Every quantity is computed from the weights. Only the latest point is cached, to save a pass
-    over the data, so a checkpoint needs nothing from this cache.
+    Only the latest point and the latest trial are cached, to save passes over the data, so a
+    checkpoint needs nothing from this cache.
     """
 
-    def __init__(self, objective: FewUnits) -> None:
+    def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._point: FewUnitsPoint | None = None
+        self._point: Point | None = None
+        self._trial: Point | None = None
         self._probes = np.random.default_rng(0).standard_normal((2, objective.instance.d))
 
     def state(self) -> State:
@@ -109,13 +112,12 @@ class FewUnitsGradientCache:
 
     def refresh(self, point: Point) -> None:
         """Cache `point`, so that later calls at its weights reuse its products with the data."""
-        assert isinstance(point, FewUnitsPoint)
         self._point = point
 
-    def _at(self, weights: Array) -> FewUnitsPoint:
-        """Return the point at `weights`: the cached one if it matches, or else a new one."""
-        if self._point is None or not (self._point.weights == weights).all():
-            self._point = FewUnitsPoint(self._objective, weights.copy())
+    def _at(self, weights: Array) -> Point:
+        """Return the point at `weights`: a cached one if it matches, or else a new one."""
+        cached = (p for p in (self._point, self._trial) if p and (p.weights == weights).all())
+        self._point = next(cached, None) or self._objective.at(weights.copy())
         return self._point
 
     def mean_curvature(self) -> float:
@@ -123,11 +125,11 @@ class FewUnitsGradientCache:
         (u, v), predict = self._probes, self._objective.sensing.predict
         measured = predict(u[None]) - predict(v[None])
         squared_norm = (u @ u) ** 2 + (v @ v) ** 2 - 2 * (u @ v) ** 2
-        return float(np.mean(measured**2) / squared_norm)
+        return float(2 * half_square(measured) / squared_norm)
 
     def curvature_along(self, direction: Array) -> float:
         """Return the square loss's curvature in the student along vvᵀ, for unit `direction` v."""
-        return float(np.mean(self._objective.sensing.predict(direction[None]) ** 2))
+        return 2 * half_square(self._objective.sensing.predict(direction[None]))
 
     def gradient_scale(self, weights: Array) -> float:
         """Estimate the root mean square eigenvalue of the negative gradient G − λI at `weights`.
@@ -154,7 +156,21 @@ class FewUnitsGradientCache:
 
         The step adds `move` to `weights`.
         """
+        base, self._trial = self._at(weights), self._objective.at(weights + move)
+        penalty_change = (self._objective.constraint.decay * (2 * weights + move) * move).sum()
+        return self._trial.train - base.train, float(penalty_change)
+
+    def accept(self, weights: Array) -> Array:
+        """Return the gradient flow's velocity W(G − λ) at the `weights` W of an accepted step."""
+        return self._at(weights).velocity
+
+
+class FewUnitsGradientCache(WeightsGradientCache):
+    """The cache for the kernels of few hidden units, whose trials suffer no cancellation."""
+
+    def attempt(self, weights: Array, move: Array) -> tuple[float, float]:
         objective, base = self._objective, self._at(weights)
+        assert isinstance(base, FewUnitsPoint)
         squares_change, activations_change = (
             (2 * weights + move) * move,
             base.products.activations(move),
@@ -167,6 +183,10 @@ class FewUnitsGradientCache:
         losses = objective.loss(base.predictions + change, objective.data.labels)[0]
         return float(np.mean(losses)) - base.train, penalty_change
 
-    def accept(self, weights: Array) -> Array:
-        """Return the gradient flow's velocity W(G − λ) at the `weights` W of an accepted step."""
-        return self._at(weights).velocity
+
+def gradient_cache(objective: Objective) -> DenseGradientCache | WeightsGradientCache:
+    """Return an empty cache of the kind that suits `objective`."""
+    if isinstance(objective, FewUnits):
+        return FewUnitsGradientCache(objective)
+    structured = isinstance(objective, StructuredObjective)
+    return WeightsGradientCache(objective) if structured else DenseGradientCache(objective)

@@ -27,6 +27,7 @@ from qsweep.engines.recording_settings import (
 )
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.model.low_rank import most_rows
+from qsweep.model.sensing import Sensing
 
 # The steps at which the loss curve is sampled, and then a sentinel that no run reaches.
 _STEPS: list[int] = [*map(int, SAMPLE_STEPS), 2**63 - 1]
@@ -50,14 +51,18 @@ def spectrum_of(student: Array, weights: Array | None = None) -> Array:
     return np.linalg.eigvalsh(student)[::-1].astype(float)
 
 
-def closeness(student: Array, teacher: Array) -> tuple[float, float]:
+def closeness(student: Array, teacher: Array, sensing: Sensing) -> tuple[float, float]:
     """Return the mean squared error and the overlap of the student A with the teacher A*.
 
-    They are ‖A − A*‖²/d and tr(AA*)/(‖A‖·‖A*‖). The overlap is 0 if either matrix is zero.
+    They are ‖A − A*‖²/d and tr(AA*)/(‖A‖·‖A*‖). The overlap is 0 if either matrix is zero. Both are
+    taken on the part of the matrices that the `sensing` can see, and are NaN if that is not known.
     """
-    difference = student - teacher
-    norms = math.sqrt(np.vdot(student, student)) * math.sqrt(np.vdot(teacher, teacher))
-    overlap = float(np.vdot(student, teacher) / norms) if norms else 0.0
+    seen, wanted = sensing.visible(student), sensing.visible(teacher)
+    if seen is None or wanted is None:
+        return math.nan, math.nan
+    difference = seen - wanted
+    norms = math.sqrt(np.vdot(seen, seen)) * math.sqrt(np.vdot(wanted, wanted))
+    overlap = float(np.vdot(seen, wanted) / norms) if norms else 0.0
     return float(np.vdot(difference, difference)) / len(teacher), overlap
 
 
@@ -199,8 +204,8 @@ class History:
     def _observe(self, point: Point) -> None:
         """Write the observables at `point` into the next free row, in the user's coordinates."""
         recorded, (student, weights) = self.observations, in_user_coordinates(point, self._basis)
-        k = recorded.filled[0]
-        recorded.mse[k], recorded.overlap[k] = closeness(student, recorded.teacher)
+        k, sensing = recorded.filled[0], point.objective.sensing
+        recorded.mse[k], recorded.overlap[k] = closeness(student, recorded.teacher, sensing)
         if len(recorded.eigenvalues):
             recorded.eigenvalues[k] = spectrum_of(student, weights)
         if len(recorded.student):

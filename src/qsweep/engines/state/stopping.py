@@ -38,25 +38,17 @@ def scales_of(objective: Objective, start: np.ndarray) -> Scales:
 
     Inputs that follow no built-in law are measured with four random symmetric matrices. If the
     teacher is zero, the label noise sets the scale of the loss. If that is zero too, the initial
-    student matrix `start` sets it.
+    weights `start` set it.
     """
     instance, gain, sample = objective.instance, 1.0, 1.0
     if not instance._follows_law:
-        probes = np.random.default_rng(0).standard_normal((4, instance.d, instance.d))
-        probes += probes.mT.copy()
-        probe_misfit = (
-            sum(float(np.mean(objective.sensing.measure(probe) ** 2)) for probe in probes) / 2
-        )
-        probe_population = sum(map(objective.population_loss, probes))
-        if probe_misfit and probe_population:
-            gain, sample = (
-                probe_misfit / probe_population,
-                math.sqrt(probe_misfit / float(np.vdot(probes, probes))),
-            )
+        misfit, population, squared_norm = objective.probe()
+        if misfit and population:
+            gain, sample = misfit / population, math.sqrt(misfit / squared_norm)
     loss = (
         objective.teacher_size
         or float(np.mean(instance.noise**2)) / gain
-        or objective.population_loss(start)
+        or objective.output_size(start)
     )
     return Scales(loss or 1.0, gain, sample)
 

@@ -29,12 +29,12 @@ _RATE_SAMPLES = 256
 def _limits(objective: Objective, training: Training, start: Array, rate: float) -> Limits:
     """Return the thresholds and the budget that end a run.
 
-    `start` is the initial student matrix, and `rate` is the learning rate.
+    `start` holds the initial weights, and `rate` is the learning rate.
     """
     units, noise = scales_of(objective, start), objective.instance.noise
-    noise_size, decay = float(noise @ noise), objective.constraint.decay
-    loss_scale = units.loss + objective.population_loss(start) + noise_size / units.gain
-    steps = training.steps(len(start), rate)
+    noise_size, decay = objective.noise_size, objective.constraint.decay
+    loss_scale = units.loss + objective.output_size(start) + noise_size / units.gain
+    steps = training.steps(start.shape[1], rate)
     max_time = training.max_time if training.traits.flows else None
     # An engine that counts iterations, such as `erm`, is judged by where it ends. So it may stop at
     # the threshold only if the teacher is a minimiser, which needs no weight decay and no noise.
@@ -105,7 +105,7 @@ class Task:
                 self.objective_for_rates, training, instance.n
             )
         self.rate = float(chosen_rate)
-        self.limits = _limits(self.objective, training, self.start.T @ self.start, self.rate)
+        self.limits = _limits(self.objective, training, self.start, self.rate)
         self.history = History(
             recording,
             instance.teacher,

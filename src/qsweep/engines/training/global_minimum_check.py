@@ -91,9 +91,9 @@ def _few_units_conditions(point: Point) -> _Conditions:
 
 def _zero_student_loss(limits: Limits, point: Point) -> float:
     """Return an estimate of half the mean squared residual of the zero student."""
-    objective, noise = point.objective, point.objective.instance.noise
+    objective = point.objective
     signal = objective.teacher_size * limits.units.gain
-    return signal + float(noise @ noise) / (2 * len(noise))
+    return signal + objective.noise_size / (2 * objective.instance.n)
 
 
 def _is_stationary(limits: Limits, point: Point, at_any_width: bool) -> bool:
@@ -144,7 +144,7 @@ def is_optimal(limits: Limits, point: Point, stopped: bool) -> bool | None:
 
     Returns:
         True or False, or None if the test cannot tell: where the loss has a kink or is not convex,
-        or the inputs' columns are too nearly dependent.
+        the sensing has a link, or the inputs' columns are too nearly dependent.
     """
     objective, fit, xp = point.objective, point.fit, point.objective.device.xp
     if not math.isfinite(fit.train):

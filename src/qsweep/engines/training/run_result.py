@@ -34,11 +34,13 @@ class Run:
         student: The final student A, a d × d matrix.
         curve: The loss curve: rows of (time, train_loss, population_loss), 8 to a decade of time.
         learning_rate: The learning rate that was used. Under `auto`, it is the rate chosen.
-        mse: The final mean squared error ‖A − A*‖²/d, or None with no teacher.
-        overlap: The final overlap tr(AA*)/(‖A‖·‖A*‖), or None with no teacher.
+        mse: The final mean squared error ‖A − A*‖²/d, or None with no teacher. With your own
+            sensing it is taken on the `visible` part, and is None if that part is not known.
+        overlap: The final overlap tr(AA*)/(‖A‖·‖A*‖), on the same terms as `mse`.
         optimal: Whether A is a global minimum of E_n + λ·tr A among students of any width. None
             if that cannot be told: at a stationary point of a loss that is not convex, at a kink
-            of the loss, or where the inputs' columns are too nearly dependent.
+            of the loss, under a sensing with a link, or where the inputs' columns are too nearly
+            dependent.
     """
 
     outcome: str

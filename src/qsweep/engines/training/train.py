@@ -1,5 +1,6 @@
 """The public functions `qsweep.train` and `qsweep.train_many`, which train students from Python."""
 
+import functools
 import warnings
 from collections.abc import Iterable
 
@@ -19,6 +20,7 @@ from qsweep.engines.training.labels_without_teacher import Teacherless
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.engines.training.run_result import Run
 from qsweep.model.instance import Instance
+from qsweep.model.model_settings import MAX_D, with_shares_of
 
 __all__ = ["Run", "train", "train_many"]
 
@@ -93,13 +95,14 @@ def _train_all(
     """Validate the settings, train each instance in turn, issue warnings, and return the runs."""
     choose_device(device)
     recording = Recording.from_dict(settings)
-    training = training_of(settings, recording)
+    training_at = functools.cache(lambda d: training_of(with_shares_of(d, settings), recording))
+    training = training_at(MAX_D)  # bad settings are refused before any instance is drawn
     Recording.check_keys(settings, extra=training_keys(settings, recording))
     runs, trivial, cells = [], [], Cells()
     for instance in instances:
         if not isinstance(instance, Instance):
             raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
-        resolved = with_threshold(training, instance)
+        resolved = with_threshold(training_at(instance.d), instance)
         run = _run(instance, resolved, recording, _device_for(instance, resolved, device), cells)
         for name in run._samples.keys() - {"time", *recording.names}:
             del run._samples[name]

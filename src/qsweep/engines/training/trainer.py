@@ -66,7 +66,7 @@ class Trainer:
         device: Device = HOST,
         cells: Cells | None = None,
     ) -> None:
-        self._arguments, self._cells = (instance, training, recording, device), cells
+        self._arguments, self._cells = (instance, training.at(instance.n), recording, device), cells
         self._begin(rate=None)
 
     def _begin(self, rate: float | None) -> None:
@@ -265,7 +265,9 @@ def result_at(
     """
     recovered, basis = outcome == "recovered", task.basis
     student, weights = in_user_coordinates(point, basis)
-    mse, overlap = closeness(student, (basis.original if basis else task.instance).teacher)
+    sensing, teacher = task.objective.sensing, (basis.original if basis else task.instance).teacher
+    is_blind = sensing.visible(teacher) is None
+    mse, overlap = (None, None) if is_blind else closeness(student, teacher, sensing)
     inexact = bool(
         basis and weights is not None and is_beyond_float64(student, weights, basis.original)
     )

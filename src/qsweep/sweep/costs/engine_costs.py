@@ -50,8 +50,9 @@ def final_times(ensemble: Ensemble, training: Training, n: Array) -> Array:
     if (size := StepCosts.of(ensemble)).few_units and ensemble.width <= ensemble.rank:
         # With no spare hidden units, the loss has no slow power-law tail.
         return np.full((len(n), 1), min(horizon, 2000 * ensemble.width / size.sharpness))
-    if training.weight_decay:
-        return np.full((len(n), 1), min(horizon, 2000 / training.weight_decay))
+    if training.decays:
+        decays = training.weight_decay + training.weight_decay_times_n / n[:, None]
+        return np.minimum(horizon, 2000 / decays)
     if training.threshold == 0:
         return np.full((len(n), 1), horizon)
     centre, rank_share = grid_centre(ensemble), ensemble.rank / ensemble.d
@@ -140,7 +141,7 @@ def iterations(ensemble: Ensemble, training: Training) -> float:
     The estimate falls as 1/√λ with the weight decay λ, and is 500 with no weight decay.
     """
     with_decay = 130 / min(max(training.weight_decay, 1e-3), 0.5) ** 0.5
-    return min(with_decay if training.weight_decay else 500, training.steps(ensemble.d, 1))
+    return min(with_decay if training.decays else 500, training.steps(ensemble.d, 1))
 
 
 def minimiser_products(ensemble: Ensemble, training: Training, n: Array) -> Products:
@@ -198,7 +199,7 @@ def sgd_seconds(ensemble: Ensemble, training: Training, n: Array) -> Array:
     effective_n = np.full(len(n), 2.0 * ensemble.d**2) if training.online else n
     times = final_times(ensemble, training, effective_n) * (1 - training.momentum)
     steps = np.minimum(times / rate, budget).mean(axis=1)
-    never_settles = bool(ensemble.label_noise or training.weight_decay) & (
+    never_settles = bool(ensemble.label_noise or training.decays) & (
         training.online | (batch_size < n)
     )
     step_seconds = _batch_step_seconds(ensemble, training, n, width=min(ensemble.width, ensemble.d))
@@ -212,7 +213,7 @@ def adaptive_steps(ensemble: Ensemble, training: Training, n: Array) -> Array:
     whole budget.
     """
     budget = float(training.steps(ensemble.d, typical_rate(ensemble, training)))
-    can_recover = training.threshold and not (ensemble.label_noise or training.weight_decay)
+    can_recover = training.threshold and not (ensemble.label_noise or training.decays)
     recovers = bool(can_recover) & (training.online | (n > 1.2 * grid_centre(ensemble)))
     return np.where(recovers, min(budget, 1e6), budget)
 

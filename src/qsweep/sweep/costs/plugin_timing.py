@@ -66,7 +66,7 @@ def _step_seconds(instance: Instance, training: Training) -> float:
         update={"learning_rate": typical_rate(instance._ensemble, training)}
     )
     task = Task(instance, fixed_rate, Recording())
-    if task.objective.few_units:
+    if task.choice.few_units:
         load_kernels("flow", FEW_UNITS)  # so that compilation is not timed
     kind = training.engine.kind if isinstance(training.engine, PluginUse) else None
     if kind == "estimator":

@@ -58,7 +58,7 @@ class Flow(Solver):
         if self._factoring is Integrator.RODAS4:
             price = size.price(n, task.limits.horizon)
         elif self._factoring is Integrator.RODAS3:
-            price = size.numpy_implicit_step_cost(n, len(task.start))
+            price = size.numpy_implicit_step_cost(task.instance.noise.size, len(task.start))
         self._rodas4 = CompiledFlow(compiled or CompiledTask(task), self._record, for_descent)
         integrator_class = Krylov if task.choice.matrix_free is Integrator.KRYLOV else Chebyshev
         self._matrix_free = (

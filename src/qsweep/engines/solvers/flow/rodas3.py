@@ -150,10 +150,7 @@ class FactoredRodas3(Rodas3):
         σ = 0.
         """
         objective, size = self._objective, base.weights.size
-        rows = objective.sensing.jacobian(base.weights).reshape(-1, size)
-        stiffness = np.full(len(rows), 2 / len(rows)) * objective.second_derivatives(
-            base.predictions
-        )
+        rows, stiffness = objective.gauss_newton(base)
         rows, stiffness = rows[stiffness != 0], stiffness[stiffness != 0]
         if len(rows) > size:
             reciprocals, vectors = _inverse_eigenpairs((rows.T * stiffness) @ rows)

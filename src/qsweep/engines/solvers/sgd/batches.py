@@ -83,9 +83,9 @@ class Batches:
         steps = len(self.order) // self.size
         if self._block_number != step // steps:
             self._block_number = step // steps
-            self.pool = Batch(
-                *self._draw_fresh(self._stream(self._block_number + 1), len(self.order))
-            )
+            stream = self._stream(self._block_number + 1)
+            sensing, scores = self._draw_fresh(stream, len(self.order))
+            self.pool = Batch(sensing, sensing.link(scores))
         return (self._block_number + 1) * steps
 
     def _shuffled(self, step: int) -> np.ndarray:
