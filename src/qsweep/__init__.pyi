@@ -16,9 +16,9 @@ from .engines.training.train import train_many as train_many
 from .model.instance import Instance as Instance
 from .store.result_tables import Results as Results
 from .store.result_tables import load as load
+from .theory.certificates import certify as certify
 from .theory.smallest_unique_n import unique_threshold as unique_threshold
 from .theory.uniqueness_certificate import Certificate as Certificate
-from .theory.uniqueness_certificate import certify as certify
 from .workflow.run_study import run as run
 
 __version__: str

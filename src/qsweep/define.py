@@ -47,7 +47,7 @@ _RESERVED_KEYS = {
     *Training.model_fields,
     *Recording.model_fields,
     "device",
-}
+} - {"field", "weight_decay_times_n"}  # these came later, and give way to a plugin's key
 # The methods that a sensing class must have, with their parameters.
 _SENSING = {"draw": "rng, n, d", "measure": "samples, matrix", "adjoint": "samples, values"}
 

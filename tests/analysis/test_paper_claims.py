@@ -32,13 +32,17 @@ def test_a_cells_shares_and_quartiles():
     ]
     runs = pd.DataFrame(rows, columns=["n", "outcome", "train_loss", "population_loss", "unique"])
     time = np.where(runs["outcome"] == "recovered", 5.0, np.nan)
-    runs = runs.assign(alpha=runs["n"] / 4, seed=runs.index, time=time, mse=0.0)
-    record, cells = analyse_group(group.ensemble, group.training, runs, np.array([7, 9, 8]), Fit())
+    runs = runs.assign(alpha=runs["n"] / 4, seed=runs.index, time=time, mse=0.0, least_trace=None)
+    record, cells = analyse_group(
+        group.ensemble, group.training, runs, {"unique": np.array([7, 9, 8])}, Fit()
+    )
     names = ["runs", "recovered", "not_overfit", "unique", "loss_q1", "loss_median", "loss_q3"]
     assert cells[names].iloc[0].tolist() == pytest.approx([5, 0.2, 0.4, 0.5, 2.0, 3.9, 4.1])
     assert record["alpha_half"] == pytest.approx(2 + 0.3 / 0.8)
     assert record["alpha_unique"] == 2
-    fewer = analyse_group(group.ensemble, group.training, runs.drop(2), np.array([7]), Fit())[1]
+    fewer = analyse_group(
+        group.ensemble, group.training, runs.drop(2), {"unique": np.array([7])}, Fit()
+    )[1]
     assert fewer["not_overfit"][0] == 0.5
 
 

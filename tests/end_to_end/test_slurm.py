@@ -150,7 +150,7 @@ def test_the_second_releases_profile_from_python_with_plugins_and_heavy_reports(
     assert_same_tables(study.folder / "results", study.folder / "local")
     every_kind.assert_as_plain_loops(study.folder / "results")
     submitted = set(study.cluster.ask("squeue", "-h", "-t", "all", "-p", "short", "-o", "%k"))
-    assert {"rule_aggregate", "rule_fit", "rule_phase_diagram"} < submitted
+    assert {"rule_aggregate", "rule_fit", "rule_figures"} < submitted
     assert set(study.jobs("%l")) == {"2:00"}
 
 

@@ -96,7 +96,7 @@ def test_compare_draws_the_theory_at_the_start_and_only_there(results):
     (axes,) = plot.compare(results, "n", "hessian_overlap", time=0, max_steps=0).axes
     assert uprights(axes) == pytest.approx(8 * hessian_threshold([0.1, 1]))
     with pytest.raises(QsweepError, match="or a time, as in time=0"):
-        plot.compare(results, "n", "hessian_overlap")
+        plot.compare(results, "n", "hessian")
 
 
 def test_compare_follows_the_lowest_eigenvalue(results):

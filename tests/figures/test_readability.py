@@ -44,7 +44,7 @@ def entries(figure):
 
 
 def test_a_note_defines_the_symbols_in_use_and_those_in_its_own_sentences():
-    groups = pd.DataFrame({"threshold": [0, 2.5e-4]})
+    groups = pd.DataFrame({"threshold": [0, 2.5e-4], "status": "ok"})
     note = definitions.note(["input dimension, $d$", "$T$"], groups)
     assert all(words in note for words in ["$T$:", "$t$:", "$E$:", r"$2.5 \times 10^{-4}$"])
     assert not any(words in note for words in ["$d$:", "$E_n$", "Certified"])

@@ -56,7 +56,9 @@ def test_from_the_diagram_to_a_run_and_its_command(browser, study, command):
         expect(page.locator("#cell-title")).to_contain_text("flow, d = 4, m_star = 1, n = 7")
         counts = results.runs.query("name == 'flow' and n == 7")["outcome"].value_counts()
         listed = page.locator("#seeds b").all_inner_texts()
-        assert sorted(listed) == sorted(f"{count} {name}." for name, count in counts.items())
+        assert sorted(map(str.strip, listed)) == sorted(
+            f"{count} {name}." for name, count in counts.items()
+        )
         page.click(f"#seed-{row.seed}")
         expect(page.locator("#run-title")).to_have_text(f"Seed {row.seed} at n = 7: {row.outcome}")
         shown = dict(zip(*(page.locator(x).all_inner_texts() for x in ("dt", "dd")), strict=True))

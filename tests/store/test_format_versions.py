@@ -161,10 +161,10 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 def test_a_new_column_is_null_in_older_shards(tmp_path, monkeypatch):
     sweep(tmp_path, SMALL)
-    field, cells = pa.field("novel", pa.float64()), worker._cells
+    field, cells = pa.field("novel", pa.float64()), worker._stored_values
     monkeypatch.setitem(schemas.SHARDS, "runs", schemas.SHARDS["runs"].append(field))
     monkeypatch.setattr(schemas, "RUNS", schemas.RUNS.append(field))
-    monkeypatch.setattr(worker, "_cells", lambda result: cells(result) | {"novel": 1.0})
+    monkeypatch.setattr(worker, "_stored_values", lambda result: cells(result) | {"novel": 1.0})
     assert sweep(tmp_path, SMALL | {"seeds": 4}) == 2
     assert table(tmp_path)["novel"].fillna(0).tolist() == [0] * 6 + [1] * 2
 

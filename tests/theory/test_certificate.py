@@ -125,7 +125,7 @@ def test_a_long_path_pauses_after_every_step_and_resumes_where_it_was(rounds, mo
 
 def test_a_path_that_stalls_ends_however_often_it_is_resumed(monkeypatch):
     monkeypatch.setattr(uniqueness_certificate, "_PAUSES_FROM", 0)
-    monkeypatch.setattr(uniqueness_certificate, "_RESIDUAL", 0)  # so that no witness passes
+    monkeypatch.setattr(uniqueness_certificate, "RESIDUAL", 0)  # so that no witness passes
     assert resumed_at_every_pause(8, 1, 0) == (0, None)
 
 
@@ -235,7 +235,7 @@ def test_one_factor_gives_the_step_of_every_smaller_problem():
 def test_witnesses_next_to_the_threshold_fit_to_rounding(monkeypatch):
     """Margins shrink as d grows, so at large d anything worse leaves these sizes undecided."""
     instance = Instance.draw(256, 1, 800, 0)
-    monkeypatch.setattr(uniqueness_certificate, "_RESIDUAL", 1e-14)
+    monkeypatch.setattr(uniqueness_certificate, "RESIDUAL", 1e-14)
     threshold = unique_threshold(instance)
     assert checked_verdict(Instance.draw(256, 1, threshold - 1, 0)) is False
 

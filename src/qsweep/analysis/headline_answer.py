@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from qsweep.analysis.summary_table import half_leads, success_of, takes_no_step
+from qsweep.analysis.summary_table import half_leads, has_least_trace, success_of, takes_no_step
 from qsweep.analysis.varied_settings import coordinates
 
 _RECOVERY = "The recovery threshold, the sample ratio α = n/d at which half of the runs {},"
@@ -101,6 +101,10 @@ def answer(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool, confidenc
     for subject, groups in [(recovery, trained), (_CERTIFIED, thresholds[~has_runs])]:
         if len(estimates := leading_estimates(groups)):
             return _thresholds(subject, groups, estimates, names, confidence)
+    if trained.empty and (least := has_least_trace(thresholds)).any():
+        values = thresholds.loc[least, "alpha_least_trace"]
+        span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (values.min(), values.max())))
+        return f"The teacher is the only fit of least trace for half of the seeds from α = {span}."
     if trained.empty:
         only_starts = "This study takes no training step, and scores only the starting weights."
         return only_starts if has_runs.any() else "This study has no result yet."

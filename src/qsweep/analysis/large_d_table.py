@@ -23,7 +23,9 @@ from qsweep.analysis.large_d_fit import (
 )
 from qsweep.analysis.power_law import OK
 from qsweep.analysis.thresholds_table import NOT_TRAINED
-from qsweep.analysis.varied_settings import CERTIFIED_BY, differing_settings, settings_of
+from qsweep.analysis.varied_settings import certified_by, differing_settings, settings_of
+from qsweep.model.complex_field import COMPLEX
+from qsweep.model.model_settings import LEAST_TRACE
 from qsweep.model.sensing import CENTRED, GOE
 from qsweep.theory.thresholds import limit
 
@@ -37,6 +39,7 @@ _NORMAL_DOF = 1e6
 _BIASING_WARNINGS = {
     "fit": (UNSTABLE_RUNS, LOOSE_THRESHOLD),
     "certificates": (),
+    LEAST_TRACE: (),
     "half": (UNSTABLE_RUNS, LOOSE_THRESHOLD, UNFINISHED_RUNS, STOPPED_RUNS),
 }
 _IN_DOUBT = "some of the thresholds have a warning, so they give no limit"
@@ -48,7 +51,8 @@ class Family(NamedTuple):
     Attributes:
         groups: The groups' rows of the table `thresholds`, in order of d.
         sources: The thresholds from each source: "fit" (α_c, from convergence times),
-            "certificates" (uniqueness of the fit) and "half" (`alpha_half`).
+            "certificates" (uniqueness of the fit), "half" (`alpha_half`) and, if it was
+            certified, "least-trace".
     """
 
     groups: pd.DataFrame
@@ -59,15 +63,24 @@ class Family(NamedTuple):
         """The teacher's width m*, which these groups share."""
         return int(self.groups["m_star"].iloc[0])
 
+    @property
+    def is_complex(self) -> bool:
+        """Whether these groups have complex signals."""
+        return bool(self.groups["field"].iloc[0] == COMPLEX)
+
     def conjecture(self, source: str) -> float | None:
         """Return the conjectured d → ∞ limit of the thresholds from `source`, if it applies.
 
         The conjecture is about uniqueness of the fit, so it always applies to certificates. It
         applies to training unless a group's `note` gives a reason why uniqueness does not predict
-        recovery; the result is then None.
+        recovery; the result is then None. For least trace, the limit is that of the statistical
+        dimension, which for real signals is a theorem.
         """
+        real_rank = self.m_star * (1 + self.is_complex)
+        if source == LEAST_TRACE:
+            return 3.0 * real_rank
         certified = source == "certificates" and len(self.sources[source].d) > 0
-        return limit(self.m_star) if certified or self.groups["note"].isna().all() else None
+        return limit(real_rank) if certified or self.groups["note"].isna().all() else None
 
     def extrapolate(self, source: str, confidence: float) -> LimitFit:
         """Return the extrapolation to d → ∞ of the thresholds from `source`.
@@ -130,15 +143,18 @@ def _half_thresholds(groups: pd.DataFrame, confidence: float) -> Thresholds:
     return Thresholds(d, alpha, variance, np.full(len(d), _NORMAL_DOF), 1 / variance)
 
 
-def _certified_thresholds(groups: pd.DataFrame, certificates: pd.DataFrame) -> Thresholds:
+def _certified_thresholds(
+    groups: pd.DataFrame, certificates: pd.DataFrame, name: str
+) -> Thresholds:
     """Return the mean certified threshold at each d of these groups, with its variance.
 
-    A seed's threshold is halfway between its largest non-unique n and its smallest unique n,
-    divided by d. That matches the interpolation in `alpha_half`.
+    `name` is "unique" or "least_trace". A seed's threshold is halfway between its largest
+    non-unique n and its smallest unique n, divided by d. That matches the interpolation in
+    `alpha_half`.
     """
-    seeds = certificates.merge(groups.dropna(subset="alpha_unique")[CERTIFIED_BY])
-    seeds = seeds.dropna(subset="n_unique")
-    d, low, high = seeds[["d", "n_not_unique", "n_unique"]].to_numpy(float).T
+    seeds = certificates.merge(certified_by(groups.dropna(subset=f"alpha_{name}")))
+    seeds = seeds.dropna(subset=f"n_{name}")
+    d, low, high = seeds[["d", f"n_not_{name}", f"n_{name}"]].to_numpy(float).T
     return Thresholds.of_seeds(d, (low + high) / 2 / d)
 
 
@@ -172,8 +188,10 @@ def families(
         large = large[~large["sensing"].isin([CENTRED, GOE])]  # their α grows as d/4
         sources = {
             "fit": _fitted_thresholds(large, cells, confidence),
-            "certificates": _certified_thresholds(large, certificates),
+            "certificates": _certified_thresholds(large, certificates, "unique"),
             "half": _half_thresholds(large, confidence),
         }
+        if large["alpha_least_trace"].notna().any():
+            sources[LEAST_TRACE] = _certified_thresholds(large, certificates, "least_trace")
         result.append(Family(groups, sources))
     return result

@@ -18,7 +18,7 @@ PAPER_ESTIMATES = {4: (1.6, 1.3, 1.9), 8: (1.8, 1.4, 2.2), 16: (2.2, 2.0, 2.5), 
 # The columns of the table `runs` that the summary reads, for these claims and its other sections.
 RUN_COLUMNS = [
     *["group", "d", "m_star", "n", "seed", "outcome", "unique", "late_slope"],
-    *["covariance_exponent", "engine"],
+    *["engine", "least_trace", "mse"],
     *["train_loss", "population_loss", "stable_learning_rate", "cpu_seconds", "final_time"],
 ]
 

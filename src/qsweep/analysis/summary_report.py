@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 import numpy as np
 import pandas as pd
 
+from qsweep.analysis.certificate_agreement import agreement
 from qsweep.analysis.fit_settings import Fit
 from qsweep.analysis.fit_warnings import (
     LOOSE_THRESHOLD,
@@ -24,11 +25,11 @@ from qsweep.analysis.summary_table import (
     can_recover,
     error_text,
     half_leads,
+    has_least_trace,
     never_recover,
     takes_no_step,
 )
 from qsweep.analysis.varied_settings import (
-    CERTIFIED_BY,
     coordinates,
     settings_of,
     show,
@@ -41,9 +42,7 @@ from qsweep.model.sampling import HELD_OUT
 # A function from a row of the table `thresholds` to the text of one entry in a Markdown table.
 _Cell = Callable[[pd.Series], str]
 
-# For legibility: the most runs that are listed as disagreeing with their certificate, and the most
-# sample sizes that get a column in a table.
-_MOST_LISTED, MOST_SIZES = 200, 8
+MOST_SIZES = 8  # for legibility, the most sample sizes that get a column in a table
 # For each kind of warning, the sign that marks the affected numbers, and the footnote's text.
 _FOOTNOTES = {
     UNSTABLE_RUNS: (
@@ -80,6 +79,8 @@ _MEANINGS = {
     "transition width": "the range of α over which that share rises from 1/4 to 3/4",
     "certified": "the median, over the row's seeds, of the least α at which no other network "
     "fits the data. Since n is whole, it lies about 1/(2d) higher",
+    "least trace": "the same median for the fit of least trace, which PhaseLift and a faint weight "
+    "decay find",
     "(A.16)": "the prediction of the paper: Sarao Mannelli, Vanden-Eijnden and Zdeborová (2020)",
     "conjecture": "qsweep's own prediction, which is unproven",
 }
@@ -141,6 +142,7 @@ _HALF_CELLS: dict[str, _Cell] = {
 }
 _THEORY_CELLS: dict[str, _Cell] = {
     "certified": lambda row: _number(row.get("alpha_unique")),
+    "least trace": lambda row: _number(row.get("alpha_least_trace")),
     "(A.16)": lambda row: _number(row.get("alpha_paper")),
     "conjecture": lambda row: _number(row.get("alpha_predicted")),
 }
@@ -209,11 +211,12 @@ def findings(thresholds: pd.DataFrame, cells: pd.DataFrame, in_d2: bool) -> dict
     no run recovers, and "Searches" how each search for a precision ended. A section with no groups
     is left out. `in_d2` says that the sample sizes were given as n/d², and are to be shown so.
     """
-    start_only = takes_no_step(thresholds) & thresholds["alpha_unique"].isna()
+    certified = thresholds["alpha_unique"].notna() | has_least_trace(thresholds)
+    start_only = takes_no_step(thresholds) & ~certified
     if (thresholds := thresholds[~start_only]).empty:
         return {}
     labels, unrecovered, sections = coordinates(thresholds), never_recover(thresholds, cells), {}
-    if (listed := ~unrecovered | thresholds["alpha_unique"].notna()).any():
+    if (listed := ~unrecovered | certified[~start_only]).any():
         statuses = thresholds["status"].mask(unrecovered & can_recover(thresholds), "none recover")
         sections["Thresholds"] = threshold_table(thresholds.assign(status=statuses)[listed], labels)
     if (with_errors := unrecovered & ~takes_no_step(thresholds)).any():
@@ -363,79 +366,6 @@ def _outcomes(runs: pd.DataFrame) -> str:
     return markdown(["Outcome", *counts.columns], rows) if rows else ""
 
 
-def _disagreements(
-    thresholds: pd.DataFrame, disagreeing: pd.DataFrame, certificates: pd.DataFrame
-) -> list[str]:
-    """Return paragraphs that explain and list the runs whose outcome contradicts their certificate.
-
-    `disagreeing` holds those runs. Each recovered although the teacher is not the only fit, or
-    overfit although it is.
-    """
-    small = thresholds[thresholds["init_scale"] < thresholds["teacher_scale"]].set_index("group")
-    from_small = (disagreeing["outcome"] == "recovered") & disagreeing["group"].isin(small.index)
-    parts, others = [], disagreeing[~from_small]
-    if from_small.any():
-        scales = small.loc[disagreeing.loc[from_small, "group"], "init_scale"].unique().tolist()
-        parts.append(
-            f"{from_small.sum():,} of those recovered from a small start (init_scale = "
-            f"{', '.join(map(show, sorted(scales)))}). These are true recoveries. Among the "
-            "networks that fit, a small start favours the one with the smallest weights, which "
-            "can be the teacher even where it is not unique."
-        )
-    if others.empty:
-        return parts
-    labels = coordinates(thresholds).drop(columns=["d", "m_star"]).set_index(thresholds["group"])
-    listed = others.head(_MOST_LISTED).merge(
-        certificates.drop(columns="name"), on=[*CERTIFIED_BY, "seed"]
-    )
-    listed = listed.drop(columns=["covariance_exponent", "engine"]).join(labels, on="group")
-    names = ["d", "m_star", *labels, "n", "seed", "outcome", "population_loss", "n_unique"]
-    return [
-        *parts,
-        "A run is `recovered` without being unique if it tends to another fit whose population "
-        "loss is below the loss threshold; `qsweep train --threshold 0` shows where it ends. It is "
-        "`overfit` though unique if a wrong network fits almost to rounding, so that leaving it "
-        "would take longer than the overfit test waits. Below, `n_unique` is the least n at which "
-        "that seed's teacher is unique."
-        + (f" The first {_MOST_LISTED} such runs follow." if len(others) > _MOST_LISTED else ""),
-        markdown(names, listed[names].astype(object).map(show).to_numpy()),
-    ]
-
-
-def _agreement(
-    thresholds: pd.DataFrame, runs: pd.DataFrame, certificates: pd.DataFrame
-) -> list[str]:
-    """Return the summary's paragraphs that compare the runs' outcomes with the certificates.
-
-    A run should recover exactly if the teacher is certified to be the only fit to its data. The
-    paragraphs count and list the exceptions, and are empty if there is nothing to compare.
-    """
-    if certificates.empty or runs.empty:
-        return []
-    undecided_seeds = (certificates["n_unique"] != certificates["n_not_unique"] + 1).sum()
-    predicted = runs[runs["group"].isin(thresholds.loc[thresholds["note"].isna(), "group"])]
-    ended = predicted[predicted["outcome"].isin(["recovered", "overfit"])].dropna(subset="unique")
-    untrained = ended["final_time"] == 0
-    ended = ended[~untrained]
-    disagreeing = ended[(ended["outcome"] == "recovered") != ended["unique"].astype(bool)]
-    notes = [f"This leaves out {untrained.sum():,} runs that start within the loss threshold."]
-    notes *= bool(untrained.any())
-    parts = [
-        "A certificate says whether the teacher is unique: the only network, up to its choice of "
-        "weights, that fits a run's data. A run should recover if it is, and overfit if it is not. "
-        f"Of {len(ended):,} runs that recovered or overfit and have a verdict, "
-        f"{len(disagreeing):,} disagree with it."
-    ] * bool(len(ended))
-    if undecided_seeds:
-        parts.append(
-            f"Rounding left the smallest unique n open for {undecided_seeds} of "
-            f"{len(certificates):,} certified seeds."
-        )
-    if len(disagreeing):
-        parts += _disagreements(thresholds, disagreeing, certificates)
-    return parts + notes
-
-
 def summarise(
     *,
     answer: str,
@@ -480,7 +410,7 @@ def summarise(
         sections["The limit of large d"] = [limit_table(limits)]
     sections |= {
         "Outcomes": [_outcomes(runs), *rate_advice(runs)],
-        "Agreement with the certificates": _agreement(thresholds, runs, certificates),
+        "Agreement with the certificates": agreement(thresholds, runs, certificates),
         "The paper's claims": [markdown(["Claim", "Paper", "Ours", "Agrees"], claims)]
         * bool(claims),
         "Settings": [

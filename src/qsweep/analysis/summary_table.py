@@ -15,6 +15,11 @@ def never_recover(thresholds: pd.DataFrame, cells: pd.DataFrame) -> pd.Series:
     return thresholds["group"].map(cells.groupby("group")["recovered"].max()) == 0
 
 
+def has_least_trace(thresholds: pd.DataFrame) -> pd.Series:
+    """Return a mask of the groups that have a certified threshold of least trace."""
+    return thresholds.reindex(columns=["alpha_least_trace"])["alpha_least_trace"].notna()
+
+
 def success_of(thresholds: pd.DataFrame) -> str | None:
     """Return the user's own measure of success for these groups, such as "mse below 0.001"."""
     own = thresholds[thresholds["status"] == OWN_SUCCESS]
@@ -82,7 +87,8 @@ def brief(thresholds: pd.DataFrame, cells: pd.DataFrame) -> tuple[pd.DataFrame, 
         ["alpha_c", "ci_low", "ci_high"],
         ["alpha_half", "alpha_half_low", "alpha_half_high"],
     )
-    numbers = thresholds[[*(half + law if half_leads(thresholds) else law + half), "alpha_unique"]]
+    certified = ["alpha_unique"] + ["alpha_least_trace"] * int(has_least_trace(thresholds).any())
+    numbers = thresholds[[*(half + law if half_leads(thresholds) else law + half), *certified]]
     text = numbers.map(lambda value: "" if pd.isna(value) else f"{value:.2f}")
     table = table.join(text).assign(status=thresholds["status"].mask(unrecovered, "none recover"))
     last = cells.drop_duplicates("group", keep="last").set_index("group")

@@ -1,5 +1,7 @@
 """Analysing one group of runs into its row of the table `thresholds` and its rows of `cells`."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from scipy.special import bdtr
@@ -14,6 +16,7 @@ from qsweep.analysis.threshold_fit import fit_cells
 from qsweep.analysis.times_by_alpha import Cells
 from qsweep.engines.default_loss_threshold import expected_size, size_of_spectrum
 from qsweep.engines.settings import Training
+from qsweep.model.complex_field import REAL
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
 from qsweep.plugins.plugin_registry import PluginUse
@@ -30,7 +33,7 @@ NO_THRESHOLD = "threshold is 0"
 # The columns of the table `runs` that `analyse_group` needs.
 RUN_COLUMNS = [
     *["group", "d", "n", "alpha", "seed", "outcome", "time", "train_loss", "population_loss"],
-    *["unique", "mse", "teacher_spectrum"],
+    *["unique", "least_trace", "mse", "teacher_spectrum"],
 ]
 
 
@@ -56,22 +59,24 @@ def why_no_theory(ensemble: Ensemble, training: Training) -> str | None:
     if ensemble.width < ensemble.d:
         return "a student narrower than d can be trapped even where the fit is unique"
     if training.decays:
-        return "weight decay moves the minimum away from the teacher"
+        return "weight decay moves the minimum away from the teacher, if faint to the least trace"
     return ensemble.why_no_unique_fit()
 
 
-def theory_lines(d: int, m_star: int, sensing: str = RANK_ONE) -> dict[str, float]:
+def theory_lines(
+    d: int, m_star: int, sensing: str = RANK_ONE, field: str = REAL
+) -> dict[str, float]:
     """Return the thresholds in α = n/d that theory predicts, keyed by their column names.
 
     Rank-one sensing has three: the paper's (A.16), the statistical dimension and qsweep's
-    conjecture. Centred and goe sensing have only `alpha_predicted`.
+    conjecture. Centred and goe sensing have only `alpha_predicted`. The paper does not cover
+    complex signals.
     """
     if sensing != RANK_ONE:
         return {"alpha_predicted": unpinned_samples(d, m_star) / d}
-    return {
-        "alpha_paper": paper_samples(d, m_star) / d,
-        "alpha_statistical": statistical_dimension(d, m_star) / d,
-        "alpha_predicted": predicted_samples(d, m_star) / d,
+    return ({"alpha_paper": paper_samples(d, m_star) / d} if field == REAL else {}) | {
+        "alpha_statistical": statistical_dimension(d, m_star, field) / d,
+        "alpha_predicted": predicted_samples(d, m_star, field) / d,
     }
 
 
@@ -100,11 +105,12 @@ def _describe_cells(runs: pd.DataFrame, d: int) -> pd.DataFrame:
         not_overfit=(runs["outcome"] == "recovered")
         | (~overfit & (runs["outcome"] == "unfinished")),
         unique=runs["unique"].astype(float),
+        least_trace=runs["least_trace"].map({True: 1.0, False: 0.0}).astype(float),
         loss=runs["population_loss"].where(runs["outcome"] != "diverged"),
         diverged=runs["outcome"] == "diverged",
         mse=runs["mse"].where(runs["outcome"] != "diverged"),
     ).groupby("n")
-    cells = by_size[["not_overfit", "unique", "diverged"]].mean()
+    cells = by_size[["not_overfit", "unique", "least_trace", "diverged"]].mean()
     cells["mse_mean"], cells["mse_error"] = by_size["mse"].mean(), by_size["mse"].sem()
     for name, level in [("loss_q1", 0.25), ("loss_median", 0.5), ("loss_q3", 0.75)]:
         cells[name] = by_size["loss"].quantile(level)
@@ -134,7 +140,11 @@ def _judged(runs: pd.DataFrame, success: Success) -> pd.DataFrame:
 
 
 def analyse_group(
-    ensemble: Ensemble, training: Training, runs: pd.DataFrame, n_unique: Array, settings: Fit
+    ensemble: Ensemble,
+    training: Training,
+    runs: pd.DataFrame,
+    certified: Mapping[str, Array],
+    settings: Fit,
 ) -> tuple[dict[str, str | float | None], pd.DataFrame]:
     """Return one group's row of the table `thresholds`, and its rows of the table `cells`.
 
@@ -146,7 +156,8 @@ def analyse_group(
         training: The settings of training.
         runs: The group's rows of the table `runs`, with at least `RUN_COLUMNS` and any
             column that `settings.success` tests.
-        n_unique: For each certified seed, the smallest n at which the teacher is the only fit.
+        certified: For "unique" and "least_trace", each certified seed's smallest n at which the
+            teacher is the only such fit.
         settings: The settings of the fit.
     """
     # Imported here since it loads SciPy's solvers, which this module's other users do not need.
@@ -158,7 +169,9 @@ def analyse_group(
     record, spectra = fit.record(), custom_spectra(ensemble, runs)
     if runs.empty:
         record["status"] = NOT_TRAINED
-        record |= Shares.of_thresholds(n_unique, ensemble.d, settings.confidence).record()
+        record |= Shares.of_thresholds(
+            certified["unique"], ensemble.d, settings.confidence
+        ).record()
     elif success:
         stopped = (runs["outcome"] == "recovered") & judged["time"].isna()
         early = fit_warnings.stopped_early(int(stopped.sum()), success.column)
@@ -172,12 +185,13 @@ def analyse_group(
     if success and len(runs):
         record["note"] = "the theory of thresholds is for exact recovery, and not for fit.success"
     if record["note"] is None:
-        record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing))
+        record |= theory_lines(ensemble.d, ensemble.m_star, str(ensemble.sensing), ensemble.field)
         record["note"] = ensemble.why_no_certificate()
-    if len(n_unique):
-        names = ["alpha_unique", "alpha_unique_low", "alpha_unique_high"]
-        values = median_interval(n_unique / ensemble.d, settings.confidence)
-        record |= dict(zip(names, values, strict=True))
+    for criterion, sizes in certified.items():
+        if len(sizes):
+            names = [f"alpha_{criterion}{end}" for end in ("", "_low", "_high")]
+            values = median_interval(sizes / ensemble.d, settings.confidence)
+            record |= dict(zip(names, values, strict=True))
     cells = pd.concat([fit.cells, _describe_cells(runs, ensemble.d)], axis=1)
     sizes, seeds = cells["n"].to_numpy(float), np.unique(runs["seed"]).tolist()
     return record, cells.assign(

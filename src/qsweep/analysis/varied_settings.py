@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qsweep.engines.settings import Engine, Training, default_rate, paper_budget, traits_of
+from qsweep.model.complex_field import COMPLEX, REAL
 from qsweep.model.model_settings import MODEL_NAMES
 from qsweep.plugins.plugin_registry import PluginUse
 
@@ -17,7 +18,7 @@ from qsweep.plugins.plugin_registry import PluginUse
 SETTINGS = [*MODEL_NAMES, *Training.model_fields]
 _OVER_N = "weight_decay_times_n"
 # The settings that, together with the seed, identify a row of the table `certificates`.
-CERTIFIED_BY = ["d", "m_star", "covariance_exponent"]
+CERTIFIED_BY = ["d", "m_star", "covariance_exponent", "field"]
 
 
 def _plugins_of(groups: pd.DataFrame) -> list[dict[str, dict[str, object]]]:
@@ -32,7 +33,15 @@ def settings_of(groups: pd.DataFrame) -> list[str]:
         keys.update(plugins.pop("record", {}))
         uses = (PluginUse.from_dict(saved) for saved in plugins.values() if "code" in saved)
         keys.update(name for use in uses for name, _ in use.arguments)
-    return SETTINGS + sorted(keys)
+    return SETTINGS + sorted(keys.difference(SETTINGS))
+
+
+def certified_by(groups: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns `CERTIFIED_BY` of these groups, on which their certificates can be joined.
+
+    A plugin's key may have replaced the column `field`, and the groups are then real.
+    """
+    return groups[CERTIFIED_BY].assign(field=np.where(groups["field"] == COMPLEX, COMPLEX, REAL))
 
 
 def engines_of(groups: pd.DataFrame) -> list[Engine]:

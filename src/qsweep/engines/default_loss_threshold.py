@@ -16,6 +16,7 @@ from qsweep._util.array_types import Array
 from qsweep._util.errors import PluginError
 from qsweep.engines.settings import PAPER_THRESHOLD, Training
 from qsweep.model import sampling
+from qsweep.model.complex_field import COMPLEX
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import Ensemble
 
@@ -32,6 +33,8 @@ _SEEDS, _SEVERAL_SEEDS_TO = 5, 512
 def _gaussian_moments(ensemble: Ensemble) -> tuple[float, float]:
     """Return the expected values of tr(A*²) and of (tr A*)² for the Gaussian teacher A*."""
     d, m_star = ensemble.d, ensemble.m_star
+    if ensemble.field == COMPLEX:
+        return d + d * d / m_star, d * d + d / m_star
     return d + d * (d + 1) / m_star, d * d + 2 * d / m_star
 
 
@@ -41,6 +44,8 @@ def _size(ensemble: Ensemble, squares: float, squared_trace: float) -> float:
     The teacher A* enters through `squares`, which is tr(A*²), and `squared_trace`, which is (tr
     A*)².
     """
+    if ensemble.field == COMPLEX:
+        return (squares + squared_trace) / 2
     return squares if ensemble.operator.zero_mean else squares + squared_trace / 2
 
 

@@ -415,6 +415,8 @@ class Training(Section):
             )
         if not self.traits.bayesian:
             return None
+        if ensemble.field != "real":
+            return f"{self.engine} is for real signals, not field: complex; use erm or flow"
         if not ensemble.wishart:
             return (
                 f"{self.engine} has the Gaussian teacher as its prior, so it takes no other "

@@ -19,6 +19,7 @@ from qsweep._util.array_types import Array
 from qsweep.engines import flop_counts
 from qsweep.engines.flop_counts import StepCosts
 from qsweep.engines.settings import NORMALISED, SPHERE, SQUARE, Training
+from qsweep.model.complex_field import RANK_TWO, REAL
 from qsweep.model.instance import Instance
 from qsweep.model.low_rank import most_rows
 from qsweep.model.model_settings import Ensemble
@@ -27,7 +28,7 @@ from qsweep.model.sensing import GOE, OPERATORS, RANK_ONE
 # In the name of a kernel set for few units, this word takes the place of the sensing's name.
 FEW_UNITS = "few-units"
 # For messages that tell the user why a run stays on the CPU.
-WHAT_A_GPU_TAKES = "erm, amp and the matrix-free flow, with built-in inputs, sensing and loss"
+WHAT_A_GPU_TAKES = "erm, amp and the matrix-free flow, with built-in real inputs, sensing and loss"
 
 
 class Algorithm(Enum):
@@ -130,6 +131,34 @@ def _is_least_squares(ensemble: Ensemble, training: Training) -> bool:
     return training.loss == SQUARE or (training.loss == NORMALISED and rescalable)
 
 
+def real_model(ensemble: Ensemble, training: Training | None, rank: int | None = None) -> Ensemble:
+    """Return the real model that solvers are given for a complex one. A real one is unchanged.
+
+    Where the kernels of gradient descent apply, each sample and hidden unit becomes a pair of real
+    ones, under rank-one sensing. That needs a student of full rank: at a saddle of a narrower one,
+    rounding errors would grow and split the pairs. Any other run has single rows, under `RankTwo`.
+
+    Args:
+        ensemble: The model.
+        training: The training settings, or None for certificates, which always take pairs.
+        rank: The rank of the initial student, if it is not the model's width.
+    """
+    if ensemble.field == REAL:
+        return ensemble
+    in_pairs = training is None or (
+        training.engine in ("gd", "gd-exact", "flow")
+        and has_kernels(ensemble.model_copy(update={"field": REAL}), training)
+        and (ensemble.width if rank is None else rank) >= ensemble.d
+    )
+    sizes = {
+        "d": 2 * ensemble.d,
+        "m_star": 2 * ensemble.m_star,
+        "m": ensemble.width * (1 + in_pairs),
+    }
+    sensing = RANK_ONE if in_pairs else RANK_TWO
+    return ensemble.model_copy(update=sizes | {"field": REAL, "sensing": sensing})
+
+
 def choose(
     ensemble: Ensemble,
     training: Training,
@@ -144,6 +173,7 @@ def choose(
         instance: The run's data, if at hand. Its width and covariance then override the model's.
         on_tensors: Whether the run's arrays are PyTorch's tensors, as they are on a GPU.
     """
+    ensemble = real_model(ensemble, training)
     width = len(instance.weights) if instance else ensemble.width
     narrow = flop_counts.has_few_units(ensemble, width, bool(instance and instance._covariance))
     few_units = narrow and training.traits.has_weights and not on_tensors
@@ -158,7 +188,7 @@ def choose(
     if training.max_steps == 0:
         solver = Algorithm.SCORE_START
 
-    if few_units:
+    if few_units or (on_weights and ensemble.sensing == RANK_TWO):
         sets = ("flow", "sgd") if solver is Algorithm.FEW_UNITS_BATCHES else ("flow",)
         kernels = tuple(f"{name}.{FEW_UNITS}" for name in sets)
     else:
@@ -185,7 +215,8 @@ def can_run_on_gpu(ensemble: Ensemble, training: Training) -> bool:
         ensemble: The model.
         training: The training settings.
     """
-    return training.traits.runs_on_gpu and training.is_ordinary and not ensemble.has_custom_samples
+    built_in = ensemble.field == REAL and not ensemble.has_custom_samples
+    return training.traits.runs_on_gpu and training.is_ordinary and built_in
 
 
 def is_large(ensemble: Ensemble, n: Array) -> NDArray[np.bool_]:

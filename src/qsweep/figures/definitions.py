@@ -81,6 +81,9 @@ _TABLE = [
         "certifi|unique",
         "Certified: proved, without training, that only the teacher fits the data exactly.",
     ),
+    _Definition(
+        "least.trace", "Least trace: the teacher is the exact fit with the smallest weights."
+    ),
     _Definition(r"\(A\.16\)", "(A.16): the paper's formula for where recovery begins."),
     _Definition(r"\(B\.\d\)|B\.2|Theorem 3", "Numbers such as B.2 or 3.1 refer to the paper."),
     _Definition("paper", "The paper: Sarao Mannelli, Vanden-Eijnden and Zdeborová (2020)."),

@@ -399,13 +399,14 @@ def _draw_thresholds(axes: Axes, groups: pd.DataFrame) -> list[style.Key]:
 def threshold_against_teacher_width(results: Results) -> Sheet:
     """Return the figure of the recovery threshold, in n/d², against the teacher's width m*/d.
 
-    It shows the groups with one start, a student at least d wide, and no noise or weight decay.
+    It shows the real groups with one start, a student at least d wide, and no noise or weight
+    decay.
     """
     if (tables := _tables(results)) is None:
         return Sheet([])
     groups = tables.groups
     single, wide = groups["starts"] == 1, groups["kappa"] >= 1
     suitable = single & wide & (groups["weight_decay"] == 0) & (groups["delta"] == 0)
-    suitable &= groups["alpha_half"].notna()
+    suitable &= groups["alpha_half"].notna() & (groups["field"] != "complex")
     drawing = Drawing("", lambda axes: _draw_thresholds(axes, groups[suitable]))
     return Sheet([drawing] if suitable.any() else [], width=4.8, height=3.6)

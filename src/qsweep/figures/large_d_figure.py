@@ -22,11 +22,18 @@ _DIGIT = 0.02  # the rough width of one digit of a tick label, as a share of the
 _LOOKS = {
     "fit": threshold_marks.FITTED,
     "certificates": threshold_marks.CERTIFIED | {"label": "certified mean, with its interval"},
+    "least-trace": threshold_marks.LEAST_TRACE
+    | {"label": "certified mean for least trace, with its interval"},
     "half": threshold_marks.HALF | {"color": style.GREEN},
 }
-_COLOURS = {"fit": style.VERMILION, "certificates": style.BLUE, "half": style.GREEN}
+_COLOURS = {
+    "fit": style.VERMILION,
+    "certificates": style.BLUE,
+    "half": style.GREEN,
+    "least-trace": style.PINK,
+}
 # Each source's sideways shift, as a share of the axis, so that error bars do not hide each other.
-_SHIFTS = {"fit": -0.01, "certificates": 0.0, "half": 0.01}
+_SHIFTS = {"fit": -0.01, "certificates": 0.0, "half": 0.01, "least-trace": 0.0}
 
 
 def _towards_infinity(d: ArrayLike) -> Array:
@@ -81,7 +88,8 @@ def _draw(axes: Axes, family: Family, confidence: float) -> list[style.Key]:
         fine = np.append(np.linspace(-position(dimensions[0]), 0, 40)[:-1] ** (-1 / FORM[0]), _FAR)
     span, limit_x = float(np.ptp(position(fine))), 0.0
     handles: list[style.Key] = []
-    for theory in threshold_marks.THEORY if any(map(family.conjecture, sources)) else []:
+    theories = threshold_marks.COMPLEX_THEORY if family.is_complex else threshold_marks.THEORY
+    for theory in theories if any(map(family.conjecture, sources)) else []:
         values = [theory.samples(d, family.m_star) / d for d in fine]
         handles += axes.plot(position(fine), values, **theory.look)
     verdicts = []

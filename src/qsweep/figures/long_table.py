@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from qsweep._util.errors import QsweepError
 from qsweep._util.settings_validation import to_real, to_values
 from qsweep.analysis.time_curves import interpolate_runs
-from qsweep.analysis.varied_settings import CERTIFIED_BY, coordinates
+from qsweep.analysis.varied_settings import CERTIFIED_BY, certified_by, coordinates
 from qsweep.engines.recording_settings import SCALARS
 from qsweep.engines.settings import CURVE_VALUES
 from qsweep.figures.row_filter import group_columns, narrow, with_delta
@@ -228,7 +228,7 @@ class JoinedTable:
                 name: results.computed("certificates") for name, results in self._studies.items()
             }
             first = self._groups.drop_duplicates([STUDY, *CERTIFIED_BY])
-            rows = _stacked(tables).merge(first[[*_GROUP, *CERTIFIED_BY]])
+            rows = _stacked(tables).merge(first[_GROUP].join(certified_by(first)))
         elif self.level >= RUNS and len(self._cells):
             rows = self._runs(names)
         else:

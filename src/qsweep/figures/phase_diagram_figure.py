@@ -38,7 +38,7 @@ from qsweep.figures.panel_grouping import Panel
 from qsweep.figures.threshold_marks import mark
 
 # The columns of `thresholds` that estimate the recovery threshold, the most direct first.
-_MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_predicted"]
+_MEASURES = ["alpha_half", "alpha_c", "alpha_unique", "alpha_least_trace", "alpha_predicted"]
 _MEASURED = "measured boundary"
 _BOUNDARY = threshold_marks.FITTED | {"ms": 3.5}
 _SECOND_BEST: style.Look = {"ms": 4.5, "mfc": "white"}  # where the main estimate is missing
@@ -170,7 +170,8 @@ def _theories(groups: pd.DataFrame) -> list[tuple[threshold_marks.Theory, pd.Dat
     return [
         (theory, table)
         for theory, table in threshold_marks.theories(groups)
-        if theory in (threshold_marks.PAPER, threshold_marks.UNPINNED)
+        if theory
+        in (threshold_marks.PAPER, threshold_marks.UNPINNED, threshold_marks.COMPLEX_CONJECTURE)
     ]
 
 
@@ -224,6 +225,8 @@ def _thresholds(axes: Axes, panel: Panel, x: Array) -> list[style.Key]:
         estimates[0][1].update(ls="-", lw=2)
     for table, look in estimates:
         handles += mark(axes, x, table, "at", interval="at", look=look)
+    least = "alpha_least_trace"
+    handles += mark(axes, x, groups, least, interval=least, look=threshold_marks.LEAST_TRACE)
     for theory, theory_groups in _theories(groups):
         line = _curve(theory, panel._replace(groups=theory_groups), x)
         handles += axes.plot(*line, **theory.look | _PREDICTION)
@@ -258,6 +261,12 @@ def _draw_lone(
             spans = threshold_marks.error_bars(table, "at", "at")
             handles.append(axes.errorbar(table["at"], 0.5, xerr=spans, capsize=3, lw=2, **look))
             places += table.iloc[0].tolist()
+    if pd.notna(least := group["alpha_least_trace"]):
+        spans = threshold_marks.error_bars(rows, "alpha_least_trace", "alpha_least_trace")
+        handles.append(
+            axes.errorbar(least, 0.5, xerr=spans, capsize=3, **threshold_marks.LEAST_TRACE)
+        )
+        places.append(least)
     for theory, _ in _theories(rows):
         handles.append(axes.axvline(group[theory.column], **theory.look | _PREDICTION))
         places.append(group[theory.column])

@@ -15,7 +15,7 @@ from matplotlib.typing import ColorType
 from qsweep._util.array_types import Array
 from qsweep.analysis.half_recovery_point import Shares
 from qsweep.analysis.thresholds_table import NOT_TRAINED
-from qsweep.analysis.varied_settings import CERTIFIED_BY
+from qsweep.analysis.varied_settings import certified_by
 from qsweep.figures import axis_scales, sample_size_units, style, threshold_marks
 from qsweep.figures.page_layout import Sheet
 from qsweep.figures.panel_grouping import Panel
@@ -43,7 +43,7 @@ def with_certified(results: Results) -> pd.DataFrame:
     certificates = results.computed("certificates").dropna(subset="n_unique")
     blocks = {group.key: group.certified() for group in results.study.groups}
     for index, key, d in untrained[["group", "d"]].itertuples():
-        group_certificates = certificates.merge(untrained.loc[[index], CERTIFIED_BY])
+        group_certificates = certificates.merge(certified_by(untrained).loc[[index]])
         sizes = group_certificates.loc[
             group_certificates["seed"].isin(Grid.union(blocks[key]).seeds), "n_unique"
         ]
@@ -154,16 +154,17 @@ def draw_groups(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key
 def _draw_recovery(axes: Axes, panel: Panel, cells: pd.DataFrame) -> list[style.Key]:
     """Draw one panel of the shares of seeds that recover, and return its legend entries.
 
-    A pale line shows the share for which the teacher is certified to be the only fit. Sample sizes
-    at which some runs diverged are marked.
+    A pale line shows the share for which the teacher is certified to be the only fit or, under
+    weight decay, the only one of least trace. Sample sizes at which some runs diverged are marked.
     """
     handles = draw_groups(axes, panel, cells)
     for group, group_cells, look in panel.series(cells):
-        if pd.notna(group.alpha_paper) and group_cells["unique"].notna().any():
-            axes.plot(
-                group_cells["alpha"], group_cells["unique"], color=look["color"], lw=3.5, alpha=0.25
-            )
-            handles.append(style.key("share certified", lw=3.5, alpha=0.25))
+        decays = group.weight_decay != 0 and pd.notna(group.alpha_least_trace)
+        shares = group_cells["least_trace" if decays else "unique"]
+        if (decays or pd.notna(group.alpha_statistical)) and shares.notna().any():
+            axes.plot(group_cells["alpha"], shares, color=look["color"], lw=3.5, alpha=0.25)
+            label = "share certified" + " of least trace" * decays
+            handles.append(style.key(label, lw=3.5, alpha=0.25))
         diverged = group_cells["diverged"] > 0
         handles += threshold_marks.mark_where(
             axes, group_cells["alpha"], group_cells["recovered"], diverged, threshold_marks.DIVERGED

@@ -3,6 +3,7 @@
 Every figure takes them from here, so that a mark means the same everywhere.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from qsweep.analysis.fit_warnings import (
 )
 from qsweep.analysis.thresholds_table import NOT_TRAINED
 from qsweep.figures import style
+from qsweep.model.complex_field import COMPLEX
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.thresholds import (
     paper_samples,
@@ -56,6 +58,16 @@ STATISTICAL = Theory(
     _LINE | {"label": "statistical dimension", "ls": ":"},
 )
 THEORY = [PAPER, CONJECTURE, STATISTICAL]  # the predictions for rank-one sensing
+# The same for complex signals, on which the paper makes no prediction.
+COMPLEX_CONJECTURE = Theory(
+    "alpha_predicted",
+    functools.partial(predicted_samples, field=COMPLEX),
+    _LINE | {"label": "our conjecture, for complex signals"},
+)
+COMPLEX_THEORY = [
+    COMPLEX_CONJECTURE,
+    STATISTICAL._replace(samples=functools.partial(statistical_dimension, field=COMPLEX)),
+]
 # The prediction for centred and GOE sensing, whose labels do not fix the student's trace.
 UNPINNED = Theory(
     "alpha_predicted",
@@ -72,6 +84,10 @@ CERTIFIED: style.Look = {
     "label": "certified median, with its interval",
     **{"color": "black", "marker": "D", "ms": 3.6, "mfc": "white", "mew": 0.7, "ls": "none"},
     "zorder": 5,
+}
+LEAST_TRACE: style.Look = CERTIFIED | {
+    "label": "certified median for least trace, with its interval",
+    **{"color": style.PINK, "marker": "s"},
 }
 HALF: style.Look = {
     "label": "half of the seeds recover, with its interval",
@@ -186,7 +202,9 @@ def theories(groups: pd.DataFrame) -> list[tuple[Theory, pd.DataFrame]]:
     sensing the theory does not cover.
     """
     rank_one = groups["sensing"] == RANK_ONE
-    applicable = [(theory, rank_one) for theory in THEORY] + [(UNPINNED, ~rank_one)]
+    is_complex = groups["field"] == COMPLEX
+    applicable = [(theory, rank_one & ~is_complex) for theory in THEORY] + [(UNPINNED, ~rank_one)]
+    applicable += [(theory, is_complex) for theory in COMPLEX_THEORY]
     tables = [
         (theory, groups.assign(**{theory.column: groups[theory.column].where(rows)}))
         for theory, rows in applicable

@@ -14,8 +14,9 @@ from qsweep._util.array_types import Array
 from qsweep._util.cores_and_memory import require_memory
 from qsweep._util.errors import InputLawWarning, QsweepError
 from qsweep._util.settings_validation import lists_keys
-from qsweep.model import sampling
-from qsweep.model.array_checks import checked, checked_psd, checked_samples
+from qsweep.model import array_checks, complex_field, sampling
+from qsweep.model.array_checks import checked, checked_psd
+from qsweep.model.complex_field import COMPLEX, REAL
 from qsweep.model.low_rank import thin_factor
 from qsweep.model.model_settings import ArraySettings, Draw, Ensemble, Model
 from qsweep.model.plugin_samples import seeded
@@ -78,7 +79,8 @@ class Instance:
     The constructor takes your own arrays. `Instance.draw` draws a random problem, as a sweep does.
 
     Args:
-        inputs: n × d. With "goe" sensing, n symmetric matrices: n × d × d.
+        inputs: n × d. With "goe" sensing, n symmetric matrices: n × d × d. If they are complex, a
+            label is xᴴAx, the matrices are Hermitian, and the weights are complex.
         teacher: The positive semidefinite A*, d × d, which labels the inputs. Or give `labels`.
         noise: n values that are added to a teacher's labels. None adds nothing.
         weights: The student's initial hidden units, m × d, with A(0) = (1/m) Σ wwᵀ. If None,
@@ -134,13 +136,15 @@ class Instance:
         settings = ArraySettings.parse(
             {"distribution": distribution, "sensing": sensing, "seed": seed, "m": m}
             | {"init": init or "identity"}
+            | {"field": COMPLEX if complex_field.is_complex(inputs) else REAL}
         )
         self.sensing, self.distribution, self._seed = (
             settings.sensing,
             settings.distribution,
             settings.seed,
         )
-        samples, d = checked_samples("inputs", inputs, self.sensing, "d")
+        checks: Any = complex_field if settings.field == COMPLEX else array_checks
+        samples, d = checks.checked_samples("inputs", inputs, self.sensing, "d")
         self._ensemble, n = settings.ensemble(d), len(samples)
         self._keep(samples)
         if covariance is not None:
@@ -148,18 +152,20 @@ class Instance:
                 raise QsweepError(
                     f"{self.sensing} sensing has no input vectors to give a covariance"
                 )
-            self._covariance = Covariance.of(checked_psd("covariance", covariance, d)[0])
+            self._covariance = Covariance.of(checks.checked_psd("covariance", covariance, d)[0])
             if not self._covariance.root.any():
                 raise QsweepError("covariance must not be zero")
         if labels is not None:
             self.teacher, self.noise = None, checked("labels", labels, n)
         elif teacher is not None:
-            self.teacher, self._rank = checked_psd("teacher", teacher, d)
+            self.teacher, self._rank = checks.checked_psd("teacher", teacher, d)
             self.noise = np.zeros(n) if noise is None else checked("noise", noise, n)
         if test_inputs is not None and test_labels is not None:
-            held_out = checked_samples("test_inputs", test_inputs, self.sensing, d)[0]
+            held_out = checks.checked_samples("test_inputs", test_inputs, self.sensing, d)[0]
             self._test = held_out, checked("test_labels", test_labels, len(held_out))
-        self.weights = self._start() if weights is None else checked("weights", weights, "m", d)
+        self.weights = (
+            self._start() if weights is None else checks.checked("weights", weights, "m", d)
+        )
         if not self.weights.any():
             raise QsweepError("weights are all zero, where the gradient vanishes")
         if teacher is not None:
@@ -173,6 +179,10 @@ class Instance:
 
         if self._ensemble.operator.dense:
             law, problem = self.sensing, input_law_checks.goe_misfit(samples)
+        elif self.field == COMPLEX:
+            law, rows = f"complex {self.distribution}", complex_field.real_inputs(samples)
+            covariance = complex_field.real_covariance(self._covariance)
+            problem = input_law_checks.misfit(rows, self.distribution, covariance)
         else:
             law = self.distribution
             problem = input_law_checks.misfit(samples, self.distribution, self._covariance)
@@ -263,9 +273,8 @@ class Instance:
 
             def draw(rng: np.random.Generator) -> Array:
                 returned = init.call(rng, self._view_for_plugins(), ensemble.width)
-                return return_checks.finite(
-                    init, returned, "m × d hidden units", (ensemble.width, self.d)
-                )
+                check = complex_field.returned if self.field == COMPLEX else return_checks.finite
+                return check(init, returned, "m × d hidden units", (ensemble.width, self.d))
 
             stream = functools.partial(sampling.start_stream, ensemble, self._seed, number)
             if not (units := seeded(init, draw, stream)).any():
@@ -307,6 +316,11 @@ class Instance:
     def d(self) -> int:
         """The dimension of the inputs."""
         return self._ensemble.d
+
+    @property
+    def field(self) -> str:
+        """Whether the inputs and the weights are "real" or "complex"."""
+        return self._ensemble.field
 
     @property
     def covariance(self) -> Array:
@@ -401,7 +415,7 @@ class Instance:
         other._has_teacher = False
         other.teacher, kind = np.zeros((self.d, self.d)), self._ensemble.operator
         if kind.takes_vectors and not kind.zero_mean and self.inputs.any():
-            other._covariance = Covariance.of(self.inputs.T @ self.inputs / self.n)
+            other._covariance = Covariance.of(self.operator.spread())
             other.distribution = "gaussian"
             other._ensemble = self._ensemble.model_copy(update={"inputs": "gaussian"})
         return other
@@ -416,12 +430,10 @@ class Instance:
         """The teacher's measurements plus noise, which are the labels unless there is a link."""
         if self.teacher is None:
             return self.noise
-        operator, factor = self.operator, thin_factor(self.teacher)
-        if (
-            factor is None
-            or not len(factor)
-            or not (isinstance(operator, RankOne) or operator.on_weights)
-        ):
+        operator = self.operator
+        takes_weights = isinstance(operator, RankOne) or operator.on_weights
+        factor = thin_factor(self.teacher) if takes_weights else None
+        if factor is None or not len(factor):
             return operator.measure(self.teacher) + self.noise
         return operator.predict(factor) + self.noise
 
@@ -464,7 +476,8 @@ class Instance:
 
     def _student(self, student: ArrayLike) -> Array:
         """Return a user's student as a checked d × d float64 array."""
-        return checked("student", student, self.d, self.d)
+        check = complex_field.checked if self.field == COMPLEX else checked
+        return check("student", student, self.d, self.d)
 
     def __repr__(self) -> str:
         return f"Instance(n={self.n}, d={self.d}, m={len(self.weights)})"

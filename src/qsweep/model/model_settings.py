@@ -22,6 +22,7 @@ from qsweep._util.settings_validation import (
 )
 from qsweep.model.array_checks import MAX_SAMPLES
 from qsweep.model.array_files import ArrayFile
+from qsweep.model.complex_field import COMPLEX, RANK_TWO, ComplexRankOne, RankTwo
 from qsweep.model.plugin_sensing import PluginSensing
 from qsweep.model.sensing import OPERATORS, RANK_ONE, Sensing, to_sensing
 from qsweep.plugins.plugin_registry import (
@@ -46,6 +47,9 @@ TEACHERS, DISTRIBUTIONS, INITS = (
     get_args(Distribution),
     (*get_args(Init), "warm"),
 )
+# What a certificate can decide: whether the teacher is the only fit, or the only one of least
+# trace.
+CRITERIA = UNIQUE, LEAST_TRACE = "unique", "least-trace"
 FILE_KEYS = ("teacher_file", "inputs_file")
 LEAST_HELD_OUT = 10  # the fewest rows of an inputs_file left over to score the student
 Dimension = Annotated[Whole, Field(ge=1, le=MAX_D)]
@@ -127,6 +131,14 @@ def _check_start(init: str | PluginUse, sensing: str | PluginUse) -> None:
         )
     if init == "optimal-spectral" and sensing != RANK_ONE:
         raise ValueError(f"init: {init} is for {RANK_ONE} labels, which are positive; use spectral")
+
+
+def _check_complex(sensing: object, inputs: object, *real_only: str) -> None:
+    """Raise a ValueError that names the first setting with no complex form, if there is one."""
+    refused = [f"sensing: {sensing}"] * (sensing != RANK_ONE) + list(real_only)
+    refused += [f"inputs: {inputs}"] * (inputs not in ("gaussian", "sphere"))
+    if refused:
+        raise ValueError(f"{refused[0]} is for real signals, and has no form with field: complex")
 
 
 class Model(Section):
@@ -231,11 +243,27 @@ class Model(Section):
         "and the subspace that the teacher's units span",
     )
 
+    field: Annotated[Literal["real", "complex"], Choice] = Field(
+        default="real",
+        description="Whether the inputs and the weights are `real` or "
+        "[`complex`](../science/phase-retrieval.md). With `complex`, an input is x ~ CN(0, I), its "
+        "label is xᴴAx, and d, m, m* and α count complex numbers",
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _bind_plugins(cls, values: object) -> object:
         """Replace each plugin's name and keys in the raw settings with a `PluginUse`."""
         return bind(values, Model.model_fields)
+
+    @model_validator(mode="after")
+    def _has_complex_form(self) -> Self:
+        """Refuse a setting that has no complex form together with `field: complex`."""
+        if self.field == COMPLEX:
+            real_only = [key for key in FILE_KEYS if getattr(self, key)]
+            real_only += [f"teacher: {self.teacher}"] * isinstance(self.teacher, PluginUse)
+            _check_complex(self.sensing, self.inputs, *real_only)
+        return self
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -304,22 +332,24 @@ class Model(Section):
 
     @property
     def isotropic(self) -> bool:
-        """Whether the samples are built-in Gaussian ones, with no covariance other than I."""
-        return self.inputs == "gaussian" and not (
+        """Whether the samples are built-in real Gaussian ones, with no covariance other than I."""
+        return (self.inputs, self.field) == ("gaussian", "real") and not (
             self.covariance_exponent or self.has_custom_samples
         )
 
     @property
     def operator(self) -> type[Sensing]:
         """The class of the sensing operator."""
+        if self.field == COMPLEX:
+            return ComplexRankOne
         if not isinstance(self.sensing, PluginUse):
-            return OPERATORS[self.sensing]
+            return RankTwo if self.sensing == RANK_TWO else OPERATORS[self.sensing]
         return Sensing if self.sensing.kind == REGISTERED else PluginSensing
 
     @property
     def has_weights_methods(self) -> bool:
-        """Whether a user's sensing can work on the weights alone, with no d × d matrix."""
-        return "measure_weights" in getattr(self.sensing, "traits", ())
+        """Whether the sensing works on the weights alone in NumPy, with no d × d matrix."""
+        return self.sensing == RANK_TWO or "measure_weights" in getattr(self.sensing, "traits", ())
 
     def estimated_on(self) -> str | None:
         """Name the samples on which the population loss is estimated; None if it has a formula."""
@@ -398,8 +428,13 @@ class Ensemble(Model):
 
     @property
     def columns(self) -> int:
-        """The count of numbers in one sample: d, or d(d+1)/2 with goe sensing."""
-        return self.d * (self.d + 1) // 2 if self.operator.dense else self.d
+        """The count of real numbers in a sample: d, 2d if it is complex, or d(d+1)/2 with goe."""
+        return self.entries if self.operator.dense else self.d * (1 + (self.field == COMPLEX))
+
+    @property
+    def entries(self) -> int:
+        """The count of real numbers that determine a symmetric or a Hermitian d × d matrix."""
+        return self.d**2 if self.field == COMPLEX else self.d * (self.d + 1) // 2
 
     @property
     def rank(self) -> int:
@@ -474,6 +509,7 @@ class ArraySettings(Section):
     init: Annotated[Init, Choice]
     m: Width | None
     seed: Seed
+    field: Literal["real", "complex"]
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -481,6 +517,8 @@ class ArraySettings(Section):
         if not OPERATORS[self.sensing].takes_vectors and self.distribution != "gaussian":
             raise ValueError(f"with {self.sensing} sensing, the distribution must be gaussian")
         _check_start(self.init, self.sensing)
+        if self.field == COMPLEX:
+            _check_complex(self.sensing, self.distribution)
         return self
 
     def ensemble(self, d: int) -> Ensemble:
@@ -488,7 +526,7 @@ class ArraySettings(Section):
 
         It is not validated, so the limit on d does not apply, and its `m_star` is a placeholder.
         """
-        shared = self.model_dump(include={"sensing", "init", "m"})
+        shared = self.model_dump(include={"sensing", "init", "m", "field"})
         return Ensemble.model_construct(d=d, m_star=1, inputs=self.distribution, **shared)
 
 

@@ -105,7 +105,9 @@ class PluginSensing(Sensing):
         if "visible" not in self.use.traits:
             return None if is_blind(self.use, self.d) else matrix
         part = self._call("visible", matrix)
-        return return_checks.numbers(self.use, part, "an array from visible", "visible") * 1.0
+        return return_checks.numbers(self.use, part, "an array from visible", "visible").astype(
+            float
+        )
 
     def population_loss(self, difference: Array) -> float:
         if self.held_out:

@@ -13,7 +13,8 @@ from numpy.random import Generator, SeedSequence
 
 from qsweep._util.array_types import Array
 from qsweep._util.errors import QsweepError
-from qsweep.model import plugin_draws, plugin_samples
+from qsweep.model import complex_field, plugin_draws, plugin_samples
+from qsweep.model.complex_field import COMPLEX
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE, Sensing, lower_triangle
 from qsweep.plugins.plugin_registry import PluginUse
@@ -96,6 +97,17 @@ def _normals(ensemble: Ensemble, seed: int, stream: int, shape: tuple[int, int])
     return _first_normals(ensemble.d, ensemble.m_star, seed, stream)[:count].reshape(shape).copy()
 
 
+def _in_field(ensemble: Ensemble, normals: Array) -> Array:
+    """Return rows of standard normals in the ensemble's field: as they are, or as CN(0, 1)."""
+    return complex_field.complex_rows(normals / 2**0.5) if ensemble.field == COMPLEX else normals
+
+
+def _units(ensemble: Ensemble, rng: Generator, count: int) -> Array:
+    """Draw `count` standard normal hidden units as rows, real or complex."""
+    columns = ensemble.d * (1 + (ensemble.field == COMPLEX))
+    return _in_field(ensemble, rng.standard_normal((count, columns)))
+
+
 def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
     """Return a seed's scaled d × d teacher A*: built-in, from a plugin or from a `teacher_file`."""
     if ensemble.teacher_file:
@@ -110,22 +122,22 @@ def draw_teacher(ensemble: Ensemble, seed: int) -> Array:
 
 def _teacher(ensemble: Ensemble, seed: int) -> Array:
     """Draw and scale a built-in teacher: a Wishart matrix, or a set spectrum in a random basis."""
-    units = _stream(ensemble, seed, _TEACHER).standard_normal((ensemble.m_star, ensemble.d))
+    units = _units(ensemble, _stream(ensemble, seed, _TEACHER), ensemble.m_star)
     eigenvalues = teacher_eigenvalues(ensemble)
     if eigenvalues is None:
-        teacher = units.T @ units / ensemble.m_star
+        teacher = units.conj().T @ units / ensemble.m_star
     elif len(eigenvalues) == ensemble.d and np.ptp(eigenvalues) == 0:
-        teacher = np.diag(eigenvalues)  # exactly a multiple of I, in any basis
+        teacher = np.diag(eigenvalues).astype(units.dtype)  # exactly a multiple of I, in any basis
     else:
-        factor = np.linalg.qr(units[: ensemble.rank].T)[0] * np.sqrt(eigenvalues)
-        teacher = factor @ factor.T
+        factor = np.linalg.qr(units[: ensemble.rank].conj().T)[0] * np.sqrt(eigenvalues)
+        teacher = factor @ factor.conj().T
     return _scaled(ensemble, teacher)
 
 
 def _scaled(ensemble: Ensemble, teacher: Array) -> Array:
     """Return a teacher normalised as `teacher_norm` says, and multiplied by `teacher_scale`."""
     if ensemble.teacher_norm == "frobenius" and teacher.any():
-        teacher = teacher * np.sqrt(ensemble.d / np.vdot(teacher, teacher))
+        teacher = teacher * np.sqrt(ensemble.d / np.vdot(teacher, teacher).real)
     return ensemble.teacher_scale * teacher
 
 
@@ -143,6 +155,7 @@ def isotropic_inputs(ensemble: Ensemble, inputs: Array) -> Array:
 
     With goe sensing, a row is the lower triangle of a matrix, and `inputs` is changed in place.
     """
+    inputs = _in_field(ensemble, inputs)
     if ensemble.operator.dense:
         inputs[:, np.equal(*lower_triangle(ensemble.d))] *= np.sqrt(2)
     if ensemble.inputs == "rademacher":
@@ -242,8 +255,10 @@ def draw_weights(ensemble: Ensemble, seed: int, start: int = 0) -> Array:
     """
     m, d = ensemble.width, ensemble.d
     if ensemble.init == "identity":
-        return np.sqrt(ensemble.init_scale * m) * np.eye(m, d)
-    units = start_stream(ensemble, seed, start).standard_normal((m, d))
+        return np.sqrt(ensemble.init_scale * m) * np.eye(
+            m, d, dtype=complex if ensemble.field == COMPLEX else float
+        )
+    units = _units(ensemble, start_stream(ensemble, seed, start), m)
     return np.sqrt(ensemble.init_scale) * units
 
 
@@ -259,12 +274,12 @@ def warm_weights(ensemble: Ensemble, seed: int, start: int, teacher: Array) -> A
 
     Each of the m rows has the norm √(init_scale·d). `start` is the number of the random start.
     """
-    normals = start_stream(ensemble, seed, start).standard_normal((ensemble.width, ensemble.d))
-    cosine, units = ensemble.init_overlap or 0.0, np.zeros(normals.shape)
+    normals = _units(ensemble, start_stream(ensemble, seed, start), ensemble.width)
+    cosine, units = ensemble.init_overlap or 0.0, np.zeros_like(normals)
     for share, basis in zip((cosine, np.sqrt(1 - cosine**2)), teacher_range(teacher), strict=True):
         if share and not basis.size:
             raise QsweepError("init: warm needs a teacher whose rank is above 0 and below d")
-        part = normals @ basis @ basis.T
+        part = normals @ basis @ basis.conj().T
         units += share and share * part / np.linalg.norm(part, axis=1, keepdims=True)
     return np.sqrt(ensemble.init_scale * ensemble.d) * units
 
@@ -294,7 +309,7 @@ def spectral_directions(ensemble: Ensemble, operator: Sensing, labels: Array) ->
     sizes = np.maximum(
         values[::-1][: ensemble.width] / (np.abs(values).max() or 1.0), _EIGENVALUE_FLOOR
     )
-    return (vectors[:, ::-1][:, : ensemble.width] * np.sqrt(sizes)).T
+    return (vectors[:, ::-1][:, : ensemble.width] * np.sqrt(sizes)).conj().T
 
 
 def _mean_fresh_label(units: Array, inputs: Array, covariance: Array | None) -> float:
@@ -304,6 +319,10 @@ def _mean_fresh_label(units: Array, inputs: Array, covariance: Array | None) -> 
     used, with its correlations shrunk by the share of them that is noise (Ledoit and Wolf, J.
     Multivariate Anal. 88, 2004).
     """
+    if np.iscomplexobj(inputs):
+        rows = complex_field.paired(complex_field.real_inputs(inputs))
+        real = None if covariance is None else complex_field.real_matrix(covariance)
+        return _mean_fresh_label(complex_field.real_rows(units), rows, real)
     variances = np.einsum("kj,kj->j", inputs, inputs) / len(inputs)
     if covariance is not None:
         return float(np.vdot(units @ covariance, units) * variances.sum() / covariance.trace())

@@ -39,7 +39,7 @@ class Covariance(NamedTuple):
     def of(cls, matrix: Array) -> Self:
         """Return the `Covariance` of a positive semidefinite matrix, with its symmetric root."""
         values, vectors = np.linalg.eigh(matrix)
-        return cls(matrix, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T)
+        return cls(matrix, (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.conj().T)
 
 
 class HeldOut:

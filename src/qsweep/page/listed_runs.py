@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qsweep._util.array_types import Array
-from qsweep.analysis.varied_settings import CERTIFIED_BY
+from qsweep.analysis.varied_settings import certified_by
 from qsweep.engines.settings import OUTCOMES
 from qsweep.page.packed_arrays import PackedArrays
 from qsweep.store.result_tables import Results
@@ -119,7 +119,7 @@ class ListedRuns:
 
     def _certified_from(self) -> pd.Series:
         """Return each listed run's least n at which its seed's teacher is certified unique."""
-        settings = self._results.thresholds[CERTIFIED_BY].iloc[self.runs["place"]]
+        settings = certified_by(self._results.thresholds).iloc[self.runs["place"]]
         seeds = settings.assign(seed=self.runs["seed"].to_numpy())
         sizes = seeds.merge(self._results.certificates[[*seeds, "n_unique"]], how="left")
         return sizes["n_unique"].where(self.runs["unique"].notna())

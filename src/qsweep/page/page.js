@@ -207,6 +207,7 @@ function drawDiagram(view) {
   const marks = [
     ["predicted", "predicted", { symbol: "line-ew-open", color: "#1b2a78", size: 22 }],
     ["certified", "certified", { symbol: "diamond-open", color: "black", size: 9 }],
+    ["least", "least trace", { symbol: "square-open", color: "purple", size: 8 }],
     ["alpha", "measured threshold, with its interval", { color: "#d55e00", size: 7 }],
   ].map((mark) => thresholdMarks(view, ...mark));
   Plotly.react("diagram", [...columns, ...marks], {

@@ -28,7 +28,11 @@ def _groups(results: Results) -> dict[str, Any]:
     labels, sizes = coordinates(thresholds), cells.groupby("group")["n"].agg(list)
     estimates = leading_estimates(thresholds).reindex(thresholds.index)
     theory = thresholds["alpha_paper"].fillna(thresholds["alpha_predicted"])
-    marks = estimates.assign(certified=thresholds["alpha_unique"], predicted=theory)
+    marks = estimates.assign(
+        certified=thresholds["alpha_unique"],
+        least=thresholds["alpha_least_trace"],
+        predicted=theory,
+    )
     names = ["d", "m_star", *settings_of(thresholds)]
     settings = pd.DataFrame({name: shown(thresholds, name) for name in names})
     groups = [

@@ -21,7 +21,15 @@ _LAW = ["alpha_c", "ci_low", "ci_high"]
 _HALF = ["alpha_half", "alpha_half_low", "alpha_half_high"]
 # The columns of results that each table shows, unless they are empty.
 _RESULTS = {
-    "thresholds": [*_LAW, *_HALF, "alpha_unique", "alpha_paper", "alpha_predicted", "status"],
+    "thresholds": [
+        *_LAW,
+        *_HALF,
+        "alpha_unique",
+        "alpha_least_trace",
+        "alpha_paper",
+        "alpha_predicted",
+        "status",
+    ],
     "cells": [
         *["n", "alpha", "runs", "recovered", "recovered_low", "recovered_high", "unique"],
         *["median_time", "loss_median", "mse_mean", "mse_error", "mse_theory"],
@@ -31,7 +39,14 @@ _RESULTS = {
         *["n", "alpha", "seed", "outcome", "time", "final_time", "train_loss", "population_loss"],
         *["mse", "overlap", "unique", "error"],
     ],
-    "certificates": ["seed", "n_not_unique", "n_unique", "error"],
+    "certificates": [
+        "seed",
+        "n_not_unique",
+        "n_unique",
+        "n_not_least_trace",
+        "n_least_trace",
+        "error",
+    ],
 }
 _NOTE = "note"  # the heading of the last column, which holds each row's caveats
 # The columns that LaTeX heads with a symbol.
@@ -69,14 +84,21 @@ def for_people(results: Results, name: str) -> pd.DataFrame:
     """
     table, thresholds = results.read(name), results.thresholds
     columns = _RESULTS[name] + [key for key in results.recording.scalars if key in table]
-    table = table.astype(dict.fromkeys({"n_unique", "n_not_unique"}.intersection(table), "Int64"))
+    table = table.astype(
+        dict.fromkeys(
+            {"n_unique", "n_not_unique", "n_least_trace", "n_not_least_trace"}.intersection(table),
+            "Int64",
+        )
+    )
     if "group" in table:
         labels = table[["group"]].join(
             coordinates(thresholds).set_index(thresholds["group"]), "group"
         )
         labels = labels.drop(columns="group")
     else:
-        settings = ["covariance_exponent"] if name == "certificates" else settings_of(table)
+        settings = (
+            ["covariance_exponent", "field"] if name == "certificates" else settings_of(table)
+        )
         varied = [
             key for key in dict.fromkeys(["name", *settings]) if table[key].nunique(False) > 1
         ]

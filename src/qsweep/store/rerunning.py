@@ -86,7 +86,8 @@ class StoredRun(NamedTuple):
         self._require(value for _, value in self.group.ensemble)
         stored_arrays.load_arrays(self.store, [self.group.spec])
         settings = self._settings()
-        keys = {*Ensemble.model_fields, *keys_named(settings, Model.model_fields)}
+        own_keys = Ensemble.model_fields.keys() - self.group.spec.arguments().keys()
+        keys = {*own_keys, *keys_named(settings, Model.model_fields)}
         with blas_threads(1):
             return Instance.draw(
                 n=self.n, seed=self.seed, **{key: settings[key] for key in settings.keys() & keys}

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,11 +44,25 @@ _LAYOUTS = {
 _MOST_ROWS = 20  # the most groups, and the most warnings, that a printed `Results` shows
 
 
+def _with_complex_rows(table: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """Return a table in which the students and weights of complex runs hold complex numbers.
+
+    Parquet has no complex numbers, so its files hold their real and imaginary parts in turn.
+    """
+    keys = {group.key for group in study.groups if group.ensemble.field == "complex"}
+    for name in {"student", "weights"}.intersection(table) if keys else ():
+        table[name] = [
+            np.stack(list(rows)).view(complex) if key in keys and rows is not None else rows
+            for key, rows in zip(table["group"], table[name], strict=True)
+        ]
+    return table
+
+
 def _lazy_table(name: str) -> Any:
     """Return a cached property that reads the table `name` as a DataFrame on first use."""
 
     def read(self: "Results") -> pd.DataFrame:
-        return self.read(name)
+        return _with_complex_rows(self.read(name), self.study)
 
     read.__doc__ = f"The table {name}.parquet as a DataFrame, which is read on first use."
     return functools.cached_property(read)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from qsweep.engines.settings import AUTO, Observed, Training
 from qsweep.model.array_files import ArrayFile
-from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES, Ensemble
+from qsweep.model.model_settings import FILE_KEYS, MODEL_NAMES, UNIQUE, Ensemble
 from qsweep.plugins.config_keys import Value
 from qsweep.plugins.plugin_registry import PluginUse, arguments_of
 
@@ -36,6 +36,7 @@ IMPLIED: dict[str, Any] = {
     "teacher_file": None,
     "inputs_file": None,
     "init_overlap": None,
+    "field": "real",
     "engine": "gd",
     "learning_rate": 0.003,
     "threshold": 1e-5,
@@ -70,24 +71,26 @@ class RunSpec:
             start.
         training: The settings of training. None means that the spec describes certificates, which
             decide without training whether the teacher is the only fit of the data.
+        criterion: For certificates, "unique", or "least-trace" for the only fit of least trace.
     """
 
     ensemble: Ensemble
     training: Training | None
+    criterion: str = UNIQUE
 
     @property
     def kind(self) -> str:
         """Either "runs" or "certificates": what the spec describes, and its folder in the store."""
         return "certificates" if self.training is None else "runs"
 
-    def certificate_spec(self) -> "RunSpec":
-        """Return the spec of the uniqueness certificates that apply to these runs.
+    def certificate_spec(self, criterion: str = UNIQUE) -> "RunSpec":
+        """Return the spec of the certificates, by this `criterion`, that apply to these runs.
 
         Settings that cannot change a verdict are reset, so runs that differ only in those settings
         share their certificates.
         """
         kept = {name: value for name, value in self.ensemble if name not in _SAME_VERDICTS}
-        return RunSpec(Ensemble.parse(kept), None)
+        return RunSpec(Ensemble.parse(kept), None, criterion)
 
     @functools.cached_property
     def custom_settings(self) -> dict[str, PluginUse | ArrayFile]:
@@ -126,6 +129,7 @@ class RunSpec:
         }
         plugins |= {"record": self._observing} if self._observing else {}
         named = {name: values[name] for name in SETTING_NAMES if name in values}
+        named |= {"criterion": self.criterion} if self.criterion != UNIQUE else {}
         return named | {"pieces": plugins} if plugins else named
 
     @classmethod
@@ -138,6 +142,7 @@ class RunSpec:
         trained = not Training.model_fields.keys().isdisjoint(settings)
         values = {k: v for k, v in IMPLIED.items() if trained or k in Ensemble.model_fields}
         values |= settings
+        criterion = values.pop("criterion", UNIQUE)
         plugins = values.pop("pieces", None) or {}
         plugins = dict(json.loads(plugins) if isinstance(plugins, str) else plugins)
         observing = (
@@ -148,7 +153,9 @@ class RunSpec:
         training = {k: v for k, v in values.items() if k in Training.model_fields}
         ensemble = Ensemble.parse({k: v for k, v in values.items() if k not in training})
         training_class = Observed if observing else Training
-        return cls(ensemble, training_class.parse(training | observing) if training else None)
+        return cls(
+            ensemble, training_class.parse(training | observing) if training else None, criterion
+        )
 
     def columns(self) -> dict[str, Any]:
         """Return the settings and the plugins' arguments as table cells, by column name."""
@@ -172,6 +179,7 @@ class RunSpec:
         named = {k: v for k, v in settings.items() if k not in IMPLIED or v != IMPLIED[k]}
         named |= {name: value.identity() for name, value in self.custom_settings.items()}
         named |= {"record": self._observing} if self._observing else {}
+        named |= {"criterion": self.criterion} if self.criterion != UNIQUE else {}
         # The 1 is part of the hash of every stored folder, and so must stay.
         text = json.dumps([1, named], sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -43,7 +43,7 @@ def _settings(names: Iterable[str]) -> list[pa.Field]:
 
 
 # The settings that came after plugins could add their own columns, and so stand last in each table.
-_LATE_NAMES = ("weight_decay_times_n",)
+_LATE_NAMES = ("weight_decay_times_n", "field")
 _LATE = _settings(_LATE_NAMES)
 # One column for each other setting. The first two are d and m_star.
 SETTINGS = _settings(name for name in SETTING_NAMES if name not in _LATE_NAMES)
@@ -63,7 +63,8 @@ _TEACHER = pa.field("teacher_spectrum", pa.list_(_REAL))
 NAME, _SUCCESS = _fields(_TEXT, "name success")
 # Columns that came after plugins could add their own. A plugin's column of the same name replaces
 # such a column, and all plugins' columns stand before them.
-YIELDING = (NAME.name, _SUCCESS.name, *_LATE_NAMES)
+_LEAST_TRACE = _fields(_REAL, "alpha_least_trace alpha_least_trace_low alpha_least_trace_high")
+YIELDING = (NAME.name, _SUCCESS.name, *_LATE_NAMES, "least_trace", *(f.name for f in _LEAST_TRACE))
 _ERROR = pa.field("error", _TEXT)
 _RUN_COORDINATES = [pa.field("n", _WHOLE), pa.field("alpha", _REAL), pa.field("seed", _WHOLE)]
 _RESULT = [
@@ -109,6 +110,7 @@ RUNS = pa.schema(
         _TEACHER,
         NAME,
         *_LATE,
+        pa.field("least_trace", pa.bool_()),
     ]
 )
 CERTIFICATES = pa.schema(
@@ -118,6 +120,8 @@ CERTIFICATES = pa.schema(
         _ERROR,
         pa.field("covariance_exponent", _REAL),
         NAME,
+        *_settings(["field"]),
+        *_fields(_WHOLE, "n_not_least_trace n_least_trace"),
     ]
 )
 CELLS = pa.schema(
@@ -135,6 +139,7 @@ CELLS = pa.schema(
         *_PLUGIN_COLUMNS,
         NAME,
         *_LATE,
+        pa.field("least_trace", _REAL),
     ]
 )
 THRESHOLDS = pa.schema(
@@ -161,6 +166,7 @@ THRESHOLDS = pa.schema(
         NAME,
         _SUCCESS,
         *_LATE,
+        *_LEAST_TRACE,
     ]
 )
 LIMITS = pa.schema(
@@ -235,7 +241,8 @@ class Keys:
 
         A plugin argument that this spec does not have is None.
         """
-        values = {"name": entry_name} | dict.fromkeys(f.name for f in self.fields) | spec.columns()
+        absent = dict.fromkeys({f.name for f in self.fields} - spec.arguments().keys())
+        values = {"name": entry_name} | spec.columns() | absent
         texts = [f.name for f in self.fields if f.type == _TEXT and values[f.name] is not None]
         return values | {name: str(values[name]) for name in texts}
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qsweep.engines.recording_settings import NOTHING, Recording
+from qsweep.model.model_settings import LEAST_TRACE, UNIQUE
 
 Integers = NDArray[np.int64]
 
@@ -24,6 +25,7 @@ class Block(NamedTuple):
         certify: Whether uniqueness certificates are wanted for these seeds too.
         in_d2: Whether the config gave the sample sizes as n/d².
         recording: What to record along the runs.
+        least_trace: Whether certificates of least trace are wanted for these seeds.
     """
 
     sizes: list[int]
@@ -31,6 +33,12 @@ class Block(NamedTuple):
     certify: bool
     in_d2: bool = False
     recording: Recording = NOTHING
+    least_trace: bool = False
+
+    @property
+    def criteria(self) -> list[str]:
+        """The criteria by which these seeds are certified."""
+        return [UNIQUE] * self.certify + [LEAST_TRACE] * self.least_trace
 
 
 def _distinct(*parts: Sequence[int] | Integers) -> Integers:

@@ -5,6 +5,7 @@ and the seed. The module also converts a study to JSON and back, and to a config
 """
 
 import functools
+import itertools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,7 @@ from qsweep.analysis.precision_search import Counts, Goal, Progress
 from qsweep.engines.default_loss_threshold import default_threshold
 from qsweep.engines.recording_settings import NOTHING, Recording
 from qsweep.engines.settings import Training, default_rate
-from qsweep.model.model_settings import Ensemble
+from qsweep.model.model_settings import CRITERIA, LEAST_TRACE, UNIQUE, Ensemble
 from qsweep.store.run_identity import DECLARED, SETTING_NAMES, RunSpec
 from qsweep.store.seed_and_size_sets import Block, Grid
 
@@ -119,18 +120,21 @@ class Group:
             grids.append(self.grid().without(grids[0]) if grids[0].total else self.grid())
         return [grid for grid in grids if grid.total]
 
-    def certified(self) -> list[Block]:
-        """Return the blocks of seeds for which the group wants uniqueness certificates.
+    def certified(self, criterion: str = UNIQUE) -> list[Block]:
+        """Return the blocks of seeds for which the group wants certificates by this criterion.
 
         One certificate covers every sample size of its seed, so each block has the single
         placeholder size n = 0.
         """
-        return [block._replace(sizes=[0]) for block in self.all_blocks if block.certify]
+        return [
+            block._replace(sizes=[0]) for block in self.all_blocks if criterion in block.criteria
+        ]
 
     def sort_key(self) -> tuple[Any, ...]:
         """Return a key that orders groups by their settings, then by their plugins' arguments."""
         cells = self.spec.columns()
         keys = [(k, isinstance(cells[k], str), cells[k] or 0) for k in self.spec.arguments()]
+        cells |= {"field": self.ensemble.field}  # which a plugin's key may have replaced
         return (*((cells[name] is not None, cells[name]) for name in SETTING_NAMES), keys)
 
 
@@ -165,6 +169,8 @@ def entry_of(spec: RunSpec, block: Block, always: Iterable[str] = ()) -> dict[st
         entry |= {"n": list(block.sizes)} if block.sizes else {"train": False}
     seeds = block.seeds
     entry["seeds"] = len(seeds) if seeds[-1] == len(seeds) - 1 else list(seeds)
+    if LEAST_TRACE in (criteria := block.criteria if spec.criterion == UNIQUE else [LEAST_TRACE]):
+        return entry | {"certify": criteria}
     implied = block.certify or spec.ensemble.why_no_certificate()
     return entry if implied else entry | {"certify": False}
 
@@ -179,14 +185,17 @@ def _block_to_dict(block: Block, default: Recording) -> dict[str, object]:
     """Return a block as a dict for JSON, with its recording only if that is not the `default`."""
     seeds = len(block.seeds) if isinstance(block.seeds, range) else block.seeds
     recording = {} if block.recording == default else block.recording.to_dict()
-    return {"n": block.sizes, "seeds": seeds, "certify": block.certify, **recording}
+    least_trace = {"least_trace": True} if block.least_trace else {}
+    return {"n": block.sizes, "seeds": seeds, "certify": block.certify, **recording, **least_trace}
 
 
 def _block_from_dict(saved: Mapping[str, Any], in_d2: bool, default: Recording) -> Block:
     """Rebuild a block from its saved dict. A block that saved no recording gets the `default`."""
     seeds = range(saved["seeds"]) if isinstance(saved["seeds"], int) else saved["seeds"]
     recording = Recording.from_dict(saved) if "record" in saved else default
-    return Block(saved["n"], seeds, certify=saved["certify"], in_d2=in_d2, recording=recording)
+    return Block(
+        saved["n"], seeds, saved["certify"], in_d2, recording, saved.get("least_trace", False)
+    )
 
 
 def _search_to_dict(search: Search, default: Recording) -> dict[str, object]:
@@ -239,9 +248,9 @@ class Study:
     def _certified(self) -> dict[RunSpec, list[Block]]:
         """Return the blocks of seeds to certify, by the spec of their certificates."""
         blocks: dict[RunSpec, list[Block]] = {}
-        for group in self.groups:
-            if certified := group.certified():
-                blocks.setdefault(group.spec.certificate_spec(), []).extend(certified)
+        for criterion, group in itertools.product(CRITERIA, self.groups):
+            if certified := group.certified(criterion):
+                blocks.setdefault(group.spec.certificate_spec(criterion), []).extend(certified)
         return blocks
 
     def certificates(self) -> list[tuple[RunSpec, Grid]]:
@@ -253,7 +262,7 @@ class Study:
         """The name of the groups that share each certificate spec, or None if they differ."""
         names: dict[RunSpec, set[str | None]] = {}
         for group in self.groups:
-            if group.certified():
+            if any(map(group.certified, CRITERIA)):
                 names.setdefault(group.spec.certificate_spec(), set()).add(group.name)
         return {spec: None if len(used) > 1 else used.pop() for spec, used in names.items()}
 

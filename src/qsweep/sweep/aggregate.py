@@ -15,9 +15,12 @@ import pyarrow.parquet as pq
 from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
 from qsweep.engines.recording_settings import LOWEST, NAMES, Recording
+from qsweep.model.complex_field import COMPLEX
+from qsweep.model.model_settings import CRITERIA, Ensemble
 from qsweep.store import atomic_files, final_values, output_freshness, provenance, schemas
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.provenance import Origin
+from qsweep.store.run_identity import RunSpec
 from qsweep.store.seed_and_size_sets import Grid
 from qsweep.store.shards import Shard, ShardSet, Store
 from qsweep.store.study_definition import Group, Study
@@ -32,6 +35,7 @@ WINDOW_ROWS, WINDOW_BYTES = 10_000, 1e8
 _NO_DICTIONARY = ("train_loss", "population_loss", *NAMES)
 # The columns of a run that are repeated beside each time point of its curve or trajectory.
 _SAMPLE_KEYS = ("n", "alpha", "seed", "learning_rate", "weight_decay")
+_NO_CERTIFICATES = schemas.SHARDS["certificates"].empty_table()
 
 
 def _read_windows(
@@ -110,10 +114,26 @@ def _columns(table: pa.Table) -> Columns:
     return dict(zip(table.column_names, table.columns, strict=True))
 
 
-def _certified_bounds(group: Group, bounds: pa.Table) -> pa.Table:
-    """Return the rows of the certificate table `bounds` for the seeds that the group certifies."""
-    seeds = pa.array(Grid.union(group.certified()).seeds)
+def _certified_bounds(group: Group, criterion: str, tables: Mapping[RunSpec, pa.Table]) -> pa.Table:
+    """Return the stored certificates by one criterion, for the seeds that the group certifies."""
+    bounds = tables.get(group.spec.certificate_spec(criterion), _NO_CERTIFICATES)
+    seeds = pa.array(Grid.union(group.certified(criterion)).seeds)
     return bounds.filter(pc.is_in(bounds["seed"], seeds))
+
+
+def _both_criteria(spec: RunSpec, tables: Mapping[RunSpec, pa.Table]) -> Columns:
+    """Return the columns of `certificates` for a model, with a row for each seed."""
+    parts = [tables.get(spec.certificate_spec(name), _NO_CERTIFICATES) for name in CRITERIA]
+    seeds = pa.array(np.union1d(*(to_integers(part["seed"]) for part in parts)))
+    unique, least = (part.take(pc.index_in(seeds, part["seed"].combine_chunks())) for part in parts)
+    seconds = unique["cpu_seconds"], least["cpu_seconds"]
+    return _columns(unique) | {
+        "seed": pa.chunked_array([seeds]),
+        "n_not_least_trace": least["n_not_unique"],
+        "n_least_trace": least["n_unique"],
+        "cpu_seconds": pc.coalesce(pc.add(*seconds), *seconds),
+        "error": pc.coalesce(unique["error"], least["error"]),
+    }
 
 
 def _unique_column(runs: pa.Table, bounds: pa.Table) -> pa.ChunkedArray:
@@ -141,15 +161,17 @@ def _flatten_series(runs: Columns, prefix: str, names: Sequence[str]) -> Columns
 
 
 def _trajectories(
-    runs: Columns, recording: Recording, schema: pa.Schema, d: int, m: int
+    runs: Columns, recording: Recording, schema: pa.Schema, ensemble: Ensemble
 ) -> Columns:
     """Return the columns of the table `trajectories` for some runs, one row for each run and time.
 
-    Recorded vectors and matrices get their shapes back, from the dimension d and the student's
-    width m. Columns of `schema` that these runs do not record are null.
+    Recorded vectors and matrices get their shapes back, from the model's sizes. A row of complex
+    numbers has their real and imaginary parts in turn. Columns of `schema` that these runs do not
+    record are null.
     """
     samples = _flatten_series(runs, "track", ["time", *recording.names])
-    shapes = {"eigenvalues": [d], "student": [d, d], "weights": [d, m], "hessian": [LOWEST]}
+    d, m, row = ensemble.d, ensemble.width, ensemble.d * (1 + (ensemble.field == COMPLEX))
+    shapes = {"eigenvalues": [d], "student": [row, d], "weights": [row, m], "hessian": [LOWEST]}
     for name in shapes.keys() & samples.keys():
         for size in shapes[name]:  # the innermost axis first
             values = pa.chunked_array(samples[name]).combine_chunks()
@@ -202,16 +224,16 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             )
             for name, schema in zip(TABLES, table_schemas, strict=True)
         ]
-        empty = schemas.SHARDS["certificates"].empty_table()
         bounds, errors, origins = {}, 0, set[Origin]()
         for spec, grid in study.certificates():
             table = pa.concat_tables(
-                [empty, *_read_windows(store.shard_set(spec), grid, partial, origins)]
+                [_NO_CERTIFICATES, *_read_windows(store.shard_set(spec), grid, partial, origins)]
             )
             bounds[spec] = table
             errors += len(table) - table["error"].null_count
-            constants = spec.columns() | {"name": study.certificate_names[spec]}
-            certificates.write_table(_build_table(table_schemas[2], constants, _columns(table)))
+        for spec, entry_name in study.certificate_names.items():
+            constants, columns = spec.columns() | {"name": entry_name}, _both_criteria(spec, bounds)
+            certificates.write_table(_build_table(table_schemas[2], constants, columns))
 
         for group, constants in zip(study.groups, settings, strict=True):
             constants |= {"group": group.key, "delta": group.ensemble.noise_per_d}
@@ -220,7 +242,7 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 del constants["weight_decay"]
             for name in recording.names:  # an observable may be called `name`
                 constants.pop(name, None)
-            certified = _certified_bounds(group, bounds.get(group.spec.certificate_spec(), empty))
+            unique, least_trace = (_certified_bounds(group, name, bounds) for name in CRITERIA)
             for grid_recording, table in (
                 (grid.recording, table)
                 for grid in group.work()
@@ -231,21 +253,18 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
                 columns = _columns(table)
                 errors += len(table) - table["error"].null_count
                 recorded = [name for name in recording.scalars if name in grid_recording.names]
+                columns["least_trace"] = _unique_column(table, least_trace)
                 columns |= dict.fromkeys(recording.scalars, pa.nulls(len(table), pa.float64()))
                 columns |= final_values.derived(table, group.spec, recorded)
                 decays = group.training.weight_decay_times_n / to_integers(table["n"])
                 columns["weight_decay"] = pa.chunked_array([decays])
-                columns["unique"] = _unique_column(table, certified)
+                columns["unique"] = _unique_column(table, unique)
                 runs.write_table(_build_table(table_schemas[0], constants, columns))
                 samples = _flatten_series(columns, "curve", schemas.CURVE_VALUES)
                 curves.write_table(_build_table(table_schemas[1], constants, samples))
                 if grid_recording.record:
                     samples = _trajectories(
-                        columns,
-                        grid_recording,
-                        table_schemas[3],
-                        group.ensemble.d,
-                        group.ensemble.width,
+                        columns, grid_recording, table_schemas[3], group.ensemble
                     )
                     trajectories.write_table(_build_table(table_schemas[3], constants, samples))
 

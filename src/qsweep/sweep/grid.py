@@ -4,6 +4,7 @@ Each combination of an entry's settings is a group. The entry gives that group e
 is a fixed grid of sample sizes and seeds, or a search for a precision.
 """
 
+import contextlib
 import itertools
 import math
 from collections import Counter
@@ -12,7 +13,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pyarrow as pa
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.python_values import before_float32
@@ -31,8 +32,11 @@ from qsweep.engines.recording_settings import Recording, training_of
 from qsweep.engines.settings import Training
 from qsweep.model.array_files import ArrayFile
 from qsweep.model.model_settings import (
+    CRITERIA,
     FILE_KEYS,
+    LEAST_TRACE,
     MAX_SEED,
+    UNIQUE,
     Dimension,
     Ensemble,
     Model,
@@ -107,6 +111,16 @@ def _to_entry_name(value: object) -> str | None:
     return name
 
 
+def _to_criteria(value: object) -> tuple[str, ...]:
+    """Parse the setting `certify`, a boolean or some criteria, into a tuple of criteria."""
+    with contextlib.suppress(ValidationError):
+        return (UNIQUE,) * TypeAdapter(bool).validate_python(value)
+    names = [] if value in ([], ()) else list(map(to_choice, to_list(value)))
+    if not all(name in CRITERIA for name in names):
+        raise ValueError(f"must be true, false, '{UNIQUE}', '{LEAST_TRACE}' or a list of those two")
+    return tuple(name for name in CRITERIA if name in names)
+
+
 class Sweep(Section):
     """One entry of the config's `sweeps`: a grid of dimensions, widths, sample sizes and seeds.
 
@@ -154,10 +168,13 @@ class Sweep(Section):
         default=True,
         description="Whether to train students. With `false`, only certificates are computed",
     )
-    certify: bool = Field(
+    certify: Annotated[Any, BeforeValidator(_to_criteria)] = Field(
         default=True,
-        description="Whether to compute certificates, which decide if the teacher is the only fit "
-        "to the data",
+        validate_default=True,
+        description="Which certificates to compute. `unique`, or `true`, decides if the teacher is "
+        "the only fit to the data. `least-trace` decides if it is the only fit of "
+        "[least trace](../science/phase-retrieval.md#two-thresholds). A list asks for both, and "
+        "`false` for none",
     )
     # `record` and `record_times` are validated by `Config.recording_of`, which knows the plugins.
     record: Any = Field(
@@ -178,6 +195,8 @@ class Sweep(Section):
             raise ValueError("give only one of alpha, n and n_over_d2")
         if not (self.train or self.certify):
             raise ValueError("train and certify are both false, which leaves nothing to do")
+        if self.precision and not self.train and UNIQUE not in self.certify:
+            raise ValueError("precision without training is for uniqueness; add unique to certify")
         return self
 
 
@@ -225,7 +244,11 @@ def _parse_settings(
     """
     values = with_shares_of(values["d"], values)
     training = training_of(values, recording)
-    names = {*Ensemble.model_fields, *keys_named(values, Model.model_fields)}
+    # Where a plugin has a key called `field`, that key is the plugin's.
+    own_keys = Ensemble.model_fields.keys() - (
+        plugin_checks.column_names(config) & all_keys().keys()
+    )
+    names = {*own_keys, *keys_named(values, Model.model_fields)}
     ensemble = Ensemble.parse({name: values[name] for name in values if name in names})
     if ensemble.inputs_file and training.online:
         raise QsweepError("online training draws fresh inputs, and an inputs_file has none")
@@ -281,6 +304,8 @@ def _expand_entry(
         if sweep.train and (why_no_training := training.obstacle(ensemble)):
             raise QsweepError(why_no_training)
         obstacle = ensemble.why_no_certificate()
+        if obstacle and LEAST_TRACE in sweep.certify:
+            raise QsweepError(f"certify asks for {LEAST_TRACE}, but {obstacle}")
         if obstacle and not sweep.train:
             raise QsweepError(f"train is false, but there are no certificates: {obstacle}")
         if searching and sweep.train and training.threshold == 0 and not config.fit.success:
@@ -293,10 +318,12 @@ def _expand_entry(
             )
         trained_sizes = sizes.of(ensemble, searching, single=ignores_n) if sweep.train else []
         ensemble.check_size(max(trained_sizes, default=0))
-        certify, in_d2 = sweep.certify and not obstacle, sweep.n_over_d2 is not None
+        criteria, in_d2 = () if obstacle else sweep.certify, sweep.n_over_d2 is not None
         yield (
             Group(ensemble, training, [], name=sweep.name),
-            Block(trained_sizes, seeds, certify, in_d2, recording),
+            Block(
+                trained_sizes, seeds, UNIQUE in criteria, in_d2, recording, LEAST_TRACE in criteria
+            ),
             sweep.precision,
         )
 

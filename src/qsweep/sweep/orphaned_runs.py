@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from qsweep.model.model_settings import UNIQUE
 from qsweep.store.arrow_conversion import to_integers
 from qsweep.store.run_identity import RunSpec
 from qsweep.store.seed_and_size_sets import Block, Grid
@@ -87,7 +88,9 @@ def orphans(
             if spec.training is None:
                 seeds, sizes = tuple(seed for seed in seeds if seed not in covered_seeds[key]), []
             certify = certified.issuperset(seeds) and not spec.ensemble.why_no_certificate()
-            covered_seeds[certificate_spec].update(seeds if certify else ())
+            covered_seeds[certificate_spec].update(
+                seeds if certify and spec.criterion == UNIQUE else ()
+            )
             if seeds:
                 block = Block(sizes, seeds, certify=certify)
                 yield len(seeds) * max(len(sizes), 1), entry_of(spec, block, always=shared)

@@ -128,21 +128,25 @@ def _trial(ensemble: Ensemble, n: int, training: Training, recording: Recording)
     whose values are arrays, and not single numbers.
     """
     from qsweep.engines.objectives.objective_factory import objective_of
-    from qsweep.engines.training import plugin_observables, trainer
+    from qsweep.engines.training import complex_runs, plugin_observables, trainer
 
     instance = Instance._from(ensemble, n, seed=0)
     instance.operator  # noqa: B018 (builds the sensing operator)
-    objective_of(instance, training)
+    real, real_training = complex_runs.in_real_form(instance, training)
+    objective_of(real, real_training)
     if isinstance(engine := training.engine, PluginUse):
-        short_training = training.model_copy(
+        short_training = real_training.model_copy(
             update={"max_steps": _TRIAL_STEPS, "max_time": None, "threshold": 0.0}
         )
-        run = trainer.Trainer(instance, short_training)
+        run = trainer.Trainer(real, short_training)
         while run.advance() is None:
             run.snapshot()  # taking a snapshot validates an optimiser's state
         if run.task.time <= run.task.rate and not np.isfinite(run.task.weights).all():
             raise engine.fault("returned NaN or infinite weights in its first step")
-    start, array_observables = instance.weights.T @ instance.weights / len(instance.weights), set()
+    start, array_observables = (
+        instance.weights.conj().T @ instance.weights / len(instance.weights),
+        set(),
+    )
     for use in recording.plugin_observables:
         values = plugin_observables.observe(use, start[None], instance, training)
         if np.isnan(values).any():

@@ -111,6 +111,7 @@ def _probe_outputs(use: PluginUse, ensemble: Ensemble, d: int) -> Iterator[Any]:
 
 def _summary(returned: Any) -> list[float]:
     """Reduce a plugin's output to three finite numbers: its norm and two fixed projections."""
+    returned = np.real(returned) + np.imag(returned) if np.iscomplexobj(returned) else returned
     values = np.nan_to_num(np.asarray(returned, float).ravel(), nan=1.5, posinf=2.5, neginf=3.5)
     waves = (np.cos(frequency * np.arange(1, len(values) + 1)) for frequency in (1, math.sqrt(2)))
     numbers = [np.linalg.norm(values), *(values @ wave / np.linalg.norm(wave) for wave in waves)]

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from qsweep._util.parallel import in_parallel
 from qsweep.analysis.fit_settings import Fit
+from qsweep.model.model_settings import CRITERIA
 from qsweep.store import atomic_files, output_freshness, schemas
 from qsweep.store.provenance import Origin
 from qsweep.store.result_tables import Results
@@ -61,17 +62,24 @@ def fit(folder: Path, settings: Fit, processes: int = 1) -> None:
             (certificates["d"] == ensemble.d)
             & (certificates["m_star"] == ensemble.m_star)
             & (certificates["covariance_exponent"] == ensemble.covariance_exponent)
-            & certificates["seed"].isin(Grid.union(group.certified()).seeds)
+            & (certificates["field"] == ensemble.field)
         ]
+        certified = {}
+        for criterion, name in zip(CRITERIA, ("unique", "least_trace"), strict=True):
+            asked = group_certificates["seed"].isin(Grid.union(group.certified(criterion)).seeds)
+            certified[name] = group_certificates.loc[asked, f"n_{name}"].dropna().to_numpy(float)
         record, by_size = analyse_group(
             ensemble,
             group.training,
             runs.iloc[rows_of.get(group.key, [])],
-            group_certificates["n_unique"].dropna().to_numpy(float),
+            certified,
             settings,
         )
         constants = keys.cells(group.spec, group.name) | {"group": group.key}
-        rows = [constants | row for row in to_records(by_size)]
+        plugins_keys = {field.name: constants[field.name] for field in keys.fields}
+        rows = [constants | row | plugins_keys for row in to_records(by_size)]
+        for row in rows if group.training.weight_decay_times_n else ():
+            row["weight_decay"] = group.training.at(int(row["n"])).weight_decay
         return constants | record | _search_columns(group, record), rows
 
     if (

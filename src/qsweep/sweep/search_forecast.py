@@ -34,7 +34,7 @@ def _expected_transition(ensemble: Ensemble, trains: bool, most: bool) -> tuple[
     Both come from theory and heuristics, and are in samples. `trains` is false for a search by
     certificates alone, and `most` selects the high forecast over the low one.
     """
-    half, entries = grid_centre(ensemble), ensemble.d * (ensemble.d + 1) / 2
+    half, entries = grid_centre(ensemble), ensemble.entries
     if most and trains and ensemble.width < ensemble.d:
         return _NARROW_SHIFT * half, _NARROW_SPREAD * math.sqrt(half)
     return half - 0.5, _SPREADS[most] * math.sqrt(half * max(1 - half / entries, 0.0))

@@ -67,7 +67,8 @@ def late_slope(curve: Array) -> float | None:
 def _stored_values(result: Any) -> dict[str, Any]:
     """Return the values to store for a finished run or certificate, by their column in a shard.
 
-    `result` is the `Run` of a training run, or the `Boundary` of a seed's certificates.
+    `result` is the `Run` of a training run, or the `Boundary` of a seed's certificates. A complex
+    number is stored as its real part followed by its imaginary part.
     """
     if isinstance(result, Boundary):
         return {"n_not_unique": result.largest_ambiguous, "n_unique": result.smallest_unique}
@@ -76,7 +77,7 @@ def _stored_values(result: Any) -> dict[str, Any]:
         **{f"curve_{name}": result.curve[:, k] for k, name in enumerate(CURVE_VALUES)},
         "late_slope": late_slope(result.curve),
         "final_spectrum": result.spectrum,
-        **{f"track_{name}": values.ravel() for name, values in result._samples.items()},
+        **{f"track_{name}": values.ravel().view(float) for name, values in result._samples.items()},
     }
 
 
@@ -181,7 +182,7 @@ class _Part:
         """
         ensemble, training = self._spec.ensemble, self._spec.training
         if training is None:
-            return BoundarySearch.of_seed(ensemble, seed, self._device), None
+            return BoundarySearch.of_seed(ensemble, seed, self._device, self._spec.criterion), None
         from qsweep.engines.training.multiple_starts import trainer_for
 
         instance = (

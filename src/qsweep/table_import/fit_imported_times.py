@@ -67,7 +67,12 @@ def _fit(
     no_theory = spec and spec.training and why_no_theory(spec.ensemble, spec.training)
     if "d" in rows and "m_star" in rows and not no_theory:
         sensing = str(spec.ensemble.sensing) if spec else RANK_ONE
-        record |= theory_lines(int(rows["d"].iloc[0]), int(rows["m_star"].iloc[0]), sensing)
+        record |= theory_lines(
+            int(rows["d"].iloc[0]),
+            int(rows["m_star"].iloc[0]),
+            sensing,
+            spec.ensemble.field if spec else "real",
+        )
     return record, fit.cells
 
 

@@ -32,7 +32,7 @@ def _entry_positions(rank: int, d: int) -> tuple[Indices, Indices, Array]:
     return i, j, np.where(i == j, 1.0, np.sqrt(2))
 
 
-def _features(device: Device, points: Array, rank: int) -> Array:
+def features(device: Device, points: Array, rank: int) -> Array:
     """Return, for each point x, a row with the coordinates of xxᵀ in an orthonormal basis.
 
     Entries of xxᵀ whose row and column both lie beyond the first `rank` are left out.
@@ -41,10 +41,10 @@ def _features(device: Device, points: Array, rank: int) -> Array:
     return points[:, i] * points[:, j] * device.put(norms)
 
 
-def _matrix(device: Device, coordinates: Array, rank: int, d: int) -> Array:
-    """Return the symmetric d × d matrix C that has these `coordinates` in the basis of `_features`.
+def matrix_of(device: Device, coordinates: Array, rank: int, d: int) -> Array:
+    """Return the symmetric d × d matrix C that has these `coordinates` in the basis of `features`.
 
-    So xᵀCx = _features(x)·coordinates. C is zero where both row and column lie beyond `rank`.
+    So xᵀCx = features(x)·coordinates. C is zero where both row and column lie beyond `rank`.
     """
     i, j, norms = _entry_positions(rank, d)
     matrix = device.zeros(d, d)
@@ -76,11 +76,11 @@ def null_matrix(device: Device, points: Array, size: int) -> Array | None:
 
     C is restricted to be zero outside its leading `size` × `size` block.
     """
-    null = null_vector(device, _features(device, points[:, :size], size))
+    null = null_vector(device, features(device, points[:, :size], size))
     if null is None:
         return None
     matrix = device.zeros(points.shape[1], points.shape[1])
-    matrix[:size, :size] = _matrix(device, null, size, size)
+    matrix[:size, :size] = matrix_of(device, null, size, size)
     return matrix
 
 
@@ -107,7 +107,7 @@ class Elimination:
 
     def __init__(self, device: Device, points: Array, rank: int, rows: Indices) -> None:
         self._device, self._points, self._rank = device, points, rank
-        tangent = _features(device, points[rows], rank)
+        tangent = features(device, points[rows], rank)
         triangle, order, scales = device.pivoted_qr(tangent.T)
         self.rows, self.n_basic = rows[order], _rank(triangle)
         self.complete, n_basic = self.n_basic == tangent.shape[1], self.n_basic
@@ -122,7 +122,7 @@ class Elimination:
         """
         xp = self._device.xp
         basic, added = (
-            _features(self._device, self._points[part], self._rank).T
+            features(self._device, self._points[part], self._rank).T
             for part in (self.rows[: self.n_basic], rows)
         )
         self._coupling = xp.concat([self._coupling.T, xp.linalg.solve(basic, added).T]).T
@@ -150,6 +150,6 @@ class Elimination:
                 self._reflectors[:n_basic], right_side, transposed=True
             )
             coordinates = device.reflect(self._reflectors, self._scales, coordinates)
-        direction = _matrix(device, coordinates, rank, self._points.shape[1])
+        direction = matrix_of(device, coordinates, rank, self._points.shape[1])
         direction[rank:, rank:] = block
         return direction

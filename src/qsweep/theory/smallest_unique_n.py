@@ -17,9 +17,16 @@ from qsweep.devices.device_selection import DeviceName, choose_device
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.model import sampling
 from qsweep.model.instance import Instance
-from qsweep.model.model_settings import Ensemble
-from qsweep.theory.thresholds import predicted_samples
-from qsweep.theory.uniqueness_certificate import Certificate, Certifier, Window, require_certifiable
+from qsweep.model.model_settings import LEAST_TRACE, UNIQUE, Ensemble
+from qsweep.model.teacher_rank import Rank
+from qsweep.theory.certificates import (
+    ComplexCertifier,
+    certified_rows,
+    certifier_for,
+    checked_criterion,
+)
+from qsweep.theory.thresholds import predicted_samples, statistical_dimension
+from qsweep.theory.uniqueness_certificate import Certificate, Window
 
 # A search gives up after more than this many undecided sizes. It is a heuristic that bounds the
 # work spent on degenerate data.
@@ -54,20 +61,36 @@ class BoundarySearch:
     the interior-point solver chooses each n to certify. Bisection chooses each n itself if the data
     are degenerate, or after an undecided verdict. It halves the probability under a Cauchy prior
     centred on the predicted threshold, so it wastes no steps near the prediction, and doubles its
-    stride far from it.
+    stride far from it. A complex sample is two real rows, and the search is over the number of
+    rows.
 
     Args:
-        certifier: The certifier for the teacher.
-        rows: The function that returns the first n inputs.
+        teacher: The teacher's matrix, real or complex.
+        rank: Its rank, as judged from its entries or as it was drawn.
+        inputs: The function that returns the first n inputs.
         most: The largest sample size to try.
+        criterion: "unique", or "least-trace" for the only fit of least trace.
+        device: Where to compute.
     """
 
     def __init__(
-        self, certificate_spec: Certifier, rows: Callable[[int], Array], most: int
+        self,
+        teacher: Array,
+        rank: Rank | int,
+        inputs: Callable[[int], Array],
+        most: int,
+        criterion: str = UNIQUE,
+        device: Device = HOST,
     ) -> None:
-        self._certifier, self._rows, self._most = certificate_spec, rows, most
-        d, rank = len(certificate_spec.teacher), certificate_spec.rank
-        self._guess = predicted_samples(d, rank) if rank else d
+        self._certifier, self._first = certifier_for(teacher, rank, criterion, device), inputs
+        self._rows_each = 2 if isinstance(self._certifier, ComplexCertifier) else 1
+        self._most, d, rank = (
+            self._rows_each * most,
+            len(self._certifier.teacher),
+            self._certifier.rank,
+        )
+        prediction = statistical_dimension if criterion == LEAST_TRACE else predicted_samples
+        self._guess = prediction(d, rank) if rank else d
         # The scale of the Cauchy prior, in samples. It is a heuristic for how far a seed's
         # threshold lies from the prediction; a poor one costs extra solves.
         self._spread = 0.5 + 0.6 * math.sqrt(self._guess * (1 - rank / d))
@@ -77,13 +100,17 @@ class BoundarySearch:
         self._pauses = 0  # since the last verdict
 
     @classmethod
-    def of_seed(cls, ensemble: Ensemble, seed: int, device: Device = HOST) -> Self:
+    def of_seed(
+        cls, ensemble: Ensemble, seed: int, device: Device = HOST, criterion: str = UNIQUE
+    ) -> Self:
         """Return a search on the teacher and the inputs that `seed` draws from `ensemble`."""
-        # Generic data are unique at d(d+1)/2; a few more allow for rounding at that n.
         return cls(
-            Certifier(sampling.draw_teacher(ensemble, seed), ensemble.rank, device),
+            sampling.draw_teacher(ensemble, seed),
+            ensemble.rank,
             lambda n: sampling.draw_inputs(ensemble, seed, n),
-            most=ensemble.d * (ensemble.d + 1) // 2 + 2,
+            ensemble.entries + 2,  # a few more than determine any matrix, to allow for rounding
+            criterion,
+            device,
         )
 
     def snapshot(self) -> dict[str, NDArray[np.generic] | float]:
@@ -127,9 +154,9 @@ class BoundarySearch:
         return min(untried, key=lambda n: abs(n - median), default=None)
 
     def _leading_inputs(self, n: int) -> Array:
-        """Return the first `n` inputs, fetching them only if fewer are cached."""
+        """Return the first `n` real rows, fetching them only if fewer are cached."""
         if n > len(self._inputs):
-            self._inputs = self._rows(n)
+            self._inputs = certified_rows(self._first(-(-n // self._rows_each)))
         return self._inputs[:n]
 
     def advance(self) -> Boundary | None:
@@ -141,7 +168,7 @@ class BoundarySearch:
         last = high - 1 if high else self._most
         n, undecided = self._next_size(low, last), list(self._verdicts.values()).count(None)
         if n is None or undecided > _MOST_UNDECIDED:
-            return Boundary(low, high)
+            return Boundary(low // self._rows_each, high and -(-high // self._rows_each))
         if undecided:
             self._window = None
         elif not (self._window and self._window.among(low, last)):
@@ -161,21 +188,31 @@ class BoundarySearch:
         return None
 
 
-def unique_threshold(instance: Instance, *, device: DeviceName = "cpu") -> int | None:
+def unique_threshold(
+    instance: Instance, *, criterion: str = UNIQUE, device: DeviceName = "cpu"
+) -> int | None:
     """Return the fewest leading inputs that are certified to make the teacher the only fit.
 
     The fit is among positive semidefinite matrices. Return None if uniqueness cannot be certified
     even with all of the instance's inputs.
 
     Args:
-        instance: Inputs under rank-one sensing, labelled by a teacher with no noise.
+        instance: Real or complex inputs under rank-one sensing, labelled by a teacher with no
+            noise.
+        criterion: "unique" (the default), or "least-trace" for the only fit of least trace.
         device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes over from 500
             samples on. A `torch.device` is used at any size.
     """
-    require_certifiable(instance)
+    criterion = checked_criterion(instance, criterion)
     chosen = choose_device(device, worthwhile=instance.n >= GPU_CERTIFICATE_MIN_N)
-    certificate_spec = Certifier(instance.teacher, instance._rank, chosen)
-    search = BoundarySearch(certificate_spec, lambda n: instance.inputs[:n], instance.n)
+    search = BoundarySearch(
+        instance.teacher,
+        instance._rank,
+        lambda n: instance.inputs[:n],
+        instance.n,
+        criterion,
+        chosen,
+    )
     while (boundary := search.advance()) is None:
         pass
     return boundary.smallest_unique

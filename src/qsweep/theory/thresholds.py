@@ -11,6 +11,7 @@ import numbers
 
 from qsweep._util.errors import QsweepError
 from qsweep._util.python_values import plain_arguments
+from qsweep.model.complex_field import COMPLEX, REAL
 from qsweep.model.model_settings import Ensemble
 from qsweep.model.sensing import RANK_ONE
 from qsweep.theory.large_d_conjecture import solve_limit
@@ -21,6 +22,13 @@ def _rank(d: int, m_star: float) -> float:
     if not (d >= 1 and m_star > 0):
         raise QsweepError(f"d and m_star must be positive (got d = {d}, m_star = {m_star})")
     return min(m_star, d)
+
+
+def _parts(field: str) -> int:
+    """Return how many real numbers make one number of the `field`, after checking its name."""
+    if field not in (REAL, COMPLEX):
+        raise QsweepError(f"field must be '{REAL}' or '{COMPLEX}' (got {field!r})")
+    return 1 if field == REAL else 2
 
 
 @plain_arguments
@@ -71,7 +79,7 @@ def _semicircle_tail(x: float) -> tuple[float, float]:
 
 @plain_arguments
 @functools.cache
-def statistical_dimension(d: int, m_star: float) -> float:
+def statistical_dimension(d: int, m_star: float, field: str = REAL) -> float:
     """Return the sample size at which trace minimisation recovers A* from Gaussian measurements.
 
     This is the statistical dimension of the problem's descent cone (Amelunxen, Lotz, McCoy and
@@ -80,22 +88,28 @@ def statistical_dimension(d: int, m_star: float) -> float:
 
         dr − r(r − 1)/2 + min over τ ≥ 0 of [rτ² + p·E(λ − τ)₊²],
 
-    where E is the mean over λ, which follows the semicircle law of radius 2·√((p + 1)/2).
+    where E is the mean over λ, which follows the semicircle law of radius 2·√((p + 1)/2). For
+    Hermitian matrices, the first two terms are 2dr − r², and the radius is 2√p.
 
     Args:
         d: The input dimension.
         m_star: The teacher's width m*.
+        field: "real" (the default) or "complex". For complex signals, all sizes count complex
+            numbers.
     """
     r = _rank(d, m_star)
     p = d - r
+    freedom, squared_radius = degrees_of_freedom(d, r), 2 * (p + 1)
+    if _parts(field) == 2:
+        freedom, squared_radius = 2 * d * r - r * r, 4 * p
     if p == 0:
-        return degrees_of_freedom(d, r)
+        return freedom
     # The best τ, in units of the radius, is the root of an increasing function. Bisecting a range
     # finds it to 1e-9, and spares workers and Snakemake the slow import of scipy.optimize.
     x = 1e-9 * bisect.bisect(
         range(10**9), 0.0, key=lambda k: r * 1e-9 * k - p * _semicircle_tail(1e-9 * k)[0]
     )
-    return degrees_of_freedom(d, r) + 2 * (p + 1) * (r * x * x + p * _semicircle_tail(x)[1])
+    return freedom + squared_radius * (r * x * x + p * _semicircle_tail(x)[1])
 
 
 @plain_arguments
@@ -115,19 +129,22 @@ def limit(m_star: float) -> float:
 
 
 @plain_arguments
-def predicted_samples(d: int, m_star: float) -> float:
+def predicted_samples(d: int, m_star: float, field: str = REAL) -> float:
     """Return the conjectured sample size at which the teacher becomes the only fit, at a finite d.
 
     It is `statistical_dimension` times limit(r)/(3r), with r = min(m*, d), and at most d(d+1)/2.
     That factor makes it agree with the conjectured `limit` as d → ∞. Nothing in it is fitted to
-    data.
+    data. For complex signals, the factor is limit(2r)/(6r), and the cap is d².
 
     Args:
         d: The input dimension.
         m_star: The teacher's width m*.
+        field: "real" (the default) or "complex". For complex signals, all sizes count complex
+            numbers.
     """
-    r = _rank(d, m_star)
-    return min(statistical_dimension(d, r) * limit(r) / (3 * r), d * (d + 1) / 2)
+    r, parts = _rank(d, m_star), _parts(field)
+    samples = statistical_dimension(d, r, field) * limit(parts * r) / (3 * parts * r)
+    return min(samples, statistical_dimension(d, d, field))
 
 
 @plain_arguments
@@ -187,7 +204,8 @@ def unpinned_samples(d: int, m_star: float) -> float:
 def grid_centre(ensemble: Ensemble) -> float:
     """Return the expected threshold in n for this model, on which its `auto` grid is centred.
 
-    It is `expected_samples` under rank-one sensing. Under any other it is `unpinned_samples`,
+    It is `expected_samples` under real rank-one sensing, and has the same form for complex signals.
+    Under any other sensing it is `unpinned_samples`,
     scaled down for a narrow student. Stored studies depend on this formula for their grids, so it
     must never change.
 
@@ -195,6 +213,8 @@ def grid_centre(ensemble: Ensemble) -> float:
         ensemble: The settings from which instances are drawn.
     """
     d, rank, width = ensemble.d, ensemble.rank, min(ensemble.width, ensemble.d)
+    if ensemble.field == COMPLEX:
+        return statistical_dimension(d, rank, COMPLEX) * (1 + 0.03 * (rank < d) * rank**-1.4)
     if ensemble.sensing == RANK_ONE:
         return expected_samples(d, ensemble.m_star)
     narrowing = unregularised_ratio(rank / d, max(width, rank) / d) / unregularised_ratio(

@@ -20,19 +20,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qsweep._util.cores_and_memory import GPU_CERTIFICATE_MIN_N, blas_threads
-from qsweep._util.errors import QsweepError
-from qsweep.devices.device_selection import DeviceName, choose_device
+from qsweep._util.cores_and_memory import blas_threads
 from qsweep.devices.numpy_device import HOST, Array, Device, Indices, to_host
-from qsweep.model.instance import Instance
-from qsweep.model.sensing import RANK_ONE
 from qsweep.model.teacher_rank import Rank, judge_rank
 from qsweep.theory.certificate_equations import Elimination, null_matrix, null_vector
 from qsweep.theory.interior_point import Candidate, Point, follow_path, outer_sum, quadratic_forms
 
 # The largest residual that a witness may leave in its equations, relative to its size. It is a
 # heuristic: a lower one leaves more cases undecided, and a higher one makes the proof weaker.
-_RESIDUAL = 1e-9
+RESIDUAL = 1e-9
 # From this many samples on, BLAS may use all its threads; below, it gets one. It is a heuristic for
 # the size at which threads repay their overhead.
 _THREADS_FROM = 2000
@@ -46,13 +42,15 @@ class Certificate:
     """The result of `certify`: whether the teacher is the only fit to the data, with a witness.
 
     Attributes:
-        unique: Whether the teacher is the only positive semidefinite matrix that fits. None if
-            rounding errors leave that undecided.
+        unique: Whether the teacher is the only positive semidefinite matrix that fits, or under
+            the criterion "least-trace" the only one of least trace. None if rounding errors leave
+            that undecided.
         multipliers: The proof of uniqueness: a number y for each input x, such that Σ y·xxᵀ
-            vanishes on the teacher's range and is positive definite on its complement. None (the
-            default) with any other verdict, or if the data determine every symmetric matrix.
-        rival: Another positive semidefinite matrix that fits, if the teacher is not unique. Default
-            None.
+            vanishes on the teacher's range and is positive definite on its complement. For least
+            trace, that holds for I − Σ y·xxᵀ, and for complex inputs xxᴴ replaces xxᵀ. None (the
+            default) with any other verdict, or if the data determine the matrix or its trace.
+        rival: Another positive semidefinite matrix that fits, if the teacher is not unique. For
+            least trace, its trace is not above the teacher's. Default None.
     """
 
     unique: bool | None
@@ -86,9 +84,18 @@ class Certifier:
             values, vectors = device.xp.linalg.eigh(self.teacher)
             values, self.basis = to_host(values), device.xp.flip(vectors, (1,))
         self.spectrum = values[::-1]
-        self.rank, self.exact = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
+        self.judged_rank = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
+        self.rank, self.exact = self.judged_rank
         self.start: Point | None = None
         self.independent = 0
+
+    def problem(self, inputs: Array) -> "Problem":
+        """Return the question that this certifier answers, for these `inputs`."""
+        return Problem(self, inputs)
+
+    def _null_basis(self) -> Array:
+        """Return the columns that span the space in which the solver's iterates lie."""
+        return self.basis[:, self.rank :]
 
     def certify(self, inputs: Array) -> Certificate:
         """Return the certificate of whether the teacher is the only PSD fit on these `inputs`.
@@ -96,7 +103,7 @@ class Certifier:
         Across calls, `inputs` must always be leading rows of the same matrix.
         """
         with self.working(len(inputs)):
-            return _Problem(self, inputs).decide()
+            return self.problem(inputs).decide()
 
     def window(self, inputs: Array, fewest: int) -> "Window | None":
         """Prepare one solve for all sample sizes from `fewest` up to the number of `inputs`.
@@ -112,10 +119,10 @@ class Certifier:
         if not rank or fewest > most:
             return None
         with self.working(most):
-            problem = _Problem(self, inputs[:most])
+            problem = self.problem(inputs[:most])
             if len(problem.independent()) < most:
                 return None
-            elimination = Elimination(self.device, problem.points, rank, np.arange(fewest))
+            elimination = problem.eliminate(np.arange(fewest))
             if not elimination.complete:
                 return None
             elimination.extend(np.arange(fewest, most))
@@ -140,14 +147,14 @@ class Certifier:
         """
         if self.start is None:
             return {}
-        axes = self.basis[:, self.rank :] @ self.start.scaling
+        axes = self._null_basis() @ self.start.scaling
         return {"axes": to_host(axes), "values": to_host(self.start.values)}
 
     def restore(self, snapshot: Mapping[str, Array]) -> None:
         """Set the warm start of the next solve from the result of `snapshot`, if that has one."""
         if "axes" in snapshot:
             axes, values = (self.device.put(snapshot[name]) for name in ("axes", "values"))
-            self.start = Point(self.basis[:, self.rank :].T @ axes, values)
+            self.start = Point(self._null_basis().T @ axes, values)
 
 
 @dataclass
@@ -162,7 +169,7 @@ class Window:
         sizes: The sample sizes.
     """
 
-    problem: "_Problem"
+    problem: "Problem"
     elimination: Elimination
     sizes: range
     _path: Iterator[tuple[int, Certificate] | None] | None = None
@@ -184,7 +191,7 @@ class Window:
         return result
 
 
-class _Problem:
+class Problem:
     """The question of whether the teacher is the only PSD fit, for one set of inputs.
 
     Attributes:
@@ -202,6 +209,10 @@ class _Problem:
         self.lengths = lengths[self.rows]
         self.points = inputs[self.rows] / self.lengths[:, None] @ owner.basis
 
+    def eliminate(self, rows: Indices) -> Elimination:
+        """Return the constraints on the multipliers of the points with these indices, solved."""
+        return Elimination(self.device, self.points, self.rank, rows)
+
     def decide(self) -> Certificate:
         """Return the certificate for all of this problem's inputs.
 
@@ -218,7 +229,7 @@ class _Problem:
                 return self._rival(null)
         if (n < d or not rank) and (rival := self._null_space_rival()):
             return rival
-        elimination = Elimination(device, self.points, rank, self.independent())
+        elimination = self.eliminate(self.independent())
         if not elimination.complete:
             if rival := self._null_space_rival():
                 return rival
@@ -241,14 +252,16 @@ class _Problem:
         each Newton step, when `owner.start` holds the current iterate.
         """
         space, samples, warm = elimination.subspace(sizes[-1]), guess, self.owner.start
+        extra = len(space.points) - sizes[-1]  # the points that are no samples
         for start in filter(None, [warm, Point.cold(self.device, space.size)]):
-            for event in follow_path(space, start, sizes[0], guess):
+            for event in follow_path(space, start, sizes[0] + extra, guess + extra):
                 if isinstance(event, Point):
                     self.owner.start = event
                     if samples >= _PAUSES_FROM:
                         yield None
                     continue
-                samples, verdict = event.samples, self._check(elimination, event)
+                samples = event.samples - extra
+                verdict = self._check(elimination, event._replace(samples=samples))
                 if verdict.unique is not None:
                     # If the teacher's true rank may be higher than `rank`, a rival is still a
                     # rival, but the multipliers prove nothing.
@@ -295,24 +308,27 @@ class _Problem:
         return None if null is None else self._rival(null[:, None] * null, semidefinite=True)
 
     def _check_multipliers(
-        self, elimination: Elimination, multipliers: Array, dropped: int
+        self, elimination: Elimination, multipliers: Array, dropped: int, identity: float = 0.0
     ) -> Certificate:
         """Verify that `multipliers` prove the teacher unique, and return the certificate.
 
         Y = Σ y·xxᵀ must vanish on the teacher's range, and be positive definite on its complement
         by a margin above that residual; otherwise the certificate is undecided. The certificate's
-        multipliers are for the original inputs, without the last `dropped` of them.
+        multipliers are for the original inputs, without the last `dropped` of them. A positive
+        `identity` adds that multiple of I to Y, and the proof is then one of least trace.
         """
         chosen, rank = elimination.rows[: len(multipliers)], self.rank
-        multipliers = multipliers / abs(multipliers).max()
-        dual = outer_sum(self.points[chosen], multipliers)
+        scale = abs(multipliers).max()
+        multipliers, identity = multipliers / scale, identity / float(scale)
+        dual = self.device.shift(outer_sum(self.points[chosen], multipliers), identity)
         residual = self.linalg.norm(dual[:rank]) + 1e-15
         lowest = self.linalg.eigvalsh(dual[rank:, rank:])[0]
-        if residual > _RESIDUAL or lowest <= residual * max(elimination.sensitivity, 10):
+        lowest = min(lowest, identity or lowest)
+        if residual > RESIDUAL or lowest <= residual * max(elimination.sensitivity, 10):
             return Certificate(None)
         full = np.zeros(self.n - dropped)
         full[self.rows[chosen]] = to_host(multipliers / self.lengths[chosen] ** 2)
-        return Certificate(True, multipliers=full)
+        return Certificate(True, multipliers=-full / identity if identity else full)
 
     def _rival(self, direction: Array, dropped: int = 0, semidefinite: bool = False) -> Certificate:
         """Build another PSD fit A* + εC along C = `direction`, and return it as a certificate.
@@ -326,7 +342,7 @@ class _Problem:
         direction = direction / self.linalg.norm(direction)
         points = self.points[: len(self.points) - dropped]
         residual = self.linalg.norm(quadratic_forms(self.device, points, direction)) + 1e-15
-        if residual > _RESIDUAL:
+        if residual > RESIDUAL:
             return Certificate(None)
         inside, cross, block = (
             direction[:rank, :rank],
@@ -348,38 +364,3 @@ class _Problem:
         if self.linalg.eigvalsh(rival)[0] < -slack or (rival == teacher).all():
             return Certificate(None)
         return Certificate(False, rival=to_host(rival))
-
-
-def require_certifiable(instance: object) -> None:
-    """Raise a QsweepError unless `instance` is an `Instance` that can be certified.
-
-    It needs a teacher, rank-one sensing and labels without noise.
-    """
-    if not isinstance(instance, Instance):
-        raise QsweepError(f"expected a qsweep.Instance, got {type(instance).__name__}")
-    if instance.teacher is None:
-        raise QsweepError(
-            "a certificate says whether the teacher is the only fit, so it needs one; "
-            "give the Instance a teacher"
-        )
-    if instance.sensing != RANK_ONE:
-        raise QsweepError(f"certificates are for {RANK_ONE} sensing (got {instance.sensing})")
-    if instance.noise.any():
-        raise QsweepError(
-            "a certificate needs noise-free labels, since the teacher does not fit noisy ones"
-        )
-
-
-def certify(instance: Instance, *, device: DeviceName = "cpu") -> Certificate:
-    """Decide whether the teacher is the only positive semidefinite matrix that fits the data.
-
-    Return a `Certificate`, with the verdict and a checked witness for it.
-
-    Args:
-        instance: Inputs under rank-one sensing, labelled by a teacher with no noise.
-        device: "cpu" (the default), or "cuda" or "cuda:1" for a GPU, which takes over from 500
-            samples on. A `torch.device` is used at any size. The witness is a NumPy array.
-    """
-    require_certifiable(instance)
-    chosen = choose_device(device, worthwhile=instance.n >= GPU_CERTIFICATE_MIN_N)
-    return Certifier(instance.teacher, instance._rank, chosen).certify(instance.inputs)

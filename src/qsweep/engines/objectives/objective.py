@@ -72,7 +72,8 @@ class Point:
     @cached_property
     def student(self) -> Array:
         """The student's d × d matrix A = WᵀW, for the weights W."""
-        return self.weights.T @ self.weights
+        factor = self.objective.student_factor(self.weights)
+        return factor.T @ factor
 
     @property
     def has_weights(self) -> bool:
@@ -234,6 +235,10 @@ class Objective:
     def noise_size(self) -> float:
         """The sum of the squares of the noise on the labels."""
         return float(np.vdot(self.instance.noise, self.instance.noise)) * self.link_gain**2
+
+    def student_factor(self, weights: Array) -> Array:
+        """Return F such that FᵀF is the student of these weights. For real signals, F = W."""
+        return weights
 
     def population_of(self, point: Point) -> float:
         """Return the population loss of the student at a point."""

@@ -4,6 +4,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.devices.numpy_device import HOST, Device
 from qsweep.engines.flop_counts import gpu_bytes
 from qsweep.engines.objectives import losses
+from qsweep.engines.objectives.complex_objective import ComplexObjective
 from qsweep.engines.objectives.constraints import Sphere
 from qsweep.engines.objectives.coupled_objective import CoupledObjective
 from qsweep.engines.objectives.few_units_objective import FewUnits
@@ -12,6 +13,7 @@ from qsweep.engines.objectives.plugin_loss import PluginLoss
 from qsweep.engines.objectives.structured_objective import StructuredObjective
 from qsweep.engines.settings import SPHERE, SQUARE, Training
 from qsweep.engines.solver_choice import Choice, choose
+from qsweep.model.complex_field import RankTwo
 from qsweep.model.instance import Instance
 from qsweep.plugins.plugin_registry import PluginUse
 
@@ -59,6 +61,8 @@ def objective_of(
             )
         objective.constraint = Sphere(decay, size=float(instance.teacher.trace()))
     sensing = objective.sensing
+    if isinstance(sensing, RankTwo):
+        return ComplexObjective(objective, choice.on_weights)
     if sensing.has_link or (sensing.shape and isinstance(loss, PluginUse)):
         return CoupledObjective(objective, choice.on_weights)
     if sensing.shape or choice.on_weights:

@@ -144,8 +144,11 @@ class WeightsGradientCache:
     def steepest_direction(self, point: Point) -> tuple[float, Array]:
         """Return the top eigenvalue and eigenvector of the negative gradient G − λI at `point`.
 
-        Lanczos's method finds them from products, without forming G.
+        For few units, Lanczos's method finds them from products, without forming G. It would not
+        converge at a wide student's minimum, where many eigenvalues are 0.
         """
+        if not self._objective.few_units:
+            return DenseGradientCache(self._objective).steepest_direction(point)
         eigenvalue, direction = top_eigenpair(
             partial(_times_neg_grad, point), (1, self._objective.instance.d)
         )

@@ -207,7 +207,8 @@ class History:
         k, sensing = recorded.filled[0], point.objective.sensing
         recorded.mse[k], recorded.overlap[k] = closeness(student, recorded.teacher, sensing)
         if len(recorded.eigenvalues):
-            recorded.eigenvalues[k] = spectrum_of(student, weights)
+            factor = None if weights is None else point.objective.student_factor(weights)
+            recorded.eigenvalues[k] = spectrum_of(student, factor)
         if len(recorded.student):
             recorded.student[k] = student
         if len(recorded.weights):

@@ -40,8 +40,13 @@ class Factor(NamedTuple):
         mixing, values, directions = np.linalg.svd(rows, full_matrices=False)
         return cls(values[:rank, None] * directions[:rank], moving, mixing[:, :rank])
 
+    @classmethod
+    def whole(cls, weights: Array) -> Self:
+        """Return the factor whose rows are the full `weights` themselves."""
+        return cls(weights, np.ones(len(weights), bool), None)
+
     def weights(self, rows: Array) -> Array:
         """Return the full m × d weights W for the trained `rows`, or for a stack of such rows."""
-        weights = np.zeros((*rows.shape[:-2], len(self.moving), rows.shape[-1]))
+        weights = np.zeros((*rows.shape[:-2], len(self.moving), rows.shape[-1]), rows.dtype)
         weights[..., self.moving, :] = rows if self.mixing is None else self.mixing @ rows
         return weights

@@ -240,7 +240,7 @@ def fastest_growth(point: Point) -> float:
     if len(weights) == 1 and point.size:
         return float(device.dot(weights, point.neg_weight_grad - multiplier * weights)) / point.size
     linalg = device.xp.linalg
-    span = linalg.qr(weights.T)[0]
+    span = linalg.qr(point.objective.student_factor(weights).T)[0]
     return float(
         linalg.eigvalsh((point.fit.times_neg_grad(span.T) - multiplier * span.T) @ span)[-1]
     )

@@ -36,7 +36,7 @@ class Teacherless:
         training: Training,
         recording: Recording,
         device: Device,
-        cells: Cells,
+        cells: Cells | None,
     ) -> None:
         if need_teacher := [name for name in recording.record if name in SCALARS]:
             raise QsweepError(

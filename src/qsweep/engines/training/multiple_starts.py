@@ -1,9 +1,10 @@
 """Training from several initial weights on the same data, and averaging the final students.
 
-The module also holds `trainer_for`, which picks the trainer for one start or for several.
+The module also holds `trainer_for`, which picks the trainer for any instance.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from qsweep.engines.recording_settings import NOTHING, Recording
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.solvers.base_solver import State
 from qsweep.engines.state.cells import Cells
+from qsweep.engines.training.complex_runs import ComplexTrainer
+from qsweep.engines.training.labels_without_teacher import Teacherless
 from qsweep.engines.training.run_result import Run
 from qsweep.engines.training.trainer import Trainer, result_at
+from qsweep.model.complex_field import COMPLEX
 from qsweep.model.instance import Instance
 
 _PREFIX = "starts_"  # begins the names of this module's arrays in a checkpoint
@@ -123,14 +127,16 @@ def trainer_for(
     recording: Recording = NOTHING,
     device: Device = HOST,
     cells: Cells | None = None,
-) -> Trainer | MultipleStarts:
-    """Return a `Trainer` for the instance, or a `MultipleStarts` if it has several starts.
+) -> Any:
+    """Return the trainer that suits an instance: its field, its number of starts and its teacher.
 
     `cells` holds the set-up of earlier runs. Raise a QsweepError if the training settings do not
     suit the instance's model.
     """
     if obstacle := training.obstacle(instance._ensemble):
         raise QsweepError(obstacle)
-    return (Trainer if instance.starts == 1 else MultipleStarts)(
-        instance, training, recording, device, cells
-    )
+    kind: Any = Trainer if instance.starts == 1 else MultipleStarts
+    kind = Teacherless if instance.teacher is None else kind
+    if instance.field == COMPLEX:
+        return ComplexTrainer(kind, instance, training, recording, cells)
+    return kind(instance, training, recording, device, cells)

@@ -31,7 +31,7 @@ class Run:
         population_loss: The final population loss E. With no teacher it is the loss on the test
             set, or NaN if there is no test set.
         stable_learning_rate: A learning rate to try if the run oscillated or diverged, else None.
-        student: The final student A, a d × d matrix.
+        student: The final student A, a d × d matrix. It is Hermitian for complex signals.
         curve: The loss curve: rows of (time, train_loss, population_loss), 8 to a decade of time.
         learning_rate: The learning rate that was used. Under `auto`, it is the rate chosen.
         mse: The final mean squared error ‖A − A*‖²/d, or None with no teacher. With your own
@@ -64,7 +64,7 @@ class Run:
 
     @functools.cached_property
     def weights(self) -> Array | None:
-        """The final weights W, an m × d matrix with student = WᵀW.
+        """The final weights W, an m × d matrix with student = WᵀW, or WᴴW if complex.
 
         None for an engine that gives only the student matrix, and for a mean over several starts.
         """

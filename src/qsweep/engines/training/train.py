@@ -16,7 +16,6 @@ from qsweep.engines.default_loss_threshold import with_threshold
 from qsweep.engines.recording_settings import Recording, training_keys, training_of
 from qsweep.engines.settings import Training
 from qsweep.engines.state.cells import Cells
-from qsweep.engines.training.labels_without_teacher import Teacherless
 from qsweep.engines.training.multiple_starts import trainer_for
 from qsweep.engines.training.run_result import Run
 from qsweep.model.instance import Instance
@@ -82,10 +81,10 @@ def _run(
 ) -> Run:
     """Train one instance to the end and return the result. A small run gets one BLAS thread."""
     with blas_threads(None if is_big(instance.n, instance.d) else 1), device.reporting_failures():
-        make_trainer = Teacherless if instance.teacher is None else trainer_for
-        trainer = make_trainer(instance, training, recording, device, cells)
-        while (run := trainer.advance()) is None:
-            pass
+        trainer = trainer_for(instance, training, recording, device, cells)
+        run: Run | None = None
+        while run is None:
+            run = trainer.advance()
     return run
 
 

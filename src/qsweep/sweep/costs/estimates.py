@@ -5,6 +5,8 @@ training settings stands for certificates, whose cost does not depend on the n t
 coefficients are heuristics. They affect how jobs are packed and what they ask for, but no result.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,7 +16,9 @@ from qsweep.engines import flop_counts, solver_choice
 from qsweep.engines.flop_counts import typical_rate
 from qsweep.engines.recording_settings import NOTHING, Recording, sample_bytes
 from qsweep.engines.settings import Training
-from qsweep.model.model_settings import Ensemble
+from qsweep.engines.solver_choice import real_model
+from qsweep.model.complex_field import COMPLEX
+from qsweep.model.model_settings import LEAST_TRACE, Ensemble
 from qsweep.store.run_identity import RunSpec
 from qsweep.store.seed_and_size_sets import Grid
 from qsweep.sweep.costs import engine_costs, plugin_timing
@@ -48,6 +52,14 @@ def _hessian_seconds(
     return samples * products * (3e-5 + n * ensemble.columns * (1e-9 + 1e-10 * ensemble.width))
 
 
+def _real_work(spec: RunSpec, n: Any) -> tuple[Ensemble, Any]:
+    """Return the real model, and its number of samples, that stand in for a run's in the formulas.
+
+    For a complex run, those are its pairs of rows, which is an upper bound if it has single rows.
+    """
+    return real_model(spec.ensemble, None), n * (1 + (spec.ensemble.field == COMPLEX))
+
+
 def seconds(spec: RunSpec, sizes: ArrayLike, recording: Recording = NOTHING) -> Array:
     """Estimate the CPU seconds of one run or certificate at each of the rising sample `sizes`.
 
@@ -61,12 +73,10 @@ def seconds(spec: RunSpec, sizes: ArrayLike, recording: Recording = NOTHING) -> 
         hessian_seconds = _hessian_seconds(ensemble, training, recording, n)
         if plugin_timing.is_timed(spec, recording):
             return plugin_timing.seconds(spec, recording, n) + hessian_seconds
-        return (
-            ensemble.starts
-            * engine_costs.ENGINE_COSTS[training.engine_kind].seconds(ensemble, training, n)
-            + hessian_seconds
-        )
-    d, size = ensemble.d, expected_samples(ensemble.d, ensemble.m_star)
+        real, rows = _real_work(spec, n)
+        one_start = engine_costs.ENGINE_COSTS[training.engine_kind].seconds(real, training, rows)
+        return ensemble.starts * one_start + hessian_seconds
+    d, size = real_model(ensemble, None).d, _certificate_samples(spec)
     return np.full(len(n), 2e-3 + 2e-4 * d + 4e-10 * size**3 + 1e-8 * size * d * d)
 
 
@@ -77,11 +87,12 @@ def total_seconds(spec: RunSpec, grid: Grid) -> float:
 
 def recorded_bytes(spec: RunSpec, recording: Recording) -> float:
     """Return an upper bound on the bytes that one run records along its way."""
-    training, d = spec.training, spec.ensemble.d
+    training, real = spec.training, real_model(spec.ensemble, spec.training)
+    d = real.d
     if training is None or not recording.record:
         return 0.0
     return recording.most_bytes(
-        d, spec.ensemble.width, training.steps(d, typical_rate(spec.ensemble, training))
+        d, real.width, training.steps(d, typical_rate(spec.ensemble, training))
     )
 
 
@@ -92,13 +103,13 @@ def saving_bytes(spec: RunSpec, recording: Recording) -> float:
 
 def memory_bytes(spec: RunSpec, n: int, recording: Recording = NOTHING) -> float:
     """Estimate the peak bytes of one run or certificate on the CPU, beyond an idle worker's."""
-    ensemble = spec.ensemble
+    ensemble, n = _real_work(spec, n)
     if spec.training is not None:
         engine_bytes = engine_costs.ENGINE_COSTS[spec.training.engine_kind].memory(
             ensemble, spec.training, n
         )
         return engine_bytes + saving_bytes(spec, recording)
-    return 8.0 * 6 * expected_samples(ensemble.d, ensemble.m_star) ** 2
+    return 8.0 * 6 * _certificate_samples(spec) ** 2
 
 
 def disk_bytes(spec: RunSpec, grid: Grid) -> float:
@@ -123,7 +134,8 @@ def disk_bytes(spec: RunSpec, grid: Grid) -> float:
 
 def _certificate_samples(spec: RunSpec) -> float:
     """Return the number of samples that a certificate works on: the expected threshold size."""
-    return expected_samples(spec.ensemble.d, spec.ensemble.m_star)
+    real = real_model(spec.ensemble, None)
+    return expected_samples(real.d, real.m_star) + real.d * (spec.criterion == LEAST_TRACE)
 
 
 def goes_to_gpu(spec: RunSpec, sizes: ArrayLike) -> NDArray[np.bool_]:

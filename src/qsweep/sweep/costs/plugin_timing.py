@@ -14,7 +14,7 @@ from qsweep._util.errors import QsweepError
 from qsweep.engines.flop_counts import StepCosts, typical_rate
 from qsweep.engines.recording_settings import SAMPLE_STEPS, Recording
 from qsweep.engines.settings import Training
-from qsweep.engines.solver_choice import FEW_UNITS
+from qsweep.engines.solver_choice import FEW_UNITS, real_model
 from qsweep.model.instance import Instance
 from qsweep.model.model_settings import TINY_D, Ensemble, at_dimension
 from qsweep.model.sensing import OPERATORS
@@ -44,10 +44,10 @@ def _best_time(call: Callable[[], object]) -> float:
 def _steps_in_numpy(ensemble: Ensemble, training: Training) -> bool:
     """Return whether a run's steps are timed directly, because no cost formula covers them.
 
-    This is so for a plugin engine or sensing, any loss but the square one, a constraint, or
-    Langevin noise.
+    This is so for a plugin engine or sensing, any loss but the square one, a constraint,
+    Langevin noise, or a complex run that has no kernels.
     """
-    return not training.is_ordinary or ensemble.sensing not in OPERATORS
+    return not training.is_ordinary or real_model(ensemble, training).sensing not in OPERATORS
 
 
 def _step_seconds(instance: Instance, training: Training) -> float:
@@ -60,12 +60,13 @@ def _step_seconds(instance: Instance, training: Training) -> float:
     from qsweep.engines.solvers.sgd.batches import Batches
     from qsweep.engines.solvers.sgd.plugin_optimiser import PluginOptimiser
     from qsweep.engines.state.training_task import Task
+    from qsweep.engines.training.complex_runs import in_real_form
     from qsweep.engines.training.trainer import load_kernels
 
     fixed_rate = training.model_copy(
         update={"learning_rate": typical_rate(instance._ensemble, training)}
     )
-    task = Task(instance, fixed_rate, Recording())
+    task = Task(*in_real_form(instance, fixed_rate), Recording())
     if task.choice.few_units:
         load_kernels("flow", FEW_UNITS)  # so that compilation is not timed
     kind = training.engine.kind if isinstance(training.engine, PluginUse) else None
