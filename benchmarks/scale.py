@@ -48,6 +48,7 @@ def measure(seeds):
         stage = ["-m", "qsweep", "stage", "--log", "log", "aggregate", "results", "study.json"]
         usage = python(*stage, folder=folder)
         rest = python("-m", "snakemake", "--cores", 1, folder=folder)
+        page_bytes = (folder / "results/index.html").stat().st_size
         rows = [
             pq.read_metadata(folder / f"results/{n}.parquet").num_rows for n in ("runs", "curves")
         ]
@@ -59,6 +60,7 @@ def measure(seeds):
             for before, after in zip(empty, full, strict=True)
         ),
         *(f"{used.wall:.1f} s in {used.gigabytes:.2f} GB" for used in (usage, rest)),
+        f"{page_bytes / 1e6:.1f} MB",
     ]
 
 
@@ -72,6 +74,7 @@ report(
         "`snakemake -n`",
         "aggregation",
         "store to figures",
+        "`index.html`",
     ],
     [measure(4000), measure(40_000)],
 )

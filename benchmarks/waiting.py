@@ -19,6 +19,9 @@ BEFORE = os.environ.get("QSWEEP_BEFORE", "785eb67")
 ROOT = Path(__file__).parents[1]
 SMALL = {"d": 6, "m_star": [1, 2], "seeds": 10}
 TRAIN = "import qsweep; qsweep.train(qsweep.Instance.draw(d=8, m_star=1, n=24))"
+PAGE = (
+    "from pathlib import Path; from qsweep.sweep import report_stages as r; r.page(Path('results'))"
+)
 
 
 class Version:
@@ -65,7 +68,8 @@ class Version:
         seconds += self.stage("aggregate", "results", "study.json")
         seconds += self.stage("fit", "results", "fit.json", cores=2)
         drawn = ["phase_diagram", *(FIGURES["figures"] if self.is_current else ["figures"])]
-        return seconds + max(self.stage("report", "results", name, cores=1) for name in drawn)
+        times = [self.stage("report", "results", name, cores=1) for name in drawn]
+        return seconds + max(times + [self.python("-c", PAGE).wall for _ in range(self.is_current)])
 
     def small_study(self):
         return self.study("--config", f"sweeps={SMALL}").wall
@@ -83,7 +87,7 @@ WORK = [
     ("A small study by `snakemake`", Version.small_study, 4),
     ("Its tables by `qsweep.run`, now with `figures=False`", Version.small_tables, 3),
     ("The default study's CPU time", Version.default_study, 2),
-    ("Its longest chain of rules but training, with an empty cache", Version.chain, 2),
+    ("Its longest chain of rules but training, with an empty cache", Version.chain, 1),
 ]
 
 with tempfile.TemporaryDirectory() as name:

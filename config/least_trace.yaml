@@ -1,6 +1,7 @@
 # This study certifies the threshold of least trace, which is PhaseLift's, against d at m* = 1.
 # Its limit is known to be 3, so it tests the extrapolation. See docs/science/phase-retrieval.md.
 output: results/least_trace
+fit: {success: {column: mse, below: 1e-3}}  # weight decay keeps the student a little off the teacher
 
 sweeps:
   - {d: [16, 32], seeds: 500, train: false, certify: [unique, least-trace]}

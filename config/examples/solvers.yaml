@@ -4,6 +4,8 @@ output: results/solvers
 plugins: [config/examples/solvers.py]
 
 model: {field: complex, m: 1, init: spectral}
+# One test for all three. It also leaves out the fit to convergence times, which an estimator lacks.
+fit: {success: {column: population_loss, below: 1e-5}}
 
 sweeps:
   - name: Wirtinger flow

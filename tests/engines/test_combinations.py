@@ -19,7 +19,7 @@ from combinations import (
     pairs_of,
     settings,
 )
-from studies import PLUGIN
+from studies import PLUGIN, ROOT
 
 from qsweep import Instance, QsweepError, train
 from qsweep.engines.default_loss_threshold import with_threshold
@@ -27,6 +27,7 @@ from qsweep.engines.recording_settings import NOTHING
 from qsweep.engines.settings import OUTCOMES, UNSTABLE, Training
 from qsweep.engines.solvers.sgd.batches import Batches
 from qsweep.engines.state.training_task import Task
+from qsweep.engines.training.complex_runs import in_real_form
 from qsweep.plugins.source_bundle import Bundle
 
 COVERING = covering()
@@ -37,7 +38,7 @@ LOOPED = 2000  # steps of descent that the reference takes, before it follows th
 
 @pytest.fixture(autouse=True)
 def pieces(no_pieces_of_other_tests):
-    Bundle.read([PLUGIN])
+    Bundle.read([PLUGIN, str(ROOT / "config/examples/attention.py")])
 
 
 def batches(problem, instance, training, count):
@@ -45,13 +46,15 @@ def batches(problem, instance, training, count):
     if "batch_size" not in training:
         return itertools.repeat(None, count)
     keys = {key: training[key] for key in ("batch_size", "online") if key in training}
-    stream = Batches(Task(instance, Training(engine="adam", **keys), NOTHING))
+    stream = Batches(Task(*in_real_form(instance, Training(engine="adam", **keys)), NOTHING))
     taken = (stream.take(step) for step in range(count))
     return ((problem.samples_of(instance_inputs(s, instance)), labels) for s, labels in taken)
 
 
 def instance_inputs(sensing, instance):
     """A batch's samples in the form of `instance.inputs`, where goe has whole matrices."""
+    if instance.field == "complex":
+        return sensing.inputs.view(complex).conj() / np.sqrt(2)
     if instance.sensing != "goe":
         return sensing.inputs
     lower = np.zeros((len(sensing.inputs), instance.d, instance.d))
@@ -84,20 +87,21 @@ def check_path(problem, instance, training, run):
     weights = reference_path(problem, instance, training, run, problem.start)
     if weights is None:
         return
-    expected, leaps = weights.T @ weights, training["engine"] in ("gd", "flow")
+    expected, leaps = oracle.gram(weights), training["engine"] in ("gd", "flow")
     error = np.linalg.norm(run.student - expected)
     allowed = (0.03 if leaps else 1e-7) * np.linalg.norm(expected - problem.teacher)
     if error <= allowed + 1e-9 * np.linalg.norm(expected):
         return
     if leaps:  # whose clock may be off by half a percent
         later = problem.flow(weights, 0.005 * run.final_time)
-        if error <= allowed + np.linalg.norm(later.T @ later - expected):
+        if error <= allowed + np.linalg.norm(oracle.gram(later) - expected):
             return
     size = (1e-3 if leaps else 1e-13) * np.abs(problem.start).max()
     for seed in range(4):
-        nudge = np.random.default_rng(seed).normal(0, size, problem.start.shape)
+        nudge = np.random.default_rng(seed).normal(0, size, oracle.reals(problem.start).shape)
+        nudge = oracle.like(problem.start, nudge)
         other = reference_path(problem, instance, training, run, problem.start + nudge)
-        if error < 3 * np.linalg.norm(other.T @ other - expected):
+        if error < 3 * np.linalg.norm(oracle.gram(other) - expected):
             return
     pytest.fail(f"{run} ends {error:.3g} from the reference, where {allowed:.3g} is allowed")
 
@@ -107,9 +111,9 @@ def check_numbers(problem, run):
     predictions = problem.samples.measure(student)
     floor = 1e-9 * problem.losses(0 * predictions)[0].mean()
     assert run.train_loss == pytest.approx(problem.losses(predictions)[0].mean(), 1e-5, floor)
-    assert run.mse == pytest.approx(np.sum((student - teacher) ** 2) / len(teacher))
+    assert run.mse == pytest.approx(np.sum(np.abs(student - teacher) ** 2) / len(teacher))
     if (loss := problem.population_loss(student)) is not None:
-        floor = 1e-13 * (np.vdot(student, student) + np.vdot(teacher, teacher))
+        floor = 1e-13 * (oracle.dot(student, student) + oracle.dot(teacher, teacher))
         assert run.population_loss == pytest.approx(loss, 1e-5, floor)
 
 
@@ -134,19 +138,21 @@ def check_outcome(problem, training, run, threshold):
             engine == "fixed_step" or (run.outcome == "oscillating" and not smooth)
         )
     if weights is not None and problem.trace is not None and run.outcome != "diverged":
-        assert np.vdot(weights, weights) == pytest.approx(problem.trace)
+        assert oracle.dot(weights, weights) == pytest.approx(problem.trace)
     if weights is None or not smooth or problem.trace is not None:
         return
     slack = 1e-5 * problem.objective(weights) + 1e-12 * problem.objective(0 * weights)
     if run.outcome == "stalled":
         forces = np.sqrt(problem.objective(weights) * problem.objective(0 * weights))
-        size = max(np.linalg.norm(weights), 1e-3 * np.sqrt(np.trace(problem.teacher)))
+        size = max(np.linalg.norm(weights), 1e-3 * np.sqrt(np.trace(problem.teacher).real))
         at_rest = np.linalg.norm(problem.gradient(weights)) * size <= 1e-4 * forces + 1e-3 * slack
         # Along a direction that the samples hardly see, the minimum may be at infinity.
         assert (
             at_rest or problem.least_objective(weights) >= problem.objective(weights) - 1e-4 * slack
         )
-        assert run.optimal or len(weights) < len(problem.teacher)
+        linked = problem.sensing == "attention"
+        assert run.optimal or len(weights) < len(problem.teacher) or linked
+        assert not (linked and run.optimal)
     if run.optimal and run.outcome != "recovered":  # no wider student does better
         spare = np.random.default_rng(0).normal(
             0, 0.01 * np.abs(weights).max(), (2, len(weights.T))

@@ -15,7 +15,8 @@ CHOICES = {
     "engine": [*ENGINES, *OWN_OPTIMISERS, *OWN_ESTIMATORS],
     "loss": [*LOSSES, "huber", "absolute"],
     "constraint": list(get_args(Training.model_fields["constraint"].annotation)),
-    "sensing": [*OPERATORS, "masked"],
+    "sensing": [*OPERATORS, "masked", "attention"],
+    "field": ["real", "complex"],
     "width": ["one", "narrow", "full", "wide", "few of many"],
     "init": [*INITS, "near"],
     "inputs": [*DISTRIBUTIONS, "student_t"],
@@ -50,11 +51,19 @@ def meaningless(case):
     batch_key = {"some": "batch_size"}.get(case.get("batches"), case.get("batches", "all"))
     needs_positive_labels = among("loss", "amplitude") or among("init", "optimal-spectral")
     shaped_inputs = other_than("inputs", "gaussian") or other_than("covariance", 0)
-    without_prior = shaped_inputs or other_than("teacher", "gaussian") or among("sensing", "masked")
+    without_prior = (
+        shaped_inputs
+        or other_than("teacher", "gaussian")
+        or among("sensing", "masked", "attention")
+    )
+    real_only = other_than("sensing", "rank-one") or other_than("inputs", "gaussian", "sphere")
+    real_only = real_only or among("teacher", "spiked") or among("engine", "amp")
     minimises = other_than("loss", "square") or among("extra", "decay", "starts")
     return bool(
         (needs_positive_labels and other_than("sensing", "rank-one"))
-        or (shaped_inputs and among("sensing", "goe", "masked"))
+        or (shaped_inputs and among("sensing", "goe", "masked", "attention"))
+        or (among("sensing", "attention") and among("init", "spectral"))
+        or (among("field", "complex") and real_only)
         or (among("constraint", "sphere") and among("engine", "erm", "amp", *OWN_ESTIMATORS))
         or (among("engine", "amp") and (without_prior or minimises))
         or ("engine" in case and batch_key not in ("all", *_takes(case["engine"])))
@@ -108,12 +117,16 @@ def settings(case):
     """The keys of `Instance.draw`, and those of `train`."""
     rng, engine = np.random.default_rng([case["seed"], 1]), case["engine"]
     few, vectors = case["width"] == "few of many", case["sensing"] in ("rank-one", "centred")
-    d = (64 if vectors else 8) if few else int(rng.integers(3, 7))
+    d = (
+        ((32 if case["field"] == "complex" else 64) if vectors else 8)
+        if few
+        else int(rng.integers(3, 7))
+    )
     m_star = 1 if few else int(rng.integers(1, 3))
     m = {"one": 1, "narrow": 2, "full": d, "wide": d + 2}.get(case["width"], rng.integers(1, 3))
     n = round(d * m_star * rng.choice([4, 6] if few else [1, 1.6, 2.5, 4, 8]))
     model = {"d": d, "m_star": m_star, "n": n, "seed": case["seed"], "m": int(m)}
-    model |= {key: case[key] for key in ("sensing", "init", "inputs", "teacher")}
+    model |= {key: case[key] for key in ("sensing", "init", "inputs", "teacher", "field")}
     model |= {"covariance_exponent": case["covariance"] / (2 if few else 1)}
     model |= {"init_overlap": 0.5} if case["init"] == "warm" else {}
     training = {key: case[key] for key in ("engine", "loss", "constraint")}
@@ -123,10 +136,12 @@ def settings(case):
         "small teacher": {"teacher_scale": 1e-4, "init_scale": 1e-4},
         "large teacher": {"teacher_scale": 1e4, "init_scale": 1e4},
     }.get(case["extra"], {})
+    if case["sensing"] == "attention":  # whose softmax would be saturated, or flat
+        model["beta"] = 1 / model.get("teacher_scale", 1)
     if "spectral" in case["init"]:  # it has the teacher's size already
         model.pop("init_scale", None)
     if case["loss"] == "huber":
-        training["knee"] = 0.2 * d * model.get("teacher_scale", 1)
+        training["knee"] = 0.2 * d * model.get("teacher_scale", 1) if "beta" not in model else 0.05
     training |= {"weight_decay": 0.05} if case["extra"] == "decay" else {}
     training |= {
         "some": {"batch_size": 3},

@@ -112,4 +112,4 @@ def fixed_step(weights, gradient, state, rng, *, step=0.002):
 @define.estimator
 def half_of_the_start(instance):
     """It works with any sensing."""
-    return instance.weights.T @ instance.weights / (2 * len(instance.weights))
+    return instance.weights.conj().T @ instance.weights / (2 * len(instance.weights))

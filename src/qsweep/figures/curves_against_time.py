@@ -181,6 +181,8 @@ def trajectories(results: Results) -> Sheet:
     groups, remark = run_selection.groups(results, moving=True, recording=scalars + arrays)
     for group in groups:
         for column in filter(group.recording.names.__contains__, scalars):
+            if column in SCALARS and group.final_samples[column].isna().all():
+                continue  # the sensing is blind to part of the student
             draw = functools.partial(_draw_scalar, group=group, column=column)
             drawings.append(Drawing(group.title, draw, column))
         for column in filter(group.recording.names.__contains__, arrays):

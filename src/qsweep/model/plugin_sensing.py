@@ -42,13 +42,16 @@ class PluginSensing(Sensing):
 
     def select(self, rows: np.ndarray | slice) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), inputs=self.inputs[rows], _matrices=None)
+        vars(other).update(
+            vars(self), inputs=return_checks.read_only(self.inputs[rows]), _matrices=None
+        )
         return other
 
     def _call(self, method: str, *given: Array) -> object:
         """Call the plugin's `method` with read-only views of the arrays `given`."""
+        views = [x if x is self.inputs else return_checks.read_only(x) for x in given]
         try:
-            return getattr(self._plugin, method)(*map(return_checks.read_only, given))
+            return getattr(self._plugin, method)(*views)
         except FAILURES as error:
             raise self.use.blame(error) from error
 

@@ -87,8 +87,8 @@ class _TraceProblem(Problem):
         if (unseen := elimination.unseen) is None:
             path = self.separate(elimination, range(samples, samples + 1), samples)
             verdict = next(filter(None, path))[1]
-        elif (outside := null_vector(device, self.points)) is not None:
-            verdict = self._rival_without(outside)
+        elif null_vector(device, self.points) is not None:
+            verdict = self._projected_rival()
         elif samples == elimination.n_basic:
             direction = elimination.direction(device.eye(d - rank))
             verdict = self._rival(
@@ -109,12 +109,12 @@ class _TraceProblem(Problem):
         """Return the certificate from a matrix on the teacher's range that no input detects."""
         return self._rival(-null if null.trace() > 0 else null)
 
-    def _rival_without(self, outside: Array) -> Certificate:
-        """Return the certificate from the teacher with the unseen direction `outside` removed."""
-        teacher, direction = to_host(self.owner.teacher), to_host(self.owner.basis @ outside)
-        projector = np.eye(len(teacher)) - np.outer(direction, direction)
-        saves = direction @ teacher @ direction > RESIDUAL * teacher.trace()
-        rival = projector @ teacher @ projector
+    def _projected_rival(self) -> Certificate:
+        """Return the certificate from the teacher's projection on the span of the inputs."""
+        teacher, inputs = to_host(self.owner.teacher), to_host(self.points @ self.owner.basis.T)
+        projector = np.linalg.pinv(inputs, rtol=1e-12) @ inputs
+        rival = projector @ teacher @ projector.T
+        saves = rival.trace() < (1 - RESIDUAL) * teacher.trace()
         return Certificate(False, rival=(rival + rival.T) / 2) if saves else Certificate(None)
 
     def _by_uniqueness(self) -> Certificate:

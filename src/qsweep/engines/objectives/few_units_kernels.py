@@ -222,6 +222,17 @@ class Steps(NamedTuple):
     labels: Array  # one row
     decay: float  # the weight decay λ
     sphere: float  # the value at which ‖W‖² is held, or 0 if the weights are free
+    in_pairs: bool  # whether the rows are held in pairs, which stand for complex hidden units
+
+
+@helper
+def _restore_pairs(rows: Array) -> None:
+    """Project `rows`, in place, on those that `model.complex_field.paired` can give."""
+    for i in range(0, len(rows), 2):
+        for j in range(0, rows.shape[1], 2):
+            real, imaginary = rows[i, j] + rows[i + 1, j + 1], rows[i, j + 1] - rows[i + 1, j]
+            rows[i, j] = rows[i + 1, j + 1] = real / 2
+            rows[i, j + 1], rows[i + 1, j] = imaginary / 2, -imaginary / 2
 
 
 @Kernel
@@ -258,6 +269,8 @@ def descend(work: Pass, steps: Steps, rate: float, count: int) -> None:
             add_rows(work.result, -mean, work.given)
         scaled_copy(work.given, 1 - rate * steps.decay, work.given)
         add_rows(work.given, rate, work.result)
+        if steps.in_pairs:
+            _restore_pairs(work.given)
         if steps.sphere:
             scaled_copy(work.given, math.sqrt(steps.sphere / norm_squared(work.given)), work.given)
 

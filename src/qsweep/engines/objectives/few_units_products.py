@@ -97,12 +97,15 @@ class FewUnitsProducts:
         m: The number of rows.
         decay: The weight decay, for `descend`.
         sphere: The value at which `descend` holds ‖W‖², or 0 if the weights W are free.
+        in_pairs: Whether `descend` holds the rows in pairs that stand for complex hidden units.
 
     Attributes:
         double: The pass over the inputs in double precision.
     """
 
-    def __init__(self, data: Batch, m: int, decay: float, sphere: float) -> None:
+    def __init__(
+        self, data: Batch, m: int, decay: float, sphere: float, in_pairs: bool = False
+    ) -> None:
         inputs = np.ascontiguousarray(data.sensing.inputs)
         if inputs.nbytes < _ALIGNED_BYTES:
             inputs = allocate(copy=inputs.shape)["copy"]
@@ -113,7 +116,7 @@ class FewUnitsProducts:
         self._activations = self._pass.activations[:, : self._n]
         labels = np.zeros((1, padded(self._n)))
         labels[0, : self._n] = data.labels
-        self._steps = Reference(Steps(labels, decay, sphere))
+        self._steps = Reference(Steps(labels, decay, sphere, in_pairs))
 
     @functools.cached_property
     def single(self) -> PassHandle:

@@ -96,6 +96,14 @@ class Point:
         return self.objective.population_of(self)
 
     @cached_property
+    def held_out_outputs(self) -> Array:
+        """The student's outputs on the held-out samples. Ask only if the sensing has some."""
+        assert self.objective.sensing.held_out is not None
+        fresh = self.objective.sensing.held_out.operator
+        scores = fresh.predict(self.weights) if self.has_weights else fresh.measure(self.student)
+        return fresh.link(scores)
+
+    @cached_property
     def predictions(self) -> Array:
         """The student's prediction for each training sample.
 
@@ -293,6 +301,11 @@ class Objective:
         """
         half = weights.T @ move
         return self.population_loss(half + half.T)
+
+    def distance(self, start: Point, end: Point) -> float:
+        """Return the population loss that one student would have if the other were the teacher."""
+        move = end.weights - start.weights
+        return self.change_loss(start.weights + move / 2, move)
 
     def fit(self, point: Point) -> Fit:
         """Compute the training loss at a point, with the means to compute its gradient."""

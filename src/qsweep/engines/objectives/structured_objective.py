@@ -42,19 +42,17 @@ class StructuredObjective(Objective):
     @cached_property
     def _held_out_labels(self) -> Array:
         """The teacher's outputs on the held-out samples."""
-        return self._held_out_outputs(Point(self, self._teacher_rows, self.teacher))
-
-    def _held_out_outputs(self, point: Point) -> Array:
-        """Return the outputs of the student at `point` on the held-out samples."""
-        assert self.sensing.held_out is not None
-        fresh = self.sensing.held_out.operator
-        scores = fresh.predict(point.weights) if point.has_weights else fresh.measure(point.student)
-        return fresh.link(scores)
+        return Point(self, self._teacher_rows, self.teacher).held_out_outputs
 
     def population_of(self, point: Point) -> float:
         if not self.sensing.held_out:
             return super().population_of(point)
-        return half_square(self._held_out_outputs(point) - self._held_out_labels)
+        return half_square(point.held_out_outputs - self._held_out_labels)
+
+    def distance(self, start: Point, end: Point) -> float:
+        if not self.sensing.held_out:
+            return super().distance(start, end)
+        return half_square(end.held_out_outputs - start.held_out_outputs)
 
     @cached_property
     def teacher_size(self) -> float:

@@ -148,8 +148,7 @@ def passes_close(limits: Limits, start: Point, end: Point, share: float) -> bool
     """
     if not limits.threshold:
         return False
-    move = end.weights - start.weights
-    length = start.objective.change_loss(start.weights + move / 2, move)
+    length = start.objective.distance(start, end)
     return may_dip(start.population, end.population, length, share, limits.threshold)
 
 

@@ -103,15 +103,20 @@ def _is_stationary(limits: Limits, point: Point, at_any_width: bool) -> bool:
     which says that no further hidden unit could lower the objective.
     """
     objective, force = point.objective, stopping.force(limits, point.fit.slope)
-    few_units = objective.few_units and point.has_weights and objective.instance._is_isotropic
-    conditions = _few_units_conditions(point) if few_units else _dense_conditions(point, force)
-    tolerance = OPTIMAL_WITHIN * force
-    size = max(
-        conditions.size,
-        OPTIMAL_WITHIN * _zero_student_loss(limits, point) ** 0.5 / limits.units.sample,
+    tolerance, few_units = OPTIMAL_WITHIN * force, objective.few_units and point.has_weights
+    least_size = OPTIMAL_WITHIN * _zero_student_loss(limits, point) ** 0.5 / limits.units.sample
+
+    def is_at_rest(conditions: _Conditions) -> bool:
+        return conditions.violation <= tolerance * max(conditions.size, least_size) < np.inf
+
+    # A sensing on the weights is spared the d × d matrices if the student plainly still moves.
+    if few_units and objective.sensing.on_weights and not is_at_rest(_few_units_conditions(point)):
+        return False
+    is_thin = few_units and objective.instance._is_isotropic
+    conditions = _few_units_conditions(point) if is_thin else _dense_conditions(point, force)
+    return bool(
+        is_at_rest(conditions) and (not at_any_width or conditions.top_eigenvalue() <= tolerance)
     )
-    stationary = conditions.violation <= tolerance * size < np.inf
-    return bool(stationary and (not at_any_width or conditions.top_eigenvalue() <= tolerance))
 
 
 def moves_along_faint_inputs(limits: Limits, point: Point) -> bool:

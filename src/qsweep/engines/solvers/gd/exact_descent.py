@@ -149,9 +149,15 @@ class Descent(ExactSteps):
         self._stretch = np.full(1, -1)
         # Weights within the last stretch, and their step number, from which `point_at` replays.
         self._replay_from = task.start, 0
+        self._reached = self.objective.at(task.start)
 
     def state(self) -> State:
         return super().state() | {"stretch": self._stretch}
+
+    def point(self) -> Point:
+        """Return the point at the task's weights, with the losses that were computed there."""
+        is_current = (self._reached.weights == self.task.weights).all()
+        return self._reached if is_current else super().point()
 
     def _steps(self, weights: Array, count: int) -> Array:
         """Return the weights that `count` descent steps lead to from `weights`."""
@@ -227,4 +233,5 @@ class Descent(ExactSteps):
             stride = min(2 * stride, count - done)
         self.progress["steps"], self._stretch[0] = first + done, done
         task.weights[:], task.time = point.weights, (first + done) * task.rate
+        self._reached = point
         return Reached(point)
