@@ -43,11 +43,13 @@ def conjecture(d, m_star, seeds):
     ]
 
 
-def cosine(alpha, d=256):
-    model = {"field": "complex", "m": 1, "init": "optimal-spectral"}
-    drawn = (qsweep.Instance.draw(d, 1, alpha * d, seed, **model) for seed in range(40))
-    runs = qsweep.train_many(drawn, max_steps=0, learning_rate=1)
-    return [alpha, mean_with_error([run.overlap**0.5 for run in runs])]
+def cosine(alpha, d=768):
+    model, found = {"field": "complex", "m": 1, "init": "optimal-spectral"}, []
+    for seed in range(16):
+        instance = qsweep.Instance.draw(d, 1, alpha * d, seed, **model)
+        (w,), teacher = instance.weights, instance.teacher
+        found.append(abs(w @ teacher @ w.conj() / (w @ w.conj()) / teacher.trace()) ** 0.5)
+    return [alpha, mean_with_error(found)]
 
 
 report(
@@ -63,4 +65,4 @@ report(
         for case in [(12, 1, 300), (48, 1, 40), (16, 2, 100), (32, 2, 30), (24, 3, 30), (16, 6, 40)]
     ],
 )
-report("The optimal spectral start at d = 256", ["α", "cosine"], [cosine(2), cosine(4)])
+report("The optimal spectral start at d = 768", ["α", "cosine"], [cosine(2), cosine(4)])

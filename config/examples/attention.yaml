@@ -1,5 +1,5 @@
 # How does the error of one attention head fall with the number of samples?
-# See docs/guides/structured-models.md.
+# See docs/science/attention.md.
 output: results/attention
 plugins: [config/examples/attention.py]
 

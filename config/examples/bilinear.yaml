@@ -1,5 +1,5 @@
 # How many samples does the bilinear fit of least norm need to find a teacher of rank 4?
-# See docs/guides/structured-models.md.
+# See docs/science/bilinear.md.
 output: results/bilinear
 plugins: [config/examples/bilinear.py]
 record: [test_error]

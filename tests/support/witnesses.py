@@ -37,25 +37,23 @@ def checked_verdict(instance, proof=None):
 def cvxpy_says(instance, criterion):
     """Whether the teacher is the only fit, or the only one of least trace. None if unclear.
 
-    It takes the most trace that a fit can put outside the teacher's range, or that it can save.
+    It seeks the change that no input detects, and that points furthest into the PSD cone and, for
+    least trace, towards a lower trace. Asking for the best fit itself would be ill-posed wherever
+    the teacher is the answer, and the solver's errors would then look like rivals.
     """
-    x, teacher, d = instance.inputs, instance.teacher / instance.teacher.trace().real, instance.d
-    x = x / np.linalg.norm(x, axis=1, keepdims=True)
+    x, d = instance.inputs / np.linalg.norm(instance.inputs, axis=1, keepdims=True), instance.d
     real = cvxpy.real if np.iscomplexobj(x) else cvxpy.Expression.cast_to_const
-    fit = cvxpy.Variable((d, d), **{"hermitian" if np.iscomplexobj(x) else "symmetric": True})
-    values, vectors = np.linalg.eigh(teacher)
-    null = vectors[:, values < 1e-10]
-    gain = (
-        -cvxpy.trace(fit - teacher)
-        if criterion == "least-trace"
-        else cvxpy.trace(null.conj().T @ fit @ null)
-    )
-    fits = real(cvxpy.sum(cvxpy.multiply(x.conj() @ (fit - teacher), x), axis=1)) == 0
-    problem = cvxpy.Problem(cvxpy.Maximize(real(gain)), [fits, fit >> 0])
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            problem.solve("CLARABEL")
-    except cvxpy.SolverError:
-        return None
-    low, high = (3e-7, 3e-6) if criterion == "least-trace" else (1e-4, 1e-3)
-    return None if low < problem.value < high else bool(problem.value < high)
+    change = cvxpy.Variable((d, d), **{"hermitian" if np.iscomplexobj(x) else "symmetric": True})
+    values, vectors = np.linalg.eigh(instance.teacher)
+    null, margin = vectors[:, values < 1e-10 * values[-1]], cvxpy.Variable()
+    outside = null.conj().T @ change @ null
+    rules = [
+        real(cvxpy.sum(cvxpy.multiply(x.conj() @ change, x), axis=1)) == 0,
+        real(cvxpy.trace(outside)) == 1,
+        outside >> margin * np.eye(null.shape[1]),
+        *[real(cvxpy.trace(change)) <= -margin] * (criterion == "least-trace"),
+    ]
+    problem = cvxpy.Problem(cvxpy.Maximize(margin), rules)
+    with warnings.catch_warnings(action="ignore"):
+        problem.solve("SCS", eps=1e-8)
+    return None if abs(problem.value) < 1e-6 else bool(problem.value < 0)

@@ -351,6 +351,11 @@ class Model(Section):
         """Whether the sensing works on the weights alone in NumPy, with no d × d matrix."""
         return self.sensing == RANK_TWO or "measure_weights" in getattr(self.sensing, "traits", ())
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether a study has found that a user's sensing misses an unknown part of the matrix."""
+        return "blind" in getattr(self.sensing, "traits", ())
+
     def estimated_on(self) -> str | None:
         """Name the samples on which the population loss is estimated; None if it has a formula."""
         if self.inputs_file:

@@ -99,7 +99,8 @@ class PluginUse:
     code: str
     arguments: tuple[tuple[str, Value], ...] = ()
     # What must be known without the code: the SHARED settings that the plugin asks for, a
-    # sensing's optional methods, and "array" if an observable returns one.
+    # sensing's optional methods, "blind" if it misses part of the matrix, and "array" if an
+    # observable returns one.
     traits: tuple[str, ...] = field(default=(), compare=False)
     bound: Plugin | None = field(default=None, compare=False, repr=False)
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from qsweep._util import file_latency
 from qsweep._util.errors import QsweepError
-from qsweep.engines.recording_settings import LOWEST, NAMES, Recording
+from qsweep.engines.recording_settings import LOWEST, NAMES, SCALARS, Recording
 from qsweep.model.complex_field import COMPLEX
 from qsweep.model.model_settings import CRITERIA, Ensemble
 from qsweep.store import atomic_files, final_values, output_freshness, provenance, schemas
@@ -240,7 +240,10 @@ def aggregate(study: Study, store: Store, folder: Path, partial: bool = False) -
             del constants["learning_rate"]  # each run states its own
             if group.training.weight_decay_times_n:
                 del constants["weight_decay"]
-            for name in recording.names:  # an observable may be called `name`
+            constants |= dict.fromkeys(SCALARS if group.ensemble.is_blind else ())
+            for name in set(recording.names).difference(
+                SCALARS
+            ):  # an observable may be called `name`
                 constants.pop(name, None)
             unique, least_trace = (_certified_bounds(group, name, bounds) for name in CRITERIA)
             for grid_recording, table in (

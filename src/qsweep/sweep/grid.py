@@ -257,6 +257,7 @@ def _parse_settings(
     )
     with config.code.serving():
         training = with_threshold(training, ensemble)
+        ensemble = plugin_checks.with_blindness(ensemble)
     return ensemble, training, recording
 
 

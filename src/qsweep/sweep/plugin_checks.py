@@ -202,14 +202,27 @@ def try_plugins(study: Study) -> Recording:
     )
 
 
+def with_blindness(ensemble: Ensemble) -> Ensemble:
+    """Return the model, with its sensing plugin marked if that is blind and has no `visible`.
+
+    The tables then leave out the errors of its runs, whichever release stored them.
+    """
+    use = ensemble.sensing
+    if not (
+        isinstance(use, PluginUse) and "visible" not in use.traits and is_blind(use, ensemble.d)
+    ):
+        return ensemble
+    marked = dataclasses.replace(use, traits=(*use.traits, "blind"))
+    return ensemble.model_copy(update={"sensing": marked})
+
+
 def blindness_notes(study: Study) -> Iterator[str]:
     """Yield a note for each sensing plugin whose runs get no mse and no overlap."""
-    for use, d in {(group.ensemble.sensing, group.ensemble.d) for group in study.groups}:
-        if isinstance(use, PluginUse) and "visible" not in use.traits and is_blind(use, d):
-            yield (
-                f"the sensing {use} never sees part of the matrix, so mse and overlap are left "
-                "empty; give it a method visible(self, matrix) that returns the part it sees"
-            )
+    for ensemble in (group.ensemble for group in study.groups if group.ensemble.is_blind):
+        yield (
+            f"the sensing {ensemble.sensing} never sees part of the matrix, so mse and overlap are "
+            "left empty; give it a method visible(self, matrix) that returns the part it sees"
+        )
 
 
 def loose_threshold_notes(study: Study) -> Iterator[str]:
