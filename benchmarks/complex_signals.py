@@ -67,8 +67,8 @@ def lsoda(instance, tolerance):
 
 
 def flow(d):
-    instances = [qsweep.Instance.draw(d, 1, 5 * d, seed, field="complex") for seed in range(5)]
-    truth = np.array([lsoda(instance, 1e-9) for instance in instances])
+    instances = [qsweep.Instance.draw(d, 1, 5 * d, seed, field="complex") for seed in range(4)]
+    truth = np.array([lsoda(instance, 1e-8) for instance in instances])
 
     def ours():
         return [run.time for run in qsweep.train_many(instances, "flow")]
@@ -79,7 +79,7 @@ def flow(d):
     error = np.abs(ours() / truth - 1).max()
     loosest = next(t for t in TOLERANCES if np.abs(theirs(t) / truth - 1).max() <= 2 * error)
     mine, scipy = race({"flow": ours, "LSODA": partial(theirs, loosest)}, 3).values()
-    return [d, f"{error:.3%}", f"{200 * mine:.3g}", f"{200 * scipy:.3g}", f"{scipy / mine:.0f}×"]
+    return [d, f"{error:.3%}", f"{250 * mine:.3g}", f"{250 * scipy:.3g}", f"{scipy / mine:.0f}×"]
 
 
 report(

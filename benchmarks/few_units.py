@@ -45,7 +45,7 @@ def exact_steps(d, m):
     """Each peer gets the better of two layouts. Our time is that of a whole run."""
     instance, count, rate = (
         draw(d, m),
-        {128: 20_000, 192: 10_000, 256: 6000, 512: 2000, 2048: 500}[d],
+        {128: 20_000, 192: 10_000, 256: 6000, 512: 2000, 2048: 300}[d],
         1e-3 / d**2,
     )
     x, y, start, few = instance.inputs, instance.labels, start_of(instance), count // 10
@@ -157,23 +157,15 @@ def flow(d, m, seeds):
 
 
 def leaping(seed):
-    """Every step is taken for the first seed. For the others, 50,000 of them are timed."""
+    """The time of gd-exact is estimated from 20,000 of its millions of steps."""
     instance = draw(256, 2, alpha=4, seed=seed)
     rate = qsweep.train(instance, learning_rate="auto", max_steps=0).learning_rate
-    run, budget = qsweep.train(instance, learning_rate=rate), 50_000 if seed else None
+    run = qsweep.train(instance, learning_rate=rate)
     own = race({0: lambda: qsweep.train(instance, learning_rate=rate)})[0]
-    seconds, exact = timed(qsweep.train, instance, "gd-exact", learning_rate=rate, max_steps=budget)
-    seconds *= run.final_time / exact.final_time if budget else 1
-    apart = "" if budget else f"{abs(run.time / exact.time - 1):.2%}"
-    return [
-        seed,
-        run.outcome,
-        f"{run.final_time:,.0f}",
-        f"{own:.2f}",
-        f"{seconds:.0f}",
-        f"{seconds / own:,.0f}×",
-        apart,
-    ]
+    seconds, exact = timed(qsweep.train, instance, "gd-exact", learning_rate=rate, max_steps=20_000)
+    seconds *= run.final_time / exact.final_time
+    times = f"{own:.2f}", f"{seconds:.0f}", f"{seconds / own:,.0f}×"
+    return [seed, run.outcome, f"{run.final_time:,.0f}", *times]
 
 
 def largest(seed):
@@ -194,15 +186,15 @@ if __name__ == "__main__":
     report(
         "Few units: ms for the flow, at α = 6",
         ["d", "m", "seeds", "worst error in T", "flow", "SciPy", "its best", "ratio"],
-        [flow(*sizes) for sizes in [(128, 1, 5), (128, 4, 3), (512, 1, 3), (512, 4, 1)]],
+        [flow(*sizes) for sizes in [(128, 1, 5), (128, 4, 3), (512, 1, 3)]],
     )
     report(
         "Few units: seconds for descent at d = 256, m = 2, α = 4",
-        ["seed", "outcome", "time", "gd", "gd-exact", "ratio", "difference in T"],
-        map(leaping, range(5)),
+        ["seed", "outcome", "time", "gd", "gd-exact", "ratio"],
+        map(leaping, range(4)),
     )
     report(
         "One neuron at d = 4,096, α = 6",
         ["seed", "outcome", "CPU time", "memory"],
-        map(largest, range(2)),
+        [largest(0)],
     )

@@ -52,7 +52,7 @@ def test_the_thresholds_of_one_neuron_have_no_limit():
     """Those of config/landscape.yaml."""
     d, alpha = 2.0 ** np.arange(4, 10), np.array([2.32, 3.17, 3.72, 4.23, 5.0, 4.71])
     variance = (np.array([1.05, 0.69, 1.2, 0.47, 1.77, 0.33]) / 3.92) ** 2
-    groups = pd.DataFrame({"d": d, "m_star": 1, "note": "narrow", "warning": None})
+    groups = pd.DataFrame({"d": d, "m_star": 1, "field": "real", "note": "narrow", "warning": None})
     family = Family(groups, {"half": Thresholds(d, alpha, variance, np.full(6, 1e6), 1 / variance)})
     fit = family.extrapolate("half", 0.95)
     assert (fit.status, fit.alpha_limit) == ("not constrained", None)

@@ -204,7 +204,7 @@ def test_a_study_has_a_limit_for_each_family_and_source(tmp_path):
 def test_the_figures_labels_of_d_stand_apart(law, sizes):
     d = np.repeat(sizes, 20).astype(float)
     points = Thresholds.of_seeds(d, law(d) + np.random.default_rng(0).normal(0, 1e-3, len(d)))
-    groups = pd.DataFrame([{"m_star": 1, "note": None, "warning": None}])
+    groups = pd.DataFrame([{"m_star": 1, "field": "real", "note": None, "warning": None}])
     family = Family(groups, {"certificates": points})
     dealt = [Panel("", None, groups)]
     sheet = Sheet.of(dealt, lambda axes, panel: _draw(axes, family, 0.95), width=5.6, height=4)

@@ -69,7 +69,7 @@ def test_population_loss_matches_monte_carlo(inputs):
         ([[1, 2]], np.eye(3), "shape 2 × 2"),
         (np.zeros((0, 2)), np.eye(2), "not be empty"),
         ([[1, 2], [3]], np.eye(2), "rectangular"),
-        ([[1j, 2]], np.eye(2), "real numbers"),
+        ([[1, 2]], np.eye(2) + 0j, "real numbers"),
     ],
 )
 def test_bad_arrays_are_refused(inputs, teacher, words):

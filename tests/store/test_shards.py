@@ -277,7 +277,13 @@ def test_another_runs_checkpoint_is_not_resumed(tmp_path, caplog):
 
 def test_a_setting_shares_certificates_only_if_it_cannot_change_a_verdict(tmp_path):
     sweep(tmp_path, SMALL)
-    for name in set(MODEL_NAMES) - {"label_noise", "sensing", "covariance_exponent", *FILE_KEYS}:
+    for name in set(MODEL_NAMES) - {
+        "label_noise",
+        "sensing",
+        "covariance_exponent",
+        "field",
+        *FILE_KEYS,
+    }:
         change = NEEDS.get(name, {}) | {name: CHANGES[name]}
         assert all(
             part[0].training for job in pending_jobs(tmp_path, SMALL | change) for part in job.parts

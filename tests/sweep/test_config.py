@@ -191,7 +191,7 @@ def test_any_config_resolves_or_gives_a_clear_error(tmp_path_factory, entry, res
     try:
         study = checked_study(load_config([path]))
     except QsweepError as error:
-        assert 5 < len(str(error)) < 500
+        assert 5 < len(str(error)) < 550  # the longest lists every key
         assert "\n" not in str(error)
     else:
         again = Study.from_dict(json.loads(json.dumps(study.to_dict(), allow_nan=False)))

@@ -46,7 +46,7 @@ def test_there_are_witnesses_on_both_sides_of_the_threshold(case, d, m_star, see
     assert (
         least <= unique_threshold(draw(d * d + 1)) <= Ensemble(d=d, m_star=1, field=field).entries
     )
-    for n in {1, max(least // 2, 1), max(least - 1, 1), least, least + 1}:
+    for n in {1, d, max(least // 2, 1), max(least - 1, 1), least, least + 1}:
         assert verdict(draw(n), criterion) is (n >= least)
 
 

@@ -38,7 +38,7 @@ class PluginSensing(Sensing):
         if (use, d) not in _SHAPES:
             _SHAPES[use, d] = self._ask_rows("measure", self.inputs, np.eye(d)).shape[1:]
         self.shape = _SHAPES[use, d]
-        use.check_once(lambda: sensing_checks.check(self))
+        use.check_once(lambda: sensing_checks.check(use, self, d))
 
     def select(self, rows: np.ndarray | slice) -> Self:
         other = object.__new__(type(self))

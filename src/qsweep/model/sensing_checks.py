@@ -1,15 +1,13 @@
 """The trial of a sensing plugin, which checks its methods against each other on random matrices."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.linalg import norm
 
 from qsweep._util.array_types import Array
-
-if TYPE_CHECKING:
-    from qsweep.model.plugin_sensing import PluginSensing
+from qsweep.model.sensing import Sensing
+from qsweep.plugins.plugin_registry import PluginUse
 
 _TOLERANCE = 1e-5  # relative, which leaves room for a plugin that computes in float32
 # Up to this d, `visible` is checked to keep all that the samples see. That takes d² calls.
@@ -21,9 +19,11 @@ def _differ(found: Array, wanted: Array) -> bool:
     return found.shape != wanted.shape or not norm(found - wanted) <= _TOLERANCE * norm(wanted)
 
 
-def _check_measure(sensing: "PluginSensing", one: Array, other: Array, values: Array) -> None:
+def _check_measure(
+    use: PluginUse, sensing: Sensing, one: Array, other: Array, values: Array
+) -> None:
     """Check that `measure` is finite and linear, and that `adjoint` is its adjoint."""
-    use, measured = sensing.use, sensing.measure(one)
+    measured = sensing.measure(one)
     if not np.isfinite(measured).all():
         raise use.fault("returned NaN or infinite values from measure", use.place_of("measure"))
     if _differ(sensing.measure(one - 2 * other) + 2 * sensing.measure(other), measured):
@@ -43,9 +43,9 @@ def _check_measure(sensing: "PluginSensing", one: Array, other: Array, values: A
             )
 
 
-def _check_weights_methods(sensing: "PluginSensing", weights: Array, values: Array) -> None:
+def _check_weights_methods(use: PluginUse, sensing: Sensing, weights: Array, values: Array) -> None:
     """Check `measure_weights` against `measure`, and `adjoint_weights` against `adjoint`."""
-    use, m = sensing.use, len(weights)
+    m = len(weights)
     if _differ(sensing.predict(weights), sensing.measure(weights.T @ weights)):
         raise use.fault(
             f"has a measure_weights that disagrees with its measure, for m = {m}. It must equal "
@@ -60,9 +60,9 @@ def _check_weights_methods(sensing: "PluginSensing", weights: Array, values: Arr
         )
 
 
-def _check_link(sensing: "PluginSensing", scores: Array, rng: np.random.Generator) -> None:
+def _check_link(use: PluginUse, sensing: Sensing, scores: Array, rng: np.random.Generator) -> None:
     """Check that `link` keeps the samples apart, and `link_adjoint` against its differences."""
-    use, n, outputs = sensing.use, len(scores), sensing.link(scores)
+    n, outputs = len(scores), sensing.link(scores)
     if not np.isfinite(outputs).all():
         raise use.fault("returned NaN or infinite values from link", use.place_of("link"))
     if _differ(sensing.link(scores[: n // 2 + 1]), outputs[: n // 2 + 1]):
@@ -86,9 +86,11 @@ def _check_link(sensing: "PluginSensing", scores: Array, rng: np.random.Generato
         )
 
 
-def _check_visible(sensing: "PluginSensing", one: Array, other: Array, gradient: Array) -> None:
+def _check_visible(
+    use: PluginUse, sensing: Sensing, one: Array, other: Array, gradient: Array
+) -> None:
     """Check that `visible` is linear, and that it drops no part of a `gradient` of the outputs."""
-    use, place = sensing.use, sensing.use.place_of("visible")
+    place = use.place_of("visible")
 
     def visible(matrix: Array) -> Array:
         return np.ravel(np.asarray(sensing.visible(matrix)))
@@ -96,9 +98,9 @@ def _check_visible(sensing: "PluginSensing", one: Array, other: Array, gradient:
     seen = visible(one)
     if not seen.any() or _differ(visible(one - 2 * other) + 2 * visible(other), seen):
         raise use.fault("must return from visible a part of the matrix, linear in it", place)
-    if sensing.d > _VISIBLE_TO:
+    if len(one) > _VISIBLE_TO:
         return
-    units = np.eye(sensing.d)
+    units = np.eye(len(one))
     basis = [np.outer(u, v) + np.outer(v, u) for k, u in enumerate(units) for v in units[: k + 1]]
     parts = np.array([visible(matrix) for matrix in basis])
     slopes = np.array([np.vdot(gradient, matrix) for matrix in basis])
@@ -106,26 +108,28 @@ def _check_visible(sensing: "PluginSensing", one: Array, other: Array, gradient:
         raise use.fault("has a visible that leaves out a part which its samples measure", place)
 
 
-def check(sensing: "PluginSensing") -> None:
+def check(use: PluginUse, sensing: Sensing, d: int) -> None:
     """Raise a PluginError, which names the method's line, if a sensing plugin is inconsistent.
 
     Args:
+        use: The plugin.
         sensing: The plugin's operator, on any samples.
+        d: The dimension.
     """
-    rng, use, d = np.random.default_rng(0), sensing.use, sensing.d
+    rng = np.random.default_rng(0)
     one, other = (m + m.T for m in rng.standard_normal((2, d, d)))
     values = rng.standard_normal((len(sensing.inputs), *sensing.shape))
-    _check_measure(sensing, one, other, values)
+    _check_measure(use, sensing, one, other, values)
     for m in (1, 3) if sensing.on_weights else ():
-        _check_weights_methods(sensing, rng.standard_normal((m, d)), values)
+        _check_weights_methods(use, sensing, rng.standard_normal((m, d)), values)
     if sensing.has_link:
         scores = sensing.predict(rng.standard_normal((2, d)))
         for scale in (0.5, 0.005):  # a link may be flat at either
-            _check_link(sensing, scale * scores, rng)
+            _check_link(use, sensing, scale * scores, rng)
         pulls = rng.standard_normal(sensing.link(scores).shape)
         values = sensing.link_adjoint(0.005 * scores, pulls)
     if "visible" in use.traits:
-        _check_visible(sensing, one, other, sensing.adjoint(values))
+        _check_visible(use, sensing, one, other, sensing.adjoint(values))
     if "population_loss" in use.traits:
         size, twice = sensing.population_loss(one), sensing.population_loss(-2 * one)
         if not (0 < size < math.inf and math.isclose(twice, 4 * size, rel_tol=_TOLERANCE)):

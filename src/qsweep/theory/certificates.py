@@ -31,6 +31,7 @@ class ComplexCertifier:
     def __init__(self, teacher: Array, real: Certifier) -> None:
         self._teacher, self._real = teacher, real
         self.teacher, self.rank = real.teacher, real.rank
+        real.checks_range = False
 
     def _rival_in_range(self, rows: Array) -> Array | None:
         """Return another fit with the teacher's range and no larger trace, or else None."""

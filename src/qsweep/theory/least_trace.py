@@ -79,10 +79,7 @@ class _TraceProblem(Problem):
             return Certificate(True)
         elimination = self.eliminate(self.independent())
         samples, verdict = len(elimination.rows), Certificate(None)
-        if (
-            not elimination.complete
-            and (null := null_matrix(device, self.points, rank)) is not None
-        ):
+        if not elimination.complete and (null := self._null_in_range()) is not None:
             return self._rival_within(null)
         if (unseen := elimination.unseen) is None:
             path = self.separate(elimination, range(samples, samples + 1), samples)
@@ -121,6 +118,7 @@ class _TraceProblem(Problem):
         """Decide by the certificate of uniqueness, as is needed where the labels fix the trace."""
         owner = self.owner
         plain = Certifier(to_host(owner.teacher), owner.judged_rank, owner.device)
+        plain.checks_range = owner.checks_range
         verdict = Problem(plain, self.points @ owner.basis.T).decide()
         return Certificate(True) if verdict.unique else self._no_larger(verdict)
 

@@ -70,6 +70,8 @@ class Certifier:
         start: The iterate from which the next solve starts, or None before the first.
         independent: A number of leading inputs whose matrices xxᵀ are known to be linearly
             independent.
+        checks_range: Whether to look for a rival whose range lies in the teacher's. A caller that
+            has ruled those out may switch it off.
     """
 
     def __init__(self, teacher: Array, rank: Rank | int, device: Device = HOST) -> None:
@@ -87,7 +89,7 @@ class Certifier:
         self.judged_rank = rank if isinstance(rank, Rank) else judge_rank(values, drawn=rank)
         self.rank, self.exact = self.judged_rank
         self.start: Point | None = None
-        self.independent = 0
+        self.independent, self.checks_range = 0, True
 
     def problem(self, inputs: Array) -> "Problem":
         """Return the question that this certifier answers, for these `inputs`."""
@@ -233,7 +235,7 @@ class Problem:
         if not elimination.complete:
             if rival := self._null_space_rival():
                 return rival
-            if (null := null_matrix(device, self.points, rank)) is not None:
+            if (null := self._null_in_range()) is not None:
                 return self._rival(null)
         samples = len(elimination.rows)
         if samples == elimination.n_basic:
@@ -298,6 +300,10 @@ class Problem:
         chosen = self.device.independent(gram, tolerance=1e-13)
         self.owner.independent = n if len(chosen) == n else self.owner.independent
         return chosen
+
+    def _null_in_range(self) -> Array | None:
+        """Return a symmetric matrix on the teacher's range that no input detects, or else None."""
+        return null_matrix(self.device, self.points, self.rank) if self.owner.checks_range else None
 
     def _null_space_rival(self) -> Certificate | None:
         """Return the certificate from a rival A* + ε·vvᵀ, where v is orthogonal to every input.
