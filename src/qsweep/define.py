@@ -100,7 +100,9 @@ def _checked(kind: str, target: T, parameters: str) -> T:
                 f"{_defining_place()[1]}: {target.__name__} has {min(pair - missing)}, so it needs "
                 f"{min(missing)}(self, {SENSING_OPTIONS[min(missing)]}) too"
             )
-    for method, wanted in (_SENSING | {name: SENSING_OPTIONS[name] for name in options}).items():
+    # `population_loss` may have further arguments with defaults. The trial calls it.
+    checked = _SENSING | {k: SENSING_OPTIONS[k] for k in options if k != "population_loss"}
+    for method, wanted in checked.items():
         function = getattr(target, method, None)
         # A static method or a class method does not take `self`.
         is_bound = isinstance(inspect.getattr_static(target, method, 0), staticmethod | classmethod)
